@@ -1,0 +1,50 @@
+"""Neural-network primitives, compiled at run time for the CPU at hand."""
+
+from pooldnn import post_op
+from pooldnn.core.attributes import Attributes, Quantization
+from pooldnn.core.errors import Error, InvalidArguments, Status, Unimplemented
+from pooldnn.core.memory import Memory, reorder
+from pooldnn.core.memory_desc import MemoryDesc
+from pooldnn.functional.pooling import (
+    adaptive_avg_pool,
+    adaptive_max_pool,
+    avg_pool,
+    lp_pool,
+    max_pool,
+    max_unpool,
+    min_pool,
+    sum_pool,
+)
+from pooldnn.pooling.desc import PoolingDesc
+from pooldnn.runtime.dispatch import PrimitiveDesc, candidates
+from pooldnn.runtime.engine import Engine, Stream
+from pooldnn.runtime.implementation import Implementation
+from pooldnn.runtime.primitive import Primitive
+
+__all__ = [
+    "Attributes",
+    "Engine",
+    "Error",
+    "Implementation",
+    "InvalidArguments",
+    "Memory",
+    "MemoryDesc",
+    "PoolingDesc",
+    "Primitive",
+    "PrimitiveDesc",
+    "Quantization",
+    "Status",
+    "Stream",
+    "Unimplemented",
+    "adaptive_avg_pool",
+    "adaptive_max_pool",
+    "avg_pool",
+    "candidates",
+    "lp_pool",
+    "max_pool",
+    "max_unpool",
+    "min_pool",
+    "post_op",
+    "reorder",
+    "sum_pool",
+]

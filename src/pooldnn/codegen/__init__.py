@@ -1,0 +1,1 @@
+"""From a kernel written in a small vector vocabulary to machine code."""

@@ -1,0 +1,150 @@
+"""The vector vocabulary: what kernels ask of an ISA. Nothing here reaches past a lane's element."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from pooldnn.codegen.builder import Builder
+from pooldnn.codegen.isa import Isa
+from pooldnn.codegen.values import BOOL, I32, I64, PTR, U8, Int, Type, Value
+
+Offsets = Sequence[int | None]  # for each lane, an element's offset; None is an unused lane
+
+_WIDEST_SPAN = 4  # in vectors: further apart than this, lanes are loaded one by one
+
+
+def floor_power_of_two(number: int) -> int:
+    return 1 << number.bit_length() - 1
+
+
+def ceil_power_of_two(number: int) -> int:
+    return 1 << (number - 1).bit_length()
+
+
+class VectorBuilder(Builder):
+    def __init__(self, name: str, parameters: Sequence[Type], isa: Isa) -> None:
+        super().__init__(name, parameters)
+        self.isa = isa
+
+    # Lanes
+
+    def shuffle(self, first: Value, second: Value | None, picks: Offsets) -> Value:
+        """Lane i is lane `picks[i]` of the two vectors end to end. None leaves it undefined."""
+        lanes = first.type.lanes
+        for start, source in (0, first), (lanes, second):
+            in_place = all(pick in (None, start + lane) for lane, pick in enumerate(picks))
+            if source is not None and in_place and len(picks) == lanes:
+                return source
+        mask = ", ".join(f"i32 {'poison' if pick is None else pick}" for pick in picks)
+        other = f"{first.type} poison" if second is None else second
+        text = f"shufflevector {first}, {other}, <{len(picks)} x i32> <{mask}>"
+        return self.pure(first.type.vector(len(picks)), text)
+
+    def pick(self, sources: Sequence[tuple[Value, int] | None]) -> Value:
+        """A vector from (vector, lane) pairs, out of any number of vectors of one type."""
+        vectors = list({source[0].name: source[0] for source in sources if source}.values())
+        if len(vectors) <= 2:
+            start = {vector.name: i * vector.type.lanes for i, vector in enumerate(vectors)}
+            picks = [source and start[source[0].name] + source[1] for source in sources]
+            return self.shuffle(vectors[0], vectors[1] if len(vectors) > 1 else None, picks)
+        early = {vector.name for vector in vectors[: len(vectors) // 2]}
+        sides = [source and int(source[0].name not in early) for source in sources]
+        halves = [
+            self.pick([s if side == half else None for s, side in zip(sources, sides, strict=True)])
+            for half in (0, 1)
+        ]
+        blend = [None if side is None else side * len(sides) + i for i, side in enumerate(sides)]
+        return self.shuffle(halves[0], halves[1], blend)
+
+    def keep(self, x: Value, kept: Sequence[bool], filler: float) -> Value:
+        """`x` with `filler` in the lanes that are not kept."""
+        picks = [lane if keep else len(kept) + lane for lane, keep in enumerate(kept)]
+        return self.shuffle(x, self.constant(x.type, filler), picks)
+
+    def any(self, mask: Value) -> Value:
+        return self.call(f"llvm.vector.reduce.or.{mask.type.suffix}", BOOL, mask)
+
+    def fma(self, left: Value, right: Value, addend: Value) -> Value:
+        """`left * right + addend`, fused where the ISA can."""
+        if self.isa.has_fma:
+            return self.intrinsic("fma", left, right, addend)
+        return left * right + addend
+
+    # Memory
+
+    def load_lanes(self, base: Value, element: Type, offsets: Offsets) -> Value:
+        """Read the elements at `offsets`, and nothing outside their span.
+
+        Unused lanes hold zero or an element of the span.
+        """
+        used = [offset for offset in offsets if offset is not None]
+        low, span, lanes = min(used), max(used) - min(used) + 1, len(offsets)
+        if span == 1:
+            one = self.load(base.at(low, element), element)
+            if len(used) > 1:
+                return self.value(one, element.vector(lanes))
+        if 1 < span <= _WIDEST_SPAN * lanes:
+            width = max(lanes, ceil_power_of_two(span))
+            run = self._load_run(base.at(low, element), element, span, width)
+            in_place = [lane if lane < width else 0 for lane in range(lanes)]
+            picks = [in_place[i] if at is None else at - low for i, at in enumerate(offsets)]
+            return self.shuffle(run, None, picks)
+        vector = self.constant(element.vector(lanes), 0)
+        for lane, offset in enumerate(offsets):
+            if offset is not None:
+                item = one if span == 1 else self.load(base.at(offset, element), element)
+                vector = self.pure(vector.type, f"insertelement {vector}, {item}, i64 {lane}")
+        return vector
+
+    def _load_run(self, address: Value, element: Type, count: int, lanes: int) -> Value:
+        """`count` adjacent elements, then zeros."""
+        kind, piece = element.vector(lanes), floor_power_of_two(count)
+        if piece < count and element.bits >= (self.isa.masked_load_bits or 128):
+            mask = self.constant(BOOL.like(kind), [lane < count for lane in range(lanes)])
+            name = f"llvm.masked.load.{kind.suffix}.p0"
+            return self.call(name, kind, address, mask, self.constant(kind, 0))
+        run = self.load(address, element.vector(piece))
+        if piece < count:
+            last = self.load(address.at(count - piece, element), run.type)
+            rest = [*range(3 * piece - count, 2 * piece)] + [None] * (2 * piece - count)
+            run = self.shuffle(run, last, [*range(piece), *rest])
+        zero = self.constant(run.type, 0)
+        return self.shuffle(run, zero, [i if i < count else run.type.lanes for i in range(lanes)])
+
+    def store_lanes(self, base: Value, x: Value, offsets: Offsets) -> None:
+        """Write each used lane at its offset, and nothing else."""
+        used = sorted((at, lane) for lane, at in enumerate(offsets) if at is not None)
+        for _, group in groupby(enumerate(used), lambda item: item[1][0] - item[0]):
+            run = [pair for _, pair in group]
+            self._store_run(base.at(run[0][0], x.type.element), x, [lane for _, lane in run])
+
+    def _store_run(self, address: Value, x: Value, lanes: list[int]) -> None:
+        count, piece = len(lanes), floor_power_of_two(len(lanes))
+        if piece < count and x.type.bits >= (self.isa.masked_store_bits or 128):
+            unused = x.type.lanes - count
+            mask = self.constant(BOOL.like(x.type), [True] * count + [False] * unused)
+            x = self.shuffle(x, None, [*lanes] + [None] * unused)
+            self.call_void(f"llvm.masked.store.{x.type.suffix}.p0", x, address, mask)
+            return
+        self.store(address, self.shuffle(x, None, lanes[:piece]))
+        if piece < count:
+            rest = ceil_power_of_two(count - piece)  # overlaps the first store if it must
+            last = address.at(count - rest, x.type.element)
+            self.store(last, self.shuffle(x, None, lanes[-rest:]))
+
+    def gather(self, base: Value, element: Type, offsets: Value) -> Value:
+        """Read at offsets that are only known at run time."""
+        kind, addresses = element.like(offsets.type), base.at(offsets, element)
+        name = f"llvm.masked.gather.{kind.suffix}.{addresses.type.suffix}"
+        every = self.constant(BOOL.like(kind), True)
+        return self.call(name, kind, addresses, every, self.constant(kind, 0))
+
+    def zero_bytes(self, address: Value, count: Int) -> None:
+        zero, volatile = self.constant(U8, 0), self.constant(BOOL, False)
+        self.call_void("llvm.memset.p0.i64", address, zero, self.value(count, I64), volatile)
+
+    def prefetch(self, address: Value, *, write: bool = False) -> None:
+        """A hint, which may point anywhere."""
+        options = (self.constant(I32, option) for option in (write, 3, 1))
+        self.call_void(f"llvm.prefetch.{PTR.suffix}", address, *options)

@@ -1,0 +1,1 @@
+"""What a problem is made of: dtypes, layouts, windows, attributes and errors."""

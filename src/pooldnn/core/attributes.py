@@ -1,0 +1,167 @@
+"""What happens to a result between the reduction and the store."""
+
+from __future__ import annotations
+
+import math
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+
+from pooldnn.core import checks
+from pooldnn.core.dtypes import DType
+from pooldnn.core.errors import invalid
+from pooldnn.core.memory_desc import MemoryDesc, require_layout
+from pooldnn.core.model import Model
+
+MAX_POST_OPS = 32
+_F32_TINY, _F32_MAX = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
+
+
+class Rounding(StrEnum):
+    half_even = "half_even"
+    half_away = "half_away"
+    half_up = "half_up"
+    floor = "floor"
+
+
+def _scale(value: object) -> float:
+    scale = checks.real("scale", value)
+    if not _F32_TINY <= scale <= _F32_MAX:
+        raise invalid("scale", value, "must be positive and finite as an f32")
+    return scale
+
+
+def _zero_point(value: object) -> int:
+    return checks.integer("zero_point", value, -(2**31), 2**31 - 1)
+
+
+class Quantization(Model):
+    """A stored q means `scale * (q - zero_point)`. Weights may have one of each a channel."""
+
+    scale: float | tuple[float, ...]
+    zero_point: int | tuple[int, ...] = 0
+
+    def __init__(self, scale: Any = None, zero_point: Any = 0, **unknown: Any) -> None:
+        super().__init__(scale=scale, zero_point=zero_point, **unknown)
+
+    @classmethod
+    def _normalize(cls, given: dict[str, Any]) -> dict[str, Any]:
+        for name, check in ("scale", _scale), ("zero_point", _zero_point):
+            value = given.get(name, 0)
+            given[name] = tuple(map(check, value)) if checks.is_sequence(value) else check(value)
+        return given
+
+
+def per_tensor(field: str, quant: Quantization | None, dtype: DType) -> tuple[float, int]:
+    """The one scale and zero point of a tensor, checked against its dtype."""
+    if quant is None:
+        return 1.0, 0
+    if dtype.is_float:
+        raise invalid(field, quant, f"only integer tensors are quantized, and this one is {dtype}")
+    if isinstance(quant.scale, tuple) or isinstance(quant.zero_point, tuple):
+        raise invalid(field, quant, "takes one scale and one zero point")
+    return quant.scale, checks.integer(f"{field}.zero_point", quant.zero_point, *dtype.bounds)
+
+
+class PostOpKind(StrEnum):
+    relu = "relu"
+    clip = "clip"
+    linear = "linear"
+    add = "add"
+    mul = "mul"
+
+
+class PostOp(Model):
+    """One step on the real result; `pooldnn.post_op` builds them. For clip, alpha ≤ x ≤ beta."""
+
+    kind: PostOpKind
+    alpha: float = 0.0
+    beta: float = 0.0
+    operand: MemoryDesc | None = None
+
+    @classmethod
+    def _normalize(cls, given: dict[str, Any]) -> dict[str, Any]:
+        kind = checks.choice("kind", given["kind"], PostOpKind)
+        names = ("low", "high") if kind == "clip" else ("alpha", "beta")
+        for field, name in zip(("alpha", "beta"), names, strict=True):
+            given[field] = checks.real(name, given.get(field, 0.0))
+            if kind != "clip" and not math.isfinite(given[field]):
+                raise invalid(name, given[field], "must be finite")
+        if kind == "clip" and given["alpha"] > given["beta"]:
+            raise invalid("low", given["alpha"], f"exceeds high={given['beta']}")
+        operand = given.get("operand")
+        if kind in ("add", "mul"):
+            given["operand"] = require_layout("operand", MemoryDesc._coerce("operand", operand))
+        elif operand is not None:
+            raise invalid("operand", operand, f"{kind} takes none")
+        return given
+
+
+class Attributes(Model):
+    """Quantization, rounding and fused post-ops. The default changes nothing."""
+
+    src_quant: Quantization | None = None
+    weights_quant: Quantization | None = None
+    dst_quant: Quantization | None = None
+    rounding: Rounding = Rounding.half_even
+    post_ops: tuple[PostOp, ...] = ()
+
+    @classmethod
+    def _normalize(cls, given: dict[str, Any]) -> dict[str, Any]:
+        post_ops = given.get("post_ops", ())
+        if not checks.is_sequence(post_ops) or len(post_ops) > MAX_POST_OPS:
+            raise invalid("post_ops", post_ops, f"must be a sequence of at most {MAX_POST_OPS}")
+        return given
+
+
+class FixedPoint(Model):
+    """The integer output stage of the Arm, NPU and NNACL front ends.
+
+    With x the result less src's zero point, each step saturating to 32 bits:
+
+        x = x << left_shift                      # an average divides after this shift
+        x = (x * multiplier + 2**30) >> 31       # unless multiplier is None
+        x = round(x / 2**right_shift)            # by the attributes' rounding, as is the average
+        dst = clamp(x + dst's zero point, low, high)
+
+    The scales are not used. A convolution may give the first three for each output channel.
+    """
+
+    left_shift: int | tuple[int, ...] = 0
+    multiplier: int | tuple[int, ...] | None = None
+    right_shift: int | tuple[int, ...] = 0
+    low: int = -(2**31)
+    high: int = 2**31 - 1
+
+    @classmethod
+    def _normalize(cls, given: dict[str, Any]) -> dict[str, Any]:
+        shift, word = (0, 31), (-(2**31), 2**31 - 1)
+        for name, bounds in ("left_shift", shift), ("multiplier", word), ("right_shift", shift):
+            if (value := given.get(name)) is not None:
+                for item in value if checks.is_sequence(value) else [value]:
+                    checks.integer(name, item, *bounds)
+        return given
+
+
+class FixedPointAttributes(Attributes):
+    """Attributes that end in the fixed-point stage. Internal: no stored descriptor holds them."""
+
+    fixed_point: FixedPoint
+
+
+def fixed_point_of(attr: Attributes) -> FixedPoint | None:
+    return attr.fixed_point if isinstance(attr, FixedPointAttributes) else None
+
+
+def operand_descs(attr: Attributes) -> dict[str, MemoryDesc]:
+    """The post-ops' operands in order, by their argument names."""
+    descs = [op.operand for op in attr.post_ops if op.operand]
+    return {f"operands[{index}]": md for index, md in enumerate(descs)}
+
+
+def require_broadcastable(attr: Attributes, dst: MemoryDesc) -> None:
+    for name, md in operand_descs(attr).items():
+        pairs = zip(md.dims, dst.dims, strict=False)
+        if len(md.dims) != len(dst.dims) or any(ours not in (1, its) for ours, its in pairs):
+            raise invalid(name, md, f"does not broadcast to dst's dims {dst.dims}")

@@ -1,0 +1,78 @@
+"""Checks of single values, shared by descriptors and by calls that take plain arguments."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Any, TypeVar
+
+import numpy as np
+
+from pooldnn.core.errors import invalid
+
+LIMIT = 2**31 - 1  # of a kernel, stride, dilation, padding or output size
+
+Choice = TypeVar("Choice", bound=StrEnum)
+Kind = TypeVar("Kind")
+
+
+def integer(field: str, value: object, low: int = 1, high: int = LIMIT) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise invalid(field, value, "must be an integer")
+    if not low <= int(value) <= high:
+        raise invalid(field, value, f"must be between {low} and {high}")
+    return int(value)
+
+
+def real(field: str, value: Any) -> float:
+    """Any number but NaN. JSON spells the infinities as text."""
+    if isinstance(value, str) and value in ("Infinity", "-Infinity"):
+        return float(value)
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise invalid(field, value, "must be a number")
+    try:
+        number = float(value)
+    except OverflowError:
+        raise invalid(field, value, "is too large") from None
+    if math.isnan(number):
+        raise invalid(field, value, "must not be NaN")
+    return number
+
+
+def flag(field: str, value: object) -> bool:
+    if not isinstance(value, int | np.integer | np.bool_) or value not in (0, 1):
+        raise invalid(field, value, "must be True or False")
+    return bool(value)
+
+
+def choice(field: str, value: object, kind: type[Choice]) -> Choice:
+    if not isinstance(value, str) or value not in list(kind):
+        raise invalid(field, value, f"must be one of {', '.join(kind)}")
+    return kind(value)
+
+
+def instance(field: str, value: object, kind: type[Kind]) -> Kind:
+    if not isinstance(value, kind):
+        raise invalid(field, value, f"must be of type {kind.__name__}")
+    return value
+
+
+def is_sequence(value: object) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.ndim > 0
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes)
+
+
+def each_axis(field: str, value: Any, rank: int) -> tuple[Any, ...]:
+    """One item an axis, from a sequence of them or from one that stands for all."""
+    if not is_sequence(value):
+        return (value,) * rank
+    if len(value) != rank:
+        raise invalid(field, value, f"needs one value for each of the {rank} spatial axes")
+    return tuple(value)
+
+
+def integers(field: str, value: object, rank: int, low: int = 1) -> tuple[int, ...]:
+    return tuple(integer(field, item, low) for item in each_axis(field, value, rank))

@@ -1,0 +1,167 @@
+"""Tensors: allocating them, recognising the caller's, and converting between layouts."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pooldnn.core.dlpack import from_dlpack
+from pooldnn.core.dtypes import Array
+from pooldnn.core.errors import InvalidArguments, OutOfMemory, invalid
+from pooldnn.core.memory_desc import MemoryDesc, require_distinct_elements, require_layout
+from pooldnn.core.numerics import cast
+
+ALIGNMENT = 64
+
+
+def aligned_bytes(nbytes: int, *, zeroed: bool = True) -> Array:
+    """Bytes that start on a cache line."""
+    try:
+        raw = (np.zeros if zeroed else np.empty)(nbytes + ALIGNMENT, np.uint8)
+    except (MemoryError, ValueError, OverflowError):
+        raise OutOfMemory(f"cannot allocate {nbytes} bytes") from None
+    start = -raw.ctypes.data % ALIGNMENT
+    return raw[start : start + nbytes]
+
+
+def bytes_of(field: str, buffer: Any) -> Array:
+    """A flat byte view of a contiguous array or of anything with the buffer protocol."""
+    if isinstance(buffer, Memory):
+        buffer = buffer.array
+    try:
+        if isinstance(buffer, np.ndarray) and buffer.flags.c_contiguous:
+            return np.asarray(buffer).reshape(-1).view(np.uint8)
+        return np.frombuffer(buffer, np.uint8)
+    except (TypeError, ValueError, BufferError):
+        raise invalid(field, buffer, "must be a contiguous buffer") from None
+
+
+class Memory:
+    """A tensor that knows its descriptor: zeroed and 64-byte aligned, or over `buffer`.
+
+    `array` is the ndarray, in the descriptor's physical shape.
+    """
+
+    def __init__(self, desc: MemoryDesc, buffer: Any = None) -> None:
+        self.desc = require_layout("desc", desc)
+        raw = aligned_bytes(desc.nbytes) if buffer is None else bytes_of("buffer", buffer)
+        if raw.size < desc.nbytes:
+            raise InvalidArguments(f"buffer has {raw.size} bytes, but {desc} needs {desc.nbytes}")
+        strides = [stride * desc.dtype.size for stride in desc._shape_strides]
+        first = sum((1 - n) * s for n, s in zip(desc.shape, strides, strict=True) if s < 0)
+        try:
+            self.array: Array = np.ndarray(
+                desc.shape, desc.dtype.numpy, raw, first if desc.nbytes else 0, strides
+            )
+        except (ValueError, OverflowError):
+            raise invalid("desc", desc, "is too large for an array") from None
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.array, dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        return f"Memory({self.desc})"
+
+
+def uninitialized(md: MemoryDesc) -> Memory:
+    """For an output that a kernel fills. A strided one is zeroed, for the sake of its gaps."""
+    return Memory(md, aligned_bytes(md.nbytes, zeroed=md.tag is None))
+
+
+def _fits(array: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    axes = zip(shape, strides, array.strides, strict=True)
+    return array.shape == shape and (
+        array.size == 0 or all(n == 1 or step * array.itemsize == got for n, step, got in axes)
+    )
+
+
+def is_physical(tensor: object, md: MemoryDesc) -> bool:
+    return isinstance(tensor, np.ndarray) and _fits(tensor, md.shape, md._shape_strides)
+
+
+def physical(field: str, tensor: object, md: MemoryDesc) -> Array:
+    """The caller's tensor as a view in `md`'s physical shape. It never copies."""
+    if isinstance(tensor, Memory):
+        theirs = tensor.desc
+        if (theirs.dims, theirs.block) != (md.dims, md.block):
+            raise invalid(field, tensor, f"must be laid out as {md}")
+        tensor = tensor.array if md.block else logical(tensor.array, theirs)
+        may_be_physical = md.block is not None
+    else:
+        may_be_physical = isinstance(tensor, np.ndarray)
+    if isinstance(tensor, np.ma.MaskedArray):
+        raise InvalidArguments(f"{field} is a masked array; fill its masked values first")
+    array = np.asarray(tensor) if isinstance(tensor, np.ndarray) else from_dlpack(field, tensor)
+    if array.dtype != md.dtype.numpy:
+        raise InvalidArguments(f"{field} has dtype {array.dtype}, but {md} needs {md.dtype.numpy}")
+    if (may_be_physical or md.block) and is_physical(array, md):
+        return array
+    if not md.block and _fits(array, md.dims, md.strides):
+        return np.moveaxis(array, 1, -1) if md._c_is_last_axis else array
+    steps = tuple(stride / array.itemsize for stride in array.strides)
+    shown = tuple(int(step) if step.is_integer() else step for step in steps)
+    wanted = f"shape {md.shape} with strides {md._shape_strides}"
+    if md._c_is_last_axis:
+        wanted = f"{wanted} or " * may_be_physical + f"shape {md.dims} with strides {md.strides}"
+    raise InvalidArguments(
+        f"{field} has shape {array.shape} and strides {shown}, but {md} needs {wanted}"
+    )
+
+
+def logical(array: Array, md: MemoryDesc) -> Array:
+    """A physical array in N, C, spatial order: a view, or a copy when channels are blocked."""
+    if md.block:
+        batch, blocks, *spatial, block = array.shape
+        merged = np.moveaxis(array, -1, 2).reshape(batch, blocks * block, *spatial)
+        return merged[:, : md.dims[1]]
+    return np.moveaxis(array, -1, 1) if md._c_is_last_axis else array
+
+
+def assign(array: Array, md: MemoryDesc, values: Array) -> None:
+    """Write logical `values` into a physical array, with zeros in a blocked tail."""
+    if not md.block:
+        logical(array, md)[...] = values
+        return
+    for lane in range(md.block):
+        channels = values[:, lane :: md.block]
+        array[:, : channels.shape[1], ..., lane] = channels
+        array[:, channels.shape[1] :, ..., lane] = 0
+
+
+def in_convention_of(tensor: object, md: MemoryDesc, result: Memory) -> Any:
+    """`result` in the form that `tensor` came in: a Memory, or a physical or logical ndarray."""
+    if isinstance(tensor, Memory):
+        return result
+    if result.desc.block or is_physical(tensor, md):
+        return result.array
+    return logical(result.array, result.desc)
+
+
+def require_writable(field: str, array: Array, others: dict[str, Array]) -> None:
+    """Refuse an output that is read-only or that shares an element with another tensor."""
+    if not array.flags.writeable:
+        raise InvalidArguments(f"{field} is read-only")
+    for name, other in others.items():
+        if name != field and _overlap(array, other):
+            raise InvalidArguments(f"{field} overlaps {name}")
+
+
+def _overlap(first: Array, second: Array) -> bool:
+    try:
+        return bool(np.shares_memory(first, second, max_work=100_000))  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def reorder(x: Any, src_desc: MemoryDesc, dst_desc: MemoryDesc, out: Any = None) -> Any:
+    """Return `x` in another layout or dtype. Integers round half to even and saturate."""
+    src = physical("x", x, require_layout("src_desc", src_desc))
+    if require_layout("dst_desc", dst_desc).dims != src_desc.dims:
+        raise invalid("dst_desc", dst_desc, f"must have src_desc's dims {src_desc.dims}")
+    require_distinct_elements("dst_desc", dst_desc)
+    target = Memory(dst_desc) if out is None else out
+    dst = physical("out", target, dst_desc)
+    require_writable("out", dst, {"x": src})
+    assign(dst, dst_desc, cast(logical(src, src_desc), dst_desc.dtype))
+    return in_convention_of(x, src_desc, target) if out is None else out

@@ -1,0 +1,192 @@
+"""How a logical N, C, spatial tensor lies in memory."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from pydantic import Field
+
+from pooldnn.core import checks
+from pooldnn.core.dtypes import DType, parse_dtype
+from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.core.model import Versioned
+
+_MAX_EXTENT = 2**63 - 1
+_BLOCKED_TAG = re.compile(r"nC(w|hw|dhw)([1-9][0-9]{0,8})c")
+
+
+def format_tag(rank: int, *, channels_last: bool = False, block: int | None = None) -> str:
+    """The tag of a dense layout with `rank` spatial axes."""
+    spatial = "dhw"[-rank:]
+    if block:
+        return f"nC{spatial}{block}c"
+    return f"n{spatial}c" if channels_last else f"nc{spatial}"
+
+
+def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    strides = [1]
+    for extent in reversed(shape[1:]):
+        strides.append(strides[-1] * max(extent, 1))
+    return tuple(reversed(strides))
+
+
+def _block_of(tag: object, rank: int) -> int | None:
+    """Check a tag and return its channel block."""
+    plain = format_tag(rank), format_tag(rank, channels_last=True)
+    if isinstance(tag, str):
+        if tag in (*plain, "any"):
+            return None
+        if (match := _BLOCKED_TAG.fullmatch(tag)) and len(match[1]) == rank:
+            return int(match[2])
+    known = ", ".join((*plain, format_tag(rank, block=16)))
+    raise invalid("tag", tag, f"a tensor of rank {rank + 2} takes {known} (any block size) or any")
+
+
+class MemoryDesc(Versioned):
+    """A tensor's logical dims (N, C, then one to three spatial axes), dtype and layout.
+
+    The layout is a `tag` such as `nchw`, `nhwc` or `nChw16c`, or `strides` in elements. Strides
+    with a `block` describe blocked channels; the C stride then steps from block to block.
+    """
+
+    dims: tuple[int, ...]
+    dtype: DType
+    tag: str | None = None
+    # `strides` and `block` are also properties, with values for every layout.
+    given_strides: tuple[int, ...] | None = Field(default=None, alias="strides")
+    given_block: int | None = Field(default=None, alias="block")
+
+    model_config = Versioned.model_config | {"serialize_by_alias": True}
+
+    def __init__(
+        self, dims: Any = None, dtype: Any = None, tag: str | None = None, **layout: Any
+    ) -> None:
+        super().__init__(dims=dims, dtype=dtype, tag=tag, **layout)
+
+    @classmethod
+    def _normalize(cls, given: dict[str, Any]) -> dict[str, Any]:
+        dims, tag, strides = given["dims"], given.get("tag"), given.get("strides")
+        if not checks.is_sequence(dims) or not 3 <= len(dims) <= 5:
+            raise invalid("dims", dims, "must be N, C and one to three spatial axes")
+        given["dims"] = tuple(checks.integer("dims", extent, 0, _MAX_EXTENT) for extent in dims)
+        given["dtype"] = parse_dtype(given["dtype"])
+        if (tag is None) == (strides is None):
+            raise InvalidArguments(f"tag={tag!r}, strides={strides!r}: give exactly one of them")
+        if tag is not None:
+            _block_of(tag, len(dims) - 2)
+            if given.get("block") is not None:
+                raise invalid("block", given["block"], "goes with strides; a tag names its own")
+            return given
+        if not checks.is_sequence(strides) or len(strides) != len(dims):
+            raise invalid("strides", strides, f"needs one value for each of the {len(dims)} dims")
+        given["strides"] = tuple(
+            checks.integer("strides", stride, -_MAX_EXTENT, _MAX_EXTENT) for stride in strides
+        )
+        if given.get("block") is not None:
+            given["block"] = checks.integer("block", given["block"])
+        return given
+
+    def __repr__(self) -> str:
+        block = f", block={self.block}" if self.given_block else ""
+        layout = repr(self.tag) if self.tag else f"strides={self.strides}{block}"
+        return f"MemoryDesc({self.dims}, {self.dtype!r}, {layout})"
+
+    __str__ = __repr__
+
+    @cached_property
+    def block(self) -> int | None:
+        """The channel block, or None for a plain layout."""
+        return _block_of(self.tag, len(self.dims) - 2) if self.tag else self.given_block
+
+    @cached_property
+    def strides(self) -> tuple[int, ...]:
+        """The step of each logical axis in elements; for C in a blocked layout, of a block."""
+        if self.given_strides is not None:
+            return self.given_strides
+        dense = dense_strides(self.shape)
+        if self._c_is_last_axis:
+            return dense[0], dense[-1], *dense[1:-1]
+        return dense[: len(self.dims)]
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        """The physical shape: that of the ndarray which holds the tensor."""
+        batch, channels, *spatial = self.dims
+        if self.block:
+            return batch, -(-channels // self.block), *spatial, self.block
+        return (batch, *spatial, channels) if self._c_is_last_axis else self.dims
+
+    @cached_property
+    def nbytes(self) -> int:
+        """The bytes from the tensor's lowest address to past its highest."""
+        if 0 in self.dims:
+            return 0
+        axes = zip(self.shape, self._shape_strides, strict=True)
+        return (1 + sum((extent - 1) * abs(stride) for extent, stride in axes)) * self.dtype.size
+
+    @cached_property
+    def _shape_strides(self) -> tuple[int, ...]:
+        """The step of each physical axis, in elements."""
+        if self.given_strides is None:
+            return dense_strides(self.shape)
+        return (*self.given_strides, 1) if self.block else self.given_strides
+
+    @property
+    def _c_is_last_axis(self) -> bool:
+        return self.tag is not None and self.tag.endswith("wc")
+
+
+def is_channels_last(md: MemoryDesc) -> bool:
+    """Whether a pixel's channels lie closer together than any two pixels, with no block."""
+    if md.tag or md.block:
+        return md._c_is_last_axis
+    pixel_steps = [abs(s) for n, s in zip(md.dims[2:], md.strides[2:], strict=True) if n > 1]
+    if md.dims[1] == 1:
+        return md.strides[1] == 1
+    return abs(md.strides[1]) < min(pixel_steps, default=2)
+
+
+def matches_tag(md: MemoryDesc, tag: str) -> bool:
+    """Whether every element lies where the tag would put it."""
+    dense = MemoryDesc(md.dims, md.dtype, tag)
+    extents = md.shape[:-1] if md.block else md.dims
+    axes = zip(extents, md.strides, dense.strides, strict=True)
+    return md.block == dense.block and all(n <= 1 or ours == its for n, ours, its in axes)
+
+
+def dense_like(md: MemoryDesc, dims: Sequence[int], dtype: DType) -> MemoryDesc:
+    """A dense tensor in the same kind of layout."""
+    tag = format_tag(len(dims) - 2, channels_last=is_channels_last(md), block=md.block)
+    return MemoryDesc(dims, dtype, tag)
+
+
+def require_layout(field: str, md: MemoryDesc) -> MemoryDesc:
+    if checks.instance(field, md, MemoryDesc).tag == "any":
+        raise invalid(field, md, "the tag any is only for a descriptor's dst")
+    return md
+
+
+def require_distinct_elements(field: str, md: MemoryDesc) -> None:
+    """Refuse an output whose strides could send two elements to one address."""
+    if 0 in md.dims:
+        return
+    reach = 0
+    for stride, extent in sorted(zip(map(abs, md._shape_strides), md.shape, strict=True)):
+        if extent > 1 and stride <= reach:
+            raise invalid(field, md, "the strides of an output must not overlap its elements")
+        reach += (extent - 1) * stride
+
+
+def resolve_dst(src: MemoryDesc, dst: MemoryDesc | None, dims: Sequence[int]) -> MemoryDesc:
+    """A problem's dst, with whatever the user left open taken from src."""
+    if dst is None:
+        return dense_like(src, dims, src.dtype)
+    if dst.dims != tuple(dims):
+        raise invalid("dst", dst, f"the problem gives dims {tuple(dims)}")
+    if dst.tag == "any":
+        return dense_like(src, dims, dst.dtype)
+    require_distinct_elements("dst", dst)
+    return dst

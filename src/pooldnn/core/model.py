@@ -1,0 +1,96 @@
+"""The base of all descriptors: frozen pydantic models whose errors are pooldnn's own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from pooldnn.core.errors import InvalidArguments, invalid
+
+FORMAT_VERSION = 1
+
+
+@contextmanager
+def _own_errors(model: str) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        first = error.errors()[0]
+        field = ".".join(map(str, first["loc"]))
+        cause = first.get("ctx", {}).get("error")
+        if isinstance(cause, InvalidArguments):
+            raise InvalidArguments(f"{field}: {cause}" if field else str(cause)) from None
+        if first["type"] == "missing":
+            raise InvalidArguments(f"{model} needs {field}") from None
+        raise invalid(field or model, first["input"], first["msg"]) from None
+
+
+class Model(BaseModel):
+    """A frozen, hashable value. Subclasses turn what users write into fields in `_normalize`."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", ser_json_inf_nan="strings", defer_build=True
+    )
+
+    def __init__(self, /, *positional: Any, **fields: Any) -> None:
+        if positional:
+            raise invalid(type(self).__name__, positional, "takes these by keyword")
+        with _own_errors(type(self).__name__):
+            super().__init__(**fields)
+
+    @classmethod
+    def _normalize(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Check the given fields and return them in their stored form."""
+        return given
+
+    @model_validator(mode="before")
+    @classmethod
+    def _before(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        if not all(isinstance(key, str) for key in given):
+            raise invalid(cls.__name__, given, "field names must be text")
+        version = given.get("format_version", FORMAT_VERSION)
+        if not isinstance(version, int) or version != FORMAT_VERSION:
+            complaint = f"this pooldnn reads version {FORMAT_VERSION}; a newer one needs an upgrade"
+            raise invalid("format_version", version, complaint)
+        for name, field in cls.model_fields.items():
+            if name not in given and field.is_required():
+                raise InvalidArguments(f"{cls.__name__} needs {name}")
+        return cls._normalize(dict(given))
+
+    @classmethod
+    def _coerce(cls, field: str, value: object) -> Self:
+        """A nested model, from an instance or from its JSON fields."""
+        if isinstance(value, cls):
+            return value
+        if not isinstance(value, dict):
+            raise invalid(field, value, f"must be of type {cls.__name__}")
+        return cls.model_validate(value)
+
+    @classmethod
+    def model_validate(cls, obj: Any, **options: Any) -> Self:
+        """Build from a dict of fields."""
+        with _own_errors(cls.__name__):
+            return super().model_validate(obj, **options)
+
+    @classmethod
+    def model_validate_json(cls, json_data: str | bytes | bytearray, **options: Any) -> Self:
+        """Build from the text that `model_dump_json` wrote."""
+        with _own_errors(cls.__name__):
+            return super().model_validate_json(json_data, **options)
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """A copy with some fields changed. Unlike pydantic's own, it is validated."""
+        fields = type(self).model_fields
+        given = {fields[name].alias or name: getattr(self, name) for name in self.model_fields_set}
+        return type(self)(**{**given, **(update or {})})
+
+
+class Versioned(Model):
+    """A model that users store on its own, so its JSON says which format it is in."""
+
+    format_version: int = Field(default=FORMAT_VERSION, repr=False)

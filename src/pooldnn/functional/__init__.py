@@ -1,0 +1,1 @@
+"""One-line calls on arrays. They go through the same dispatch as primitives."""

@@ -1,0 +1,145 @@
+"""The one-line pooling calls.
+
+`axes` names the axes to pool. Without it, a sequence `kernel` pools that many trailing axes, and an
+integer pools every axis at rank 1 and 2 and all but N and C at rank 4 and 5. Rank 3 needs `axes`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pooldnn.core import checks
+from pooldnn.core.dtypes import Array, parse_dtype
+from pooldnn.core.errors import InvalidArguments
+from pooldnn.functional import arrays
+from pooldnn.functional.folding import pooled_axes
+from pooldnn.functional.pooling_plan import pool
+from pooldnn.runtime.engine import Engine
+
+Sizes = int | Sequence[int]
+Pads = int | str | Sequence[int | Sequence[int]]
+
+
+def max_pool(
+    x: Any, kernel: Sizes, stride: Sizes | None = None, padding: Pads = 0, *,
+    dilation: Sizes = 1, ceil_mode: bool = False, return_indices: bool = False,
+    axes: Sizes | None = None, out: Any = None, engine: Engine | None = None,
+) -> Any:  # fmt: skip
+    """Each window's maximum; NaN propagates. `return_indices` adds where each was, as int64."""
+    return pool(
+        x, axes, out, engine, alg="max", kernel=kernel, stride=stride, padding=padding,
+        dilation=dilation, ceil_mode=ceil_mode, return_indices=return_indices,
+    )  # fmt: skip
+
+
+def min_pool(
+    x: Any, kernel: Sizes, stride: Sizes | None = None, padding: Pads = 0, *,
+    dilation: Sizes = 1, ceil_mode: bool = False, return_indices: bool = False,
+    axes: Sizes | None = None, out: Any = None, engine: Engine | None = None,
+) -> Any:  # fmt: skip
+    """Each window's minimum; NaN propagates. `return_indices` adds where each was, as int64."""
+    return pool(
+        x, axes, out, engine, alg="min", kernel=kernel, stride=stride, padding=padding,
+        dilation=dilation, ceil_mode=ceil_mode, return_indices=return_indices,
+    )  # fmt: skip
+
+
+def avg_pool(
+    x: Any, kernel: Sizes, stride: Sizes | None = None, padding: Pads = 0, *,
+    dilation: Sizes = 1, ceil_mode: bool = False, count_include_pad: bool = True,
+    divisor_override: int | None = None, dtype: Any = None, rounding: str = "half_even",
+    axes: Sizes | None = None, out: Any = None, engine: Engine | None = None,
+) -> Any:  # fmt: skip
+    """Each window's mean, in `dtype` or x's. An integer mean is the exact quotient, rounded."""
+    include = checks.flag("count_include_pad", count_include_pad)
+    return pool(
+        x, axes, out, engine, alg="avg_include_padding" if include else "avg_exclude_padding",
+        kernel=kernel, stride=stride, padding=padding, dilation=dilation, ceil_mode=ceil_mode,
+        divisor_override=divisor_override, dtype=dtype, rounding=rounding,
+    )  # fmt: skip
+
+
+def sum_pool(
+    x: Any, kernel: Sizes, stride: Sizes | None = None, padding: Pads = 0, *,
+    dilation: Sizes = 1, ceil_mode: bool = False, dtype: Any = None,
+    axes: Sizes | None = None, out: Any = None, engine: Engine | None = None,
+) -> Any:  # fmt: skip
+    """Each window's sum, in `dtype`; by default x's for floats and int64 for integers."""
+    return pool(
+        x, axes, out, engine, alg="sum", kernel=kernel, stride=stride, padding=padding,
+        dilation=dilation, ceil_mode=ceil_mode, dtype=dtype,
+    )  # fmt: skip
+
+
+def lp_pool(
+    x: Any, kernel: Sizes, stride: Sizes | None = None, padding: Pads = 0, *,
+    dilation: Sizes = 1, ceil_mode: bool = False, p: float = 2,
+    axes: Sizes | None = None, out: Any = None, engine: Engine | None = None,
+) -> Any:  # fmt: skip
+    """Each window's p-norm, for any p above 0. At infinity it is the largest magnitude."""
+    return pool(
+        x, axes, out, engine, alg="lp", kernel=kernel, stride=stride, padding=padding,
+        dilation=dilation, ceil_mode=ceil_mode, p=p,
+    )  # fmt: skip
+
+
+def adaptive_max_pool(
+    x: Any, output_size: Sizes, *, return_indices: bool = False,
+    axes: Sizes | None = None, out: Any = None, engine: Engine | None = None,
+) -> Any:  # fmt: skip
+    """The maximum of each of `output_size` bins. A size of 1 is global pooling."""
+    return pool(
+        x, axes, out, engine, alg="max", output_size=output_size, return_indices=return_indices
+    )
+
+
+def adaptive_avg_pool(
+    x: Any, output_size: Sizes, *,
+    axes: Sizes | None = None, out: Any = None, engine: Engine | None = None,
+) -> Any:  # fmt: skip
+    """The mean of each of `output_size` bins. A size of 1 is global pooling."""
+    return pool(x, axes, out, engine, alg="avg_exclude_padding", output_size=output_size)
+
+
+def max_unpool(
+    y: Any, indices: Any, output_size: Sizes, *,
+    axes: Sizes | None = None, out: Any = None, engine: Engine | None = None,
+) -> Any:  # fmt: skip
+    """Zeros of `output_size` on the pooled axes, with each value of `y` put back at its index.
+
+    At rank 4 and 5, `output_size` may also be the whole shape.
+    """
+    arrays.engine_or_default(engine)
+    values, positions = arrays.as_array("y", y), arrays.as_array("indices", indices)
+    if positions.shape != values.shape or positions.dtype.kind not in "iu":
+        raise InvalidArguments(
+            f"indices has shape {positions.shape} and dtype {positions.dtype}, "
+            f"but must be integers in y's shape {values.shape}"
+        )
+    sizes: Any = output_size
+    whole_shape = axes is None and checks.is_sequence(sizes) and len(sizes) == values.ndim > 3
+    if whole_shape and checks.integers("output_size", sizes, len(sizes), 0)[:2] == values.shape[:2]:
+        sizes = sizes[2:]
+    named = pooled_axes(values.ndim, axes, "output_size", sizes)
+    extents = dict(zip(named, checks.integers("output_size", sizes, len(named)), strict=True))
+    count = math.prod(extents.values())
+    if positions.size and not 0 <= positions.min() <= int(positions.max()) < count:
+        worst = positions.min() if positions.min() < 0 else positions.max()
+        raise InvalidArguments(f"indices holds {worst}, outside output_size's {count} positions")
+
+    shape = tuple(extents.get(axis, extent) for axis, extent in enumerate(values.shape))
+    dtype = parse_dtype(values.dtype)
+    result: Array = arrays.empty(shape, dtype) if out is None else arrays.as_output(out)
+    arrays.check_output(result, shape, dtype, y=values, indices=positions)
+    result[...] = 0
+    where: list[Any] = list(np.indices(values.shape, sparse=True))
+    pooled = sorted(named)
+    coordinates = np.unravel_index(positions.astype(np.intp), [shape[axis] for axis in pooled])
+    for axis, coordinate in zip(pooled, coordinates, strict=True):
+        where[axis] = coordinate
+    result[tuple(where)] = values
+    return result if out is None else out

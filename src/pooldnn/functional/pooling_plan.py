@@ -1,0 +1,156 @@
+"""A one-line pooling call, worked out once for an array's shape and strides."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pooldnn.core import checks
+from pooldnn.core.attributes import Attributes, Rounding
+from pooldnn.core.dtypes import Array, DType, parse_dtype
+from pooldnn.core.memory import Memory, logical
+from pooldnn.core.memory_desc import MemoryDesc, dense_strides, format_tag
+from pooldnn.core.window import Axis, parse_padding
+from pooldnn.functional import arrays
+from pooldnn.functional.folding import Folding, Ints, memory_order, pooled_axes
+from pooldnn.pooling.desc import PoolingDesc
+from pooldnn.runtime.dispatch import PrimitiveDesc
+from pooldnn.runtime.engine import Engine
+from pooldnn.runtime.implementation import NativeKernel, require_success
+from pooldnn.runtime.primitive import Primitive
+
+_PER_AXIS = ("kernel", "stride", "padding", "dilation", "output_size")
+
+
+def _in_axis_order(options: dict[str, Any], given: Ints, wanted: Ints) -> dict[str, Any]:
+    """The options with their per-axis values moved from one order of axes to another."""
+    moved = dict(options)
+    for name in filter(lambda name: checks.is_sequence(options.get(name)), _PER_AXIS):
+        if name == "padding":
+            values: Sequence[Any] = parse_padding(options[name], len(given))
+        else:
+            values = checks.integers(name, options[name], len(given))
+        moved[name] = tuple(values[given.index(axis)] for axis in wanted)
+    return moved
+
+
+class PoolingPlan:
+    def __init__(
+        self,
+        shape: Ints,
+        byte_strides: Ints,
+        numpy_dtype: np.dtype[Any],
+        out_layout: tuple[Ints, Ints] | None,
+        engine: Engine,
+        registered: object,  # part of the key: a plan made before `register` is stale after it
+        axes: Any,
+        names: tuple[str, ...],
+        *values: Any,
+    ) -> None:
+        options = dict(zip(names, values, strict=True))
+        self.engine, dtype = engine, parse_dtype(numpy_dtype)
+        self.dtype = self._result_dtype(dtype, options["alg"], options.pop("dtype", None))
+        self.with_indices = checks.flag("return_indices", options.pop("return_indices", False))
+        rounding = checks.choice("rounding", options.pop("rounding", "half_even"), Rounding)
+        strides = tuple(stride // dtype.size for stride in byte_strides)
+        window = "kernel" if "kernel" in options else "output_size"
+        given = pooled_axes(len(shape), axes, window, options[window])
+        self.order = memory_order(shape, strides)
+        # Indices and ties follow the array's own axis order; otherwise memory's is faster.
+        self.spatial = tuple(sorted(given, key=None if self.with_indices else self.order.index))
+        options = _in_axis_order(options, given, self.spatial)
+        options["prop"] = "forward_training" if self.with_indices else "forward_inference"
+
+        dims = (1, 1, *(shape[axis] for axis in self.spatial))
+        plane = PoolingDesc(src=MemoryDesc(dims, dtype, format_tag(len(given))), **options)
+        sizes = dict(zip(self.spatial, plane.dst_desc.dims[2:], strict=True))
+        self.shape = tuple(sizes.get(axis, extent) for axis, extent in enumerate(shape))
+        self.memory_shape = tuple(self.shape[axis] for axis in self.order)
+        self.unorder = tuple(map(self.order.index, range(len(shape))))
+        if out_layout and out_layout[0] == self.shape:
+            out_strides = tuple(stride // self.dtype.size for stride in out_layout[1])
+        else:  # a wrong `out` is refused when the plan runs
+            out_strides = tuple(dense_strides(self.memory_shape)[i] for i in self.unorder)
+
+        self.folding = Folding.of(shape, self.spatial, self.order, [strides, out_strides])
+        self.options = options | {"attr": Attributes(rounding=rounding)}
+        self._src = shape, strides, dtype
+        self._dst = self.shape, out_strides, self.dtype
+
+    @staticmethod
+    def _result_dtype(dtype: DType, alg: str, asked: object) -> DType:
+        if asked is not None:
+            return parse_dtype(asked)
+        return DType.s64 if alg == "sum" and not dtype.is_float else dtype
+
+    @cached_property
+    def primitive(self) -> Primitive:
+        """Made after the output is allocated, so that one too large compiles nothing."""
+        src, dst = self.folding.desc(*self._src), self.folding.desc(*self._dst)
+        return Primitive(PrimitiveDesc(PoolingDesc(src=src, dst=dst, **self.options), self.engine))
+
+    @cached_property
+    def _direct(self) -> tuple[NativeKernel, bytes] | None:
+        """The kernel and its job, when nothing but two addresses changes from call to call."""
+        kernel = self.primitive._kernel
+        plain = not (self.with_indices or self.folding.looped or self.engine._verbose)
+        if plain and isinstance(kernel, NativeKernel):
+            return kernel, bytes(kernel.job([0, 0], self.engine.threads))
+        return None
+
+    def allocate(self, dtype: DType) -> Array:
+        return arrays.empty(self.memory_shape, dtype).transpose(self.unorder)
+
+    def run(self, x: Array, y: Array) -> Array | None:
+        """Pool `x` into `y`, and return the indices if they were asked for."""
+        if direct := self._direct:
+            require_success(direct[0].run_on(direct[1], x, y))
+            return None
+        desc, folding = self.primitive.pd.desc, self.folding
+        assert isinstance(desc, PoolingDesc)
+        indices = self.allocate(DType.s64) if self.with_indices else None
+        workspace = Memory(desc.workspace_desc) if desc.workspace_desc else None
+        src, dst = folding.view(x), folding.view(y)
+        for where in np.ndindex(src.shape[: folding.looped] if y.size else (0,)):
+            self.primitive.bind(src=src[where], dst=dst[where], workspace=workspace)()
+            if indices is not None and workspace is not None:
+                offsets = logical(workspace.array, workspace.desc)
+                sizes = desc.src.dims[2:]
+                write_positions(offsets, desc._axes, sizes, folding.view(indices)[where])
+        return indices
+
+
+def write_positions(offsets: Array, axes: Sequence[Axis], sizes: Ints, positions: Array) -> None:
+    """From a workspace's offsets within windows to positions within the pooled axes."""
+    kernel = [axis.kernel for axis in axes]
+    use_table = math.prod(kernel) <= offsets.size
+    taps = np.unravel_index(np.arange(math.prod(kernel)) if use_table else offsets, kernel)
+    steps = dense_strides(sizes)
+    within = sum(t * a.dilation * s for t, a, s in zip(taps, axes, steps, strict=True))
+    starts = np.ix_(*(a.start(np.arange(a.out)) * s for a, s in zip(axes, steps, strict=True)))
+    np.add(np.take(within, offsets) if use_table else within, sum(starts), out=positions)
+
+
+_plan = arrays.remembered(PoolingPlan)
+_KNOWN_DTYPES = frozenset(dtype.numpy for dtype in DType)
+
+
+def pool(x: Any, axes: Any, out: Any, engine: Engine | None, **options: Any) -> Any:
+    """`options` are `PoolingDesc`'s fields, and `dtype`, `rounding` and `return_indices`."""
+    if type(x) is not np.ndarray or x.dtype not in _KNOWN_DTYPES or not x.flags.aligned:
+        x = arrays.as_array("x", x)
+    engine = arrays.engine_or_default(engine)
+    y = None if out is None else arrays.as_output(out)
+    out_layout = None if y is None else (y.shape, y.strides)
+    tensors = x.shape, x.strides, x.dtype, out_layout
+    plan = _plan(*tensors, engine, len(engine._registered), axes, tuple(options), *options.values())
+    if y is None:
+        out = y = plan.allocate(plan.dtype)
+    else:
+        arrays.check_output(y, plan.shape, plan.dtype, x=x)
+    indices = plan.run(x, y)
+    return out if indices is None else (out, indices)

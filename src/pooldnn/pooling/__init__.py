@@ -1,0 +1,1 @@
+"""The pooling primitive: its descriptor, its implementations and their kernels."""

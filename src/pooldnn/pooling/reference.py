@@ -1,0 +1,172 @@
+"""The reference: every pooling problem that has a meaning, a few planes at a time.
+
+numba's loops reduce the windows in 64 bits, and NumPy does the output stage.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pooldnn.core import numerics
+from pooldnn.core.attributes import fixed_point_of, operand_descs
+from pooldnn.core.dtypes import Array
+from pooldnn.core.memory import logical
+from pooldnn.core.memory_desc import MemoryDesc
+from pooldnn.core.window import Axis
+from pooldnn.pooling import reference_loops as loops
+from pooldnn.pooling.desc import PoolingDesc
+from pooldnn.runtime.implementation import Tensors
+
+_ELEMENTS_AT_A_TIME = 1 << 18
+
+
+class _Planes:
+    """Some (n, c) planes of any tensor of a problem, as (planes, D, H, W)."""
+
+    def __init__(self, numbers: Array, channels: int) -> None:
+        self.batch, self.channel = np.divmod(numbers, channels)
+
+    def _index(self, array: Array, md: MemoryDesc) -> tuple[Array, tuple[Any, ...]]:
+        batch, channel = self.batch % md.dims[0], self.channel % md.dims[1]  # 1 broadcasts
+        if md.block:
+            return array, (batch, channel // md.block, ..., channel % md.block)
+        return logical(array, md), (batch, channel)
+
+    def read(self, array: Array, md: MemoryDesc) -> Array:
+        view, index = self._index(array, md)
+        return np.ascontiguousarray(view[index]).reshape(-1, *(1, 1, *md.dims[2:])[-3:])
+
+    def write(self, array: Array, md: MemoryDesc, values: Array) -> None:
+        view, index = self._index(array, md)
+        view[index] = values.reshape(-1, *md.dims[2:])
+        if md.block and (tail := md.dims[1] % md.block):
+            array[self.batch[self.channel == md.dims[1] - 1], -1, ..., tail:] = 0
+
+
+def _table(axis: Axis) -> Array:
+    windows = ((axis.start(o), axis.taps(o)) for o in range(axis.out))
+    step = axis.dilation
+    return np.array([(at + taps.start * step, len(taps), step, taps.start) for at, taps in windows])
+
+
+def _product(counts: list[list[int]]) -> Array:
+    """Counts along D, H and W multiplied out; as Python's integers if 64 bits might not do."""
+    kind = np.int64 if math.prod(map(max, counts)) < 2**30 else object
+    depth, height, width = (np.array(axis, kind) for axis in counts)
+    return np.asarray(depth[:, None, None] * height[:, None] * width)
+
+
+class ReferenceKernel:
+    def __init__(self, desc: PoolingDesc) -> None:
+        self.desc = desc
+        self.axes = (Axis(), Axis(), *desc._axes)[-3:]
+        self.out = tuple(axis.out for axis in self.axes)
+        self.kernel = np.array([axis.kernel for axis in self.axes])
+
+    @cached_property
+    def tables(self) -> loops.Tables:
+        return _table(self.axes[0]), _table(self.axes[1]), _table(self.axes[2])
+
+    @cached_property
+    def real_taps(self) -> Array:
+        return _product([table[:, 1].tolist() for table in self.tables])
+
+    @cached_property
+    def divisor(self) -> Array:
+        if not self.desc.alg.is_average or self.desc.divisor_override:
+            return np.array(self.desc.divisor_override or 1)
+        if self.desc.alg == "avg_exclude_padding":
+            return self.real_taps
+        return _product([[axis.padded_taps(o) for o in range(axis.out)] for axis in self.axes])
+
+    def __call__(self, tensors: Tensors, thread_id: int, num_threads: int) -> None:
+        batch, channels, *spatial = self.desc.src.dims
+        begin, end = (batch * channels * i // num_threads for i in (thread_id, thread_id + 1))
+        step = max(1, _ELEMENTS_AT_A_TIME // max(math.prod(spatial), math.prod(self.out)))
+        run = self._backward if self.desc.prop == "backward_data" else self._forward
+        with np.errstate(all="ignore"):
+            for first in range(begin, end, step):
+                run(tensors, _Planes(np.arange(first, min(end, first + step)), channels))
+
+    def _forward(self, tensors: Tensors, planes: _Planes) -> None:
+        desc = self.desc
+        x = planes.read(tensors["src"], desc.src)
+        zero_point = desc._src_quant[1]
+        if desc.alg == "lp":
+            result = self._norms(x.astype(np.float64) - zero_point)
+        elif desc.alg.is_extremum:
+            result, offsets = self._extremes(x)
+            if desc.workspace_desc:
+                planes.write(tensors["workspace"], desc.workspace_desc, offsets)
+            if not desc.src.dtype.is_float:
+                result = result.astype(object if x.itemsize == 8 else np.int64) - zero_point
+        elif desc.src.dtype.is_float:
+            result = self._sums(x.astype(np.float64))
+        else:
+            result = self._integer_sums(x) - zero_point * self.real_taps
+        operands = [planes.read(tensors[n], md) for n, md in operand_descs(desc.attr).items()]
+        planes.write(tensors["dst"], desc.dst_desc, self._output_stage(result, operands))
+
+    def _extremes(self, x: Array) -> tuple[Array, Array]:
+        wide = x.astype({"i": np.int64, "u": np.uint64}.get(x.dtype.kind, np.float64))
+        winners = np.empty((len(x), *self.out, 3), np.int64)
+        loops.find_winners(wide, self.tables, self.desc.alg == "max", winners)
+        positions = tuple(np.moveaxis(winners, -1, 0))
+        offsets = np.zeros_like(positions[0])
+        for index, (table, position) in enumerate(zip(self.tables, positions, strict=True)):
+            first, _, step, first_tap = table.T.reshape(4, -1, *(1,) * (2 - index))
+            offsets = offsets * self.kernel[index] + (position - first) // step + first_tap
+        return x[np.arange(len(x)).reshape(-1, 1, 1, 1), *positions], offsets
+
+    def _sums(self, x: Array) -> Array:
+        sums = np.zeros((len(x), *self.out), x.dtype)
+        loops.add_up(x, self.tables, sums)
+        return sums
+
+    def _integer_sums(self, x: Array) -> Array:
+        if x.itemsize < 8 and self.real_taps.dtype != object:
+            return self._sums(x.astype(np.int64))
+        x = x if x.itemsize == 8 else x.astype(np.int64)
+        high, low = (self._sums(half.astype(np.int64)) for half in (x >> 32, x & 0xFFFFFFFF))
+        return np.asarray((high.astype(object) << 32) + low)
+
+    def _norms(self, x: Array) -> Array:
+        norms = np.empty((len(x), *self.out))
+        loops.take_norms(x, self.tables, self.desc.p, norms)
+        return norms
+
+    def _output_stage(self, result: Array, operands: list[Array]) -> Array:
+        """From a window's result, less src's zero point, to what is stored."""
+        desc, divisor = self.desc, self.divisor
+        dtype, rounding = desc.dst_desc.dtype, desc.attr.rounding
+        scale, zero_point = desc._dst_quant
+        if stage := fixed_point_of(desc.attr):
+            shifted = numerics.divide_exactly(
+                result.astype(object) << stage.left_shift, divisor, rounding
+            )
+            return numerics.finish_fixed_point(shifted, stage, zero_point, rounding, dtype)
+        if desc._is_exact:
+            quotient = numerics.divide_exactly(result + zero_point * divisor, divisor, rounding)
+            return numerics.cast(quotient, dtype)
+        number = desc._real_dtype.numpy.type
+        real = result.astype(number) * number(desc._src_quant[0]) / divisor.astype(number)
+        real = numerics.apply_post_ops(real, desc.attr.post_ops, operands)
+        return numerics.quantize(real, dtype, scale, zero_point, rounding)
+
+    def _backward(self, tensors: Tensors, planes: _Planes) -> None:
+        desc = self.desc
+        dy = planes.read(tensors["diff_dst"], desc.dst_desc).astype(np.float64)
+        dx = np.zeros((len(dy), *(1, 1, *desc.src.dims[2:])[-3:]))
+        if desc.workspace_desc:
+            offsets = planes.read(tensors["workspace"], desc.workspace_desc).astype(np.int64)
+            loops.route(dy, offsets, self.tables, self.kernel, dx)
+        elif desc.alg == "lp":
+            x = planes.read(tensors["src"], desc.src).astype(np.float64)
+            loops.spread_norms(dy, x, self._norms(x), self.tables, desc.p, dx)
+        else:
+            loops.spread(dy / self.divisor.astype(np.float64), self.tables, dx)
+        planes.write(tensors["diff_src"], desc.src, numerics.cast(dx, desc.src.dtype))

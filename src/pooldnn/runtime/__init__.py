@@ -1,0 +1,1 @@
+"""Dispatch and execution. Nothing here knows a primitive by name."""

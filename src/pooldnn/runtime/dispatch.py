@@ -1,0 +1,149 @@
+"""Choosing an implementation, and saying why."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from pooldnn.codegen import llvm
+from pooldnn.codegen.builder import module
+from pooldnn.codegen.program import Program
+from pooldnn.core import checks
+from pooldnn.core.errors import Status, Unimplemented, invalid
+from pooldnn.core.memory_desc import MemoryDesc
+from pooldnn.runtime.engine import Engine
+from pooldnn.runtime.environment import log
+from pooldnn.runtime.implementation import Descriptor, Implementation, Tuned, scratch_stride
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """An implementation's answer to a problem: `success`, or `unimplemented` and a reason."""
+
+    name: str
+    status: Status
+    reason: str | None
+
+
+def _ranking(desc: Descriptor, engine: Engine) -> list[Implementation]:
+    checks.instance("desc", desc, Descriptor)
+    checks.instance("engine", engine, Engine)
+    return [*engine._registered, *desc._implementations(engine._isas)]
+
+
+def _ask(impl: Implementation, desc: Descriptor) -> Candidate:
+    reason = impl.declines(desc)
+    return Candidate(impl.name, Status.success if reason is None else Status.unimplemented, reason)
+
+
+def candidates(desc: Descriptor, engine: Engine | None = None) -> list[Candidate]:
+    """Every implementation's answer to `desc`, in rank order."""
+    return [_ask(impl, desc) for impl in _ranking(desc, Engine() if engine is None else engine)]
+
+
+class PrimitiveDesc:
+    """A problem and the first implementation that accepts it. Making one compiles nothing.
+
+    With `impl`, only implementations whose names contain that text are asked.
+    """
+
+    def __init__(
+        self, desc: Descriptor, engine: Engine | None = None, *, impl: str | None = None
+    ) -> None:
+        self.desc, self.engine = desc, Engine() if engine is None else engine
+        self._ranking = _ranking(desc, self.engine)
+        self._filter = "" if impl is None else checks.instance("impl", impl, str)
+        refusals = []
+        for self._rank, answer in self._answers(0):
+            if answer.reason is None:
+                return
+            refusals.append(f"\n  {answer.name}: {answer.reason}")
+        if not refusals:
+            names = ", ".join(other.name for other in self._ranking)
+            raise Unimplemented(f"impl={impl!r} is in no candidate's name: {names}")
+        raise Unimplemented(f"every candidate declines {desc!r}:{''.join(refusals)}")
+
+    def _answers(self, start: int) -> Iterator[tuple[int, Candidate]]:
+        for rank, impl in enumerate(self._ranking):
+            if rank >= start and self._filter in impl.name:
+                answer = _ask(impl, self.desc)
+                if "dispatch" in self.engine._verbose:
+                    log.info("pooldnn,dispatch,%s,%s", impl.name, answer.reason or "chosen")
+                yield rank, answer
+
+    @property
+    def _impl(self) -> Implementation:
+        return self._ranking[self._rank]
+
+    @cached_property
+    def _program(self) -> Program | None:
+        return self._impl.program(self.desc) if isinstance(self._impl, Tuned) else None
+
+    @property
+    def impl_name(self) -> str:
+        """The chosen implementation, as `family:isa`."""
+        return self._impl.name
+
+    @property
+    def src_desc(self) -> MemoryDesc:
+        """The input; in backward, also diff_src."""
+        return self.desc.src_desc
+
+    @property
+    def dst_desc(self) -> MemoryDesc:
+        """The output, with its dims and layout resolved; in backward, diff_dst."""
+        return self.desc.dst_desc
+
+    @property
+    def workspace_desc(self) -> MemoryDesc | None:
+        """What forward training saves for backward, or None when nothing is needed."""
+        return self.desc.workspace_desc
+
+    def next_impl(self) -> PrimitiveDesc | None:
+        """The same problem on the next implementation that accepts it, or None."""
+        for rank, answer in self._answers(self._rank + 1):
+            if answer.reason is None:
+                following = copy.copy(self)
+                following._rank = rank
+                vars(following).pop("_program", None)
+                return following
+        return None
+
+    def backward(self, *, impl: str | None = None) -> PrimitiveDesc:
+        """The gradient of this forward-training problem, dispatched afresh."""
+        return PrimitiveDesc(self.desc._backward(), self.engine, impl=impl)
+
+    def pack_weights(self, weights: Any, bias: Any = None) -> Any:
+        """Weights in PyTorch's order, and a bias, in the form that this implementation reads."""
+        return self.desc._pack_weights(self._impl, weights, bias)
+
+    def scratchpad_size(self, num_threads: int | None = None) -> int:
+        """The bytes that `bind(scratchpad=...)` needs for this many threads, or the engine's."""
+        threads = self.engine.threads if num_threads is None else num_threads
+        each = scratch_stride(self._program) if self._program else 0
+        return checks.integer("num_threads", threads) * each
+
+    def explain(self) -> str:
+        """Every candidate and its answer, as a table."""
+        width = max(len(impl.name) for impl in self._ranking)
+        rows = [f"{'implementation':{width}}  status    reason"]
+        for rank, impl in enumerate(self._ranking):
+            reason = impl.declines(self.desc)
+            status = "chosen" if rank == self._rank else "accepts" if reason is None else "declines"
+            rows.append(f"{impl.name:{max(width, 14)}}  {status:8}  {reason or ''}".rstrip())
+        return "\n".join(rows)
+
+    def source(self, kind: str = "ir") -> str:
+        """The kernel as LLVM IR (`ir`) or assembly (`asm`). It needs no such hardware."""
+        if not isinstance(kind, str) or kind not in ("ir", "asm"):
+            raise invalid("kind", kind, "must be ir or asm")
+        if self._program is None:
+            raise Unimplemented(f"{self.impl_name} is not generated code, so it has no {kind}")
+        ir = module(self._program.builder())
+        return ir if kind == "ir" else llvm.assembly(ir, self._program.isa)
+
+    def __repr__(self) -> str:
+        return f"PrimitiveDesc({self.desc!r}, impl={self.impl_name!r})"

@@ -1,0 +1,163 @@
+"""Checking a call's tensors, and running a kernel on them."""
+
+from __future__ import annotations
+
+import ctypes as ct
+import time
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+from pooldnn.codegen import llvm
+from pooldnn.core import checks
+from pooldnn.core.dtypes import Array
+from pooldnn.core.errors import InvalidArguments, Unimplemented, invalid
+from pooldnn.core.memory import bytes_of, in_convention_of, require_writable, uninitialized
+from pooldnn.runtime.cache import kernels
+from pooldnn.runtime.dispatch import PrimitiveDesc
+from pooldnn.runtime.engine import Stream, Timing
+from pooldnn.runtime.environment import log
+from pooldnn.runtime.implementation import Kernel, NativeKernel, Tensors, require_success
+
+_ShareFunction = ct.CFUNCTYPE(None, ct.c_void_p, ct.c_int, ct.c_int)
+
+
+class Primitive:
+    """A kernel ready to run, compiled or taken from the cache. Threads may share one."""
+
+    def __init__(self, pd: PrimitiveDesc) -> None:
+        self.pd = checks.instance("pd", pd, PrimitiveDesc)
+        self._arguments = pd.desc._arguments(pd._impl)
+        started, compilations = time.perf_counter(), kernels.compilations
+        program = pd._program
+        if program and program.isa not in llvm.host_isas():
+            raise Unimplemented(
+                f"{pd.impl_name} cannot run here: this host lacks {program.isa.name}. "
+                "It can still be exported, or read with source()."
+            )
+        self._kernel: Kernel = NativeKernel(program) if program else pd._impl.build(pd.desc)
+        if "profile_create" in pd.engine._verbose:
+            cached = program and compilations == kernels.compilations
+            _log_time(f"create:cache_{'hit' if cached else 'miss'}", pd, started)
+
+    def bind(self, *, scratchpad: Any = None, **tensors: Any) -> BoundPrimitive:
+        """Check the tensors once and return a callable that runs on them."""
+        given = _flatten(tensors)
+        if unknown := given.keys() - self._arguments.keys():
+            takes = ", ".join(self._arguments)
+            raise InvalidArguments(f"{min(unknown)} is no argument here; they are {takes}")
+        if missing := [name for name in self._arguments if name not in given]:
+            raise InvalidArguments(f"{missing[0]} is missing: {self._arguments[missing[0]].md}")
+        arrays = {name: spec.resolve(name, given[name]) for name, spec in self._arguments.items()}
+        for name, spec in self._arguments.items():
+            if spec.output:
+                require_writable(name, arrays[name], arrays)
+        if scratchpad is not None:
+            scratchpad = bytes_of("scratchpad", scratchpad)
+            require_writable("scratchpad", scratchpad, arrays)
+        return BoundPrimitive(self.pd, self._kernel, arrays, scratchpad)
+
+    def execute(self, stream: Stream, **tensors: Any) -> None:
+        """Bind the tensors and run once on `stream`."""
+        checks.instance("stream", stream, Stream)
+        run = self.bind(**tensors)
+        started = time.perf_counter()
+        run()
+        if stream.profile:
+            stream.timings.append(Timing(self.pd.impl_name, time.perf_counter() - started))
+
+    def __call__(self, x: Any, /, **others: Any) -> Any:
+        """Run on the main input `x`, and return a new output in the form that `x` came in."""
+        (src_name, src), (dst_name, dst), *_ = self._arguments.items()
+        if clash := others.keys() & {src_name, dst_name}:
+            raise InvalidArguments(f"{min(clash)} cannot be passed here; use bind or execute")
+        result = uninitialized(dst.md)
+        self.bind(**{src_name: x, dst_name: result}, **others)()
+        return in_convention_of(x, src.md, result)
+
+
+def _flatten(tensors: dict[str, Any]) -> dict[str, Any]:
+    """Give each item of the `operands` list a name of its own, and drop what is None."""
+    given = {name: tensor for name, tensor in tensors.items() if tensor is not None}
+    operands = given.pop("operands", ())
+    if not isinstance(operands, list | tuple):
+        raise invalid("operands", type(operands), "must be a list of tensors")
+    return given | {f"operands[{index}]": tensor for index, tensor in enumerate(operands)}
+
+
+def _log_time(event: str, pd: PrimitiveDesc, started: float) -> None:
+    milliseconds = 1e3 * (time.perf_counter() - started)
+    log.info("pooldnn,%s,%s,%r,%.4f", event, pd.impl_name, pd.desc, milliseconds)
+
+
+class BoundPrimitive:
+    """A primitive with its tensors. It keeps them alive and reads them anew on each run."""
+
+    def __init__(
+        self, pd: PrimitiveDesc, kernel: Kernel, tensors: Tensors, scratchpad: Array | None
+    ) -> None:
+        self._pd, self._kernel, self._tensors, self._scratchpad = pd, kernel, tensors, scratchpad
+        self._require_scratchpad(1)
+        self._job: ct.Array[ct.c_int64] | None = None
+        self._share: Callable[[int, int], Any]
+        self._run: Callable[[], Any]
+        if isinstance(kernel, NativeKernel):
+            self._job = kernel.job(kernel.addresses(tensors), pd.engine.threads, scratchpad)
+            self._share = partial(kernel.entry.share, self._job)
+            self._run = partial(kernel.entry.run, ct.c_void_p(ct.addressof(self._job)))
+        else:
+            self._share = partial(_run_python, kernel, tensors)
+            self._run = partial(self._share, 0, 1)
+        self._is_plain = scratchpad is None and "profile_exec" not in pd.engine._verbose
+
+    def __call__(self, thread_id: int | None = None, num_threads: int | None = None) -> None:
+        """Run it all on the engine's threads, or one share on this thread.
+
+        Shares write disjoint outputs and meet at no barrier, so they may run in any order.
+        """
+        whole = thread_id is None and num_threads is None
+        if whole and self._is_plain:
+            if self._run():
+                require_success(True)
+            return
+        started = time.perf_counter()
+        if whole:
+            self._require_scratchpad(self._pd.engine.threads)
+            require_success(self._run())
+        else:
+            threads = checks.integer("num_threads", num_threads)
+            thread = checks.integer("thread_id", thread_id, 0, threads - 1)
+            self._require_scratchpad(threads)
+            require_success(self._share(thread, threads))
+        if "profile_exec" in self._pd.engine._verbose:
+            _log_time("exec", self._pd, started)
+
+    def _require_scratchpad(self, threads: int) -> None:
+        if self._scratchpad is None:
+            return
+        size, needed = self._scratchpad.size, self._pd.scratchpad_size(threads)
+        if size < needed:
+            raise InvalidArguments(
+                f"scratchpad has {size} bytes, but num_threads={threads} needs {needed}"
+            )
+
+    @cached_property
+    def c_function(self) -> Any:
+        """`void f(void *argument, int thread_id, int num_threads)`, as a ctypes function.
+
+        It is valid while this object lives. Only a tuned kernel runs without the GIL.
+        """
+        if isinstance(self._kernel, NativeKernel):
+            return _ShareFunction(self._kernel.entry.share_address)
+        share = self._share
+        return _ShareFunction(lambda _, i, count: share(i, count) if 0 <= i < count else None)
+
+    @property
+    def c_argument(self) -> int:
+        """The address to pass to `c_function`."""
+        return 0 if self._job is None else ct.addressof(self._job)
+
+
+def _run_python(kernel: Kernel, tensors: Tensors, thread_id: int, num_threads: int) -> None:
+    """What a user's kernel returns is no status."""
+    kernel(tensors, thread_id, num_threads)
