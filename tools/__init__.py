@@ -1,0 +1,1 @@
+"""Programs for working on pooldnn. They are not part of the installed package."""

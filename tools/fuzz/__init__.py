@@ -1,0 +1,1 @@
+"""A differential fuzzer: seeded random problems, each implementation against the oracles."""
