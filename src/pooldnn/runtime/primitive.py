@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from pooldnn.codegen import llvm
+from pooldnn.codegen.isa import Isa
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, Unimplemented, invalid
@@ -30,7 +31,7 @@ class Primitive:
         self._arguments = pd.desc._arguments(pd._impl)
         started, compilations = time.perf_counter(), kernels.compilations
         program = pd._program
-        if program and program.isa not in llvm.host_isas():
+        if program and not _host_runs(program.isa):
             raise Unimplemented(
                 f"{pd.impl_name} cannot run here: this host lacks {program.isa.name}. "
                 "It can still be exported, or read with source()."
@@ -74,6 +75,11 @@ class Primitive:
         result = uninitialized(dst.md)
         self.bind(**{src_name: x, dst_name: result}, **others)()
         return in_convention_of(x, src.md, result)
+
+
+def _host_runs(isa: Isa) -> bool:
+    """The features decide: LLVM splits vectors that are wider than those allow."""
+    return any(isa.features == host.features for host in llvm.host_isas())
 
 
 def _flatten(tensors: dict[str, Any]) -> dict[str, Any]:
