@@ -45,12 +45,12 @@ class Guarded(dnn.Memory):
     """
 
     def __init__(self, desc, values=None, *, side="end", misalign=0):
-        self._pages = _fenced_pages(desc.nbytes + misalign)
+        self.pages = _fenced_pages(desc.nbytes + misalign)
         self._place = desc.nbytes, side, misalign
-        super().__init__(desc, _flush(self._pages, *self._place))
+        super().__init__(desc, _flush(self.pages, *self._place))
         if values is not None:
             self._assign(np.broadcast_to(values, desc.dims))
-        self._initial = self._pages.copy()
+        self.initial_pages = self.pages.copy()
 
     def _assign(self, values):
         block = self.desc.block
@@ -67,13 +67,13 @@ class Guarded(dnn.Memory):
         return logical(self.array, self.desc).copy()
 
     def is_untouched(self):
-        return np.array_equal(self._pages, self._initial)
+        return np.array_equal(self.pages, self.initial_pages)
 
     def gaps_are_untouched(self):
         """Whether every byte that belongs to no element is as it was at first."""
-        expected = self._initial.copy()
+        expected = self.initial_pages.copy()
         dnn.Memory(self.desc, _flush(expected, *self._place)).array[...] = self.array
-        return np.array_equal(self._pages, expected)
+        return np.array_equal(self.pages, expected)
 
     def tail_is_zero(self):
         """Whether the lanes past the last channel of a blocked layout hold zero bits."""
