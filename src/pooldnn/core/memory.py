@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pooldnn.core.dlpack import from_dlpack
-from pooldnn.core.dtypes import Array
+from pooldnn.core.dtypes import Array, parse_dtype
 from pooldnn.core.errors import InvalidArguments, OutOfMemory, invalid
 from pooldnn.core.memory_desc import MemoryDesc, require_distinct_elements, require_layout
 from pooldnn.core.numerics import cast
@@ -35,6 +35,23 @@ def bytes_of(field: str, buffer: Any) -> Array:
         return np.frombuffer(buffer, np.uint8)
     except (TypeError, ValueError, BufferError):
         raise invalid(field, buffer, "must be a contiguous buffer") from None
+
+
+def as_array(field: str, x: Any) -> Array:
+    """Any array-like as an ndarray of numbers in native byte order; a copy only if it must be."""
+    if isinstance(x, np.ma.MaskedArray):
+        raise InvalidArguments(f"{field} is a masked array; fill its masked values first")
+    if not isinstance(x, np.ndarray) and hasattr(x, "__dlpack__"):
+        x = from_dlpack(field, x)
+    try:
+        array = np.asarray(x)
+    except (ValueError, TypeError) as error:
+        raise InvalidArguments(f"{field} is ragged or no array: {error}") from None
+    native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+    parse_dtype(native, f"{field}.dtype")
+    if native != array.dtype or any(stride % array.itemsize for stride in array.strides):
+        return array.astype(native)
+    return array
 
 
 class Memory:

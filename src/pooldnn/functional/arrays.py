@@ -11,9 +11,10 @@ import numpy as np
 
 from pooldnn.core import checks
 from pooldnn.core.dlpack import from_dlpack
-from pooldnn.core.dtypes import Array, DType, parse_dtype
+from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.memory import aligned_bytes, require_writable
+from pooldnn.core.memory import as_array as as_array
 from pooldnn.runtime.engine import Engine
 
 Plan = TypeVar("Plan")
@@ -26,23 +27,6 @@ default_engine = cache(Engine)
 
 def engine_or_default(engine: Engine | None) -> Engine:
     return default_engine() if engine is None else checks.instance("engine", engine, Engine)
-
-
-def as_array(field: str, x: Any) -> Array:
-    """Any array-like as an ndarray of numbers in native byte order; a copy only if it must be."""
-    if isinstance(x, np.ma.MaskedArray):
-        raise InvalidArguments(f"{field} is a masked array; fill its masked values first")
-    if not isinstance(x, np.ndarray) and hasattr(x, "__dlpack__"):
-        x = from_dlpack(field, x)
-    try:
-        array = np.asarray(x)
-    except (ValueError, TypeError) as error:
-        raise InvalidArguments(f"{field} is ragged or no array: {error}") from None
-    native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
-    parse_dtype(native, f"{field}.dtype")
-    if native != array.dtype or any(stride % array.itemsize for stride in array.strides):
-        return array.astype(native)
-    return array
 
 
 def empty(shape: tuple[int, ...], dtype: DType) -> Array:
