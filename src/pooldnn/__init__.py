@@ -1,10 +1,12 @@
 """Neural-network primitives, compiled at run time for the CPU at hand."""
 
 from pooldnn import post_op
+from pooldnn.convolution.desc import ConvolutionDesc, DeconvolutionDesc
 from pooldnn.core.attributes import Attributes, Quantization
 from pooldnn.core.errors import Error, InvalidArguments, Status, Unimplemented
 from pooldnn.core.memory import Memory, reorder
 from pooldnn.core.memory_desc import MemoryDesc
+from pooldnn.functional.convolution import conv, conv_transpose
 from pooldnn.functional.pooling import (
     adaptive_avg_pool,
     adaptive_max_pool,
@@ -23,6 +25,8 @@ from pooldnn.runtime.primitive import Primitive
 
 __all__ = [
     "Attributes",
+    "ConvolutionDesc",
+    "DeconvolutionDesc",
     "Engine",
     "Error",
     "Implementation",
@@ -40,6 +44,8 @@ __all__ = [
     "adaptive_max_pool",
     "avg_pool",
     "candidates",
+    "conv",
+    "conv_transpose",
     "lp_pool",
     "max_pool",
     "max_unpool",

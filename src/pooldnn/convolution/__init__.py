@@ -1,0 +1,1 @@
+"""Convolution and deconvolution: descriptors, packed weights, the reference and the kernels."""

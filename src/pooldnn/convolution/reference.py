@@ -1,0 +1,76 @@
+"""The reference: one matrix product for each tap of the kernel, in 64 bits, an image at a time."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pooldnn.convolution.desc import FilterDesc
+from pooldnn.convolution.weights import PlainWeights, by_group
+from pooldnn.core import numerics
+from pooldnn.core.attributes import fixed_point_of, operand_descs
+from pooldnn.core.dtypes import Array, DType
+from pooldnn.core.memory import assign, logical
+from pooldnn.core.memory_desc import MemoryDesc
+from pooldnn.core.window import Axis, ceil_div
+from pooldnn.runtime.implementation import Tensors
+
+
+def _pairs(axis: Axis, tap: int) -> tuple[slice, slice]:
+    """The windows in which this tap meets a real element, and those elements."""
+    offset = tap * axis.dilation - axis.before
+    first = max(0, ceil_div(-offset, axis.stride))
+    count = max(0, min(axis.out, ceil_div(axis.size - offset, axis.stride)) - first)
+    start = first * axis.stride + offset
+    return slice(first, first + count), slice(start, start + count * axis.stride, axis.stride)
+
+
+def _image(array: Array, md: MemoryDesc, n: int) -> Array:
+    """One image with its channels last. A batch of 1 broadcasts."""
+    return np.moveaxis(logical(array[n % md.dims[0]][None], md)[0], 0, -1)
+
+
+class ReferenceKernel:
+    def __init__(self, desc: FilterDesc) -> None:
+        self.desc = desc
+        self.axes = (Axis(), Axis(), *desc._axes)[-3:]
+        # Sums of 8-bit products are exact as f64. Wider integers become Python's own.
+        dtype = desc.src.dtype
+        self.wide = np.dtype(np.float64 if dtype.is_float or dtype.size == 1 else object)
+
+    @np.errstate(all="ignore")
+    def __call__(self, tensors: Tensors, thread_id: int, num_threads: int) -> None:
+        desc, weights = self.desc, tensors["weights"]
+        assert isinstance(weights, PlainWeights)
+        filters = by_group(desc, weights, self.wide)
+        for n in range(thread_id, desc.src.dims[0] if desc.out_channels else 0, num_threads):
+            x = _image(tensors["src"], desc.src, n).astype(self.wide) - desc._src_quant[1]
+            sums = self._sums(x, filters) + weights.bias.astype(self.wide)
+            operands = [_image(tensors[k], md, n) for k, md in operand_descs(desc.attr).items()]
+            y = np.moveaxis(self._finish(sums, operands), -1, 0)
+            assign(tensors["dst"][n : n + 1], desc.dst_desc, y[None])
+
+    def _sums(self, x: Array, filters: Array) -> Array:
+        groups, outputs, inputs, *kernel = filters.shape
+        spatial = self.desc.dst_desc.dims[2:]
+        x = x.reshape(*(1, 1, *x.shape[:-1])[-3:], groups, inputs)
+        sums = np.zeros((*(1, 1, *spatial)[-3:], groups, outputs), self.wide)
+        for tap in np.ndindex(*kernel):
+            windows, elements = zip(*map(_pairs, self.axes, tap), strict=True)
+            read, written = (windows, elements) if self.desc._transposed else (elements, windows)
+            products = np.moveaxis(x[read], 3, 0) @ filters[:, None, None, :, :, *tap].mT
+            sums[written] += np.moveaxis(products, 0, 3)
+        return sums.reshape(*spatial, groups * outputs)
+
+    def _finish(self, sums: Array, operands: list[Array]) -> Array:
+        desc, attr, dtype = self.desc, self.desc.attr, self.desc.dst_desc.dtype
+        scale, zero_point = desc._dst_quant
+        if desc.src.dtype.size == 1:
+            sums = np.clip(sums, *DType.s32.bounds).astype(np.int64)
+        if stage := fixed_point_of(attr):
+            shifted = sums * 2 ** np.asarray(stage.left_shift)
+            return numerics.finish_fixed_point(shifted, stage, zero_point, attr.rounding, dtype)
+        if desc._is_exact:
+            return numerics.cast(sums + zero_point, dtype)
+        real = sums.astype(desc._real_dtype.numpy) * desc._scales
+        real = numerics.apply_post_ops(real, attr.post_ops, operands)
+        return numerics.quantize(real, dtype, scale, zero_point, attr.rounding)

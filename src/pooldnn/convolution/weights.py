@@ -1,0 +1,104 @@
+"""Weights: checking the caller's, and holding them once they are packed."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pooldnn.core import checks
+from pooldnn.core.dtypes import Array, DType, parse_dtype
+from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.core.memory import as_array
+from pooldnn.runtime.implementation import Argument
+
+if TYPE_CHECKING:
+    from pooldnn.convolution.desc import FilterDesc
+
+
+class PlainWeights(np.ndarray):
+    """Weights in PyTorch's order, as the reference and users' implementations get them."""
+
+    bias: Array  # zeros if none was given
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PackedWeights:
+    """A copy of weights and a bias, in the form that one implementation of one problem reads."""
+
+    _array: Array
+    _key: Hashable
+    _label: str
+
+    def __repr__(self) -> str:
+        return f"PackedWeights({self._label})"
+
+
+@dataclass(frozen=True)
+class WeightsArgument(Argument):
+    key: Hashable = None
+
+    def resolve(self, name: str, given: object) -> Array:
+        if not isinstance(given, PackedWeights):
+            raise invalid(name, type(given), "must be what pack_weights returns")
+        if given._key != self.key:
+            raise InvalidArguments(
+                f"{name}={given!r} were packed for another problem or implementation; "
+                "pack them with this primitive's PrimitiveDesc"
+            )
+        return given._array
+
+
+def _checked(field: str, given: object, shape: tuple[int, ...], dtypes: list[DType]) -> Array:
+    array = as_array(field, given)
+    if array.shape != shape:
+        raise InvalidArguments(f"{field} has shape {array.shape}, but the problem needs {shape}")
+    if parse_dtype(array.dtype) not in dtypes:
+        wanted = " or ".join(dict.fromkeys(dtype.numpy.name for dtype in dtypes))
+        raise InvalidArguments(f"{field} has dtype {array.dtype}, but the problem needs {wanted}")
+    return array
+
+
+def weights_dtypes(src: DType) -> list[DType]:
+    return [DType.s8, DType.u8] if src.size == 1 else [src]
+
+
+def bias_dtypes(src: DType) -> list[DType]:
+    if src.size == 1:
+        return [DType.s32]
+    return [src, DType.f32 if src.is_float else DType.s32] if src.size == 2 else [src]
+
+
+def plain_weights(desc: FilterDesc, weights: object, bias: object) -> PlainWeights:
+    """The caller's weights and bias, checked and not yet copied."""
+    dtype, channels = desc.src.dtype, (desc.out_channels,)
+    plain = _checked("weights", weights, desc._weights_shape, weights_dtypes(dtype))
+    if not dtype.is_float:
+        for zero_point in np.ravel(desc._weights_quant.zero_point).tolist():
+            checks.integer("weights_quant.zero_point", zero_point, *parse_dtype(plain.dtype).bounds)
+    if bias is None:
+        bias = np.zeros(channels, bias_dtypes(dtype)[0].numpy)
+    plain = plain.view(PlainWeights)
+    plain.bias = _checked("bias", bias, channels, bias_dtypes(dtype))
+    return plain
+
+
+def copied(weights: PlainWeights) -> PlainWeights:
+    copy = weights.copy()
+    copy.bias = weights.bias.copy()
+    return copy
+
+
+def by_group(desc: FilterDesc, weights: Array, dtype: np.typing.DTypeLike) -> Array:
+    """The weights less their zero points, as (groups, out, in, D, H, W)."""
+    first, second = desc._weights_shape[:2]
+    shape = desc.groups, first // desc.groups, second, *(1, 1, *desc.kernel)[-3:]
+    grouped = np.asarray(weights, dtype).reshape(shape)
+    if desc._transposed:
+        grouped = grouped.swapaxes(1, 2)
+    if not desc.attr.weights_quant:
+        return grouped
+    zero_points = np.broadcast_to(desc.attr.weights_quant.zero_point, desc.out_channels)
+    return np.asarray(grouped - zero_points.astype(dtype).reshape(*grouped.shape[:2], 1, 1, 1, 1))
