@@ -1,0 +1,28 @@
+"""With POOLDNN_TESTS_MUST_RUN=1, a test that lacks a tool or a package fails instead of skipping.
+
+Hardware cannot be installed, so a skip whose reason speaks of the "host" stays a skip.
+"""
+
+import os
+
+import pytest
+
+
+def _fail_if_skipped(report):
+    if os.environ.get("POOLDNN_TESTS_MUST_RUN") != "1":
+        return report
+    if report.skipped and not hasattr(report, "wasxfail"):
+        *_, reason = report.longrepr
+        if "host" not in reason:
+            report.outcome, report.longrepr = "failed", f"every test must run here. {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return _fail_if_skipped((yield))
