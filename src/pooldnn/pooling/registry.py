@@ -10,7 +10,8 @@ from pooldnn.core.checks import LIMIT
 from pooldnn.core.dtypes import DType
 from pooldnn.core.memory_desc import format_tag, is_channels_last, matches_tag
 from pooldnn.pooling.desc import PoolingDesc
-from pooldnn.runtime.implementation import Implementation, Kernel
+from pooldnn.pooling.kernels.choice import program
+from pooldnn.runtime.implementation import Implementation, Kernel, Tuned
 
 _RV64_MAX_KERNEL_WIDTH = 32
 _UNTUNED_SRC = (DType.s64, DType.u64, DType.u32)
@@ -112,4 +113,5 @@ _FAMILIES = {
 
 
 def ranking(isas: Sequence[Isa]) -> list[Implementation]:
-    return [Reference()]
+    tuned = [Tuned(name, isa, gate, program) for isa in isas for name, gate in _FAMILIES.items()]
+    return [*tuned, Reference()]

@@ -1,0 +1,66 @@
+"""Which strategy a problem gets. The kind of window decides; the families share all of them."""
+
+from __future__ import annotations
+
+import math
+import os
+from typing import Protocol
+
+from pooldnn.codegen.isa import Isa
+from pooldnn.codegen.program import Code, Program
+from pooldnn.core.window import Axis
+from pooldnn.pooling.desc import PoolingDesc
+from pooldnn.pooling.kernels.backward import Backward
+from pooldnn.pooling.kernels.direct import Direct
+from pooldnn.pooling.kernels.problem import Problem, fold, most_taps
+from pooldnn.pooling.kernels.sweep import Sweep
+from pooldnn.pooling.kernels.wide import Wide
+
+_WIDE_KERNEL = 16  # from here on, passes through memory beat registers
+_BYTES_A_NANOSECOND = 40
+
+
+class Strategy(Code, Protocol):
+    @property
+    def grid(self) -> list[int]:
+        """How each plane is cut into work items."""
+
+    @property
+    def scratch_bytes(self) -> int: ...
+
+
+def _is_wide(axis: Axis) -> bool:
+    return (
+        most_taps(axis) >= int(os.environ.get("WK", _WIDE_KERNEL))
+        and axis.kernel >= 3 * axis.stride
+        and axis.out >= 4
+    )
+
+
+def strategy(problem: Problem, isa: Isa) -> Strategy:
+    if problem.backward:
+        return Backward.plan(problem, isa)
+    _, height, across = problem.axes
+    if (_is_wide(height) or _is_wide(across)) and (wide := Wide.plan(problem, isa)):
+        return wide
+    reads_rows_whole = across.out == 1 and across.kernel > 3 and height.kernel <= height.stride
+    is_global = all(axis.out == 1 for axis in problem.axes)
+    if not (reads_rows_whole or is_global) and (sweep := Sweep.plan(problem, isa)):
+        return sweep
+    return Direct.plan(problem, isa)
+
+
+def program(desc: PoolingDesc, isa: Isa) -> Program:
+    folded = fold(desc)
+    code = strategy(folded.problem, isa)
+    traffic = sum(math.prod(md.dims) * md.dtype.size for md in (desc.src, desc.dst_desc))
+    return Program(
+        name=f"pool_{type(code).__name__.lower()}_{desc.alg}_{desc.src.dtype}_{isa.name}",
+        isa=isa,
+        code=code,
+        tensors=folded.tensors,
+        sizes=folded.sizes,
+        items=folded.planes * math.prod(code.grid),
+        scratch_bytes=code.scratch_bytes,
+        nanoseconds=traffic // _BYTES_A_NANOSECOND,
+    )

@@ -1,0 +1,135 @@
+"""From a window's reduced state to what is stored: divisor, quantization, post-ops, workspace."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from pooldnn.codegen import epilogue
+from pooldnn.codegen.conversions import divide_exactly, saturate, storage, to_float
+from pooldnn.codegen.values import I32, I64, Int, Operand, Type, Value
+from pooldnn.codegen.vectors import VectorBuilder
+from pooldnn.core.dtypes import DType
+from pooldnn.pooling.kernels.geometry import Span
+from pooldnn.pooling.kernels.problem import Plane, Problem, Tensor
+from pooldnn.pooling.kernels.reduction import Reduction, State
+
+# Up to here n * (1 / n) is 1 in f32, so a flat region keeps its value without a division.
+_RECIPROCAL_TAPS = 40
+
+
+class Place(Protocol):
+    """Where a vector of outputs goes."""
+
+    @property
+    def plane(self) -> Plane: ...
+    def load_operand(self, tensor: Tensor) -> Value: ...
+    def store(self, tensor: Tensor, x: Value) -> None: ...
+
+
+@dataclass(frozen=True)
+class Counts:
+    """What a window holds. Along W, lanes may differ."""
+
+    depth: Span
+    height: Span
+    real_across: Operand
+    padded_across: Operand
+
+    def real(self, kind: Type) -> Operand:
+        return _product(kind, self.depth.real, self.height.real, self.real_across)
+
+    def divisor(self, problem: Problem, kind: Type) -> Operand:
+        if not problem.alg.is_average or problem.divisor_override:
+            return problem.divisor_override or 1
+        if problem.alg == "avg_exclude_padding":
+            return self.real(kind)
+        return _product(kind, self.depth.padded, self.height.padded, self.padded_across)
+
+
+def _product(kind: Type, depth: Int, height: Int, across: Operand) -> Operand:
+    rows = depth * height
+    first, second = (n.to(kind) if isinstance(n, Value) else n for n in (rows, across))
+    return first * second
+
+
+def write(
+    b: VectorBuilder, reduction: Reduction, state: State, place: Place, counts: Counts
+) -> None:
+    problem, plane = reduction.problem, place.plane
+    if plane.workspace:
+        place.store(plane.workspace, state[1].to(storage(plane.workspace.layout.dtype)))
+    x = reduction.result(b, state)
+    unchanged = problem.is_exact or (problem.src.dtype.is_float and not problem.post_ops)
+    same_form = problem.src.dtype == problem.dst.dtype and x.type.bits == 8 * problem.dst.dtype.size
+    if problem.fixed_point:
+        x = _integer_stage(b, problem, x, counts)
+    elif problem.alg.is_extremum and unchanged and same_form:
+        pass
+    elif problem.is_exact:
+        x = _integer_stage(b, problem, x, counts)
+    else:
+        x = _float_stage(b, problem, x, place, counts)
+    place.store(plane.dst, x)
+
+
+def _magnitude(problem: Problem) -> int:
+    """A bound on an integer result, with or without src's zero point."""
+    low, high = problem.src.dtype.bounds
+    return (high - low) * (1 if problem.alg.is_extremum else problem.real_taps)
+
+
+def _less_zero_point(problem: Problem, x: Value, counts: Counts, magnitude: int) -> Value:
+    """The result in steps of src's scale, in a type that holds `magnitude`."""
+    kind, zero_point = I32 if magnitude < 2**31 else I64, problem.src_quant[1]
+    if not zero_point:
+        return x.to(kind)
+    return x.to(kind) - (1 if problem.alg.is_extremum else counts.real(kind)) * zero_point
+
+
+def _integer_stage(b: VectorBuilder, problem: Problem, x: Value, counts: Counts) -> Value:
+    stage, zero_point, dtype = problem.fixed_point, problem.dst_quant[1], problem.dst.dtype
+    largest_divisor = abs(problem.divisor_override or problem.taps) if problem.alg.is_average else 1
+    if stage:
+        assert isinstance(stage.left_shift, int)
+        magnitude = _magnitude(problem) << stage.left_shift
+    else:
+        magnitude = _magnitude(problem) + abs(zero_point) * largest_divisor
+    x = _less_zero_point(problem, x, counts, max(magnitude, largest_divisor))
+    divisor = counts.divisor(problem, x.type.element)
+    if stage:
+        x <<= stage.left_shift  # type: ignore[operator]
+    elif zero_point:
+        x += divisor * zero_point
+    if not isinstance(divisor, Value) and divisor < 0:
+        x, divisor = -x, -divisor
+    if isinstance(divisor, Value) or divisor != 1:
+        x = divide_exactly(b, x, divisor, problem.rounding, magnitude)  # type: ignore[arg-type]
+    if not stage:
+        return saturate(b, x, dtype)
+    assert isinstance(stage.right_shift, int) and not isinstance(stage.multiplier, tuple)
+    scaling = stage.multiplier, stage.right_shift
+    bounds = stage.low, stage.high
+    return epilogue.finish_fixed_point(b, x, *scaling, zero_point, bounds, problem.rounding, dtype)
+
+
+def _float_stage(
+    b: VectorBuilder, problem: Problem, x: Value, place: Place, counts: Counts
+) -> Value:
+    src, real = problem.src.dtype, storage(problem.real)
+    if not x.type.is_float and src.is_float:
+        x = to_float(b, x, src)
+    elif not x.type.is_float:
+        x = _less_zero_point(problem, x, counts, _magnitude(problem))
+    x, divisor = x.to(real) * problem.src_quant[0], counts.divisor(problem, real)
+    # Narrower results and integers must round as a true quotient does.
+    full_width = src.is_float and problem.dst.dtype == problem.real
+    by_reciprocal = full_width and problem.real == DType.f32 and problem.taps <= _RECIPROCAL_TAPS
+    x = x * (1 / divisor) if by_reciprocal and not problem.divisor_override else x / divisor
+
+    def operand(index: int) -> Value:
+        tensor = place.plane.operands[index]
+        return to_float(b, place.load_operand(tensor), tensor.layout.dtype, real)
+
+    x = epilogue.apply_post_ops(b, x, problem.post_ops, operand)
+    return epilogue.quantize(b, x, problem.dst.dtype, *problem.dst_quant, problem.rounding)
