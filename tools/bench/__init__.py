@@ -1,0 +1,1 @@
+"""Benchmarks of pooldnn beside its peers. `python -m tools.bench --help` lists them."""

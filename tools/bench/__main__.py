@@ -1,0 +1,73 @@
+"""Benchmarks of pooldnn. Run them on an otherwise idle machine."""
+
+import argparse
+import importlib
+import json
+from pathlib import Path
+
+from tools.bench import race
+from tools.bench.cases import ISA, LAYERS, suites
+
+_RACES = suites(LAYERS)
+# Modules here whose `measure()` yields figures.
+_MEASUREMENTS = {
+    "overheads": "what a call, a compilation and an import cost",
+    "images": "large pictures, beside SciPy and scikit-image",
+}
+
+
+def _save(options, **results):
+    from pooldnn.codegen.llvm import host_cpu  # not into the peers' processes, which import this
+
+    if options.save:
+        header = {"suite": options.suite, "cpu": host_cpu(), "isa": ISA}
+        options.save.parent.mkdir(parents=True, exist_ok=True)
+        options.save.write_text(json.dumps(header | results, indent=1) + "\n")
+
+
+def _race(options):
+    cases = [case for case in _RACES[options.suite] if options.match in case.label]
+    if not cases:
+        raise SystemExit(f"no case of {options.suite} has {options.match!r} in its label")
+    rows = race.race(cases, options.threads)
+    print(race.verdict(options.suite, options.threads, rows))
+    _save(options, threads=options.threads, rows=[row._asdict() for row in rows])
+
+
+def _measure(options):
+    figures = []
+    for figure in importlib.import_module(f"tools.bench.{options.suite}").measure():
+        print(figure, flush=True)
+        figures.append(figure._asdict())
+    _save(options, figures=figures)
+
+
+def _chart(options):
+    from tools.bench.chart import draw  # only this command needs matplotlib
+
+    draw(options.results, options.output)
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(prog="python -m tools.bench", description=__doc__)
+    commands = parser.add_subparsers(dest="suite", required=True, metavar="SUITE")
+    saving = argparse.ArgumentParser(add_help=False)
+    saving.add_argument("--save", type=Path, metavar="FILE", help="write the results as JSON")
+    for name, cases in _RACES.items():
+        summary = f"{len(cases)} layers of published networks, beside the fastest peer of each"
+        command = commands.add_parser(name, parents=[saving], help=summary)
+        command.add_argument("--threads", type=int, default=1)
+        command.add_argument("--match", default="", help="only cases whose label holds this text")
+        command.set_defaults(run=_race)
+    for name, summary in _MEASUREMENTS.items():
+        commands.add_parser(name, parents=[saving], help=summary).set_defaults(run=_measure)
+    command = commands.add_parser("chart", help="draw saved races")
+    command.add_argument("results", type=Path, nargs="+", help="files that --save wrote")
+    command.add_argument("--output", type=Path, default=Path("docs/race.svg"))
+    command.set_defaults(run=_chart)
+    options = parser.parse_args(arguments)
+    options.run(options)
+
+
+if __name__ == "__main__":
+    main()
