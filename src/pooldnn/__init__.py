@@ -6,6 +6,7 @@ from pooldnn.core.attributes import Attributes, Quantization
 from pooldnn.core.errors import Error, InvalidArguments, Status, Unimplemented
 from pooldnn.core.memory import Memory, reorder
 from pooldnn.core.memory_desc import MemoryDesc
+from pooldnn.exporting import export
 from pooldnn.functional.convolution import conv, conv_transpose
 from pooldnn.functional.pooling import (
     adaptive_avg_pool,
@@ -46,6 +47,7 @@ __all__ = [
     "candidates",
     "conv",
     "conv_transpose",
+    "export",
     "lp_pool",
     "max_pool",
     "max_unpool",
