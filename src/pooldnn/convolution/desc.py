@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from enum import StrEnum
-from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -24,6 +23,7 @@ from pooldnn.core.attributes import (
 )
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory_desc import MemoryDesc, format_tag, require_layout, resolve_dst
 from pooldnn.core.window import Axis, Padding, parse_padding, sliding_axes, split_same
 from pooldnn.runtime.implementation import Argument, Descriptor, Implementation

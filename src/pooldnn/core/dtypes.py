@@ -5,11 +5,11 @@ from __future__ import annotations
 from enum import StrEnum
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from pooldnn.core.errors import invalid
+from pooldnn.core.lazy import cached_property
 
 Array = NDArray[Any]
 
@@ -17,38 +17,42 @@ Array = NDArray[Any]
 class DType(StrEnum):
     """An element type, named by kind and bits: `s8` is one signed byte."""
 
-    numpy: np.dtype[Any]
+    long_name: str
+    size: int
 
-    def __new__(cls, name: str, scalar: type) -> DType:
+    def __new__(cls, name: str, long_name: str, size: int) -> DType:
         member = str.__new__(cls, name)
-        member._value_ = name
-        member.numpy = np.dtype(scalar)
+        member._value_, member.long_name, member.size = name, long_name, size
         return member
 
-    f64 = "f64", np.float64
-    f32 = "f32", np.float32
-    f16 = "f16", np.float16
-    bf16 = "bf16", ml_dtypes.bfloat16
-    s64 = "s64", np.int64
-    s32 = "s32", np.int32
-    s16 = "s16", np.int16
-    s8 = "s8", np.int8
-    u64 = "u64", np.uint64
-    u32 = "u32", np.uint32
-    u16 = "u16", np.uint16
-    u8 = "u8", np.uint8
-    boolean = "bool", np.bool_
+    f64 = "f64", "float64", 8
+    f32 = "f32", "float32", 4
+    f16 = "f16", "float16", 2
+    bf16 = "bf16", "bfloat16", 2
+    s64 = "s64", "int64", 8
+    s32 = "s32", "int32", 4
+    s16 = "s16", "int16", 2
+    s8 = "s8", "int8", 1
+    u64 = "u64", "uint64", 8
+    u32 = "u32", "uint32", 4
+    u16 = "u16", "uint16", 2
+    u8 = "u8", "uint8", 1
+    boolean = "bool", "bool", 1
 
     def __repr__(self) -> str:
         return repr(self.value)
 
-    @property
-    def size(self) -> int:
-        return self.numpy.itemsize
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self is DType.bf16:
+            import ml_dtypes  # it takes longer to import than all else together
+
+            return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(self.long_name)
 
     @property
     def is_float(self) -> bool:
-        return self.numpy.kind not in "iub"
+        return "float" in self.long_name
 
     @property
     def bounds(self) -> tuple[int, int]:
@@ -60,7 +64,7 @@ class DType(StrEnum):
 
 
 # NumPy's short codes are left out: its "u8" and "f16" count bytes.
-_BY_NAME = {name: dtype for dtype in DType for name in (dtype.value, dtype.numpy.name)}
+_BY_NAME = {name: dtype for dtype in DType for name in (dtype.value, dtype.long_name)}
 
 
 def parse_dtype(value: object, field: str = "dtype") -> DType:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 from pydantic import Field
@@ -12,6 +11,7 @@ from pydantic import Field
 from pooldnn.core import checks
 from pooldnn.core.dtypes import DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.core.lazy import cached_property
 from pooldnn.core.model import Versioned
 
 _MAX_EXTENT = 2**63 - 1

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from pooldnn.core import checks
 from pooldnn.core.attributes import Attributes, Rounding
 from pooldnn.core.dtypes import Array, DType, parse_dtype
+from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory import Memory, logical
 from pooldnn.core.memory_desc import MemoryDesc, dense_strides, format_tag
 from pooldnn.core.window import Axis, parse_padding
@@ -52,7 +52,7 @@ class PoolingPlan:
         *values: Any,
     ) -> None:
         options = dict(zip(names, values, strict=True))
-        self.engine, dtype = engine, parse_dtype(numpy_dtype)
+        self.engine, dtype = engine, parse_dtype(numpy_dtype, "x.dtype")
         self.dtype = self._result_dtype(dtype, options["alg"], options.pop("dtype", None))
         self.with_indices = checks.flag("return_indices", options.pop("return_indices", False))
         rounding = checks.choice("rounding", options.pop("rounding", "half_even"), Rounding)
@@ -136,12 +136,11 @@ def write_positions(offsets: Array, axes: Sequence[Axis], sizes: Ints, positions
 
 
 _plan = arrays.remembered(PoolingPlan)
-_KNOWN_DTYPES = frozenset(dtype.numpy for dtype in DType)
 
 
 def pool(x: Any, axes: Any, out: Any, engine: Engine | None, **options: Any) -> Any:
     """`options` are `PoolingDesc`'s fields, and `dtype`, `rounding` and `return_indices`."""
-    if type(x) is not np.ndarray or x.dtype not in _KNOWN_DTYPES or not x.flags.aligned:
+    if type(x) is not np.ndarray or not (x.dtype.isnative and x.flags.aligned):
         x = arrays.as_array("x", x)
     engine = arrays.engine_or_default(engine)
     y = None if out is None else arrays.as_output(out)

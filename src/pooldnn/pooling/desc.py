@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from enum import StrEnum
-from functools import cached_property
 from typing import Any, Self
 
 from pydantic import Field, model_validator
@@ -21,6 +20,7 @@ from pooldnn.core.attributes import (
 )
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory_desc import (
     MemoryDesc,
     dense_like,

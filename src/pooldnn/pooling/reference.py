@@ -6,7 +6,6 @@ numba's loops reduce the windows in 64 bits, and NumPy does the output stage.
 from __future__ import annotations
 
 import math
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ import numpy as np
 from pooldnn.core import numerics
 from pooldnn.core.attributes import fixed_point_of, operand_descs
 from pooldnn.core.dtypes import Array
+from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory import logical
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.window import Axis

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from pooldnn.codegen import llvm
@@ -13,6 +12,7 @@ from pooldnn.codegen.builder import module
 from pooldnn.codegen.program import Program
 from pooldnn.core import checks
 from pooldnn.core.errors import Status, Unimplemented, invalid
+from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.runtime.engine import Engine
 from pooldnn.runtime.environment import log

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes as ct
 import time
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from pooldnn.codegen import llvm
@@ -13,6 +13,7 @@ from pooldnn.codegen.isa import Isa
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, Unimplemented, invalid
+from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory import bytes_of, in_convention_of, require_writable, uninitialized
 from pooldnn.runtime.cache import kernels
 from pooldnn.runtime.dispatch import PrimitiveDesc

@@ -9,11 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, partial
 
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import I32, I64, Int, Operand, Value
+from pooldnn.core.lazy import cached_property
 from pooldnn.core.window import ceil_div
 from pooldnn.pooling.kernels import output
 from pooldnn.pooling.kernels.geometry import clip, covering
