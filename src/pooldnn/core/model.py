@@ -9,6 +9,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.core.lazy import cached_property
 
 FORMAT_VERSION = 1
 
@@ -32,7 +33,11 @@ class Model(BaseModel):
     """A frozen, hashable value. Subclasses turn what users write into fields in `_normalize`."""
 
     model_config = ConfigDict(
-        frozen=True, extra="forbid", ser_json_inf_nan="strings", defer_build=True
+        frozen=True,
+        extra="forbid",
+        ser_json_inf_nan="strings",
+        defer_build=True,
+        ignored_types=(cached_property,),
     )
 
     def __init__(self, /, *positional: Any, **fields: Any) -> None:
