@@ -13,6 +13,7 @@ _RACES = suites(LAYERS)
 _MEASUREMENTS = {
     "overheads": "what a call, a compilation and an import cost",
     "images": "large pictures, beside SciPy and scikit-image",
+    "libxsmm": "the LIBXSMM front end beside the real library, on the blocked layers",
 }
 
 
