@@ -36,6 +36,33 @@ class VectorBuilder(Builder):
             in_place = all(pick in (None, start + lane) for lane, pick in enumerate(picks))
             if source is not None and in_place and len(picks) == lanes:
                 return source
+        if second is not None and self.isa.shuffles_in_halves and lanes * first.type.size == 32:
+            shifts = {pick - lane for lane, pick in enumerate(picks) if pick is not None}
+            if len(picks) == lanes and len(shifts) == 1 and any(p and p >= lanes for p in picks):
+                return self._shift_in_halves(first, second, shifts.pop())
+        return self._shuffle(first, second, picks)
+
+    def _shift_in_halves(self, first: Value, second: Value, shift: int) -> Value:
+        """One crossing of the halves, which every shift of this pair shares, and one `palignr`.
+
+        Left to itself, LLVM takes up to three slower instructions.
+        """
+        lanes, kind, half = first.type.lanes, first.type, first.type.lanes // 2
+        middle = self.opaque(self._shuffle(first, second, range(half, half + lanes)))
+        if shift == half:
+            return middle
+        low, high = (first, middle) if shift < half else (middle, second)
+        moved = [(lane - lane % half, lane % half + shift % half) for lane in range(lanes)]
+        picks = [start + at if at < half else lanes + start + at - half for start, at in moved]
+        bits = Type("u", kind.bits).like(kind)
+        return self._shuffle(self.opaque(low, bits), self.opaque(high, bits), picks).view(kind)
+
+    def opaque(self, x: Value, kind: Type | None = None) -> Value:
+        """`x`, at no cost, in an x86 register that LLVM cannot see into, and so rearrange."""
+        x = x.view(kind or x.type)
+        return self.pure(x.type, f'call {x.type} asm "", "=x,0"({x}) nounwind memory(none)')
+
+    def _shuffle(self, first: Value, second: Value | None, picks: Offsets) -> Value:
         mask = ", ".join(f"i32 {'poison' if pick is None else pick}" for pick in picks)
         other = f"{first.type} poison" if second is None else second
         text = f"shufflevector {first}, {other}, <{len(picks)} x i32> <{mask}>"

@@ -126,6 +126,7 @@ class _Pixel:
             for state, lanes in zip(reduction.lift(b, loads), vectors, strict=True)
             for taps in [per_lane(b, lanes, lambda pixel: pixel // step)]
         ]
+        reduction.settle(b)
         if count % each:
             kept = [lane is not None for lane in vectors[-1]]
             parts = zip(states[-1], reduction.identities, strict=True)

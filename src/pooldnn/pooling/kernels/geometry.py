@@ -119,6 +119,17 @@ class RowPlan:
     def emitted_pixels(self) -> int:
         return self.total - max(0, len(self.looped) - 1) * self.size
 
+    @property
+    def widest_segment(self) -> int:
+        return self.total - (self.segments.count - 1) * self.segment_chunks * self.size
+
+    def segment_pixels(self, b: Builder, segment: Int) -> tuple[Int, Int]:
+        if isinstance(segment, int):
+            return 0, self.total
+        first, stop = ((self.looped.start + n) * self.size for n in self.segments.bounds(b, segment))
+        is_last = segment.eq(self.segments.count - 1)
+        return b.select(segment.eq(0), 0, first), b.select(is_last, self.total, stop)
+
     def chunks(self, b: Builder, segment: Int) -> Iterator[Chunk]:
         """Yield each chunk with the builder inside the loop or branch that it belongs to."""
         first, stop = self.looped.start * self.size, self.looped.stop * self.size

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from pooldnn.codegen import epilogue
 from pooldnn.codegen.conversions import divide_exactly, saturate, storage, to_float
-from pooldnn.codegen.values import I32, I64, Int, Operand, Type, Value
+from pooldnn.codegen.values import I32, I64, U16, Int, Operand, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.core.dtypes import DType
 from pooldnn.pooling.kernels.geometry import Span
@@ -87,8 +87,34 @@ def _less_zero_point(problem: Problem, x: Value, counts: Counts, magnitude: int)
     return x.to(kind) - (1 if problem.alg.is_extremum else counts.real(kind)) * zero_point
 
 
+def _mean_of_bytes(problem: Problem, total: Value, counts: Counts) -> Value | None:
+    """A plain average of a known count, in the 16-bit lanes that it was summed in, or None.
+
+    LLVM turns an unsigned division by a constant into one multiplication.
+    """
+    src, count = problem.src.dtype, counts.divisor(problem, I32)
+    plain = problem.alg.is_average and not (problem.divisor_override or problem.fixed_point)
+    zero_point_cancels = not problem.src_quant[1] or not any(a.is_clipped for a in problem.axes)
+    fits = src.size == 1 and src == problem.dst.dtype and problem.taps <= 256
+    if not (plain and zero_point_cancels and fits) or isinstance(count, Value):
+        return None
+    lowest, rounding = src.bounds[0], problem.rounding
+    raised = total.view(U16) - lowest * count
+    if rounding == "floor":
+        half: Operand = 0
+    elif rounding == "half_up" or count % 2:
+        half = count // 2
+    elif rounding == "half_even":
+        half = (raised // count & 1) + (count // 2 - 1)
+    else:
+        half = (total >= 0).to(U16) + (count // 2 - 1)
+    return ((raised + half) // count + lowest).to(storage(src))
+
+
 def _integer_stage(b: VectorBuilder, problem: Problem, x: Value, counts: Counts) -> Value:
     stage, zero_point, dtype = problem.fixed_point, problem.dst_quant[1], problem.dst.dtype
+    if (mean := _mean_of_bytes(problem, x, counts)) is not None:
+        return mean
     largest_divisor = abs(problem.divisor_override or problem.taps) if problem.alg.is_average else 1
     if stage:
         assert isinstance(stage.left_shift, int)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
 
 from pooldnn.codegen.builder import Var
 from pooldnn.codegen.conversions import storage, to_float
@@ -48,6 +47,9 @@ class Reduction:
     def lift(self, b: VectorBuilder, loads: Sequence[Value]) -> list[State]:
         """Stored vectors as states, less any index."""
         return [self._lift(b, stored) for stored in loads]
+
+    def settle(self, b: VectorBuilder) -> None:
+        """Finish with what was lifted. It must follow `lift` within the same loop or branch."""
 
     def _lift(self, b: VectorBuilder, stored: Value) -> State:
         kind = self.types[0]
@@ -125,15 +127,25 @@ class Extremum(Reduction):
         self.types = (kind, I32)[: 1 + self.indexed]
         self.identities = (extremes[not self.is_max], I32.bounds[1])[: 1 + self.indexed]
         self._nan_seen: Var | None = None
+        self._unwatched: list[Value] = []
 
     def lift(self, b: VectorBuilder, loads: Sequence[Value]) -> list[State]:
         states = super().lift(b, loads)
-        if seen := self._nan_seen:
-            values = [state[0] for state in states]
-            pairs = zip(values[::2], [*values[1::2], values[-1]], strict=False)
-            masks = (b.compare("uno", *pair).view(Type("s", 1)) for pair in pairs)
-            seen.value |= reduce(Value.__or__, (mask.to(seen.value.type) for mask in masks))
+        if self._nan_seen:
+            self._unwatched += [state[0] for state in states]
+            self._watch(b, self._nan_seen)
         return states
+
+    def settle(self, b: VectorBuilder) -> None:
+        if self._nan_seen:
+            self._unwatched *= 2
+            self._watch(b, self._nan_seen)
+
+    def _watch(self, b: VectorBuilder, seen: Var) -> None:
+        """One comparison tests two vectors, so an odd one waits for a partner."""
+        while len(self._unwatched) >= 2:
+            either = b.compare("uno", self._unwatched.pop(0), self._unwatched.pop(0))
+            seen.value |= either.view(Type("s", 1)).to(seen.value.type)
 
     def combine(self, b: VectorBuilder, first: State, second: State, ordered: bool) -> State:
         left, right = first[0], second[0]

@@ -20,7 +20,6 @@ Row = Callable[[int], State | None]  # from a vector's number
 Item = TypeVar("Item")
 
 _TAP_BY_TAP = 5  # the widest window at which doubling saves nothing
-_SHUFFLE_LANE_BYTES = 16  # AVX2 shuffles within halves of a vector, and crosses them slowly
 
 
 def sliding(
@@ -63,6 +62,7 @@ class Rows:
     packing: Packing
     identity: State
     combine: Callable[[State, State], State]
+    idempotent: bool = False
 
     def either(self, first: State | None, second: State | None) -> State | None:
         return self.combine(first, second) if first and second else first or second
@@ -143,7 +143,9 @@ class Rows:
         # Each binary digit of the kernel is a window twice as wide as the last.
         level, width, parts, done = self.take(row, start, 1), 1, [], 0
         while width <= kernel:
-            if kernel & width:
+            if self.idempotent and kernel < 2 * width:  # two that overlap cover the window
+                parts = [self.take(level, at, 1, wanted) for at in sorted({0, kernel - width})]
+            elif kernel & width:
                 parts.append(self.take(level, done, 1, wanted))
                 done += width
             level, width = self.merge([level, self.take(level, width, 1)]), 2 * width
@@ -152,8 +154,8 @@ class Rows:
     def _pairs(self, row: Row, shared: bool) -> Row:
         """Pixel i is pixels 2i and 2i + 1 combined. `shared`: others need the two phases apart."""
         lanes, group = self.packing.lanes, self.packing.group
-        block = _SHUFFLE_LANE_BYTES // self.identity[0].type.size
-        if shared or lanes != 2 * block or block % (2 * group) or self.b.isa.vector_bytes != 32:
+        block = self.b.isa.vector_bytes // 2 // self.identity[0].type.size
+        if shared or lanes != 2 * block or block % (2 * group) or not self.b.isa.shuffles_in_halves:
             return self.merge([self.take(row, 0, 2), self.take(row, 1, 2)])
         evens = [lane for lane in range(2 * lanes) if lane // group % 2 == 0]
         within_halves = sorted(evens, key=lambda lane: lane % lanes // block)
@@ -169,6 +171,6 @@ class Rows:
                 tuple(self.b.shuffle(*two, [at + shift for at in within_halves]) for two in sides)
                 for shift in (0, group)
             )
-            return tuple(self.b.shuffle(part, None, in_order) for part in self.combine(even, odd))
+            return tuple(self.b.shuffle(self.b.opaque(x), None, in_order) for x in self.combine(even, odd))
 
         return vector

@@ -194,6 +194,7 @@ class _Block:
             lanes = [packing.lanes_of(number, range(pixels)) for number in numbers]
             sites = [Site(b, self.plane, position, self.channel, each) for each in lanes]
             states = self.reduction.lift(b, [site.load(self.plane.src) for site in sites])
+            self.reduction.settle(b)
             for number, state in zip(numbers, states, strict=True):
                 old, new = (self._address(at, pixel, number) for at in (so_far, line))
                 state = self.rows.pad(state, lanes[number])

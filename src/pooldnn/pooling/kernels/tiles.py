@@ -1,0 +1,296 @@
+"""The code of one tile of a sweep: a few output rows that share the input rows they have in common.
+
+Rows in the padding are stood in for by pointers, so one piece of code serves the top, the middle
+and the bottom of a plane.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+
+from pooldnn.codegen.conversions import storage
+from pooldnn.codegen.program import KernelBuilder
+from pooldnn.codegen.values import I64, Int, Value
+from pooldnn.core.memory import ALIGNMENT as CACHE_LINE
+from pooldnn.core.window import Axis
+from pooldnn.pooling.kernels import output
+from pooldnn.pooling.kernels.geometry import Chunk, RowPlan, clip, covering, real_rows
+from pooldnn.pooling.kernels.problem import Plane, Problem
+from pooldnn.pooling.kernels.reduction import Reduction, State, reduction_for
+from pooldnn.pooling.kernels.rows import Row, Rows, sliding
+from pooldnn.pooling.kernels.site import Lanes, Packing, Site, offsets_of, per_lane
+
+_PREFETCH_BYTES = 2048
+
+Columns = Callable[[int], list[State]]  # from a vector's number to its state in each output row
+
+
+@dataclass(frozen=True)
+class Tiling:
+    problem: Problem
+    packing: Packing
+    rows: int  # of a tile; 0 is one row, whose window's rows are looped over instead of unrolled
+    row: RowPlan
+    stage: tuple[int, int] | None = None  # pixels and channels of the columns kept in scratch
+    prefetches: bool = False
+
+    @property
+    def is_one_stream(self) -> bool:
+        """Whether a chunk reads each row in memory order, with no loop over the channels."""
+        return self.problem.inner == self.packing.group
+
+    @property
+    def height(self) -> int:
+        return max(self.rows, 1)
+
+    @cached_property
+    def zero_row(self) -> range:
+        """The element offsets of a row of src, if a row of zeros must stand in for padding."""
+        problem = self.problem
+        padded = any(axis.is_clipped for axis in problem.axes[:2])
+        if not (padded and self.rows) or reduction_for(problem).idempotent:
+            return range(0)
+        steps = problem.src.steps[2], problem.src.channel_step
+        reaches = (problem.axes[2].size - 1) * steps[0], (problem.inner - 1) * steps[1]
+        return range(sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches) + 1)
+
+    @property
+    def zero_row_bytes(self) -> int:
+        return len(self.zero_row) * self.problem.src.dtype.size
+
+    @property
+    def stage_bytes(self) -> int:
+        reduction, (pixels, channels) = reduction_for(self.problem), self.stage or (0, 0)
+        return self.rows * pixels * channels * reduction.element_bytes * len(reduction.types)
+
+
+class Tile:
+    """One output row, which loops over its window's rows."""
+
+    def __init__(
+        self, b: KernelBuilder, tiling: Tiling, reduction: Reduction, plane: Plane, od: Int, oh: Int
+    ) -> None:
+        self.b, self.tiling, self.reduction, self.plane = b, tiling, reduction, plane
+        self.problem, self.packing, self.od, self.oh = tiling.problem, tiling.packing, od, oh
+        self.depth = clip(b, self.problem.axes[0], od)
+        self.element = storage(self.problem.src.dtype)
+        identity = reduction.identity(b, self.packing.shape)
+        combine = partial(reduction.combine, b, ordered=False)
+        self.rows = Rows(b, self.packing, identity, combine, reduction.idempotent)
+
+    def emit(self, segment: Int) -> None:
+        inner, across = self.problem.inner, self.problem.axes[2]
+        for chunk in self.tiling.row.chunks(self.b, segment):
+            with covering(self.b, 0, inner, self.packing.group, inner) as channel:
+                lanes = self._inputs(chunk)
+                along = self.problem.src.offset((0, 0, chunk.shift * across.stride), channel)
+                self._along_the_row(chunk, channel, self._columns(lanes, along), self._output_rows)
+
+    @property
+    def _output_rows(self) -> list[Int]:
+        return [0]
+
+    def _inputs(self, chunk: Chunk) -> dict[int, Lanes]:
+        """The vectors of a row that a chunk reads, by number."""
+        across, packing = self.problem.axes[2], self.packing
+        taps = {across.start(o) + k * across.dilation for o in chunk.pixels for k in across.taps(o)}
+        numbers = sorted({n for x in taps for n in packing.vectors(range(x, x + 1))})
+        return {number: packing.lanes_of(number, range(across.size)) for number in numbers}
+
+    def _along_the_row(self, chunk: Chunk, channel: Int, columns: Columns, rows: list[Int]) -> None:
+        b, (_, height, across), packing = self.b, self.problem.axes, self.packing
+        inputs, at_offset = self._inputs(chunk), partial(self.reduction.at_offset, self.b)
+
+        def row_of(index: int) -> Row:
+            @cache
+            def vector(number: int) -> State | None:
+                if number not in inputs:
+                    return None
+                tap = per_lane(b, inputs[number], lambda x: x // across.dilation)
+                return self.rows.pad(at_offset(columns(number)[index], tap), inputs[number])
+
+            return self.rows.windows(vector, across, chunk.pixels)
+
+        pooled = [(i, row_of(index), clip(b, height, self.oh + i)) for index, i in enumerate(rows)]
+        for number in packing.vectors(chunk.pixels):
+            lanes = packing.lanes_of(number, chunk.pixels)
+            real = per_lane(b, lanes, lambda o: len(across.taps(o)))
+            padded = per_lane(b, lanes, across.padded_taps)
+            # Indices count from the tile's corner until here, and from the window's after.
+            origin = per_lane(b, lanes, lambda o: -(across.start(o) // across.dilation))
+            for i, row, span in pooled:
+                state = at_offset(row(number) or self.rows.identity, origin)
+                state = at_offset(state, i * -(height.stride * across.kernel))
+                site = Site(b, self.plane, (self.od, self.oh + i, chunk.shift), channel, lanes)
+                counts = output.Counts(self.depth, span, real, padded)
+                output.write(b, self.reduction, state, site, counts)
+        self.reduction.settle(b)
+
+    def _load(self, rows: list[Value], lanes: list[Lanes]) -> list[State]:
+        """Every one of these vectors, from every one of these rows."""
+        offsets = [offsets_of(self.problem.src, each) for each in lanes]
+        loads = [self.b.load_lanes(row, self.element, at) for row in rows for at in offsets]
+        return self.reduction.lift(self.b, loads)
+
+    def _columns(self, inputs: dict[int, Lanes], along: Int) -> Columns:
+        b, reduction, axes = self.b, self.reduction, self.problem.axes
+        depth, height = self.depth, clip(b, axes[1], self.oh)
+        # Starting at the first real tap gives a window of nothing but the identity a real index.
+        first = (depth.first_tap * axes[1].kernel + height.first_tap) * axes[2].kernel
+        start = self.rows.identity
+        start = reduction.at_offset(b, start[:1], first) if self.plane.workspace else start
+        totals = {number: [b.var(part) for part in start] for number in inputs}
+        with real_rows(b, axes, depth, height) as (d, h, offset):
+            row = self.plane.src.at((d, h, 0)).at(along, self.element)
+            states = self._load([row], list(inputs.values()))
+            for total, state in zip(totals.values(), states, strict=True):
+                so_far = tuple(part.value for part in total)
+                state = reduction.combine(b, so_far, reduction.at_offset(b, state, offset), True)
+                for part, value in zip(total, state, strict=True):
+                    part.value = value
+            reduction.settle(b)
+        return lambda number: [tuple(part.value for part in totals[number])]
+
+
+@dataclass(frozen=True)
+class _Tap:
+    """One of a tile's input rows, or slabs."""
+
+    number: Int
+    offset: Int  # in src, from the first tap's unclipped place
+    is_real: Value | None  # None if it always is, or if a real one has taken its place
+
+
+class UnrolledTile(Tile):
+    """Several output rows, wholly in registers."""
+
+    def __init__(
+        self, b: KernelBuilder, tiling: Tiling, reduction: Reduction, plane: Plane, od: Int, oh: Int
+    ) -> None:
+        super().__init__(b, tiling, reduction, plane, od, oh)
+        (depth, height, _), steps = self.problem.axes, self.problem.src.steps
+        self.corner = plane.src.at((depth.start(od), height.start(oh), 0))
+        slabs = list(self._taps(depth, od, 1, steps[0]))
+        rows = self._taps(height, oh, tiling.rows, steps[1])
+        self.sources = [(slab, row) for row in rows for slab in slabs]
+
+    @property
+    def _output_rows(self) -> list[Int]:
+        return list(range(self.tiling.rows))
+
+    def _taps(self, axis: Axis, o: Int, outputs: int, step: int) -> Iterator[_Tap]:
+        b, gap = self.b, axis.dilation
+        if gap == 1:
+            first, last = 0 - axis.start(o), axis.size - 1 - axis.start(o)
+        else:
+            span = clip(b, axis, o)
+            first, last = span.first_tap, span.first_tap + span.real - 1
+        for k in range((outputs - 1) * axis.stride + axis.kernel):
+            may_precede = axis.start(0) + k * gap < 0
+            may_follow = axis.start(axis.out - outputs) + k * gap >= axis.size
+            number = b.max(k, first) if may_precede else k
+            number = b.min(number, last) if may_follow else number
+            if self.reduction.idempotent or not (may_precede or may_follow):
+                yield _Tap(number, number * (gap * step), None)  # a real row twice changes nothing
+            else:
+                yield _Tap(k, k * gap * step, b.value(number, I64).eq(k))
+
+    def _address(self, slab: _Tap, row: _Tap, along: Int) -> Value:
+        b, element = self.b, self.element
+        conditions = [tap.is_real for tap in (slab, row) if tap.is_real is not None]
+        if not conditions:
+            return self.corner.at(along, element).at(slab.offset, element).at(row.offset, element)
+        zeros = b.scratch.at(self.tiling.stage_bytes).at(-self.tiling.zero_row.start, element)
+        address = self.corner.at(slab.offset + row.offset, element)
+        return b.select(conditions[0] & conditions[-1], address, zeros).at(along, element)
+
+    def _columns(self, inputs: dict[int, Lanes], along: Int) -> Columns:
+        b, reduction, (depth, height, across) = self.b, self.reduction, self.problem.axes
+        addresses = [self._address(slab, row, along) for slab, row in self.sources]
+        starts = (i * height.stride for i in range(self.tiling.rows))
+        windows = [range(start, start + height.kernel) for start in starts]
+        combine = partial(reduction.combine, b, ordered=depth.kernel == 1)
+
+        def through_depth(lanes: Lanes, row: int) -> State:
+            taken = slice(row * depth.kernel, (row + 1) * depth.kernel)
+            states = self._load(addresses[taken], [lanes])
+            if self.plane.workspace:
+                taps = (at.number * height.kernel + tap.number for at, tap in self.sources[taken])
+                pairs = zip(states, taps, strict=True)
+                states = [reduction.at_offset(b, state, tap * across.kernel) for state, tap in pairs]
+            return reduction.merge(b, states, ordered=True)
+
+        @cache
+        def column(number: int) -> list[State]:
+            if self.tiling.prefetches:
+                self._prefetch(addresses, inputs[number], number)
+            reduced = sliding(partial(through_depth, inputs[number]), windows, combine)
+            return [reduced(i) for i in range(len(windows))]
+
+        return column
+
+    def _prefetch(self, addresses: list[Value], lanes: Lanes, number: int) -> None:
+        """Once a cache line, ask for what lies ahead in the rows that no earlier tile has read."""
+        (depth, height, _), size = self.problem.axes, self.element.size
+        if number * self.packing.lanes * size % CACHE_LINE and self.tiling.is_one_stream:
+            return
+        at = next(offset for offset in offsets_of(self.problem.src, lanes) if offset is not None)
+        for index, address in enumerate(reversed(addresses)):
+            row, slab = divmod(index, depth.kernel)
+            if row < self.tiling.rows * height.stride and slab < depth.stride:
+                self.b.prefetch(address.at(at * size + _PREFETCH_BYTES))
+
+
+class StagedTile(UnrolledTile):
+    """Columns go to scratch, a slice of the channels at a time, so that none is reduced twice."""
+
+    def emit(self, segment: Int) -> None:
+        assert self.tiling.stage
+        b, across, inner = self.b, self.problem.axes[2], self.problem.inner
+        slice_channels, group = self.tiling.stage[1], self.packing.group
+        first_output, stop_output = self.tiling.row.segment_pixels(b, segment)
+        period, rest = self.packing.period, across.size % self.packing.period
+        first = b.max(across.start(first_output), 0) // period * period
+        stop = b.min(across.start(stop_output - 1) + across.extent, across.size)
+        with covering(b, 0, inner, slice_channels, inner) as base:
+            with b.loop(0, b.min(stop, across.size - rest) - first, period) as x:
+                with b.loop(0, slice_channels, group) as channel:
+                    self._stage(first, x, period, base, channel)
+            if rest:
+                with b.when(stop > across.size - rest):
+                    self._stage(first, across.size - rest - first, rest, base, 0)
+            with b.loop(0, self.tiling.rows) as row:
+                for chunk in self.tiling.row.chunks(b, segment):
+                    with b.loop(0, slice_channels, group) as channel:
+                        origin = chunk.shift * across.stride - first
+                        staged = partial(self._staged, self._slots(row, origin, channel))
+                        self._along_the_row(chunk, base + channel, staged, [row])
+
+    def _stage(self, first: Int, x: Int, pixels: int, base: Int, channel: Int) -> None:
+        """Reduce and keep the columns of some pixels, `x` after the segment's first."""
+        numbers = self.packing.vectors(range(pixels))
+        inputs = {number: self.packing.lanes_of(number, range(pixels)) for number in numbers}
+        columns = self._columns(inputs, self.problem.src.offset((0, 0, first + x), base + channel))
+        for number in numbers:
+            for i, state in enumerate(columns(number)):
+                for address, part in zip(self._slots(i, x, channel), state, strict=True):
+                    self.b.store(address.at(number * part.type.lanes, part.type.element), part)
+        self.reduction.settle(self.b)
+
+    def _slots(self, row: Int, x: Int, channel: Int) -> list[Value]:
+        """Where each part of a column's state is kept."""
+        assert self.tiling.stage
+        (pixels, channels), kinds = self.tiling.stage, self.reduction.types
+        each, at = self.tiling.stage_bytes // len(kinds), x * channels + channel
+        return [
+            self.b.scratch.at(index * each).at(at, kind).at(row * (pixels * channels), kind)
+            for index, kind in enumerate(kinds)
+        ]
+
+    def _staged(self, origins: list[Value], number: int) -> list[State]:
+        assert self.tiling.stage
+        pairs = zip(origins, self.rows.identity, strict=True)
+        at = number * (self.packing.lanes if self.packing.spans_pixels else self.tiling.stage[1])
+        return [tuple(self.b.load(to.at(at, like.type.element), like.type) for to, like in pairs)]
