@@ -32,7 +32,9 @@ _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 AVX512 = Isa("avx512", "x86_64", "x86-64-v4", _AVX512, 64, 32, masked_load_bits=8,
              masked_store_bits=8)  # fmt: skip
 # AVX2's masked store is microcoded on AMD; two overlapping plain stores beat it.
-AVX2 = Isa("avx2", "x86_64", "x86-64-v3", _AVX2, 32, 16, masked_load_bits=32, shuffles_in_halves=True)
+AVX2 = Isa(
+    "avx2", "x86_64", "x86-64-v3", _AVX2, 32, 16, masked_load_bits=32, shuffles_in_halves=True
+)
 SSE41 = Isa("sse41", "x86_64", "x86-64", _SSE41, 16, 16, has_fma=False, converts_f16=False)
 NEON = Isa("neon", "aarch64", "generic", ("neon",), 16, 32, max_keeps_nan=True)
 RV64GCV = Isa("rv64gcv", "riscv64", "generic-rv64", tuple("mafdcv"), 16, 32, abi="lp64d",

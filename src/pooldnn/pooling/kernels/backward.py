@@ -5,7 +5,6 @@ So every element is written once, in f32 until the end, and no workspace can ste
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from typing import Protocol
 
 from pooldnn.codegen.isa import Isa
@@ -30,11 +29,7 @@ class Strategy(Code, Protocol):
 
 
 def _is_wide(axis: Axis) -> bool:
-    return (
-        most_taps(axis) >= int(os.environ.get("WK", _WIDE_KERNEL))
-        and axis.kernel >= 3 * axis.stride
-        and axis.out >= 4
-    )
+    return most_taps(axis) >= _WIDE_KERNEL and axis.kernel >= 3 * axis.stride and axis.out >= 4
 
 
 def strategy(problem: Problem, isa: Isa) -> Strategy:

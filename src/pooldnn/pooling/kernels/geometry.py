@@ -10,6 +10,13 @@ from pooldnn.codegen.builder import Builder
 from pooldnn.codegen.values import Int
 from pooldnn.core.window import Axis, ceil_div
 
+CACHE_LINE = 64
+
+
+def spread(row_bytes: int) -> int:
+    """A pitch for rows in scratch: an odd number of lines, so that they use all the cache's sets."""
+    return (ceil_div(row_bytes, CACHE_LINE) | 1) * CACHE_LINE
+
 
 @dataclass(frozen=True)
 class Span:
@@ -126,7 +133,9 @@ class RowPlan:
     def segment_pixels(self, b: Builder, segment: Int) -> tuple[Int, Int]:
         if isinstance(segment, int):
             return 0, self.total
-        first, stop = ((self.looped.start + n) * self.size for n in self.segments.bounds(b, segment))
+        first, stop = (
+            (self.looped.start + n) * self.size for n in self.segments.bounds(b, segment)
+        )
         is_last = segment.eq(self.segments.count - 1)
         return b.select(segment.eq(0), 0, first), b.select(is_last, self.total, stop)
 

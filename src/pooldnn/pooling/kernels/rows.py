@@ -171,6 +171,8 @@ class Rows:
                 tuple(self.b.shuffle(*two, [at + shift for at in within_halves]) for two in sides)
                 for shift in (0, group)
             )
-            return tuple(self.b.shuffle(self.b.opaque(x), None, in_order) for x in self.combine(even, odd))
+            return tuple(
+                self.b.shuffle(self.b.opaque(x), None, in_order) for x in self.combine(even, odd)
+            )
 
         return vector

@@ -5,13 +5,12 @@ This module sizes the tiles, and `tiles` emits them.
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.core.window import Axis, ceil_div
-from pooldnn.pooling.kernels.geometry import Bands, RowPlan, covering
+from pooldnn.pooling.kernels.geometry import CACHE_LINE, Bands, RowPlan, covering
 from pooldnn.pooling.kernels.problem import Problem, work_items
 from pooldnn.pooling.kernels.reduction import Reduction, reduction_for
 from pooldnn.pooling.kernels.site import Packing
@@ -19,14 +18,11 @@ from pooldnn.pooling.kernels.tiles import StagedTile, Tile, Tiling, UnrolledTile
 
 _MOST_UNROLLED_ROWS = 32
 _WIDEST_KERNEL = 64
+_ROWS_IN_REGISTERS = 3  # of an overlapping window; the columns of a taller one are staged
 # Sizes of code, in vector operations. They bound the time to compile.
 _CHUNK_OPERATIONS, _ROW_OPERATIONS, _MOST_OPERATIONS = 200, 600, 2500
 _ITEM_ELEMENTS = 8192
-_STAGED_PIXELS, _STAGE_BYTES, _CACHE_LINE = 48, 128 * 1024, 64
-
-
-def K(name, default):
-    return int(os.environ.get(name, 0)) or default
+_STAGED_PIXELS, _STAGE_BYTES = 48, 128 * 1024
 
 
 def _rows_read(problem: Problem, tile_rows: int) -> int:
@@ -47,8 +43,6 @@ def _tile_rows(problem: Problem, most: int) -> int:
     height = problem.axes[1]
     if not _overlaps(height):
         return 1
-    if K("TH", 0):
-        return min(K("TH", 0), height.out)
     fitting = (n for n in range(1, min(most, height.out) + 1))
     return min(
         (n for n in fitting if _rows_read(problem, n) <= _MOST_UNROLLED_ROWS),
@@ -81,10 +75,10 @@ def _row_plan(problem: Problem, packing: Packing, size: int, segment_pixels: int
 def _row_in_registers(problem: Problem, packing: Packing, rows: int, segment: int) -> RowPlan:
     """A whole row if its code is short, and else chunks that are."""
     across, period = problem.axes[2], packing.period
-    if _operations(problem, packing, rows, across.out) <= K("RO", _ROW_OPERATIONS):
+    if _operations(problem, packing, rows, across.out) <= _ROW_OPERATIONS:
         return RowPlan.unrolled(across.out)
     one, two = (_operations(problem, packing, rows, n * period) for n in (1, 2))
-    size = period * max(1, min(K("CO", _CHUNK_OPERATIONS) // max(1, two - one), 8))
+    size = period * max(1, min(_CHUNK_OPERATIONS // max(1, two - one), 8))
     return _row_plan(problem, packing, size, segment)
 
 
@@ -98,8 +92,8 @@ def _in_registers(problem: Problem, packing: Packing, can_unroll: bool) -> Tilin
         row = _row_in_registers(problem, packing, rows, segment)
     else:
         # Each pixel of a chunk is a stream through memory, and many of them evict one another.
-        is_one_stream = problem.inner * problem.src.dtype.size <= _CACHE_LINE
-        size = K("TW", 8 if is_one_stream else 4 if _overlaps(across) else 1)
+        is_one_stream = problem.inner * problem.src.dtype.size <= CACHE_LINE
+        size = 8 if is_one_stream else 4 if _overlaps(across) else 1
         row = _row_plan(problem, packing, size, segment)
     streams = problem.inner == packing.group or not _overlaps(across)
     return Tiling(problem, packing, rows, row, prefetches=streams)
@@ -109,17 +103,17 @@ def _staged(problem: Problem, packing: Packing) -> Tiling:
     across, reduction, period = problem.axes[2], reduction_for(problem), packing.period
     # Rows of many channels lie far apart, often in the same cache sets, so fewer go in a tile.
     tallest = 10 if problem.inner == packing.group else min(problem.axes[1].kernel - 1, 10)
-    rows = _tile_rows(problem, K("MR", max(tallest, 1)))
+    rows = _tile_rows(problem, max(tallest, 1))
     column_bytes = rows * reduction.element_bytes * len(reduction.types)
     if packing.spans_pixels:
         segment = _STAGE_BYTES // (4 * column_bytes * problem.inner * across.stride)
         row = _row_in_registers(problem, packing, 0, segment)
     else:
-        row = _row_plan(problem, packing, K("TW", min(max(across.kernel - 1, 6), 12)), _STAGED_PIXELS)
+        row = _row_plan(problem, packing, min(max(across.kernel - 1, 6), 12), _STAGED_PIXELS)
     reach = min(across.size, (row.widest_segment - 1) * across.stride + across.extent + period - 1)
     pixels, channels = ceil_div(reach, period) * period, problem.inner
-    if not packing.spans_pixels and column_bytes * pixels * channels > K("SB", _STAGE_BYTES):
-        fitting = K("SB", _STAGE_BYTES) // (column_bytes * pixels)
+    if not packing.spans_pixels and column_bytes * pixels * channels > _STAGE_BYTES:
+        fitting = _STAGE_BYTES // (column_bytes * pixels)
         channels = min(channels, max(fitting, 2 * packing.group))
     return Tiling(problem, packing, rows, row, (pixels, channels - channels % packing.group))
 
@@ -141,15 +135,20 @@ class Sweep:
             return None
         packing = Packing.of(problem, isa, reduction.element_bytes, max(across.size, across.out))
         can_unroll = _can_unroll(problem, reduction)
-        if can_unroll and _overlaps(across) and _rows_read(problem, 1) > K("ST", 3):
+        if can_unroll and _overlaps(across) and _rows_read(problem, 1) > _ROWS_IN_REGISTERS:
             tiling = _staged(problem, packing)
         else:
             tiling = _in_registers(problem, packing, can_unroll)
         unrolled_rows = 0 if tiling.stage else tiling.rows
-        if _operations(problem, packing, unrolled_rows, tiling.row.emitted_pixels) > _MOST_OPERATIONS:
+        if (
+            _operations(problem, packing, unrolled_rows, tiling.row.emitted_pixels)
+            > _MOST_OPERATIONS
+        ):
             return None
         tile_elements = across.size * problem.inner * tiling.height * height.stride
-        return cls(tiling, Bands(height.out, tiling.height * ceil_div(_ITEM_ELEMENTS, tile_elements)))
+        return cls(
+            tiling, Bands(height.out, tiling.height * ceil_div(_ITEM_ELEMENTS, tile_elements))
+        )
 
     @property
     def grid(self) -> list[int]:

@@ -8,15 +8,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, partial
 
 from pooldnn.codegen.conversions import storage
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import I64, Int, Value
-from pooldnn.core.memory import ALIGNMENT as CACHE_LINE
+from pooldnn.core.lazy import cached_property
 from pooldnn.core.window import Axis
 from pooldnn.pooling.kernels import output
-from pooldnn.pooling.kernels.geometry import Chunk, RowPlan, clip, covering, real_rows
+from pooldnn.pooling.kernels.geometry import (
+    CACHE_LINE,
+    Chunk,
+    RowPlan,
+    clip,
+    covering,
+    real_rows,
+    spread,
+)
 from pooldnn.pooling.kernels.problem import Plane, Problem
 from pooldnn.pooling.kernels.reduction import Reduction, State, reduction_for
 from pooldnn.pooling.kernels.rows import Row, Rows, sliding
@@ -60,10 +68,14 @@ class Tiling:
     def zero_row_bytes(self) -> int:
         return len(self.zero_row) * self.problem.src.dtype.size
 
+    @cached_property
+    def stage_row_bytes(self) -> int:
+        pixels, channels = self.stage or (0, 0)
+        return pixels and spread(pixels * channels * reduction_for(self.problem).element_bytes)
+
     @property
     def stage_bytes(self) -> int:
-        reduction, (pixels, channels) = reduction_for(self.problem), self.stage or (0, 0)
-        return self.rows * pixels * channels * reduction.element_bytes * len(reduction.types)
+        return self.rows * len(reduction_for(self.problem).types) * self.stage_row_bytes
 
 
 class Tile:
@@ -219,7 +231,9 @@ class UnrolledTile(Tile):
             if self.plane.workspace:
                 taps = (at.number * height.kernel + tap.number for at, tap in self.sources[taken])
                 pairs = zip(states, taps, strict=True)
-                states = [reduction.at_offset(b, state, tap * across.kernel) for state, tap in pairs]
+                states = [
+                    reduction.at_offset(b, state, tap * across.kernel) for state, tap in pairs
+                ]
             return reduction.merge(b, states, ordered=True)
 
         @cache
@@ -282,10 +296,9 @@ class StagedTile(UnrolledTile):
     def _slots(self, row: Int, x: Int, channel: Int) -> list[Value]:
         """Where each part of a column's state is kept."""
         assert self.tiling.stage
-        (pixels, channels), kinds = self.tiling.stage, self.reduction.types
-        each, at = self.tiling.stage_bytes // len(kinds), x * channels + channel
+        kinds, at = self.reduction.types, x * self.tiling.stage[1] + channel
         return [
-            self.b.scratch.at(index * each).at(at, kind).at(row * (pixels * channels), kind)
+            self.b.scratch.at(at, kind).at((row * len(kinds) + index) * self.tiling.stage_row_bytes)
             for index, kind in enumerate(kinds)
         ]
 

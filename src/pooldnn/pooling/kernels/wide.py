@@ -17,7 +17,7 @@ from pooldnn.codegen.values import I32, I64, Int, Operand, Value
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.window import ceil_div
 from pooldnn.pooling.kernels import output
-from pooldnn.pooling.kernels.geometry import clip, covering
+from pooldnn.pooling.kernels.geometry import clip, covering, spread
 from pooldnn.pooling.kernels.problem import Plane, Problem, work_items
 from pooldnn.pooling.kernels.reduction import Reduction, State, reduction_for
 from pooldnn.pooling.kernels.rows import Rows
@@ -73,9 +73,9 @@ class Wide:
 
     @cached_property
     def line_bytes(self) -> int:
-        """With room for passes to run over, and never a multiple of the caches' way size."""
+        """With room for passes to run over."""
         elements = self.line_pixels * self.packing.group + 2 * _UNROLL * self.packing.lanes
-        return (ceil_div(elements * reduction_for(self.problem).element_bytes, 64) | 1) * 64
+        return spread(elements * reduction_for(self.problem).element_bytes)
 
     @cached_property
     def widths(self) -> list[int]:
