@@ -25,6 +25,7 @@ from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory_desc import MemoryDesc, format_tag, require_layout, resolve_dst
+from pooldnn.core.model import unnormalized
 from pooldnn.core.window import Axis, Padding, parse_padding, sliding_axes, split_same
 from pooldnn.runtime.implementation import Argument, Descriptor, Implementation
 
@@ -44,9 +45,9 @@ class FilterDesc(Descriptor):
     out_channels: int
     kernel: tuple[int, ...]
     dst: MemoryDesc | None = None
-    stride: tuple[int, ...] = Field(default=1)  # type: ignore[assignment]
-    padding: Padding = Field(default=0)  # type: ignore[assignment]
-    dilation: tuple[int, ...] = Field(default=1)  # type: ignore[assignment]
+    stride: tuple[int, ...] = unnormalized(1)
+    padding: Padding = unnormalized(0)
+    dilation: tuple[int, ...] = unnormalized(1)
     groups: int = 1
     alg: Algorithm = Algorithm.auto
     winograd_unit: int | None = None
@@ -202,7 +203,7 @@ class DeconvolutionDesc(FilterDesc):
     `output_padding` lengthens its far end; `same` makes it `stride` times the input.
     """
 
-    output_padding: tuple[int, ...] = Field(default=0)  # type: ignore[assignment]
+    output_padding: tuple[int, ...] = unnormalized(0)
 
     _transposed = True
 

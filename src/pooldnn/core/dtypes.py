@@ -45,9 +45,7 @@ class DType(StrEnum):
     @cached_property
     def numpy(self) -> np.dtype[Any]:
         if self is DType.bf16:
-            import ml_dtypes  # it takes longer to import than all else together
-
-            return np.dtype(ml_dtypes.bfloat16)
+            import ml_dtypes  # noqa: F401 - it teaches NumPy the name, and is slow to import
         return np.dtype(self.long_name)
 
     @property

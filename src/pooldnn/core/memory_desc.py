@@ -80,6 +80,7 @@ class MemoryDesc(Versioned):
             if given.get("block") is not None:
                 raise invalid("block", given["block"], "goes with strides; a tag names its own")
             return given
+        strides = given["strides"]
         if not checks.is_sequence(strides) or len(strides) != len(dims):
             raise invalid("strides", strides, f"needs one value for each of the {len(dims)} dims")
         given["strides"] = tuple(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -12,6 +12,20 @@ from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.lazy import cached_property
 
 FORMAT_VERSION = 1
+
+if TYPE_CHECKING:
+    from pydantic._internal._model_construction import ModelMetaclass
+
+    class _Metaclass(ModelMetaclass):
+        """Under pydantic's own, a checker takes only the stored types, and so not `kernel=3`."""
+
+else:
+    _Metaclass = type(BaseModel)
+
+
+def unnormalized(default: object) -> Any:
+    """A field's default as users write it; `_normalize` gives it the stored type."""
+    return default
 
 
 @contextmanager
@@ -29,7 +43,7 @@ def _own_errors(model: str) -> Iterator[None]:
         raise invalid(field or model, first["input"], first["msg"]) from None
 
 
-class Model(BaseModel):
+class Model(BaseModel, metaclass=_Metaclass):
     """A frozen, hashable value. Subclasses turn what users write into fields in `_normalize`."""
 
     model_config = ConfigDict(
@@ -45,6 +59,12 @@ class Model(BaseModel):
             raise invalid(type(self).__name__, positional, "takes these by keyword")
         with _own_errors(type(self).__name__):
             super().__init__(**fields)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise invalid(name, value, f"a {type(self).__name__} is frozen; use model_copy(update=...)")
+
+    def __delattr__(self, name: str) -> None:
+        raise InvalidArguments(f"{name} cannot be deleted: a {type(self).__name__} is frozen")
 
     @classmethod
     def _normalize(cls, given: dict[str, Any]) -> dict[str, Any]:

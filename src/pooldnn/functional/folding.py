@@ -57,13 +57,17 @@ class Folding:
     @classmethod
     def of(cls, shape: Ints, spatial: Ints, order: Ints, layouts: Sequence[Ints]) -> Folding:
         """Merge the other axes, outermost first, wherever all the `layouts` of strides allow."""
+
+        def continues(outer: int, inner: int) -> bool:
+            seamless = (steps[outer] == steps[inner] * shape[inner] for steps in layouts)
+            return shape[outer] == 1 or all(seamless)
+
         others = [axis for axis in order if axis not in spatial]
         groups: list[Ints] = [(0,), (1,)]
         if others != [0, 1] or order[0] != 0 or order[-1] not in spatial or len(shape) < 4:
             groups = [tuple(axis for axis in others if shape[axis] == 1)]
             for axis in (axis for axis in others if shape[axis] != 1):
-                outer = groups[-1][-1] if groups[-1] else None
-                if outer is None or shape[outer] == 1 or all(steps[outer] == steps[axis] * shape[axis] for steps in layouts):
+                if not groups[-1] or continues(groups[-1][-1], axis):
                     groups[-1] += (axis,)
                 else:
                     groups.append((axis,))

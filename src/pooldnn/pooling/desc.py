@@ -28,6 +28,7 @@ from pooldnn.core.memory_desc import (
     require_layout,
     resolve_dst,
 )
+from pooldnn.core.model import unnormalized
 from pooldnn.core.window import Axis, Padding, adaptive_axis, parse_padding, sliding_axes
 from pooldnn.runtime.implementation import Argument, Descriptor, Implementation
 
@@ -68,8 +69,8 @@ class PoolingDesc(Descriptor):
     prop: Propagation = Propagation.forward_inference
     kernel: tuple[int, ...] | None = None
     stride: tuple[int, ...] | None = None
-    padding: Padding = Field(default=0)  # type: ignore[assignment]
-    dilation: tuple[int, ...] = Field(default=1)  # type: ignore[assignment]
+    padding: Padding = unnormalized(0)
+    dilation: tuple[int, ...] = unnormalized(1)
     ceil_mode: bool = False
     output_size: tuple[int, ...] | None = None
     p: float = 2

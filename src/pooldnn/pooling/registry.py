@@ -71,9 +71,9 @@ def _generator_declines(desc: PoolingDesc, isa: Isa) -> str | None:
         return "It needs the same channel block in every blocked tensor."
     if max(src.nbytes, dst.nbytes) >= 2**62:
         return "Its offsets have 64 bits, too few for these tensors."
-    if desc.alg.is_average and desc._taps > LIMIT and not dst.dtype.is_float:
-        if any(axis.is_clipped for axis in desc._axes) or src.dtype.size > 2:
-            return f"Its integer averages count at most {LIMIT} taps."
+    long_average = desc.alg.is_average and desc._taps > LIMIT and not dst.dtype.is_float
+    if long_average and (src.dtype.size > 2 or any(axis.is_clipped for axis in desc._axes)):
+        return f"Its integer averages count at most {LIMIT} taps."
     if isa.scalable:
         return "It has no kernel for scalable vectors."
     if desc.prop == "backward_data":

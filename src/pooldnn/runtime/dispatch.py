@@ -29,7 +29,7 @@ class Candidate:
 
 
 def _ranking(desc: Descriptor, engine: Engine) -> list[Implementation]:
-    checks.instance("desc", desc, Descriptor)
+    checks.instance("desc", desc, Descriptor)  # type: ignore[type-abstract]
     checks.instance("engine", engine, Engine)
     return [*engine._registered, *desc._implementations(engine._isas)]
 
@@ -57,8 +57,9 @@ class PrimitiveDesc:
         self._ranking = _ranking(desc, self.engine)
         self._filter = "" if impl is None else checks.instance("impl", impl, str)
         refusals = []
-        for self._rank, answer in self._answers(0):
+        for rank, answer in self._answers(0):
             if answer.reason is None:
+                self._rank = rank
                 return
             refusals.append(f"\n  {answer.name}: {answer.reason}")
         if not refusals:

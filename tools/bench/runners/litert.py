@@ -16,8 +16,9 @@ def _litert_model(case: Case) -> bytes:
     def tensor(shape: tuple[int, ...]) -> object:
         t = schema.TensorT()
         t.shape, t.buffer = [shape[0], *shape[2:], shape[1]], 0
-        if case.dtype == "uint8":
-            t.type, t.quantization = schema.TensorType.UINT8, schema.QuantizationParametersT()
+        t.type = getattr(schema.TensorType, case.dtype.upper())
+        if case.dtype != "float32":
+            t.quantization = schema.QuantizationParametersT()
             t.quantization.scale, t.quantization.zeroPoint = [1.0], [0]
         return t
 
