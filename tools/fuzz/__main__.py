@@ -8,12 +8,15 @@ import traceback
 from collections import Counter
 
 from pooldnn.runtime.threads import entry_points
-from tools.fuzz import pooling, pooling_oracle
+from tools.fuzz import convolution, convolution_oracle, pooling, pooling_oracle
 from tools.fuzz.comparing import Mismatch
 from tools.fuzz.problem import Dice
 from tools.fuzz.running import ISAS, engine_for, exercise, tuned_acceptors
 
-PRIMITIVES = {"pooling": (pooling.generate, pooling_oracle.Oracle)}
+PRIMITIVES = {
+    "pooling": (pooling.generate, pooling_oracle.Oracle),
+    "convolution": (convolution.generate, convolution_oracle.Oracle),
+}
 _CPU_SECONDS = 60  # a kernel or a compilation that takes longer has hung
 
 

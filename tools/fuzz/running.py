@@ -37,6 +37,15 @@ def tuned_acceptors(desc, engine):
     return [dnn.PrimitiveDesc(desc, engine, impl=name) for name in names]
 
 
+def _guarded_weights(pd, inputs, side):
+    packed = pd.pack_weights(inputs["weights"], inputs["bias"])
+    if pd.impl_name.startswith("ref"):
+        return packed
+    moved = guarded_bytes(packed._array.size, side)
+    moved[:] = packed._array
+    return dataclasses.replace(packed, _array=moved)
+
+
 class _Run:
     """A primitive bound to guarded copies of the inputs, and to outputs full of garbage."""
 
@@ -44,9 +53,12 @@ class _Run:
         place = {"side": side, "misalign": misalign}
         self.inputs, self.outputs = {}, {}
         for name, spec in primitive._arguments.items():
-            group = self.outputs if spec.output else self.inputs
-            group[name] = Guarded(spec.md, inputs.get(name), **place)
+            if name != "weights":
+                group = self.outputs if spec.output else self.inputs
+                group[name] = Guarded(spec.md, inputs.get(name), **place)
         tensors = self.inputs | self.outputs
+        if "weights" in inputs:
+            tensors["weights"] = _guarded_weights(primitive.pd, inputs, side)
         operands = [tensors.pop(name) for name in list(tensors) if name.startswith("operands")]
         if scratch_threads:
             size = primitive.pd.scratchpad_size(scratch_threads)

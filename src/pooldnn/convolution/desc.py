@@ -115,6 +115,11 @@ class FilterDesc(Descriptor):
         """A deconvolution has those of the convolution from its dst to its src."""
 
     @property
+    def _tensors(self) -> dict[str, MemoryDesc]:
+        """Every argument but the weights."""
+        return {"src": self.src, "dst": self.dst_desc, **operand_descs(self.attr)}
+
+    @property
     def _weights_shape(self) -> tuple[int, ...]:
         first, second = self.out_channels, self.src.dims[1]
         if self._transposed:
@@ -154,7 +159,7 @@ class FilterDesc(Descriptor):
 
     def _weights_key(self, impl: Implementation) -> Hashable:
         """All that packed weights depend on. The batch size is no part of it."""
-        layouts = [(md.dims[1:], md.dtype, md.strides[1:]) for md in (self.src, self.dst_desc)]
+        layouts = [(md.dims[1:], md.dtype, md.strides[1:]) for md in self._tensors.values()]
         options = self.groups, self.alg, self.winograd_unit, self._transposed
         attr = self.attr.src_quant, self.attr.weights_quant, fixed_point_of(self.attr)
         return impl.name, *layouts, self._axes, options, attr
@@ -166,12 +171,8 @@ class FilterDesc(Descriptor):
 
     def _arguments(self, impl: Implementation) -> dict[str, Argument]:
         weights = MemoryDesc(self._weights_shape, self.src.dtype, format_tag(len(self.kernel)))
-        return {
-            "src": Argument(self.src),
-            "dst": Argument(self.dst_desc, output=True),
-            "weights": WeightsArgument(weights, key=self._weights_key(impl)),
-            **{name: Argument(md) for name, md in operand_descs(self.attr).items()},
-        }
+        tensors = {name: Argument(md, output=name == "dst") for name, md in self._tensors.items()}
+        return tensors | {"weights": WeightsArgument(weights, key=self._weights_key(impl))}
 
     def _pack_weights(self, impl: Implementation, weights: object, bias: object) -> PackedWeights:
         from pooldnn.convolution.registry import pack

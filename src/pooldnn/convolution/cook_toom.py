@@ -1,0 +1,53 @@
+"""The matrices of Winograd's minimal filtering, derived in exact fractions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from fractions import Fraction
+from functools import cache
+from typing import NamedTuple
+
+Matrix = tuple[tuple[Fraction, ...], ...]
+
+# Small, and in pairs of either sign, which keeps both the error and the arithmetic low.
+_POINTS = tuple(map(Fraction, ("0", "1", "-1", "2", "-2", "1/2", "-1/2")))
+
+
+class Transforms(NamedTuple):
+    """The correlation of a tile d with taps g is `output @ ((weights @ g) * (input @ d))`."""
+
+    input: Matrix
+    weights: Matrix
+    output: Matrix
+
+
+def _with_roots(roots: Iterable[Fraction], length: int) -> tuple[Fraction, ...]:
+    """The coefficients of the monic polynomial with these roots, the constant first."""
+    terms = [Fraction(1)] + [Fraction(0)] * (length - 1)
+    for root in roots:
+        terms = [lower - root * same for lower, same in zip([0, *terms], terms, strict=False)]
+    return tuple(terms)
+
+
+def _evaluation(points: tuple[Fraction, ...], length: int) -> Matrix:
+    """A polynomial's values at the points, and at infinity, where the top coefficient is left."""
+    top = tuple(Fraction(power == length - 1) for power in range(length))
+    return (*(tuple(point**power for power in range(length)) for point in points), top)
+
+
+@cache
+def transforms(tile: int, taps: int) -> Transforms:
+    """Cook–Toom multiplies polynomials by evaluating and interpolating; this is its transpose.
+
+    Lagrange's denominators go to the weights, which are transformed only once.
+    """
+    points = _POINTS[: tile - 1]
+    others = [[other for other in points if other != point] for point in points]
+    basis = tuple(_with_roots(roots, tile) for roots in (*others, points))
+    divisors = [math.prod(p - q for q in roots) for p, roots in zip(points, others, strict=True)]
+    rows = zip(_evaluation(points, taps), [*divisors, 1], strict=True)
+    weights = tuple(tuple(term / divisor for term in row) for row, divisor in rows)
+    return Transforms(
+        basis, weights, tuple(zip(*_evaluation(points, tile - taps + 1), strict=True))
+    )

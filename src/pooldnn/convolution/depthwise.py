@@ -1,0 +1,236 @@
+"""Depthwise convolution: a window slides past a few neighbouring outputs, which share its loads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pooldnn.codegen.builder import Var
+from pooldnn.codegen.program import KernelBuilder
+from pooldnn.codegen.values import I32, Int, Value
+from pooldnn.convolution.geometry import Band, Split, clip, round_up
+from pooldnn.convolution.lanes import cover, unrolled
+from pooldnn.convolution.layer import CHANNELS, ROW, Layer
+from pooldnn.convolution.output import Image
+from pooldnn.convolution.plan import Plan
+from pooldnn.convolution.staging import Channels, Patch
+from pooldnn.core.dtypes import Array
+from pooldnn.core.lazy import cached_property
+from pooldnn.core.window import Axis, ceil_div
+
+_MOST_TAPS_HELD = 7
+_MOST_SUMS = 14
+_PATCH_ELEMENTS = 4096
+_MOST_COLUMNS = 512
+
+
+def plan_for(layer: Layer) -> Depthwise:
+    return (AlongChannels if layer.src.is_channels_last else AlongRows)(layer)
+
+
+@dataclass(frozen=True)
+class Depthwise(Plan):
+    """8-bit products are summed as f32 too, which is exact while the sums stay below 2**24."""
+
+    @property
+    def _lanes(self) -> int:
+        return self.layer.isa.vector_bytes // self.layer.real.size
+
+    @property
+    def _sliding_axis(self) -> Axis:
+        raise NotImplementedError
+
+    @cached_property
+    def _held(self) -> Split:
+        """The taps whose weights are in registers together."""
+        return Split.evenly(self._sliding_axis.kernel, _MOST_TAPS_HELD)
+
+    @cached_property
+    def _blocks(self) -> Split:
+        """The outputs whose sums are in registers together."""
+        isa = self.layer.isa
+        free = isa.registers - self._held.size - 1 - self.layer.is_integer - (not isa.has_fma)
+        return Split.evenly(self._sliding_axis.out, min(free, _MOST_SUMS))
+
+    @property
+    def unrolled_products(self) -> int:
+        """A measure of the kernel's length."""
+        return self._blocks.size * self._sliding_axis.kernel
+
+    def _slide(
+        self, b: KernelBuilder, sums: list[Var],
+        load: Callable[[int], Value | None], weight: Callable[[int], Value],
+    ) -> None:  # fmt: skip
+        """`load(i)` is the i-th input from the first window's start, or None for padding."""
+        axis = self._sliding_axis
+        for first in range(0, axis.kernel, self._held.size):
+            uses: dict[int, list[tuple[Var, Value]]] = {}
+            for tap in range(first, min(axis.kernel, first + self._held.size)):
+                w = weight(tap)
+                for o, total in enumerate(sums):
+                    uses.setdefault(o * axis.stride + tap * axis.dilation, []).append((total, w))
+            for index in sorted(uses):
+                if (x := load(index)) is not None:
+                    for total, w in uses[index]:
+                        total.value = b.fma(x, w, total.value)
+
+    def _zeros(self, b: KernelBuilder, count: int) -> list[Var]:
+        return [b.var(0, self.layer.real.vector(self._lanes)) for _ in range(count)]
+
+    def _total(self, total: Var) -> Value:
+        return total.value.to(I32) if self.layer.is_integer else total.value
+
+
+@dataclass(frozen=True)
+class AlongChannels(Depthwise):
+    """Channels-last: an item is a block of one row, read in place. Each border block has its own
+    code with the padding left out, and the interior needs no check."""
+
+    @property
+    def _sliding_axis(self) -> Axis:
+        return self.layer.axes[2]
+
+    @property
+    def _interior(self) -> range:
+        """The whole blocks that read no padding."""
+        outputs, size = self._sliding_axis.interior, self._blocks.size
+        first = ceil_div(outputs.start, size)
+        return range(first, max(first, outputs.stop // size))
+
+    @property
+    def unrolled_products(self) -> int:
+        return super().unrolled_products * (1 + self._blocks.count - len(self._interior))
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        return *self.layer.dst_sizes[:2], self._blocks.count
+
+    @property
+    def scratch_bytes(self) -> int:
+        return 0
+
+    def pack(self, filters: Array) -> Array:
+        return filters[:, :, 0].transpose(2, 3, 4, 0, 1).astype(self.layer.stage.real.numpy)
+
+    def emit(self, b: KernelBuilder) -> None:
+        interior, blocks = self._interior, self._blocks
+        for image, (d, h, block), _ in self.each_item(b):
+            for border in *range(interior.start), *range(interior.stop, blocks.count):
+                with b.when(b.compare("eq", block, border)):
+                    self._block(image, d, h, border * blocks.size)
+            if interior:
+                with b.when((block >= interior.start) & (block < interior.stop)):
+                    self._block(image, d, h, block * blocks.size)
+
+    def _block(self, image: Image, d: Int, h: Int, w: Int) -> None:
+        b, layer, src, real = image.b, self.layer, self.layer.src, self.layer.real
+        depth, height, axis = layer.axes
+        channels, repeats, start = layer.groups * layer.outputs, layer.outputs, axis.start(w)
+        count = min(self._blocks.size, axis.out - w) if isinstance(w, int) else self._blocks.size
+        planes, rows = (
+            clip(b, a.start(o), a.dilation, a.kernel, a.size) for a, o in ((depth, d), (height, h))
+        )
+
+        def add_row(sums: list[Var], row: Value, weights: Value, width: int) -> None:
+            step = src.strides[CHANNELS]
+            offsets = [i // repeats * step if i < width else None for i in range(self._lanes)]
+
+            def load(index: int) -> Value | None:
+                if isinstance(start, int) and not 0 <= start + index < axis.size:
+                    return None
+                return image.load(src.at(row, (0, 0, 0, index)), offsets, real)
+
+            kind = real.vector(self._lanes)
+            self._slide(b, sums, load, lambda tap: b.load(weights.at(tap * channels, real), kind))
+
+        for c, width in cover(b, 0, channels, self._lanes // repeats * repeats):
+            sums = self._zeros(b, count)
+            with b.loop(*planes) as kd, b.loop(*rows) as kh:
+                plane = depth.start(d) + kd * depth.dilation
+                line = height.start(h) + kh * height.dilation
+                first_tap = (kd * height.kernel + kh) * axis.kernel
+                row = src.at(image.src, (c // repeats, plane, line, start))
+                add_row(sums, row, image.filters.at(first_tap * channels + c, real), width)
+            image.store_each([self._total(total) for total in sums], (c, d, h, w), CHANNELS, width)
+
+
+@dataclass(frozen=True)
+class AlongRows(Depthwise):
+    """Planar: an item is part of one plane, copied with its padding. A strided row is dealt into
+    one run for each remainder, so that every tap is a plain load."""
+
+    @property
+    def _sliding_axis(self) -> Axis:
+        return self.layer.axes[1]
+
+    @cached_property
+    def _columns(self) -> Split:
+        return Split.evenly(self.layer.axes[2].out, _MOST_COLUMNS, self._lanes)
+
+    @cached_property
+    def _rows(self) -> Split:
+        _, height, width = self.layer.axes
+        most = _PATCH_ELEMENTS // (self._columns.size * width.stride * height.stride)
+        return Split.evenly(height.out, most, self._blocks.size)
+
+    @cached_property
+    def _patch(self) -> Patch:
+        _, height, width = self.layer.axes
+        rows = (round_up(self._rows.size, self._blocks.size) - 1) * height.stride + height.extent
+        length = round_up(self._columns.size + (width.extent - 1) // width.stride, self._lanes)
+        columns = Band(length, width.stride, min(width.stride, width.extent), 1)
+        return Patch((self.layer.sweep(0).band, Band(rows), columns), 1, self.layer.real)
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        layer = self.layer
+        return layer.groups, layer.axes[0].out, self._rows.count, self._columns.count, layer.outputs
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self._patch.nbytes
+
+    def pack(self, filters: Array) -> Array:
+        return filters.astype(self.layer.stage.real.numpy)
+
+    def emit(self, b: KernelBuilder) -> None:
+        layer, size = self.layer, self._blocks.size
+        for image, (group, d, rows, columns, repeat), moved in self.each_item(b):
+            c, top, left = (
+                group * layer.outputs + repeat,
+                rows * self._rows.size,
+                columns * self._columns.size,
+            )
+            with b.when(moved):
+                origin = [axis.start(o) for axis, o in zip(layer.axes, (d, top, left), strict=True)]
+                self._patch.gather(image, b.scratch, origin, Channels(group, 1, 1))
+            height = self._rows.extent(b, rows)
+            with b.loop(0, height, size) as h:
+                for w, width in cover(
+                    b, 0, self._columns.extent(b, columns), self._lanes, self._columns.last
+                ):
+                    sums = [self._total(total) for total in self._block(image, c, h, w)]
+                    real = None if self._blocks.last == size else height - h
+                    image.store_each(sums, (c, d, top + h, left + w), ROW, width, real)
+
+    def _block(self, image: Image, c: Int, h: Int, w: Int) -> list[Var]:
+        b, real, (depth, height, width) = image.b, self.layer.real, self.layer.axes
+        kind, (plane, row, _) = real.vector(self._lanes), self._patch.strides
+        sums, spacing = self._zeros(b, self._blocks.size), self.layer.sweep(0).taps(b, 0).spacing
+
+        def add_column(inputs: Value, weights: Value) -> None:
+            self._slide(
+                b, sums, lambda index: b.load(inputs.at(index * row, real), kind),
+                lambda tap: b.value(b.load(weights.at(tap * width.kernel, real), real), kind),
+            )  # fmt: skip
+
+        with b.loop(0, depth.kernel) as kd:
+            corner = b.scratch.at(kd * (spacing * plane) + h * (height.stride * row) + w, real)
+            weights = image.filters.at(
+                (c * depth.kernel + kd) * (height.kernel * width.kernel), real
+            )
+            for kw in unrolled(b, width.kernel, 3):
+                at = kw * width.dilation
+                offset = at % width.stride * self._patch.bands[2].length + at // width.stride
+                add_column(corner.at(offset, real), weights.at(kw, real))
+        return sums

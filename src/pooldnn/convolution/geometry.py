@@ -1,0 +1,153 @@
+"""How work is cut along one axis, and which inputs each piece reads."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pooldnn.codegen.builder import Builder
+from pooldnn.codegen.values import Int
+from pooldnn.core.window import Axis, ceil_div
+
+
+def round_up(number: int, multiple: int) -> int:
+    return ceil_div(number, multiple) * multiple
+
+
+@dataclass(frozen=True)
+class Split:
+    """`total` things in pieces of `size`. The last piece may be shorter."""
+
+    total: int
+    size: int
+
+    @classmethod
+    def evenly(cls, total: int, most: int, multiple: int = 1) -> Split:
+        """As few pieces as `most` allows, all but the last a multiple of `multiple`."""
+        pieces = ceil_div(total, max(multiple, most // multiple * multiple))
+        return cls(total, min(total, round_up(ceil_div(total, pieces), multiple)))
+
+    @property
+    def count(self) -> int:
+        return ceil_div(self.total, self.size)
+
+    @property
+    def last(self) -> int:
+        return self.total - (self.count - 1) * self.size
+
+    def extent(self, b: Builder, piece: Int) -> Int:
+        if self.last == self.size:
+            return self.size
+        return b.min(self.size, self.total - piece * self.size)
+
+
+def clip(b: Builder, start: Int, step: int, count: int, size: int) -> tuple[Int, Int]:
+    """The range of j below `count` for which `start + j * step` lies in [0, size)."""
+    first, stop = (b.min((b.max(end - start, 0) + (step - 1)) // step, count) for end in (0, size))
+    return first, stop
+
+
+@dataclass(frozen=True)
+class Band:
+    """One axis of a patch. Element j of run r is input `origin + r * gap + j * step`."""
+
+    length: int
+    step: int = 1
+    runs: int = 1
+    gap: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.runs * self.length
+
+
+class Taps(NamedTuple):
+    """The kernel's taps `first + j * step` meet a band's elements `offset + j * spacing`."""
+
+    number: Int
+    first: Int
+    step: int
+    offset: Int
+    spacing: int
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """`count` positions of a convolution along one axis. A position is one output."""
+
+    axis: Axis
+    count: int
+
+    @property
+    def phases(self) -> int:
+        """The outputs of one position."""
+        return 1
+
+    @property
+    def positions(self) -> int:
+        return self.axis.out
+
+    @property
+    def band(self) -> Band:
+        """The whole span, or a run for each tap where stride or dilation leaves most unread."""
+        axis = self.axis
+        span = (self.count - 1) * axis.stride + axis.extent
+        if span <= axis.kernel * self.count:
+            return Band(span)
+        return Band(self.count, axis.stride, axis.kernel, axis.dilation)
+
+    @property
+    def advance(self) -> int:
+        """From one position to the next, within the band."""
+        return self.axis.stride // self.band.step
+
+    def origin(self, position: Int) -> Int:
+        return position * self.axis.stride - self.axis.before
+
+    def taps(self, b: Builder, phase: Int) -> Taps:
+        spacing = self.count if self.band.gap else self.axis.dilation
+        return Taps(self.axis.kernel, 0, 1, 0, spacing)
+
+
+@dataclass(frozen=True)
+class PhasedSweep(Sweep):
+    """The same for a deconvolution, where position q has the outputs `q * stride + phase`.
+
+    Each phase is a convolution of stride 1 with the taps that land on it.
+    """
+
+    @property
+    def phases(self) -> int:
+        return self.axis.stride
+
+    @property
+    def positions(self) -> int:
+        return ceil_div(self.axis.size, self.axis.stride)
+
+    @property
+    def _lowest(self) -> int:
+        """The first input that any phase of position 0 reads."""
+        return ceil_div(self.axis.before - self.axis.extent + 1, self.axis.stride)
+
+    @property
+    def band(self) -> Band:
+        return Band(self.count + ceil_div(self.axis.before, self.axis.stride) - self._lowest)
+
+    @property
+    def advance(self) -> int:
+        return 1
+
+    def origin(self, position: Int) -> Int:
+        return position + self._lowest
+
+    def taps(self, b: Builder, phase: Int) -> Taps:
+        """Tap k lands on the phase when `k * dilation = phase + before`, modulo the stride."""
+        axis, shifted = self.axis, phase + self.axis.before
+        common = math.gcd(axis.stride, axis.dilation)
+        step, spacing = axis.stride // common, axis.dilation // common
+        first = shifted // common * pow(spacing, -1, step) % step
+        solvable = 1 - b.min(shifted % common, 1)
+        number = (axis.kernel + step - 1 - first) // step * solvable
+        offset = (shifted - first * axis.dilation - self._lowest * axis.stride) // axis.stride
+        return Taps(number, first, step, offset, -spacing)

@@ -1,0 +1,134 @@
+"""From sums to dst: the bias, the output stage and the store."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from enum import IntEnum
+from functools import partial
+
+import numpy as np
+
+from pooldnn.codegen.conversions import saturate, to_float
+from pooldnn.codegen.epilogue import apply_post_ops, finish_fixed_point, quantize
+from pooldnn.codegen.program import KernelBuilder
+from pooldnn.codegen.values import I32, I64, Int, Type, Value
+from pooldnn.codegen.vectors import Offsets
+from pooldnn.convolution.desc import FilterDesc
+from pooldnn.convolution.geometry import round_up
+from pooldnn.convolution.lanes import spaced
+from pooldnn.convolution.layer import CHANNELS, ROW, Layer, Place, View
+from pooldnn.core.attributes import fixed_point_of
+from pooldnn.core.dtypes import Array
+from pooldnn.core.memory import ALIGNMENT, aligned_bytes
+
+
+class _Table(IntEnum):
+    """Packed weights begin with these tables, which have one number an output channel."""
+
+    BIAS = 0
+    SCALE = 1
+    LEFT_SHIFT = 2
+    MULTIPLIER = 3
+    RIGHT_SHIFT = 4
+
+
+def _table_bytes(layer: Layer) -> int:
+    """With room to read a whole vector at the last channel."""
+    return round_up(layer.groups * layer.outputs * layer.real.size, ALIGNMENT) + ALIGNMENT
+
+
+def with_tables(desc: FilterDesc, layer: Layer, bias: Array, filters: Array) -> Array:
+    """The bytes of packed weights: the tables, then `filters` in C order."""
+    tables = {_Table.BIAS: bias.astype(np.int32 if layer.is_integer else layer.stage.real.numpy)}
+    tables[_Table.SCALE] = desc._scales
+    if stage := fixed_point_of(desc.attr):
+        tables[_Table.LEFT_SHIFT] = np.array(stage.left_shift, np.int32)
+        tables[_Table.MULTIPLIER] = np.array(stage.multiplier or 0, np.int32)
+        tables[_Table.RIGHT_SHIFT] = np.array(stage.right_shift, np.int32)
+    each = _table_bytes(layer)
+    packed = aligned_bytes(len(_Table) * each + filters.nbytes + ALIGNMENT)
+    for table, values in tables.items():
+        np.ndarray(desc.out_channels, values.dtype, packed, table * each)[...] = values
+    np.ndarray(filters.shape, filters.dtype, packed, len(_Table) * each)[...] = filters
+    return packed
+
+
+class Image:
+    """The tensors of image `n`, while a kernel is written."""
+
+    def __init__(self, b: KernelBuilder, layer: Layer, n: Int) -> None:
+        self.b, self.layer = b, layer
+        *addresses, self._tables = b.tensors
+        views = layer.src, layer.dst, *layer.operands
+        self.src, self.dst, *self._operands = (
+            address.at(b.size(index) * n, view.element)
+            for index, (address, view) in enumerate(zip(addresses, views, strict=True))
+        )
+        self.filters = self._tables.at(len(_Table) * _table_bytes(layer))
+
+    def load(self, address: Value, offsets: Offsets, element: Type) -> Value:
+        """Elements of src, less its zero point."""
+        view = self.layer.src
+        x = self.b.load_lanes(address, view.element, offsets)
+        if self.layer.is_integer:
+            return (x.to(I32 if element.is_float else element) - self.layer.src_zero_point).to(
+                element
+            )
+        return to_float(self.b, x, view.dtype, element)
+
+    def store(self, sums: Value, place: Place, along: int, width: int) -> None:
+        """Finish the first `width` lanes, which run from `place` along the channels or the row."""
+        self.store_each([sums], place, along, width)
+
+    def store_each(
+        self,
+        vectors: Sequence[Value],
+        place: Place,
+        along: int,
+        width: int,
+        count: Int | None = None,
+    ) -> None:
+        """The same for the first `count` neighbours: pixels of a row, or rows of a plane."""
+        b, layer, lanes = self.b, self.layer, vectors[0].type.lanes
+        across = ROW if along == CHANNELS else ROW - 1
+
+        def table(which: _Table, element: Type) -> Value:
+            address = self._tables.at(which * _table_bytes(layer)).at(place[CHANNELS], element)
+            kind = element.vector(lanes)
+            return b.value(b.load(address, kind if along == CHANNELS else element), kind)
+
+        def locate(view: View, image: Value, index: int) -> tuple[Value, Offsets]:
+            address = view.at(image, place).at(index * view.strides[across], view.element)
+            return address, spaced(width, lanes, view.strides[along])
+
+        def operand(index: int, which: int) -> Value:
+            view = layer.operands[which]
+            address, offsets = locate(view, self._operands[which], index)
+            return to_float(b, b.load_lanes(address, view.element, offsets), view.dtype, layer.real)
+
+        bias = table(_Table.BIAS, vectors[0].type.element)
+        for index, sums in enumerate(vectors):
+            with nullcontext() if count is None or not index else b.when(count > index):
+                x = b.intrinsic("sadd.sat", sums, bias) if layer.is_integer else sums + bias
+                x = self._finish(x, table, partial(operand, index))
+                address, offsets = locate(layer.dst, self.dst, index)
+                b.store_lanes(address, x, offsets)
+
+    def _finish(
+        self, x: Value, table: Callable[[_Table, Type], Value], operand: Callable[[int], Value]
+    ) -> Value:
+        b, layer, stage, dtype = self.b, self.layer, self.layer.stage, self.layer.dst.dtype
+        if stage.fixed_point_bounds:
+            return finish_fixed_point(
+                b, x.to(I64) << table(_Table.LEFT_SHIFT, I32).to(I64),
+                table(_Table.MULTIPLIER, I32).to(I64) if stage.has_multiplier else None,
+                table(_Table.RIGHT_SHIFT, I32).to(I64),
+                stage.zero_point, stage.fixed_point_bounds, stage.rounding, dtype,
+            )  # fmt: skip
+        if stage.is_exact:
+            return saturate(b, x.to(I64) + stage.zero_point if stage.zero_point else x, dtype)
+        if layer.is_integer:
+            x = x.to(layer.real) * table(_Table.SCALE, layer.real)
+        x = apply_post_ops(b, x, stage.steps, operand)
+        return quantize(b, x, dtype, stage.scale, stage.zero_point, stage.rounding)

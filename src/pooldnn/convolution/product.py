@@ -1,0 +1,188 @@
+"""The micro-kernel: a few pixels times one panel of packed weights, summed in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pooldnn.codegen.builder import Builder, Var
+from pooldnn.codegen.values import I16, I32, Int, Type, Value
+from pooldnn.codegen.vectors import VectorBuilder, ceil_power_of_two
+from pooldnn.convolution.geometry import Split, round_up
+from pooldnn.convolution.layer import Layer
+from pooldnn.convolution.staging import Channels
+from pooldnn.core.dtypes import Array
+from pooldnn.core.lazy import cached_property
+from pooldnn.core.memory import ALIGNMENT
+from pooldnn.core.window import ceil_div
+
+_NARROWEST_BYTES = 16
+_LATENCY = 4.5  # cycles from one sum to the next, on a CPU with two FMA and two load ports
+_UNROLL, _UNROLL_WHOLE = 4, 12
+_PREFETCH_BYTES = 2048
+_ITEM_CHANNELS = 64
+
+
+@dataclass(frozen=True)
+class Product:
+    """A tile of up to `pixels` by `vectors` sums. Each step broadcasts one input of each pixel.
+
+    8-bit problems are widened to 16 bits and take two inputs a step, so that nothing saturates.
+    """
+
+    layer: Layer
+    lanes: int
+    vectors: int
+    pixels: int
+
+    @classmethod
+    def choices(cls, layer: Layer) -> Iterator[Product]:
+        """Every tile that fits the registers, beside the weights and an input."""
+        isa, size = layer.isa, 4 if layer.is_integer else layer.real.size
+        wanted = max(_NARROWEST_BYTES, ceil_power_of_two(layer.outputs) * size)
+        lanes = min(isa.vector_bytes, wanted) // size
+        spare = 2 if layer.is_integer or not isa.has_fma else 1
+        for vectors in range(1, min(4, ceil_div(layer.outputs, lanes)) + 1):
+            most = min(14, (isa.registers - vectors - spare) // vectors)
+            for pixels in range(most, most // 2, -1):
+                yield cls(layer, lanes, vectors, pixels)
+
+    @property
+    def input(self) -> Type:
+        return I16 if self.layer.is_integer else self.layer.real
+
+    @property
+    def sum(self) -> Type:
+        return I32 if self.layer.is_integer else self.layer.real
+
+    @property
+    def inputs_a_step(self) -> int:
+        return self.sum.size // self.input.size
+
+    @property
+    def width(self) -> int:
+        """The output channels of a panel."""
+        return self.vectors * self.lanes
+
+    @property
+    def step_bytes(self) -> int:
+        return self.width * self.sum.size
+
+    def steps(self, inputs: int) -> int:
+        return ceil_div(inputs, self.inputs_a_step)
+
+    def cycles(self, pixels: int) -> float:
+        """An estimate for one step of every panel of a group. Loads cost a little even in shadow."""
+        loads = pixels + self.vectors * 1.5
+        step = max(_LATENCY, pixels * self.vectors / 2, loads / 2) + loads / 20
+        return step * ceil_div(self.layer.outputs, self.width)
+
+    # The channels of a work item: some panels of one group, or all panels of some groups.
+
+    @cached_property
+    def panels(self) -> Split:
+        return Split.evenly(ceil_div(self.layer.outputs, self.width), _ITEM_CHANNELS // self.width)
+
+    @cached_property
+    def groups(self) -> Split:
+        return Split.evenly(
+            self.layer.groups, _ITEM_CHANNELS // max(self.layer.outputs, self.layer.inputs)
+        )
+
+    @property
+    def sums_pitch(self) -> int:
+        """A group's last panel spills into the next group's sums, which then replace it."""
+        channels = (self.groups.size - 1) * self.layer.outputs + self.panels.size * self.width
+        return round_up(channels, self.layer.isa.vector_bytes // self.sum.size)
+
+    def _of_groups(self, b: Builder, piece: Int, each: int) -> Channels:
+        groups = self.groups
+        return Channels(
+            piece * groups.size * each, groups.extent(b, piece) * each, groups.last * each
+        )
+
+    def item_inputs(self, b: Builder, groups: Int) -> Channels:
+        return self._of_groups(b, groups, self.layer.inputs)
+
+    def item_outputs(self, b: Builder, groups: Int, panels: Int) -> Channels:
+        whole = self._of_groups(b, groups, self.layer.outputs)
+        if self.panels.count == 1:
+            return whole
+        part = Split(self.layer.outputs, self.panels.size * self.width)
+        return Channels(whole.first + panels * part.size, part.extent(b, panels), part.last)
+
+    def pack(self, filters: Array) -> Array:
+        """From (groups, outputs, matrices, runs, inputs) to the order in which items read them:
+
+        (item's groups, item's panels, matrices, group, panel, runs, steps, width, inputs a step).
+        """
+        groups, panels, (*_, matrices, runs, inputs) = self.groups, self.panels, filters.shape
+        pieces = groups.count, groups.size, panels.count, panels.size, self.width
+        steps = self.steps(inputs), self.inputs_a_step
+        shape = pieces[0] * pieces[1], np.prod(pieces[2:]), matrices, runs, steps[0] * steps[1]
+        padded = np.zeros(shape, np.int16 if self.layer.is_integer else self.layer.stage.real.numpy)
+        padded[tuple(map(slice, filters.shape))] = filters
+        return padded.reshape(*pieces, matrices, runs, *steps).transpose(0, 2, 5, 1, 3, 6, 7, 4, 8)
+
+    def each_panel(
+        self, b: Builder, groups: Int, panels: Int, matrix: Int = 0, matrices: int = 1
+    ) -> Iterator[tuple[Int, Int, Int]]:
+        """An item's panels: the first input and output within the item, and the panel's number."""
+        first = ((groups * self.panels.count + panels) * matrices + matrix) * self.groups.size
+        with b.loop(0, self.groups.extent(b, groups)) as group:
+            with b.loop(0, self.panels.extent(b, panels)) as panel:
+                output = group * self.layer.outputs + panel * self.width
+                yield group * self.layer.inputs, output, (first + group) * self.panels.size + panel
+
+    def zeros(self, b: Builder, pixels: int) -> list[list[Var]]:
+        kind = self.sum.vector(self.lanes)
+        return [[b.var(0, kind) for _ in range(self.vectors)] for _ in range(pixels)]
+
+    def accumulate(
+        self, b: VectorBuilder, tile: list[list[Var]], inputs: Value, offsets: Sequence[int],
+        panel: Value, steps: int,
+    ) -> None:  # fmt: skip
+        """Add `steps` steps. Each pixel's inputs are adjacent, and start at its offset."""
+
+        def run(first: Int, count: int) -> None:
+            x, w = inputs.at(first, self.sum), panel.at(first * self.step_bytes)
+            for step in range(count):
+                self._step(b, tile, x.at(step, self.sum), offsets, w, step * self.step_bytes)
+
+        looped = 0 if steps <= _UNROLL_WHOLE else steps // _UNROLL * _UNROLL
+        if looped:
+            with b.loop(0, looped, _UNROLL) as first:
+                run(first, _UNROLL)
+        run(looped, steps - looped)
+
+    def _step(
+        self, b: VectorBuilder, tile: list[list[Var]], inputs: Value, offsets: Sequence[int],
+        panel: Value, at: int,
+    ) -> None:  # fmt: skip
+        kind = self.input.vector(self.lanes * self.inputs_a_step)
+        weights = []
+        for offset in range(at, at + self.step_bytes, self.lanes * self.sum.size):
+            weights.append(b.load(panel.at(offset), kind))
+            if offset % ALIGNMENT == 0:
+                b.prefetch(panel.at(offset + _PREFETCH_BYTES))
+        for sums, offset in zip(tile, offsets, strict=True):
+            x = b.value(b.load(inputs.at(offset, self.input), self.sum), sums[0].value.type)
+            for total, w in zip(sums, weights, strict=True):
+                if self.layer.is_integer:
+                    total.value += _sums_of_pairs(b, b.bitcast(x, kind), w)
+                else:
+                    total.value = b.fma(x, w, total.value)
+
+    def store(self, b: Builder, tile: list[list[Var]], to: Value, offsets: Sequence[int]) -> None:
+        for sums, offset in zip(tile, offsets, strict=True):
+            for vector, total in enumerate(sums):
+                b.store(to.at(offset + vector * self.lanes, self.sum), total.value)
+
+
+def _sums_of_pairs(b: VectorBuilder, x: Value, w: Value) -> Value:
+    """In the form that LLVM turns into x86's pmaddwd."""
+    products, lanes = x.to(I32) * w.to(I32), x.type.lanes
+    even, odd = (b.shuffle(products, None, range(first, lanes, 2)) for first in (0, 1))
+    return even + odd

@@ -1,0 +1,178 @@
+"""Between tensors in any layout and dtype, and the channels-last scratch that kernels work in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pooldnn.codegen.values import I64, U64, Int, Type, Value
+from pooldnn.convolution.geometry import Band, clip, round_up
+from pooldnn.convolution.lanes import cover, spaced, transpose, unrolled
+from pooldnn.convolution.layer import CHANNELS, ROW
+from pooldnn.convolution.output import Image
+from pooldnn.core.memory import ALIGNMENT
+
+_MOST_LANES = 16
+_CONFLICT_BYTES = 1024  # pixels a multiple of this apart compete for a few sets of the cache
+
+
+def pitch_for(channels: int, element: Type) -> int:
+    """The elements from one pixel of scratch to the next."""
+    conflicts = channels * element.size % _CONFLICT_BYTES == 0
+    return channels + conflicts * ALIGNMENT // element.size
+
+
+class Channels(NamedTuple):
+    """The channels of one work item. No item has fewer than `fewest`."""
+
+    first: Int
+    number: Int
+    fewest: int
+
+
+@dataclass(frozen=True)
+class Patch:
+    """The inputs of one work item as (D, H, W, channels), with zeros for padding."""
+
+    bands: tuple[Band, ...]
+    pitch: int
+    element: Type
+
+    @property
+    def strides(self) -> tuple[int, int, int]:
+        row = self.bands[2].total * self.pitch
+        return self.bands[1].total * row, row, self.pitch
+
+    @property
+    def nbytes(self) -> int:
+        """With room to read a whole vector at the last element."""
+        elements = self.bands[0].total * self.strides[0]
+        return round_up(elements * self.element.size, ALIGNMENT) + ALIGNMENT
+
+    def gather(self, image: Image, patch: Value, origin: Sequence[Int], channels: Channels) -> None:
+        b, src, element, pitch = image.b, image.layer.src, self.element, self.pitch
+        lanes = b.isa.vector_bytes // max(4, element.size)
+        across, along = src.strides[CHANNELS], src.strides[ROW] * self.bands[2].step
+        source = src.at(image.src, (channels.first, 0, 0, 0))
+
+        def copy(to: Value, address: Value, stride: int, width: int) -> None:
+            x = image.load(address, spaced(width, lanes, stride), element)
+            b.store_lanes(to, x, spaced(width, lanes))
+
+        if pitch == 1 or (channels.fewest == pitch and along == across * pitch):
+            stride = along if pitch == 1 else across
+            for to, row, first, stop in self._rows(image, patch, source, origin, pad=True):
+                for at, width in cover(b, first * pitch, stop * pitch, lanes):
+                    copy(to.at(at, element), row.at(at * stride, src.element), stride, width)
+        elif src.is_channels_last:
+            for to, row, first, stop in self._rows(image, patch, source, origin, pad=True):
+                with b.loop(first, stop) as w:
+                    to, row = to.at(w * pitch, element), row.at(w * along, src.element)
+                    for c, width in cover(b, 0, channels.number, lanes, channels.fewest):
+                        copy(to.at(c, element), row.at(c * across, src.element), across, width)
+        else:
+            for _ in self._rows(image, patch, source, origin, pad=True):
+                pass
+            for c, depth in cover(b, 0, channels.number, lanes, channels.fewest):
+                starts = patch.at(c, element), source.at(c * across, src.element)
+                for to, row, first, stop in self._rows(image, *starts, origin, pad=False):
+                    for w, width in cover(b, first, stop, lanes):
+                        corner, offsets = (
+                            row.at(w * along, src.element),
+                            spaced(width, lanes, along),
+                        )
+                        wide = Type(element.kind, max(32, element.bits))
+                        planes = [
+                            image.load(corner.at(i * across, src.element), offsets, wide)
+                            for i in range(depth)
+                        ]
+                        pixels = transpose(b, planes + planes[-1:] * (lanes - depth))
+                        for i, x in enumerate(pixels[:width]):
+                            pixel = to.at(w * pitch, element).at(i * pitch, element)
+                            b.store_lanes(pixel, x.to(element), spaced(depth, lanes))
+
+    def _rows(
+        self, image: Image, patch: Value, source: Value, origin: Sequence[Int], *, pad: bool
+    ) -> Iterator[tuple[Value, Value, Int, Int]]:
+        """Each run along W that meets src: its place, its source, and its range of real pixels."""
+        b, sizes, columns = image.b, image.layer.src_sizes, self.bands[2]
+        pixel_bytes = self.pitch * self.element.size
+
+        def zero(row: Value, first: Int, stop: Int) -> None:
+            if pad and (first < stop) is not False:
+                with b.when(first < stop):
+                    b.zero_bytes(row.at(first * pixel_bytes), (stop - first) * pixel_bytes)
+
+        def lines(axis: int) -> Iterator[tuple[Int, Value]]:
+            band = self.bands[axis]
+            with b.loop(0, band.runs) as run, b.loop(0, band.length) as j:
+                at = origin[axis] + run * band.gap + j * band.step
+                yield (run * band.length + j) * self.strides[axis], b.value(at, I64)
+
+        for plane, d in lines(0):
+            for line, h in lines(1):
+                row = patch.at(plane + line, self.element)
+                inside = (d.view(U64) < sizes[0]) & (h.view(U64) < sizes[1])
+                with b.when(~inside):
+                    zero(row, 0, columns.total)
+                with b.when(inside):
+                    for run in unrolled(b, columns.runs, 3):
+                        to = row.at(run * columns.length * pixel_bytes)
+                        w = origin[2] + run * columns.gap
+                        first, stop = clip(b, w, columns.step, columns.length, sizes[2])
+                        zero(to, 0, first)
+                        zero(to, stop, columns.length)
+                        yield to, image.layer.src.at(source, (0, d, h, w)), first, stop
+
+
+@dataclass(frozen=True)
+class Sums:
+    """The sums of one work item as (H, W, channels), and after them a few planar rows."""
+
+    rows: int
+    columns: int
+    pitch: int
+    element: Type
+    spare_rows: int = 0  # which overhanging tiles may write
+
+    @property
+    def _planar_row(self) -> int:
+        return round_up(self.columns, _MOST_LANES) + _MOST_LANES
+
+    @property
+    def _own_bytes(self) -> int:
+        pixels = (self.rows + self.spare_rows) * self.columns + _MOST_LANES  # for whole squares
+        return round_up(pixels * self.pitch * self.element.size, ALIGNMENT) + ALIGNMENT
+
+    @property
+    def nbytes(self) -> int:
+        return self._own_bytes + self._planar_row * ALIGNMENT
+
+    def at(self, sums: Value, row: Int, column: Int, channel: Int = 0) -> Value:
+        return sums.at((row * self.columns + column) * self.pitch + channel, self.element)
+
+    def scatter(self, image: Image, sums: Value, origin: Sequence[Int], channels: Channels) -> None:
+        """Finish and store those that lie within dst. The first belongs at `origin`."""
+        b, element, (d, top, left) = image.b, self.element, origin
+        lanes = b.isa.vector_bytes // element.size
+        kind = element.vector(lanes)
+        rows = clip(b, top, 1, self.rows, image.layer.dst_sizes[1])
+        columns = clip(b, left, 1, self.columns, image.layer.dst_sizes[2])
+        if image.layer.dst.is_channels_last:
+            with b.loop(*rows) as h, b.loop(*columns) as w:
+                for c, width in cover(b, 0, channels.number, lanes, channels.fewest):
+                    place = channels.first + c, d, top + h, left + w
+                    image.store(b.load(self.at(sums, h, w, c), kind), place, CHANNELS, width)
+            return
+        planar = sums.at(self._own_bytes)
+        with b.loop(0, channels.number, lanes) as c, b.loop(*rows) as h:
+            with b.loop(0, columns[1], lanes) as w:
+                corner = self.at(sums, h, w, c)
+                pixels = [b.load(self.at(corner, 0, i), kind) for i in range(lanes)]
+                for i, x in enumerate(transpose(b, pixels)):
+                    b.store(planar.at(w, element).at(i * self._planar_row, element), x)
+            with b.loop(0, b.min(lanes, channels.number - c)) as i:
+                for w, width in cover(b, *columns, lanes):
+                    x = b.load(planar.at(i * self._planar_row + w, element), kind)
+                    image.store(x, (channels.first + c + i, d, top + h, left + w), ROW, width)

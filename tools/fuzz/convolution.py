@@ -1,0 +1,149 @@
+"""Random convolution and deconvolution problems."""
+
+import math
+
+import numpy as np
+
+import pooldnn as dnn
+from pooldnn.core.attributes import FixedPointAttributes, fixed_point_of, operand_descs
+from pooldnn.core.dtypes import DType
+from pooldnn.core.memory_desc import format_tag
+from pooldnn.core.numerics import cast
+from tools.fuzz import tensors
+from tools.fuzz.problem import Dice, Problem
+
+KINDS = {"dense": 3, "pointwise": 1.5, "grouped": 2, "depthwise": 3, "winograd": 3}
+_SRC_DTYPES = {DType.f32: 10, DType.f64: 1, DType.bf16: 0.7, DType.f16: 0.7}
+_INT8 = {DType.u8: 2.5, DType.s8: 2.5}
+# The oracles must stay quick.
+_MOST_ELEMENTS, _MOST_PRODUCTS = 200_000, 30_000_000
+
+
+def _channels(dice, kind):
+    """The groups, and the inputs and outputs of each."""
+
+    def some():
+        whole = dice.choice([8, 16, 32, 64, 128, 256])
+        return dice.choice(
+            [dice.randint(1, 7), whole, whole + dice.randint(-3, 3), dice.randint(8, 90)]
+        )
+
+    if kind == "depthwise":
+        return some(), 1, dice.choice([1, 1, 1, 1, 2, 3, 4])
+    if kind == "grouped" or dice.chance(0.15):
+        each = [dice.choice([2, 4, 8, dice.randint(1, 20), dice.randint(1, 80)]) for _ in range(2)]
+        return dice.choice([2, 3, dice.randint(2, 40)]), *each
+    return 1, some(), some()
+
+
+def _axis(dice, kind, transposed):
+    """Kernel, stride, dilation and padding."""
+    kernel = dice.choice([1, 2, 3, 3, 3, 4, 5, 7, dice.randint(6, 17)])
+    stride = dice.choice([1, 1, 1, 2, 2, 3, dice.randint(1, 6)])
+    dilation = dice.choice([1, 1, 1, 1, 2, 3, dice.randint(1, 12)])
+    if kind == "pointwise":
+        return 1, dice.choice([1, 1, 1, 2]), 1, dice.choice([0, 0, 0, 0, 1])
+    if kind == "winograd":
+        stride, dilation = dice.choice([1, 2, 2, 3]) if transposed else 1, 1
+        kernel = dice.choice([2, 3, 3, 3, 4, 5, 6, 7]) * stride - dice.randrange(stride)
+    extent = (kernel - 1) * dilation + 1
+    uneven = dice.randint(0, extent + 2), dice.randint(-2, extent + 2)
+    return kernel, stride, dilation, dice.choice([0, extent // 2, extent // 2, uneven])
+
+
+def _plain_problem(dice, kind):
+    """A dense f32 problem that is valid and not too large, found by trial."""
+    transposed = kind != "depthwise" and dice.chance(0.3)
+    rank = dice.weighted({1: 2, 2: 6, 3: 1.5})
+    while True:
+        groups, inputs, outputs = _channels(dice, kind)
+        axes = [_axis(dice, kind, transposed) for _ in range(rank)]
+        if kind == "winograd" and rank > 1:
+            axes[-2] = *axes[-1][:3], axes[-2][3]
+            axes[:-2] = [_axis(dice, "dense", transposed) for _ in axes[:-2]]
+        names = "kernel", "stride", "dilation", "padding"
+        fields = dict(zip(names, zip(*axes, strict=True), strict=True))
+        if dice.chance(0.08):
+            fields["padding"] = dice.choice(["same", "same_lower"])
+        if transposed:
+            fields["output_padding"] = [dice.randrange(max(axis[1:3])) for axis in axes]
+        if kind == "winograd":
+            fields |= {"alg": "winograd", "winograd_unit": dice.choice([None, 4, 6, 8])}
+            if (fields["winograd_unit"] or 8) <= math.ceil(axes[-1][0] / axes[-1][1]):
+                continue
+        sizes = [dice.choice([dice.randint(1, 9), dice.randint(5, 40)]) for _ in range(rank)]
+        if dice.chance(0.2):
+            sizes[dice.choice([0, -1, -1])] = dice.choice(
+                [dice.randint(40, 150), dice.randint(200, 1300)]
+            )
+        src = dnn.MemoryDesc(
+            (dice.choice([1, 1, 2]), groups * inputs, *sizes), "f32", format_tag(rank)
+        )
+        describe = dnn.DeconvolutionDesc if transposed else dnn.ConvolutionDesc
+        try:
+            desc = describe(src=src, out_channels=groups * outputs, groups=groups, **fields)
+        except dnn.InvalidArguments:  # an empty output
+            continue
+        elements = max(math.prod(md.dims) for md in (src, desc.dst_desc))
+        products = math.prod(desc._weights_shape) * math.prod(axis.out for axis in desc._axes)
+        if (
+            max(elements, math.prod(desc._weights_shape)) <= _MOST_ELEMENTS
+            and products <= _MOST_PRODUCTS
+        ):
+            return desc
+
+
+def _int8_attributes(dice, attr, channels, weights_dtype):
+    """`attr` with quantized weights, and with a fixed-point stage for each channel."""
+
+    def one_or_each(make):
+        return [make() for _ in range(channels)] if dice.chance(0.6) else make()
+
+    fields = dict(attr)
+    if dice.chance(0.7):
+        scale = one_or_each(lambda: dice.uniform(1e-4, 3e-3)) if dice.chance(0.8) else 1.0
+        zero_point = one_or_each(lambda: dice.randint(*weights_dtype.bounds))
+        fields["weights_quant"] = dnn.Quantization(scale, zero_point if dice.chance(0.4) else 0)
+    if fixed_point_of(attr) and dice.chance(0.7):
+        fields["fixed_point"] = {
+            "left_shift": one_or_each(lambda: dice.randint(0, 2)),
+            "multiplier": one_or_each(lambda: dice.randint(2**30, 2**31 - 1)),
+            "right_shift": one_or_each(lambda: dice.randint(6, 12)),
+        }
+    return (FixedPointAttributes if fixed_point_of(attr) else dnn.Attributes)(**fields)
+
+
+def generate(seed, kind=None):
+    """Its inputs also hold `weights`, in PyTorch's order, and `bias`, which may be None."""
+    dice = Dice(seed)
+    kind = kind or dice.weighted(KINDS)
+    plain = _plain_problem(dice, kind)
+    order = dst_order = dice.weighted({"planar": 8, "last": 8, "shuffled": 1, 8: 0.3})
+    dtype = dst_dtype = dice.weighted(_SRC_DTYPES | ({} if kind == "winograd" else _INT8))
+    if dice.chance(0.1 if dtype.is_float else 0.6):
+        dst_dtype = dice.weighted(_SRC_DTYPES | _INT8 | {DType.s32: 10})
+    if dice.chance(0.15):
+        dst_order = dice.choice(["planar", "last", "fortran"])
+    src = tensors.random_layout(dice, plain.src.dims, dtype, order)
+    dst = tensors.random_layout(dice, plain.dst_desc.dims, dst_dtype, dst_order, output=True)
+    integral = not (dtype.is_float or dst_dtype.is_float)
+    attr = tensors.random_attributes(dice, dtype, dst, order, fixed_point=integral)
+
+    rng, shape, channels = dice.arrays, plain._weights_shape, plain.out_channels
+    if dtype.is_float:
+        x, bias = tensors.random_operand(dice, src), cast(rng.standard_normal(channels), dtype)
+        weights = cast(rng.standard_normal(shape), dtype)
+    else:
+        x, weights_dtype = (
+            tensors.random_values(dice, src),
+            dice.choice([DType.s8, DType.s8, DType.u8]),
+        )
+        weights = rng.integers(*weights_dtype.bounds, shape, weights_dtype.numpy, endpoint=True)
+        reach = dice.choice([5000, 5000, 2**31 - 1])
+        bias = rng.integers(-reach, reach, channels, np.int32)
+        attr = _int8_attributes(dice, attr, channels, weights_dtype)
+    desc = plain.model_copy(update={"src": src, "dst": dst, "attr": attr})
+    inputs = {"src": x, "weights": weights, "bias": bias if dice.chance(0.8) else None}
+    for name, md in operand_descs(attr).items():
+        inputs[name] = tensors.random_operand(dice, md)
+    return Problem(seed, desc, inputs)

@@ -1,0 +1,94 @@
+"""What a convolution must give: PyTorch's sums in float64, and the reference's output stage."""
+
+import numpy as np
+
+import pooldnn as dnn
+from pooldnn.core.attributes import operand_descs
+from pooldnn.core.dtypes import DType
+from tools.fuzz.comparing import require_between, require_equal, stored_range
+from tools.fuzz.running import run_reference
+
+_TOLERANCE = {DType.f32: 2e-4, DType.f64: 1e-12}  # of the largest sum
+
+
+def _leading_pads(desc):
+    """Worked out afresh from ONNX's rule for `same`."""
+    if not isinstance(desc.padding, str):
+        return [before for before, _ in desc.padding]
+    sizes = desc.src.dims[2:], desc.dst_desc.dims[2:]
+    large, small = sizes[::-1] if isinstance(desc, dnn.DeconvolutionDesc) else sizes
+    extra = getattr(desc, "output_padding", [0] * len(large))
+    axes = zip(large, small, desc.kernel, desc.stride, desc.dilation, extra, strict=True)
+    totals = [max(0, (o - 1) * s + (k - 1) * d + 1 + e - i) for i, o, k, s, d, e in axes]
+    return [(total + (desc.padding == "same_lower")) // 2 for total in totals]
+
+
+def torch_sums(desc, x, weights, bias=None):
+    """In float64, which is exact for 8-bit problems. Zero points are taken off."""
+    import torch  # slow to import
+    import torch.nn.functional as F
+
+    rank, out, pads = len(desc.kernel), desc.dst_desc.dims[2:], _leading_pads(desc)
+    transposed, groups = isinstance(desc, dnn.DeconvolutionDesc), desc.groups
+    x = x.astype(np.float64) - (desc.attr.src_quant.zero_point if desc.attr.src_quant else 0)
+    weights = weights.astype(np.float64)
+    if desc.attr.weights_quant:
+        zero = np.broadcast_to(desc.attr.weights_quant.zero_point, desc.out_channels)
+        if transposed:
+            zero = np.repeat(zero.reshape(groups, -1), len(weights) // groups, axis=0)
+        weights -= zero.reshape(len(weights), -1, *(1,) * rank)
+    options = {"stride": desc.stride, "dilation": desc.dilation, "groups": groups}
+    weights = torch.from_numpy(weights)
+    if transposed:
+        y = getattr(F, f"conv_transpose{rank}d")(torch.from_numpy(x), weights, **options).numpy()
+        ends = [(0, max(0, p + n - m)) for p, n, m in zip(pads, out, y.shape[2:], strict=True)]
+        y = np.pad(y, [(0, 0), (0, 0), *ends])
+        y = y[:, :, *(slice(before, before + n) for before, n in zip(pads, out, strict=True))]
+    else:
+        axes = zip(pads, out, desc.kernel, desc.stride, desc.dilation, x.shape[2:], strict=True)
+        ends = [(p, (o - 1) * s + (k - 1) * d + 1 - p - i) for p, o, k, s, d, i in axes]
+        x = np.pad(x, [(0, 0), (0, 0), *((before, max(0, after)) for before, after in ends)])
+        y = getattr(F, f"conv{rank}d")(torch.from_numpy(x), weights, **options).numpy()
+        y = y[:, :, *map(slice, out)]
+    return y if bias is None else y + bias.astype(np.float64).reshape(-1, *(1,) * rank)
+
+
+def _reference_sums(desc, inputs):
+    dst = dnn.MemoryDesc(desc.dst_desc.dims, "f64", "any")
+    attr = {
+        name: dnn.Quantization(1.0, quant.zero_point)
+        for name in ("src_quant", "weights_quant")
+        if (quant := getattr(desc.attr, name))
+    }
+    return run_reference(desc.model_copy(update={"dst": dst, "attr": attr}), inputs)["dst"]
+
+
+class Oracle:
+    """Making one checks the reference itself against PyTorch."""
+
+    def __init__(self, problem, *, use_torch=True):
+        desc, inputs = problem.desc, problem.inputs
+        sums, self.range = _reference_sums(desc, inputs), None
+        largest = np.abs(sums).max()
+        if use_torch:
+            expected = torch_sums(desc, inputs["src"], inputs["weights"], inputs["bias"])
+            if not desc.src.dtype.is_float:
+                expected = np.clip(expected, *DType.s32.bounds)
+            slack = 1e-13 * largest * desc.src.dtype.is_float
+            require_between("the reference's sums", sums, expected - slack, expected + slack)
+        self.expected = run_reference(desc, inputs)["dst"]
+        if desc.src.dtype.is_float:
+            operands = [inputs[name] for name in operand_descs(desc.attr)]
+            self.range = stored_range(
+                sums, _TOLERANCE[desc._real_dtype] * largest, desc.attr.post_ops, operands,
+                desc.dst_desc.dtype, desc._dst_quant, desc.attr.rounding,
+                np.finfo(desc._real_dtype.numpy),
+            )  # fmt: skip
+            self.check({"dst": self.expected})
+
+    def check(self, outputs):
+        """Raise `Mismatch` unless dst, in logical order, is right."""
+        if self.range:
+            require_between("dst", outputs["dst"], *self.range)
+        else:
+            require_equal("dst", outputs["dst"], self.expected)
