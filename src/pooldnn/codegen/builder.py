@@ -175,6 +175,13 @@ class Builder:
     def load(self, address: Value, kind: Type) -> Value:
         return self.effect(kind, f"load {kind}, {address}, align {kind.size}")
 
+    def reload(self, address: Value, kind: Type) -> Value:
+        """Load what will be updated in place.
+
+        After a plain load, LLVM turns a running maximum into a masked store, which is far slower.
+        """
+        return self.effect(kind, f"load volatile {kind}, {address}, align {kind.size}")
+
     def store(self, address: Value, x: Value) -> None:
         self.statement(f"store {x}, {address}, align {x.type.size}")
 

@@ -11,6 +11,7 @@ from pooldnn.core.window import Axis
 from pooldnn.pooling.desc import PoolingDesc
 from pooldnn.pooling.kernels.backward import Backward
 from pooldnn.pooling.kernels.direct import Direct
+from pooldnn.pooling.kernels.geometry import CACHE_LINE
 from pooldnn.pooling.kernels.problem import Problem, fold, most_taps
 from pooldnn.pooling.kernels.sweep import Sweep
 from pooldnn.pooling.kernels.wide import Wide
@@ -32,15 +33,26 @@ def _is_wide(axis: Axis) -> bool:
     return most_taps(axis) >= _WIDE_KERNEL and axis.kernel >= 3 * axis.stride and axis.out >= 4
 
 
+def _is_read_in_order(problem: Problem) -> bool:
+    """Whether windows have too little in common to be worth leaving memory order for."""
+    _, height, across = problem.axes
+    if all(axis.out == 1 for axis in problem.axes):
+        return True
+    if across.kernel <= 3:
+        return False
+    if across.out == 1:
+        return height.kernel <= height.stride
+    many_channels = problem.inner * problem.src.dtype.size > CACHE_LINE
+    return many_channels and problem.taps > 9 and across.kernel < 2 * across.stride
+
+
 def strategy(problem: Problem, isa: Isa) -> Strategy:
     if problem.backward:
         return Backward.plan(problem, isa)
     _, height, across = problem.axes
     if (_is_wide(height) or _is_wide(across)) and (wide := Wide.plan(problem, isa)):
         return wide
-    reads_rows_whole = across.out == 1 and across.kernel > 3 and height.kernel <= height.stride
-    is_global = all(axis.out == 1 for axis in problem.axes)
-    if not (reads_rows_whole or is_global) and (sweep := Sweep.plan(problem, isa)):
+    if not _is_read_in_order(problem) and (sweep := Sweep.plan(problem, isa)):
         return sweep
     return Direct.plan(problem, isa)
 

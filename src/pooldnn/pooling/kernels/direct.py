@@ -14,6 +14,7 @@ from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import Int, Value
 from pooldnn.codegen.vectors import ceil_power_of_two, floor_power_of_two
+from pooldnn.core.window import ceil_div
 from pooldnn.pooling.kernels import output
 from pooldnn.pooling.kernels.geometry import Bands, clip, real_rows
 from pooldnn.pooling.kernels.problem import Plane, Problem, most_taps, work_items
@@ -22,7 +23,7 @@ from pooldnn.pooling.kernels.site import Lanes, Packing, Site, per_lane
 
 _VECTORS_A_STEP = 8  # of the window, added together before they meet the running total
 _TOTALS_IN_REGISTERS = 4
-_SLICE_BYTES = 4096  # of one pixel's channels in a work item
+_SLICE_BYTES = 8192  # of one pixel's channels in a work item
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,8 @@ class _Pixel:
         size = min(longest, most_taps(self.problem.axes[2]))
         if not isinstance(total, int):
             size = floor_power_of_two(size)
+        elif total and self.pixels_a_vector == 1:
+            size = ceil_div(total, ceil_div(total, size))  # 49 taps are 7 passes of 7
         done = total - total % size
         with self.b.loop(0, done, size) as tap:
             yield tap, size
@@ -155,7 +158,7 @@ class _Pixel:
     def _get(self, slot: Int) -> State:
         if isinstance(slot, int):
             return tuple(part.value for part in self._registers[slot])
-        return tuple(self.b.load(at, part.type) for at, part in self._slots(slot, self.identity))
+        return tuple(self.b.reload(at, part.type) for at, part in self._slots(slot, self.identity))
 
     def _set(self, slot: Int, state: State) -> None:
         if not isinstance(slot, int):
