@@ -1,0 +1,1 @@
+"""pooldnn inside other runtimes: `onnx`, `torch` and `dask`, each needing the extra of its name."""
