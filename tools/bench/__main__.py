@@ -14,6 +14,7 @@ _MEASUREMENTS = {
     "overheads": "what a call, a compilation and an import cost",
     "images": "large pictures, beside SciPy and scikit-image",
     "libxsmm": "the LIBXSMM front end beside the real library, on the blocked layers",
+    "models": "whole PyTorch networks, before and after convert",
 }
 
 

@@ -1,0 +1,120 @@
+"""Subclasses of PyTorch's pooling modules. Whatever they do not cover goes to the base class."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.autograd import forward_ad
+
+from pooldnn.core import checks
+from pooldnn.integrations.torch import operators
+from pooldnn.integrations.torch.operators import Window
+
+Model = TypeVar("Model", bound=nn.Module)
+
+
+def _each_axis(value: Any, rank: int) -> tuple[Any, ...]:
+    values = tuple(value) if isinstance(value, (tuple, list)) else (value,)
+    return values * rank if len(values) == 1 else values
+
+
+def _sliding(module: Any, alg: str, sizes: torch.Size) -> Window | None:
+    rank = len(sizes)
+    given = module.kernel_size, module.stride or module.kernel_size, module.padding
+    settings = [_each_axis(value, rank) for value in (*given, getattr(module, "dilation", 1))]
+    divisor = getattr(module, "divisor_override", None)
+    if divisor == 0 or not all(_are_sizes(values, rank) for values in settings):
+        return None
+    for size, kernel, stride, padding, dilation in zip(sizes, *settings, strict=True):
+        fits = (kernel - 1) * dilation < size + 2 * padding and 2 * padding <= kernel
+        # A dilation above the size can step over the whole input, to which PyTorch answers -inf.
+        if not (fits and kernel and stride and 0 < dilation <= size):
+            return None
+    kernel, stride, padding, dilation = settings
+    return Window(alg, kernel, stride, padding, dilation, (), bool(module.ceil_mode), divisor)
+
+
+def _adaptive(module: Any, alg: str, sizes: torch.Size) -> Window | None:
+    given = _each_axis(module.output_size, len(sizes))
+    if not _are_sizes(tuple(1 if out is None else out for out in given), len(sizes)) or 0 in given:
+        return None
+    outs = tuple(size if out is None else out for size, out in zip(sizes, given, strict=True))
+    return Window(alg, output_size=outs)
+
+
+def _are_sizes(values: tuple[Any, ...], rank: int) -> bool:
+    return len(values) == rank and all(type(n) is int and 0 <= n <= checks.LIMIT for n in values)
+
+
+def _is_ours(x: Any, rank: int) -> bool:
+    """Whether `x` is a plain CPU tensor, and nothing is at work that knows only PyTorch's ops."""
+    if type(x) not in (Tensor, nn.Parameter) or x.is_nested or x.layout != torch.strided:
+        return False
+    if not x.is_cpu or x.dtype not in operators.DTYPES or x.dim() - rank not in (1, 2):
+        return False
+    widened = rank == 3 and x.itemsize == 2 and torch.is_autocast_enabled("cpu")
+    exported = torch.compiler.is_exporting() or torch.jit.is_tracing()  # type: ignore
+    transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return not (widened or exported or transformed) and x.numel() > 0
+
+
+class _Pooling(nn.Module):
+    _rank: int
+    _is_max: bool
+
+    def _window(self, sizes: torch.Size) -> Window | None:
+        include = getattr(self, "count_include_pad", False)
+        average = "avg_include_padding" if include else "avg_exclude_padding"
+        describe = _adaptive if hasattr(self, "output_size") else _sliding
+        return describe(self, "max" if self._is_max else average, sizes)
+
+    def forward(self, input: Tensor) -> Any:
+        window = self._window(input.shape[-self._rank :]) if _is_ours(input, self._rank) else None
+        if window is None:
+            return super().forward(input)
+        batched = input.dim() == self._rank + 2
+        x = input if batched else input.unsqueeze(0)
+        with_indices = self._is_max and bool(self.return_indices)
+        trains = self._is_max and x.requires_grad and torch.is_grad_enabled()
+        y, workspace = operators.pool(x, with_indices or trains, *window)
+        outputs = [y, operators.indices(workspace, x.shape, *window)] if with_indices else [y]
+        # PyTorch drops channels-last in these cases, and a `view` further on may rely on it.
+        if not batched or len(window.output_size) == 3:
+            outputs = [(out if batched else out.squeeze(0)).contiguous() for out in outputs]
+        return tuple(outputs) if with_indices else outputs[0]
+
+    def __prepare_scriptable__(self) -> nn.Module:
+        """TorchScript is for running without Python, so it gets PyTorch's own module."""
+        plain = copy.copy(self)
+        plain.__class__ = type(self).__bases__[-1]
+        return plain
+
+
+def _subclass(base: type[nn.Module]) -> type[nn.Module]:
+    name = base.__name__
+    fields = {"_rank": int(name[-2]), "_is_max": "Max" in name, "__doc__": base.__doc__}
+    return type(name, (_Pooling, base), fields | {"__module__": __name__})
+
+
+_REPLACEMENTS = {
+    base: _subclass(base)
+    for kind in ("MaxPool", "AvgPool", "AdaptiveMaxPool", "AdaptiveAvgPool")
+    for base in (getattr(nn, f"{kind}{rank}d") for rank in (1, 2, 3))
+}
+# Pickles find a class by its module and name, so these names are kept for good.
+globals().update({ours.__name__: ours for ours in _REPLACEMENTS.values()})
+
+
+def convert(model: Model) -> Model:
+    """Put pooldnn behind the model's max, average and adaptive pooling modules, and return it.
+
+    The modules change class in place, so they keep their hooks and their place in the model.
+    Subclasses of your own are left alone.
+    """
+    for module in checks.instance("model", model, nn.Module).modules():
+        if type(module) in _REPLACEMENTS:
+            module.__class__ = _REPLACEMENTS[type(module)]
+    return model
