@@ -1,0 +1,178 @@
+"""The one-line pooling calls on Dask arrays: lazy, and right for any chunking.
+
+Each task pools one chunk and its halo on one thread, and leaves parallelism to Dask's scheduler.
+An `engine` chooses the ISA and the implementations; without one each worker uses its own best.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+import operator
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from functools import cache, partial
+from itertools import accumulate, product
+from typing import Any
+
+import numpy as np
+
+from pooldnn.core import checks
+from pooldnn.core.dtypes import Array
+from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.functional import arrays
+from pooldnn.functional.pooling import Pads, Sizes
+from pooldnn.integrations.extras import requiring
+from pooldnn.integrations.tiling import Span, Tiling
+from pooldnn.runtime.engine import Engine
+
+with requiring("dask"):
+    import dask.array as da
+    from dask.array.chunk import getitem
+    from dask.array.core import handle_out
+    from dask.base import tokenize
+    from dask.highlevelgraph import HighLevelGraph
+
+__all__ = ["avg_pool", "max_pool", "min_pool", "sum_pool"]
+
+
+def max_pool(
+    x: Any, kernel: Sizes, stride: Sizes | None = None, padding: Pads = 0, *,
+    dilation: Sizes = 1, ceil_mode: bool = False, return_indices: bool = False,
+    axes: Sizes | None = None, out: Any = None, engine: Engine | None = None,
+) -> Any:  # fmt: skip
+    """A lazy `pooldnn.max_pool`. Indices are positions in the whole array's pooled axes."""
+    return _pool(
+        x, axes, out, engine, alg="max", kernel=kernel, stride=stride, padding=padding,
+        dilation=dilation, ceil_mode=ceil_mode, return_indices=return_indices,
+    )  # fmt: skip
+
+
+def min_pool(
+    x: Any, kernel: Sizes, stride: Sizes | None = None, padding: Pads = 0, *,
+    dilation: Sizes = 1, ceil_mode: bool = False, return_indices: bool = False,
+    axes: Sizes | None = None, out: Any = None, engine: Engine | None = None,
+) -> Any:  # fmt: skip
+    """A lazy `pooldnn.min_pool`. Indices are positions in the whole array's pooled axes."""
+    return _pool(
+        x, axes, out, engine, alg="min", kernel=kernel, stride=stride, padding=padding,
+        dilation=dilation, ceil_mode=ceil_mode, return_indices=return_indices,
+    )  # fmt: skip
+
+
+def avg_pool(
+    x: Any, kernel: Sizes, stride: Sizes | None = None, padding: Pads = 0, *,
+    dilation: Sizes = 1, ceil_mode: bool = False, count_include_pad: bool = True,
+    divisor_override: int | None = None, dtype: Any = None, rounding: str = "half_even",
+    axes: Sizes | None = None, out: Any = None, engine: Engine | None = None,
+) -> Any:  # fmt: skip
+    """A lazy `pooldnn.avg_pool`."""
+    include = checks.flag("count_include_pad", count_include_pad)
+    return _pool(
+        x, axes, out, engine, alg="avg_include_padding" if include else "avg_exclude_padding",
+        kernel=kernel, stride=stride, padding=padding, dilation=dilation, ceil_mode=ceil_mode,
+        divisor_override=divisor_override, dtype=dtype, rounding=rounding,
+    )  # fmt: skip
+
+
+def sum_pool(
+    x: Any, kernel: Sizes, stride: Sizes | None = None, padding: Pads = 0, *,
+    dilation: Sizes = 1, ceil_mode: bool = False, dtype: Any = None,
+    axes: Sizes | None = None, out: Any = None, engine: Engine | None = None,
+) -> Any:  # fmt: skip
+    """A lazy `pooldnn.sum_pool`."""
+    return _pool(
+        x, axes, out, engine, alg="sum", kernel=kernel, stride=stride, padding=padding,
+        dilation=dilation, ceil_mode=ceil_mode, dtype=dtype,
+    )  # fmt: skip
+
+
+def _pool(x: Any, axes: Any, out: Any, engine: Engine | None, **options: Any) -> Any:
+    x = _as_dask_array(x)
+    tiling = Tiling(x.shape, x.dtype, axes, **options)
+    wanted = tiling.shape, tiling.dtype
+    if out is not None and not (isinstance(out, da.Array) and (out.shape, out.dtype) == wanted):
+        complaint = f"must be a Dask array of {wanted}; dask.array.store writes to anything else"
+        raise invalid("out", out, complaint)
+    if engine is not None:
+        engine = copy.copy(checks.instance("engine", engine, Engine))
+        engine._threads = 1
+
+    cuts = [list(accumulate(sizes, initial=0)) for sizes in x.chunks]
+    spans = [tiling.spans(dimension, along) for dimension, along in enumerate(cuts)]
+    chunks = tuple(tuple(len(span.outputs) for span in along) for along in spans)
+    name = f"{options['alg']}_pool-{tokenize(x, axes, engine, options)}"
+    graph = HighLevelGraph.from_collections(name, _tasks(name, x, cuts, spans, tiling, engine), [x])
+    result = da.Array(graph, name, chunks, meta=np.empty((0,) * x.ndim, tiling.dtype))
+    if not options.get("return_indices"):
+        return handle_out(out, result)
+    values, indices = (
+        result.map_blocks(operator.getitem, item, meta=result._meta.astype(dtype))
+        for item, dtype in enumerate((tiling.dtype, np.int64))
+    )
+    return handle_out(out, values), indices
+
+
+def _as_dask_array(x: Any) -> Any:
+    if not isinstance(x, da.Array):
+        # What has a shape may be far larger than memory, as a Zarr array is: leave it unread.
+        x = da.asanyarray(x if hasattr(x, "shape") else arrays.as_array("x", x))
+    if any(map(math.isnan, x.shape)):
+        raise InvalidArguments("x has chunks of unknown size; call x.compute_chunk_sizes() first")
+    arrays.as_array("x", x._meta)  # refuses masked chunks, whose masks joining would lose
+    return x
+
+
+def _tasks(
+    name: str,
+    x: Any,
+    cuts: Sequence[Sequence[int]],
+    spans: Sequence[Sequence[Span]],
+    tiling: Tiling,
+    engine: Engine | None,
+) -> dict[Any, Any]:
+    """A halo is cut by a task of its own, so no worker fetches or holds a whole chunk for it."""
+    tasks: dict[Any, Any] = {}
+    for index in np.ndindex(*map(len, spans)):
+        tile = tuple(along[i] for along, i in zip(spans, index, strict=True))
+        pieces = [_pieces(along, span.inputs) for along, span in zip(cuts, tile, strict=True)]
+        keys = []
+        for number, piece in enumerate(product(*pieces)):
+            chunk, where = zip(*piece, strict=True)
+            key = (x.name, *chunk)
+            if any(part != slice(None) for part in where):
+                source, key = key, (f"halo-{name}", *index, number)
+                tasks[key] = (getitem, source, where)
+            keys.append(key)
+        grid = tuple(map(len, pieces))
+        tasks[name, *index] = (partial(_pool_tile, tiling, tile, grid, engine), keys)
+    return tasks
+
+
+def _pieces(cuts: Sequence[int], inputs: range) -> list[tuple[int, slice]]:
+    """The chunks along an axis that hold `inputs`, each with the part of it that does."""
+    if not inputs:
+        return [(0, slice(None))]
+    pieces = []
+    for chunk in range(bisect_right(cuts, inputs.start) - 1, bisect_left(cuts, inputs.stop)):
+        first, stop = cuts[chunk : chunk + 2]
+        start = inputs.start - first if inputs.start > first else None
+        pieces.append((chunk, slice(start, inputs.stop - first if inputs.stop < stop else None)))
+    return pieces
+
+
+@cache
+def _single_threaded_engine() -> Engine:
+    return Engine(threads=1)
+
+
+def _pool_tile(
+    tiling: Tiling,
+    tile: Sequence[Span],
+    grid: tuple[int, ...],
+    engine: Engine | None,
+    pieces: list[Array],
+) -> Any:
+    nested = np.fromiter(pieces, object).reshape(grid).tolist()
+    inputs = pieces[0] if len(pieces) == 1 else np.block(nested)
+    return tiling.pool(inputs, tile, engine or _single_threaded_engine())

@@ -1,0 +1,79 @@
+"""Cutting a one-line pooling call into tiles that are pooled apart, each with its halo."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from pooldnn.core.dtypes import Array
+from pooldnn.core.memory_desc import MemoryDesc, dense_strides, format_tag
+from pooldnn.core.window import Axis, ceil_div
+from pooldnn.functional import arrays
+from pooldnn.functional.pooling_plan import PoolingPlan, pool
+from pooldnn.pooling.desc import PoolingDesc
+from pooldnn.runtime.engine import Engine
+
+
+@dataclass(frozen=True)
+class Span:
+    """Along one axis, a tile's outputs, the inputs that they read and the padding around those."""
+
+    outputs: range
+    inputs: range
+    padding: tuple[int, int]
+
+
+class Tiling:
+    """A call on an array of `shape`, checked as the one-line call would. It holds no data."""
+
+    def __init__(
+        self, shape: tuple[int, ...], dtype: np.dtype[Any], axes: Any, /, **options: Any
+    ) -> None:
+        dtype = arrays.as_array("x", np.empty(0, dtype)).dtype
+        strides = tuple(step * dtype.itemsize for step in dense_strides(shape))
+        tensors = shape, strides, dtype, None
+        plan = PoolingPlan(
+            *tensors, arrays.default_engine(), 0, axes, tuple(options), *options.values()
+        )
+        self.shape, self.dtype, self.pooled = plan.shape, plan.dtype.numpy, plan.spatial
+        self._sizes = tuple(shape[axis] for axis in self.pooled)
+        plane = MemoryDesc((1, 1, *self._sizes), dtype, format_tag(len(self.pooled)))
+        dst = MemoryDesc((1, 1, *(self.shape[axis] for axis in self.pooled)), self.dtype, "any")
+        desc = PoolingDesc.model_validate(plan.options | {"src": plane, "dst": dst})
+        windows = dict(zip(self.pooled, desc._axes, strict=True))
+        self.axes = tuple(windows.get(axis, Axis(size, size)) for axis, size in enumerate(shape))
+        self._options = options | {
+            name: getattr(desc, name) for name in ("kernel", "stride", "dilation")
+        }
+
+    def spans(self, dimension: int, cuts: Iterable[int]) -> list[Span]:
+        """The tiles along an axis. Each has the windows that start between two input `cuts`."""
+        axis = self.axes[dimension]
+        firsts = {ceil_div(cut + axis.before, axis.stride) for cut in cuts if cut > 0}
+        # A window that starts past the input stays with the one before: a tile needs an element.
+        inner = sorted(o for o in firsts if o < axis.out and axis.start(o) < axis.size)
+        return [_span(axis, range(*ends)) for ends in pairwise([0, *inner, axis.out])]
+
+    def pool(self, inputs: Array, tile: Sequence[Span], engine: Engine) -> Any:
+        """The outputs of a tile, which has one span an axis, and their indices if asked for."""
+        padding = tuple(tile[axis].padding for axis in self.pooled)
+        result = pool(inputs, self.pooled, None, engine, **self._options | {"padding": padding})
+        wanted = tuple(slice(len(span.outputs)) for span in tile)
+        if not isinstance(result, tuple):
+            return result[wanted]
+        values, indices = result
+        local = np.unravel_index(indices[wanted], [inputs.shape[axis] for axis in self.pooled])
+        moved = [at + tile[axis].inputs.start for at, axis in zip(local, self.pooled, strict=True)]
+        return values[wanted], np.ravel_multi_index(moved, self._sizes)
+
+
+def _span(axis: Axis, outputs: range) -> Span:
+    start = axis.start(outputs.start)
+    # What `ceil_mode` hangs over the padding is no padding: it must stay out of a divisor.
+    end = min(axis.start(outputs.stop - 1) + axis.extent, axis.size + axis.after)
+    inputs = range(max(start, 0), min(max(end, 1), axis.size))
+    return Span(outputs, inputs, (inputs.start - start, max(end - inputs.stop, 0)))
