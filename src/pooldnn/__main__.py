@@ -1,0 +1,6 @@
+"""`python -m pooldnn`."""
+
+from pooldnn.cli import main
+
+if __name__ == "__main__":
+    main()

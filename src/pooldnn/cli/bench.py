@@ -1,0 +1,173 @@
+"""Checking a problem against the reference, timing it, and reporting both."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import os
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Literal
+
+import ml_dtypes
+import numpy as np
+
+from pooldnn.cli.benchdnn import Problem, Settings
+from pooldnn.core.dtypes import Array
+from pooldnn.core.errors import InvalidArguments, OutOfMemory, Unimplemented
+from pooldnn.core.memory import Memory
+from pooldnn.core.memory_desc import MemoryDesc
+from pooldnn.pooling.desc import PoolingDesc
+from pooldnn.runtime.dispatch import PrimitiveDesc
+from pooldnn.runtime.engine import Engine
+from pooldnn.runtime.primitive import Primitive
+
+_ELEMENTS_AT_A_TIME = 1 << 20
+_LEAST_RUNS = 3
+_F32_EPSILON = float(np.finfo(np.float32).eps)
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+@dataclass(frozen=True)
+class Result:
+    """One row of a report."""
+
+    problem: str
+    name: str
+    repeats: int
+    alg: str
+    tag: str
+    dt: str
+    threads: int
+    status: Literal["passed", "mismatch", "skipped", "failed"] = "passed"
+    impl: str | None = None
+    min_us: float | None = None
+    median_us: float | None = None
+    gb_per_s: float | None = None
+    reason: str | None = None
+
+
+def measure(
+    problem: Problem, settings: Settings, engine: Engine, impl: str | None, seconds: float
+) -> Result:
+    dt = ":".join(dict.fromkeys((settings.src_dtype, settings.dst_dtype)))
+    what = problem.text, problem.name, problem.repeats, settings.alg, settings.tag(problem), dt
+    result = Result(*what, engine.threads)
+    try:
+        desc = settings.describe(problem)
+        pd = PrimitiveDesc(desc, engine, impl=impl)
+    except (InvalidArguments, Unimplemented) as error:
+        return replace(result, status="skipped", reason=" ".join(str(error).split()))
+    result = replace(result, impl=pd.impl_name)
+    try:
+        _require_memory(desc.src.nbytes + 2 * desc.dst_desc.nbytes)
+        src, dst = _random(desc.src), Memory(desc.dst_desc)
+        dst.array.view(np.uint8).fill(0xFF)  # so that an output left unwritten shows
+        run = Primitive(pd).bind(src=src, dst=dst)
+        run()
+        expected = Primitive(PrimitiveDesc(desc, engine, impl="ref:any"))(src)
+    except MemoryError as error:
+        return replace(result, status="failed", reason=str(error))
+    if difference := _difference(desc, dst.array.reshape(-1), expected.array.reshape(-1)):
+        return replace(result, status="mismatch", reason=difference)
+    samples = _time(run, seconds)
+    median = statistics.median(samples)
+    return replace(
+        result,
+        min_us=round(min(samples) * 1e6, 2),
+        median_us=round(median * 1e6, 2),
+        gb_per_s=round((desc.src.nbytes + desc.dst_desc.nbytes) / median / 1e9, 2),
+    )
+
+
+def _require_memory(nbytes: int) -> None:
+    """The system would grant more than it has, and kill the process when that is touched."""
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if nbytes > installed:
+        raise OutOfMemory(f"the check needs {nbytes} bytes, and this machine has {installed}")
+
+
+def _random(md: MemoryDesc) -> Memory:
+    """Integers over their whole range, or floats between -1 and 1."""
+    memory, rng = Memory(md), np.random.default_rng(0)
+    flat = memory.array.reshape(-1)
+    for first in range(0, flat.size, _ELEMENTS_AT_A_TIME):
+        part = flat[first : first + _ELEMENTS_AT_A_TIME]
+        if md.dtype.is_float:
+            part[:] = 2 * rng.random(part.size) - 1
+        else:
+            part[:] = rng.integers(*md.dtype.bounds, part.size, part.dtype, endpoint=True)
+    if md.block and (tail := md.dims[1] % md.block):
+        memory.array[:, -1, ..., tail:] = 0
+    return memory
+
+
+def _tolerance(desc: PoolingDesc) -> tuple[float, float] | None:
+    """The relative and absolute error that the order of a float sum explains; None if none."""
+    src, dst = desc.src.dtype, desc.dst_desc.dtype
+    if desc.alg.is_extremum or not (src.is_float or dst.is_float or desc.alg == "lp"):
+        return None
+    epsilon = float(np.finfo(np.float64).eps) if src == dst == "f64" else _F32_EPSILON
+    largest = 1 if src.is_float else src.bounds[1]
+    taps = np.prod([float(min(axis.kernel, axis.size)) for axis in desc._axes])
+    summing = 4 * epsilon * float(taps**0.5)
+    absolute = summing * largest * (1 if desc.alg.is_average else float(taps**0.5))
+    if not dst.is_float:
+        return summing, absolute + 1
+    precision = ml_dtypes.finfo(dst.numpy)
+    return summing + float(precision.eps), absolute + float(precision.smallest_subnormal)
+
+
+def _difference(desc: PoolingDesc, got: Array, expected: Array) -> str | None:
+    """The first output that differs from the reference's, in words."""
+    tolerance = _tolerance(desc)
+    for first in range(0, got.size, _ELEMENTS_AT_A_TIME):
+        ours, theirs = (array[first : first + _ELEMENTS_AT_A_TIME] for array in (got, expected))
+        if tolerance is None:
+            agrees = ours == theirs
+        else:
+            agrees = np.isclose(ours.astype(np.float64), theirs.astype(np.float64), *tolerance)
+        if not agrees.all():
+            at = first + int(agrees.argmin())
+            where = list(map(int, np.unravel_index(at, desc.dst_desc.shape)))
+            return f"dst{where} is {got[at]}, and ref gives {expected[at]}"
+    return None
+
+
+def _time(run: Callable[[], None], seconds: float) -> list[float]:
+    samples: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while len(samples) < _LEAST_RUNS or time.perf_counter() < deadline:
+        started = time.perf_counter()
+        run()
+        samples.append(time.perf_counter() - started)
+    return samples
+
+
+HEADING = f"{'status':8}  {'implementation':18}  {'median µs':>10}  {'GB/s':>6}  problem"
+
+
+def as_line(result: Result) -> str:
+    timing = f"{result.median_us:10.1f}  {result.gb_per_s:6.1f}" if result.median_us else ""
+    repeats = f"×{result.repeats}" if result.repeats > 1 else ""
+    label = "  ".join(filter(None, (result.problem, result.name, repeats)))
+    line = f"{result.status:8}  {result.impl or '':18}  {timing:18}  {label}"
+    return f"{line}\n{'':10}{result.reason}" if result.reason else line
+
+
+def as_json(results: Sequence[Result]) -> str:
+    return json.dumps([asdict(result) for result in results], indent=2, ensure_ascii=False) + "\n"
+
+
+def as_csv(results: Sequence[Result]) -> str:
+    text = io.StringIO()
+    # Quoting all text keeps a name whole in a spreadsheet that splits at semicolons too.
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    text.write(",".join(field.name for field in fields(Result)) + "\n")
+    for result in results:
+        is_formula = result.name.lstrip().startswith(_FORMULA_STARTS)
+        writer.writerow(asdict(replace(result, name="'" * is_formula + result.name)).values())
+    return text.getvalue()

@@ -1,0 +1,202 @@
+"""benchdnn's notation: problem strings, batch files, and its names for algorithms and layouts."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from pooldnn.core import checks
+from pooldnn.core.dtypes import DType, parse_dtype
+from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.core.memory_desc import MemoryDesc, format_tag
+from pooldnn.pooling.desc import Algorithm, PoolingDesc
+
+_ENTRY = re.compile(r"(mb|ic|[iokspd][dhw])([0-9]+)_?")
+_REPEATS = re.compile(r"\*([0-9]+)\Z")
+_WORD = re.compile(r'#.*|(?:"[^"]*"?|[^\s"#])+')
+_MAY_BE_ZERO = ("mb", "ic", "pd", "ph", "pw", "dd", "dh", "dw")
+
+_ALGORITHMS = {alg.value: alg for alg in Algorithm} | {
+    "avg": Algorithm.avg_include_padding,
+    "avg_p": Algorithm.avg_include_padding,
+    "avg_np": Algorithm.avg_exclude_padding,
+    "pooling_max": Algorithm.max,
+    "pooling_avg_include_padding": Algorithm.avg_include_padding,
+    "pooling_avg_exclude_padding": Algorithm.avg_exclude_padding,
+}
+_PLANAR_TAGS = ("abx", "abc", "abcd", "abcde", "ncw", "nchw", "ncdhw")
+_CHANNELS_LAST_TAGS = ("axb", "acb", "acdb", "acdeb", "nwc", "nhwc", "ndhwc")
+_BLOCKED_TAG = re.compile(r"aB(?:x|c|cd|cde)([1-9][0-9]{0,8})b|nC(?:w|hw|dhw)([1-9][0-9]{0,8})c")
+
+
+class Window(NamedTuple):
+    """One axis of a problem, in pooldnn's terms: a dilation of 1 is dense."""
+
+    size: int
+    kernel: int
+    stride: int
+    dilation: int
+    padding: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Problem:
+    text: str  # as it was written, less the name and the repeat count
+    name: str
+    repeats: int  # how often a network has this layer
+    batch: int
+    channels: int
+    windows: tuple[Window, ...]
+
+    def with_batch(self, batch: int) -> Problem:
+        return replace(self, batch=batch, text=f"mb{batch}" + re.sub(r"mb[0-9]+_?", "", self.text))
+
+
+def parse_problem(text: str) -> Problem:
+    """Read a string such as `mb1ic64_ih112oh56kh3sh2ph1_n"stem*2"`."""
+    try:
+        return _problem(text.strip())
+    except InvalidArguments as error:
+        raise invalid("problem", text, str(error)) from None
+
+
+def _problem(text: str) -> Problem:
+    values: dict[str, int] = {}
+    end = 0
+    while entry := _ENTRY.match(text, end):
+        values[entry[1]] = _number(entry[1], entry[2], 0 if entry[1] in _MAY_BE_ZERO else 1)
+        end = entry.end()
+    name, repeats = _name_and_repeats(text[end:])
+    if "ic" not in values:
+        raise InvalidArguments("ic is missing")
+    named = "".join(axis for axis in "dhw" if any(key[1] == axis for key in values))
+    axes = {"w": "w", "h": "hh", "hw": "hw", "d": "ddd", "dhw": "dhw"}.get(named)
+    if axes is None:
+        given = f", not {' and '.join(named)}" if named else ""
+        raise InvalidArguments(f"give the axes w, h (a square), h and w, d (a cube) or all{given}")
+    windows = tuple(_window(values, axis) for axis in axes)
+    return Problem(
+        text[:end].rstrip("_"), name, repeats, values.get("mb", 2), values["ic"], windows
+    )
+
+
+def _number(key: str, digits: str, least: int) -> int:
+    significant = digits.lstrip("0")[:20] or "0"  # int() refuses thousands of digits
+    if not least <= int(significant) <= checks.LIMIT:
+        raise invalid("token", key + digits, f"{key} must be between {least} and {checks.LIMIT}")
+    return int(significant)
+
+
+def _name_and_repeats(rest: str) -> tuple[str, int]:
+    """What follows the numbers. The repeat count may stand inside the quotes or after them."""
+    name, repeats = _without_repeats(rest)
+    if name and not name.startswith("n"):
+        token = re.findall(r"_*[A-Za-z]*[^A-Za-z_]*", name)[0]
+        keys = "mb, ic, or one of i, o, k, s, p, d with an axis d, h or w"
+        raise invalid("token", token, f"must be {keys}, then a whole number")
+    name = name[1:]
+    if '"' in name:
+        if not re.fullmatch(r'"[^"]*"', name):
+            raise invalid("token", rest, "a name takes one pair of quotes, around all of it")
+        name, inner_repeats = _without_repeats(name[1:-1])
+        repeats *= inner_repeats
+    if not name.isprintable():
+        raise invalid("token", rest, "a name must be printable text")
+    return name, repeats
+
+
+def _without_repeats(text: str) -> tuple[str, int]:
+    count = _REPEATS.search(text)
+    return (text[: count.start()], _number("*", count[1], 1)) if count else (text, 1)
+
+
+def _truncated(numerator: int, denominator: int) -> int:
+    return abs(numerator) // denominator * (-1 if numerator < 0 else 1)
+
+
+def _window(values: dict[str, int], axis: str) -> Window:
+    for key in "i" + axis, "k" + axis:
+        if key not in values:
+            raise InvalidArguments(f"{key} is missing: each axis that is mentioned needs i and k")
+    size, kernel, stride = values["i" + axis], values["k" + axis], values.get("s" + axis, 1)
+    dilation = values.get("d" + axis, 0) + 1
+    extent = (kernel - 1) * dilation + 1
+    out, before = values.get("o" + axis), values.get("p" + axis)
+    if out is None:
+        before = before or 0
+        out = _truncated(size - extent + 2 * before, stride) + 1
+        if out < 1:
+            raise invalid("token", f"k{axis}{kernel}", f"leaves no output from i{axis}{size}")
+    total = (out - 1) * stride - size + extent
+    before = _truncated(total, 2) if before is None else before
+    return Window(size, kernel, stride, dilation, (before, total - before))
+
+
+def read_batch(path: Path) -> list[Problem]:
+    """The problems of a file, which white space separates. `#` starts a comment."""
+    problems: list[Problem] = []
+    try:
+        with path.open(encoding="utf-8-sig") as lines:
+            for number, line in enumerate(lines, 1):
+                words = [word for word in _WORD.findall(line.strip()) if not word.startswith("#")]
+                try:
+                    problems += map(_batch_problem, words)
+                except InvalidArguments as error:
+                    raise InvalidArguments(f"{path}:{number}: {error}") from None
+    except UnicodeDecodeError:
+        raise InvalidArguments(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    if not problems:
+        raise InvalidArguments(f"{path} holds no problem")
+    return problems
+
+
+def _batch_problem(word: str) -> Problem:
+    if word.startswith("--"):
+        raise invalid("token", word, "options go on the command line, not in a batch file")
+    return parse_problem(word)
+
+
+def parse_algorithm(name: str) -> Algorithm:
+    if name.lower() not in _ALGORITHMS:
+        raise invalid("--alg", name, f"must be one of {', '.join(Algorithm)}, avg_p, avg_np")
+    return _ALGORITHMS[name.lower()]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a problem string leaves open. A tag names a kind of layout, and serves every rank."""
+
+    alg: Algorithm
+    src_dtype: DType
+    dst_dtype: DType
+    channels_last: bool
+    block: int | None
+
+    @classmethod
+    def parse(cls, alg: str, tag: str, dt: str) -> Settings:
+        blocked = _BLOCKED_TAG.fullmatch(tag)
+        if not blocked and tag not in _PLANAR_TAGS + _CHANNELS_LAST_TAGS:
+            raise invalid("--tag", tag, "must be like abx, axb, aBx16b, nchw, nhwc or nChw16c")
+        src, colon, dst = dt.partition(":")
+        dtypes = parse_dtype(src, "--dt"), parse_dtype(dst if colon else src, "--dt")
+        block = int(blocked[1] or blocked[2]) if blocked else None
+        return cls(parse_algorithm(alg), *dtypes, tag in _CHANNELS_LAST_TAGS, block)
+
+    def tag(self, problem: Problem) -> str:
+        return format_tag(len(problem.windows), channels_last=self.channels_last, block=self.block)
+
+    def describe(self, problem: Problem) -> PoolingDesc:
+        """Raises `InvalidArguments` for a problem that has no meaning in pooldnn."""
+        sizes, kernel, stride, dilation, padding = zip(*problem.windows, strict=True)
+        dims = problem.batch, problem.channels, *sizes
+        desc = PoolingDesc(
+            alg=self.alg, src=MemoryDesc(dims, self.src_dtype, self.tag(problem)),
+            kernel=kernel, stride=stride, dilation=dilation, padding=padding,
+        )  # fmt: skip
+        if self.dst_dtype == self.src_dtype:
+            return desc
+        return desc.model_copy(
+            update={"dst": MemoryDesc(desc.dst_desc.dims, self.dst_dtype, "any")}
+        )

@@ -1,0 +1,236 @@
+"""The commands and their options."""
+
+from __future__ import annotations
+
+import platform
+import signal
+import sys
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import wraps
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import pooldnn
+from pooldnn.cli import bench as benching
+from pooldnn.cli.benchdnn import Settings, parse_algorithm, parse_problem, read_batch
+from pooldnn.cli.npy import pool_file
+from pooldnn.cli.output import progress_bar, replacing
+from pooldnn.codegen import llvm
+from pooldnn.codegen.isa import ANY, ISAS
+from pooldnn.core import checks
+from pooldnn.core.errors import Error, InvalidArguments, invalid
+from pooldnn.runtime.dispatch import PrimitiveDesc, candidates
+from pooldnn.runtime.engine import Engine
+
+_MISMATCH, _BAD_INPUT = 1, 2
+_PACKAGES = ("pooldnn", "numpy", "llvmlite", "numba", "onnx", "torch", "dask")
+_LONGEST_TIMING = 3600
+
+app = typer.Typer(
+    help="Fast pooling primitives, compiled for the CPU at hand.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+ProblemText = Annotated[str, Argument(help="In benchdnn's notation, as in mb1ic64_ih112kh3sh2ph1.")]
+Alg = Annotated[
+    str,
+    Option(help="max, min, sum, lp, avg_p (avg_include_padding) or avg_np (avg_exclude_padding)."),
+]
+Tag = Annotated[str, Option(help="The layout: abx (nchw), axb (nhwc) or aBx16b (nChw16c).")]
+Dt = Annotated[str, Option(help="The dtype, such as f32, bf16 or u8, or SRC:DST.")]
+Isa = Annotated[str | None, Option(help=f"{', '.join(ISAS)} or {ANY}; the host's best if unset.")]
+Impl = Annotated[str | None, Option(help="Only implementations whose names contain this.")]
+Threads = Annotated[int | None, Option(help="All usable CPUs if unset.")]
+
+
+def _command(function: Callable[..., None]) -> Callable[..., None]:
+    """A command whose expected failures end in a message, not a traceback."""
+
+    @wraps(function)
+    def reporting(**arguments: Any) -> None:
+        try:
+            return function(**arguments)
+        except BrokenPipeError:
+            raise  # typer ends quietly when the reader has gone
+        except OSError as error:
+            message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        except (Error, MemoryError) as error:
+            message = str(error)
+        typer.echo(f"pooldnn: {message}", err=True)
+        raise typer.Exit(_BAD_INPUT)
+
+    return app.command()(reporting)
+
+
+def _version(package: str) -> str:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return "not installed"
+
+
+@_command
+def info() -> None:
+    """Show the CPU, its ISAs, the thread count and versions."""
+    engine = Engine()
+    rows = {
+        "CPU": f"{llvm.host_cpu()} ({llvm.host_arch()})",
+        "host ISAs": " ".join(isa.name for isa in llvm.host_isas()) or "none",
+        "default ISA": engine.isa,
+        "export ISAs": " ".join(ISAS),
+        "threads": engine.threads,
+        "Python": platform.python_version(),
+        "LLVM": llvm.version(),
+    }
+    for label, value in (rows | {package: _version(package) for package in _PACKAGES}).items():
+        typer.echo(f"{label:12} {value}")
+
+
+@_command
+def explain(
+    problem: ProblemText, alg: Alg = "max", tag: Tag = "abx", dt: Dt = "f32", isa: Isa = None
+) -> None:
+    """Show which implementation takes a problem, and why the others decline."""
+    desc = Settings.parse(alg, tag, dt).describe(parse_problem(problem))
+    table = PrimitiveDesc(desc, Engine(isa=isa)).explain()
+    typer.echo(f"{desc.alg}: {desc.src} -> {desc.dst_desc}")
+    typer.echo(
+        f"kernel={desc.kernel} stride={desc.stride} dilation={desc.dilation} padding={desc.padding}"
+    )
+    typer.echo(f"\n{table}")
+
+
+@_command
+def bench(
+    problems: Annotated[list[str] | None, Argument(help="In benchdnn's notation.")] = None,
+    batch: Annotated[list[Path] | None, Option(help="A file of problems; may be repeated.")] = None,
+    alg: Alg = "max",
+    tag: Tag = "abx",
+    dt: Dt = "f32",
+    isa: Isa = None,
+    impl: Impl = None,
+    threads: Threads = None,
+    mb: Annotated[int | None, Option(help="Use this batch size in every problem.")] = None,
+    seconds: Annotated[float, Option(help="How long to time each problem.")] = 0.1,
+    csv: Annotated[Path | None, Option(help="Write the results to this CSV file.")] = None,
+    json: Annotated[Path | None, Option(help="Write the results to this JSON file.")] = None,
+) -> None:
+    """Check problems against the reference and time them. Exits with 1 on a mismatch."""
+    settings, engine = Settings.parse(alg, tag, dt), Engine(isa=isa, threads=threads)
+    if not 0 <= seconds <= _LONGEST_TIMING:
+        raise invalid("--seconds", seconds, f"must be between 0 and {_LONGEST_TIMING}")
+    if impl is not None:
+        _require_implementation(impl, engine)
+    if csv and json and csv.resolve() == json.resolve():
+        raise InvalidArguments(f"--csv and --json both name {csv}")
+    todo = [parse_problem(text) for text in problems or []]
+    todo += [problem for path in batch or [] for problem in read_batch(path)]
+    if not todo:
+        raise InvalidArguments("give a problem, such as mb1ic64_ih112kh3sh2ph1, or --batch FILE")
+    if mb is not None:
+        todo = [problem.with_batch(checks.integer("--mb", mb)) for problem in todo]
+
+    results = []
+    with ExitStack() as stack:
+        # Opened first, so that a wrong path does not cost a long run.
+        reports = [
+            (stack.enter_context(replacing(path, batch or [])), render)
+            for path, render in ((csv, benching.as_csv), (json, benching.as_json))
+            if path
+        ]
+        typer.echo(benching.HEADING)
+        with progress_bar() as progress:
+            task = progress.add_task("", total=len(todo))
+            for problem in todo:
+                results.append(benching.measure(problem, settings, engine, impl, seconds))
+                print(benching.as_line(results[-1]), flush=True)  # rich keeps this above its bar
+                progress.update(task, advance=1, refresh=True)
+        for file, render in reports:
+            file.write(render(results).encode())
+    counts = Counter(result.status for result in results)
+    typer.echo(", ".join(f"{count} {status}" for status, count in counts.items()))
+    if counts["mismatch"] or counts["failed"]:
+        raise typer.Exit(_MISMATCH)
+
+
+def _require_implementation(impl: str, engine: Engine) -> None:
+    """A misspelt name must not pass as a run in which every problem is skipped."""
+    desc = Settings.parse("max", "abx", "f32").describe(parse_problem("ic1iw1kw1"))
+    names = [candidate.name for candidate in candidates(desc, engine)]
+    if not any(impl in name for name in names):
+        raise invalid("--impl", impl, f"is in none of the names {', '.join(names)}")
+
+
+@_command
+def export(
+    problem: ProblemText,
+    out: Annotated[Path, Option("--out", "-o", help="The folder to write to.")] = Path(),
+    name: Annotated[str, Option(help="Of the C function and of both files.")] = "pool",
+    alg: Alg = "max",
+    tag: Tag = "abx",
+    dt: Dt = "f32",
+    isa: Isa = None,
+    impl: Impl = None,
+) -> None:
+    """Compile a problem to an object file and a C header, for any ISA."""
+    desc = Settings.parse(alg, tag, dt).describe(parse_problem(problem))
+    pd = PrimitiveDesc(desc, Engine(isa=isa), impl=impl)
+    pooldnn.export(pd, out, name=name)
+    typer.echo(f"{pd.impl_name}: wrote {out / name}.o and {out / name}.h")
+
+
+@_command
+def run(
+    source: Annotated[Path, Argument(metavar="IN.npy")],
+    target: Annotated[Path, Argument(metavar="OUT.npy")],
+    kernel: Annotated[str, Option("--kernel", "-k", help="The window: 3, or 3,5 by axis.")],
+    stride: Annotated[str | None, Option("--stride", "-s", help="The kernel if unset.")] = None,
+    padding: Annotated[
+        str, Option("--padding", "-p", help="As 1, 1,2 or 0:1,0:1 (before:after), or same.")
+    ] = "0",
+    dilation: Annotated[str, Option(help="1 is dense.")] = "1",
+    ceil_mode: Annotated[bool, Option("--ceil-mode", help="Keep a last, partial window.")] = False,
+    axes: Annotated[str | None, Option(help="The axes to pool: 0,1 for H×W×C.")] = None,
+    alg: Alg = "max",
+    dt: Annotated[str | None, Option(help="The output's dtype.")] = None,
+    isa: Isa = None,
+    threads: Threads = None,
+) -> None:
+    """Pool a .npy file, which may be larger than memory, into another."""
+    shape, dtype = pool_file(
+        source, target, _sizes("--axes", axes), Engine(isa=isa, threads=threads),
+        alg=parse_algorithm(alg), kernel=_sizes("--kernel", kernel),
+        stride=_sizes("--stride", stride), dilation=_sizes("--dilation", dilation),
+        padding=padding if padding[:1].isalpha() else _sizes("--padding", padding),
+        ceil_mode=ceil_mode, dtype=dt,
+    )  # fmt: skip
+    typer.echo(f"wrote {target}: {dtype} {shape}")
+
+
+def _sizes(option: str, text: str | None) -> Any:
+    """One integer for all axes, or a tuple with an integer or a `before:after` pair for each."""
+    if text is None:
+        return None
+    try:
+        items = [tuple(map(int, item.split(":"))) for item in text.replace("x", ",").split(",")]
+    except ValueError:
+        raise invalid(option, text, "must be integers with commas between them") from None
+    sizes = tuple(item[0] if len(item) == 1 else item for item in items)
+    return sizes[0] if len(sizes) == 1 and isinstance(sizes[0], int) else sizes
+
+
+def main() -> None:
+    """Run the command line. Being terminated unwinds it, so no partial file stays behind."""
+    for number in signal.SIGTERM, signal.SIGHUP:
+        if signal.getsignal(number) == signal.SIG_DFL:  # `nohup` has it ignored
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
+    app(prog_name="pooldnn")
