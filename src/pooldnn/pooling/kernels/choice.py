@@ -60,7 +60,6 @@ def strategy(problem: Problem, isa: Isa) -> Strategy:
 def program(desc: PoolingDesc, isa: Isa) -> Program:
     folded = fold(desc)
     code = strategy(folded.problem, isa)
-    traffic = sum(math.prod(md.dims) * md.dtype.size for md in (desc.src, desc.dst_desc))
     return Program(
         name=f"pool_{type(code).__name__.lower()}_{desc.alg}_{desc.src.dtype}_{isa.name}",
         isa=isa,
@@ -69,5 +68,5 @@ def program(desc: PoolingDesc, isa: Isa) -> Program:
         sizes=folded.sizes,
         items=folded.planes * math.prod(code.grid),
         scratch_bytes=code.scratch_bytes,
-        nanoseconds=traffic // _BYTES_A_NANOSECOND,
+        nanoseconds=folded.traffic // _BYTES_A_NANOSECOND,
     )

@@ -20,6 +20,7 @@ from pooldnn.core.memory_desc import MemoryDesc, is_channels_last
 from pooldnn.core.window import Axis, ceil_div
 from pooldnn.pooling.desc import Algorithm, PoolingDesc
 
+_CACHED_BYTES = 20 * 2**20  # larger problems come from main memory on every run
 _MERGED_BACKWARD_WIDTH = 128  # backward unrolls a whole-row window, so rows must stay short
 
 
@@ -81,8 +82,9 @@ def most_taps(axis: Axis) -> int:
 class Folded:
     problem: Problem
     tensors: tuple[str, ...]
-    sizes: tuple[int, ...]  # channel groups, channels, then each tensor's batch and group steps
+    sizes: tuple[int, ...]  # channel groups, channels, is_far, each tensor's batch and group steps
     planes: int
+    traffic: int  # in bytes
 
 
 def _is_whole(axis: Axis, extent: int) -> bool:
@@ -131,7 +133,8 @@ def fold(desc: PoolingDesc) -> Folded:
         lane_step = int(md.dims[1] == channels) if md.block else step(md, 1)
         return Layout(md.dtype, steps, lane_step if inner > 1 else 0)
 
-    sizes = [groups, channels]
+    traffic = sum(math.prod(md.dims) * md.dtype.size for md in named.values())
+    sizes = [groups, channels, int(traffic > _CACHED_BYTES)]
     for md in named.values():
         sizes += step(md, 0), step(md, 1) * (1 if md.block else inner)
     problem = Problem(
@@ -156,7 +159,7 @@ def fold(desc: PoolingDesc) -> Folded:
         post_ops=steps_of(desc.attr.post_ops),
         fixed_point=fixed_point_of(desc.attr),
     )
-    return Folded(problem, tuple(named), tuple(sizes), batch * groups)
+    return Folded(problem, tuple(named), tuple(sizes), batch * groups, traffic)
 
 
 @dataclass(frozen=True)
@@ -177,6 +180,7 @@ class Plane:
     workspace: Tensor | None
     operands: list[Tensor]
     channels_left: Value | None  # from this block's first to C, where the last block has a tail
+    is_far: Value  # the problem is too large for the caches
 
 
 @contextmanager
@@ -185,7 +189,8 @@ def work_items(
 ) -> Iterator[tuple[Plane, list[Int]]]:
     """Walk this call's items: each plane is cut into a grid of `extents`."""
     groups, channels = 1 if problem.one_group else b.size(0), b.size(1)
-    steps = [(b.size(2 + 2 * i), b.size(3 + 2 * i)) for i in range(len(problem.layouts))]
+    is_far = b.size(2).ne(0)
+    steps = [(b.size(3 + 2 * i), b.size(4 + 2 * i)) for i in range(len(problem.layouts))]
     with b.grid(b.begin, b.end, [0, groups, *extents]) as (batch, group, *coordinates):
         src, dst, *others = (
             Tensor(base.at(by_batch * batch + by_group * group, storage(layout.dtype)), layout)
@@ -195,4 +200,4 @@ def work_items(
         )
         workspace = others.pop(0) if problem.workspace else None
         left = channels - group * problem.inner if problem.has_tail else None
-        yield Plane(src, dst, workspace, others, left), coordinates
+        yield Plane(src, dst, workspace, others, left, is_far), coordinates

@@ -152,8 +152,17 @@ class Sweep:
 
     @property
     def grid(self) -> list[int]:
-        """Depth is innermost, so that the slabs which windows share are still in the cache."""
-        return [self.bands.count, self.tiling.row.segments.count, self.tiling.problem.axes[0].out]
+        depth, in_slab = (
+            self.tiling.problem.axes[0],
+            [self.bands.count, self.tiling.row.segments.count],
+        )
+        return [*in_slab, depth.out] if self._shares_slabs else [depth.out, *in_slab]
+
+    @property
+    def _shares_slabs(self) -> bool:
+        """If so, depth is innermost, so that the slabs which windows share are still in the cache."""
+        depth = self.tiling.problem.axes[0]
+        return depth.extent > depth.stride
 
     @property
     def scratch_bytes(self) -> int:
@@ -163,7 +172,8 @@ class Sweep:
         tiling, problem = self.tiling, self.tiling.problem
         if tiling.zero_row_bytes:
             b.zero_bytes(b.scratch.at(tiling.stage_bytes), tiling.zero_row_bytes)
-        with work_items(b, problem, self.grid) as (plane, (band, segment, od)):
+        with work_items(b, problem, self.grid) as (plane, item):
+            od, band, segment = (item[-1], *item[:-1]) if self._shares_slabs else item
             with covering(b, *self.bands.bounds(b, band), tiling.height, self.bands.total) as oh:
 
                 def tile(reduction: Reduction, is_redo: bool) -> None:

@@ -25,12 +25,11 @@ from pooldnn.pooling.kernels.geometry import (
     real_rows,
     spread,
 )
+from pooldnn.pooling.kernels.prefetch import AHEAD_BYTES, look_ahead
 from pooldnn.pooling.kernels.problem import Plane, Problem
 from pooldnn.pooling.kernels.reduction import Reduction, State, reduction_for
 from pooldnn.pooling.kernels.rows import Row, Rows, sliding
 from pooldnn.pooling.kernels.site import Lanes, Packing, Site, offsets_of, per_lane
-
-_PREFETCH_BYTES = 2048
 
 Columns = Callable[[int], list[State]]  # from a vector's number to its state in each output row
 
@@ -42,7 +41,7 @@ class Tiling:
     rows: int  # of a tile; 0 is one row, whose window's rows are looped over instead of unrolled
     row: RowPlan
     stage: tuple[int, int] | None = None  # pixels and channels of the columns kept in scratch
-    prefetches: bool = False
+    prefetches: bool = False  # src, however small the problem
 
     @property
     def is_one_stream(self) -> bool:
@@ -96,9 +95,13 @@ class Tile:
         inner, across = self.problem.inner, self.problem.axes[2]
         for chunk in self.tiling.row.chunks(self.b, segment):
             with covering(self.b, 0, inner, self.packing.group, inner) as channel:
+                self._look_ahead(chunk, channel)
                 lanes = self._inputs(chunk)
                 along = self.problem.src.offset((0, 0, chunk.shift * across.stride), channel)
                 self._along_the_row(chunk, channel, self._columns(lanes, along), self._output_rows)
+
+    def _look_ahead(self, chunk: Chunk, channel: Int) -> None:
+        """Rows that are looped over are read in order, and the hardware foresees that."""
 
     @property
     def _output_rows(self) -> list[Int]:
@@ -238,23 +241,46 @@ class UnrolledTile(Tile):
 
         @cache
         def column(number: int) -> list[State]:
-            if self.tiling.prefetches:
-                self._prefetch(addresses, inputs[number], number)
+            if self.tiling.prefetches and self.tiling.is_one_stream:
+                self._prefetch_vector(along, inputs[number], number)
             reduced = sliding(partial(through_depth, inputs[number]), windows, combine)
             return [reduced(i) for i in range(len(windows))]
 
         return column
 
-    def _prefetch(self, addresses: list[Value], lanes: Lanes, number: int) -> None:
-        """Once a cache line, ask for what lies ahead in the rows that no earlier tile has read."""
-        (depth, height, _), size = self.problem.axes, self.element.size
-        if number * self.packing.lanes * size % CACHE_LINE and self.tiling.is_one_stream:
-            return
-        at = next(offset for offset in offsets_of(self.problem.src, lanes) if offset is not None)
-        for index, address in enumerate(reversed(addresses)):
+    def _look_ahead(self, chunk: Chunk, channel: Int) -> None:
+        """Prefetches cost time where arithmetic is the limit, so most wait for a large problem."""
+        b, across, dst = self.b, self.problem.axes[2], self.plane.dst
+        first, pixels = chunk.shift + chunk.pixels.start, len(chunk.pixels)
+        unread = across.start(first) + max(across.extent - across.stride, 0)
+        if self.tiling.prefetches and not self.tiling.is_one_stream:
+            self._prefetch_pixels(unread, pixels * across.stride, channel)
+        with b.when(self.plane.is_far):
+            if not self.tiling.prefetches:
+                self._prefetch_pixels(unread, pixels * across.stride, channel)
+            for i in self._output_rows:
+                start = dst.at((self.od, self.oh + i, first))
+                look_ahead(b, start, dst.layout, pixels, channel, self.packing.group, write=True)
+
+    def _unread_rows(self, along: Int) -> Iterator[Value]:
+        """Addresses in the rows that no earlier tile has read."""
+        depth, height, _ = self.problem.axes
+        for index, source in enumerate(reversed(self.sources)):
             row, slab = divmod(index, depth.kernel)
             if row < self.tiling.rows * height.stride and slab < depth.stride:
-                self.b.prefetch(address.at(at * size + _PREFETCH_BYTES))
+                yield self._address(*source, along)
+
+    def _prefetch_pixels(self, x: Int, pixels: int, channel: Int) -> None:
+        src = self.problem.src
+        for start in self._unread_rows(src.offset((0, 0, x))):
+            look_ahead(self.b, start, src, pixels, channel, self.packing.group)
+
+    def _prefetch_vector(self, along: Int, lanes: Lanes, number: int) -> None:
+        """Once a cache line, and among the loads: a burst at a chunk's start is a little slower."""
+        if number * self.packing.lanes * self.element.size % CACHE_LINE == 0:
+            at = next(at for at in offsets_of(self.problem.src, lanes) if at is not None)
+            for start in self._unread_rows(along):
+                self.b.prefetch(start.at(at * self.element.size + AHEAD_BYTES))
 
 
 class StagedTile(UnrolledTile):
@@ -271,6 +297,8 @@ class StagedTile(UnrolledTile):
         with covering(b, 0, inner, slice_channels, inner) as base:
             with b.loop(0, b.min(stop, across.size - rest) - first, period) as x:
                 with b.loop(0, slice_channels, group) as channel:
+                    with b.when(self.plane.is_far):
+                        self._prefetch_pixels(first + x, period, base + channel)
                     self._stage(first, x, period, base, channel)
             if rest:
                 with b.when(stop > across.size - rest):

@@ -1,0 +1,28 @@
+"""Asking for memory before it is needed."""
+
+from __future__ import annotations
+
+from pooldnn.codegen.values import Int, Value
+from pooldnn.codegen.vectors import VectorBuilder
+from pooldnn.pooling.kernels.geometry import CACHE_LINE
+from pooldnn.pooling.kernels.problem import Layout
+
+AHEAD_BYTES = 2048
+
+
+def look_ahead(
+    b: VectorBuilder, start: Value, layout: Layout, pixels: int, channel: Int, group: int,
+    *, write: bool = False,
+) -> None:  # fmt: skip
+    """Prefetch a run of pixels like the one at `start`, further along its row.
+
+    A loop over the channels hops from pixel to pixel. Each of its steps asks for an equal part
+    of the later run instead, so that memory is still asked for in order.
+    """
+    size, pixel_step = layout.dtype.size, layout.steps[2]
+    if not 0 < pixel_step * size < 2**20 or layout.channel_step > 1:
+        return
+    part = start.at(channel * (pixels * size))
+    distance = max(AHEAD_BYTES, pixels * pixel_step * size)
+    for at in range(distance, distance + pixels * group * size, CACHE_LINE):
+        b.prefetch(part.at(at), write=write)
