@@ -16,8 +16,9 @@ from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import I32, I64, Int, Operand, Value
 from pooldnn.core.window import Axis, ceil_div
-from pooldnn.pooling.kernels.geometry import Bands, Chunk, RowPlan, Span, clip, covering
+from pooldnn.pooling.kernels.geometry import Bands, Chunk, RowPlan, clip, covering
 from pooldnn.pooling.kernels.output import Counts
+from pooldnn.pooling.kernels.prefetch import look_ahead
 from pooldnn.pooling.kernels.problem import Plane, Problem, work_items
 from pooldnn.pooling.kernels.reduction import State
 from pooldnn.pooling.kernels.rows import Row, Rows
@@ -129,13 +130,13 @@ class _Line:
                 yield od, oh, (kd * height.kernel + kh) * across.kernel
 
     def _gradient(self, site: Site, offset: Int, real: Operand, padded: Operand) -> State:
-        """An output's gradient, and either its winner's offset from `offset` or its divisor in it."""
+        """An output's gradient, with its winner's offset from `offset`, or else divided."""
         b, problem = self.b, self.problem
         dy = to_float(b, site.load(self.plane.dst), problem.dst.dtype, self.real)
         if self.plane.workspace:
             return dy, site.load(self.plane.workspace).to(I32) - b.value(offset, I64).to(I32)
-        spans: list[Span] = [clip(b, problem.axes[i], site.position[i]) for i in (0, 1)]
-        return (dy * (1 / Counts(*spans, real, padded).divisor(problem, self.real.element)),)
+        depth, height = (clip(b, problem.axes[i], site.position[i]) for i in (0, 1))
+        return (dy * (1 / Counts(depth, height, real, padded).divisor(problem, self.real.element)),)
 
     def _store(self, site: Site, dx: Value) -> None:
         site.store(self.plane.src, from_float(self.b, dx, self.problem.src.dtype))
@@ -152,6 +153,8 @@ class _Line:
 
     def chunk(self, chunk: Chunk, channel: Int) -> None:
         b, packing, across = self.b, self.packing, self.problem.axes[2]
+        start = self.plane.src.at((self.d, self.h, chunk.shift + chunk.pixels.start))
+        look_ahead(b, start, self.problem.src, len(chunk.pixels), channel, packing.group, write=True)
         holders = {x: self._static_holders(x) for x in chunk.pixels}
         outputs = {o for each in holders.values() for o in each}
         needed = sorted({n for o in outputs for n in packing.vectors(range(o, o + 1))})
