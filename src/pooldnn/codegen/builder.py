@@ -242,10 +242,10 @@ class Builder:
     @contextmanager
     def loop(self, start: Int, stop: Int, step: Int = 1) -> Iterator[Int]:
         """`for i in range(start, stop, step)`, with a positive step. One known pass is no loop."""
-        if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
-            if start < stop <= start + step:
-                yield start
-                return
+        known = all(isinstance(number, int) for number in (start, stop, step))
+        if known and start < stop <= start + step:
+            yield start
+            return
         with self._scope() if _known_true(start < stop) else self.when(start < stop):
             counter = self.var(start)
             with self.repeat() as again:

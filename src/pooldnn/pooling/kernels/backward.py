@@ -154,7 +154,9 @@ class _Line:
     def chunk(self, chunk: Chunk, channel: Int) -> None:
         b, packing, across = self.b, self.packing, self.problem.axes[2]
         start = self.plane.src.at((self.d, self.h, chunk.shift + chunk.pixels.start))
-        look_ahead(b, start, self.problem.src, len(chunk.pixels), channel, packing.group, write=True)
+        look_ahead(
+            b, start, self.problem.src, len(chunk.pixels), channel, packing.group, write=True
+        )
         holders = {x: self._static_holders(x) for x in chunk.pixels}
         outputs = {o for each in holders.values() for o in each}
         needed = sorted({n for o in outputs for n in packing.vectors(range(o, o + 1))})

@@ -14,7 +14,7 @@ CACHE_LINE = 64
 
 
 def spread(row_bytes: int) -> int:
-    """A pitch for rows in scratch: an odd number of lines, so that they use all the cache's sets."""
+    """A pitch for rows in scratch: an odd number of lines, so that they use every cache set."""
     return (ceil_div(row_bytes, CACHE_LINE) | 1) * CACHE_LINE
 
 
@@ -29,7 +29,8 @@ class Span:
 
 
 def clip(b: Builder, axis: Axis, o: Int) -> Span:
-    start, step = axis.start(o), axis.dilation
+    start: Int = axis.start(o)
+    step = axis.dilation
     if axis.adaptive:
         count = ((o + 1) * axis.size + (axis.out - 1)) // axis.out - start
         return Span(start, 0, count, count)

@@ -103,9 +103,9 @@ def _simplify(desc: PoolingDesc) -> list[tuple[int, Axis, int]]:
         if _is_whole(axis, extent):
             if extent == 1:
                 continue
-            if kept and _is_whole(*kept[-1][1:]) and kept[-1][2] * extent <= widest:
-                if desc.src.strides[kept[-1][0]] == desc.src.strides[index] * extent:
-                    extent *= kept.pop()[2]
+            adjoins = kept and desc.src.strides[kept[-1][0]] == desc.src.strides[index] * extent
+            if adjoins and _is_whole(*kept[-1][1:]) and kept[-1][2] * extent <= widest:
+                extent *= kept.pop()[2]
             axis = Axis(extent, 1, extent)
         elif axis.out == 1:
             axis = replace(axis, stride=1)

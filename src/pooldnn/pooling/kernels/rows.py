@@ -74,7 +74,7 @@ class Rows:
         return tuple(self.b.shuffle(part, filler, picks) for part, filler in parts)
 
     def remap(self, row: Row, source: Callable[[int], int | None], wanted: range | None) -> Row:
-        """Pixel i is `row`'s pixel `source(i)`, or padding for None. Unwanted ones are undefined."""
+        """Pixel i is `row`'s pixel `source(i)`, or padding for None. The unwanted are undefined."""
         packing = self.packing
 
         def origin(pixel: int, channel: int) -> tuple[State | None, int]:

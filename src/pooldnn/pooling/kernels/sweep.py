@@ -160,7 +160,7 @@ class Sweep:
 
     @property
     def _shares_slabs(self) -> bool:
-        """If so, depth is innermost, so that the slabs which windows share are still in the cache."""
+        """If so, depth is innermost, so that the shared slabs are still in the cache."""
         depth = self.tiling.problem.axes[0]
         return depth.extent > depth.stride
 

@@ -171,7 +171,7 @@ class _Block:
         )
 
     def _accumulate(self, line: Value, so_far: Value, first_tap: Int, stop_tap: Int) -> None:
-        """Set `line` to `so_far` and these taps of the block's first window, on every real depth."""
+        """Set `line` to `so_far` and these taps of the block's first window, at each real depth."""
         b, (depth, height, _) = self.b, self.problem.axes
         window = clip(b, height, self.oh)
         if self.plan.block > 1:
