@@ -210,7 +210,8 @@ class UnrolledTile(Tile):
             if self.reduction.idempotent or not (may_precede or may_follow):
                 yield _Tap(number, number * (gap * step), None)  # a real row twice changes nothing
             else:
-                yield _Tap(k, k * gap * step, b.value(number, I64).eq(k))
+                tap = b.value(k, I64)  # a window of padding has `last` below `first`
+                yield _Tap(k, k * gap * step, (tap >= first) & (tap <= last))
 
     def _address(self, slab: _Tap, row: _Tap, along: Int) -> Value:
         b, element = self.b, self.element
