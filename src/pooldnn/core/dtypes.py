@@ -68,8 +68,8 @@ _BY_NAME = {name: dtype for dtype in DType for name in (dtype.value, dtype.long_
 def parse_dtype(value: object, field: str = "dtype") -> DType:
     """From our name, a NumPy dtype or scalar type, or NumPy's long name."""
     name = value
-    if isinstance(value, type):
-        name = value.__name__
+    if isinstance(value, type) and (value in np.ScalarType or value.__name__ in _BY_NAME):
+        name = np.dtype(value).name
     elif isinstance(value, np.dtype) and value.isnative:
         name = value.name
     if not isinstance(name, str) or name not in _BY_NAME:

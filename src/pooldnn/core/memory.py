@@ -37,15 +37,27 @@ def bytes_of(field: str, buffer: Any) -> Array:
         raise invalid(field, buffer, "must be a contiguous buffer") from None
 
 
+def _require_unmasked(field: str, x: object) -> None:
+    # A plain ndarray does not get as far as np.ma, which takes a while to import.
+    if isinstance(x, np.ndarray) and type(x) is not np.ndarray and np.ma.isMaskedArray(x):
+        raise InvalidArguments(f"{field} is a masked array; fill its masked values first")
+
+
+def shared_array(field: str, tensor: object) -> Array:
+    """An ndarray or a DLPack tensor as a plain ndarray over the same memory."""
+    _require_unmasked(field, tensor)
+    return np.asarray(tensor) if isinstance(tensor, np.ndarray) else from_dlpack(field, tensor)
+
+
 def as_array(field: str, x: Any) -> Array:
     """Any array-like as an ndarray of numbers in native byte order; a copy only if it must be."""
-    if isinstance(x, np.ma.MaskedArray):
-        raise InvalidArguments(f"{field} is a masked array; fill its masked values first")
+    for part in x if isinstance(x, list | tuple) else [x]:
+        _require_unmasked(field, part)
     if not isinstance(x, np.ndarray) and hasattr(x, "__dlpack__"):
         x = from_dlpack(field, x)
     try:
         array = np.asarray(x)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RuntimeError) as error:
         raise InvalidArguments(f"{field} is ragged or no array: {error}") from None
     native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
     parse_dtype(native, f"{field}.dtype")
@@ -107,9 +119,7 @@ def physical(field: str, tensor: object, md: MemoryDesc) -> Array:
         may_be_physical = md.block is not None
     else:
         may_be_physical = isinstance(tensor, np.ndarray)
-    if isinstance(tensor, np.ma.MaskedArray):
-        raise InvalidArguments(f"{field} is a masked array; fill its masked values first")
-    array = np.asarray(tensor) if isinstance(tensor, np.ndarray) else from_dlpack(field, tensor)
+    array = shared_array(field, tensor)
     if array.dtype != md.dtype.numpy:
         raise InvalidArguments(f"{field} has dtype {array.dtype}, but {md} needs {md.dtype.numpy}")
     if (may_be_physical or md.block) and is_physical(array, md):

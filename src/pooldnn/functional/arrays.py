@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from functools import cache, lru_cache
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from pooldnn.core import checks
-from pooldnn.core.dlpack import from_dlpack
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import InvalidArguments, invalid
-from pooldnn.core.memory import aligned_bytes, require_writable
+from pooldnn.core.memory import Memory, aligned_bytes, require_writable, shared_array
 from pooldnn.core.memory import as_array as as_array
 from pooldnn.runtime.engine import Engine
 
 Plan = TypeVar("Plan")
 
 _PLANS_KEPT = 256
+_LONGEST_ARGUMENT = 16
+_SEQUENCES = list, tuple
+_INT, _SCALARS = frozenset({int}), frozenset({int, bool, float, str, type(None)})
 _SMALL_BYTES = 1 << 14  # below this, aligning an output costs more than it saves
 
 default_engine = cache(Engine)
@@ -39,10 +41,16 @@ def empty(shape: tuple[int, ...], dtype: DType) -> Array:
         raise invalid("shape", shape, "is too large for an array") from None
 
 
+def allocator(shape: tuple[int, ...], order: Sequence[int], dtype: DType) -> Callable[[], Array]:
+    """Makes dense arrays of `shape` whose axes lie in `order`, outermost first."""
+    in_memory, unorder = tuple(shape[axis] for axis in order), np.argsort(order).tolist()
+    if unorder == sorted(unorder) and 0 < math.prod(shape) * dtype.size < _SMALL_BYTES:
+        return partial(np.empty, shape, dtype.numpy)
+    return lambda: empty(in_memory, dtype).transpose(unorder)
+
+
 def as_output(out: Any) -> Array:
-    if isinstance(out, np.ma.MaskedArray):
-        raise InvalidArguments("out is a masked array")
-    return np.asarray(out) if isinstance(out, np.ndarray) else from_dlpack("out", out)
+    return out.array if isinstance(out, Memory) else shared_array("out", out)
 
 
 def check_output(out: Array, shape: tuple[int, ...], dtype: DType, **inputs: Array) -> None:
@@ -56,27 +64,36 @@ def check_output(out: Array, shape: tuple[int, ...], dtype: DType, **inputs: Arr
     require_writable("out", out, inputs)
 
 
-def _frozen(value: Any, depth: int = 2) -> Any:
-    if isinstance(value, np.ndarray) and value.size <= 16:
-        value = value.tolist()
-    if depth and isinstance(value, list | tuple):
-        return tuple(_frozen(item, depth - 1) for item in value)
-    return value
+def _spelling(value: Any, depth: int = 2) -> Any:
+    """A key for what a user wrote. 2, 2.0 and True compare equal, but only the first is valid."""
+    if depth and isinstance(value, _SEQUENCES):
+        if _INT.issuperset(map(type, value)):
+            return tuple(value)
+        return tuple(_spelling(item, depth - 1) for item in value)
+    if isinstance(value, np.ndarray) and value.size <= _LONGEST_ARGUMENT:
+        return value.dtype, _spelling(value.tolist(), depth)
+    return type(value), value
 
 
 def remembered(make_plan: Callable[..., Plan]) -> Callable[..., Plan]:
-    """Cache plans by their positional arguments, lists among them."""
-    cached = lru_cache(_PLANS_KEPT, typed=True)(make_plan)
+    """Cache `make_plan(options, engine, *facts)`. Options are as the user wrote them."""
+    plans: dict[object, Plan] = {}
 
-    def plan(*arguments: Any) -> Plan:
+    def plan(options: dict[str, Any], engine: Engine, *facts: Hashable) -> Plan:
+        values: Iterable[Any] = options.values()
+        kinds = tuple(map(type, values))
+        if not _SCALARS.issuperset(kinds):
+            values = [x if type(x) in _SCALARS else _spelling(x) for x in values]
+        # A choice made before `register` is stale after it.
+        key = engine, len(engine._registered), facts, tuple(options), kinds, tuple(values)
         try:
-            return cached(*arguments)
+            found = plans.get(key)
         except TypeError:
-            frozen = tuple(map(_frozen, arguments))
-        try:
-            hash(frozen)
-        except TypeError:
-            return make_plan(*arguments)  # which says what is wrong with them
-        return cached(*frozen)
+            return make_plan(options, engine, *facts)  # which says what is wrong with them
+        if found is None:
+            if len(plans) >= _PLANS_KEPT:
+                plans.clear()  # their kernels stay in the cache
+            found = plans[key] = make_plan(options, engine, *facts)
+        return found
 
     return plan

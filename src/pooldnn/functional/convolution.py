@@ -63,21 +63,18 @@ def _describe(shape: Ints, byte_strides: Ints, dtype: DType) -> MemoryDesc:
 
 @arrays.remembered
 def _primitive(
+    window: dict[str, Any],
+    engine: Engine,
     kind: type[FilterDesc],
     x_layout: tuple[Ints, Ints, DType],
     w_shape: Ints,
     dtype: DType,
     out_layout: tuple[Ints, Ints] | None,
-    engine: Engine,
-    registered: object,  # part of the key: a choice made before `register` is stale after it
-    groups: int,
-    names: tuple[str, ...],
-    *values: Any,
 ) -> Primitive:
     src = _describe(*x_layout)
-    channels = w_shape[1] * checks.integer("groups", groups) if kind._transposed else w_shape[0]
-    window = dict(zip(names, values, strict=True))
-    desc = kind(src=src, out_channels=channels, kernel=w_shape[2:], groups=groups, **window)
+    groups = checks.integer("groups", window["groups"])
+    channels = w_shape[1] * groups if kind._transposed else w_shape[0]
+    desc = kind(src=src, out_channels=channels, kernel=w_shape[2:], **window)
     dst = dense_like(src, desc.dst_desc.dims, dtype)
     if out_layout and out_layout[0] == dst.dims:  # a wrong `out` is refused before the run
         dst = _describe(*out_layout, dtype)
@@ -101,8 +98,7 @@ def _run(
     y = None if out is None else arrays.as_output(out)
     tensors = (x.shape, x.strides, src_dtype), w.shape, dtype
     out_layout = None if y is None else (y.shape, y.strides)
-    options = groups, tuple(window), *window.values()
-    primitive = _primitive(kind, *tensors, out_layout, engine, len(engine._registered), *options)
+    primitive = _primitive(window | {"groups": groups}, engine, kind, *tensors, out_layout)
     dst = primitive.pd.dst_desc
     packed = primitive.pd.pack_weights(w, bias)  # on every call, since w may have changed in place
     if y is None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from pooldnn.functional.folding import Folding, Ints, memory_order, pooled_axes
 from pooldnn.pooling.desc import PoolingDesc
 from pooldnn.runtime.dispatch import PrimitiveDesc
 from pooldnn.runtime.engine import Engine
-from pooldnn.runtime.implementation import NativeKernel, require_success
+from pooldnn.runtime.implementation import NativeKernel
 from pooldnn.runtime.primitive import Primitive
 
 _PER_AXIS = ("kernel", "stride", "padding", "dilation", "output_size")
@@ -41,24 +41,21 @@ def _in_axis_order(options: dict[str, Any], given: Ints, wanted: Ints) -> dict[s
 class PoolingPlan:
     def __init__(
         self,
+        options: dict[str, Any],
+        engine: Engine,
         shape: Ints,
         byte_strides: Ints,
         numpy_dtype: np.dtype[Any],
         out_layout: tuple[Ints, Ints] | None,
-        engine: Engine,
-        registered: object,  # part of the key: a plan made before `register` is stale after it
-        axes: Any,
-        names: tuple[str, ...],
-        *values: Any,
     ) -> None:
-        options = dict(zip(names, values, strict=True))
+        options = dict(options)
         self.engine, dtype = engine, parse_dtype(numpy_dtype, "x.dtype")
         self.dtype = self._result_dtype(dtype, options["alg"], options.pop("dtype", None))
         self.with_indices = checks.flag("return_indices", options.pop("return_indices", False))
         rounding = checks.choice("rounding", options.pop("rounding", "half_even"), Rounding)
         strides = tuple(stride // dtype.size for stride in byte_strides)
         window = "kernel" if "kernel" in options else "output_size"
-        given = pooled_axes(len(shape), axes, window, options[window])
+        given = pooled_axes(len(shape), options.pop("axes"), window, options[window])
         self.order = memory_order(shape, strides)
         # Indices and ties follow the array's own axis order; otherwise memory's is faster.
         self.spatial = tuple(sorted(given, key=None if self.with_indices else self.order.index))
@@ -69,12 +66,13 @@ class PoolingPlan:
         plane = PoolingDesc(src=MemoryDesc(dims, dtype, format_tag(len(given))), **options)
         sizes = dict(zip(self.spatial, plane.dst_desc.dims[2:], strict=True))
         self.shape = tuple(sizes.get(axis, extent) for axis, extent in enumerate(shape))
-        self.memory_shape = tuple(self.shape[axis] for axis in self.order)
-        self.unorder = tuple(map(self.order.index, range(len(shape))))
+        self.new_result = arrays.allocator(self.shape, self.order, self.dtype)
+        self.new_indices = arrays.allocator(self.shape, self.order, DType.s64)
         if out_layout and out_layout[0] == self.shape:
             out_strides = tuple(stride // self.dtype.size for stride in out_layout[1])
         else:  # a wrong `out` is refused when the plan runs
-            out_strides = tuple(dense_strides(self.memory_shape)[i] for i in self.unorder)
+            steps = dense_strides([self.shape[axis] for axis in self.order])
+            out_strides = tuple(steps[self.order.index(axis)] for axis in range(len(shape)))
 
         self.folding = Folding.of(shape, self.spatial, self.order, [strides, out_strides])
         self.options = options | {"attr": Attributes(rounding=rounding)}
@@ -94,25 +92,22 @@ class PoolingPlan:
         return Primitive(PrimitiveDesc(PoolingDesc(src=src, dst=dst, **self.options), self.engine))
 
     @cached_property
-    def _direct(self) -> tuple[NativeKernel, bytes] | None:
-        """The kernel and its job, when nothing but two addresses changes from call to call."""
+    def _direct(self) -> Callable[[Array, Array], None] | None:
+        """The way to run when nothing but two addresses changes from call to call."""
         kernel = self.primitive._kernel
         plain = not (self.with_indices or self.folding.looped or self.engine._verbose)
         if plain and isinstance(kernel, NativeKernel):
-            return kernel, bytes(kernel.job([0, 0], self.engine.threads))
+            return kernel.unchecked(self.engine.threads)
         return None
-
-    def allocate(self, dtype: DType) -> Array:
-        return arrays.empty(self.memory_shape, dtype).transpose(self.unorder)
 
     def run(self, x: Array, y: Array) -> Array | None:
         """Pool `x` into `y`, and return the indices if they were asked for."""
         if direct := self._direct:
-            require_success(direct[0].run_on(direct[1], x, y))
+            direct(x, y)
             return None
         desc, folding = self.primitive.pd.desc, self.folding
         assert isinstance(desc, PoolingDesc)
-        indices = self.allocate(DType.s64) if self.with_indices else None
+        indices = self.new_indices() if self.with_indices else None
         workspace = Memory(desc.workspace_desc) if desc.workspace_desc else None
         src, dst = folding.view(x), folding.view(y)
         for where in np.ndindex(src.shape[: folding.looped] if y.size else (0,)):
@@ -145,10 +140,10 @@ def pool(x: Any, axes: Any, out: Any, engine: Engine | None, **options: Any) -> 
     engine = arrays.engine_or_default(engine)
     y = None if out is None else arrays.as_output(out)
     out_layout = None if y is None else (y.shape, y.strides)
-    tensors = x.shape, x.strides, x.dtype, out_layout
-    plan = _plan(*tensors, engine, len(engine._registered), axes, tuple(options), *options.values())
+    options["axes"] = axes
+    plan = _plan(options, engine, x.shape, x.strides, x.dtype, out_layout)
     if y is None:
-        out = y = plan.allocate(plan.dtype)
+        out = y = plan.new_result()
     else:
         arrays.check_output(y, plan.shape, plan.dtype, x=x)
     indices = plan.run(x, y)

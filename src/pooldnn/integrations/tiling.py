@@ -36,9 +36,7 @@ class Tiling:
         dtype = arrays.as_array("x", np.empty(0, dtype)).dtype
         strides = tuple(step * dtype.itemsize for step in dense_strides(shape))
         tensors = shape, strides, dtype, None
-        plan = PoolingPlan(
-            *tensors, arrays.default_engine(), 0, axes, tuple(options), *options.values()
-        )
+        plan = PoolingPlan(options | {"axes": axes}, arrays.default_engine(), *tensors)
         self.shape, self.dtype, self.pooled = plan.shape, plan.dtype.numpy, plan.spatial
         self._sizes = tuple(shape[axis] for axis in self.pooled)
         plane = MemoryDesc((1, 1, *self._sizes), dtype, format_tag(len(self.pooled)))

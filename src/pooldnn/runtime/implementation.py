@@ -22,6 +22,7 @@ Tensors = Mapping[str, Array]
 Kernel = Callable[[Tensors, int, int], object]
 
 _FIRST = int(Job.ARGUMENTS)
+_OBJECT_HEADER, _word_at = object.__basicsize__, ct.c_size_t.from_address
 _NANOSECONDS_A_THREAD = 2500  # less work than this does not repay waking another thread
 
 
@@ -122,7 +123,7 @@ def require_success(failed: int) -> None:
 
 def _address(array: Array) -> int:
     """`array.ctypes.data` at a fifth of its cost: the pointer that follows the object's header."""
-    return ct.c_size_t.from_address(id(array) + object.__basicsize__).value
+    return _word_at(id(array) + _OBJECT_HEADER).value
 
 
 class NativeKernel:
@@ -150,11 +151,18 @@ class NativeKernel:
         job[Job.ARGUMENTS :] = [*addresses, *program.sizes]
         return job
 
-    def run_on(self, job: bytes, first: Array, second: Array) -> int:
-        """Run a copy of `job` on two unchecked tensors: the quick way for one-line calls."""
-        words = (ct.c_int64 * (len(job) // 8)).from_buffer_copy(job)
-        words[_FIRST], words[_FIRST + 1] = _address(first), _address(second)
-        return int(self.entry.run(words))
+    def unchecked(self, threads: int) -> Callable[[Array, Array], None]:
+        """Runs on any two tensors, which it trusts: the quick way for one-line calls."""
+        job = self.job([0, 0], threads)
+        copy = type(job).from_buffer_copy
+
+        def run(first: Array, second: Array) -> None:
+            words = copy(job)
+            words[_FIRST], words[_FIRST + 1] = _address(first), _address(second)
+            if self.entry.run(words):
+                require_success(True)
+
+        return run
 
     def addresses(self, tensors: Tensors) -> list[int]:
         return [_address(tensors[name]) for name in self.program.tensors]

@@ -42,6 +42,10 @@ class Primitive:
             cached = program and compilations == kernels.compilations
             _log_time(f"create:cache_{'hit' if cached else 'miss'}", pd, started)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Machine code cannot be pickled, so the receiver compiles its own."""
+        return Primitive, (self.pd,)
+
     def bind(self, *, scratchpad: Any = None, **tensors: Any) -> BoundPrimitive:
         """Check the tensors once and return a callable that runs on them."""
         given = _flatten(tensors)
@@ -110,34 +114,47 @@ class BoundPrimitive:
         self._run: Callable[[], Any]
         if isinstance(kernel, NativeKernel):
             self._job = kernel.job(kernel.addresses(tensors), pd.engine.threads, scratchpad)
-            self._share = partial(kernel.entry.share, self._job)
-            self._run = partial(kernel.entry.run, ct.c_void_p(ct.addressof(self._job)))
+            self._share = partial(kernel.entry.share, ct.byref(self._job))
+            self._run = partial(kernel.entry.run, ct.byref(self._job))
         else:
             self._share = partial(_run_python, kernel, tensors)
             self._run = partial(self._share, 0, 1)
-        self._is_plain = scratchpad is None and "profile_exec" not in pd.engine._verbose
+        # A run on up to this many threads needs no check and no log.
+        self._quick_threads = 0 if "profile_exec" in pd.engine._verbose else checks.LIMIT
+        if scratchpad is not None and (each := pd.scratchpad_size(1)):
+            self._quick_threads = min(self._quick_threads, scratchpad.size // each)
+        self._is_quick = pd.engine.threads <= self._quick_threads
 
     def __call__(self, thread_id: int | None = None, num_threads: int | None = None) -> None:
         """Run it all on the engine's threads, or one share on this thread.
 
         Shares write disjoint outputs and meet at no barrier, so they may run in any order.
         """
-        whole = thread_id is None and num_threads is None
-        if whole and self._is_plain:
-            if self._run():
-                require_success(True)
-            return
-        started = time.perf_counter()
-        if whole:
-            self._require_scratchpad(self._pd.engine.threads)
-            require_success(self._run())
+        if thread_id is None and num_threads is None and self._is_quick:
+            failed = self._run()
+        elif (
+            type(thread_id) is int
+            and type(num_threads) is int
+            and 0 <= thread_id < num_threads <= self._quick_threads
+        ):
+            failed = self._share(thread_id, num_threads)
         else:
+            failed = self._check_and_run(thread_id, num_threads)
+        if failed:
+            require_success(failed)
+
+    def _check_and_run(self, thread_id: object, num_threads: object) -> Any:
+        run, threads = self._run, self._pd.engine.threads
+        if thread_id is not None or num_threads is not None:
             threads = checks.integer("num_threads", num_threads)
             thread = checks.integer("thread_id", thread_id, 0, threads - 1)
-            self._require_scratchpad(threads)
-            require_success(self._share(thread, threads))
+            run = partial(self._share, thread, threads)
+        self._require_scratchpad(threads)
+        started = time.perf_counter()
+        failed = run()
         if "profile_exec" in self._pd.engine._verbose:
             _log_time("exec", self._pd, started)
+        return failed
 
     def _require_scratchpad(self, threads: int) -> None:
         if self._scratchpad is None:

@@ -241,8 +241,9 @@ class _EntryPoints:
         library = llvm.Library(module(*functions), None, ["share", "run"])
         library.keep_forever()
         self.share_address = library.addresses["share"]
-        self.share = ct.CFUNCTYPE(ct.c_int, ct.c_void_p, ct.c_int, ct.c_int)(self.share_address)
-        self.run = ct.CFUNCTYPE(ct.c_int, ct.c_void_p)(library.addresses["run"])
+        # Declared argument types would double a call's cost. Pass a job as an array, or by byref.
+        self.share = ct.CFUNCTYPE(ct.c_int)(self.share_address)
+        self.run = ct.CFUNCTYPE(ct.c_int)(library.addresses["run"])
 
     def _word(self, field: _Pool) -> ct.c_void_p:
         return ct.c_void_p(self._pool + 8 * field)
