@@ -1,0 +1,73 @@
+"""JSON that users have stored must load for ever. Add samples; never change one."""
+
+import json
+import pickle
+from pathlib import Path
+
+import pytest
+
+import pooldnn as dnn
+
+STORED = json.loads((Path(__file__).parents[1] / "data" / "descriptors_v1.json").read_text())
+IMAGE = dnn.MemoryDesc((1, 8, 9, 9), "f32", "nhwc")
+BYTES = dnn.MemoryDesc((2, 8, 9, 9), "u8", "nChw8c")
+SAMPLES = {
+    "tag": IMAGE,
+    "strides": dnn.MemoryDesc((1, 9, 4), "bf16", strides=(200, 64, -16), block=8),
+    "training": dnn.PoolingDesc(
+        alg="max", src=IMAGE, prop="forward_training", kernel=(3, 2), stride=2, dilation=(1, 2),
+        padding=[(1, 0), (2, -1)], ceil_mode=True,
+    ),
+    "adaptive": dnn.PoolingDesc(alg="lp", src=IMAGE, output_size=(1, 4), p=float("inf")),
+    "quantized": dnn.PoolingDesc(
+        alg="avg_exclude_padding", src=BYTES, dst=dnn.MemoryDesc((2, 8, 3, 3), "s8", "any"),
+        kernel=3, padding="same_lower", divisor_override=5,
+        attr=dnn.Attributes(
+            src_quant=dnn.Quantization(0.1, 128), dst_quant=dnn.Quantization(0.25, -3),
+            rounding="half_away",
+            post_ops=[
+                dnn.post_op.relu(0.5), dnn.post_op.clip(float("-inf"), 6), dnn.post_op.linear(2, 1),
+                dnn.post_op.mul(dnn.MemoryDesc((1, 8, 1, 1), "f32", "nchw")),
+            ],
+        ),
+    ),
+    "convolution": dnn.ConvolutionDesc(
+        src=BYTES, out_channels=2, kernel=3, padding="same", groups=2, alg="direct",
+        attr=dnn.Attributes(weights_quant=dnn.Quantization([0.5, 0.25], [0, 1])),
+    ),
+    "deconvolution": dnn.DeconvolutionDesc(
+        src=IMAGE, out_channels=4, kernel=4, stride=2, padding=1, output_padding=1
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_stored_json_loads(name):
+    sample = SAMPLES[name]
+    assert type(sample).model_validate_json(json.dumps(STORED[name])) == sample
+
+
+@pytest.mark.parametrize("sample", SAMPLES.values(), ids=SAMPLES)
+def test_round_trips(sample):
+    text = sample.model_dump_json()
+    assert json.loads(text, parse_constant=pytest.fail)["format_version"] == 1
+    copies = [
+        type(sample).model_validate_json(text),
+        type(sample).model_validate(sample.model_dump()),
+        pickle.loads(pickle.dumps(sample)),
+        sample.model_copy(),
+    ]
+    assert {sample, *copies} == {sample}
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_a_newer_version_asks_for_an_upgrade(name):
+    newer = json.dumps(STORED[name] | {"format_version": 2, "a_new_field": 1})
+    with pytest.raises(dnn.InvalidArguments, match=r"format_version=2.*upgrade"):
+        type(SAMPLES[name]).model_validate_json(newer)
+
+
+@pytest.mark.parametrize("text", ["", "{", "[]", "null", "{}", '{"alg": "max"}', b"\xff"])
+def test_broken_json_is_invalid_arguments(text):
+    with pytest.raises(dnn.InvalidArguments):
+        dnn.PoolingDesc.model_validate_json(text)

@@ -1,0 +1,86 @@
+import logging
+import os
+
+import numpy as np
+import pytest
+
+import pooldnn as dnn
+from pooldnn.codegen import llvm
+
+
+@pytest.fixture(autouse=True)
+def plain_environment(monkeypatch):
+    for name in "POOLDNN_MAX_CPU_ISA", "POOLDNN_NUM_THREADS", "POOLDNN_VERBOSE":
+        monkeypatch.delenv(name, raising=False)
+
+
+def test_defaults_come_from_the_host():
+    engine = dnn.Engine()
+    assert (engine.kind, engine.isa) == ("cpu", llvm.host_isas()[0].name)
+    assert engine.threads == len(os.sched_getaffinity(0))
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [("kind", "gpu"), ("isa", "avx3"), ("isa", 2), ("threads", 0), ("threads", 1.5)],
+)
+def test_a_wrong_argument_is_named_with_its_value(field, value):
+    with pytest.raises(dnn.InvalidArguments, match=f"{field}={value!r}"):
+        dnn.Engine(**{field: value})
+
+
+@pytest.mark.parametrize("isa", [*(isa.name for isa in llvm.host_isas()), "any"])
+def test_the_environment_caps_the_isa(monkeypatch, desc, isa):
+    monkeypatch.setenv("POOLDNN_MAX_CPU_ISA", isa.upper())
+    assert dnn.PrimitiveDesc(desc).impl_name.endswith(f":{isa}")
+
+
+def test_the_environment_sets_threads_unless_the_argument_does(monkeypatch):
+    monkeypatch.setenv("POOLDNN_NUM_THREADS", " 5 ")
+    assert (dnn.Engine().threads, dnn.Engine(threads=3).threads) == (5, 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("POOLDNN_MAX_CPU_ISA", "avx3"),
+        ("POOLDNN_MAX_CPU_ISA", "rv64gcv"),
+        ("POOLDNN_NUM_THREADS", "0"),
+        ("POOLDNN_NUM_THREADS", "-1"),
+        ("POOLDNN_NUM_THREADS", "many"),
+        ("POOLDNN_VERBOSE", "loud"),
+    ],
+)
+def test_an_unknown_setting_is_an_error(monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(dnn.InvalidArguments, match=f"{name}='?{value}"):
+        dnn.Engine()
+
+
+@pytest.mark.parametrize(
+    ("level", "events"),
+    [
+        ("", []),
+        ("dispatch", ["dispatch"]),
+        ("profile_create", ["create"]),
+        ("profile_exec,dispatch", ["dispatch", "exec"]),
+        ("all", ["dispatch", "create", "exec"]),
+    ],
+)
+def test_verbose_levels_log_their_events(monkeypatch, caplog, x, level, events):
+    monkeypatch.setenv("POOLDNN_VERBOSE", level)
+    with caplog.at_level(logging.INFO, "pooldnn"):
+        dnn.max_pool(x, 2, engine=dnn.Engine())
+    assert [message.split(",")[1].split(":")[0] for message in caplog.messages] == events
+    assert all("vec_nchw" in message for message in caplog.messages)
+
+
+@pytest.mark.parametrize("profile", [False, True])
+def test_a_stream_times_executions_only_when_asked(pool, x, y, expected, profile):
+    stream = dnn.Stream(pool.pd.engine, profile=profile)
+    for _ in range(2):
+        pool.execute(stream, src=x, dst=y)
+    stream.wait()
+    assert np.array_equal(y, expected)
+    timings = [(timing.impl_name, timing.seconds > 0) for timing in stream.timings]
+    assert timings == [(pool.pd.impl_name, True)] * 2 * profile

@@ -1,0 +1,36 @@
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import pooldnn as dnn
+
+
+def test_eight_python_threads_share_one_primitive(pool, x, expected):
+    def work(scale):
+        return all(np.array_equal(pool(x * scale), expected * scale) for _ in range(20))
+
+    with ThreadPoolExecutor(8) as threads:
+        assert all(threads.map(work, range(1, 9)))
+
+
+@pytest.mark.parametrize("impl", ["vec_nchw", "ref"])
+@pytest.mark.parametrize("shares", [1, 3, 8, 500])
+def test_shares_run_in_any_order_and_at_once(desc, x, y, expected, impl, shares):
+    run = dnn.Primitive(dnn.PrimitiveDesc(desc, impl=impl)).bind(src=x, dst=y)
+    order = random.Random(0).sample(range(shares), shares)
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(run, order, [shares] * shares))
+    assert np.array_equal(y, expected)
+
+
+@pytest.mark.parametrize("tag", ["nchw", "nhwc", "nChw8c"])
+@pytest.mark.parametrize("kernel", [3, 25, 128])
+def test_float_sums_do_not_depend_on_the_thread_count(tag, kernel):
+    src = dnn.Memory(dnn.MemoryDesc((1, 8, 128, 128), "f32", tag))
+    src.array[...] = np.random.default_rng(0).standard_normal(src.array.shape)
+    desc = dnn.PoolingDesc(alg="sum", src=src.desc, kernel=kernel, stride=1)
+    engines = [dnn.Engine(threads=threads) for threads in (1, 2, 3, 16)]
+    results = {dnn.Primitive(dnn.PrimitiveDesc(desc, e))(src).array.tobytes() for e in engines}
+    assert len(results) == 1
