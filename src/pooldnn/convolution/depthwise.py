@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pooldnn.codegen.builder import Var
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import I32, Int, Value
-from pooldnn.convolution.geometry import Band, Split, clip, round_up
+from pooldnn.convolution.geometry import Split, clip, round_up
 from pooldnn.convolution.lanes import cover, unrolled
 from pooldnn.convolution.layer import CHANNELS, ROW, Layer
 from pooldnn.convolution.output import Image
@@ -31,10 +31,6 @@ def plan_for(layer: Layer) -> Depthwise:
 @dataclass(frozen=True)
 class Depthwise(Plan):
     """8-bit products are summed as f32 too, which is exact while the sums stay below 2**24."""
-
-    @property
-    def _lanes(self) -> int:
-        return self.layer.isa.vector_bytes // self.layer.real.size
 
     @property
     def _sliding_axis(self) -> Axis:
@@ -75,7 +71,7 @@ class Depthwise(Plan):
                         total.value = b.fma(x, w, total.value)
 
     def _zeros(self, b: KernelBuilder, count: int) -> list[Var]:
-        return [b.var(0, self.layer.real.vector(self._lanes)) for _ in range(count)]
+        return [b.var(0, self.layer.real.vector(self.layer.lanes)) for _ in range(count)]
 
     def _total(self, total: Var) -> Value:
         return total.value.to(I32) if self.layer.is_integer else total.value
@@ -133,17 +129,17 @@ class AlongChannels(Depthwise):
 
         def add_row(sums: list[Var], row: Value, weights: Value, width: int) -> None:
             step = src.strides[CHANNELS]
-            offsets = [i // repeats * step if i < width else None for i in range(self._lanes)]
+            offsets = [i // repeats * step if i < width else None for i in range(self.layer.lanes)]
 
             def load(index: int) -> Value | None:
                 if isinstance(start, int) and not 0 <= start + index < axis.size:
                     return None
                 return image.load(src.at(row, (0, 0, 0, index)), offsets, real)
 
-            kind = real.vector(self._lanes)
+            kind = real.vector(self.layer.lanes)
             self._slide(b, sums, load, lambda tap: b.load(weights.at(tap * channels, real), kind))
 
-        for c, width in cover(b, 0, channels, self._lanes // repeats * repeats):
+        for c, width in cover(b, 0, channels, self.layer.lanes // repeats * repeats):
             sums = self._zeros(b, count)
             with b.loop(*planes) as kd, b.loop(*rows) as kh:
                 plane = depth.start(d) + kd * depth.dilation
@@ -151,13 +147,13 @@ class AlongChannels(Depthwise):
                 first_tap = (kd * height.kernel + kh) * axis.kernel
                 row = src.at(image.src, (c // repeats, plane, line, start))
                 add_row(sums, row, image.filters.at(first_tap * channels + c, real), width)
-            image.store_each([self._total(total) for total in sums], (c, d, h, w), CHANNELS, width)
+            totals, shifts = list(map(self._total, sums)), [(0, 0, 0, i) for i in range(count)]
+            image.store_each(totals, (c, d, h, w), shifts, CHANNELS, width)
 
 
 @dataclass(frozen=True)
 class AlongRows(Depthwise):
-    """Planar: an item is part of one plane, copied with its padding. A strided row is dealt into
-    one run for each remainder, so that every tap is a plain load."""
+    """Planar: an item is part of one plane, copied with its padding."""
 
     @property
     def _sliding_axis(self) -> Axis:
@@ -165,7 +161,7 @@ class AlongRows(Depthwise):
 
     @cached_property
     def _columns(self) -> Split:
-        return Split.evenly(self.layer.axes[2].out, _MOST_COLUMNS, self._lanes)
+        return Split.evenly(self.layer.axes[2].out, _MOST_COLUMNS, self.layer.lanes)
 
     @cached_property
     def _rows(self) -> Split:
@@ -175,11 +171,8 @@ class AlongRows(Depthwise):
 
     @cached_property
     def _patch(self) -> Patch:
-        _, height, width = self.layer.axes
-        rows = (round_up(self._rows.size, self._blocks.size) - 1) * height.stride + height.extent
-        length = round_up(self._columns.size + (width.extent - 1) // width.stride, self._lanes)
-        columns = Band(length, width.stride, min(width.stride, width.extent), 1)
-        return Patch((self.layer.sweep(0).band, Band(rows), columns), 1, self.layer.real)
+        rows = round_up(self._rows.size, self._blocks.size)
+        return Patch.of_planes(self.layer, rows, self._columns.size)
 
     @property
     def grid(self) -> tuple[int, ...]:
@@ -195,6 +188,7 @@ class AlongRows(Depthwise):
 
     def emit(self, b: KernelBuilder) -> None:
         layer, size = self.layer, self._blocks.size
+        shifts = [(0, 0, i, 0) for i in range(size)]
         for image, (group, d, rows, columns, repeat), moved in self.each_item(b):
             c, top, left = (
                 group * layer.outputs + repeat,
@@ -207,15 +201,15 @@ class AlongRows(Depthwise):
             height = self._rows.extent(b, rows)
             with b.loop(0, height, size) as h:
                 for w, width in cover(
-                    b, 0, self._columns.extent(b, columns), self._lanes, self._columns.last
+                    b, 0, self._columns.extent(b, columns), self.layer.lanes, self._columns.last
                 ):
                     sums = [self._total(total) for total in self._block(image, c, h, w)]
                     real = None if self._blocks.last == size else height - h
-                    image.store_each(sums, (c, d, top + h, left + w), ROW, width, real)
+                    image.store_each(sums, (c, d, top + h, left + w), shifts, ROW, width, real)
 
     def _block(self, image: Image, c: Int, h: Int, w: Int) -> list[Var]:
         b, real, (depth, height, width) = image.b, self.layer.real, self.layer.axes
-        kind, (plane, row, _) = real.vector(self._lanes), self._patch.strides
+        kind, (plane, row, _) = real.vector(self.layer.lanes), self._patch.strides
         sums, spacing = self._zeros(b, self._blocks.size), self.layer.sweep(0).taps(b, 0).spacing
 
         def add_column(inputs: Value, weights: Value) -> None:
@@ -230,7 +224,6 @@ class AlongRows(Depthwise):
                 (c * depth.kernel + kd) * (height.kernel * width.kernel), real
             )
             for kw in unrolled(b, width.kernel, 3):
-                at = kw * width.dilation
-                offset = at % width.stride * self._patch.bands[2].length + at // width.stride
+                offset = self._patch.dealt(kw * width.dilation)
                 add_column(corner.at(offset, real), weights.at(kw, real))
         return sums

@@ -3,24 +3,42 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from pooldnn.codegen.builder import Var
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import Int, Value
-from pooldnn.convolution.geometry import Split, Sweep, Taps, round_up
-from pooldnn.convolution.layer import Layer
+from pooldnn.convolution.geometry import Split, Sweep, Taps
+from pooldnn.convolution.lanes import blocks
+from pooldnn.convolution.layer import CHANNELS, ROW, Layer, Place
+from pooldnn.convolution.output import Image
 from pooldnn.convolution.plan import Plan
 from pooldnn.convolution.product import Product
-from pooldnn.convolution.staging import Patch, Sums, pitch_for
+from pooldnn.convolution.staging import Channels, Patch, Sums, pitch_for, staging_cycles
 from pooldnn.core.dtypes import Array
 from pooldnn.core.lazy import cached_property
-from pooldnn.core.window import ceil_div
 
 _PATCH_BYTES = 192 << 10  # leaves room for a panel in the second-level cache
+_PAGE = 4096  # pixels a multiple of this apart share one set of the first-level cache
 _MOST_OUTPUTS = 256  # pixels of an item
 _FEWEST_POSITIONS = 48  # fewer do not repay fetching the weights
+
+
+class _Tile(NamedTuple):
+    """Positions within an item."""
+
+    row: Int
+    column: Int
+    height: int
+    width: int
+
+    @property
+    def pixels(self) -> list[tuple[int, int]]:
+        return [(i, j) for i in range(self.height) for j in range(self.width)]
 
 
 @dataclass(frozen=True)
@@ -54,28 +72,51 @@ class Direct(Plan):
         rows = max(1, most // columns.size)
         return cls(layer, product, Split.evenly(height.positions, rows, min(stack, rows)), columns)
 
-    @property
-    def _leftover(self) -> tuple[int, int]:
-        """The rows and columns of a tile at the end of the rows."""
-        columns = self.columns.total % self.product.pixels
-        return Split.evenly(self.rows.size, self.product.pixels // (columns or 1)).size, columns
+    def _stack(self, width: int) -> int:
+        """The rows of a tile that is `width` columns wide."""
+        whole = width == self.product.pixels
+        return 1 if whole else Split.evenly(self.rows.size, self.product.pixels // width).size
 
     @property
     def cycles(self) -> float:
         """An estimate for one image."""
-        product, rows, (height, width) = self.product, self.rows, self._leftover
-        step = rows.total * (self.columns.total // product.pixels) * product.cycles(product.pixels)
-        if width:
-            stacks = (rows.count - 1) * ceil_div(rows.size, height) + ceil_div(rows.last, height)
-            step += stacks * product.cycles(height * width)
-        steps = math.prod(self.layer.kernel) * product.steps(self.layer.inputs)
-        return step * steps * self.layer.groups * self._sweeps[0].positions
+        layer, product = self.layer, self.product
+        step = sum(
+            across * items * down * product.cycles(height * width)
+            for width, across in Split(self.columns.total, product.pixels).extents
+            for rows, items in self.rows.extents
+            for height, down in Split(rows, self._stack(width)).extents
+        )
+        steps = math.prod(layer.kernel) * product.steps(layer.inputs)
+        return step * steps * layer.groups * layer.sweep(0).positions + staging_cycles(layer)
 
     @cached_property
     def _sweeps(self) -> tuple[Sweep, ...]:
-        height, width = self._leftover
-        counts = 1, round_up(self.rows.size, height if width else 1), self.columns.size
-        return tuple(map(self.layer.sweep, range(3), counts))
+        return tuple(map(self.layer.sweep, range(3), (1, self.rows.size, self.columns.size)))
+
+    @cached_property
+    def _reads_in_place(self) -> bool:
+        """Whether src can stand in for the patch: each pixel's inputs as they are, and no pad."""
+        layer, src = self.layer, self.layer.src
+        is_ready = src.element == self.product.input and not layer.is_integer
+        is_ready &= src.strides[CHANNELS] == 1 and src.strides[ROW] * src.element.size % _PAGE != 0
+        return is_ready and all(sweep.is_pointwise for sweep in self._sweeps)
+
+    @cached_property
+    def _writes_in_place(self) -> bool:
+        """Whether tiles go from their registers to dst, with no stop in `Sums`."""
+        layer = self.layer
+        sizes = zip(layer.dst_sizes, self._sweeps, strict=True)
+        has_every_phase = all(size % sweep.phases == 0 for size, sweep in sizes)
+        return layer.finishes_in_registers and layer.dst.is_channels_last and has_every_phase
+
+    @cached_property
+    def _strides(self) -> tuple[int, ...]:
+        """Between the elements of the bands, wherever they are read."""
+        if not self._reads_in_place:
+            return self._patch.strides
+        steps = (sweep.band.step for sweep in self._sweeps)
+        return tuple(map(operator.mul, self.layer.src.strides[1:], steps))
 
     @cached_property
     def _patch(self) -> Patch:
@@ -87,7 +128,7 @@ class Direct(Plan):
     def _sums(self) -> Sums:
         _, down, right = self._sweeps
         shape = self.rows.size * down.phases, right.count * right.phases, self.product.sums_pitch
-        return Sums(*shape, self.product.sum, (down.count - self.rows.size) * down.phases)
+        return Sums(*shape, self.product.sum)
 
     @property
     def _joined_taps(self) -> int:
@@ -114,67 +155,93 @@ class Direct(Plan):
         return self.product.pack(filters.transpose(0, 1, 3, 4, 5, 2).reshape(runs))
 
     def emit(self, b: KernelBuilder) -> None:
-        product, sweeps = self.product, self._sweeps
-        patch, sums = b.scratch, b.scratch.at(self._patch.nbytes)
-        runs = math.prod(self.layer.kernel) // self._joined_taps
+        layer, product, sweeps = self.layer, self.product, self._sweeps
+        sums = b.scratch.at(self._patch.nbytes)
+        runs = math.prod(layer.kernel) // self._joined_taps
         panel_bytes = runs * self._run_steps * product.step_bytes
         for image, (plane, rows, columns, groups, panels), moved in self.each_item(b):
             corner = plane, rows * self.rows.size, columns * self.columns.size
-            with b.when(moved):
-                origin = [sweep.origin(at) for sweep, at in zip(sweeps, corner, strict=True)]
-                self._patch.gather(image, patch, origin, product.item_inputs(b, groups))
+            inputs = self._inputs(image, corner, product.item_inputs(b, groups), moved)
             d, h, w = (at * sweep.phases for sweep, at in zip(sweeps, corner, strict=True))
             extents = self.rows.extent(b, rows), self.columns.extent(b, columns)
-            with b.loop(0, b.min(sweeps[0].phases, self.layer.dst_sizes[0] - d)) as deep:
-                for first_input, first_output, panel in product.each_panel(b, groups, panels):
+            outputs = product.item_outputs(b, groups, panels)
+            with b.loop(0, b.min(sweeps[0].phases, layer.dst_sizes[0] - d)) as deep:
+                for panel in product.each_panel(b, groups, panels):
+                    x = inputs.at(panel.first_input, product.input)
+                    weights = image.filters.at(panel.number * panel_bytes)
                     with b.loop(0, sweeps[1].phases) as down, b.loop(0, sweeps[2].phases) as right:
-                        self._tiles(
-                            b, patch.at(first_input, product.input),
-                            image.filters.at(panel * panel_bytes),
-                            self._sums.at(sums, down, right, first_output),
-                            [s.taps(b, p) for s, p in zip(sweeps, (deep, down, right), strict=True)],
-                            *extents,
-                        )  # fmt: skip
-                outputs = product.item_outputs(b, groups, panels)
-                self._sums.scatter(image, sums, (d + deep, h, w), outputs)
+                        phases = zip(sweeps, (deep, down, right), strict=True)
+                        taps = [sweep.taps(b, phase) for sweep, phase in phases]
+                        for tile in self._each_tile(b, *extents):
+                            row = tile.row * sweeps[1].phases + down
+                            column = tile.column * sweeps[2].phases + right
+                            if self._writes_in_place:
+                                c = outputs.first + panel.first_output
+                                place = c, d + deep, h + row, w + column
+                                image.prefetch(place, self._spots(tile), product.width)
+                            totals = self._multiply(b, x, weights, taps, tile)
+                            if self._writes_in_place:
+                                self._finish(image, totals, tile, place, panel.is_last)
+                            else:
+                                to = self._sums.at(sums, row, column, panel.first_output)
+                                offsets = [self._sums.offset(*spot) for spot in self._spots(tile)]
+                                product.store(b, totals, to, offsets)
+                if not self._writes_in_place:
+                    self._sums.scatter(image, sums, (d + deep, h, w), outputs)
 
-    def _tiles(
-        self, b: KernelBuilder, patch: Value, panel: Value, sums: Value, taps: Sequence[Taps],
-        rows: Int, columns: Int,
-    ) -> None:  # fmt: skip
-        product, (_, down, right), strides = self.product, self._sweeps, self._patch.strides
+    def _inputs(
+        self, image: Image, corner: Sequence[Int], channels: Channels, moved: Value
+    ) -> Value:
+        d, h, w = (sweep.origin(at) for sweep, at in zip(self._sweeps, corner, strict=True))
+        if self._reads_in_place:
+            return self.layer.src.at(image.src, (channels.first, d, h, w))
+        with image.b.when(moved):
+            self._patch.gather(image, image.b.scratch, (d, h, w), channels)
+        return image.b.scratch
+
+    def _each_tile(self, b: KernelBuilder, rows: Int, columns: Int) -> Iterator[_Tile]:
+        pixels, heights = self.product.pixels, (self.rows.size, self.rows.last)
+        whole = columns // pixels * pixels
+        if self.columns.size >= pixels:
+            with b.loop(0, rows) as row, b.loop(0, whole, pixels) as column:
+                yield _Tile(row, column, 1, pixels)
+        if width := self.columns.total % pixels:
+            with b.when(whole < columns):
+                for row, height in blocks(b, rows, self._stack(width), heights):
+                    yield _Tile(row, whole, height, width)
+
+    def _spots(self, tile: _Tile) -> list[tuple[int, int]]:
+        """The outputs of a tile, as rows and columns from its first."""
+        _, down, right = self._sweeps
+        return [(i * down.phases, j * right.phases) for i, j in tile.pixels]
+
+    def _multiply(
+        self, b: KernelBuilder, x: Value, w: Value, taps: Sequence[Taps], tile: _Tile
+    ) -> list[list[Var]]:
+        product, (_, down, right), strides = self.product, self._sweeps, self._strides
         joined, run_bytes = self._joined_taps, self._run_steps * product.step_bytes
         _, kernel_rows, kernel_columns = self.layer.kernel
         run_strides = kernel_rows * kernel_columns // joined, kernel_columns // joined, 1
+        row, column = down.advance * strides[1], right.advance * strides[2]
+        totals = product.zeros(b, len(tile.pixels))
+        x = x.at(tile.row * row + tile.column * column, product.input)
+        with ExitStack() as loops:
+            for axis, each in enumerate(taps):
+                j = loops.enter_context(b.loop(0, 1 if axis == 2 and joined > 1 else each.number))
+                x = x.at((each.offset + j * each.spacing) * strides[axis], product.input)
+                w = w.at((each.first + j * each.step) * (run_strides[axis] * run_bytes))
+            offsets = [i * row + j * column for i, j in tile.pixels]
+            product.accumulate(b, totals, x, offsets, w, self._run_steps)
+        return totals
 
-        def input_offset(row: Int, column: Int) -> Int:
-            return row * (down.advance * strides[1]) + column * (right.advance * strides[2])
-
-        def sum_offset(row: Int, column: Int) -> Int:
-            pixel = row * (down.phases * self._sums.columns) + column * right.phases
-            return pixel * self._sums.pitch
-
-        def tile(row: Int, column: Int, height: int, width: int) -> None:
-            pixels = [(i, j) for i in range(height) for j in range(width)]
-            totals = product.zeros(b, len(pixels))
-            x, w = patch.at(input_offset(row, column), product.input), panel
-            with ExitStack() as loops:
-                for axis, each in enumerate(taps):
-                    j = loops.enter_context(
-                        b.loop(0, 1 if axis == 2 and joined > 1 else each.number)
-                    )
-                    x = x.at((each.offset + j * each.spacing) * strides[axis], product.input)
-                    w = w.at((each.first + j * each.step) * (run_strides[axis] * run_bytes))
-                offsets = [input_offset(*pixel) for pixel in pixels]
-                product.accumulate(b, totals, x, offsets, w, self._run_steps)
-            to = sums.at(sum_offset(row, column), product.sum)
-            product.store(b, totals, to, [sum_offset(*pixel) for pixel in pixels])
-
-        height, width = self._leftover
-        whole = columns // product.pixels * product.pixels
-        if self.columns.size >= product.pixels:
-            with b.loop(0, rows) as row, b.loop(0, whole, product.pixels) as column:
-                tile(row, column, 1, product.pixels)
-        if width:
-            with b.when(whole < columns), b.loop(0, rows, height) as row:
-                tile(row, whole, height, width)
+    def _finish(
+        self, image: Image, totals: list[list[Var]], tile: _Tile, place: Place, is_last: Value
+    ) -> None:
+        product, spots = self.product, self._spots(tile)
+        for channels in product.panel_channels(image.b, is_last):
+            for first in range(0, channels, product.lanes):
+                vectors = [sums[first // product.lanes].value for sums in totals]
+                shifts = [(first, 0, *spot) for spot in spots]
+                image.store_each(
+                    vectors, place, shifts, CHANNELS, min(product.lanes, channels - first)
+                )

@@ -36,6 +36,12 @@ class Split:
     def last(self) -> int:
         return self.total - (self.count - 1) * self.size
 
+    @property
+    def extents(self) -> list[tuple[int, int]]:
+        """Each size that a piece has, with the number of such pieces."""
+        whole, rest = divmod(self.total, self.size)
+        return [(size, n) for size, n in ((self.size, whole), (rest, 1)) if size and n]
+
     def extent(self, b: Builder, piece: Int) -> Int:
         if self.last == self.size:
             return self.size
@@ -89,6 +95,12 @@ class Sweep:
         return self.axis.out
 
     @property
+    def is_pointwise(self) -> bool:
+        """Whether a position reads one input, which is never padding."""
+        axis = self.axis
+        return axis.kernel == 1 and not axis.before and axis.start(axis.out - 1) < axis.size
+
+    @property
     def band(self) -> Band:
         """The whole span, or a run for each tap where stride or dilation leaves most unread."""
         axis = self.axis
@@ -124,6 +136,11 @@ class PhasedSweep(Sweep):
     @property
     def positions(self) -> int:
         return ceil_div(self.axis.size, self.axis.stride)
+
+    @property
+    def is_pointwise(self) -> bool:
+        axis = self.axis
+        return axis.extent <= axis.stride and not axis.before and self.positions <= axis.out
 
     @property
     def _lowest(self) -> int:

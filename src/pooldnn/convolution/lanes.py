@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from pooldnn.codegen.builder import Builder
 from pooldnn.codegen.values import Int, Value
@@ -29,6 +29,20 @@ def cover(
         width = min(count, lanes)
         with b.loop(start, stop, width) as at:
             yield b.min(at, stop - width) if count % width else at, width
+
+
+def blocks(b: Builder, count: Int, size: int, counts: Iterable[int]) -> Iterator[tuple[Int, int]]:
+    """Emit the body for (position, length) blocks of `size`, and for the shorter one at the end.
+
+    `counts` are all the values that `count` can have.
+    """
+    counts, whole = set(counts), count // size * size
+    if max(counts) >= size:
+        with b.loop(0, whole, size) as at:
+            yield at, size
+    for rest in sorted({each % size for each in counts} - {0}):
+        with b.when(isinstance(count, int) or b.compare("eq", count - whole, rest)):
+            yield whole, rest
 
 
 def unrolled(b: Builder, count: int, most: int) -> Iterator[Int]:

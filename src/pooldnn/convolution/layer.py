@@ -19,6 +19,7 @@ from pooldnn.core.window import Axis
 
 CHANNELS, ROW = 0, 3  # the two axes of (C, D, H, W) that vectors run along
 Place = tuple[Int, Int, Int, Int]
+_MOST_STEPS_IN_REGISTERS = 4
 
 
 class View(NamedTuple):
@@ -91,6 +92,16 @@ class Layer:
     @property
     def real(self) -> Type:
         return storage(self.stage.real)
+
+    @property
+    def lanes(self) -> int:
+        return self.isa.vector_bytes // self.real.size
+
+    @property
+    def finishes_in_registers(self) -> bool:
+        """Whether the output stage is short enough to repeat for every sum of a tile."""
+        is_plain = not self.is_integer and self.dst.dtype.is_float
+        return is_plain and len(self.stage.steps) <= _MOST_STEPS_IN_REGISTERS
 
     @property
     def src_sizes(self) -> tuple[int, ...]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from enum import IntEnum
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -17,10 +17,12 @@ from pooldnn.codegen.vectors import Offsets
 from pooldnn.convolution.desc import FilterDesc
 from pooldnn.convolution.geometry import round_up
 from pooldnn.convolution.lanes import spaced
-from pooldnn.convolution.layer import CHANNELS, ROW, Layer, Place, View
+from pooldnn.convolution.layer import CHANNELS, Layer, Place, View
 from pooldnn.core.attributes import fixed_point_of
 from pooldnn.core.dtypes import Array
 from pooldnn.core.memory import ALIGNMENT, aligned_bytes
+
+Shift = tuple[int, int, int, int]  # a `Place` that is known while emitting
 
 
 class _Table(IntEnum):
@@ -79,41 +81,45 @@ class Image:
 
     def store(self, sums: Value, place: Place, along: int, width: int) -> None:
         """Finish the first `width` lanes, which run from `place` along the channels or the row."""
-        self.store_each([sums], place, along, width)
+        self.store_each([sums], place, [(0, 0, 0, 0)], along, width)
 
     def store_each(
-        self,
-        vectors: Sequence[Value],
-        place: Place,
-        along: int,
-        width: int,
-        count: Int | None = None,
-    ) -> None:
-        """The same for the first `count` neighbours: pixels of a row, or rows of a plane."""
+        self, vectors: Sequence[Value], place: Place, shifts: Sequence[Shift], along: int,
+        width: int, count: Int | None = None,
+    ) -> None:  # fmt: skip
+        """The same for the first `count` of several vectors, each at its shift from `place`."""
         b, layer, lanes = self.b, self.layer, vectors[0].type.lanes
-        across = ROW if along == CHANNELS else ROW - 1
 
-        def table(which: _Table, element: Type) -> Value:
-            address = self._tables.at(which * _table_bytes(layer)).at(place[CHANNELS], element)
+        @cache
+        def table(channel: int, which: _Table, element: Type) -> Value:
+            address = self._tables.at(place[CHANNELS], element)
+            address = address.at(which * _table_bytes(layer) + channel * element.size)
             kind = element.vector(lanes)
             return b.value(b.load(address, kind if along == CHANNELS else element), kind)
 
-        def locate(view: View, image: Value, index: int) -> tuple[Value, Offsets]:
-            address = view.at(image, place).at(index * view.strides[across], view.element)
-            return address, spaced(width, lanes, view.strides[along])
+        def locate(view: View, image: Value, shift: Shift) -> tuple[Value, Offsets]:
+            return view.at(view.at(image, place), shift), spaced(width, lanes, view.strides[along])
 
-        def operand(index: int, which: int) -> Value:
+        def operand(shift: Shift, which: int) -> Value:
             view = layer.operands[which]
-            address, offsets = locate(view, self._operands[which], index)
+            address, offsets = locate(view, self._operands[which], shift)
             return to_float(b, b.load_lanes(address, view.element, offsets), view.dtype, layer.real)
 
-        bias = table(_Table.BIAS, vectors[0].type.element)
-        for index, sums in enumerate(vectors):
+        # The first vector is never skipped, so the others may reuse the numbers that it loads.
+        assert count is None or len({shift[CHANNELS] for shift in shifts}) == 1
+        for index, (sums, shift) in enumerate(zip(vectors, shifts, strict=True)):
             with nullcontext() if count is None or not index else b.when(count > index):
+                bias = table(shift[CHANNELS], _Table.BIAS, sums.type.element)
                 x = b.intrinsic("sadd.sat", sums, bias) if layer.is_integer else sums + bias
-                x = self._finish(x, table, partial(operand, index))
-                address, offsets = locate(layer.dst, self.dst, index)
+                x = self._finish(x, partial(table, shift[CHANNELS]), partial(operand, shift))
+                address, offsets = locate(layer.dst, self.dst, shift)
                 b.store_lanes(address, x, offsets)
+
+    def prefetch(self, place: Place, spots: Sequence[tuple[int, int]], count: int) -> None:
+        dst = self.layer.dst
+        for spot in spots:
+            for at in range(0, count * dst.element.size, ALIGNMENT):
+                self.b.prefetch(dst.at(dst.at(self.dst, place), (0, 0, *spot)).at(at), write=True)
 
     def _finish(
         self, x: Value, table: Callable[[_Table, Type], Value], operand: Callable[[int], Value]

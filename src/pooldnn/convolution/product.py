@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,26 @@ _LATENCY = 4.5  # cycles from one sum to the next, on a CPU with two FMA and two
 _UNROLL, _UNROLL_WHOLE = 4, 12
 _PREFETCH_BYTES = 2048
 _ITEM_CHANNELS = 64
+_MOST_SCALARS = 14
+
+
+def most_scalars(layer: Layer, vectors: int) -> int:
+    """The other side of a tile that fits the registers, beside the vectors and a broadcast."""
+    spare = 2 if layer.is_integer or not layer.isa.has_fma else 1
+    return min(_MOST_SCALARS, (layer.isa.registers - vectors - spare) // vectors)
+
+
+def step_cycles(scalars: int, vectors: int) -> float:
+    """An estimate for one outer product. Loads cost a little even when they are hidden."""
+    loads = scalars + vectors * 1.5
+    return max(_LATENCY, scalars * vectors / 2, loads / 2) + loads / 20
+
+
+class Panel(NamedTuple):
+    number: Int  # within the packed weights
+    first_input: Int  # within the item
+    first_output: Int
+    is_last: Value  # of its group
 
 
 @dataclass(frozen=True)
@@ -39,13 +60,11 @@ class Product:
 
     @classmethod
     def choices(cls, layer: Layer) -> Iterator[Product]:
-        """Every tile that fits the registers, beside the weights and an input."""
         isa, size = layer.isa, 4 if layer.is_integer else layer.real.size
         wanted = max(_NARROWEST_BYTES, ceil_power_of_two(layer.outputs) * size)
         lanes = min(isa.vector_bytes, wanted) // size
-        spare = 2 if layer.is_integer or not isa.has_fma else 1
         for vectors in range(1, min(4, ceil_div(layer.outputs, lanes)) + 1):
-            most = min(14, (isa.registers - vectors - spare) // vectors)
+            most = most_scalars(layer, vectors)
             for pixels in range(most, most // 2, -1):
                 yield cls(layer, lanes, vectors, pixels)
 
@@ -74,10 +93,8 @@ class Product:
         return ceil_div(inputs, self.inputs_a_step)
 
     def cycles(self, pixels: int) -> float:
-        """An estimate for one step of every panel of a group. Loads cost a little even in shadow."""
-        loads = pixels + self.vectors * 1.5
-        step = max(_LATENCY, pixels * self.vectors / 2, loads / 2) + loads / 20
-        return step * ceil_div(self.layer.outputs, self.width)
+        """An estimate for one step of every panel of a group."""
+        return step_cycles(pixels, self.vectors) * ceil_div(self.layer.outputs, self.width)
 
     # The channels of a work item: some panels of one group, or all panels of some groups.
 
@@ -128,13 +145,24 @@ class Product:
 
     def each_panel(
         self, b: Builder, groups: Int, panels: Int, matrix: Int = 0, matrices: int = 1
-    ) -> Iterator[tuple[Int, Int, Int]]:
-        """An item's panels: the first input and output within the item, and the panel's number."""
+    ) -> Iterator[Panel]:
         first = ((groups * self.panels.count + panels) * matrices + matrix) * self.groups.size
         with b.loop(0, self.groups.extent(b, groups)) as group:
             with b.loop(0, self.panels.extent(b, panels)) as panel:
                 output = group * self.layer.outputs + panel * self.width
-                yield group * self.layer.inputs, output, (first + group) * self.panels.size + panel
+                number = (first + group) * self.panels.size + panel
+                is_last = b.compare("eq", panels * self.panels.size + panel, self.panels.total - 1)
+                yield Panel(number, group * self.layer.inputs, output, is_last)
+
+    def panel_channels(self, b: Builder, is_last: Value) -> Iterator[int]:
+        """Emit the body for each number of real channels that a panel can have."""
+        split = Split(self.layer.outputs, self.width)
+        if len(split.extents) == 1:
+            yield split.last
+            return
+        for condition, channels in (~is_last, split.size), (is_last, split.last):
+            with b.when(condition):
+                yield channels
 
     def zeros(self, b: Builder, pixels: int) -> list[list[Var]]:
         kind = self.sum.vector(self.lanes)

@@ -17,6 +17,7 @@ from pooldnn.convolution.direct import Direct
 from pooldnn.convolution.layer import Layer, moving_strides
 from pooldnn.convolution.output import with_tables
 from pooldnn.convolution.plan import Plan
+from pooldnn.convolution.planar import Planar
 from pooldnn.convolution.reference import ReferenceKernel
 from pooldnn.convolution.weights import PlainWeights, by_group, copied
 from pooldnn.convolution.winograd import Winograd
@@ -33,8 +34,10 @@ _PLANS_KEPT = 256
 
 
 @lru_cache(_PLANS_KEPT)
-def _direct(desc: FilterDesc, isa: Isa) -> Direct:
-    return Direct.of(Layer.of(desc, isa))
+def _direct(desc: FilterDesc, isa: Isa) -> Direct | Planar:
+    layer = Layer.of(desc, isa)
+    plans: list[Direct | Planar] = [Direct.of(layer), *Planar.choices(layer)]
+    return min(plans, key=lambda plan: plan.cycles)
 
 
 @lru_cache(_PLANS_KEPT)

@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pooldnn.codegen.values import I64, U64, Int, Type, Value
+from pooldnn.codegen.values import I64, U8, U64, Int, Type, Value
+from pooldnn.codegen.vectors import Offsets
 from pooldnn.convolution.geometry import Band, clip, round_up
 from pooldnn.convolution.lanes import cover, spaced, transpose, unrolled
-from pooldnn.convolution.layer import CHANNELS, ROW
+from pooldnn.convolution.layer import CHANNELS, ROW, Layer
 from pooldnn.convolution.output import Image
 from pooldnn.core.memory import ALIGNMENT
+from pooldnn.core.window import ceil_div
 
 _MOST_LANES = 16
 _CONFLICT_BYTES = 1024  # pixels a multiple of this apart compete for a few sets of the cache
+
+
+def staging_cycles(layer: Layer) -> float:
+    """An estimate for moving one image through `Patch` and `Sums`."""
+    src, dst = (1.5 if view.is_channels_last else 4.5 for view in (layer.src, layer.dst))
+    read = min(math.prod(layer.src_sizes) * layer.inputs, layer.products / layer.outputs)
+    written = math.prod(layer.dst_sizes) * layer.outputs
+    return (read * src + written * dst) * layer.groups / layer.lanes
 
 
 def pitch_for(channels: int, element: Type) -> int:
@@ -38,6 +49,22 @@ class Patch:
     bands: tuple[Band, ...]
     pitch: int
     element: Type
+    planes: int = 1  # with a pitch of 1, channels lie one after another instead
+
+    @classmethod
+    def of_planes(cls, layer: Layer, rows: int, columns: int, planes: int = 1) -> Patch:
+        """For so many outputs, with vectors along the row. A strided row is dealt into one run for
+        each remainder, so that every tap is a plain load."""
+        _, height, width = layer.axes
+        length = round_up(columns + (width.extent - 1) // width.stride, layer.lanes)
+        dealt = Band(length, width.stride, min(width.stride, width.extent), 1)
+        lines = Band((rows - 1) * height.stride + height.extent)
+        return cls((layer.sweep(0).band, lines, dealt), 1, layer.real, planes)
+
+    def dealt(self, column: Int) -> Int:
+        """Where an input lies in a row of `of_planes`."""
+        band = self.bands[2]
+        return column % band.step * band.length + column // band.step
 
     @property
     def strides(self) -> tuple[int, int, int]:
@@ -45,10 +72,14 @@ class Patch:
         return self.bands[1].total * row, row, self.pitch
 
     @property
-    def nbytes(self) -> int:
-        """With room to read a whole vector at the last element."""
+    def plane_bytes(self) -> int:
+        """With room for a whole vector at the last element, and an odd number of cache lines."""
         elements = self.bands[0].total * self.strides[0]
-        return round_up(elements * self.element.size, ALIGNMENT) + ALIGNMENT
+        return (ceil_div(elements * self.element.size, ALIGNMENT) + 1 | 1) * ALIGNMENT
+
+    @property
+    def nbytes(self) -> int:
+        return self.planes * self.plane_bytes
 
     def gather(self, image: Image, patch: Value, origin: Sequence[Int], channels: Channels) -> None:
         b, src, element, pitch = image.b, image.layer.src, self.element, self.pitch
@@ -63,8 +94,10 @@ class Patch:
         if pitch == 1 or (channels.fewest == pitch and along == across * pitch):
             stride = along if pitch == 1 else across
             for to, row, first, stop in self._rows(image, patch, source, origin, pad=True):
-                for at, width in cover(b, first * pitch, stop * pitch, lanes):
-                    copy(to.at(at, element), row.at(at * stride, src.element), stride, width)
+                with b.loop(0, self.planes) as c:
+                    to, row = to.at(c * self.plane_bytes), row.at(c * across, src.element)
+                    for at, width in cover(b, first * pitch, stop * pitch, lanes):
+                        copy(to.at(at, element), row.at(at * stride, src.element), stride, width)
         elif src.is_channels_last:
             for to, row, first, stop in self._rows(image, patch, source, origin, pad=True):
                 with b.loop(first, stop) as w:
@@ -78,19 +111,21 @@ class Patch:
                 starts = patch.at(c, element), source.at(c * across, src.element)
                 for to, row, first, stop in self._rows(image, *starts, origin, pad=False):
                     for w, width in cover(b, first, stop, lanes):
-                        corner, offsets = (
-                            row.at(w * along, src.element),
-                            spaced(width, lanes, along),
-                        )
-                        wide = Type(element.kind, max(32, element.bits))
-                        planes = [
-                            image.load(corner.at(i * across, src.element), offsets, wide)
-                            for i in range(depth)
-                        ]
-                        pixels = transpose(b, planes + planes[-1:] * (lanes - depth))
-                        for i, x in enumerate(pixels[:width]):
-                            pixel = to.at(w * pitch, element).at(i * pitch, element)
-                            b.store_lanes(pixel, x.to(element), spaced(depth, lanes))
+                        corners = to.at(w * pitch, element), row.at(w * along, src.element)
+                        self._transpose(image, *corners, depth, spaced(width, lanes, along))
+
+    def _transpose(
+        self, image: Image, to: Value, corner: Value, channels: int, offsets: Offsets
+    ) -> None:
+        b, src, element, lanes = image.b, image.layer.src, self.element, len(offsets)
+        wide = Type(element.kind, max(32, element.bits))
+        planes = [image.load(src.at(corner, (c, 0, 0, 0)), offsets, wide) for c in range(channels)]
+        pixels = transpose(b, planes + planes[-1:] * (lanes - channels))
+        for i, x in enumerate(pixels):
+            if offsets[i] is not None:
+                b.store_lanes(
+                    to.at(i * self.pitch, element), x.to(element), spaced(channels, lanes)
+                )
 
     def _rows(
         self, image: Image, patch: Value, source: Value, origin: Sequence[Int], *, pad: bool
@@ -98,11 +133,14 @@ class Patch:
         """Each run along W that meets src: its place, its source, and its range of real pixels."""
         b, sizes, columns = image.b, image.layer.src_sizes, self.bands[2]
         pixel_bytes = self.pitch * self.element.size
+        zeros = b.constant(U8.vector(b.isa.vector_bytes), 0)
 
         def zero(row: Value, first: Int, stop: Int) -> None:
+            """In whole vectors: what they overrun is written later."""
             if pad and (first < stop) is not False:
-                with b.when(first < stop):
-                    b.zero_bytes(row.at(first * pixel_bytes), (stop - first) * pixel_bytes)
+                with b.when(first < stop), b.loop(0, self.planes) as c:
+                    with b.loop(first * pixel_bytes, stop * pixel_bytes, zeros.type.lanes) as at:
+                        b.store(row.at(c * self.plane_bytes).at(at), zeros)
 
         def lines(axis: int) -> Iterator[tuple[Int, Value]]:
             band = self.bands[axis]
@@ -134,7 +172,6 @@ class Sums:
     columns: int
     pitch: int
     element: Type
-    spare_rows: int = 0  # which overhanging tiles may write
 
     @property
     def _planar_row(self) -> int:
@@ -142,12 +179,15 @@ class Sums:
 
     @property
     def _own_bytes(self) -> int:
-        pixels = (self.rows + self.spare_rows) * self.columns + _MOST_LANES  # for whole squares
+        pixels = self.rows * self.columns + _MOST_LANES  # for whole squares
         return round_up(pixels * self.pitch * self.element.size, ALIGNMENT) + ALIGNMENT
 
     @property
     def nbytes(self) -> int:
         return self._own_bytes + self._planar_row * ALIGNMENT
+
+    def offset(self, row: int, column: int) -> int:
+        return (row * self.columns + column) * self.pitch
 
     def at(self, sums: Value, row: Int, column: Int, channel: Int = 0) -> Value:
         return sums.at((row * self.columns + column) * self.pitch + channel, self.element)

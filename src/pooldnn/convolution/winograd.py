@@ -15,10 +15,11 @@ from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import Int, Value
 from pooldnn.convolution.cook_toom import Matrix, Transforms, transforms
 from pooldnn.convolution.geometry import Band, Split, round_up
+from pooldnn.convolution.lanes import blocks
 from pooldnn.convolution.layer import Layer
 from pooldnn.convolution.plan import Plan
 from pooldnn.convolution.product import Product
-from pooldnn.convolution.staging import Patch, Sums, pitch_for
+from pooldnn.convolution.staging import Patch, Sums, pitch_for, staging_cycles
 from pooldnn.core.dtypes import Array
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory import ALIGNMENT
@@ -105,8 +106,7 @@ class Winograd(Plan):
     @property
     def _tile_counts(self) -> list[tuple[int, int]]:
         """The tiles of an item, and how many items of a plane have that many."""
-        rows, columns = (((s.size, s.count - 1), (s.last, 1)) for s in (self.rows, self.columns))
-        return [(h * w, i * j) for h, i in rows for w, j in columns if i * j]
+        return [(h * w, i * j) for h, i in self.rows.extents for w, j in self.columns.extents]
 
     @property
     def cycles(self) -> float:
@@ -124,13 +124,10 @@ class Winograd(Plan):
         if weights_bytes > 256 << 10:
             step += self.rows.count * self.columns.count * layer.outputs * layer.real.size / 40
         channels = depth.band.total * layer.inputs, depth.phases * phases * layer.outputs
-        vectors = sum(ceil_div(count * layer.groups, self._lanes) for count in channels)
+        vectors = sum(ceil_div(count * layer.groups, self.layer.lanes) for count in channels)
         transforming = self.down.tiles * self.right.tiles * vectors * self._points
-        return depth.positions * (step * steps + transforming * (1 + self.right.side / 2.5))
-
-    @property
-    def _lanes(self) -> int:
-        return self.layer.isa.vector_bytes // self.layer.real.size
+        plane = step * steps + transforming * (1 + self.right.side / 2.5)
+        return depth.positions * plane + staging_cycles(layer)
 
     @cached_property
     def _patch(self) -> Patch:
@@ -150,7 +147,7 @@ class Winograd(Plan):
 
     @property
     def _input_pitch(self) -> int:
-        return round_up(self._patch.pitch, self._lanes)
+        return round_up(self._patch.pitch, self.layer.lanes)
 
     def _point_bytes(self, pitch: int) -> int:
         tiles = self.rows.size * self.columns.size
@@ -185,9 +182,11 @@ class Winograd(Plan):
         down = self.down.weights_matrix(height, self.layer.transposed)
         right = self.right.weights_matrix(width, self.layer.transposed)
         both = np.einsum("pah,qbw->pqabhw", down, right).reshape(-1, height * width)
+        taps = self.product.pack(filters.reshape(*channels, depth, -1).transpose(0, 1, 4, 3, 2))
         with np.errstate(all="ignore"):
-            points = both @ filters.reshape(-1, height * width).T
-        return self.product.pack(points.reshape(-1, *channels, depth).transpose(1, 2, 0, 4, 3))
+            return np.matmul(
+                both.astype(taps.dtype), taps.reshape(*taps.shape[:2], height * width, -1)
+            )
 
     def emit(self, b: KernelBuilder) -> None:
         layer, product, down, right = self.layer, self.product, self.down, self.right
@@ -223,7 +222,7 @@ class Winograd(Plan):
     ) -> None:
         real, down, right, strides = self.layer.real, self.down, self.right, self._patch.strides
         with b.loop(0, self._patch.bands[0].total) as plane, b.loop(0, rows) as row:
-            with b.loop(0, columns) as column, b.loop(0, channels, self._lanes) as c:
+            with b.loop(0, columns) as column, b.loop(0, channels, self.layer.lanes) as c:
                 pixel = row * (down.step * strides[1]) + column * (right.step * strides[2])
                 corner = patch.at(plane * strides[0] + pixel + c, real)
                 tile = (row * columns + column) * self._input_pitch
@@ -240,7 +239,7 @@ class Winograd(Plan):
         real, down, right, pitch = self.layer.real, self.down, self.right, self._sums.pitch
         point, pixel = self._point_bytes(pitch), pitch * real.size
         with b.loop(0, rows) as row, b.loop(0, columns) as column:
-            with b.loop(0, channels, self._lanes) as c:
+            with b.loop(0, channels, self.layer.lanes) as c:
                 h, w = row * (down.step * down.phases), column * (right.step * right.phases)
                 self._transform(
                     b, (down.transforms.output, right.transforms.output), _by_pairs,
@@ -254,7 +253,7 @@ class Winograd(Plan):
         source: Value, source_steps: tuple[int, int], to: Value, steps: tuple[int, int],
     ) -> None:  # fmt: skip
         """One matrix down the columns of a tile, then the other along its rows. Steps are bytes."""
-        kind, halfway = self.layer.real.vector(self._lanes), []
+        kind, halfway = self.layer.real.vector(self.layer.lanes), []
         for j in range(self.right.side):
             offsets = (i * source_steps[0] + j * source_steps[1] for i in range(self.down.side))
             column = [b.load(source.at(offset), kind) for offset in offsets]
@@ -281,21 +280,17 @@ class Winograd(Plan):
                 )  # fmt: skip
             product.store(b, totals, to.at(first * pitch, real), [i * pitch for i in range(pixels)])
 
-        whole = tiles // product.pixels * product.pixels
+        counts = [count for count, _ in self._tile_counts]
         with b.loop(0, self._points) as point:
             each = product.each_panel(b, groups, panels, phase * self._points + point, matrices)
-            for first_input, first_output, panel in each:
+            for panel in each:
                 addresses = (
-                    inputs.at(point * self._input_point_bytes).at(first_input, real),
-                    filters.at(panel * (layer.kernel[0] * run_bytes)),
-                    products.at(point * self._point_bytes(pitch)).at(first_output, real),
+                    inputs.at(point * self._input_point_bytes).at(panel.first_input, real),
+                    filters.at(panel.number * (layer.kernel[0] * run_bytes)),
+                    products.at(point * self._point_bytes(pitch)).at(panel.first_output, real),
                 )
-                if self.rows.size * self.columns.size >= product.pixels:
-                    with b.loop(0, whole, product.pixels) as first:
-                        tile(*addresses, first, product.pixels)
-                for rest in {count % product.pixels for count, _ in self._tile_counts} - {0}:
-                    with b.when(b.compare("eq", tiles - whole, rest)):
-                        tile(*addresses, whole, rest)
+                for first, pixels in blocks(b, tiles, product.pixels, counts):
+                    tile(*addresses, first, pixels)
 
 
 _Terms = Sequence[tuple[Fraction, Value]]

@@ -16,6 +16,7 @@ from pooldnn.core.memory_desc import MemoryDesc, dense_like
 from pooldnn.core.numerics import cast
 from pooldnn.functional import arrays
 from pooldnn.functional.folding import Folding, Ints
+from pooldnn.functional.packing import packed_weights
 from pooldnn.functional.pooling import Pads, Sizes
 from pooldnn.runtime.dispatch import PrimitiveDesc
 from pooldnn.runtime.engine import Engine
@@ -100,7 +101,7 @@ def _run(
     out_layout = None if y is None else (y.shape, y.strides)
     primitive = _primitive(window | {"groups": groups}, engine, kind, *tensors, out_layout)
     dst = primitive.pd.dst_desc
-    packed = primitive.pd.pack_weights(w, bias)  # on every call, since w may have changed in place
+    packed = packed_weights(primitive.pd, w, bias)
     if y is None:
         out = y = logical(arrays.empty(dst.shape, dtype), dst)
     arrays.check_output(y, dst.dims, dtype, x=x)

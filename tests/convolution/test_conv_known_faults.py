@@ -1,0 +1,72 @@
+"""Mistakes that other libraries have made, on every implementation."""
+
+import numpy as np
+import pytest
+from convolution_cases import assert_close, every_result, normal
+from numpy.testing import assert_array_equal
+
+import pooldnn as dnn
+
+
+@pytest.mark.parametrize(
+    ("x", "w", "channels"),
+    [
+        (np.uint8(255), np.int8(127), 2),  # 64770
+        (np.uint8(255), np.int8(-128), 67),
+        (np.int8(-128), np.int8(-128), 2),
+        (np.uint8(255), np.uint8(255), 301),  # odd, and above 2**24
+    ],
+)
+def test_pairs_of_products_do_not_saturate(x, w, channels):
+    arrays = np.full((1, channels, 1, 1), x), np.full((1, channels, 1, 1), w)
+    for label, y in every_result(*arrays, dtype="s32"):
+        assert y.item() == int(x) * int(w) * channels, label
+
+
+@pytest.mark.parametrize("fields", [{}, {"groups": 3}, {"transposed": True, "stride": 2}])
+def test_padding_is_a_real_zero(fields):
+    x = np.full((1, 3, 5, 5), 128, np.uint8)
+    w = np.full((3, 3 // fields.get("groups", 1), 3, 3), 7, np.int8)
+    attr = dnn.Attributes(src_quant=dnn.Quantization(1.0, 128))
+    for label, y in every_result(x, w, padding=1, dtype="s32", attr=attr, **fields):
+        assert_array_equal(y, 0, label)
+
+
+def test_depthwise_with_stride_and_dilation():
+    x, w = normal(1, 4, 10, 10), normal(4, 1, 3, 3)
+    windows = [[x[0, :, i : i + 7 : 3, j : j + 7 : 3] for j in (0, 2)] for i in (0, 2)]
+    expected = np.einsum("ijchw,chw->cij", windows, w[:, 0])[None]
+    for label, y in every_result(x, w, groups=4, stride=2, dilation=3):
+        assert y.shape == (1, 4, 2, 2)
+        assert_close(y, expected, label)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_wide_padding_reads_nothing_outside_the_row(channels):
+    x, w = normal(1, channels, 3, 16), normal(1, channels, 1, 8)
+    x[:, :, ::2] = np.nan
+    expected = sum(np.correlate(x[0, c, 1], w[0, c, 0], "full") for c in range(channels))
+    for label, y in every_result(x, w, padding=(0, 7)):
+        assert_close(y[0, 0, 1], expected, label)
+
+
+def test_each_transposed_group_has_its_own_bias():
+    x, w = np.zeros((1, 2, 3, 3), np.float32), normal(2, 1, 3, 3)
+    for label, y in every_result(x, w, np.float32([1, 2]), transposed=True, groups=2):
+        assert_array_equal(y[0], np.broadcast_to([[[1]], [[2]]], (2, 5, 5)), label)
+
+
+def test_transposed_same_padding_keeps_the_size():
+    x, w = np.float32([[[[1, 2], [3, 4]]]]), np.arange(9, dtype=np.float32).reshape(1, 1, 3, 3)
+    for label, y in every_result(x, w, transposed=True, padding="same"):
+        assert_close(y, np.float32([[[[13, 23], [43, 53]]]]), label)
+
+
+@pytest.mark.parametrize("groups", [1, 2, 6])
+def test_a_nan_stays_in_its_windows_and_its_group(groups):
+    x, w = normal(1, 6, 9, 19), normal(6, 6 // groups, 3, 3)
+    x[0, 3, 4, 8] = np.nan
+    expected = np.zeros(x.shape, bool)
+    expected[0, {1: slice(6), 2: slice(3, 6), 6: 3}[groups], 3:6, 7:10] = True
+    for label, y in every_result(x, w, groups=groups, padding=1, alg="direct"):
+        assert_array_equal(np.isnan(y), expected, label)

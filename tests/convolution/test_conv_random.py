@@ -1,0 +1,55 @@
+"""Seeded problems against PyTorch in float64: between guard pages, whole, in shares, misaligned."""
+
+import pytest
+from convolution_cases import LAYOUTS, describe, normal
+
+from tools.fuzz import convolution
+from tools.fuzz.convolution_oracle import Oracle
+from tools.fuzz.problem import Problem
+from tools.fuzz.running import ISAS, engine_for, exercise, tuned_acceptors
+
+pytest.importorskip("torch")
+
+# src's shape, the weights' shape, options, and a family that must be among those that run.
+EDGES = {
+    "first layer": ((1, 3, 21, 70), (20, 3, 7, 7), {"stride": 2, "padding": 3}, "direct"),
+    "pointwise, ragged panel": ((2, 19, 23, 31), (77, 19, 1, 1), {}, "direct"),
+    "pointwise, strided": ((1, 40, 29, 15), (24, 40, 1, 1), {"stride": 2}, "direct"),
+    "pixels a page apart": ((1, 1024, 3, 5), (16, 1024, 1, 1), {}, "direct"),
+    "small groups": ((1, 24, 9, 35), (36, 2, 3, 3), {"groups": 12, "dilation": 2}, "direct"),
+    "many tiles": ((1, 20, 45, 47), (70, 20, 3, 3), {"padding": 1, "alg": "winograd"}, "winograd"),
+    "depthwise": ((1, 21, 17, 37), (21, 1, 3, 3), {"groups": 21, "padding": 1}, "depthwise"),
+    "depthwise, strided": (
+        (1, 18, 19, 70), (18, 1, 5, 5), {"groups": 18, "stride": 2, "padding": 2}, "depthwise",
+    ),
+    "one tap a phase": ((1, 12, 7, 9), (12, 20, 2, 2), {"transposed": True, "stride": 2}, "direct"),
+    "empty phases": (
+        (1, 5, 9), (5, 7, 2), {"transposed": True, "stride": 3, "output_padding": 2}, "direct",
+    ),
+    "square phases": (
+        (1, 9, 7, 8), (9, 17, 4, 4),
+        {"transposed": True, "stride": 2, "padding": 1, "alg": "winograd"}, "winograd",
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("kind", convolution.KINDS)
+def test_random_problem(kind, seed):
+    problem = convolution.generate(100 * list(convolution.KINDS).index(kind) + seed, kind)
+    oracle, isa = Oracle(problem), list(ISAS)[seed % len(ISAS)]
+    acceptors = tuned_acceptors(problem.desc, engine_for(isa, threads=1 + seed % 2))
+    assert acceptors or any(md.block for md in problem.desc._tensors.values()), problem.summary()
+    for pd in acceptors:
+        exercise(pd, problem, oracle)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("edge", EDGES)
+def test_edge(edge, layout, isa):
+    shape, weights_shape, fields, family = EDGES[edge]
+    x, w = normal(*shape), normal(*weights_shape)
+    desc = describe(x, w, layout, **fields)
+    problem = Problem(0, desc, {"src": x, "weights": w, "bias": normal(desc.out_channels)})
+    (pd,) = (pd for pd in tuned_acceptors(desc, engine_for(isa, 2)) if family in pd.impl_name)
+    exercise(pd, problem, Oracle(problem))
