@@ -13,6 +13,8 @@ _RACES = suites(LAYERS)
 _MEASUREMENTS = {
     "overheads": "what a call, a compilation and an import cost",
     "images": "large pictures, beside SciPy and scikit-image",
+    "qlinear_conv": "8-bit convolution beside ONNX Runtime's QLinearConv",
+    "winograd_error": "the rounding error of each Winograd tile",
     "libxsmm": "the LIBXSMM front end beside the real library, on the blocked layers",
     "models": "whole PyTorch networks, before and after convert",
 }

@@ -73,8 +73,9 @@ class Depthwise(Plan):
     def _zeros(self, b: KernelBuilder, count: int) -> list[Var]:
         return [b.var(0, self.layer.real.vector(self.layer.lanes)) for _ in range(count)]
 
-    def _total(self, total: Var) -> Value:
-        return total.value.to(I32) if self.layer.is_integer else total.value
+    def _totals(self, b: KernelBuilder, sums: list[Var]) -> list[Value]:
+        totals = [b.pinned(total.value) for total in sums]
+        return [x.to(I32) for x in totals] if self.layer.is_integer else totals
 
 
 @dataclass(frozen=True)
@@ -147,7 +148,7 @@ class AlongChannels(Depthwise):
                 first_tap = (kd * height.kernel + kh) * axis.kernel
                 row = src.at(image.src, (c // repeats, plane, line, start))
                 add_row(sums, row, image.filters.at(first_tap * channels + c, real), width)
-            totals, shifts = list(map(self._total, sums)), [(0, 0, 0, i) for i in range(count)]
+            totals, shifts = self._totals(b, sums), [(0, 0, 0, i) for i in range(count)]
             image.store_each(totals, (c, d, h, w), shifts, CHANNELS, width)
 
 
@@ -203,7 +204,7 @@ class AlongRows(Depthwise):
                 for w, width in cover(
                     b, 0, self._columns.extent(b, columns), self.layer.lanes, self._columns.last
                 ):
-                    sums = [self._total(total) for total in self._block(image, c, h, w)]
+                    sums = self._totals(b, self._block(image, c, h, w))
                     real = None if self._blocks.last == size else height - h
                     image.store_each(sums, (c, d, top + h, left + w), shifts, ROW, width, real)
 

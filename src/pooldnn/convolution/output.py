@@ -56,6 +56,12 @@ def with_tables(desc: FilterDesc, layer: Layer, bias: Array, filters: Array) -> 
     return packed
 
 
+def _saturating_sum(b: KernelBuilder, x: Value, bias: Value) -> Value:
+    """Half the work of LLVM's own, where several vectors share one bias."""
+    low, high = I32.bounds
+    return b.min(b.max(x, low - b.min(bias, 0)), high - b.max(bias, 0)) + bias
+
+
 class Image:
     """The tensors of image `n`, while a kernel is written."""
 
@@ -110,7 +116,7 @@ class Image:
         for index, (sums, shift) in enumerate(zip(vectors, shifts, strict=True)):
             with nullcontext() if count is None or not index else b.when(count > index):
                 bias = table(shift[CHANNELS], _Table.BIAS, sums.type.element)
-                x = b.intrinsic("sadd.sat", sums, bias) if layer.is_integer else sums + bias
+                x = _saturating_sum(b, sums, bias) if layer.is_integer else sums + bias
                 x = self._finish(x, partial(table, shift[CHANNELS]), partial(operand, shift))
                 address, offsets = locate(layer.dst, self.dst, shift)
                 b.store_lanes(address, x, offsets)

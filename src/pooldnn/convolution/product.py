@@ -30,6 +30,7 @@ _MOST_SCALARS = 14
 def most_scalars(layer: Layer, vectors: int) -> int:
     """The other side of a tile that fits the registers, beside the vectors and a broadcast."""
     spare = 2 if layer.is_integer or not layer.isa.has_fma else 1
+    spare += layer.isa.registers > 16  # where it has plenty, LLVM loads early and then spills
     return min(_MOST_SCALARS, (layer.isa.registers - vectors - spare) // vectors)
 
 
@@ -199,7 +200,7 @@ class Product:
             x = b.value(b.load(inputs.at(offset, self.input), self.sum), sums[0].value.type)
             for total, w in zip(sums, weights, strict=True):
                 if self.layer.is_integer:
-                    total.value += _sums_of_pairs(b, b.bitcast(x, kind), w)
+                    total.value = b.pinned(total.value + _sums_of_pairs(b, b.bitcast(x, kind), w))
                 else:
                     total.value = b.fma(x, w, total.value)
 
