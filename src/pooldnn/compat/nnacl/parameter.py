@@ -38,8 +38,8 @@ class QuantArg(Struct):
 class ConvQuantArg(Struct):
     """One `QuantArg` for the input, one for the output, and one, or one a channel, for the filter.
 
-    The rest follows from those, and `init_conv_quant_arg` shows it. Any of the multiplier, the
-    shifts and the activation's bounds that you fill in is used in place of what would follow.
+    The rest follows from those, and `init_conv_quant_arg` shows it. A `quant_multiplier`, shift or
+    activation bound that you fill in is used in place of what would follow.
     """
 
     input_quant_args: Sequence[QuantArg] = ()
