@@ -6,7 +6,7 @@ import os
 import re
 import tempfile
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,10 +18,9 @@ from pooldnn.core import checks
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import Unimplemented, invalid
 from pooldnn.core.memory import ALIGNMENT
-from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.pooling.desc import PoolingDesc
 from pooldnn.runtime.dispatch import PrimitiveDesc
-from pooldnn.runtime.implementation import Tuned, scratch_stride
+from pooldnn.runtime.implementation import Argument, Tuned, scratch_stride
 from pooldnn.runtime.threads import emit_share
 
 _LONGEST_NAME = 200  # it must fit a file's name too
@@ -38,7 +37,8 @@ _TAKEN_NAMES = {
         static_assert static_cast struct switch template this thread_local throw true try typedef
         typeid typename typeof typeof_unqual union unsigned using virtual void volatile wchar_t
         while xor xor_eq""",
-    "is reserved for the compiler": r"_\w* \w*__\w* main std linux unix",
+    "is reserved for the compiler": r"""
+        _[A-Z_]\w* _(start|init|fini|exit|end|edata|etext) main std linux unix""",
     "is one that the header uses": r"""
         u?int\w*_t (U?INT\w*|SIZE|PTRDIFF|WCHAR|WINT|SIG_ATOMIC)_(MIN|MAX|WIDTH|C) POOLDNN_\w*_H""",
     "belongs to the C library": r"""
@@ -61,14 +61,11 @@ def export(pd: PrimitiveDesc, folder: str | os.PathLike[str], name: str) -> tupl
     if not isinstance(folder, str | os.PathLike) or not isinstance(os.fspath(folder), str):
         raise invalid("folder", folder, "must be a path")
     _check_name(name)
-    program = _exportable(pd)
-    # No C identifier has a dot, so the two functions cannot clash.
-    kernel = replace(program, name=f"{name}.kernel").builder()
-    kernel.internal = True
-    code = llvm.object_code(module(_entry(name, program, kernel.name), kernel), program.isa)
+    _check_covered(pd)
     paths = Path(folder, f"{name}.o"), Path(folder, f"{name}.h")
+    files = dict(zip(paths, object_and_header(pd, name), strict=True))
     try:
-        _write_together(dict(zip(paths, (code, _header(name, pd, program).encode()), strict=True)))
+        _write_together(files)
     except (OSError, ValueError) as error:
         raise invalid("folder", os.fspath(folder), f"cannot be written to: {error}") from None
     return paths
@@ -84,7 +81,7 @@ def _check_name(name: object) -> None:
             raise invalid("name", name, complaint)
 
 
-def _exportable(pd: PrimitiveDesc) -> Program:
+def _check_covered(pd: PrimitiveDesc) -> None:
     desc, covered = pd.desc, "export covers forward_inference pooling only"
     if not isinstance(desc, PoolingDesc):
         raise Unimplemented(f"{covered}, not a {type(desc).__name__}")
@@ -97,18 +94,25 @@ def _exportable(pd: PrimitiveDesc) -> Program:
             f"{pd.impl_name} is not generated code, so it cannot be exported. "
             + (f"Those that are:{answers}" if answers else "Give the engine an ISA.")
         )
-    return pd._program
 
 
-def _in_c_order(program: Program) -> list[str]:
-    return sorted(program.tensors, key=lambda tensor: tensor == "dst")
+def object_and_header(pd: PrimitiveDesc, name: str) -> tuple[bytes, bytes]:
+    """For any generated kernel. Its function takes the inputs, then the outputs."""
+    program = pd._program
+    assert program is not None
+    arguments = dict(sorted(pd.desc._arguments(pd._impl).items(), key=lambda item: item[1].output))
+    # No C identifier has a dot, so the two functions cannot clash.
+    kernel = replace(program, name=f"kernel.{name}").builder()
+    kernel.internal = True
+    ir = module(_entry(name, list(arguments), program, kernel.name), kernel)
+    return llvm.object_code(ir, program.isa), _header(name, pd, arguments).encode()
 
 
-def _entry(name: str, program: Program, kernel: str) -> Builder:
+def _entry(name: str, order: Sequence[str], program: Program, kernel: str) -> Builder:
     """The function that C calls. It runs one share; an id out of range does nothing."""
-    b = Builder(name, [*(PTR for _ in program.tensors), PTR, I32, I32])
+    b = Builder(name, [*(PTR for _ in order), PTR, I32, I32])
     *pointers, scratch, thread, threads = b.parameters
-    tensors = dict(zip(_in_c_order(program), pointers, strict=True))
+    tensors = dict(zip(order, pointers, strict=True))
     words = [*map(tensors.__getitem__, program.tensors), *program.sizes]
     arguments = b.effect(PTR, f"alloca [{len(words)} x i64], align 8")
     for index, word in enumerate(words):
@@ -127,7 +131,7 @@ def _c_type(dtype: DType) -> str:
     return f"{'int' if dtype.bounds[0] else 'uint'}{8 * dtype.size}_t"
 
 
-def _comment(name: str, pd: PrimitiveDesc, tensors: Mapping[str, MemoryDesc]) -> str:
+def _comment(name: str, pd: PrimitiveDesc, tensors: Mapping[str, Argument]) -> str:
     problem = pd.desc.model_dump(
         mode="json", exclude={"src", "dst", "version"}, exclude_defaults=True, serialize_as_any=True
     )
@@ -135,7 +139,7 @@ def _comment(name: str, pd: PrimitiveDesc, tensors: Mapping[str, MemoryDesc]) ->
         f"Pooling, generated by pooldnn with {pd.impl_name}.",
         ", ".join(f"{field}={value}" for field, value in problem.items()),
         "",
-        *(f"{tensor}: {md}, {md.nbytes} bytes" for tensor, md in tensors.items()),
+        *(f"{tensor}: {spec.md}, {spec.md.nbytes} bytes" for tensor, spec in tensors.items()),
         "",
         "Each pointer is to the element at index 0 of every axis, and dst overlaps no input. "
         "A call does share thread_id of num_threads; (0, 1) does all the work. Shares may run in "
@@ -146,12 +150,11 @@ def _comment(name: str, pd: PrimitiveDesc, tensors: Mapping[str, MemoryDesc]) ->
     return "\n".join(["/*", *(f" * {line}".rstrip() for line in lines), " */"])
 
 
-def _header(name: str, pd: PrimitiveDesc, program: Program) -> str:
-    arguments = pd.desc._arguments(pd._impl)
-    tensors = {re.sub(r"s\[(\d+)]", r"\1", key): arguments[key].md for key in _in_c_order(program)}
+def _header(name: str, pd: PrimitiveDesc, arguments: Mapping[str, Argument]) -> str:
+    tensors = {key.replace("s[", "").rstrip("]"): spec for key, spec in arguments.items()}
     pointers = ", ".join(
-        f"{'const ' * (tensor != 'dst')}{_c_type(md.dtype)} *{tensor}"
-        for tensor, md in tensors.items()
+        f"{'' if spec.output else 'const '}{_c_type(spec.md.dtype)} *{tensor}"
+        for tensor, spec in tensors.items()
     )
     return f"""\
 {_comment(name, pd, tensors)}
@@ -160,7 +163,7 @@ def _header(name: str, pd: PrimitiveDesc, program: Program) -> str:
 
 #include <stdint.h>
 
-#define {name.upper()}_SCRATCH_BYTES {scratch_stride(program)}
+#define {name.upper()}_SCRATCH_BYTES {pd.scratchpad_size(1)}
 
 #ifdef __cplusplus
 extern "C" {{

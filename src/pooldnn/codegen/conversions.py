@@ -39,13 +39,14 @@ def from_float(
     """Round once. Integers saturate, and NaN becomes 0."""
     kind = storage(dtype)
     if not dtype.is_float:
-        x = round_float(b, x, rounding)
-        if dtype.size >= 4:
-            kind = kind.like(x.type)
+        if dtype.size >= 4 and not x.type.scalable:
+            x, kind = round_float(b, x, rounding), kind.like(x.type)
             return b.call(f"llvm.fpto{kind.kind}i.sat.{kind.suffix}.{x.type.suffix}", kind, x)
+        x = b.select(x.eq(x), x, 0)
+        if dtype.size >= 4:
+            return _round_to_integer(b, x, kind, rounding)  # RISC-V's conversion saturates
         low, high = dtype.bounds
-        x = b.min(b.max(b.select(x.eq(x), x, 0), low), high)
-        return saturate(b, x.to(I32), dtype)
+        return saturate(b, _round_to_integer(b, b.min(b.max(x, low), high), I32, rounding), dtype)
     if dtype.size > 2:
         return x.to(kind)
     if x.type.element == F64:
@@ -87,6 +88,16 @@ def round_float(b: VectorBuilder, x: Value, rounding: Rounding) -> Value:
     return b.intrinsic(names[rounding], x)
 
 
+def _round_to_integer(b: VectorBuilder, x: Value, element: Type, rounding: Rounding) -> Value:
+    """RISC-V rounds to even as it converts, and its truncating conversion can crash QEMU 7.2."""
+    if not x.type.scalable:
+        return round_float(b, x, rounding).to(element)
+    if rounding != Rounding.half_even:
+        x = round_float(b, x, rounding)
+    kind = element.like(x.type)
+    return b.call(f"llvm.lrint.{kind.suffix}.{x.type.suffix}", kind, x)
+
+
 def saturate(b: VectorBuilder, x: Value, dtype: DType) -> Value:
     """An integer as an integer dtype stores it."""
     (least, greatest), (low, high) = x.type.bounds, dtype.bounds
@@ -109,7 +120,7 @@ def divide_exactly(
         real, whole = (F32, I32) if magnitude < 2**23 else (F64, I64)
         signed = I32 if magnitude < 2**31 else whole
         by = divisor.to(real) if isinstance(divisor, Value) else divisor
-        return round_float(b, total.to(signed).to(real) / by, rounding).to(signed)
+        return _round_to_integer(b, total.to(signed).to(real) / by, signed, rounding)
     total = total.to(I64)
     divisor = b.value(divisor.to(I64) if isinstance(divisor, Value) else divisor, total.type)
     truncated = total / divisor

@@ -74,8 +74,8 @@ def _generator_declines(desc: PoolingDesc, isa: Isa) -> str | None:
     long_average = desc.alg.is_average and desc._taps > LIMIT and not dst.dtype.is_float
     if long_average and (src.dtype.size > 2 or any(axis.is_clipped for axis in desc._axes)):
         return f"Its integer averages count at most {LIMIT} taps."
-    if isa.scalable:
-        return "It has no kernel for scalable vectors."
+    if isa.scalable and desc.prop == "backward_data":
+        return "It has no backward kernel for scalable vectors."
     if desc.prop == "backward_data":
         return _backward_declines(desc)
     return None

@@ -9,6 +9,7 @@ from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.program import Code, Program
 from pooldnn.core.window import Axis
 from pooldnn.pooling.desc import PoolingDesc
+from pooldnn.pooling.kernels import stripmine
 from pooldnn.pooling.kernels.backward import Backward
 from pooldnn.pooling.kernels.direct import Direct
 from pooldnn.pooling.kernels.geometry import CACHE_LINE
@@ -59,7 +60,11 @@ def strategy(problem: Problem, isa: Isa) -> Strategy:
 
 def program(desc: PoolingDesc, isa: Isa) -> Program:
     folded = fold(desc)
-    code = strategy(folded.problem, isa)
+    code: Strategy
+    if isa.scalable:
+        folded, code = stripmine.plan(folded, isa)
+    else:
+        code = strategy(folded.problem, isa)
     return Program(
         name=f"pool_{type(code).__name__.lower()}_{desc.alg}_{desc.src.dtype}_{isa.name}",
         isa=isa,

@@ -86,6 +86,10 @@ class Folded:
     planes: int
     traffic: int  # in bytes
 
+    @property
+    def group_steps(self) -> tuple[int, ...]:
+        return self.sizes[-2 * len(self.tensors) + 1 :: 2]
+
 
 def _is_whole(axis: Axis, extent: int) -> bool:
     return axis.out == 1 and axis.before == 0 and axis.kernel == axis.size == extent
