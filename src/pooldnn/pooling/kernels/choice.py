@@ -7,14 +7,13 @@ from typing import Protocol
 
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.program import Code, Program
-from pooldnn.core.window import Axis
 from pooldnn.pooling.desc import PoolingDesc
 from pooldnn.pooling.kernels import stripmine
 from pooldnn.pooling.kernels.backward import Backward
 from pooldnn.pooling.kernels.direct import Direct
 from pooldnn.pooling.kernels.geometry import CACHE_LINE
 from pooldnn.pooling.kernels.problem import Problem, fold, most_taps
-from pooldnn.pooling.kernels.sweep import Sweep
+from pooldnn.pooling.kernels.sweep import MOST_UNROLLED_ROWS, Sweep
 from pooldnn.pooling.kernels.wide import Wide
 
 _WIDE_KERNEL = 16  # from here on, passes through memory beat registers
@@ -30,8 +29,14 @@ class Strategy(Code, Protocol):
     def scratch_bytes(self) -> int: ...
 
 
-def _is_wide(axis: Axis) -> bool:
-    return most_taps(axis) >= _WIDE_KERNEL and axis.kernel >= 3 * axis.stride and axis.out >= 4
+def _is_wide(problem: Problem) -> bool:
+    depth, height, _ = problem.axes
+    sliding = [axis for axis in problem.axes if axis.kernel >= 3 * axis.stride and axis.out >= 4]
+    if (
+        depth in sliding or height in sliding
+    ) and depth.kernel * height.kernel > MOST_UNROLLED_ROWS:
+        return True
+    return any(most_taps(axis) >= _WIDE_KERNEL for axis in sliding)
 
 
 def _is_read_in_order(problem: Problem) -> bool:
@@ -44,14 +49,14 @@ def _is_read_in_order(problem: Problem) -> bool:
     if across.out == 1:
         return height.kernel <= height.stride
     many_channels = problem.inner * problem.src.dtype.size > CACHE_LINE
-    return many_channels and problem.taps > 9 and across.kernel < 2 * across.stride
+    are_apart = across.adaptive or across.kernel < 2 * across.stride
+    return many_channels and are_apart and problem.taps > 9
 
 
 def strategy(problem: Problem, isa: Isa) -> Strategy:
     if problem.backward:
         return Backward.plan(problem, isa)
-    _, height, across = problem.axes
-    if (_is_wide(height) or _is_wide(across)) and (wide := Wide.plan(problem, isa)):
+    if _is_wide(problem) and (wide := Wide.plan(problem, isa)):
         return wide
     if not _is_read_in_order(problem) and (sweep := Sweep.plan(problem, isa)):
         return sweep

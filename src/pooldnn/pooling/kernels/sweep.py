@@ -16,7 +16,7 @@ from pooldnn.pooling.kernels.reduction import Reduction, reduction_for
 from pooldnn.pooling.kernels.site import Packing
 from pooldnn.pooling.kernels.tiles import StagedTile, Tile, Tiling, UnrolledTile
 
-_MOST_UNROLLED_ROWS = 32
+MOST_UNROLLED_ROWS = 32
 _WIDEST_KERNEL = 64
 _ROWS_IN_REGISTERS = 3  # of an overlapping window; the columns of a taller one are staged
 # Sizes of code, in vector operations. They bound the time to compile.
@@ -33,7 +33,7 @@ def _rows_read(problem: Problem, tile_rows: int) -> int:
 def _can_unroll(problem: Problem, reduction: Reduction) -> bool:
     depth, height, _ = problem.axes
     has_stand_in = reduction.idempotent or reduction.zero_is_neutral
-    if depth.adaptive or height.adaptive or _rows_read(problem, 1) > _MOST_UNROLLED_ROWS:
+    if depth.adaptive or height.adaptive or _rows_read(problem, 1) > MOST_UNROLLED_ROWS:
         return False
     return has_stand_in or not (depth.is_clipped or height.is_clipped)
 
@@ -45,7 +45,7 @@ def _tile_rows(problem: Problem, most: int) -> int:
         return 1
     fitting = (n for n in range(1, min(most, height.out) + 1))
     return min(
-        (n for n in fitting if _rows_read(problem, n) <= _MOST_UNROLLED_ROWS),
+        (n for n in fitting if _rows_read(problem, n) <= MOST_UNROLLED_ROWS),
         key=lambda n: ceil_div(height.out, n) * (_rows_read(problem, n) + n),
     )
 
