@@ -1,0 +1,63 @@
+"""One problem for each way of walking a tensor, which random problems reach only now and then."""
+
+import re
+
+import pytest
+from pooling_checks import check_on_random_data, tensor
+
+import pooldnn as dnn
+from pooldnn.pooling.kernels import choice, problem
+from tools.fuzz.running import ISAS
+
+# name: spatial sizes, channels, kernel, stride
+WINDOWS = {
+    "registers": ((9, 70), 19, 3, 2),
+    "staged": ((12, 70), 19, 5, 1),
+    "wide": ((45, 70), 9, 17, 1),
+    "wide_in_depth": ((23, 9, 21), 9, (8, 5, 3), 1),
+    "wide_in_depth_with_a_stride": ((40, 4, 10), 9, (15, 3, 2), (2, 1, 2)),
+    "direct": ((7, 7), 70, 7, 7),
+}
+
+
+def described(window, alg, layout):
+    sizes, channels, kernel, stride = WINDOWS[window]
+    src = tensor((1, channels, *sizes), "f32", layout)
+    return dnn.PoolingDesc(alg=alg, src=src, kernel=kernel, stride=stride, padding="same")
+
+
+def walk_of(code):
+    if hasattr(code, "tiling"):
+        return "staged" if code.tiling.stage else "registers"
+    if hasattr(code, "blocking"):
+        return "wide_in_depth" if code.blocking.slabs > 1 else "wide"
+    return type(code).__name__.lower()
+
+
+@pytest.mark.parametrize(
+    ("alg", "layout", "family"),
+    [("min", "planar", "jit_planar"), ("avg_exclude_padding", "channels_last", "jit_blocked")],
+)
+@pytest.mark.parametrize("window", WINDOWS)
+@pytest.mark.parametrize("isa", ISAS)
+def test_each_walk(isa, window, alg, layout, family):
+    desc = described(window, alg, layout)
+    assert walk_of(choice.program(desc, ISAS[isa]).code) == window.partition("_with")[0]
+    check_on_random_data(desc, isa, family)
+
+
+@pytest.mark.parametrize("window", ["registers", "staged"])
+def test_a_problem_that_outgrows_the_caches_runs_the_same_kernel(window, monkeypatch):
+    desc, isa = described(window, "max", "channels_last"), next(iter(ISAS))
+    near = choice.program(desc, ISAS[isa])
+    monkeypatch.setattr(problem, "_CACHED_BYTES", 0)
+    far = choice.program(desc, ISAS[isa])
+    assert far.code == near.code and far.sizes != near.sizes
+    check_on_random_data(desc, isa, "jit_blocked")
+
+
+@pytest.mark.parametrize("window", WINDOWS)
+def test_avx2_has_no_masked_store(window):
+    """It is microcoded on AMD, and LLVM makes one of any running maximum in memory."""
+    pd = dnn.PrimitiveDesc(described(window, "max", "channels_last"), dnn.Engine(isa="avx2"))
+    assert not re.search(r"maskmov\w+\s+%[xy]mm", pd.source("asm"))
