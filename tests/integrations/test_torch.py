@@ -2,6 +2,7 @@ import copy
 import io
 import pickle
 
+import numpy as np
 import pytest
 import torch
 from integrations import networks
@@ -186,6 +187,17 @@ def test_state_dicts_pickles_and_hooks(ran):
     assert len(ran) == 6
 
 
+def test_settings_and_sizes_may_change_between_calls(ran):
+    theirs, ours = nn.AvgPool2d([2, 2], 2), convert(nn.AvgPool2d([2, 2], np.int64(2)))
+    for height, ceil_mode, side in (2, False, 8), (3, False, 8), (3, True, 8), (3, True, 9):
+        for module in theirs, ours:
+            module.kernel_size[0], module.ceil_mode = height, ceil_mode
+        x = torch.randn(1, 2, side, side)
+        assert_close(ours(x), theirs(x))
+    assert len(ran) == 4
+    assert b"Window" not in pickle.dumps(ours)
+
+
 def test_subclasses_are_left_alone():
     class Mine(nn.MaxPool2d):
         pass
@@ -230,6 +242,7 @@ def test_what_is_not_covered_goes_to_pytorch(use, ran):
         nn.MaxPool2d((2, 2, 2)),
         nn.MaxPool2d(2.0),
         nn.AvgPool2d(2, divisor_override=0),
+        nn.AvgPool2d(2, divisor_override=2.5),
         nn.AdaptiveAvgPool2d(-1),
     ],
     ids=str,

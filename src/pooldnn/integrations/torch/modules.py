@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copy
+from operator import attrgetter
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
@@ -17,7 +19,8 @@ Model = TypeVar("Model", bound=nn.Module)
 
 
 def _each_axis(value: Any, rank: int) -> tuple[Any, ...]:
-    values = tuple(value) if isinstance(value, (tuple, list)) else (value,)
+    given = value if isinstance(value, (tuple, list)) else (value,)
+    values = tuple(int(n) if isinstance(n, np.integer) else n for n in given)
     return values * rank if len(values) == 1 else values
 
 
@@ -26,7 +29,8 @@ def _sliding(module: Any, alg: str, sizes: torch.Size) -> Window | None:
     given = module.kernel_size, module.stride or module.kernel_size, module.padding
     settings = [_each_axis(value, rank) for value in (*given, getattr(module, "dilation", 1))]
     divisor = getattr(module, "divisor_override", None)
-    if divisor == 0 or not all(_are_sizes(values, rank) for values in settings):
+    divides = divisor is None or (_are_sizes((divisor,), 1) and divisor > 0)
+    if not (divides and all(_are_sizes(values, rank) for values in settings)):
         return None
     for size, kernel, stride, padding, dilation in zip(sizes, *settings, strict=True):
         fits = (kernel - 1) * dilation < size + 2 * padding and 2 * padding <= kernel
@@ -64,6 +68,8 @@ def _is_ours(x: Any, rank: int) -> bool:
 class _Pooling(nn.Module):
     _rank: int
     _is_max: bool
+    _settings: attrgetter[Any]
+    _last: tuple[object, Window | None] = None, None
 
     def _window(self, sizes: torch.Size) -> Window | None:
         include = getattr(self, "count_include_pad", False)
@@ -71,20 +77,35 @@ class _Pooling(nn.Module):
         describe = _adaptive if hasattr(self, "output_size") else _sliding
         return describe(self, "max" if self._is_max else average, sizes)
 
+    def _remembered_window(self, shape: torch.Size) -> Window | None:
+        """A convolution leaves the caches cold, and then `_window` takes as long as a pool."""
+        if torch.compiler.is_compiling():
+            return self._window(shape[-self._rank :])
+        key, last = (shape, repr(self._settings(self))), self._last
+        if last[0] != key:
+            last = self._last = key, self._window(shape[-self._rank :])
+        return last[1]
+
     def forward(self, input: Tensor) -> Any:
-        window = self._window(input.shape[-self._rank :]) if _is_ours(input, self._rank) else None
+        window = self._remembered_window(input.shape) if _is_ours(input, self._rank) else None
         if window is None:
             return super().forward(input)
         batched = input.dim() == self._rank + 2
         x = input if batched else input.unsqueeze(0)
         with_indices = self._is_max and bool(self.return_indices)
-        trains = self._is_max and x.requires_grad and torch.is_grad_enabled()
-        y, workspace = operators.pool(x, with_indices or trains, *window)
+        trains = x.requires_grad and torch.is_grad_enabled()
+        pool = operators.pool if trains or torch.compiler.is_compiling() else operators.infer
+        y, workspace = pool(x, with_indices or (trains and self._is_max), *window)
         outputs = [y, operators.indices(workspace, x.shape, *window)] if with_indices else [y]
         # PyTorch drops channels-last in these cases, and a `view` further on may rely on it.
         if not batched or len(window.output_size) == 3:
             outputs = [(out if batched else out.squeeze(0)).contiguous() for out in outputs]
         return tuple(outputs) if with_indices else outputs[0]
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        state.pop("_last", None)
+        return state
 
     def __prepare_scriptable__(self) -> nn.Module:
         """TorchScript is for running without Python, so it gets PyTorch's own module."""
@@ -93,9 +114,10 @@ class _Pooling(nn.Module):
         return plain
 
 
-def _subclass(base: type[nn.Module]) -> type[nn.Module]:
+def _subclass(base: Any) -> type[nn.Module]:
     name = base.__name__
     fields = {"_rank": int(name[-2]), "_is_max": "Max" in name, "__doc__": base.__doc__}
+    fields |= {"_settings": attrgetter(*vars(base(1)).keys() - vars(nn.Module()).keys())}
     return type(name, (_Pooling, base), fields | {"__module__": __name__})
 
 

@@ -6,8 +6,8 @@ Each ends in the arguments of a `Window`. A tensor has N, C and one to three spa
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -31,6 +31,7 @@ DTYPES = {
     torch.bfloat16: DType.bf16,
 }
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+_CPU = torch.device("cpu")
 _PRIMITIVES_KEPT = 512
 _TAPS_IN_A_BYTE = 256
 
@@ -119,12 +120,30 @@ def _pool_outputs(x: Tensor, keep_winners: bool, *arguments: Any) -> tuple[Tenso
     return y, _empty(y.shape, _workspace_dtype(x.shape, window), x, channels_last)
 
 
+@lru_cache(_PRIMITIVES_KEPT)
+def _forward(
+    shape: torch.Size,
+    strides: tuple[int, ...],
+    dtype: torch.dtype,
+    keep_winners: bool,
+    *window: Any,
+) -> tuple[Primitive, bool, list[Callable[[], Tensor]]]:
+    """The primitive, whether it is channels-last, and an allocator for each output."""
+    x = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
+    prop = "forward_training" if keep_winners else "forward_inference"
+    primitive = _primitive(shape, dtype, is_channels_last(x), prop, Window(*window))
+    allocators: list[Callable[[], Tensor]] = [
+        partial(torch.empty_strided, out.shape, out.stride(), dtype=out.dtype, device=_CPU)
+        for out in _pool_outputs(x, keep_winners, *window)
+    ]
+    return primitive, is_channels_last(x), allocators
+
+
 def _pool(x: Tensor, keep_winners: bool, *arguments: Any) -> tuple[Tensor, Tensor]:
     """The pooled tensor, and with `keep_winners` the workspace of a max."""
-    prop = "forward_training" if keep_winners else "forward_inference"
-    channels_last = is_channels_last(x)
-    primitive = _primitive(x.shape, x.dtype, channels_last, prop, _hashable(arguments))
-    y, workspace = _pool_outputs(x, keep_winners, *arguments)
+    problem = x.shape, x.stride(), x.dtype, keep_winners, *_hashable(arguments)
+    primitive, channels_last, (new_y, new_workspace) = _forward(*problem)
+    y, workspace = new_y(), new_workspace()
     team.run(primitive, src=_dense(x, channels_last), dst=y, workspace=workspace)
     return y, workspace
 
@@ -216,3 +235,9 @@ pool_backward = _define(
 indices = _define(
     "indices", "Tensor workspace, SymInt[] shape", "Tensor", _indices, _indices_output
 )
+
+
+def infer(x: Tensor, *arguments: Any) -> Any:
+    """`pool` where no gradient is wanted, without the cost of its autograd wrapper."""
+    with torch._C._AutoDispatchBelowAutograd():
+        return pool(x, *arguments)
