@@ -79,6 +79,11 @@ def test_conv_transpose_derives_its_padding(attributes, expected):
     assert run("ConvTranspose", x, w, strides=[2], **attributes).y.ravel().tolist() == expected
 
 
+def test_convolution_in_either_byte_order():
+    x, w = np.array([[[1, 2, 3]]], ">f4"), np.array([[[10, 1]]], ">f4")
+    assert run("Conv", x, w).y.tolist() == [[[12, 23]]]
+
+
 def test_quantized_convolution_by_channel():
     x = RNG.integers(0, 256, (2, 4, 6, 5), np.uint8)
     w, bias = RNG.integers(-127, 128, (6, 2, 3, 3), np.int8), RNG.integers(-999, 999, 6, np.int32)

@@ -15,6 +15,7 @@ from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.memory_desc import MemoryDesc, format_tag
 from pooldnn.core.window import split_same
+from pooldnn.functional.arrays import as_array
 from pooldnn.integrations.onnx.base import Operator, spatial_rank, window
 from pooldnn.runtime.dispatch import PrimitiveDesc
 from pooldnn.runtime.engine import Engine
@@ -61,15 +62,16 @@ class _Convolution(Operator):
         return window(x, attributes) | {"out_channels": w.shape[0]}
 
     def _convolve(
-        self, x: Array, w: Array, bias: Array | None, dtype: Any, attributes: dict[str, Any],
-        **quants: tuple[Any, ...],
+        self, x: Array, w: Array, bias: Array | None, dtype: np.dtype[Any],
+        attributes: dict[str, Any], **quants: tuple[Any, ...],
     ) -> tuple[Array]:  # fmt: skip
+        x, dtype = as_array("X", x), dtype.newbyteorder("=")
         if w.ndim != spatial_rank(x) + 2:
             raise InvalidArguments(f"W has shape {w.shape}, and X {x.shape} of another rank")
         if tuple(attributes.get("kernel_shape") or w.shape[2:]) != w.shape[2:]:
             raise invalid("kernel_shape", attributes["kernel_shape"], f"W has shape {w.shape}")
         primitive = _primitive(
-            self._kind, self.engine, x.shape, x.dtype, np.dtype(dtype), tuple(quants.items()),
+            self._kind, self.engine, x.shape, x.dtype, dtype, tuple(quants.items()),
             kernel=w.shape[2:], groups=attributes["group"], **self._fields(x, w, attributes),
         )  # fmt: skip
         weights = self._weights(primitive.pd, w, bias)
@@ -116,7 +118,7 @@ class ConvInteger(_Convolution):
         **attributes: Any,
     ) -> tuple[Array]:  # fmt: skip
         quants = {"src_quant": _quant(None, x_zero), "weights_quant": _quant(None, w_zero)}
-        return self._convolve(x, w, None, np.int32, attributes, **quants)
+        return self._convolve(x, w, None, np.dtype(np.int32), attributes, **quants)
 
 
 class QLinearConv(_Convolution):
