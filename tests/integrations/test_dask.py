@@ -2,6 +2,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+import torch
 import zarr
 from distributed import Client, LocalCluster
 
@@ -79,6 +80,11 @@ def test_blocks_have_the_sizes_that_the_chunks_promise():
     assert tuple(block.compute().size for block in y.blocks) == y.chunks[0]
 
 
+@pytest.mark.parametrize(("stride", "chunks"), [(1, (8, 8, 6)), (2, (4, 4, 3))])
+def test_even_chunks_stay_even(stride, chunks):
+    assert lazy.max_pool(da.ones(22, chunks=8), 5, stride, padding=2).chunks == (chunks,)
+
+
 def test_nothing_is_read_until_it_is_asked_for():
     read = []
 
@@ -121,6 +127,7 @@ def test_array_likes_and_out():
     assert lazy.max_pool([1, 5, 2, 3], 2, out=out) is out
     assert out.compute().tolist() == [5, 3]
     assert lazy.max_pool(np.arange(4, dtype=">u2"), 2).compute().tolist() == [1, 3]
+    assert lazy.max_pool(torch.arange(4), 2).compute().tolist() == [1, 3]
     assert lazy.max_pool(da.ones((0, 4)), (2,)).compute().shape == (0, 2)
 
 

@@ -115,8 +115,9 @@ def _pool(x: Any, axes: Any, out: Any, engine: Engine | None, **options: Any) ->
 
 def _as_dask_array(x: Any) -> Any:
     if not isinstance(x, da.Array):
-        # What has a shape may be far larger than memory, as a Zarr array is: leave it unread.
-        x = da.asanyarray(x if hasattr(x, "shape") else arrays.as_array("x", x))
+        # What has a NumPy dtype may be far larger than memory, as a Zarr array is: leave it unread.
+        is_sliceable = isinstance(getattr(x, "dtype", None), np.dtype)
+        x = da.asanyarray(x if is_sliceable else arrays.as_array("x", x))
     if any(map(math.isnan, x.shape)):
         raise InvalidArguments("x has chunks of unknown size; call x.compute_chunk_sizes() first")
     arrays.as_array("x", x._meta)  # refuses masked chunks, whose masks joining would lose

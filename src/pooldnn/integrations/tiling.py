@@ -49,9 +49,9 @@ class Tiling:
         }
 
     def spans(self, dimension: int, cuts: Iterable[int]) -> list[Span]:
-        """The tiles along an axis. Each has the windows that start between two input `cuts`."""
+        """The tiles along an axis: the input's `cuts` over the stride, so even ones stay even."""
         axis = self.axes[dimension]
-        firsts = {ceil_div(cut + axis.before, axis.stride) for cut in cuts if cut > 0}
+        firsts = {ceil_div(cut, axis.stride) for cut in cuts if cut > 0}
         # A window that starts past the input stays with the one before: a tile needs an element.
         inner = sorted(o for o in firsts if o < axis.out and axis.start(o) < axis.size)
         return [_span(axis, range(*ends)) for ends in pairwise([0, *inner, axis.out])]
