@@ -93,6 +93,31 @@ def test_junk_is_a_problem_or_one_short_line(text):
         assert min(desc.dst_desc.dims[2:]) >= 1
 
 
+@given(st.lists(st.one_of(JUNK.map(str.encode), st.binary(max_size=4)), max_size=4))
+@settings(max_examples=150, derandomize=True, database=None, deadline=None)
+def test_a_junk_file_is_problems_or_one_line_that_names_it(tmp_path_factory, lines):
+    path = tmp_path_factory.getbasetemp() / "junk"
+    path.write_bytes(b"\n".join(lines))
+    try:
+        problems = read_batch(path)
+    except dnn.InvalidArguments as error:
+        (message,) = str(error).splitlines()
+        assert message.startswith(str(path))
+    else:
+        assert problems
+        assert all(parse_problem(each.text).windows == each.windows for each in problems)
+
+
+@given(
+    st.permutations(["mb3", "ic5", "ih9", "kh3", "sh2", "iw12", "kw2", "dw1", "ow12"]), st.data()
+)
+@settings(max_examples=50, derandomize=True, database=None, deadline=None)
+def test_order_and_underscores_do_not_matter(entries, data):
+    text = "".join(entry + data.draw(st.sampled_from(["", "_"])) for entry in entries)
+    desc = PLAIN.describe(parse_problem(text))
+    assert (desc.dst_desc.dims, desc.padding) == ((3, 5, 4, 12), ((0, 0), (1, 1)))
+
+
 CLEAN = 'ic1iw4kw2n"a b"\nic2ih4kh2*3\n'
 
 
