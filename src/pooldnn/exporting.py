@@ -13,7 +13,7 @@ from pathlib import Path
 from pooldnn.codegen import llvm
 from pooldnn.codegen.builder import Builder, module
 from pooldnn.codegen.program import Program
-from pooldnn.codegen.values import I32, I64, PTR
+from pooldnn.codegen.values import I32, I64, PTR, Int
 from pooldnn.core import checks
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import Unimplemented, invalid
@@ -113,7 +113,7 @@ def _entry(name: str, order: Sequence[str], program: Program, kernel: str) -> Bu
     b = Builder(name, [*(PTR for _ in order), PTR, I32, I32])
     *pointers, scratch, thread, threads = b.parameters
     tensors = dict(zip(order, pointers, strict=True))
-    words = [*map(tensors.__getitem__, program.tensors), *program.sizes]
+    words: list[Int] = [*map(tensors.__getitem__, program.tensors), *program.sizes]
     arguments = b.effect(PTR, f"alloca [{len(words)} x i64], align 8")
     for index, word in enumerate(words):
         b.store(arguments.at(index, I64), b.value(word, I64))

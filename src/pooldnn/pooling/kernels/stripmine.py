@@ -271,16 +271,15 @@ class _Outputs:
 
         if isinstance(count, int) and (count == 1 or count * taps_each <= _UNROLLED_TAPS):
             return fold(None, 0, count)
-        step, looped = 1, count
+        step, rest = 1, 0
         if isinstance(count, int) and taps_each == 1:
-            step, looped = _TAPS_A_STEP, count - count % _TAPS_A_STEP
+            step, rest = _TAPS_A_STEP, count % _TAPS_A_STEP
         totals = [b.var(part) for part in self.identity]
-        with b.loop(0, looped, step) as tap:
+        with b.loop(0, count - rest, step) as tap:
             state = fold(tuple(total.value for total in totals), tap, step)
             for total, part in zip(totals, state, strict=True):
                 total.value = part
-        rest = count - looped if step > 1 else 0
-        return fold(tuple(total.value for total in totals), looped, rest)
+        return fold(tuple(total.value for total in totals), count - rest, rest)
 
     def _reduce_along_window(self, address: Value) -> State:
         """Each lane keeps a total of its own, and they meet once, at the end."""
@@ -292,7 +291,7 @@ class _Outputs:
             with strips(b, self.strip.shape, 0, across.real) as (tap, strip):
                 loaded = strip.load(row.at(tap * step, self.element), self.element, step)
                 old = tuple(total.value for total in totals)
-                new = reduction.combine(b, old, *reduction.lift(b, [loaded]), False)
+                new = reduction.combine(b, old, reduction.lift(b, [loaded])[0], False)
                 for total, part in zip(totals, new, strict=True):
                     total.value = strip.over(part, total.value)
         alg = reduction.problem.alg
