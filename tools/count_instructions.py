@@ -18,7 +18,7 @@ from tools.targets import TARGETS, riscv_cpu
 LEAST_RATIO = 4
 EMULATOR_OPTIONS = {"rv64gcv": riscv_cpu(256), "neon": ()}
 _CHANNELS = {PLANAR: 4, LAST: 16}  # tracing is slow, so the layers are cut down
-_LAYERS = "resnet50.stem", "googlenet.3b", "poolformer.s1"
+_LAYERS = "resnet50.stem", "densenet.trans1", "efficientnet.se"
 _STEPPING = "QEMU_SINGLESTEP=1", "QEMU_ONE_INSN_PER_TB=1"  # its names before and after QEMU 8.1
 _NEITHER, _PLAIN, _OURS, _BOTH = "0123"  # the argument of plain_pooling.c
 

@@ -7,6 +7,7 @@ import subprocess
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import pooldnn as dnn
@@ -47,8 +48,8 @@ def engine_for(isa):
 
 
 def _export(pd, folder, name):
-    """Training has no public export, but its kernels must be right on these ISAs too."""
-    if pd.desc.prop == "forward_inference":
+    """Training and convolution have no public export, but their kernels must be right too."""
+    if isinstance(pd.desc, dnn.PoolingDesc) and pd.desc.prop == "forward_inference":
         return dnn.export(pd, folder, name=name)[0]
     for suffix, content in zip(("o", "h"), object_and_header(pd, name), strict=True):
         (folder / f"{name}.{suffix}").write_bytes(content)
@@ -77,25 +78,32 @@ class _Remote:
         self.process, self.number, self.pd = process, number, pd
         self._arguments = pd.desc._arguments(pd._impl)
 
-    def bind(self, scratchpad, operands, **tensors):
+    def bind(self, scratchpad, operands, weights=None, **tensors):
         tensors |= {f"operands[{index}]": tensor for index, tensor in enumerate(operands)}
+        buffers = {name: (tensor.pages, tensor.array) for name, tensor in tensors.items()}
+        if weights:
+            buffers["weights"] = _at_end_of_pages(weights._array)
         order = sorted(self._arguments, key=lambda name: self._arguments[name].output)
-        buffers = [(tensors[name].pages, tensors[name].array) for name in order]
-        return partial(self._call, buffers, scratchpad)
+        return partial(self._call, [*map(buffers.get, order), _at_end_of_pages(scratchpad)])
 
-    def _call(self, buffers, scratch, thread_id=0, num_threads=1):
+    def _call(self, buffers, thread_id=0, num_threads=1):
         requests, replies = self.process.stdin, self.process.stdout
-        requests.write(struct.pack("4q", self.number, thread_id, num_threads, len(buffers) + 1))
+        requests.write(struct.pack("4q", self.number, thread_id, num_threads, len(buffers)))
         for pages, array in buffers:
             requests.write(struct.pack("2q", pages.size, array.ctypes.data - pages.ctypes.data))
             requests.write(pages)
-        lead = -scratch.size % mmap.PAGESIZE  # so that scratch ends at a guard page
-        requests.write(struct.pack("2q", lead + scratch.size, lead) + bytes(lead) + bytes(scratch))
         requests.flush()
         for pages, _ in buffers:
             replies.readinto(pages)
-        if len(replies.read(lead + scratch.size + 1)) <= lead + scratch.size:
+        if not replies.read(1):
             raise Mismatch(f"the program died with status {self.process.wait()}")
+
+
+def _at_end_of_pages(content):
+    """Whole pages that end in a copy of these bytes, and that copy."""
+    lead = -content.size % mmap.PAGESIZE
+    pages = np.pad(content, (lead, 0))
+    return pages, pages[lead:]
 
 
 def _exercise(remote, problem, oracle, dice):

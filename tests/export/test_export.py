@@ -215,6 +215,6 @@ def test_the_manuals_program_runs(tmp_path, monkeypatch):
 @pytest.mark.parametrize("isa", count_instructions.EMULATOR_OPTIONS)
 def test_a_kernel_executes_a_fraction_of_a_plain_loops_instructions(isa):
     target_for(isa)
-    for case in count_instructions.cut_down(["googlenet.3b"]):
+    for case in count_instructions.cut_down(["vgg16.pool4", "efficientnet.se"]):
         plain, ours = count_instructions.count(case, isa)
         assert 0 < ours <= plain / count_instructions.LEAST_RATIO

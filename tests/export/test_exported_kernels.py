@@ -18,7 +18,7 @@ from pooldnn.core.attributes import Rounding
 from pooldnn.core.dtypes import parse_dtype
 from pooldnn.core.memory_desc import format_tag
 from pooldnn.pooling.kernels.stripmine import Along
-from tools.fuzz import pooling, tensors
+from tools.fuzz import convolution, convolution_oracle, pooling, tensors
 from tools.fuzz.pooling_oracle import Oracle
 from tools.fuzz.problem import Dice, Problem
 from tools.fuzz.running import ISAS, tuned_acceptors
@@ -60,6 +60,16 @@ def test_random_problems(isa, tmp_path):
     cases = dispatched(isa, problems)
     assert len(cases) > len(problems) / 2
     check(isa, cases, tmp_path)
+
+
+def test_neon_convolution(tmp_path):
+    seeds = range(*map(int, os.environ.get("POOLDNN_EXPORT_SEEDS", "0:10").split(":")))
+    problems = list(map(convolution.generate, seeds, itertools.cycle(convolution.KINDS)))
+    oracles = (convolution_oracle.Oracle(problem, use_torch=False) for problem in problems)
+    cases = dispatched("neon", zip(problems, oracles, strict=True))
+    families = {pd.impl_name for pd, _, _ in cases}
+    assert families == {"jit_direct:neon", "jit_depthwise:neon", "jit_winograd:neon"}
+    check("neon", cases, tmp_path)
 
 
 def edge_problem(case, channels_last):
