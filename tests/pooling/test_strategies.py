@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from pooling_checks import check_on_random_data, tensor
+from pooling_checks import BEST_ISA, check_on_random_data, tensor
 
 import pooldnn as dnn
 from pooldnn.pooling.kernels import choice, problem
@@ -48,7 +48,7 @@ def test_each_walk(isa, window, alg, layout, family):
 
 @pytest.mark.parametrize("window", ["registers", "staged"])
 def test_a_problem_that_outgrows_the_caches_runs_the_same_kernel(window, monkeypatch):
-    desc, isa = described(window, "max", "channels_last"), next(iter(ISAS))
+    desc, isa = described(window, "max", "channels_last"), BEST_ISA
     near = choice.program(desc, ISAS[isa])
     monkeypatch.setattr(problem, "_CACHED_BYTES", 0)
     far = choice.program(desc, ISAS[isa])
@@ -61,3 +61,21 @@ def test_avx2_has_no_masked_store(window):
     """It is microcoded on AMD, and LLVM makes one of any running maximum in memory."""
     pd = dnn.PrimitiveDesc(described(window, "max", "channels_last"), dnn.Engine(isa="avx2"))
     assert not re.search(r"maskmov\w+\s+%[xy]mm", pd.source("asm"))
+
+
+@pytest.mark.parametrize("window", ["registers", "wide", "direct"])
+@pytest.mark.parametrize(
+    ("src", "dst", "family"),
+    [
+        ("blocked", "planar", "jit_blocked"),
+        ("channels_last", "blocked", "jit_blocked"),
+        ("planar", "blocked", "jit_planar"),
+    ],
+)
+def test_between_plain_and_blocked_layouts(src, dst, family, window):
+    plain = described(window, "max", "planar")
+    src, dst = (
+        tensor((2, 16, *md.dims[2:]), "f32", layout)
+        for md, layout in ((plain.src, src), (plain.dst_desc, dst))
+    )
+    check_on_random_data(plain.model_copy(update={"src": src, "dst": dst}), BEST_ISA, family)

@@ -67,8 +67,11 @@ def _generator_declines(desc: PoolingDesc, isa: Isa) -> str | None:
         return f"It has no kernel from {src.dtype} to bool."
     if desc.alg == "lp" and desc.p not in (1, 2):
         return f"It computes lp for p = 1 and 2 only, not {desc.p:g}."
-    if src.block != dst.block or any(md.block not in (None, src.block) for md in operands):
+    block = src.block or dst.block
+    if any(md.block not in (None, block) for md in (dst, *operands)):
         return "It needs the same channel block in every blocked tensor."
+    if block and src.block != dst.block and src.dims[1] % block:
+        return f"It goes between plain and blocked layouts only where {block} divides the channels."
     if max(src.nbytes, dst.nbytes) >= 2**62:
         return "Its offsets have 64 bits, too few for these tensors."
     long_average = desc.alg.is_average and desc._taps > LIMIT and not dst.dtype.is_float

@@ -120,8 +120,9 @@ def _simplify(desc: PoolingDesc) -> list[tuple[int, Axis, int]]:
 def fold(desc: PoolingDesc) -> Folded:
     src, backward = desc.src, desc.prop == "backward_data"
     batch, channels = src.dims[:2]
-    one_group = is_channels_last(src) and channels > 1
-    inner = src.block or (channels if one_group else 1)
+    block = src.block or desc.dst_desc.block
+    one_group = not block and is_channels_last(src) and channels > 1
+    inner = block or (channels if one_group else 1)
     groups = ceil_div(channels, inner)
     named = {"diff_src" if backward else "src": src}
     named["diff_dst" if backward else "dst"] = desc.dst_desc
