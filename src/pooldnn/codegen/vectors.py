@@ -7,7 +7,7 @@ from itertools import groupby
 
 from pooldnn.codegen.builder import Builder
 from pooldnn.codegen.isa import Isa
-from pooldnn.codegen.values import BOOL, I32, I64, PTR, U8, Int, Type, Value
+from pooldnn.codegen.values import BOOL, F32, F64, I32, I64, PTR, U8, Int, Type, Value
 
 Offsets = Sequence[int | None]  # for each lane, an element's offset; None is an unused lane
 
@@ -51,25 +51,17 @@ class VectorBuilder(Builder):
         middle = self.opaque(self._shuffle(first, second, range(half, half + lanes)))
         if shift == half:
             return middle
+        bits = Type("u", kind.bits)  # floats have no such instruction
         low, high = (first, middle) if shift < half else (middle, second)
         moved = [(lane - lane % half, lane % half + shift % half) for lane in range(lanes)]
         picks = [start + at if at < half else lanes + start + at - half for start, at in moved]
-        bits = Type("u", kind.bits).like(kind)
-        return self._shuffle(self.opaque(low, bits), self.opaque(high, bits), picks).view(kind)
+        return self._shuffle(low.view(bits), high.view(bits), picks).view(kind)
 
-    def opaque(self, x: Value, kind: Type | None = None) -> Value:
-        """`x`, at no cost, in an x86 register that LLVM cannot see into, and so rearrange."""
-        x = x.view(kind or x.type)
-        return self.pure(x.type, f'call {x.type} asm "", "=x,0"({x}) nounwind memory(none)')
-
-    def pinned(self, x: Value) -> Value:
-        """`x`, computed here. LLVM would regroup integer sums, or sink a sum into the branch that
-        uses it, and run out of registers."""
-        if self.isa.vector_bytes == 64 and "avx512f" not in self.isa.features:
-            return x  # a split vector has no one register
-        register = {"x86_64": "v", "aarch64": "w"}[self.isa.arch]
-        text = f'call {x.type} asm sideeffect "", "={register},0"({x}) nounwind'
-        return self.effect(x.type, text)
+    def opaque(self, x: Value) -> Value:
+        """`x` at no cost, but LLVM can neither merge it with other shuffles nor tell its type."""
+        other = F32 if x.type.bits == 64 else F64
+        hidden = self.bitcast(x, other.vector(x.type.lanes * x.type.size // other.size))
+        return self.bitcast(self.intrinsic("arithmetic.fence", hidden), x.type)
 
     def _shuffle(self, first: Value, second: Value | None, picks: Offsets) -> Value:
         mask = ", ".join(f"i32 {'poison' if pick is None else pick}" for pick in picks)
