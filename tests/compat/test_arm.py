@@ -258,6 +258,7 @@ def test_an_empty_selection_gives_its_reason(config, reason):
     [
         ({"output_rows": 6}, ["f32"], "output_rows=6"),
         ({"output_cols": 0}, ["f32"], "output_cols=0"),
+        ({"padding": (0, 0, 3, 0), "output_cols": 5}, ["f32"], "none may start past"),
         ({"input_rows": 0}, ["f32"], "input_rows=0"),
         ({"pool_stride": (0, 1)}, ["f32"], "pool_stride=0"),
         ({"pool_window": (2**32, 1)}, ["f32"], "rows=4294967296"),

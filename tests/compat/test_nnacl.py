@@ -129,6 +129,7 @@ def test_random_problems(seed):
     run(operator, p, np.int8 if seed % 2 else np.float32)
 
 
+@pytest.mark.parametrize("operator", [Convolution, Deconvolution])
 @pytest.mark.parametrize(
     "changes",
     [
@@ -140,8 +141,17 @@ def test_random_problems(seed):
     ],
     ids=str,
 )
-def test_each_field_changes_the_result(changes):
-    assert not np.array_equal(run(Convolution, BASE), run(Convolution, replace(BASE, **changes)))
+def test_each_field_changes_the_result(operator, changes):
+    assert not np.array_equal(run(operator, BASE), run(operator, replace(BASE, **changes)))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+@pytest.mark.parametrize("changes", [{"output_channel": 12}, {"act_type": "relu6"}], ids=str)
+def test_depthwise_runs_the_depthwise_kernel(changes, dtype):
+    p = replace(BASE, **changes)
+    run(ConvolutionDepthwise, p, dtype)
+    op = ConvolutionDepthwise(p, tensors(ConvolutionDepthwise, p, dtype)[1])
+    assert op.impl_name.startswith("jit_depthwise")
 
 
 @pytest.mark.parametrize("name", ["input_quant_args", "filter_quant_args", "output_quant_args"])

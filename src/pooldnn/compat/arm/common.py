@@ -226,6 +226,10 @@ class PoolingCommon:
         src, dst = shapes.src, shapes.dst
         rows = _fit("rows", src.rows, dst.rows, self._kernel[0], self._stride[0], top, bottom)
         cols = _fit("cols", src.cols, dst.cols, self._kernel[1], self._stride[1], left, right)
+        overhangs = rows > bottom or cols > right
+        if overhangs and (rows >= self._kernel[0] or cols >= self._kernel[1]):
+            cause = "a window overhangs the padding, so none may start past the input's end"
+            raise invalid("output_rows, output_cols", (dst.rows, dst.cols), cause)
         src_desc = src.desc(self._src_type)
         dst_desc = dst.desc(self._dst_type if self._stage.table is None else self._src_type)
         for name, side, md in ("ld_input", src, src_desc), ("ld_output", dst, dst_desc):
@@ -241,7 +245,7 @@ class PoolingCommon:
             kernel=self._kernel,
             stride=self._stride,
             padding=((top, min(rows, bottom)), (left, min(cols, right))),
-            ceil_mode=rows > bottom or cols > right,
+            ceil_mode=overhangs,
             attr=self._stage.attr,
         )
 

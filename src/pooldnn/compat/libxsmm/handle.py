@@ -31,8 +31,9 @@ class Pooling:
     """`libxsmm_dnn_pooling`. The engine's ISA decides the channel block's cap."""
 
     def __init__(self, pooling_desc: PoolingDesc, *, engine: Engine | None = None) -> None:
+        engine = Engine() if engine is None else engine
         with reported_as(Err.CREATE_HANDLE):
-            self._problem: Problem | None = Problem(pooling_desc, engine or Engine())
+            self._problem: Problem | None = Problem(pooling_desc, engine)
         self._has_scratch = False
         self._given: dict[TensorType, Any] = {}
         self._tensors: dict[TensorType, Tensor] = {}
