@@ -129,9 +129,10 @@ def divide_exactly(
 
 
 def shift_right(b: VectorBuilder, x: Value, shift: Value | int, rounding: Rounding) -> Value:
-    """The rounded quotient of an i64 by `2**shift`."""
+    """The rounded quotient of an i32 by `2**shift`."""
     below = x >> shift
-    return _round_up(b, below, x - (below << shift), b.constant(x.type, 1) << shift, rounding)
+    rest, one = (x - (below << shift)).view(U32), b.constant(U32.like(x.type), 1)
+    return _round_up(b, below, rest, one << shift, rounding)
 
 
 def _round_up(

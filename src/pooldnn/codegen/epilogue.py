@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pooldnn.codegen.conversions import from_float, saturate, shift_right
-from pooldnn.codegen.values import I64, Value
+from pooldnn.codegen.values import I32, I64, U64, Value
 from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.core.attributes import PostOp, PostOpKind, Rounding
 from pooldnn.core.dtypes import DType
@@ -62,9 +62,12 @@ def finish_fixed_point(
     rounding: Rounding,
     dtype: DType,
 ) -> Value:
-    """The steps of `FixedPoint` after the left shift. Per-channel values are i64 vectors."""
-    x = saturate(b, shifted, DType.s32).to(I64)
+    """The steps of `FixedPoint` after the left shift. Per-channel values are i32 vectors."""
+    x, (least, greatest) = saturate(b, shifted, DType.s32), I32.bounds
     if multiplier is not None:
-        x = b.min((x * multiplier + 2**30) >> 31, DType.s32.bounds[1])
-    x = shift_right(b, x, right_shift, rounding) + zero_point
-    return saturate(b, b.min(b.max(x, bounds[0]), bounds[1]), dtype)
+        wide = multiplier.to(I64) if isinstance(multiplier, Value) else multiplier
+        x = ((x.to(I64) * wide + 2**30).view(U64) >> 31).to(I32)
+        x = b.select(x.eq(least), greatest, x)  # only the square of the least number wraps
+    x = shift_right(b, x, right_shift, rounding)
+    x = x.to(I64) if dtype.size > 2 else b.min(b.max(x, least // 2), greatest // 2)  # room to add
+    return saturate(b, b.min(b.max(x + zero_point, bounds[0]), bounds[1]), dtype)

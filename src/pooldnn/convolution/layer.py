@@ -6,6 +6,8 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from pooldnn.codegen.conversions import storage
 from pooldnn.codegen.epilogue import Step, steps_of
 from pooldnn.codegen.isa import Isa
@@ -54,6 +56,7 @@ class Stage(NamedTuple):
     is_exact: bool
     fixed_point_bounds: tuple[int, int] | None
     has_multiplier: bool
+    shifts_left: bool
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,7 @@ class Layer:
             desc._real_dtype, steps_of(desc.attr.post_ops), *desc._dst_quant, desc.attr.rounding,
             desc._is_exact, fixed and (fixed.low, fixed.high),
             fixed is not None and fixed.multiplier is not None,
+            fixed is not None and bool(np.any(fixed.left_shift)),
         )  # fmt: skip
         channels = desc.src.dims[1] // desc.groups, desc.out_channels // desc.groups
         return cls(

@@ -132,10 +132,11 @@ class Image:
     ) -> Value:
         b, layer, stage, dtype = self.b, self.layer, self.layer.stage, self.layer.dst.dtype
         if stage.fixed_point_bounds:
+            if stage.shifts_left:
+                x = x.to(I64) << table(_Table.LEFT_SHIFT, I32).to(I64)
             return finish_fixed_point(
-                b, x.to(I64) << table(_Table.LEFT_SHIFT, I32).to(I64),
-                table(_Table.MULTIPLIER, I32).to(I64) if stage.has_multiplier else None,
-                table(_Table.RIGHT_SHIFT, I32).to(I64),
+                b, x, table(_Table.MULTIPLIER, I32) if stage.has_multiplier else None,
+                table(_Table.RIGHT_SHIFT, I32),
                 stage.zero_point, stage.fixed_point_bounds, stage.rounding, dtype,
             )  # fmt: skip
         if stage.is_exact:

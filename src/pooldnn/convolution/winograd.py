@@ -26,6 +26,7 @@ from pooldnn.core.memory import ALIGNMENT
 from pooldnn.core.window import ceil_div
 
 _TRANSFORMED_BYTES = 192 << 10
+_CYCLES_A_POINT = {4: 2.6, 6: 3.4, 8: 5.2}  # to transform a vector; large tiles spill
 _FEWEST_TILES, _MOST_TILES = 24, 36  # of an item; fewer do not repay fetching the weights
 
 
@@ -126,7 +127,7 @@ class Winograd(Plan):
         channels = depth.band.total * layer.inputs, depth.phases * phases * layer.outputs
         vectors = sum(ceil_div(count * layer.groups, self.layer.lanes) for count in channels)
         transforming = self.down.tiles * self.right.tiles * vectors * self._points
-        plane = step * steps + transforming * (1 + self.right.side / 2.5)
+        plane = step * steps + transforming * _CYCLES_A_POINT[self.right.side]
         return depth.positions * plane + staging_cycles(layer)
 
     @cached_property
