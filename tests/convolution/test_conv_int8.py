@@ -94,6 +94,24 @@ def test_float_stage_with_a_scale_and_a_zero_point_for_each_channel(groups):
         assert_array_equal(y[0], np.clip(stored, -128, 127).transpose(2, 0, 1), label)
 
 
+@pytest.mark.parametrize("dtype", ["s8", "s32"])
+@pytest.mark.parametrize("shift", [0, 31])
+def test_the_fixed_point_stage_saturates_at_the_ends_of_32_bits(dtype, shift):
+    least, greatest = -(2**31), 2**31 - 1
+    x, w = np.ones((1, 1, 1), np.int8), np.int8([-1, 1, -1, 1]).reshape(4, 1, 1)
+    bias, multipliers = [least, greatest, least, greatest], [least, least, greatest, greatest]
+    attr = FixedPointAttributes(
+        dst_quant=dnn.Quantization(1.0, DST_ZERO),
+        rounding="half_away",
+        fixed_point={"multiplier": multipliers, "right_shift": shift},
+    )
+    model = [_requantized(total, m, -shift) for total, m in zip(bias, multipliers, strict=True)]
+    for label, y in every_result(x, w, np.int32(bias), dtype=dtype, attr=attr):
+        assert_array_equal(
+            y.ravel(), np.clip(model, np.iinfo(y.dtype).min, np.iinfo(y.dtype).max), label
+        )
+
+
 def test_a_sum_that_could_wrap_is_left_to_the_reference():
     x, w = np.full((1, 40_000, 1), 255, np.uint8), np.full((1, 40_000, 1), 255, np.uint8)
     assert "8-bit products" in dnn.PrimitiveDesc(describe(x, w)).explain()

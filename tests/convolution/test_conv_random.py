@@ -22,6 +22,12 @@ EDGES = {
     "depthwise, strided": (
         (1, 18, 19, 70), (18, 1, 5, 5), {"groups": 18, "stride": 2, "padding": 2}, "depthwise",
     ),
+    "depthwise phases": (
+        (1, 37, 6, 27), (37, 1, 4, 4),
+        {"transposed": True, "groups": 37, "stride": 2, "padding": 1}, "depthwise",
+    ),
+    "taps in padding": ((1, 130, 9, 17), (20, 130, 3, 3), {"dilation": 8, "padding": 9}, "direct"),
+    "taps past src": ((2, 40, 1, 2), (40, 9, 4, 9), {"transposed": True}, "direct"),
     "one tap a phase": ((1, 12, 7, 9), (12, 20, 2, 2), {"transposed": True, "stride": 2}, "direct"),
     "empty phases": (
         (1, 5, 9), (5, 7, 2), {"transposed": True, "stride": 3, "output_padding": 2}, "direct",

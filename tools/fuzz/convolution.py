@@ -53,7 +53,7 @@ def _axis(dice, kind, transposed):
 
 def _plain_problem(dice, kind):
     """A dense f32 problem that is valid and not too large, found by trial."""
-    transposed = kind != "depthwise" and dice.chance(0.3)
+    transposed = dice.chance(0.3)
     rank = dice.weighted({1: 2, 2: 6, 3: 1.5})
     while True:
         groups, inputs, outputs = _channels(dice, kind)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pooldnn.codegen.builder import Var
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import I32, Int, Value
+from pooldnn.convolution.depthwise_phases import DepthwisePhases
 from pooldnn.convolution.geometry import Split, clip, round_up
 from pooldnn.convolution.lanes import cover, unrolled
 from pooldnn.convolution.layer import CHANNELS, ROW, Layer
@@ -24,7 +25,9 @@ _PATCH_ELEMENTS = 4096
 _MOST_COLUMNS = 512
 
 
-def plan_for(layer: Layer) -> Depthwise:
+def plan_for(layer: Layer) -> Depthwise | DepthwisePhases:
+    if layer.transposed:
+        return DepthwisePhases(layer)
     return (AlongChannels if layer.src.is_channels_last else AlongRows)(layer)
 
 

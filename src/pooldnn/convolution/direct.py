@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from pooldnn.codegen.builder import Var
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import Int, Value
-from pooldnn.convolution.geometry import Split, Sweep, Taps
+from pooldnn.convolution.geometry import Split, Sweep, Taps, each_tap
 from pooldnn.convolution.lanes import blocks
 from pooldnn.convolution.layer import CHANNELS, ROW, Layer, Place
 from pooldnn.convolution.output import Image
@@ -23,7 +22,8 @@ from pooldnn.core.dtypes import Array
 from pooldnn.core.lazy import cached_property
 
 _PATCH_BYTES = 192 << 10  # leaves room for a panel in the second-level cache
-_PAGE = 4096  # pixels a multiple of this apart share one set of the first-level cache
+_FEWEST_STEPS_SKIPPED = 32
+_MOST_INPUTS_JOINED = 128
 _MOST_OUTPUTS = 256  # pixels of an item
 _FEWEST_POSITIONS = 48  # fewer do not repay fetching the weights
 
@@ -88,6 +88,8 @@ class Direct(Plan):
             for height, down in Split(rows, self._stack(width)).extents
         )
         steps = math.prod(layer.kernel) * product.steps(layer.inputs)
+        if product.steps(layer.inputs) >= _FEWEST_STEPS_SKIPPED:
+            step *= layer.sweep(0).real_share * layer.sweep(1).real_share
         return step * steps * layer.groups * layer.sweep(0).positions + staging_cycles(layer)
 
     @cached_property
@@ -96,11 +98,8 @@ class Direct(Plan):
 
     @cached_property
     def _reads_in_place(self) -> bool:
-        """Whether src can stand in for the patch: each pixel's inputs as they are, and no pad."""
-        layer, src = self.layer, self.layer.src
-        is_ready = src.element == self.product.input and not layer.is_integer
-        is_ready &= src.strides[CHANNELS] == 1 and src.strides[ROW] * src.element.size % _PAGE != 0
-        return is_ready and all(sweep.is_pointwise for sweep in self._sweeps)
+        is_pointwise = all(sweep.is_pointwise for sweep in self._sweeps)
+        return is_pointwise and self.layer.is_readable(CHANNELS, ROW)
 
     @cached_property
     def _writes_in_place(self) -> bool:
@@ -135,7 +134,8 @@ class Direct(Plan):
         """How many taps of a row read one run of adjacent inputs, which helps few channels."""
         axis, layer = self.layer.axes[2], self.layer
         adjacent = self._patch.pitch == layer.inputs and self._patch.bands[2].gap == 0
-        return axis.kernel if adjacent and axis.dilation == 1 and not layer.transposed else 1
+        adjacent &= axis.dilation == 1 and not layer.transposed
+        return axis.kernel if adjacent and layer.inputs < _MOST_INPUTS_JOINED else 1
 
     @property
     def _run_steps(self) -> int:
@@ -179,7 +179,9 @@ class Direct(Plan):
                                 c = outputs.first + panel.first_output
                                 place = c, d + deep, h + row, w + column
                                 image.prefetch(place, self._spots(tile), product.width)
-                            totals = self._multiply(b, x, weights, taps, tile)
+                            totals = self._multiply(
+                                b, x, weights, self._needed(b, taps, corner, tile), tile
+                            )
                             if self._writes_in_place:
                                 self._finish(image, totals, tile, place, panel.is_last)
                             else:
@@ -215,6 +217,19 @@ class Direct(Plan):
         _, down, right = self._sweeps
         return [(i * down.phases, j * right.phases) for i, j in tile.pixels]
 
+    def _needed(
+        self, b: KernelBuilder, taps: Sequence[Taps], corner: Sequence[Int], tile: _Tile
+    ) -> list[Taps]:
+        """The taps that a tile loops over. Skipping padding pays where a tap is a long run."""
+        needed, starts = list(taps), (corner[0], corner[1] + tile.row, corner[2] + tile.column)
+        for axis, count in enumerate((1, tile.height, tile.width)):
+            sweep = self._sweeps[axis]
+            if axis == 2 and self._joined_taps > 1:
+                needed[axis] = taps[axis].within(0, 1)
+            elif self._run_steps >= _FEWEST_STEPS_SKIPPED and sweep.axis.kernel > sweep.phases:
+                needed[axis] = sweep.real_taps(b, taps[axis], starts[axis], count)
+        return needed
+
     def _multiply(
         self, b: KernelBuilder, x: Value, w: Value, taps: Sequence[Taps], tile: _Tile
     ) -> list[list[Var]]:
@@ -225,13 +240,10 @@ class Direct(Plan):
         row, column = down.advance * strides[1], right.advance * strides[2]
         totals = product.zeros(b, len(tile.pixels))
         x = x.at(tile.row * row + tile.column * column, product.input)
-        with ExitStack() as loops:
-            for axis, each in enumerate(taps):
-                j = loops.enter_context(b.loop(0, 1 if axis == 2 and joined > 1 else each.number))
-                x = x.at((each.offset + j * each.spacing) * strides[axis], product.input)
-                w = w.at((each.first + j * each.step) * (run_strides[axis] * run_bytes))
+        with each_tap(b, taps, strides, run_strides) as (element, run):
             offsets = [i * row + j * column for i, j in tile.pixels]
-            product.accumulate(b, totals, x, offsets, w, self._run_steps)
+            addresses = x.at(element, product.input), offsets, w.at(run * run_bytes)
+            product.accumulate(b, totals, *addresses, self._run_steps)
         return totals
 
     def _finish(

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -48,7 +50,7 @@ class Split:
         return b.min(self.size, self.total - piece * self.size)
 
 
-def clip(b: Builder, start: Int, step: int, count: int, size: int) -> tuple[Int, Int]:
+def clip(b: Builder, start: Int, step: int, count: Int, size: int) -> tuple[Int, Int]:
     """The range of j below `count` for which `start + j * step` lies in [0, size)."""
     first, stop = (b.min((b.max(end - start, 0) + (step - 1)) // step, count) for end in (0, size))
     return first, stop
@@ -76,6 +78,25 @@ class Taps(NamedTuple):
     step: int
     offset: Int
     spacing: int
+
+    def within(self, first: Int, stop: Int) -> Taps:
+        start, offset = self.first + first * self.step, self.offset + first * self.spacing
+        return Taps(stop - first, start, self.step, offset, self.spacing)
+
+
+@contextmanager
+def each_tap(
+    b: Builder, taps: Sequence[Taps], band_strides: Sequence[int], kernel_strides: Sequence[int]
+) -> Iterator[tuple[Int, Int]]:
+    """Loop over the taps of every axis, giving their offsets in the patch and in the kernel."""
+    element: Int = 0
+    tap: Int = 0
+    with ExitStack() as loops:
+        for each, band, kernel in zip(taps, band_strides, kernel_strides, strict=True):
+            j = loops.enter_context(b.loop(0, each.number))
+            element += (each.offset + j * each.spacing) * band
+            tap += (each.first + j * each.step) * kernel
+        yield element, tap
 
 
 @dataclass(frozen=True)
@@ -120,6 +141,19 @@ class Sweep:
     def taps(self, b: Builder, phase: Int) -> Taps:
         spacing = self.count if self.band.gap else self.axis.dilation
         return Taps(self.axis.kernel, 0, 1, 0, spacing)
+
+    @property
+    def real_share(self) -> float:
+        """At most this share of a position's taps meets src."""
+        return min(1, ceil_div(self.axis.size, self.axis.dilation) / self.axis.kernel)
+
+    def real_taps(self, b: Builder, taps: Taps, position: Int, count: int) -> Taps:
+        """Less those at either end that meet only padding, for `count` positions from this one."""
+        axis, ends = self.axis, (position + (count - 1), position)
+        (first, _), (_, stop) = (
+            clip(b, self.origin(end), axis.dilation, axis.kernel, axis.size) for end in ends
+        )
+        return taps.within(first, stop)
 
 
 @dataclass(frozen=True)
@@ -168,3 +202,16 @@ class PhasedSweep(Sweep):
         number = (axis.kernel + step - 1 - first) // step * solvable
         offset = (shifted - first * axis.dilation - self._lowest * axis.stride) // axis.stride
         return Taps(number, first, step, offset, -spacing)
+
+    @property
+    def real_share(self) -> float:
+        return min(1, self.axis.out / self.positions)
+
+    def real_taps(self, b: Builder, taps: Taps, position: Int, count: int) -> Taps:
+        """Taps walk back through src, so inputs are counted from its end."""
+        size, ends = self.axis.out, (position, position + (count - 1))
+        (first, _), (_, stop) = (
+            clip(b, size - 1 - self.origin(end) - taps.offset, -taps.spacing, taps.number, size)
+            for end in ends
+        )
+        return taps.within(first, stop)

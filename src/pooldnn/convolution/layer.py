@@ -22,6 +22,7 @@ from pooldnn.core.window import Axis
 CHANNELS, ROW = 0, 3  # the two axes of (C, D, H, W) that vectors run along
 Place = tuple[Int, Int, Int, Int]
 _MOST_STEPS_IN_REGISTERS = 4
+_PAGE = 4096
 
 
 class View(NamedTuple):
@@ -106,6 +107,14 @@ class Layer:
         """Whether the output stage is short enough to repeat for every sum of a tile."""
         is_plain = not self.is_integer and self.dst.dtype.is_float
         return is_plain and len(self.stage.steps) <= _MOST_STEPS_IN_REGISTERS
+
+    def is_readable(self, along: int, across: int) -> bool:
+        """Whether a tile may read src as it is: runs along one axis, several across another.
+
+        Runs that lie whole pages apart would all compete for one set of the cache.
+        """
+        strides, is_ready = self.src.strides, self.src.element == self.real
+        return is_ready and strides[along] == 1 and strides[across] * self.real.size % _PAGE != 0
 
     @property
     def src_sizes(self) -> tuple[int, ...]:

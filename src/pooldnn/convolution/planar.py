@@ -15,8 +15,8 @@ from pooldnn.codegen.builder import Var
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import Int, Value
 from pooldnn.convolution.geometry import Split
-from pooldnn.convolution.lanes import blocks, unrolled
-from pooldnn.convolution.layer import ROW, Layer, Place
+from pooldnn.convolution.lanes import blocks, spaced, unrolled
+from pooldnn.convolution.layer import CHANNELS, ROW, Layer, Place
 from pooldnn.convolution.output import Image
 from pooldnn.convolution.plan import Plan
 from pooldnn.convolution.product import most_scalars, step_cycles
@@ -85,6 +85,12 @@ class Planar(Plan):
     def _patch(self) -> Patch:
         return Patch.of_planes(self.layer, self._rows.size, self._columns.size, self.layer.inputs)
 
+    @cached_property
+    def _reads_in_place(self) -> bool:
+        layer = self.layer
+        is_pointwise = all(layer.sweep(axis).is_pointwise for axis in range(3))
+        return is_pointwise and layer.axes[2].stride == 1 and layer.is_readable(ROW, CHANNELS)
+
     @property
     def cycles(self) -> float:
         """An estimate for one image, in the units of `Direct.cycles`."""
@@ -93,10 +99,11 @@ class Planar(Plan):
             tiles * step_cycles(self.channels, ceil_div(columns, layer.lanes))
             for columns, tiles in Split(width.out, self._width).extents
         )
-        steps = math.prod(layer.kernel) * layer.inputs + 2
-        products = step * steps * self._panels.count * depth.out * height.out * layer.groups
-        copies = self.items * self._patch.nbytes / layer.isa.vector_bytes * (1 + width.stride)
-        return products * (1.03 if self._patch.nbytes < 2 * _PATCH_BYTES else 1.12) + copies
+        if self._patch.nbytes > 2 * _PATCH_BYTES:  # each panel waits for the second-level cache
+            step += ceil_div(width.out, layer.lanes) * layer.isa.vector_bytes / 110 / width.kernel
+        steps = (math.prod(layer.kernel) * layer.inputs + 2) * self._panels.count
+        copies = self.items * self.scratch_bytes / layer.isa.vector_bytes * (1 + width.stride)
+        return 1.03 * step * steps * depth.out * height.out * layer.groups + copies
 
     @property
     def grid(self) -> tuple[int, ...]:
@@ -104,7 +111,7 @@ class Planar(Plan):
 
     @property
     def scratch_bytes(self) -> int:
-        return self._patch.nbytes
+        return 0 if self._reads_in_place else self._patch.nbytes
 
     def pack(self, filters: Array) -> Array:
         """(groups, panels, inputs and taps, channels)."""
@@ -117,10 +124,16 @@ class Planar(Plan):
         layer, real, panels, columns = self.layer, self.layer.real, self._panels, self._columns
         panel_size = self.channels * layer.inputs * math.prod(layer.kernel)
         row = layer.axes[1].stride * self._patch.strides[1]
+        if self._reads_in_place:
+            row = layer.axes[1].stride * layer.src.strides[2]
         for image, (group, d, band, strip), _ in self.each_item(b):
             top, left = band * self._rows.size, strip * columns.size
             origin = [axis.start(o) for axis, o in zip(layer.axes, (d, top, left), strict=True)]
-            self._patch.gather(image, b.scratch, origin, Channels(group * layer.inputs, 1, 1))
+            if self._reads_in_place:
+                inputs = layer.src.at(image.src, (group * layer.inputs, *origin))
+            else:
+                inputs = b.scratch
+                self._patch.gather(image, inputs, origin, Channels(group * layer.inputs, 1, 1))
             with b.loop(0, panels.count) as panel, b.loop(0, self._rows.extent(b, band)) as h:
                 weights = image.filters.at((group * panels.count + panel) * panel_size, real)
                 c, widths = (
@@ -128,7 +141,7 @@ class Planar(Plan):
                     (columns.size, columns.last),
                 )
                 for w, width in blocks(b, columns.extent(b, strip), self._width, widths):
-                    totals = self._multiply(b, b.scratch.at(h * row + w, real), weights, width)
+                    totals = self._multiply(b, inputs.at(h * row + w, real), weights, width)
                     place = c, d, top + h, left + w
                     self._finish(image, totals, place, panels.extent(b, panel), width)
 
@@ -142,24 +155,27 @@ class Planar(Plan):
         taps, spacing = math.prod(layer.kernel), layer.sweep(0).taps(b, 0).spacing
 
         def step(x: Value, w: Value) -> None:
-            vectors = [b.load(x.at(start, real), kind) for start in starts]
+            readable = width if self._reads_in_place else len(starts) * layer.lanes
+            vectors = [
+                b.load_lanes(x.at(start, real), real, spaced(readable - start, layer.lanes))
+                for start in starts
+            ]
             for channel, sums in enumerate(totals):
                 weight = b.value(b.load(w.at(channel, real), real), kind)
                 for total, vector in zip(sums, vectors, strict=True):
                     total.value = b.fma(vector, weight, total.value)
 
+        plane = layer.src.strides[0] * real.size if self._reads_in_place else patch.plane_bytes
         together = max(1, _UNROLL // across.kernel)
         for c, count in blocks(b, layer.inputs, together, [layer.inputs]):
             with b.loop(0, depth.kernel) as kd, b.loop(0, height.kernel) as kh:
                 line = kd * (spacing * patch.strides[0]) + kh * (height.dilation * patch.strides[1])
-                x = inputs.at(c * patch.plane_bytes).at(line, real)
+                x = inputs.at(c * plane).at(line, real)
                 first = c * taps + (kd * height.kernel + kh) * across.kernel
                 w = weights.at(first * self.channels, real)
                 for i in range(count):
                     for kw in unrolled(b, across.kernel, _MOST_TAPS_UNROLLED):
-                        tap = x.at(i * patch.plane_bytes).at(
-                            patch.dealt(kw * across.dilation), real
-                        )
+                        tap = x.at(i * plane).at(patch.dealt(kw * across.dilation), real)
                         step(tap, w.at((i * taps + kw) * self.channels, real))
         return totals
 

@@ -45,7 +45,7 @@ def _winograd(desc: FilterDesc, isa: Isa) -> Winograd:
     return Winograd.of(Layer.of(desc, isa), _winograd_units(desc))
 
 
-def _depthwise(desc: FilterDesc, isa: Isa) -> depthwise.Depthwise:
+def _depthwise(desc: FilterDesc, isa: Isa) -> Plan:
     return depthwise.plan_for(Layer.of(desc, isa))
 
 
@@ -87,11 +87,11 @@ def _sums_overflow(desc: FilterDesc, limit: int) -> str | None:
 def _depthwise_declines(desc: FilterDesc, isa: Isa) -> str | None:
     inputs, repeats = desc.src.dims[1] // desc.groups, desc.out_channels // desc.groups
     most = min(_MOST_DEPTHWISE_REPEATS, isa.vector_bytes // desc._real_dtype.size)
+    most = 1 if desc._transposed else most
     if inputs > 1 or repeats > most:
         return f"It needs groups of 1 input and at most {most} outputs, not {inputs} and {repeats}."
-    if desc._transposed:
-        return "It has no deconvolution."
-    if _depthwise(desc, isa).unrolled_products > _MOST_UNROLLED_PRODUCTS:
+    plan = _depthwise(desc, isa)
+    if isinstance(plan, depthwise.Depthwise) and plan.unrolled_products > _MOST_UNROLLED_PRODUCTS:
         return "The window or its borders are too wide to unroll."
     return _sums_overflow(desc, 2**24)
 
