@@ -63,6 +63,15 @@ class VectorBuilder(Builder):
         hidden = self.bitcast(x, other.vector(x.type.lanes * x.type.size // other.size))
         return self.bitcast(self.intrinsic("arithmetic.fence", hidden), x.type)
 
+    def pinned(self, x: Value) -> Value:
+        """`x`, computed here. LLVM would regroup integer sums, or sink a sum into the branch that
+        uses it, and run out of registers."""
+        if self.isa.vector_bytes == 64 and "avx512f" not in self.isa.features:
+            return x  # a split vector has no one register
+        register = {"x86_64": "v", "aarch64": "w"}[self.isa.arch]
+        text = f'call {x.type} asm sideeffect "", "={register},0"({x}) nounwind'
+        return self.effect(x.type, text)
+
     def _shuffle(self, first: Value, second: Value | None, picks: Offsets) -> Value:
         mask = ", ".join(f"i32 {'poison' if pick is None else pick}" for pick in picks)
         other = f"{first.type} poison" if second is None else second
