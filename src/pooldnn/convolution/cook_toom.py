@@ -26,7 +26,8 @@ def _with_roots(roots: Iterable[Fraction], length: int) -> tuple[Fraction, ...]:
     """The coefficients of the monic polynomial with these roots, the constant first."""
     terms = [Fraction(1)] + [Fraction(0)] * (length - 1)
     for root in roots:
-        terms = [lower - root * same for lower, same in zip([0, *terms], terms, strict=False)]
+        raised = [Fraction(0), *terms[:-1]]
+        terms = [lower - root * same for lower, same in zip(raised, terms, strict=True)]
     return tuple(terms)
 
 

@@ -143,7 +143,9 @@ class FilterDesc(Descriptor):
         """What one unit of an integer sum is worth: one number, or one an output channel."""
         real = self._real_dtype.numpy
         with np.errstate(over="ignore", under="ignore"):
-            return np.array(self._weights_quant.scale, real, ndmin=1) * self._src_quant[0]
+            return np.asarray(
+                np.array(self._weights_quant.scale, real, ndmin=1) * self._src_quant[0]
+            )
 
     @cached_property
     def _is_exact(self) -> bool:

@@ -148,7 +148,11 @@ class Direct(Plan):
 
     @property
     def scratch_bytes(self) -> int:
-        return self._patch.nbytes + self._sums.nbytes
+        return self._patch_bytes + (0 if self._writes_in_place else self._sums.nbytes)
+
+    @property
+    def _patch_bytes(self) -> int:
+        return 0 if self._reads_in_place else self._patch.nbytes
 
     def pack(self, filters: Array) -> Array:
         runs = *filters.shape[:2], 1, -1, self._joined_taps * self.layer.inputs
@@ -156,7 +160,7 @@ class Direct(Plan):
 
     def emit(self, b: KernelBuilder) -> None:
         layer, product, sweeps = self.layer, self.product, self._sweeps
-        sums = b.scratch.at(self._patch.nbytes)
+        sums = b.scratch.at(self._patch_bytes)
         runs = math.prod(layer.kernel) // self._joined_taps
         panel_bytes = runs * self._run_steps * product.step_bytes
         for image, (plane, rows, columns, groups, panels), moved in self.each_item(b):

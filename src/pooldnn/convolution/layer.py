@@ -80,7 +80,7 @@ class Layer:
         fixed = fixed_point_of(desc.attr)
         stage = Stage(
             desc._real_dtype, steps_of(desc.attr.post_ops), *desc._dst_quant, desc.attr.rounding,
-            desc._is_exact, fixed and (fixed.low, fixed.high),
+            desc._is_exact, (fixed.low, fixed.high) if fixed else None,
             fixed is not None and fixed.multiplier is not None,
             fixed is not None and bool(np.any(fixed.left_shift)),
         )  # fmt: skip

@@ -123,12 +123,13 @@ class Planar(Plan):
     def emit(self, b: KernelBuilder) -> None:
         layer, real, panels, columns = self.layer, self.layer.real, self._panels, self._columns
         panel_size = self.channels * layer.inputs * math.prod(layer.kernel)
-        row = layer.axes[1].stride * self._patch.strides[1]
-        if self._reads_in_place:
-            row = layer.axes[1].stride * layer.src.strides[2]
+        depth, height, across = layer.axes
+        row = height.stride * (
+            layer.src.strides[2] if self._reads_in_place else self._patch.strides[1]
+        )
         for image, (group, d, band, strip), _ in self.each_item(b):
             top, left = band * self._rows.size, strip * columns.size
-            origin = [axis.start(o) for axis, o in zip(layer.axes, (d, top, left), strict=True)]
+            origin = depth.start(d), height.start(top), across.start(left)
             if self._reads_in_place:
                 inputs = layer.src.at(image.src, (group * layer.inputs, *origin))
             else:

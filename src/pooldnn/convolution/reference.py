@@ -26,7 +26,7 @@ def _pairs(axis: Axis, tap: int) -> tuple[slice, slice]:
 
 def _image(array: Array, md: MemoryDesc, n: int) -> Array:
     """One image with its channels last. A batch of 1 broadcasts."""
-    return np.moveaxis(logical(array[n % md.dims[0]][None], md)[0], 0, -1)
+    return np.moveaxis(logical(array[n % md.dims[0]][None], md)[0, ...], 0, -1)
 
 
 class ReferenceKernel:

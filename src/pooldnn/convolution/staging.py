@@ -209,9 +209,9 @@ class Sums:
         with b.loop(0, channels.number, lanes) as c, b.loop(*rows) as h:
             with b.loop(0, columns[1], lanes) as w:
                 corner = self.at(sums, h, w, c)
-                pixels = [b.load(self.at(corner, 0, i), kind) for i in range(lanes)]
-                for i, x in enumerate(transpose(b, pixels)):
-                    b.store(planar.at(w, element).at(i * self._planar_row, element), x)
+                pixels = [b.load(self.at(corner, 0, k), kind) for k in range(lanes)]
+                for k, x in enumerate(transpose(b, pixels)):
+                    b.store(planar.at(w, element).at(k * self._planar_row, element), x)
             with b.loop(0, b.min(lanes, channels.number - c)) as i:
                 for w, width in cover(b, *columns, lanes):
                     x = b.load(planar.at(i * self._planar_row + w, element), kind)

@@ -80,9 +80,9 @@ def plain_weights(desc: FilterDesc, weights: object, bias: object) -> PlainWeigh
             checks.integer("weights_quant.zero_point", zero_point, *parse_dtype(plain.dtype).bounds)
     if bias is None:
         bias = np.zeros(channels, bias_dtypes(dtype)[0].numpy)
-    plain = plain.view(PlainWeights)
-    plain.bias = _checked("bias", bias, channels, bias_dtypes(dtype))
-    return plain
+    with_bias = plain.view(PlainWeights)
+    with_bias.bias = _checked("bias", bias, channels, bias_dtypes(dtype))
+    return with_bias
 
 
 def copied(weights: PlainWeights) -> PlainWeights:

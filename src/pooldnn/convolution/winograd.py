@@ -184,10 +184,9 @@ class Winograd(Plan):
         right = self.right.weights_matrix(width, self.layer.transposed)
         both = np.einsum("pah,qbw->pqabhw", down, right).reshape(-1, height * width)
         taps = self.product.pack(filters.reshape(*channels, depth, -1).transpose(0, 1, 4, 3, 2))
+        taps = taps.reshape(*taps.shape[:2], height * width, -1)
         with np.errstate(all="ignore"):
-            return np.matmul(
-                both.astype(taps.dtype), taps.reshape(*taps.shape[:2], height * width, -1)
-            )
+            return np.asarray(both.astype(taps.dtype) @ taps)
 
     def emit(self, b: KernelBuilder) -> None:
         layer, product, down, right = self.layer, self.product, self.down, self.right
@@ -314,7 +313,7 @@ def _by_parity(b: KernelBuilder, factors: Sequence[Fraction], values: Sequence[V
     """The rows of points p and −p are the sum and the difference of the same two halves."""
     terms, halves = list(zip(factors, values, strict=True)), []
     for half in terms[::2], terms[1::2]:
-        if scale := next((factor for factor, _ in reversed(half) if factor), 0):
+        if scale := next((factor for factor, _ in reversed(half) if factor), None):
             halves.append((scale, _sum(b, [(factor / scale, x) for factor, x in half])))
     return _sum(b, halves)
 
