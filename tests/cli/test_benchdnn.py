@@ -127,6 +127,8 @@ CLEAN = 'ic1iw4kw2n"a b"\nic2ih4kh2*3\n'
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\n\ufeff"),
+        CLEAN.replace("*", " *"),
         CLEAN.rstrip(),
         CLEAN.replace("\n", " \t\n\n  "),
         CLEAN.replace("\n", " "),
@@ -156,7 +158,7 @@ def test_a_bad_batch_file(tmp_path, content, message):
 
 @pytest.mark.parametrize(
     ("tag", "expected"),
-    [("abx", "ncw"), ("nchw", "ncw"), ("axb", "nwc"), ("aBx8b", "nCw8c"), ("nChw16c", "nCw16c")],
+    [("abx", "ncw"), ("NCHW", "ncw"), ("axb", "nwc"), ("aBx8b", "nCw8c"), ("nChw16c", "nCw16c")],
 )
 def test_a_tag_serves_every_rank(tag, expected):
     desc = Settings.parse("avg_np", tag, "u8:f32").describe(parse_problem("ic3iw4kw2"))

@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +21,28 @@ def test_info_as_a_module():
     lines = subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()
     assert f"default ISA  {dnn.Engine().isa}" in lines
     assert f"numpy        {np.__version__}" in lines
+
+
+def test_version(pooldnn):
+    assert pooldnn("--version").split() == next(
+        line.split() for line in pooldnn("info").splitlines() if line.startswith("pooldnn")
+    )
+
+
+def test_a_locale_that_lacks_a_names_letters():
+    command = [sys.executable, "-m", "pooldnn", "bench", f"{EMPTY_WINDOW}nüberł"]
+    environment = os.environ | {"PYTHONIOENCODING": "latin-1"}
+    output = subprocess.run(command, check=True, capture_output=True, env=environment).stdout
+    assert "über\\u0142" in output.decode("latin-1")
+
+
+def test_a_report_never_replaces_the_log(tmp_path):
+    log = tmp_path / "log"
+    log.write_text("earlier\n")
+    with log.open("a") as file:
+        command = [sys.executable, "-m", "pooldnn", "bench", SMALL, "--json", log]
+        assert subprocess.run(command, stdout=file, stderr=file).returncode == 2
+    assert log.read_text().startswith("earlier\npooldnn: ")
 
 
 def test_the_manuals_commands(pooldnn):
@@ -63,6 +86,12 @@ def test_a_problem_with_no_meaning_is_skipped(pooldnn):
     output = pooldnn("bench", "--batch", "batch", *QUICK)
     assert "holds only padding" in output
     assert output.endswith("1 skipped, 1 passed\n")
+
+
+def test_a_problem_that_the_chosen_family_declines_is_skipped(pooldnn):
+    _, row, reason, _ = pooldnn("bench", SMALL, "--impl", "jit_blocked").splitlines()
+    assert row.startswith("skipped")
+    assert reason.lstrip().startswith("jit_blocked:")
 
 
 def test_a_problem_too_large_for_memory_fails_at_once(pooldnn):
@@ -130,6 +159,8 @@ def test_export_writes_an_object_for_another_isa(pooldnn):
         (["bench", SMALL, "--threads", "0"], "threads=0"),
         (["bench", SMALL, "--seconds", "nan"], "--seconds=nan"),
         (["bench", SMALL, "--impl", "jti"], "--impl='jti'"),
+        (["bench", "batch"], "read it with --batch"),
+        (["bench", SMALL, "--csv", "-"], "name a file"),
         (["bench", "--batch", "missing"], "missing: No such file"),
         (["bench", "--batch", "."], "Is a directory"),
         (["bench", SMALL, "--csv", "a.csv", "--json", "no/a.json"], "no/a.json: No such file"),

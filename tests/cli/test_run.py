@@ -44,6 +44,21 @@ def test_tiles_make_the_whole(pooldnn, monkeypatch, x, axes, tile_bytes):
     np.testing.assert_array_equal(np.load("out.npy"), expected, strict=True)
 
 
+@pytest.mark.parametrize("kernel", ["2x3", "2×3", "(2, 3)", "[2,3]"])
+def test_sizes_as_people_type_them(pooldnn, kernel):
+    np.save("in.npy", IMAGE)
+    pooldnn(*RUN, "-k", kernel, "-p", "1:0", "--axes", "(0, 1)")
+    expected = dnn.max_pool(IMAGE, (2, 3), padding=[(1, 0)] * 2, axes=(0, 1))
+    np.testing.assert_array_equal(np.load("out.npy"), expected, strict=True)
+
+
+def test_a_private_output_stays_private(pooldnn):
+    np.save("in.npy", IMAGE[0])
+    Path("out.npy").touch(0o600)
+    pooldnn(*RUN, "-k", "2")
+    assert Path("out.npy").stat().st_mode & 0o777 == 0o600
+
+
 def test_an_empty_batch(pooldnn):
     np.save("in.npy", np.ones((0, 3, 4, 4)))
     pooldnn(*RUN, "-k", "2")

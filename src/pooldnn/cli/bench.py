@@ -60,7 +60,8 @@ def measure(
         desc = settings.describe(problem)
         pd = PrimitiveDesc(desc, engine, impl=impl)
     except (InvalidArguments, Unimplemented) as error:
-        return replace(result, status="skipped", reason=" ".join(str(error).split()))
+        summary, *refusals = map(str.strip, str(error).splitlines())
+        return replace(result, status="skipped", reason=" ".join(refusals) or summary)
     result = replace(result, impl=pd.impl_name)
     try:
         _require_memory(desc.src.nbytes + 2 * desc.dst_desc.nbytes)

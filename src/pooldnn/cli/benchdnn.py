@@ -14,8 +14,8 @@ from pooldnn.core.memory_desc import MemoryDesc, format_tag
 from pooldnn.pooling.desc import Algorithm, PoolingDesc
 
 _ENTRY = re.compile(r"(mb|ic|[iokspd][dhw])([0-9]+)_?")
-_REPEATS = re.compile(r"\*([0-9]+)\Z")
-_WORD = re.compile(r'#.*|(?:"[^"]*"?|[^\s"#])+')
+_REPEATS = re.compile(r"\s*\*([0-9]+)\Z")
+_WORD = re.compile(r'#.*|(?:"[^"]*"?|[^\s"#]|\s+(?=\*))+')
 _MAY_BE_ZERO = ("mb", "ic", "pd", "ph", "pw", "dd", "dh", "dw")
 
 _ALGORITHMS = {alg.value: alg for alg in Algorithm} | {
@@ -138,9 +138,10 @@ def read_batch(path: Path) -> list[Problem]:
     """The problems of a file, which white space separates. `#` starts a comment."""
     problems: list[Problem] = []
     try:
-        with path.open(encoding="utf-8-sig") as lines:
+        with path.open(encoding="utf-8") as lines:
             for number, line in enumerate(lines, 1):
-                words = [word for word in _WORD.findall(line.strip()) if not word.startswith("#")]
+                text = line.lstrip("\ufeff").strip()  # joined files have a mark on later lines too
+                words = [word for word in _WORD.findall(text) if not word.startswith("#")]
                 try:
                     problems += map(_batch_problem, words)
                 except InvalidArguments as error:
@@ -177,12 +178,12 @@ class Settings:
     @classmethod
     def parse(cls, alg: str, tag: str, dt: str) -> Settings:
         blocked = _BLOCKED_TAG.fullmatch(tag)
-        if not blocked and tag not in _PLANAR_TAGS + _CHANNELS_LAST_TAGS:
+        if not blocked and tag.lower() not in _PLANAR_TAGS + _CHANNELS_LAST_TAGS:
             raise invalid("--tag", tag, "must be like abx, axb, aBx16b, nchw, nhwc or nChw16c")
-        src, colon, dst = dt.partition(":")
+        src, colon, dst = dt.lower().partition(":")
         dtypes = parse_dtype(src, "--dt"), parse_dtype(dst if colon else src, "--dt")
         block = int(blocked[1] or blocked[2]) if blocked else None
-        return cls(parse_algorithm(alg), *dtypes, tag in _CHANNELS_LAST_TAGS, block)
+        return cls(parse_algorithm(alg), *dtypes, tag.lower() in _CHANNELS_LAST_TAGS, block)
 
     def tag(self, problem: Problem) -> str:
         return format_tag(len(problem.windows), channels_last=self.channels_last, block=self.block)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import io
+import os
 import platform
+import re
 import signal
 import sys
 from collections import Counter
@@ -18,7 +21,7 @@ from typer import Argument, Option
 
 import pooldnn
 from pooldnn.cli import bench as benching
-from pooldnn.cli.benchdnn import Settings, parse_algorithm, parse_problem, read_batch
+from pooldnn.cli.benchdnn import Problem, Settings, parse_algorithm, parse_problem, read_batch
 from pooldnn.cli.npy import pool_file
 from pooldnn.cli.output import progress_bar, replacing
 from pooldnn.codegen import llvm
@@ -78,6 +81,21 @@ def _version(package: str) -> str:
         return "not installed"
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"pooldnn {_version('pooldnn')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """What may stand before a command."""
+
+
 @_command
 def info() -> None:
     """Show the CPU, its ISAs, the thread count and versions."""
@@ -132,7 +150,7 @@ def bench(
         _require_implementation(impl, engine)
     if csv and json and csv.resolve() == json.resolve():
         raise InvalidArguments(f"--csv and --json both name {csv}")
-    todo = [parse_problem(text) for text in problems or []]
+    todo = [_listed_problem(text) for text in problems or []]
     todo += [problem for path in batch or [] for problem in read_batch(path)]
     if not todo:
         raise InvalidArguments("give a problem, such as mb1ic64_ih112kh3sh2ph1, or --batch FILE")
@@ -160,6 +178,15 @@ def bench(
     typer.echo(", ".join(f"{count} {status}" for status, count in counts.items()))
     if counts["mismatch"] or counts["failed"]:
         raise typer.Exit(_MISMATCH)
+
+
+def _listed_problem(text: str) -> Problem:
+    try:
+        return parse_problem(text)
+    except InvalidArguments:
+        if os.path.isfile(text):
+            raise invalid("problem", text, "is a file; read it with --batch") from None
+        raise
 
 
 def _require_implementation(impl: str, engine: Engine) -> None:
@@ -210,8 +237,8 @@ def run(
         source, target, _sizes("--axes", axes), Engine(isa=isa, threads=threads),
         alg=parse_algorithm(alg), kernel=_sizes("--kernel", kernel),
         stride=_sizes("--stride", stride), dilation=_sizes("--dilation", dilation),
-        padding=padding if padding[:1].isalpha() else _sizes("--padding", padding),
-        ceil_mode=ceil_mode, dtype=dt,
+        padding=padding.lower() if padding[:1].isalpha() else _sizes("--padding", padding),
+        ceil_mode=ceil_mode, dtype=dt and dt.lower(),
     )  # fmt: skip
     typer.echo(f"wrote {target}: {dtype} {shape}")
 
@@ -221,7 +248,8 @@ def _sizes(option: str, text: str | None) -> Any:
     if text is None:
         return None
     try:
-        items = [tuple(map(int, item.split(":"))) for item in text.replace("x", ",").split(",")]
+        listed = re.split("[,x×]", text.strip("()[], "))
+        items = [tuple(map(int, item.split(":"))) for item in listed]
     except ValueError:
         raise invalid(option, text, "must be integers with commas between them") from None
     sizes = tuple(item[0] if len(item) == 1 else item for item in items)
@@ -233,4 +261,6 @@ def main() -> None:
     for number in signal.SIGTERM, signal.SIGHUP:
         if signal.getsignal(number) == signal.SIG_DFL:  # `nohup` has it ignored
             signal.signal(number, lambda received, _: sys.exit(128 + received))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a locale may lack a name's letters
     app(prog_name="pooldnn")

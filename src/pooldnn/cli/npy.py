@@ -27,6 +27,8 @@ def pool_file(
     """Write the result in the input's memory order, and return its shape and dtype."""
     x = _mapped(source)
     named = pooled_axes(x.ndim, axes, "kernel", options["kernel"])
+    if isinstance(options["padding"], tuple) and len(options["padding"]) == 1:
+        options["padding"] *= len(named)
     fortran_order = not x.flags.c_contiguous
     if fortran_order:
         x, named = x.T, tuple(x.ndim - 1 - axis for axis in named)
