@@ -162,6 +162,9 @@ def test_backward_follows_the_mask_that_is_bound():
     arrays[DY].flat = 10, 20
     handle.execute_st(BWD, 0, 0)
     assert arrays[DX].ravel().tolist() == [0, 0, 0, 20, 0, 0, 10, 0]
+    handle.bind_tensor(arrays[MASK], MASK)  # forward's own again
+    handle.execute_st(BWD, 0, 0)
+    assert arrays[DX].ravel()[arrays[MASK].ravel()].tolist() == [10, 20]
 
 
 @pytest.mark.parametrize("value", [-8, 1, 2 * 8, 2 * 6 * 8, 2**31 - 8])

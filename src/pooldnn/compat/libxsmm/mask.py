@@ -9,6 +9,8 @@ import numpy as np
 from pooldnn.compat.errors import NativeError
 from pooldnn.compat.libxsmm.types import Err
 from pooldnn.core.dtypes import Array
+from pooldnn.core.memory import Memory
+from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.window import Axis
 
 _ELEMENTS_AT_A_TIME = 1 << 15  # NumPy's temporaries then stay in the cache
@@ -26,22 +28,22 @@ class MaskCodec:
         self.corner = ((top * columns.size + left) * block + lane).astype(np.int32)
         self.row_gap = np.array((columns.size - columns.kernel) * block).astype(np.int32)
 
-    def _pieces(self, planes: int) -> Iterator[tuple[slice, slice]]:
+    def pieces(self, planes: int) -> Iterator[tuple[slice, slice]]:
         rows = max(1, _ELEMENTS_AT_A_TIME // self.corner[0].size)
         together = max(1, rows // self.rows.out)
         for plane in range(0, planes, together):
             for row in range(0, self.rows.out, rows):
                 yield slice(plane, plane + together), slice(row, row + rows)
 
-    def _encoded(self, workspace: Array, rows: slice, out: Array | None = None) -> Array:
+    def encode(self, workspace: Array, rows: slice, out: Array) -> Array:
         tap = workspace.astype(np.int32)
         skipped = tap // self.columns.kernel
         skipped *= self.row_gap
         tap *= self.block
         tap += skipped
-        return np.asarray(np.add(tap, self.corner[rows], out=tap if out is None else out))
+        return np.asarray(np.add(tap, self.corner[rows], out=out))
 
-    def _decoded(self, mask: Array, rows: slice) -> Array:
+    def decode(self, mask: Array, rows: slice) -> Array:
         """A value that points outside its own window is refused; LIBXSMM would follow it."""
         height, width = self.rows.size, self.columns.size
         offset = mask - self.lane[rows]
@@ -55,13 +57,25 @@ class MaskCodec:
             raise NativeError(Err.INVALID_TENSOR, cause)
         return np.asarray(tap_row * self.columns.kernel + tap_column)
 
-    def encode(self, workspace: Array, mask: Array) -> None:
-        for planes, rows in self._pieces(len(mask)):
-            self._encoded(workspace[planes, rows], rows, out=mask[planes, rows])
 
-    def decode(self, mask: Array, workspace: Array, *, holds_winners: bool) -> None:
-        """The mask is usually the last forward's, and checking that costs a fraction as much."""
-        for planes, rows in self._pieces(len(mask)):
-            theirs, ours = mask[planes, rows], workspace[planes, rows]
-            if not (holds_winners and np.array_equal(self._encoded(ours, rows), theirs)):
-                ours[...] = self._decoded(theirs, rows)
+class Winners:
+    """One thread's workspace, with the mask that it stands for.
+
+    Backward is usually given the last forward's mask, and comparing costs far less than decoding.
+    """
+
+    def __init__(self, codec: MaskCodec, desc: MemoryDesc) -> None:
+        self.codec, self.workspace = codec, Memory(desc)
+        self._taps = self.workspace.array.reshape(-1, *codec.corner.shape)
+        self._mask, self._is_known = np.empty(self._taps.shape, np.int32), False
+
+    def write(self, mask: Array) -> None:
+        for at in self.codec.pieces(len(mask)):
+            self._mask[at] = self.codec.encode(self._taps[at], at[1], out=mask[at])
+        self._is_known = True
+
+    def read(self, mask: Array) -> None:
+        for at in self.codec.pieces(len(mask)):
+            if not (self._is_known and np.array_equal(self._mask[at], mask[at])):
+                self._taps[at], self._mask[at] = self.codec.decode(mask[at], at[1]), mask[at]
+        self._is_known = True

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from pooldnn.compat.errors import reported_as
-from pooldnn.compat.libxsmm.mask import MaskCodec
+from pooldnn.compat.libxsmm.mask import MaskCodec, Winners
 from pooldnn.compat.libxsmm.types import (
     ELEMENT_TYPES,
     ComputeKind,
@@ -79,8 +79,7 @@ class Problem:
         if self.is_max and desc.H * desc.W * self.block > checks.LIMIT + 1:
             raise invalid("H, W", (desc.H, desc.W), "a plane is too large for an int32 mask")
         self._translated(ComputeKind.FWD, self.planes)  # refuses a max over padding alone
-        self._workspaces: dict[int, Memory] = {}  # by thread, for both passes
-        self._ran_forward: set[int] = set()
+        self._winners: dict[int, Winners] = {}  # by thread, for both passes
 
     @cached_property
     def is_max(self) -> bool:
@@ -191,21 +190,19 @@ class Problem:
         }
         if pd.workspace_desc is None:
             return partial(Primitive(pd).bind(**arguments), 0, 1)
-        if thread not in self._workspaces:
-            self._workspaces[thread] = Memory(pd.workspace_desc)
-        workspace, codec, ran_forward = self._workspaces[thread], self._codec, self._ran_forward
-        run = Primitive(pd).bind(workspace=workspace, **arguments)
-        shape = -1, self.rows.out, self.columns.out, self.block
-        taps = workspace.array.reshape(shape)
-        mask = data["POOLING_MASK"].reshape(shape)[planes.start : planes.stop]
+        if thread not in self._winners:
+            self._winners[thread] = Winners(self._codec, pd.workspace_desc)
+        winners = self._winners[thread]
+        run = Primitive(pd).bind(workspace=winners.workspace, **arguments)
+        masks = data["POOLING_MASK"].reshape(-1, self.rows.out, self.columns.out, self.block)
+        mask = masks[planes.start : planes.stop]
 
         def forward() -> None:
             run(0, 1)
-            codec.encode(taps, mask)
-            ran_forward.add(thread)
+            winners.write(mask)
 
         def backward() -> None:
-            codec.decode(mask, taps, holds_winners=thread in ran_forward)
+            winners.read(mask)
             run(0, 1)
 
         return forward if kind == ComputeKind.FWD else backward
