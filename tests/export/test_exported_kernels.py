@@ -149,6 +149,18 @@ def test_floats_round_and_saturate_into_integers(isa, tmp_path):
     check(isa, cases, tmp_path)
 
 
+@pytest.mark.parametrize("isa", EMULATED)
+def test_between_layouts(isa, tmp_path):
+    problems = []
+    for tags in itertools.permutations(["nchw", "nhwc", "nChw8c"], 2):
+        src, dst = (dnn.MemoryDesc((2, 16, 4, 11), "f32", tag) for tag in tags)
+        desc = dnn.PoolingDesc(alg="max", src=src, dst=dst, kernel=3, stride=1, padding=1)
+        problems.append(filled(" to ".join(tags), desc))
+    cases = dispatched(isa, with_oracles(problems))
+    assert len(cases) == len(problems)
+    check(isa, cases, tmp_path)
+
+
 # What the lanes run along, and a problem that leads there. Each fills vectors at VLEN 1024.
 LANES = {
     "rows": (Along.WIDTH, (1, 2, 3, 1100), "nchw", {"kernel": 3, "stride": 1, "padding": 1}),
