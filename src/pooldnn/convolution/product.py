@@ -30,7 +30,7 @@ _MOST_SCALARS = 14
 def most_scalars(layer: Layer, vectors: int) -> int:
     """The other side of a tile that fits the registers, beside the vectors and a broadcast."""
     spare = 2 if layer.is_integer or not layer.isa.has_fma else 1
-    spare += layer.isa.registers > 16  # where it has plenty, LLVM loads early and then spills
+    spare += 2 * (layer.isa.registers > 16)  # where it has plenty, LLVM loads early and then spills
     return min(_MOST_SCALARS, (layer.isa.registers - vectors - spare) // vectors)
 
 
