@@ -63,6 +63,7 @@ MODULES = [
     (nn.AvgPool1d(4, 3, 2, count_include_pad=False), (3, 14), False),
     (nn.AvgPool2d(3, 2, 1, ceil_mode=True), (2, 5, 10, 11), True),
     (nn.AvgPool3d(2, 1, divisor_override=3), (1, 2, 3, 4, 5), False),
+    (nn.AvgPool3d(2), (1, 3, 4, 4, 5), True),
     (nn.AdaptiveMaxPool1d(5), (2, 3, 13), False),
     (nn.AdaptiveMaxPool2d(1, return_indices=True), (2, 3, 17, 17), False),
     (nn.AdaptiveMaxPool3d((2, None, 3), return_indices=True), (1, 3, 5, 2, 7), True),

@@ -98,7 +98,7 @@ class _Pooling(nn.Module):
         y, workspace = pool(x, with_indices or (trains and self._is_max), *window)
         outputs = [y, operators.indices(workspace, x.shape, *window)] if with_indices else [y]
         # PyTorch drops channels-last in these cases, and a `view` further on may rely on it.
-        if not batched or len(window.output_size) == 3:
+        if not batched or (self._rank == 3 and not isinstance(self, nn.MaxPool3d)):
             outputs = [(out if batched else out.squeeze(0)).contiguous() for out in outputs]
         return tuple(outputs) if with_indices else outputs[0]
 
