@@ -12,7 +12,7 @@ from tests.integrations.networks import resnet18, vgg
 from tools.bench.figures import Figure
 
 _SECONDS = 2.0
-_LEAST_PAIRS = 9
+_LEAST_PAIRS = 25  # the median of fewer can stray by more than the 3% that the target allows
 # The least ratio of PyTorch's time to the converted model's.
 _LAYOUTS = {"default": (torch.contiguous_format, 1), "channels-last": (torch.channels_last, 0.97)}
 
