@@ -8,6 +8,7 @@ from pooldnn.pooling.kernels.geometry import CACHE_LINE
 from pooldnn.pooling.kernels.problem import Layout
 
 AHEAD_BYTES = 2048
+_MOST_BYTES = 16384  # at a time, or the code would grow with the stride
 
 
 def look_ahead(
@@ -24,5 +25,5 @@ def look_ahead(
         return
     part = start.at(channel * (pixels * size))
     distance = max(AHEAD_BYTES, pixels * pixel_step * size)
-    for at in range(distance, distance + pixels * group * size, CACHE_LINE):
+    for at in range(distance, distance + min(pixels * group * size, _MOST_BYTES), CACHE_LINE):
         b.prefetch(part.at(at), write=write)
