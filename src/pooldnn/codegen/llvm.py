@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-import os
-import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,10 +13,8 @@ from typing import Any
 import llvmlite.binding as binding
 
 from pooldnn.codegen.isa import ISAS, Isa
+from pooldnn.core.lazy import lock as lock
 
-# Held across a fork, so that a child never inherits LLVM in the middle of a call.
-lock = threading.RLock()
-os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 _library_numbers = itertools.count()  # ORC never lets a name be used again
 _unused_trackers: list[Any] = []
 

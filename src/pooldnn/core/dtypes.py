@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pooldnn.core.errors import invalid
-from pooldnn.core.lazy import cached_property
+from pooldnn.core.lazy import cached_property, lock
 
 Array = NDArray[Any]
 
@@ -45,7 +45,8 @@ class DType(StrEnum):
     @cached_property
     def numpy(self) -> np.dtype[Any]:
         if self is DType.bf16:
-            import ml_dtypes  # noqa: F401 - it teaches NumPy the name, and is slow to import
+            with lock:
+                import ml_dtypes  # noqa: F401 - it teaches NumPy the name, and is slow to import
         return np.dtype(self.long_name)
 
     @property

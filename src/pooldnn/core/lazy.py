@@ -1,9 +1,16 @@
-"""Attributes that are worked out when first read."""
+"""Work that is put off until first needed, in a way that threads and forks survive."""
 
 # ruff: noqa: TID251
 
 import functools
+import os
+import threading
 from typing import TYPE_CHECKING, Any
+
+# Held while compiling, importing or building a validator, and across a fork. Each of those takes
+# locks of its own, which a child would inherit held by a thread that it does not have.
+lock = threading.RLock()
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 if TYPE_CHECKING:
     from functools import cached_property as cached_property

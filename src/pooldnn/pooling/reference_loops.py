@@ -7,22 +7,34 @@ the number of real taps, their spacing, and the first real tap's number within t
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 
 from pooldnn.core.dtypes import Array
+from pooldnn.core.lazy import lock
 
 Tables = tuple[Array, Array, Array]
 Function = TypeVar("Function", bound=Callable[..., object])
 
 
-def _compiled(function: Function) -> Function:
+def _helper(function: Function) -> Function:
     return cast(Function, numba.njit(nogil=True, error_model="numpy")(function))
 
 
-@_compiled
+def _compiled(function: Function) -> Function:
+    dispatcher: Any = _helper(function)
+
+    def call(*arguments: object) -> None:
+        with lock:
+            loop = dispatcher.compile(tuple(map(numba.typeof, arguments)))
+        loop(*arguments)
+
+    return cast(Function, call)
+
+
+@_helper
 def _window(tables: Tables, od: int, oh: int, ow: int) -> Iterator[tuple[int, int, int]]:
     """The real elements of one window, in row-major order."""
     depth, height, width = tables[0][od], tables[1][oh], tables[2][ow]

@@ -8,6 +8,7 @@ from pooldnn.codegen.isa import ANY, Isa
 from pooldnn.core.attributes import Attributes, operand_descs
 from pooldnn.core.checks import LIMIT
 from pooldnn.core.dtypes import DType
+from pooldnn.core.lazy import lock
 from pooldnn.core.memory_desc import format_tag, is_channels_last, matches_tag
 from pooldnn.pooling.desc import PoolingDesc
 from pooldnn.pooling.kernels.choice import program
@@ -103,7 +104,8 @@ class Reference:
         return _has_no_gradient(desc)
 
     def build(self, desc: PoolingDesc) -> Kernel:
-        from pooldnn.pooling.reference import ReferenceKernel  # numba is slow to import
+        with lock:
+            from pooldnn.pooling.reference import ReferenceKernel  # numba is slow to import
 
         return ReferenceKernel(desc)
 

@@ -12,7 +12,7 @@ from pooldnn.codegen.builder import module
 from pooldnn.codegen.program import Program
 from pooldnn.core import checks
 from pooldnn.core.errors import Status, Unimplemented, invalid
-from pooldnn.core.lazy import cached_property
+from pooldnn.core.lazy import cached_property, lock
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.runtime.engine import Engine
 from pooldnn.runtime.environment import log
@@ -31,7 +31,8 @@ class Candidate:
 def _ranking(desc: Descriptor, engine: Engine) -> list[Implementation]:
     checks.instance("desc", desc, Descriptor)  # type: ignore[type-abstract]
     checks.instance("engine", engine, Engine)
-    return [*engine._registered, *desc._implementations(engine._isas)]
+    with lock:  # the first call imports the kernels
+        return [*engine._registered, *desc._implementations(engine._isas)]
 
 
 def _ask(impl: Implementation, desc: Descriptor) -> Candidate:

@@ -1,0 +1,15 @@
+import subprocess
+import sys
+
+import pytest
+
+from tools.stress import SCENARIOS
+
+TOO_LONG = {"distinct_primitives"}  # python -m tools.stress runs it
+
+
+@pytest.mark.parametrize("name", [name for name in SCENARIOS if name not in TOO_LONG])
+def test_scenario(pytestconfig, name):
+    command = [sys.executable, "-m", "tools.stress", name]
+    done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
