@@ -181,3 +181,11 @@ def test_an_output_too_large_to_allocate_is_out_of_memory():
     with pytest.raises(dnn.Error) as caught:
         dnn.Primitive(pd)(np.ones(src.shape, np.float32))
     assert caught.value.status == dnn.Status.out_of_memory
+
+
+def test_a_plane_too_large_for_the_reference_is_out_of_memory():
+    src = dnn.MemoryDesc((1, 1, 2**28, 2**28), "f32", strides=(0, 0, 0, 0))
+    pd = dnn.PrimitiveDesc(dnn.PoolingDesc(alg="max", src=src, output_size=1), impl="ref")
+    with pytest.raises(dnn.Error) as caught:
+        dnn.Primitive(pd)(dnn.Memory(src))
+    assert caught.value.status == dnn.Status.out_of_memory

@@ -42,7 +42,7 @@ class Quantization(Model):
     scale: float | tuple[float, ...]
     zero_point: int | tuple[int, ...] = 0
 
-    def __init__(self, scale: Any = None, zero_point: Any = 0, **unknown: Any) -> None:
+    def __init__(self, /, scale: Any = None, zero_point: Any = 0, **unknown: Any) -> None:
         super().__init__(scale=scale, zero_point=zero_point, **unknown)
 
     @classmethod

@@ -13,13 +13,15 @@ import numpy as np
 from pooldnn.core.errors import invalid
 
 LIMIT = 2**31 - 1  # of a kernel, stride, dilation, padding or output size
+_LONGEST_RANGE = 2**16
+_NO_NUMBERS = bool, np.timedelta64  # though both are subclasses of an integer type
 
 Choice = TypeVar("Choice", bound=StrEnum)
 Kind = TypeVar("Kind")
 
 
 def integer(field: str, value: object, low: int = 1, high: int = LIMIT) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+    if isinstance(value, _NO_NUMBERS) or not isinstance(value, int | np.integer):
         raise invalid(field, value, "must be an integer")
     if not low <= int(value) <= high:
         raise invalid(field, value, f"must be between {low} and {high}")
@@ -30,7 +32,7 @@ def real(field: str, value: Any) -> float:
     """Any number but NaN. JSON spells the infinities as text."""
     if isinstance(value, str) and value in ("Infinity", "-Infinity"):
         return float(value)
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if isinstance(value, _NO_NUMBERS) or not isinstance(value, numbers.Real):
         raise invalid(field, value, "must be a number")
     try:
         number = float(value)
@@ -62,6 +64,8 @@ def instance(field: str, value: object, kind: type[Kind]) -> Kind:
 def is_sequence(value: object) -> bool:
     if isinstance(value, np.ndarray):
         return value.ndim > 0
+    if isinstance(value, range):  # it can be too long to walk, or even to count
+        return not value[_LONGEST_RANGE:]
     return isinstance(value, Sequence) and not isinstance(value, str | bytes)
 
 

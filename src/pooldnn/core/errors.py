@@ -43,10 +43,14 @@ _quoter = reprlib.Repr()
 _quoter.maxstring = _quoter.maxother = 80
 
 
-def invalid(field: str, value: object, complaint: str) -> InvalidArguments:
-    """The error for one wrong value, quoted at a readable length."""
+def quoted(value: object) -> str:
+    """Its repr, at a readable length."""
     try:
-        quoted = _quoter.repr(value)
+        return _quoter.repr(value)
     except ValueError:  # Python refuses to print integers of thousands of digits
-        quoted = "<too long to print>"
-    return InvalidArguments(f"{field}={quoted}: {complaint}")
+        return "<too long to print>"
+
+
+def invalid(field: str, value: object, complaint: str) -> InvalidArguments:
+    """The error for one wrong value."""
+    return InvalidArguments(f"{field}={quoted(value)}: {complaint}")

@@ -59,6 +59,8 @@ def as_array(field: str, x: Any) -> Array:
         array = np.asarray(x)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InvalidArguments(f"{field} is ragged or no array: {error}") from None
+    except MemoryError:
+        raise OutOfMemory(f"cannot allocate an array for {field}") from None
     native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
     parse_dtype(native, f"{field}.dtype")
     if native != array.dtype or any(stride % array.itemsize for stride in array.strides):

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from pooldnn.core import checks
 from pooldnn.core.dtypes import DType, parse_dtype
-from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.core.errors import InvalidArguments, invalid, quoted
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.model import Versioned
 
@@ -62,7 +62,7 @@ class MemoryDesc(Versioned):
     model_config = Versioned.model_config | {"serialize_by_alias": True}
 
     def __init__(
-        self, dims: Any = None, dtype: Any = None, tag: str | None = None, **layout: Any
+        self, /, dims: Any = None, dtype: Any = None, tag: str | None = None, **layout: Any
     ) -> None:
         super().__init__(dims=dims, dtype=dtype, tag=tag, **layout)
 
@@ -74,7 +74,8 @@ class MemoryDesc(Versioned):
         given["dims"] = tuple(checks.integer("dims", extent, 0, _MAX_EXTENT) for extent in dims)
         given["dtype"] = parse_dtype(given["dtype"])
         if (tag is None) == (strides is None):
-            raise InvalidArguments(f"tag={tag!r}, strides={strides!r}: give exactly one of them")
+            both = f"tag={quoted(tag)}, strides={quoted(strides)}"
+            raise InvalidArguments(f"{both}: give exactly one of them")
         if tag is not None:
             _block_of(tag, len(dims) - 2)
             if given.get("block") is not None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from pooldnn.core.errors import InvalidArguments, invalid
-from pooldnn.core.lazy import cached_property
+from pooldnn.core.lazy import cached_property, lock
 
 FORMAT_VERSION = 1
 
@@ -41,6 +41,13 @@ def _own_errors(model: str) -> Iterator[None]:
         if first["type"] == "missing":
             raise InvalidArguments(f"{model} needs {field}") from None
         raise invalid(field or model, first["input"], first["msg"]) from None
+
+
+def _require_text_keys(field: str, value: object) -> None:
+    """pydantic passes a dict to `__init__` as keywords, before any validator sees it."""
+    for item in value if isinstance(value, list | tuple) else [value]:
+        if isinstance(item, dict) and not all(isinstance(key, str) for key in item):
+            raise invalid(field, item, "field names must be text")
 
 
 class Model(BaseModel, metaclass=_Metaclass):
@@ -76,8 +83,8 @@ class Model(BaseModel, metaclass=_Metaclass):
     def _before(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        if not all(isinstance(key, str) for key in given):
-            raise invalid(cls.__name__, given, "field names must be text")
+        for name, value in given.items():
+            _require_text_keys(name, value)
         version = given.get("format_version", FORMAT_VERSION)
         if not isinstance(version, int) or version != FORMAT_VERSION:
             complaint = f"this pooldnn reads version {FORMAT_VERSION}; a newer one needs an upgrade"
@@ -97,8 +104,15 @@ class Model(BaseModel, metaclass=_Metaclass):
         return cls.model_validate(value)
 
     @classmethod
+    def model_rebuild(cls, **options: Any) -> bool | None:
+        """Build the validator, which the first instance does."""
+        with lock:
+            return super().model_rebuild(**options)
+
+    @classmethod
     def model_validate(cls, obj: Any, **options: Any) -> Self:
         """Build from a dict of fields."""
+        _require_text_keys(cls.__name__, obj)
         with _own_errors(cls.__name__):
             return super().model_validate(obj, **options)
 
@@ -112,7 +126,9 @@ class Model(BaseModel, metaclass=_Metaclass):
         """A copy with some fields changed. Unlike pydantic's own, it is validated."""
         fields = type(self).model_fields
         given = {fields[name].alias or name: getattr(self, name) for name in self.model_fields_set}
-        return type(self)(**{**given, **(update or {})})
+        if update is not None and not isinstance(update, Mapping):
+            raise invalid("update", update, "must be a dict of fields")
+        return self.model_validate({**given, **(update or {})})
 
 
 class Versioned(Model):

@@ -88,7 +88,7 @@ def remembered(make_plan: Callable[..., Plan]) -> Callable[..., Plan]:
         key = engine, len(engine._registered), facts, tuple(options), kinds, tuple(values)
         try:
             found = plans.get(key)
-        except TypeError:
+        except (TypeError, ValueError):
             return make_plan(options, engine, *facts)  # which says what is wrong with them
         if found is None:
             if len(plans) >= _PLANS_KEPT:

@@ -12,7 +12,7 @@ from pooldnn.codegen import llvm
 from pooldnn.codegen.isa import Isa
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array
-from pooldnn.core.errors import InvalidArguments, Unimplemented, invalid
+from pooldnn.core.errors import InvalidArguments, OutOfMemory, Unimplemented, invalid
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory import bytes_of, in_convention_of, require_writable, uninitialized
 from pooldnn.runtime.cache import kernels
@@ -184,4 +184,7 @@ class BoundPrimitive:
 
 def _run_python(kernel: Kernel, tensors: Tensors, thread_id: int, num_threads: int) -> None:
     """What a user's kernel returns is no status."""
-    kernel(tensors, thread_id, num_threads)
+    try:
+        kernel(tensors, thread_id, num_threads)
+    except MemoryError as error:
+        raise OutOfMemory(str(error)) from None
