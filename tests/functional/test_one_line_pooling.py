@@ -272,3 +272,28 @@ def test_axes_that_fold_into_no_n_and_c_are_looped_over():
         y, indices = dnn.max_pool(x, 2, axes=axes, return_indices=True)
         assert_same(y, by_numpy(np.max, x, (2,), axes))
         assert_same(np.take_along_axis(x, indices, axes[0]), y)
+
+
+def random_view(rng, shape):
+    """Zeros of `shape`, cut with random steps from an array in a random axis order."""
+    steps, order = rng.choice([1, 1, 1, -1, 2], len(shape)), rng.permutation(len(shape))
+    sizes = np.array(shape) * abs(steps) + (rng.random(len(shape)) < 0.2)
+    base = np.zeros(sizes[order], np.int32).transpose(np.argsort(order))
+    return base[tuple(slice(None, None, step) for step in steps)][tuple(map(slice, shape))]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_views_of_the_input_and_of_out(seed):
+    rng = np.random.default_rng(seed)
+    shape = rng.choice([1, 1, 2, 3, 4, 7], rng.integers(1, 7)).tolist()
+    axes = rng.permutation(len(shape))[: rng.integers(1, 4)].tolist()
+    kernel = [int(rng.integers(1, min(shape[axis], 3) + 1)) for axis in axes]
+    x = random_view(rng, shape)
+    x[...] = rng.permutation(x.size).reshape(shape)
+    expected = by_numpy(np.max, x, kernel, axes)
+    out = random_view(rng, expected.shape) if seed % 2 else None
+    result = dnn.max_pool(x, kernel, axes=axes, out=out, return_indices=seed % 4 > 1)
+    assert_same(result[0] if seed % 4 > 1 else result, expected)
+    if seed % 4 > 1:
+        unpooled = dnn.max_unpool(*result, [shape[axis] for axis in axes], axes=axes)
+        assert_same(unpooled, np.where(np.isin(x, expected), x, 0))

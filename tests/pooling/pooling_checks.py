@@ -18,9 +18,11 @@ def tensor(dims, dtype="f32", layout="planar"):
 
 
 def acceptors(desc, isas=ISAS):
-    """The tuned implementations of these ISAs that accept, of which there must be some, and ref."""
+    """Those of these ISAs that accept, of which an ordinary problem must have some, and ref."""
     found = [tuned_acceptors(desc, engine_for(isa)) for isa in isas]
-    assert all(found), dnn.PrimitiveDesc(desc).explain()
+    assert all(found) or (desc.alg == "lp" and desc.p not in (1, 2)), dnn.PrimitiveDesc(
+        desc
+    ).explain()
     return [*(pd for pds in found for pd in pds), dnn.PrimitiveDesc(desc, impl="ref")]
 
 

@@ -53,7 +53,7 @@ def test_widths_around_the_vector_length(isa, alg, dtype, stride, family):
 @pytest.mark.parametrize("isa", ISAS)
 def test_channel_tails(isa, alg, dtype, layout):
     for channels in around_a_vector(isa, dtype):
-        src = tensor((2, channels, 4, 5), dtype, layout)
+        src = tensor((2, max(channels, 2), 4, 5), dtype, layout)  # one channel is planar too
         desc = dnn.PoolingDesc(alg=alg, src=src, kernel=3, stride=2, padding=1)
         check_on_random_data(desc, isa, "jit_blocked")
 
