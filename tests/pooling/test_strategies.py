@@ -7,7 +7,11 @@ from pooling_checks import BEST_ISA, check_on_random_data, tensor
 
 import pooldnn as dnn
 from pooldnn.pooling.kernels import choice, problem
-from tools.fuzz.running import ISAS
+from tools.fuzz import pooling
+from tools.fuzz.pooling_oracle import Oracle
+from tools.fuzz.problem import Dice, Problem
+from tools.fuzz.running import ISAS, engine_for, exercise
+from tools.fuzz.tensors import random_values
 
 # name: spatial sizes, channels, kernel, stride
 WINDOWS = {
@@ -79,3 +83,27 @@ def test_between_plain_and_blocked_layouts(src, dst, family, window):
         for md, layout in ((plain.src, src), (plain.dst_desc, dst))
     )
     check_on_random_data(plain.model_copy(update={"src": src, "dst": dst}), BEST_ISA, family)
+
+
+@pytest.mark.parametrize("garbage", [False, True])
+@pytest.mark.parametrize(
+    ("dims", "dtype", "layout", "window"),
+    [
+        ((1, 2, 140, 270), "f32", "planar", {"kernel": 7}),  # several bands and strips
+        ((1, 3, 9, 21), "bf16", "channels_last", {"kernel": (7, 15), "stride": (1, 2)}),
+        ((1, 19, 3, 9, 11), "f32", "blocked", {"kernel": (2, 7, 7)}),
+        ((2, 2, 300), "f32", "planar", {"kernel": 301}),  # an s32 workspace
+    ],
+)
+@pytest.mark.parametrize("isa", ISAS)
+def test_scattered_gradients(isa, dims, dtype, layout, window, garbage):
+    fields = {"alg": "max", "stride": 1, "padding": "same", "prop": "backward_data"} | window
+    desc = dnn.PoolingDesc(src=tensor(dims, dtype, layout), **fields)
+    assert walk_of(choice.program(desc, ISAS[isa]).code) == "scatter"
+    dice = Dice(0)
+    inputs = {"diff_dst": random_values(dice, desc.dst_desc)}
+    inputs["workspace"] = (
+        random_values(dice, desc.workspace_desc) if garbage else pooling.valid_workspace(dice, desc)
+    )
+    case = Problem(0, desc, inputs, has_answer=not garbage)
+    exercise(dnn.PrimitiveDesc(desc, engine_for(isa, threads=2)), case, Oracle(case))

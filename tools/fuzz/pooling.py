@@ -125,7 +125,7 @@ def _descriptor(dice):
     return plain.model_copy(update=fields)
 
 
-def _valid_workspace(dice, desc):
+def valid_workspace(dice, desc):
     """For each window, the offset of a random real tap."""
     dims = desc.dst_desc.dims
     offsets = np.zeros(dims, np.int64)
@@ -151,5 +151,5 @@ def generate(seed):
         inputs["workspace"] = tensors.random_values(dice, desc.workspace_desc)
         return Problem(seed, desc, inputs, has_answer=False)
     if desc.workspace_desc:
-        inputs["workspace"] = _valid_workspace(dice, desc)
+        inputs["workspace"] = valid_workspace(dice, desc)
     return Problem(seed, desc, inputs)

@@ -10,13 +10,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 
-from pooldnn.codegen.builder import Builder
 from pooldnn.codegen.conversions import from_float, storage, to_float
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import I32, I64, Int, Operand, Value
-from pooldnn.core.window import Axis, ceil_div
+from pooldnn.core.window import ceil_div
 from pooldnn.pooling.kernels.geometry import Bands, Chunk, RowPlan, clip, covering
+from pooldnn.pooling.kernels.holders import holders_of, most_holders, windows_holding
 from pooldnn.pooling.kernels.output import Counts
 from pooldnn.pooling.kernels.prefetch import look_ahead
 from pooldnn.pooling.kernels.problem import Plane, Problem, work_items
@@ -27,38 +27,6 @@ from pooldnn.pooling.kernels.site import Packing, Site, per_lane
 _CHUNK_VECTORS = 6
 _MOST_TERMS = 400  # unrolled along a row; it bounds the time to compile
 _ITEM_ELEMENTS = 4096
-
-
-def _holders(b: Builder, axis: Axis, x: Int) -> tuple[Int, Int]:
-    """The range of outputs whose windows reach over input `x`, which is below the axis's size."""
-    if axis.adaptive:
-        return x * axis.out // axis.size, ((x + 1) * axis.out + (axis.size - 1)) // axis.size
-    if axis.out == 1 and axis.extent >= axis.size + axis.before:
-        return 0, 1
-    first = b.max(x + (axis.before - axis.extent + axis.stride), 0) // axis.stride
-    return first, b.min((x + axis.before) // axis.stride + 1, axis.out)
-
-
-@contextmanager
-def _windows_holding(b: Builder, axis: Axis, extent: int, x: Int) -> Iterator[tuple[Int, Int]]:
-    """Loop over the windows that hold input `x`: the output, and which of its taps `x` is."""
-    first, stop = _holders(b, axis, x)
-    if extent > axis.size:
-        stop = b.select(b.value(x, I64) < axis.size, stop, 0)
-    with b.loop(first, stop) as o:
-        distance = x - axis.start(o)
-        if axis.dilation == 1:
-            yield o, distance
-            return
-        with b.when(b.value(distance % axis.dilation, I64).eq(0)):
-            yield o, distance // axis.dilation
-
-
-def _overlap(axis: Axis) -> int:
-    """The most windows that can hold one input."""
-    if axis.adaptive:
-        return ceil_div(axis.out, axis.size) + 1
-    return min(axis.out, ceil_div(axis.extent, axis.stride))
 
 
 @dataclass(frozen=True)
@@ -78,13 +46,16 @@ class Backward:
             period = packing.period * across.stride
             size = period * max(1, _CHUNK_VECTORS // len(packing.vectors(range(period))))
             inside = across.interior
-            first, stop = inside.start + _overlap(across) - 1, inside.stop - packing.period + 1
+            first, stop = inside.start + most_holders(across) - 1, inside.stop - packing.period + 1
             regular = range(across.start(first), min(across.size, across.start(stop)))
             if across.out == 1:
                 dense = across.dilation == 1
                 regular = range(min(across.size, across.extent - across.before) * dense)
             row = RowPlan.of(width, size, regular, 4 * _ITEM_ELEMENTS // problem.inner)
-        if row and len(packing.vectors(range(row.emitted_pixels))) * _overlap(across) > _MOST_TERMS:
+        if (
+            row
+            and len(packing.vectors(range(row.emitted_pixels))) * most_holders(across) > _MOST_TERMS
+        ):
             packing = Packing.across_channels(
                 min(problem.inner, isa.vector_bytes // problem.real.size)
             )
@@ -125,8 +96,8 @@ class _Line:
     def _output_rows(self) -> Iterator[tuple[Int, Int, Int]]:
         """Loop over the output rows that hold this one: od, oh, and the offset of its tap 0."""
         b, (depth, height, across), extents = self.b, self.problem.axes, self.problem.extents
-        with _windows_holding(b, depth, extents[0], self.d) as (od, kd):
-            with _windows_holding(b, height, extents[1], self.h) as (oh, kh):
+        with windows_holding(b, depth, extents[0], self.d) as (od, kd):
+            with windows_holding(b, height, extents[1], self.h) as (oh, kh):
                 yield od, oh, (kd * height.kernel + kh) * across.kernel
 
     def _gradient(self, site: Site, offset: Int, real: Operand, padded: Operand) -> State:
@@ -145,7 +116,7 @@ class _Line:
         b, across, lanes = self.b, self.problem.axes[2], self.packing.lanes_of(0)
         total = b.var(self.zero)
         with self._output_rows() as (od, oh, offset):
-            with _windows_holding(b, across, self.problem.extents[2], w) as (ow, kw):
+            with windows_holding(b, across, self.problem.extents[2], w) as (ow, kw):
                 site, span = Site(b, self.plane, (od, oh, ow), channel, lanes), clip(b, across, ow)
                 dy, *winner = self._gradient(site, offset + kw, span.real, span.padded)
                 total.value += b.select(winner[0].eq(0), dy, 0) if winner else dy
@@ -177,7 +148,7 @@ class _Line:
                 moved = rows.remap(row, source.get, chunk.pixels)
                 return lambda n: (state := moved(n)) and (weigh(state, n, rank),)
 
-            return rows.merge([term(rank) for rank in range(_overlap(across))])
+            return rows.merge([term(rank) for rank in range(most_holders(across))])
 
         def if_winner(state: State, number: int, rank: int) -> Value:
             def tap(x: int) -> int:
@@ -217,6 +188,6 @@ class _Line:
     def _static_holders(self, x: int) -> list[int]:
         """The outputs that hold input `x`, last first."""
         across = self.problem.axes[2]
-        first, stop = _holders(self.b, across, x) if x < across.size else (0, 0)
+        first, stop = holders_of(self.b, across, x) if x < across.size else (0, 0)
         assert isinstance(first, int) and isinstance(stop, int)
         return [o for o in range(first, stop) if (x - across.start(o)) % across.dilation == 0][::-1]

@@ -13,6 +13,7 @@ from pooldnn.pooling.kernels.backward import Backward
 from pooldnn.pooling.kernels.direct import Direct
 from pooldnn.pooling.kernels.geometry import CACHE_LINE
 from pooldnn.pooling.kernels.problem import Problem, fold, most_taps
+from pooldnn.pooling.kernels.scatter import Scatter
 from pooldnn.pooling.kernels.sweep import MOST_UNROLLED_ROWS, Sweep
 from pooldnn.pooling.kernels.wide import Wide
 
@@ -55,7 +56,7 @@ def _is_read_in_order(problem: Problem) -> bool:
 
 def strategy(problem: Problem, isa: Isa) -> Strategy:
     if problem.backward:
-        return Backward.plan(problem, isa)
+        return Scatter.plan(problem, isa) or Backward.plan(problem, isa)
     if _is_wide(problem) and (wide := Wide.plan(problem, isa)):
         return wide
     if not _is_read_in_order(problem) and (sweep := Sweep.plan(problem, isa)):

@@ -73,6 +73,10 @@ class Bands:
     def count(self) -> int:
         return max(1, self.total // self.size)
 
+    @property
+    def widest(self) -> int:
+        return self.total - (self.count - 1) * self.size
+
     def bounds(self, b: Builder, band: Int) -> tuple[Int, Int]:
         if isinstance(band, int):
             return 0, self.total
