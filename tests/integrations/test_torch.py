@@ -8,10 +8,12 @@ import torch
 from integrations import networks
 from torch import nn
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 
 import pooldnn as dnn
 from pooldnn.integrations.torch import convert, operators, team
-from pooldnn.integrations.torch.operators import Window
+from pooldnn.integrations.torch.plans import Window
 
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
@@ -19,13 +21,13 @@ CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 @pytest.fixture
 def ran(monkeypatch):
     """The names of the implementations that run."""
-    names, run = [], team.run
+    names, run = [], team.Runner.__call__
 
-    def recording(primitive, **tensors):
-        names.append(primitive.pd.impl_name)
-        run(primitive, **tensors)
+    def recording(runner, **tensors):
+        names.append(runner.primitive.pd.impl_name)
+        run(runner, **tensors)
 
-    monkeypatch.setattr(team, "run", recording)
+    monkeypatch.setattr(team.Runner, "__call__", recording)
     return names
 
 
@@ -109,7 +111,7 @@ def test_networks_keep_their_outputs_and_gradients(network, channels_last, ran):
 @pytest.mark.parametrize("channels_last", [False, True])
 def test_dense_tensors_are_not_copied(channels_last, monkeypatch):
     seen = {}
-    monkeypatch.setattr(team, "run", lambda _, **tensors: seen.update(tensors))
+    monkeypatch.setattr(team.Runner, "__call__", lambda _, **tensors: seen.update(tensors))
     x = laid_out(torch.randn(2, 5, 9, 11).bfloat16(), channels_last)
     y = convert(nn.MaxPool2d(2))(x)
     assert (seen["src"].data_ptr(), seen["dst"].data_ptr()) == (x.data_ptr(), y.data_ptr())
@@ -147,6 +149,46 @@ def test_opcheck(window, channels_last):
     torch.library.opcheck(operators.pool_backward, (dy, workspace, x.shape, channels_last, *window))
     if is_max:
         torch.library.opcheck(operators.indices, (workspace, x.shape, *window))
+
+
+def test_modes_and_the_profiler_see_the_operators():
+    module, x, seen = convert(nn.MaxPool2d(2)), torch.randn(1, 2, 4, 4), set()
+
+    class Recording(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            seen.add(operator.name())
+            return operator(*args, **kwargs or {})
+
+    with Recording():
+        observed = forward_and_backward(module, x)
+    with torch.autograd.profiler.profile() as profile:
+        forward_and_backward(module, x)
+    assert_close(observed, forward_and_backward(module, x))
+    for names in seen, {event.name for event in profile.function_events}:
+        assert {"pooldnn::pool", "pooldnn::pool_backward"} <= names
+
+
+def with_repacked_tensors(module, x):
+    with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.contiguous, torch.Tensor.clone):
+        return module(x)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda module, x: module(torch.complex(x, x).conj().imag),
+        lambda module, x: module(x).relu_(),
+        lambda module, x: checkpoint(module, x, use_reentrant=False),
+        with_repacked_tensors,
+    ],
+    ids=["lazy negation", "in place", "checkpoint", "saved tensor hooks"],
+)
+def test_autograd_features_give_pytorchs_gradients(use):
+    x, results = laid_out(torch.randn(2, 3, 6, 6), True).requires_grad_(), []
+    for module in nn.MaxPool2d(3, 2), convert(nn.MaxPool2d(3, 2)):
+        y = use(module, x)
+        results.append((y, *torch.autograd.grad(y.square().sum(), x)))
+    assert_close(*results)
 
 
 def test_a_gradient_of_the_wrong_shape_is_refused():
@@ -196,7 +238,6 @@ def test_settings_and_sizes_may_change_between_calls(ran):
         x = torch.randn(1, 2, side, side)
         assert_close(ours(x), theirs(x))
     assert len(ran) == 4
-    assert b"Window" not in pickle.dumps(ours)
 
 
 def test_subclasses_are_left_alone():

@@ -9,13 +9,14 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.autograd import forward_ad
 
 from pooldnn.core import checks
-from pooldnn.integrations.torch import operators
-from pooldnn.integrations.torch.operators import Window
+from pooldnn.integrations.torch import eager, operators
+from pooldnn.integrations.torch.plans import DTYPES, PLANS_KEPT, Window
 
 Model = TypeVar("Model", bound=nn.Module)
+
+_windows: dict[object, Window | None] = {}
 
 
 def _each_axis(value: Any, rank: int) -> tuple[Any, ...]:
@@ -53,59 +54,59 @@ def _are_sizes(values: tuple[Any, ...], rank: int) -> bool:
     return len(values) == rank and all(type(n) is int and 0 <= n <= checks.LIMIT for n in values)
 
 
-def _is_ours(x: Any, rank: int) -> bool:
-    """Whether `x` is a plain CPU tensor, and nothing is at work that knows only PyTorch's ops."""
-    if type(x) not in (Tensor, nn.Parameter) or x.is_nested or x.layout != torch.strided:
+def _operators_apply(x: Any) -> bool:
+    if type(x) not in eager.TENSOR_TYPES or x.is_nested or x.layout != torch.strided:
         return False
-    if not x.is_cpu or x.dtype not in operators.DTYPES or x.dim() - rank not in (1, 2):
-        return False
-    widened = rank == 3 and x.itemsize == 2 and torch.is_autocast_enabled("cpu")
-    exported = torch.compiler.is_exporting() or torch.jit.is_tracing()  # type: ignore
-    transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-    return not (widened or exported or transformed) and x.numel() > 0
+    return x.is_cpu and not (torch.compiler.is_exporting() or eager.is_transformed())
 
 
 class _Pooling(nn.Module):
     _rank: int
     _is_max: bool
     _settings: attrgetter[Any]
-    _last: tuple[object, Window | None] = None, None
 
-    def _window(self, sizes: torch.Size) -> Window | None:
+    def _window(self, x: Tensor) -> Window | None:
+        if x.dtype not in DTYPES or x.dim() - self._rank not in (1, 2) or x.numel() == 0:
+            return None
         include = getattr(self, "count_include_pad", False)
         average = "avg_include_padding" if include else "avg_exclude_padding"
         describe = _adaptive if hasattr(self, "output_size") else _sliding
-        return describe(self, "max" if self._is_max else average, sizes)
+        return describe(self, "max" if self._is_max else average, x.shape[-self._rank :])
 
-    def _remembered_window(self, shape: torch.Size) -> Window | None:
+    def _remembered_window(self, x: Tensor) -> Window | None:
         """A convolution leaves the caches cold, and then `_window` takes as long as a pool."""
-        if torch.compiler.is_compiling():
-            return self._window(shape[-self._rank :])
-        key, last = (shape, repr(self._settings(self))), self._last
-        if last[0] != key:
-            last = self._last = key, self._window(shape[-self._rank :])
-        return last[1]
+        key = type(self), repr(self._settings(self)), x.shape, x.dtype
+        window = _windows.get(key)
+        if window is None:
+            if len(_windows) >= PLANS_KEPT:
+                _windows.clear()
+            window = _windows[key] = self._window(x)
+        return window
 
     def forward(self, input: Tensor) -> Any:
-        window = self._remembered_window(input.shape) if _is_ours(input, self._rank) else None
-        if window is None:
+        rank, is_eager = self._rank, eager.applies(input)
+        if is_eager:
+            window = self._remembered_window(input)
+        else:
+            window = self._window(input) if _operators_apply(input) else None
+        # Autocast has PyTorch widen its 3-D pools.
+        if window is None or (
+            rank == 3 and input.itemsize == 2 and torch.is_autocast_enabled("cpu")
+        ):
             return super().forward(input)
-        batched = input.dim() == self._rank + 2
+        batched = input.dim() == rank + 2
         x = input if batched else input.unsqueeze(0)
         with_indices = self._is_max and bool(self.return_indices)
-        trains = x.requires_grad and torch.is_grad_enabled()
-        pool = operators.pool if trains or torch.compiler.is_compiling() else operators.infer
-        y, workspace = pool(x, with_indices or (trains and self._is_max), *window)
-        outputs = [y, operators.indices(workspace, x.shape, *window)] if with_indices else [y]
+        if is_eager and not with_indices:
+            outputs = [eager.pool(x, window)]
+        else:
+            trains = x.requires_grad and torch.is_grad_enabled()
+            y, workspace = operators.pool(x, with_indices or (trains and self._is_max), *window)
+            outputs = [y, operators.indices(workspace, x.shape, *window)] if with_indices else [y]
         # PyTorch drops channels-last in these cases, and a `view` further on may rely on it.
-        if not batched or (self._rank == 3 and not isinstance(self, nn.MaxPool3d)):
+        if not batched or (rank == 3 and not isinstance(self, nn.MaxPool3d)):
             outputs = [(out if batched else out.squeeze(0)).contiguous() for out in outputs]
         return tuple(outputs) if with_indices else outputs[0]
-
-    def __getstate__(self) -> dict[str, Any]:
-        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
-        state.pop("_last", None)
-        return state
 
     def __prepare_scriptable__(self) -> nn.Module:
         """TorchScript is for running without Python, so it gets PyTorch's own module."""

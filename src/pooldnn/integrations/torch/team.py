@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes as ct
 from enum import IntEnum
 from functools import cache
+from typing import Any
 
 import torch
 
@@ -17,7 +18,7 @@ from pooldnn.codegen.builder import Builder, module
 from pooldnn.codegen.values import I32, I64, PTR
 from pooldnn.runtime.implementation import NativeKernel, require_success
 from pooldnn.runtime.primitive import Primitive
-from pooldnn.runtime.threads import Job, entry_points
+from pooldnn.runtime.threads import MAX_THREADS, Job, entry_points
 
 _parallel_for = ct.CFUNCTYPE(ct.c_int32, *[ct.c_int64] * 3, ct.c_void_p, ct.c_void_p)(
     ("torch_parallel_for", ct.CDLL(torch._C.__file__))
@@ -51,19 +52,29 @@ def _shares() -> llvm.Library:
     return library
 
 
-def run(primitive: Primitive, **tensors: torch.Tensor) -> None:
-    """Run on tensors that are known to fit the primitive's descriptors."""
-    kernel = primitive._kernel
-    if not isinstance(kernel, NativeKernel):
-        names = primitive._arguments
-        primitive.bind(**{name: tensors[name].detach() for name in names})()
-        return
-    addresses = [tensors[name].data_ptr() for name in kernel.program.tensors]
-    job = kernel.job(addresses, torch.get_num_threads())
-    shares = job[Job.THREADS]
-    if shares <= 1:
-        require_success(kernel.entry.run(job))
-        return
-    call = (ct.c_int64 * len(_Call))(entry_points().share_address, ct.addressof(job), shares)
-    failed = _parallel_for(0, shares, 1, _shares().addresses["shares"], call)
-    require_success(failed or call[_Call.FAILED])
+class Runner:
+    """Runs a primitive on tensors that are known to fit its descriptors."""
+
+    def __init__(self, primitive: Primitive) -> None:
+        self.primitive, kernel = primitive, primitive._kernel
+        self._job = None
+        if isinstance(kernel, NativeKernel):
+            self._names, self._share = kernel.program.tensors, kernel.entry.share
+            self._job = kernel.job([0] * len(self._names), MAX_THREADS)
+            self._addresses = slice(int(Job.ARGUMENTS), Job.ARGUMENTS + len(self._names))
+            self._useful_threads = self._job[Job.THREADS]
+
+    def __call__(self, **tensors: Any) -> None:
+        if self._job is None:
+            names = self.primitive._arguments
+            self.primitive.bind(**{name: tensors[name].detach() for name in names})()
+            return
+        job = type(self._job).from_buffer_copy(self._job)  # other threads may run it too
+        job[self._addresses] = [tensors[name].data_ptr() for name in self._names]
+        shares = min(self._useful_threads, torch.get_num_threads())
+        if shares <= 1:
+            require_success(self._share(job, 0, 1))
+            return
+        call = (ct.c_int64 * len(_Call))(entry_points().share_address, ct.addressof(job), shares)
+        failed = _parallel_for(0, shares, 1, _shares().addresses["shares"], call)
+        require_success(failed or call[_Call.FAILED])

@@ -1,0 +1,70 @@
+"""The operators' work without PyTorch's dispatcher, for when nothing could tell the difference.
+
+The way from Python through the dispatcher and back into Python takes longer than most pools.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import _C, Tensor, nn
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling
+
+from pooldnn.integrations.torch import operators, plans
+from pooldnn.integrations.torch.plans import Window
+
+TENSOR_TYPES = Tensor, nn.Parameter
+
+
+def _keys_of_a_new_tensor(inference_mode: bool) -> int:
+    with torch.inference_mode(inference_mode):
+        return _C._dispatch_keys(torch.empty(0, device="cpu")).raw_repr()
+
+
+# Other devices and layouts, lazy negations and wrappers all have other dispatch keys.
+_PLAIN_KEYS = _keys_of_a_new_tensor(False), _keys_of_a_new_tensor(True)
+
+
+def is_transformed() -> bool:
+    """Whether something is at work that knows only PyTorch's own operators."""
+    functorch = _C._are_functorch_transforms_active()
+    return functorch or forward_ad._current_level >= 0 or torch.jit.is_tracing()  # type: ignore
+
+
+def applies(x: Any) -> bool:
+    """Whether `x` is plain CPU memory, and no compiler, mode or profiler expects an operator."""
+    return (
+        not is_compiling()
+        and type(x) in TENSOR_TYPES
+        and _C._dispatch_keys(x).raw_repr() in _PLAIN_KEYS
+        and not _C._len_torch_dispatch_stack()
+        and not _C._is_torch_function_mode_enabled()
+        and not _C._autograd._profiler_enabled()
+        and not is_transformed()
+    )
+
+
+def pool(x: Tensor, window: Window) -> Any:
+    trains = x.requires_grad and torch.is_grad_enabled()
+    keep_winners = trains and window.alg == "max"
+    plan = plans.forward(x.shape, x.stride(), x.dtype, keep_winners, window)
+    return PooldnnPool.apply(x, plan) if trains else plan(x, None)  # type: ignore[no-untyped-call]
+
+
+class PooldnnPool(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, plan: plans.Forward) -> Tensor:
+        workspace = plan.new_workspace()
+        ctx.save_for_backward(workspace)
+        ctx.problem = plan.problem
+        return plan(x, workspace)
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None]:
+        (workspace,) = ctx.saved_tensors
+        if applies(dy) and not torch.is_grad_enabled():
+            return plans.backward(dy.dtype, *ctx.problem)(dy, workspace), None
+        shape, channels_last, window = ctx.problem
+        return operators.pool_backward(dy, workspace, shape, channels_last, *window), None

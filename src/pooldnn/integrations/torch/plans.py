@@ -1,0 +1,155 @@
+"""Pooling of CPU tensors, with all that depends only on shapes worked out once.
+
+A tensor has N, C and one to three spatial axes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pooldnn.core.dtypes import DType
+from pooldnn.core.errors import InvalidArguments
+from pooldnn.core.memory_desc import MemoryDesc, format_tag
+from pooldnn.core.window import adaptive_axis
+from pooldnn.functional.arrays import default_engine
+from pooldnn.integrations.torch.team import Runner
+from pooldnn.pooling.desc import PoolingDesc, Propagation
+from pooldnn.runtime.dispatch import PrimitiveDesc
+from pooldnn.runtime.primitive import Primitive
+
+DTYPES = {
+    torch.float64: DType.f64,
+    torch.float32: DType.f32,
+    torch.float16: DType.f16,
+    torch.bfloat16: DType.bf16,
+}
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+_CPU = torch.device("cpu")
+PLANS_KEPT = 512
+_TAPS_IN_A_BYTE = 256
+
+
+class Window(NamedTuple):
+    """`PoolingDesc`'s fields. An adaptive window has an `output_size`, and no other sizes."""
+
+    alg: str
+    kernel: Sequence[int] = ()
+    stride: Sequence[int] = ()
+    padding: Sequence[int] = ()
+    dilation: Sequence[int] = ()
+    output_size: Sequence[int] = ()
+    ceil_mode: bool = False
+    divisor_override: int | None = None
+
+
+@lru_cache(PLANS_KEPT)
+def describe(
+    shape: tuple[int, ...], dtype: torch.dtype, channels_last: bool, prop: str, window: Window
+) -> PoolingDesc:
+    tag = format_tag(len(shape) - 2, channels_last=channels_last)
+    src = MemoryDesc(tuple(shape), DTYPES.get(dtype, dtype), tag)
+    given = {name: value for name, value in window._asdict().items() if value != ()}
+    return PoolingDesc(src=src, prop=Propagation(prop), **given)
+
+
+def is_channels_last(x: Tensor) -> bool:
+    """Read from the strides, as PyTorch does, so that a slice keeps its format."""
+    return x.dim() > 3 and x.stride(1) == 1 and x.stride(2) > 1
+
+
+def _format(rank: int, channels_last: bool) -> torch.memory_format:
+    return _CHANNELS_LAST[rank] if channels_last else torch.contiguous_format
+
+
+def empty(shape: Sequence[int], dtype: torch.dtype, like: Tensor, channels_last: bool) -> Tensor:
+    memory_format = _format(len(shape), channels_last)
+    return torch.empty(shape, dtype=dtype, device=like.device, memory_format=memory_format)
+
+
+def _output_shape(shape: Sequence[int], window: Window) -> tuple[int, ...]:
+    """The descriptor's rule again, in a form that takes symbolic sizes without fixing them."""
+    sizes = list(window.output_size)
+    sliding = shape[2:], window.kernel, window.stride, window.padding, window.dilation
+    for size, kernel, stride, padding, dilation in zip(*sliding, strict=False):
+        slack = size + 2 * padding - (kernel - 1) * dilation - 1
+        if window.ceil_mode:
+            slack = torch.sym_min(slack + stride - 1, size + padding - 1)
+        sizes.append(slack // stride + 1)
+    return (*shape[:2], *sizes)
+
+
+def _workspace_dtype(shape: Sequence[int], window: Window) -> torch.dtype:
+    bins = zip(shape[2:], window.output_size, strict=False)
+    kernel = window.kernel or [adaptive_axis(int(size), int(out)).kernel for size, out in bins]
+    return torch.uint8 if math.prod(kernel) <= _TAPS_IN_A_BYTE else torch.int32
+
+
+def outputs(x: Tensor, keep_winners: bool, window: Window) -> tuple[Tensor, Tensor]:
+    """The pooled tensor and the workspace, unfilled, on `x`'s device."""
+    channels_last = is_channels_last(x)
+    y = empty(_output_shape(x.shape, window), x.dtype, x, channels_last)
+    if not keep_winners:
+        return y, empty((0,), torch.uint8, x, False)
+    return y, empty(y.shape, _workspace_dtype(x.shape, window), x, channels_last)
+
+
+def _allocator(like: Tensor) -> Callable[[], Tensor]:
+    return partial(torch.empty_strided, like.shape, like.stride(), dtype=like.dtype, device=_CPU)
+
+
+class Forward:
+    """Pools tensors of one shape, strides and dtype."""
+
+    def __init__(
+        self, shape: torch.Size, strides: tuple[int, ...], dtype: torch.dtype,
+        keep_winners: bool, window: Window,
+    ) -> None:  # fmt: skip
+        x = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
+        channels_last = is_channels_last(x)
+        prop = "forward_training" if keep_winners else "forward_inference"
+        desc = describe(tuple(shape), dtype, channels_last, prop, window)
+        self._run = Runner(Primitive(PrimitiveDesc(desc, default_engine())))
+        self._format = _format(len(shape), channels_last)
+        self._is_dense = x.is_contiguous(memory_format=self._format)
+        self._new_y, self.new_workspace = map(_allocator, outputs(x, keep_winners, window))
+        self.problem = shape, channels_last, window
+
+    def __call__(self, x: Tensor, workspace: Tensor | None) -> Tensor:
+        src, y = x if self._is_dense else x.contiguous(memory_format=self._format), self._new_y()
+        self._run(src=src, dst=y, workspace=workspace)
+        return y
+
+
+class Backward:
+    """Gives the gradient of a pooled input of one shape and dtype."""
+
+    def __init__(
+        self, dtype: torch.dtype, shape: tuple[int, ...], channels_last: bool, window: Window
+    ) -> None:
+        desc = describe(tuple(shape), dtype, channels_last, "backward_data", window)
+        self._run = Runner(Primitive(PrimitiveDesc(desc, default_engine())))
+        self._format = _format(len(shape), channels_last)
+        dx = torch.empty(shape, dtype=dtype, device="meta", memory_format=self._format)
+        self._new_dx, self._dy_shape = _allocator(dx), desc.dst_desc.dims
+        self._winners = _workspace_dtype(shape, window) if desc.workspace_desc else None
+        self._complaint = f"dy or workspace is not from pooling {tuple(shape)} by {window}"
+
+    def __call__(self, dy: Tensor, workspace: Tensor | None) -> Tensor:
+        if dy.shape != self._dy_shape:
+            raise InvalidArguments(self._complaint)
+        if self._winners:
+            if workspace is None or (workspace.shape, workspace.dtype) != (dy.shape, self._winners):
+                raise InvalidArguments(self._complaint)
+            workspace = workspace.contiguous(memory_format=self._format)
+        dy, dx = dy.contiguous(memory_format=self._format), self._new_dx()
+        self._run(diff_dst=dy, diff_src=dx, workspace=workspace)
+        return dx
+
+
+forward, backward = lru_cache(PLANS_KEPT)(Forward), lru_cache(PLANS_KEPT)(Backward)
