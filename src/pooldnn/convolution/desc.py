@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from pooldnn.codegen.epilogue import steps_of
 from pooldnn.codegen.isa import Isa
 from pooldnn.convolution.weights import PackedWeights, WeightsArgument, plain_weights
 from pooldnn.core import checks
@@ -160,11 +161,13 @@ class FilterDesc(Descriptor):
         return DType.f64 if DType.f64 in (self.src.dtype, self.dst_desc.dtype) else DType.f32
 
     def _weights_key(self, impl: Implementation) -> Hashable:
-        """All that packed weights depend on. The batch size is no part of it."""
+        """The whole problem but its batch size: even a post-op can change the kernel's plan."""
         layouts = [(md.dims[1:], md.dtype, md.strides[1:]) for md in self._tensors.values()]
         options = self.groups, self.alg, self.winograd_unit, self._transposed
-        attr = self.attr.src_quant, self.attr.weights_quant, fixed_point_of(self.attr)
-        return impl.name, *layouts, self._axes, options, attr
+        attr = self.attr
+        quants = attr.src_quant, attr.weights_quant, attr.dst_quant
+        stage = steps_of(attr.post_ops), attr.rounding, fixed_point_of(attr)
+        return impl.name, *layouts, self._axes, options, quants, stage
 
     def _implementations(self, isas: Sequence[Isa]) -> list[Implementation]:
         from pooldnn.convolution.registry import ranking  # the registry needs this module's types
