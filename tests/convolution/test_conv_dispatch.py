@@ -45,6 +45,15 @@ def test_kernels_compile_for_other_machines(name, layout, isa, fma):
     )
 
 
+@pytest.mark.parametrize(("isa", "register"), [("avx512", "zmm"), ("avx2", "ymm")])
+@pytest.mark.parametrize(("kernel", "stride"), [(2, 2), (9, 3), (16, 8)])
+def test_a_planar_deconvolution_with_one_output_fills_its_vectors(kernel, stride, isa, register):
+    src = memory_desc((1, 64, 60, 64))
+    desc = dnn.DeconvolutionDesc(src=src, out_channels=1, kernel=kernel, stride=stride)
+    asm = dnn.PrimitiveDesc(desc, dnn.Engine(isa=isa)).source("asm")
+    assert set(re.findall(r"vfmadd\w+\s.*([xyz]mm)", asm)) == {register}
+
+
 def test_scalable_vectors_and_blocks_go_to_the_reference_with_a_reason():
     pd = dnn.PrimitiveDesc(_layer("3×3", "planar"), dnn.Engine(isa="rv64gcv"))
     assert pd.impl_name == "ref:any" and "scalable" in pd.explain()
@@ -125,6 +134,8 @@ def test_weights_must_be_packed_for_this_problem():
         dnn.PrimitiveDesc(describe(x, w, "last")),
         dnn.PrimitiveDesc(describe(x, w, transposed=True)),
         dnn.PrimitiveDesc(pd.desc, impl="ref"),
+        # A long output stage runs on another plan, whose panels differ.
+        dnn.PrimitiveDesc(describe(x, w, attr={"post_ops": [dnn.post_op.relu()] * 9})),
     ]
     for weights in w, *(other.pack_weights(w) for other in others):
         with pytest.raises(dnn.InvalidArguments, match="pack"):

@@ -32,6 +32,14 @@ EDGES = {
     "empty phases": (
         (1, 5, 9), (5, 7, 2), {"transposed": True, "stride": 3, "output_padding": 2}, "direct",
     ),
+    "few outputs, ragged phases": (
+        (1, 33, 5, 41), (33, 2, 5, 7),
+        {"transposed": True, "stride": 3, "padding": 2, "output_padding": 1}, "direct",
+    ),
+    "one output, long stride": (
+        (1, 48, 70), (48, 1, 40), {"transposed": True, "stride": 20, "padding": 7}, "direct",
+    ),
+    "planes a page apart": ((1, 9, 32, 32), (2, 9, 1, 1), {}, "direct"),
     "square phases": (
         (1, 9, 7, 8), (9, 17, 4, 4),
         {"transposed": True, "stride": 2, "padding": 1, "alg": "winograd"}, "winograd",

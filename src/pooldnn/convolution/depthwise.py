@@ -9,7 +9,7 @@ from pooldnn.codegen.builder import Var
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import I32, Int, Value
 from pooldnn.convolution.depthwise_phases import DepthwisePhases
-from pooldnn.convolution.geometry import Split, clip, round_up
+from pooldnn.convolution.geometry import Band, Split, clip, round_up
 from pooldnn.convolution.lanes import cover, unrolled
 from pooldnn.convolution.layer import CHANNELS, ROW, Layer
 from pooldnn.convolution.output import Image
@@ -175,8 +175,11 @@ class AlongRows(Depthwise):
 
     @cached_property
     def _patch(self) -> Patch:
+        layer, height = self.layer, self._sliding_axis
         rows = round_up(self._rows.size, self._blocks.size)
-        return Patch.of_planes(self.layer, rows, self._columns.size)
+        lines = Band((rows - 1) * height.stride + height.extent)
+        bands = layer.sweep(0).band, lines, layer.dealt_row(self._columns.size)
+        return Patch(bands, 1, layer.real)
 
     @property
     def grid(self) -> tuple[int, ...]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -99,7 +98,7 @@ class Direct(Plan):
     @cached_property
     def _reads_in_place(self) -> bool:
         is_pointwise = all(sweep.is_pointwise for sweep in self._sweeps)
-        return is_pointwise and self.layer.is_readable(CHANNELS, ROW)
+        return is_pointwise and self.layer.is_readable(CHANNELS) and not self.layer.collides(ROW)
 
     @cached_property
     def _writes_in_place(self) -> bool:
@@ -112,10 +111,7 @@ class Direct(Plan):
     @cached_property
     def _strides(self) -> tuple[int, ...]:
         """Between the elements of the bands, wherever they are read."""
-        if not self._reads_in_place:
-            return self._patch.strides
-        steps = (sweep.band.step for sweep in self._sweeps)
-        return tuple(map(operator.mul, self.layer.src.strides[1:], steps))
+        return self.layer.src_steps(self._sweeps) if self._reads_in_place else self._patch.strides
 
     @cached_property
     def _patch(self) -> Patch:

@@ -6,11 +6,13 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from pooldnn.codegen.builder import Builder
-from pooldnn.codegen.values import Int
+from pooldnn.codegen.values import Int, Value
 from pooldnn.core.window import Axis, ceil_div
+
+Position = TypeVar("Position", int, Value, Int)
 
 
 def round_up(number: int, multiple: int) -> int:
@@ -113,7 +115,18 @@ class Sweep:
 
     @property
     def positions(self) -> int:
+        return ceil_div(self.outputs, self.phases)
+
+    @property
+    def outputs(self) -> int:
         return self.axis.out
+
+    def each_output(self, b: Builder, position: Int) -> Iterator[tuple[Int, Taps]]:
+        """Emit the body for each output of a position, with the taps that land on it."""
+        first = position * self.phases
+        is_whole = self.outputs % self.phases == 0
+        with b.loop(0, self.phases if is_whole else b.min(self.phases, self.outputs - first)) as j:
+            yield first + j, self.taps(b, j)
 
     @property
     def is_pointwise(self) -> bool:
@@ -135,7 +148,7 @@ class Sweep:
         """From one position to the next, within the band."""
         return self.axis.stride // self.band.step
 
-    def origin(self, position: Int) -> Int:
+    def origin(self, position: Position) -> Position:
         return position * self.axis.stride - self.axis.before
 
     def taps(self, b: Builder, phase: Int) -> Taps:
@@ -168,8 +181,8 @@ class PhasedSweep(Sweep):
         return self.axis.stride
 
     @property
-    def positions(self) -> int:
-        return ceil_div(self.axis.size, self.axis.stride)
+    def outputs(self) -> int:
+        return self.axis.size
 
     @property
     def is_pointwise(self) -> bool:
@@ -189,7 +202,7 @@ class PhasedSweep(Sweep):
     def advance(self) -> int:
         return 1
 
-    def origin(self, position: Int) -> Int:
+    def origin(self, position: Position) -> Position:
         return position + self._lowest
 
     def taps(self, b: Builder, phase: Int) -> Taps:

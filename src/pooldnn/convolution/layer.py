@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from pooldnn.codegen.epilogue import Step, steps_of
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.values import Int, Type, Value
 from pooldnn.convolution.desc import FilterDesc
-from pooldnn.convolution.geometry import PhasedSweep, Sweep
+from pooldnn.convolution.geometry import Band, PhasedSweep, Sweep, round_up
 from pooldnn.core.attributes import Rounding, fixed_point_of
 from pooldnn.core.dtypes import DType
 from pooldnn.core.memory_desc import MemoryDesc
@@ -108,13 +109,13 @@ class Layer:
         is_plain = not self.is_integer and self.dst.dtype.is_float
         return is_plain and len(self.stage.steps) <= _MOST_STEPS_IN_REGISTERS
 
-    def is_readable(self, along: int, across: int) -> bool:
-        """Whether a tile may read src as it is: runs along one axis, several across another.
+    def is_readable(self, along: int) -> bool:
+        """Whether a tile may read src as it is, in runs along this axis."""
+        return self.src.element == self.real and self.src.strides[along] == 1
 
-        Runs that lie whole pages apart would all compete for one set of the cache.
-        """
-        strides, is_ready = self.src.strides, self.src.element == self.real
-        return is_ready and strides[along] == 1 and strides[across] * self.real.size % _PAGE != 0
+    def collides(self, axis: int) -> bool:
+        """Whether src's steps on this axis are whole pages, which share one set of the cache."""
+        return self.src.strides[axis] * self.real.size % _PAGE == 0
 
     @property
     def src_sizes(self) -> tuple[int, ...]:
@@ -136,6 +137,18 @@ class Layer:
 
     def sweep(self, axis: int, count: int = 1) -> Sweep:
         return (PhasedSweep if self.transposed else Sweep)(self.axes[axis], count)
+
+    def src_steps(self, sweeps: Sequence[Sweep]) -> tuple[int, ...]:
+        """Between the elements of each band, where they lie in src."""
+        each = zip(self.src.strides[1:], sweeps, strict=True)
+        return tuple(stride * sweep.band.step for stride, sweep in each)
+
+    def dealt_row(self, columns: int) -> Band:
+        """The inputs of so many outputs, for vectors along the row. A strided row is dealt into
+        one run for each remainder, so that every tap is a plain load."""
+        axis = self.axes[2]
+        length = round_up(columns + (axis.extent - 1) // axis.stride, self.lanes)
+        return Band(length, axis.stride, min(axis.stride, axis.extent), 1)
 
 
 def moving_strides(md: MemoryDesc) -> list[int]:

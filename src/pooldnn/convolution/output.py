@@ -91,9 +91,12 @@ class Image:
 
     def store_each(
         self, vectors: Sequence[Value], place: Place, shifts: Sequence[Shift], along: int,
-        width: int, count: Int | None = None,
+        width: int, count: Int | None = None, step: int = 1,
     ) -> None:  # fmt: skip
-        """The same for the first `count` of several vectors, each at its shift from `place`."""
+        """The same for the first `count` of several vectors, each at its shift from `place`.
+
+        Their lanes lie `step` outputs apart.
+        """
         b, layer, lanes = self.b, self.layer, vectors[0].type.lanes
 
         @cache
@@ -104,7 +107,8 @@ class Image:
             return b.value(b.load(address, kind if along == CHANNELS else element), kind)
 
         def locate(view: View, image: Value, shift: Shift) -> tuple[Value, Offsets]:
-            return view.at(view.at(image, place), shift), spaced(width, lanes, view.strides[along])
+            offsets = spaced(width, lanes, view.strides[along] * step)
+            return view.at(view.at(image, place), shift), offsets
 
         def operand(shift: Shift, which: int) -> Value:
             view = layer.operands[which]

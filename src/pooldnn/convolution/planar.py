@@ -6,7 +6,7 @@ Planar layers with few inputs or few outputs have too little arithmetic to repay
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from pooldnn.codegen.builder import Var
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import Int, Value
-from pooldnn.convolution.geometry import Split
+from pooldnn.convolution.geometry import Split, Sweep, Taps, each_tap, round_up
 from pooldnn.convolution.lanes import blocks, spaced, unrolled
 from pooldnn.convolution.layer import CHANNELS, ROW, Layer, Place
 from pooldnn.convolution.output import Image
@@ -23,6 +23,7 @@ from pooldnn.convolution.product import most_scalars, step_cycles
 from pooldnn.convolution.staging import Channels, Patch
 from pooldnn.core.dtypes import Array
 from pooldnn.core.lazy import cached_property
+from pooldnn.core.memory import ALIGNMENT
 from pooldnn.core.window import ceil_div
 
 _PATCH_BYTES = 24 << 10  # every panel reads it again, from the first-level cache
@@ -31,31 +32,43 @@ _FEWEST_COLUMNS = 64  # shorter runs of src are slow to fetch
 _MOST_COLUMNS = 512
 _MOST_VECTORS = 8
 _UNROLL = 4
+_PREFETCH_BYTES = 128
 _MOST_TAPS_UNROLLED = 11
+_MOST_PHASED_TAPS = 64  # a deconvolution's row of taps is always unrolled
+
+_Uses = Sequence[tuple[int, Int]]  # the phases and taps that meet one input
+_Tile = dict[tuple[int, int], list[Var]]  # the sums of each channel and phase
 
 
 @dataclass(frozen=True)
 class Planar(Plan):
-    """An item is `rows` by `columns` outputs of one plane, for all the channels of a group.
+    """An item is `rows` by `columns` positions of one plane, for all the channels of a group.
 
-    A tile is `vectors` along a row, for a panel of `channels` outputs.
+    A tile is `vectors` along a row, for a panel of `channels` outputs. In a deconvolution it also
+    holds some `phases` of the row, which share its loads as the channels do.
     """
 
     vectors: int
     channels: int
+    phases: Split
 
     @classmethod
     def choices(cls, layer: Layer) -> Iterator[Planar]:
         is_planar = not (layer.src.is_channels_last or layer.dst.is_channels_last)
-        if is_planar and layer.finishes_in_registers and not layer.transposed:
+        phases = layer.sweep(2).phases
+        is_too_long = layer.transposed and max(phases, layer.kernel[2]) > _MOST_PHASED_TAPS
+        if is_planar and layer.finishes_in_registers and not is_too_long:
             for vectors in range(1, _MOST_VECTORS + 1):
                 if most := most_scalars(layer, vectors):
-                    plan = cls(layer, vectors, Split.evenly(layer.outputs, most).size)
+                    together = Split.evenly(phases, most)
+                    channels = Split.evenly(layer.outputs, most // together.size).size
+                    plan = cls(layer, vectors, channels, together)
                     if plan.scratch_bytes <= _LARGEST_PATCH_BYTES:
                         yield plan
 
     @property
     def _width(self) -> int:
+        """The positions of a tile."""
         return self.vectors * self.layer.lanes
 
     @property
@@ -63,51 +76,97 @@ class Planar(Plan):
         return Split(self.layer.outputs, self.channels)
 
     def _input_bytes(self, rows: int) -> int:
-        """For one column of so many rows of outputs."""
-        layer, (_, height, width) = self.layer, self.layer.axes
-        lines = layer.sweep(0).band.total * ((rows - 1) * height.stride + height.extent)
-        return lines * min(width.stride, width.extent) * layer.inputs * layer.real.size
+        """For one column of so many rows of positions."""
+        layer, across = self.layer, self.layer.axes[2]
+        lines = layer.sweep(0).band.total * layer.sweep(1, rows).band.total
+        runs = 1 if layer.transposed else min(across.stride, across.extent)
+        return lines * runs * layer.inputs * layer.real.size
 
     @cached_property
     def _columns(self) -> Split:
-        most = min(max(_PATCH_BYTES // self._input_bytes(1), _FEWEST_COLUMNS), _MOST_COLUMNS)
-        return Split.evenly(self.layer.axes[2].out, most, self._width)
+        fewest = round_up(_FEWEST_COLUMNS, self._width)
+        most = min(max(_PATCH_BYTES // self._input_bytes(1), fewest), _MOST_COLUMNS)
+        return Split.evenly(self.layer.sweep(2).positions, most, self._width)
 
     @cached_property
     def _rows(self) -> Split:
         """Enough that the rows which two items both read are at most half of the patch."""
-        height, columns = self.layer.axes[1], self._columns.size
-        fitting = _PATCH_BYTES // (self._input_bytes(2) - self._input_bytes(1)) // columns
-        overlap = ceil_div(height.extent, height.stride) - 1
-        return Split.evenly(height.out, max(fitting - overlap, 2 * overlap, 1))
+        each = self._input_bytes(2) - self._input_bytes(1)
+        overlap = ceil_div(self._input_bytes(1), each) - 1
+        most = max(_PATCH_BYTES // each // self._columns.size - overlap, 2 * overlap, 1)
+        return Split.evenly(self.layer.sweep(1).positions, most)
+
+    @cached_property
+    def _sweeps(self) -> tuple[Sweep, ...]:
+        columns = round_up(self._columns.size, self.layer.lanes)
+        return tuple(map(self.layer.sweep, range(3), (1, self._rows.size, columns)))
 
     @cached_property
     def _patch(self) -> Patch:
-        return Patch.of_planes(self.layer, self._rows.size, self._columns.size, self.layer.inputs)
+        layer, (deep, down, right) = self.layer, self._sweeps
+        row = right.band if layer.transposed else layer.dealt_row(self._columns.size)
+        return Patch((deep.band, down.band, row), 1, layer.real, layer.inputs)
 
     @cached_property
     def _reads_in_place(self) -> bool:
-        layer = self.layer
-        is_pointwise = all(layer.sweep(axis).is_pointwise for axis in range(3))
-        return is_pointwise and layer.axes[2].stride == 1 and layer.is_readable(ROW, CHANNELS)
+        is_pointwise = all(sweep.is_pointwise for sweep in self._sweeps)
+        is_dense = self._patch.bands[2].step == 1
+        is_ready = self.layer.is_readable(ROW)
+        # Planes that collide are evicted before a second panel could read them.
+        is_kept = self._panels.count == 1 or not self.layer.collides(CHANNELS)
+        return is_pointwise and is_dense and is_ready and is_kept
+
+    @cached_property
+    def _strides(self) -> tuple[int, ...]:
+        """Between the inputs' channels, and between the elements of each band."""
+        if self._reads_in_place:
+            return self.layer.src.strides[CHANNELS], *self.layer.src_steps(self._sweeps)
+        return self._patch.plane_bytes // self.layer.real.size, *self._patch.strides
+
+    @cached_property
+    def _phase_groups(self) -> list[range]:
+        phases = range(self.phases.total)
+        return [phases[first : first + self.phases.size] for first in phases[:: self.phases.size]]
+
+    def _uses_by_column(self, phases: range) -> dict[int, list[tuple[int, Int]]]:
+        """A deconvolution's taps along the row, by the element of the band that they meet."""
+        sweep, uses = self._sweeps[2], dict[int, list[tuple[int, Int]]]()
+        for tap in range(sweep.axis.kernel):
+            position, phase = divmod(tap * sweep.axis.dilation - sweep.axis.before, sweep.phases)
+            if phase in phases:
+                uses.setdefault(-position - sweep.origin(0), []).append((phase, tap))
+        return uses
+
+    def _row_cycles(self, vectors: int) -> float:
+        """An estimate for one row of taps."""
+        if not self.layer.transposed:
+            return self.layer.kernel[2] * step_cycles(self.channels, vectors)
+        steps = (
+            uses for each in self._phase_groups for uses in self._uses_by_column(each).values()
+        )
+        return sum(step_cycles(self.channels * len(uses), vectors) for uses in steps)
 
     @property
     def cycles(self) -> float:
         """An estimate for one image, in the units of `Direct.cycles`."""
-        layer, (depth, height, width) = self.layer, self.layer.axes
-        step = sum(
-            tiles * step_cycles(self.channels, ceil_div(columns, layer.lanes))
-            for columns, tiles in Split(width.out, self._width).extents
+        layer, (deep, down, right), isa = self.layer, self._sweeps, self.layer.isa
+        row = sum(
+            tiles * self._row_cycles(ceil_div(columns, layer.lanes))
+            for columns, tiles in Split(right.positions, self._width).extents
         )
         if self._patch.nbytes > 2 * _PATCH_BYTES:  # each panel waits for the second-level cache
-            step += ceil_div(width.out, layer.lanes) * layer.isa.vector_bytes / 110 / width.kernel
-        steps = (math.prod(layer.kernel) * layer.inputs + 2) * self._panels.count
-        copies = self.items * self.scratch_bytes / layer.isa.vector_bytes * (1 + width.stride)
-        return 1.03 * step * steps * depth.out * height.out * layer.groups + copies
+            row += ceil_div(right.positions, layer.lanes) * isa.vector_bytes / 110
+        rows = layer.kernel[0] * layer.kernel[1] * layer.inputs + 2 / layer.kernel[2]
+        products = row * rows * self._panels.count * deep.positions * down.positions
+        # The outputs of a phase lie apart, and are stored one by one.
+        stores = math.prod(layer.dst_sizes) * layer.outputs * (right.phases > 1)
+        step = self._patch.bands[2].step
+        copies = self.items * self.scratch_bytes / isa.vector_bytes * (1 + step)
+        return (1.03 * products + 1.5 * stores) * layer.groups + copies
 
     @property
     def grid(self) -> tuple[int, ...]:
-        return self.layer.groups, self.layer.axes[0].out, self._rows.count, self._columns.count
+        return self.layer.groups, self._sweeps[0].positions, self._rows.count, self._columns.count
 
     @property
     def scratch_bytes(self) -> int:
@@ -121,74 +180,93 @@ class Planar(Plan):
         return padded.reshape(groups, self._panels.count, self.channels, -1).swapaxes(2, 3)
 
     def emit(self, b: KernelBuilder) -> None:
-        layer, real, panels, columns = self.layer, self.layer.real, self._panels, self._columns
+        layer, real, panels = self.layer, self.layer.real, self._panels
+        deep, down, right = self._sweeps
         panel_size = self.channels * layer.inputs * math.prod(layer.kernel)
-        depth, height, across = layer.axes
-        row = height.stride * (
-            layer.src.strides[2] if self._reads_in_place else self._patch.strides[1]
-        )
-        for image, (group, d, band, strip), _ in self.each_item(b):
-            top, left = band * self._rows.size, strip * columns.size
-            origin = depth.start(d), height.start(top), across.start(left)
+        for image, (group, plane, band, strip), _ in self.each_item(b):
+            top = band * self._rows.size
+            origin = deep.origin(plane), down.origin(top), right.origin(strip * self._columns.size)
             if self._reads_in_place:
                 inputs = layer.src.at(image.src, (group * layer.inputs, *origin))
             else:
                 inputs = b.scratch
                 self._patch.gather(image, inputs, origin, Channels(group * layer.inputs, 1, 1))
-            with b.loop(0, panels.count) as panel, b.loop(0, self._rows.extent(b, band)) as h:
+            with b.loop(0, panels.count) as panel, b.loop(0, self._rows.extent(b, band)) as row:
                 weights = image.filters.at((group * panels.count + panel) * panel_size, real)
-                c, widths = (
-                    group * layer.outputs + panel * panels.size,
-                    (columns.size, columns.last),
-                )
-                for w, width in blocks(b, columns.extent(b, strip), self._width, widths):
-                    totals = self._multiply(b, inputs.at(h * row + w, real), weights, width)
-                    place = c, d, top + h, left + w
-                    self._finish(image, totals, place, panels.extent(b, panel), width)
+                c, channels = group * layer.outputs + panel * panels.size, panels.extent(b, panel)
+                x = inputs.at(row * (down.advance * self._strides[2]), real)
+                for d, depth_taps in deep.each_output(b, plane):
+                    for h, row_taps in down.each_output(b, top + row):
+                        taps = depth_taps, row_taps
+                        self._strip(image, x, weights, taps, (c, d, h, 0), strip, channels)
+
+    def _strip(
+        self, image: Image, inputs: Value, weights: Value, taps: Sequence[Taps], start: Place,
+        strip: Int, channels: Int,
+    ) -> None:  # fmt: skip
+        """One row of an item's outputs, for one panel."""
+        b, stride, real = image.b, self.phases.total, self.layer.real
+        outputs = Split(self.layer.dst_sizes[2], self._columns.size * stride)
+        widths = [size for size, _ in outputs.extents]
+        for w, width in blocks(b, outputs.extent(b, strip), self._width * stride, widths):
+            place = *start[:3], strip * outputs.size + w
+            for phases in self._phase_groups:
+                x = inputs.at(w // stride, real)
+                tile = self._multiply(b, x, weights, taps, phases, ceil_div(width, stride))
+                self._finish(image, tile, place, channels, width)
+
+    def _row_steps(self, b: KernelBuilder, phases: range) -> Iterator[tuple[Int, _Uses]]:
+        """Emit the body for each place in a row of the patch that the first position reads."""
+        across = self.layer.axes[2]
+        if self.layer.transposed:
+            yield from self._uses_by_column(phases).items()
+            return
+        for tap in unrolled(b, across.kernel, _MOST_TAPS_UNROLLED):
+            yield self._patch.dealt(tap * across.dilation), [(0, tap)]
 
     def _multiply(
-        self, b: KernelBuilder, inputs: Value, weights: Value, width: int
-    ) -> list[list[Var]]:
-        layer, patch, real = self.layer, self._patch, self.layer.real
-        depth, height, across = layer.axes
-        kind, starts = real.vector(layer.lanes), range(0, width, layer.lanes)
-        totals = [[b.var(0, kind) for _ in starts] for _ in range(self.channels)]
-        taps, spacing = math.prod(layer.kernel), layer.sweep(0).taps(b, 0).spacing
+        self, b: KernelBuilder, inputs: Value, weights: Value, taps: Sequence[Taps],
+        phases: range, positions: int,
+    ) -> _Tile:  # fmt: skip
+        layer, real, (plane, *strides, _) = self.layer, self.layer.real, self._strides
+        kind, starts = real.vector(layer.lanes), range(0, positions, layer.lanes)
+        readable = positions if self._reads_in_place else len(starts) * layer.lanes
+        channels, kernel = range(self.channels), math.prod(layer.kernel)
+        tile = {(c, phase): [b.var(0, kind) for _ in starts] for c in channels for phase in phases}
 
-        def step(x: Value, w: Value) -> None:
-            readable = width if self._reads_in_place else len(starts) * layer.lanes
+        def step(x: Value, w: Value, uses: _Uses) -> None:
             vectors = [
                 b.load_lanes(x.at(start, real), real, spaced(readable - start, layer.lanes))
                 for start in starts
             ]
-            for channel, sums in enumerate(totals):
-                weight = b.value(b.load(w.at(channel, real), real), kind)
-                for total, vector in zip(sums, vectors, strict=True):
-                    total.value = b.fma(vector, weight, total.value)
+            if self._reads_in_place and layer.collides(CHANNELS):  # the CPU's prefetcher gives up
+                for at in range(0, positions * real.size, ALIGNMENT):
+                    b.prefetch(x.at(at + _PREFETCH_BYTES))
+            for phase, tap in uses:
+                for c in channels:
+                    weight = b.value(b.load(w.at(tap * self.channels + c, real), real), kind)
+                    for total, vector in zip(tile[c, phase], vectors, strict=True):
+                        total.value = b.fma(vector, weight, total.value)
 
-        plane = layer.src.strides[0] * real.size if self._reads_in_place else patch.plane_bytes
-        together = max(1, _UNROLL // across.kernel)
-        for c, count in blocks(b, layer.inputs, together, [layer.inputs]):
-            with b.loop(0, depth.kernel) as kd, b.loop(0, height.kernel) as kh:
-                line = kd * (spacing * patch.strides[0]) + kh * (height.dilation * patch.strides[1])
-                x = inputs.at(c * plane).at(line, real)
-                first = c * taps + (kd * height.kernel + kh) * across.kernel
-                w = weights.at(first * self.channels, real)
+        together = max(1, _UNROLL // layer.kernel[2])
+        for first, count in blocks(b, layer.inputs, together, [layer.inputs]):
+            tap_strides = layer.kernel[1] * layer.kernel[2], layer.kernel[2]
+            with each_tap(b, taps, strides, tap_strides) as (element, tap):
+                x = inputs.at(first * plane + element, real)
+                w = weights.at((first * kernel + tap) * self.channels, real)
                 for i in range(count):
-                    for kw in unrolled(b, across.kernel, _MOST_TAPS_UNROLLED):
-                        tap = x.at(i * plane).at(patch.dealt(kw * across.dilation), real)
-                        step(tap, w.at((i * taps + kw) * self.channels, real))
-        return totals
+                    for column, uses in self._row_steps(b, phases):
+                        own = w.at(i * kernel * self.channels, real)
+                        step(x.at(i * plane, real).at(column, real), own, uses)
+        return tile
 
-    def _finish(
-        self, image: Image, totals: list[list[Var]], place: Place, channels: Int, width: int
-    ) -> None:
-        lanes = self.layer.lanes
-        whole, rest = divmod(width, lanes)
-        for channel, sums in enumerate(totals):
+    def _finish(self, image: Image, tile: _Tile, place: Place, channels: Int, width: int) -> None:
+        lanes, stride = self.layer.lanes, self.phases.total
+        for (channel, phase), sums in tile.items():
+            whole, rest = divmod(len(range(phase, width, stride)), lanes)
             with image.b.when(channel < self._panels.last or channels > channel):
-                for vectors, length in (range(whole), lanes), (range(whole, len(sums)), rest):
-                    if vectors:
-                        shifts = [(channel, 0, 0, i * lanes) for i in vectors]
+                for vectors, length in (range(whole), lanes), ([whole], rest):
+                    if vectors and length:
+                        shifts = [(channel, 0, 0, i * lanes * stride + phase) for i in vectors]
                         values = [sums[i].value for i in vectors]
-                        image.store_each(values, place, shifts, ROW, length)
+                        image.store_each(values, place, shifts, ROW, length, step=stride)

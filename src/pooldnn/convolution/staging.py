@@ -22,7 +22,7 @@ _CONFLICT_BYTES = 1024  # pixels a multiple of this apart compete for a few sets
 
 def staging_cycles(layer: Layer) -> float:
     """An estimate for moving one image through `Patch` and `Sums`."""
-    src, dst = (1.5 if view.is_channels_last else 4.5 for view in (layer.src, layer.dst))
+    src, dst = (1.5 if view.is_channels_last else 6.5 for view in (layer.src, layer.dst))
     read = min(math.prod(layer.src_sizes) * layer.inputs, layer.products / layer.outputs)
     written = math.prod(layer.dst_sizes) * layer.outputs
     return (read * src + written * dst) * layer.groups / layer.lanes
@@ -51,18 +51,8 @@ class Patch:
     element: Type
     planes: int = 1  # with a pitch of 1, channels lie one after another instead
 
-    @classmethod
-    def of_planes(cls, layer: Layer, rows: int, columns: int, planes: int = 1) -> Patch:
-        """For so many outputs, with vectors along the row. A strided row is dealt into one run for
-        each remainder, so that every tap is a plain load."""
-        _, height, width = layer.axes
-        length = round_up(columns + (width.extent - 1) // width.stride, layer.lanes)
-        dealt = Band(length, width.stride, min(width.stride, width.extent), 1)
-        lines = Band((rows - 1) * height.stride + height.extent)
-        return cls((layer.sweep(0).band, lines, dealt), 1, layer.real, planes)
-
     def dealt(self, column: Int) -> Int:
-        """Where an input lies in a row of `of_planes`."""
+        """Where an input lies in a `Layer.dealt_row`."""
         band = self.bands[2]
         return column % band.step * band.length + column // band.step
 

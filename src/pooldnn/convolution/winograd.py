@@ -27,6 +27,8 @@ from pooldnn.core.window import ceil_div
 
 _TRANSFORMED_BYTES = 192 << 10
 _CYCLES_A_POINT = {4: 2.6, 6: 3.4, 8: 5.2}  # to transform a vector; large tiles spill
+# Large tiles make large weights, and those that outgrow the caches come in slowly.
+_FAR_BYTES, _FAR_BYTES_A_CYCLE = 8 << 20, 8
 _FEWEST_TILES, _MOST_TILES = 24, 36  # of an item; fewer do not repay fetching the weights
 
 
@@ -127,7 +129,9 @@ class Winograd(Plan):
         channels = depth.band.total * layer.inputs, depth.phases * phases * layer.outputs
         vectors = sum(ceil_div(count * layer.groups, self.layer.lanes) for count in channels)
         transforming = self.down.tiles * self.right.tiles * vectors * self._points
-        plane = step * steps + transforming * _CYCLES_A_POINT[self.right.side]
+        fetching = self.rows.count * self.columns.count * weights_bytes / _FAR_BYTES_A_CYCLE
+        multiplying = max(step * steps, fetching * (weights_bytes > _FAR_BYTES))
+        plane = multiplying + transforming * _CYCLES_A_POINT[self.right.side]
         return depth.positions * plane + staging_cycles(layer)
 
     @cached_property
