@@ -2,8 +2,9 @@
 
 import re
 
+import numpy as np
 import pytest
-from pooling_checks import BEST_ISA, check_on_random_data, tensor
+from pooling_checks import BEST_ISA, assert_gives, check_on_random_data, tensor
 
 import pooldnn as dnn
 from pooldnn.pooling.kernels import choice, problem
@@ -107,3 +108,22 @@ def test_scattered_gradients(isa, dims, dtype, layout, window, garbage):
     )
     case = Problem(0, desc, inputs, has_answer=not garbage)
     exercise(dnn.PrimitiveDesc(desc, engine_for(isa, threads=2)), case, Oracle(case))
+
+
+def test_scratch_is_a_few_rows_whatever_the_strides():
+    transposed = dnn.MemoryDesc((1, 1, 2000, 2000), "f32", strides=(0, 0, 1, 2000))
+    desc = dnn.PoolingDesc(alg="avg_include_padding", src=transposed, kernel=3, padding=1)
+    assert dnn.PrimitiveDesc(desc).scratchpad_size(1) <= 16 * 2000 * 4
+
+
+def test_a_sum_of_many_rows_keeps_its_digits():
+    mean = dnn.avg_pool(np.full((16000, 8), 0.1, np.float32), (16000, 1))
+    np.testing.assert_allclose(mean, 0.1, rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64", "uint32"])
+def test_max_and_min_of_wide_integers_are_tuned(dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    x = np.array([low, low, high - 1, high, 1, high], dtype)
+    assert_gives([low, high, high], x, alg="max", kernel=2)
+    assert_gives([low, high - 1, 1], x, alg="min", kernel=2)

@@ -29,14 +29,10 @@ def _initialize() -> None:
 def host_isas() -> tuple[Isa, ...]:
     """The ISAs that this machine runs, best first."""
     with lock:
-        features = binding.get_host_cpu_features()
-    arch = host_arch()
-    return tuple(
-        isa
-        for isa in ISAS.values()
         # Every AArch64 has NEON, and LLVM lists no features on some systems.
-        if isa.arch == arch and (arch == "aarch64" or all(map(features.get, isa.features)))
-    )
+        features = {**binding.get_host_cpu_features(), "neon": True}
+    ours = (isa for isa in ISAS.values() if isa.arch == host_arch())
+    return tuple(isa for isa in ours if all(map(features.get, isa.features)))
 
 
 def host_cpu() -> str:

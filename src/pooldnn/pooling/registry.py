@@ -62,8 +62,9 @@ def _generator_declines(desc: PoolingDesc, isa: Isa) -> str | None:
     """What no generated kernel covers, in any family."""
     src, dst = desc.src, desc.dst_desc
     operands = operand_descs(desc.attr).values()
-    if src.dtype in _UNTUNED_SRC or dst.dtype in _UNTUNED_DST:
-        return f"It has no kernel from {src.dtype} to {dst.dtype}."
+    only_compares = desc.alg.is_extremum and src.dtype == dst.dtype and desc.attr == Attributes()
+    if (src.dtype in _UNTUNED_SRC or dst.dtype in _UNTUNED_DST) and not only_compares:
+        return f"It has no arithmetic from {src.dtype} to {dst.dtype}."
     if dst.dtype == DType.boolean and src.dtype != DType.boolean:
         return f"It has no kernel from {src.dtype} to bool."
     if desc.alg == "lp" and desc.p not in (1, 2):

@@ -80,15 +80,22 @@ def most_taps(axis: Axis) -> int:
 
 @dataclass(frozen=True)
 class Folded:
+    """A problem, and the numbers that its code does not depend on."""
+
     problem: Problem
     tensors: tuple[str, ...]
-    sizes: tuple[int, ...]  # channel groups, channels, is_far, each tensor's batch and group steps
     planes: int
+    groups: int  # planes of one image
+    channels: int
     traffic: int  # in bytes
+    batch_steps: tuple[int, ...]  # for each tensor, in elements
+    group_steps: tuple[int, ...]
 
     @property
-    def group_steps(self) -> tuple[int, ...]:
-        return self.sizes[-2 * len(self.tensors) + 1 :: 2]
+    def sizes(self) -> tuple[int, ...]:
+        """What `work_items` reads at run time."""
+        is_far = int(self.traffic > _CACHED_BYTES)
+        return self.groups, self.channels, is_far, *self.batch_steps, *self.group_steps
 
 
 def _is_whole(axis: Axis, extent: int) -> bool:
@@ -138,10 +145,6 @@ def fold(desc: PoolingDesc) -> Folded:
         lane_step = int(md.dims[1] == channels) if md.block else step(md, 1)
         return Layout(md.dtype, steps, lane_step if inner > 1 else 0)
 
-    traffic = sum(math.prod(md.dims) * md.dtype.size for md in named.values())
-    sizes = [groups, channels, int(traffic > _CACHED_BYTES)]
-    for md in named.values():
-        sizes += step(md, 0), step(md, 1) * (1 if md.block else inner)
     problem = Problem(
         alg=desc.alg,
         p=desc.p if desc.alg == "lp" else 2,
@@ -164,7 +167,16 @@ def fold(desc: PoolingDesc) -> Folded:
         post_ops=steps_of(desc.attr.post_ops),
         fixed_point=fixed_point_of(desc.attr),
     )
-    return Folded(problem, tuple(named), tuple(sizes), batch * groups, traffic)
+    return Folded(
+        problem=problem,
+        tensors=tuple(named),
+        planes=batch * groups,
+        groups=groups,
+        channels=channels,
+        traffic=sum(math.prod(md.dims) * md.dtype.size for md in named.values()),
+        batch_steps=tuple(step(md, 0) for md in named.values()),
+        group_steps=tuple(step(md, 1) * (1 if md.block else inner) for md in named.values()),
+    )
 
 
 @dataclass(frozen=True)
@@ -193,14 +205,15 @@ def work_items(
     b: KernelBuilder, problem: Problem, extents: Sequence[int]
 ) -> Iterator[tuple[Plane, list[Int]]]:
     """Walk this call's items: each plane is cut into a grid of `extents`."""
-    groups, channels = 1 if problem.one_group else b.size(0), b.size(1)
-    is_far = b.size(2).ne(0)
-    steps = [(b.size(3 + 2 * i), b.size(4 + 2 * i)) for i in range(len(problem.layouts))]
-    with b.grid(b.begin, b.end, [0, groups, *extents]) as (batch, group, *coordinates):
+    count = len(problem.layouts)
+    groups, channels, far, *steps = map(b.size, range(3 + 2 * count))
+    is_far = far.ne(0)
+    grid: list[Int] = [0, 1 if problem.one_group else groups, *extents]
+    with b.grid(b.begin, b.end, grid) as (batch, group, *coordinates):
         src, dst, *others = (
             Tensor(base.at(by_batch * batch + by_group * group, storage(layout.dtype)), layout)
-            for base, layout, (by_batch, by_group) in zip(
-                b.tensors, problem.layouts, steps, strict=True
+            for base, layout, by_batch, by_group in zip(
+                b.tensors, problem.layouts, steps[:count], steps[count:], strict=True
             )
         )
         workspace = others.pop(0) if problem.workspace else None

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import assert_never
 
 from pooldnn.codegen.builder import Var
 from pooldnn.codegen.conversions import storage, to_float
 from pooldnn.codegen.values import BOOL, F32, F64, I16, I32, I64, U16, Operand, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.core.dtypes import DType
-from pooldnn.pooling.kernels.problem import Problem
+from pooldnn.pooling.desc import Algorithm
+from pooldnn.pooling.kernels.problem import Problem, most_taps
 
 State = tuple[Value, ...]
 
-_F32_SUM_TAPS = 1 << 14  # longer f32 sums lose digits, so they run in f64
+# Longer f32 sums lose digits, so they run in f64. Rows are added one by one, so fewer will do.
+_F32_SUM_TAPS, _F32_SUM_ROWS = 1 << 14, 512
 _LOWEST_NANS = {DType.f16: 0x3FF, DType.bf16: 0x7F}  # how many bit patterns lie below -inf
 
 
@@ -29,7 +32,8 @@ class Reduction:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.dtype = problem, problem.src.dtype
         if self.dtype.is_float:
-            long = problem.real_taps > _F32_SUM_TAPS
+            rows = math.prod(map(most_taps, problem.axes[:2]))
+            long = problem.real_taps > _F32_SUM_TAPS or rows > _F32_SUM_ROWS
             self.types = (F64 if long or problem.real == DType.f64 else F32,)
             return
         low, high = (bound * problem.real_taps for bound in self.dtype.bounds)
@@ -210,7 +214,12 @@ class HalfExtremum(Extremum):
 
 
 def reduction_for(problem: Problem) -> Reduction:
-    if problem.alg.is_extremum:
-        halves = problem.src.dtype in _LOWEST_NANS and not problem.workspace
-        return HalfExtremum(problem) if halves else Extremum(problem)
-    return Norm(problem) if problem.alg == "lp" else Reduction(problem)
+    match problem.alg:
+        case Algorithm.max | Algorithm.min:
+            halves = problem.src.dtype in _LOWEST_NANS and not problem.workspace
+            return HalfExtremum(problem) if halves else Extremum(problem)
+        case Algorithm.avg_include_padding | Algorithm.avg_exclude_padding | Algorithm.sum:
+            return Reduction(problem)
+        case Algorithm.lp:
+            return Norm(problem)
+    assert_never(problem.alg)

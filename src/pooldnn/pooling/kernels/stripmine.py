@@ -53,7 +53,7 @@ def plan(folded: Folded, isa: Isa) -> tuple[Folded, Stripmine]:
     folded = replace(folded, problem=_with_pixels_joined(folded.problem))
     problem = folded.problem
     is_planar = problem.inner == 1
-    lanes = {Along.CHANNELS: folded.sizes[0] if is_planar else problem.inner}
+    lanes = {Along.CHANNELS: folded.groups if is_planar else problem.inner}
     lanes |= {Along(i): axis.out for i, axis in enumerate(problem.axes) if _can_mask(axis)}
     row_taps = 0 if problem.workspace else most_taps(problem.axes[2])
     if problem.inner >= _ENOUGH_LANES:
@@ -97,7 +97,7 @@ def _with_pixels_joined(problem: Problem) -> Problem:
 
 def _with_planes_as_channels(folded: Folded) -> Folded:
     """An image's planes as one plane, whose channels lie far apart."""
-    problem, groups = folded.problem, folded.sizes[0]
+    problem, groups = folded.problem, folded.groups
     if groups <= 1:
         return folded
     pairs = zip(problem.layouts, folded.group_steps, strict=True)

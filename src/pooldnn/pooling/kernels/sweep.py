@@ -14,10 +14,11 @@ from pooldnn.pooling.kernels.geometry import CACHE_LINE, Bands, RowPlan, coverin
 from pooldnn.pooling.kernels.problem import Problem, work_items
 from pooldnn.pooling.kernels.reduction import Reduction, reduction_for
 from pooldnn.pooling.kernels.site import Packing
-from pooldnn.pooling.kernels.tiles import StagedTile, Tile, Tiling, UnrolledTile
+from pooldnn.pooling.kernels.tiles import StagedTile, Tile, Tiling, UnrolledTile, row_span
 
 MOST_UNROLLED_ROWS = 32
 _WIDEST_KERNEL = 64
+_SPARSEST_ROW = 8
 _ROWS_IN_REGISTERS = 3  # of an overlapping window; the columns of a taller one are staged
 # Sizes of code, in vector operations. They bound the time to compile.
 _CHUNK_OPERATIONS, _ROW_OPERATIONS, _MOST_OPERATIONS = 200, 600, 2500
@@ -31,8 +32,10 @@ def _rows_read(problem: Problem, tile_rows: int) -> int:
 
 
 def _can_unroll(problem: Problem, reduction: Reduction) -> bool:
-    depth, height, _ = problem.axes
-    has_stand_in = reduction.idempotent or reduction.zero_is_neutral
+    depth, height, across = problem.axes
+    # A row of zeros has src's strides, and so is as long as a plane if src lies transposed.
+    is_compact = len(row_span(problem)) <= _SPARSEST_ROW * across.size * problem.inner
+    has_stand_in = reduction.idempotent or (reduction.zero_is_neutral and is_compact)
     if depth.adaptive or height.adaptive or _rows_read(problem, 1) > MOST_UNROLLED_ROWS:
         return False
     return has_stand_in or not (depth.is_clipped or height.is_clipped)

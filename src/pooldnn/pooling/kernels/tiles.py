@@ -34,6 +34,13 @@ from pooldnn.pooling.kernels.site import Lanes, Packing, Site, offsets_of, per_l
 Columns = Callable[[int], list[State]]  # from a vector's number to its state in each output row
 
 
+def row_span(problem: Problem) -> range:
+    """The element offsets from a row of src's lowest address to its highest."""
+    src, width = problem.src, problem.axes[2].size
+    reaches = (width - 1) * src.steps[2], (problem.inner - 1) * src.channel_step
+    return range(sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches) + 1)
+
+
 @dataclass(frozen=True)
 class Tiling:
     problem: Problem
@@ -54,14 +61,12 @@ class Tiling:
 
     @cached_property
     def zero_row(self) -> range:
-        """The element offsets of a row of src, if a row of zeros must stand in for padding."""
+        """The span of a row of zeros, if one must stand in for padding."""
         problem = self.problem
         padded = any(axis.is_clipped for axis in problem.axes[:2])
         if not (padded and self.rows) or reduction_for(problem).idempotent:
             return range(0)
-        steps = problem.src.steps[2], problem.src.channel_step
-        reaches = (problem.axes[2].size - 1) * steps[0], (problem.inner - 1) * steps[1]
-        return range(sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches) + 1)
+        return row_span(problem)
 
     @property
     def zero_row_bytes(self) -> int:
