@@ -49,6 +49,17 @@ def test_lists_and_out():
     assert_array_equal(out, [[[121, 0, 132, 0, 143, 0]]])
 
 
+def test_an_empty_batch():
+    assert dnn.conv(normal(0, 3, 5), normal(4, 3, 2)).shape == (0, 4, 4)
+    assert dnn.conv_transpose(normal(0, 3, 5), normal(3, 4, 2), stride=2).shape == (0, 4, 10)
+
+
+def test_weights_too_large_to_keep_live_through_their_run(monkeypatch):
+    monkeypatch.setattr(packing, "_MOST_BYTES", 0)
+    x, w = normal(1, 512, 3), normal(512, 512, 3)
+    assert_close(dnn.conv(x, w), _torch("conv", x, w))
+
+
 def test_no_channels():
     assert dnn.conv(normal(1, 3, 5), normal(0, 3, 2)).shape == (1, 0, 4)
     assert_array_equal(dnn.conv(normal(1, 0, 3), normal(1, 0, 2), [7]), [[[7, 7]]])

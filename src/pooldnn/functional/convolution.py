@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from pooldnn.convolution.desc import ConvolutionDesc, DeconvolutionDesc, FilterDesc
-from pooldnn.convolution.weights import bias_dtypes, weights_dtypes
+from pooldnn.convolution.weights import PackedWeights, bias_dtypes, weights_dtypes
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments
-from pooldnn.core.memory import as_array, logical
+from pooldnn.core.lazy import cached_property
+from pooldnn.core.memory import as_array
 from pooldnn.core.memory_desc import MemoryDesc, dense_like
 from pooldnn.core.numerics import cast
 from pooldnn.functional import arrays
-from pooldnn.functional.folding import Folding, Ints
-from pooldnn.functional.packing import packed_weights
+from pooldnn.functional.folding import Folding, Ints, memory_order
+from pooldnn.functional.packing import Runner, with_weights
 from pooldnn.functional.pooling import Pads, Sizes
 from pooldnn.runtime.dispatch import PrimitiveDesc
 from pooldnn.runtime.engine import Engine
+from pooldnn.runtime.implementation import NativeKernel
 from pooldnn.runtime.primitive import Primitive
 
 
@@ -32,8 +35,10 @@ def conv(
 
     The result is in `dtype`, or x's. Integers saturate, so `dtype="s32"` gives 8-bit sums whole.
     """
-    window = {"stride": stride, "padding": padding, "dilation": dilation}
-    return _run(ConvolutionDesc, x, w, bias, groups, dtype, out, engine, window)
+    return _run(
+        ConvolutionDesc, x, w, bias, out, engine,
+        stride=stride, padding=padding, dilation=dilation, groups=groups, dtype=dtype,
+    )  # fmt: skip
 
 
 def conv_transpose(
@@ -42,15 +47,23 @@ def conv_transpose(
     groups: int = 1, dtype: Any = None, out: Any = None, engine: Engine | None = None,
 ) -> Any:  # fmt: skip
     """The transpose of `conv`, for x (N, C, *spatial) and w (C, out channels / groups, *kernel)."""
-    window = {"stride": stride, "padding": padding, "dilation": dilation}
-    window["output_padding"] = output_padding
-    return _run(DeconvolutionDesc, x, w, bias, groups, dtype, out, engine, window)
+    return _run(
+        DeconvolutionDesc, x, w, bias, out, engine, output_padding=output_padding,
+        stride=stride, padding=padding, dilation=dilation, groups=groups, dtype=dtype,
+    )  # fmt: skip
 
 
-def _coefficients(field: str, given: Any, dtypes: list[DType]) -> Array:
+def _array(field: str, given: Any) -> Array:
+    is_ready = type(given) is np.ndarray and given.dtype.isnative and given.flags.aligned
+    return given if is_ready else as_array(field, given)
+
+
+def _coefficients(
+    field: str, given: Any, x: Array, allowed: Callable[[DType], list[DType]]
+) -> Array:
     """A list has no dtype of its own, so it takes the first that loses no integer of it."""
-    array = as_array(field, given)
-    for dtype in dtypes if isinstance(given, list | tuple) else ():
+    array = _array(field, given)
+    for dtype in allowed(parse_dtype(x.dtype)) if isinstance(given, list | tuple) else ():
         converted = cast(array, dtype)
         if dtype.is_float or np.array_equal(converted, array):
             return converted
@@ -62,48 +75,67 @@ def _describe(shape: Ints, byte_strides: Ints, dtype: DType) -> MemoryDesc:
     return each_axis_alone.desc(shape, tuple(step // dtype.size for step in byte_strides), dtype)
 
 
-@arrays.remembered
-def _primitive(
-    window: dict[str, Any],
-    engine: Engine,
-    kind: type[FilterDesc],
-    x_layout: tuple[Ints, Ints, DType],
-    w_shape: Ints,
-    dtype: DType,
-    out_layout: tuple[Ints, Ints] | None,
-) -> Primitive:
-    src = _describe(*x_layout)
-    groups = checks.integer("groups", window["groups"])
-    channels = w_shape[1] * groups if kind._transposed else w_shape[0]
-    desc = kind(src=src, out_channels=channels, kernel=w_shape[2:], **window)
-    dst = dense_like(src, desc.dst_desc.dims, dtype)
-    if out_layout and out_layout[0] == dst.dims:  # a wrong `out` is refused before the run
-        dst = _describe(*out_layout, dtype)
-    return Primitive(PrimitiveDesc(desc.model_copy(update={"dst": dst}), engine))
+class _Call:
+    """A one-line call, worked out once for its arrays' shapes and strides."""
+
+    def __init__(
+        self,
+        options: dict[str, Any],
+        engine: Engine,
+        kind: type[FilterDesc],
+        x_layout: tuple[Ints, Ints, np.dtype[Any]],
+        w_shape: Ints,
+        out_layout: tuple[Ints, Ints] | None,
+    ) -> None:
+        options, (shape, strides, numpy_dtype) = dict(options), x_layout
+        if not 3 <= len(shape) <= 5 or len(w_shape) != len(shape):
+            raise InvalidArguments(
+                f"x has shape {shape} and w has {w_shape}, but both need two leading axes "
+                "and then the same one to three spatial axes"
+            )
+        src, asked = (
+            _describe(shape, strides, parse_dtype(numpy_dtype, "x.dtype")),
+            options.pop("dtype"),
+        )
+        self.dtype = src.dtype if asked is None else parse_dtype(asked)
+        groups = checks.integer("groups", options["groups"])
+        channels = w_shape[1] * groups if kind._transposed else w_shape[0]
+        desc = kind(src=src, out_channels=channels, kernel=w_shape[2:], **options)
+        dst = dense_like(src, desc.dst_desc.dims, self.dtype)
+        self.shape, order = dst.dims, memory_order(dst.dims, dst.strides)
+        self.new_result = arrays.allocator(self.shape, order, self.dtype)
+        if out_layout and out_layout[0] == self.shape:  # a wrong `out` is refused before the run
+            dst = _describe(*out_layout, self.dtype)
+        self.pd = PrimitiveDesc(desc.model_copy(update={"dst": dst}), engine)
+
+    @cached_property
+    def _primitive(self) -> Primitive:
+        """Made last, so that a call with a wrong argument compiles nothing."""
+        return Primitive(self.pd)
+
+    def prepare(self, weights: PackedWeights) -> Runner:
+        primitive, kernel, engine = self._primitive, self._primitive._kernel, self.pd.engine
+        if isinstance(kernel, NativeKernel) and not engine._verbose:
+            return kernel.unchecked(engine.threads, weights._array)
+        return lambda x, y: primitive.bind(src=x, weights=weights, dst=y)()
+
+
+_call = arrays.remembered(_Call)
 
 
 def _run(
-    kind: type[FilterDesc], x: Any, w: Any, bias: Any, groups: int, dtype: Any, out: Any,
-    engine: Engine | None, window: dict[str, Any],
+    kind: type[FilterDesc], x: Any, w: Any, bias: Any, out: Any, engine: Engine | None,
+    **options: Any,
 ) -> Any:  # fmt: skip
-    x, engine = as_array("x", x), arrays.engine_or_default(engine)
-    src_dtype = parse_dtype(x.dtype)
-    w = _coefficients("w", w, weights_dtypes(src_dtype))
-    bias = None if bias is None else _coefficients("bias", bias, bias_dtypes(src_dtype))
-    if not 3 <= x.ndim <= 5 or w.ndim != x.ndim:
-        raise InvalidArguments(
-            f"x has shape {x.shape} and w has {w.shape}, but both need two leading axes "
-            "and then the same one to three spatial axes"
-        )
-    dtype = src_dtype if dtype is None else parse_dtype(dtype)
+    x = _array("x", x)
+    w = _coefficients("w", w, x, weights_dtypes)
+    bias = None if bias is None else _coefficients("bias", bias, x, bias_dtypes)
     y = None if out is None else arrays.as_output(out)
-    tensors = (x.shape, x.strides, src_dtype), w.shape, dtype
-    out_layout = None if y is None else (y.shape, y.strides)
-    primitive = _primitive(window | {"groups": groups}, engine, kind, *tensors, out_layout)
-    dst = primitive.pd.dst_desc
-    packed = packed_weights(primitive.pd, w, bias)
+    layouts = (x.shape, x.strides, x.dtype), w.shape, None if y is None else (y.shape, y.strides)
+    call = _call(options, arrays.engine_or_default(engine), kind, *layouts)
     if y is None:
-        out = y = logical(arrays.empty(dst.shape, dtype), dst)
-    arrays.check_output(y, dst.dims, dtype, x=x)
-    primitive.bind(src=x, weights=packed, dst=y)()
+        out = y = call.new_result()
+    else:
+        arrays.check_output(y, call.shape, call.dtype, x=x)
+    with_weights(call.pd, w, bias, call.prepare)(x, y)
     return out

@@ -6,10 +6,12 @@ weights that were changed in place.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
+from pooldnn.convolution.weights import PackedWeights
 from pooldnn.core.dtypes import Array
 from pooldnn.runtime.dispatch import PrimitiveDesc
 
@@ -17,31 +19,38 @@ _MOST_BYTES = 256 << 20
 _MOST_ENTRIES = 256
 
 
+Runner = Callable[[Array, Array], None]  # from src to dst
+
+
 class _Entry(NamedTuple):
     sources: list[bytearray]
-    packed: Any
-
-    @property
-    def nbytes(self) -> int:
-        return int(sum(map(len, self.sources)) + self.packed._array.nbytes)
+    runner: Runner
+    nbytes: int
 
 
 # The least recently used first. Each use of it is one atomic step, so threads need no lock.
 _kept: dict[object, _Entry] = {}
 
 
-def packed_weights(pd: PrimitiveDesc, weights: Array, bias: Array | None) -> Any:
+def with_weights(
+    pd: PrimitiveDesc,
+    weights: Array,
+    bias: Array | None,
+    prepare: Callable[[PackedWeights], Runner],
+) -> Runner:
+    """What `prepare` makes of the packed weights."""
     given = [weights] if bias is None else [weights, bias]
     # The address tells apart the layers of one shape, which would otherwise evict each other.
-    key = pd, weights.ctypes.data, *((a.dtype, a.shape, a.strides) for a in given)
+    key = pd, weights.ctypes.data, *[(a.dtype, a.shape, a.strides) for a in given]
     entry = _kept.pop(key, None)
     if entry and entry.sources == list(map(_bytes_of, given)):
         _kept[key] = entry
-        return entry.packed
+        return entry.runner
     packed = pd.pack_weights(weights, bias)
-    _kept[key] = _Entry([bytearray(_bytes_of(array)) for array in given], packed)
+    sources, runner = [bytearray(_bytes_of(array)) for array in given], prepare(packed)
+    _kept[key] = _Entry(sources, runner, sum(map(len, sources)) + packed._array.nbytes)
     _evict()
-    return packed
+    return runner
 
 
 def _bytes_of(array: Array) -> memoryview:

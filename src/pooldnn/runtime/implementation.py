@@ -151,12 +151,12 @@ class NativeKernel:
         job[Job.ARGUMENTS :] = [*addresses, *program.sizes]
         return job
 
-    def unchecked(self, threads: int) -> Callable[[Array, Array], None]:
-        """Runs on any two tensors, which it trusts: the quick way for one-line calls."""
-        job = self.job([0, 0], threads)
+    def unchecked(self, threads: int, *others: Array) -> Callable[[Array, Array], None]:
+        """Runs on any two tensors and then `others`, trusting all: the way of one-line calls."""
+        job = self.job([0, 0, *map(_address, others)], threads)
         copy = type(job).from_buffer_copy
 
-        def run(first: Array, second: Array) -> None:
+        def run(first: Array, second: Array, _kept_alive: object = others) -> None:
             words = copy(job)
             words[_FIRST], words[_FIRST + 1] = _address(first), _address(second)
             if self.entry.run(words):
