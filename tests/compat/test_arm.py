@@ -262,7 +262,7 @@ def test_an_empty_selection_gives_its_reason(config, reason):
         ({"input_rows": 0}, ["f32"], "input_rows=0"),
         ({"pool_stride": (0, 1)}, ["f32"], "pool_stride=0"),
         ({"pool_window": (2**32, 1)}, ["f32"], "rows=4294967296"),
-        ({"pool_window": 3}, ["f32"], "pool_window=3"),
+        ({"pool_window": 3.0}, ["f32"], "pool_window=3.0"),
         ({"pool_type": "min"}, ["f32"], "pool_type='min'"),
         ({"pool_type": MAX, "padding": (3, 0, 0, 0)}, ["f32"], "only padding"),
         ({}, ["f64"], "input_type='f64'"),

@@ -331,7 +331,7 @@ def test_a_refused_run_writes_nothing():
     for cause, *arguments in [
         ("input has shape", x.transpose(0, 3, 1, 2).copy(), y),
         ("dtype", x.astype(np.float64), y),
-        ("output has shape", x, y[1:]),
+        ("output is too short", x, y[1:]),
         ("task_id=1", x, y, 1),
         ("output=None", x, None, 0),
     ]:

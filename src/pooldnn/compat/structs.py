@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from enum import IntEnum
+from contextlib import suppress
+from enum import Enum, IntEnum
 from functools import cache
 from typing import Annotated, Any, TypeVar, get_type_hints
 
 import numpy as np
 
 from pooldnn.core import checks
-from pooldnn.core.errors import invalid
+from pooldnn.core.dtypes import parse_dtype
+from pooldnn.core.errors import InvalidArguments, invalid
 
 Int8 = Annotated[int, -(2**7), 2**7 - 1]
 Int32 = Annotated[int, -(2**31), 2**31 - 1]
@@ -18,6 +20,11 @@ UInt16 = Annotated[int, 0, 2**16 - 1]
 UInt32 = Annotated[int, 0, 2**32 - 1]
 
 Member = TypeVar("Member", bound=IntEnum)
+
+# What the other systems, NumPy and pooldnn call a member.
+_SYNONYMS = {"average": "avg", "float64": "f64", "float32": "f32", "bfloat16": "bf16"} | {
+    f"{prefix}{bits}": f"i{bits}" for prefix in ("s", "int") for bits in (8, 16, 32)
+}
 
 
 @cache
@@ -41,10 +48,22 @@ class Struct:
 
 
 def member(field: str, value: object, kind: type[Member]) -> Member:
-    """An enum's member, from itself, its number or its name in any case."""
+    """An enum's member, from itself, its number or its name in any case.
+
+    Another enum's member counts by its name: the systems number the same things differently.
+    """
+    given = value.name if isinstance(value, Enum) else value
+    if isinstance(given, type | np.dtype):
+        with suppress(InvalidArguments):
+            given = parse_dtype(given).name
+    is_number = isinstance(given, int | np.integer) and not isinstance(given, bool)
     for candidate in kind:
-        if isinstance(value, str) and value.lower() == candidate.name.lower():
+        if isinstance(given, str) and _canonical(given) == _canonical(candidate.name):
             return candidate
-        if isinstance(value, int | np.integer) and value == candidate:
+        if is_number and given == candidate:
             return candidate
     raise invalid(field, value, f"must be one of {', '.join(kind.__members__)}")
+
+
+def _canonical(name: str) -> str:
+    return _SYNONYMS.get(name.lower(), name.lower())

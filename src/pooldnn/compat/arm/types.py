@@ -59,7 +59,7 @@ class PoolingConfig(Struct):
 
 @dataclass
 class PoolingArgs(Struct):
-    """The problem. A tuple may stand for a window, a stride or the padding.
+    """The problem. A tuple or one number may stand for a window, a stride or the padding.
 
     The caller gives the output's size, which may be anything up to the size that rounds up.
     """

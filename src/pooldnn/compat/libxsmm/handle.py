@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from functools import wraps
+from typing import Any, TypeVar
 
-import numpy as np
-
+from pooldnn.compat.buffers import raw_bytes, typed
 from pooldnn.compat.errors import NativeError, reported_as
 from pooldnn.compat.libxsmm.problem import Problem
 from pooldnn.compat.libxsmm.types import (
@@ -23,8 +23,9 @@ from pooldnn.compat.libxsmm.types import (
 from pooldnn.compat.structs import member
 from pooldnn.core import checks
 from pooldnn.core.errors import invalid
-from pooldnn.core.memory import bytes_of
 from pooldnn.runtime.engine import Engine
+
+Result = TypeVar("Result")
 
 
 class Pooling:
@@ -52,7 +53,7 @@ class Pooling:
     def bind_scratch(self, scratch: Any) -> None:
         """Take a contiguous buffer of at least `get_scratch_size()` bytes."""
         with reported_as(Err.SCRATCH_NOT_ALLOCED):
-            size, needed = bytes_of("scratch", scratch).size, _live(self).scratch_size
+            size, needed = raw_bytes("scratch", scratch).size, _live(self).scratch_size
         if size < needed:
             cause = f"scratch has {size} bytes, but the handle needs {needed}"
             raise NativeError(Err.SCRATCH_NOT_ALLOCED, cause)
@@ -73,9 +74,12 @@ class Pooling:
         shapes = layout.shape, (math.prod(layout.shape),)
         if isinstance(tensor, Tensor) and tensor.layout != layout:
             raise _mismatch(_described(tensor.layout), layout)
-        if isinstance(tensor, np.ndarray) and tensor.shape not in shapes:
-            raise _mismatch(str(tensor.shape), layout)
-        linked = link_tensor(layout, tensor.data if isinstance(tensor, Tensor) else tensor)
+        data = tensor.data if isinstance(tensor, Tensor) else tensor
+        with reported_as(Err.MISMATCH_TENSOR):
+            array = typed("tensor", data)
+        if array is not None and array.shape not in shapes:
+            raise _mismatch(str(array.shape), layout)
+        linked = link_tensor(layout, data)
         self._given[slot], self._tensors[slot], self._shares = tensor, linked, {}
 
     def get_tensor(self, type: TensorType) -> Any:
@@ -121,6 +125,7 @@ class Pooling:
     def impl_name(self, kind: ComputeKind = ComputeKind.FWD) -> str:
         """The pooldnn implementation that runs this pass."""
         problem = _live(self)
+        problem.pooling_type()
         return problem.dispatch(_pass(kind), problem.planes_of(0)).impl_name
 
 
@@ -133,6 +138,16 @@ def destroy_pooling(handle: Pooling) -> None:
     """Drop all that the handle holds. From then on it behaves as a null handle."""
     _live(handle)
     handle._problem, handle._given, handle._tensors, handle._shares = None, {}, {}, {}
+
+
+def as_function(method: Callable[..., Result]) -> Callable[..., Result]:
+    """A method as the header declares it, with a first parameter named `handle`."""
+
+    @wraps(method)
+    def function(handle: Pooling, *arguments: Any, **named: Any) -> Result:
+        return method(handle, *arguments, **named)
+
+    return function
 
 
 def _live(handle: object, code: Err = Err.INVALID_HANDLE) -> Problem:

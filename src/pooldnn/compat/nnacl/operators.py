@@ -9,14 +9,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pooldnn import post_op
+from pooldnn.compat.buffers import shaped
 from pooldnn.compat.nnacl import quantization, translation
 from pooldnn.compat.nnacl.parameter import ActType, ConvParameter
 from pooldnn.convolution.desc import WINOGRAD_UNITS, FilterDesc
 from pooldnn.core import checks
 from pooldnn.core.attributes import Attributes
-from pooldnn.core.dtypes import Array, DType
+from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments, invalid
-from pooldnn.core.memory import uninitialized
+from pooldnn.core.memory import as_array, uninitialized
 from pooldnn.runtime.dispatch import PrimitiveDesc
 from pooldnn.runtime.engine import Engine
 from pooldnn.runtime.primitive import Primitive
@@ -31,12 +32,13 @@ class _Operator:
     def __init__(
         self,
         conv_param: ConvParameter,
-        weight: Array,
-        bias: Array | None = None,
+        weight: Any,
+        bias: Any = None,
         *,
         engine: Engine | None = None,
     ) -> None:
-        dtype = _DTYPES.get(checks.instance("weight", weight, np.ndarray).dtype)
+        weight = np.ascontiguousarray(as_array("weight", weight))
+        dtype = _DTYPES.get(weight.dtype)
         if dtype is None:
             raise InvalidArguments(f"weight has dtype {weight.dtype}, but needs float32 or int8")
         desc = type(self)._translate(conv_param, dtype)
@@ -45,8 +47,12 @@ class _Operator:
         engine = Engine(threads=self._thread_num) if engine is None else engine
         self._pd = PrimitiveDesc(desc.model_copy(update=options), engine)
         first, second, *kernel = desc._weights_shape
-        weight = _shaped("weight", weight, (first, *kernel, second))
-        self._weights = self._pd.pack_weights(np.moveaxis(weight, -1, 1), bias)
+        shape = first, *kernel, second
+        if weight.shape not in (shape, (math.prod(shape),)):
+            raise InvalidArguments(
+                f"weight has shape {weight.shape}, but needs {shape}, or that flat"
+            )
+        self._weights = self._pd.pack_weights(np.moveaxis(weight.reshape(shape), -1, 1), bias)
         self._primitive = Primitive(self._pd)
 
     @property
@@ -54,7 +60,7 @@ class _Operator:
         """The pooldnn implementation that runs."""
         return self._pd.impl_name
 
-    def run(self, input: Array, output: Array | None = None, task_id: int | None = None) -> Array:
+    def run(self, input: Any, output: Any = None, task_id: int | None = None) -> Any:
         """Run on NHWC or flat arrays, and return `output`, which is allocated if it is None.
 
         It uses `thread_num` threads. With a `task_id` below `thread_num`, the calling thread does
@@ -67,8 +73,8 @@ class _Operator:
                 raise invalid("output", None, "the tasks need one output to share")
         output = uninitialized(pd.dst_desc).array if output is None else output
         run = self._primitive.bind(
-            src=_shaped("input", input, pd.src_desc.shape),
-            dst=_shaped("output", output, pd.dst_desc.shape),
+            src=shaped("input", input, pd.src_desc.dtype, pd.src_desc.shape),
+            dst=shaped("output", output, pd.dst_desc.dtype, pd.dst_desc.shape),
             weights=self._weights,
         )
         run(*() if task_id is None else (task_id, self._thread_num))
@@ -95,12 +101,6 @@ class Deconvolution(_Operator):
     """A transposed `Convolution`, with IHWO weights."""
 
     _translate = translation.deconvolution
-
-
-def _shaped(field: str, array: Array, shape: tuple[int, ...]) -> Array:
-    if checks.instance(field, array, np.ndarray).shape not in (shape, (math.prod(shape),)):
-        raise InvalidArguments(f"{field} has shape {array.shape}, but needs {shape}, or that flat")
-    return array.reshape(shape)
 
 
 def _output_stage(param: ConvParameter, dtype: DType) -> dict[str, Any]:

@@ -7,12 +7,10 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-import numpy as np
-
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments, invalid
-from pooldnn.core.memory import aligned_bytes
+from pooldnn.core.memory import aligned_bytes, as_array
 from pooldnn.core.window import ceil_div
 from pooldnn.runtime.engine import Engine
 
@@ -138,7 +136,7 @@ def tensor_bytes(shape: tuple[int, ...], dtype: Any) -> int:
 
 def put_tensor(
     addr: int,
-    tensor: Array,
+    tensor: Any,
     *,
     iram: bool = False,
     sep_mode: bool = False,
@@ -148,8 +146,8 @@ def put_tensor(
 
     With `sep_mode` it stands for the sep-mode output of a pointwise layer, which pooling may read.
     """
-    device, tensor = device_or_default(device), checks.instance("tensor", tensor, np.ndarray)
-    region = locate("addr", addr, tensor.shape, tensor.dtype.name, iram, sep_mode)
+    device, tensor = device_or_default(device), as_array("tensor", tensor)
+    region = locate("addr", addr, tensor.shape, tensor.dtype, iram, sep_mode)
     if sep_mode:
         region.require_sep_fit("sep_mode")
     rows = device._rows("addr", region)
