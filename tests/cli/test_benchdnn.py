@@ -3,7 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pooldnn as dnn
-from pooldnn.cli.benchdnn import Settings, parse_problem, read_batch
+from pooldnn.cli.benchdnn import parse_problem, read_batch
+from pooldnn.cli.settings import Settings
 
 PLAIN = Settings.parse("avg_p", "abx", "f32")
 
@@ -142,12 +143,21 @@ def test_batch_files_as_people_save_them(tmp_path, text):
 
 
 @pytest.mark.parametrize(
+    ("mark", "encoding"), [("\ufeff", "utf-16-le"), ("\ufeff", "utf-16-be"), ("", "latin-1")]
+)
+def test_batch_files_in_other_encodings(tmp_path, mark, encoding):
+    (tmp_path / "batch").write_text(f"{mark}# 3×3\n{CLEAN}", encoding, newline="\r\n")
+    assert read_batch(tmp_path / "batch") == [parse_problem(line) for line in CLEAN.splitlines()]
+
+
+@pytest.mark.parametrize(
     ("content", "message"),
     [
         (b"# one\r\n\r\nic1iw4kw2\r\nic1iw4kx2\r\n", "batch:4: .*token='kx2'"),
         (b"--reset\n", "batch:1: .*command line"),
         (b"# nothing\n", "holds no problem"),
-        (CLEAN.encode("utf-16"), "save it as UTF-8"),
+        (CLEAN.encode("utf-16-le"), "batch:1: .*as UTF-8"),
+        ('ic1iw4kw2n"café"'.encode("latin-1"), "batch:1: .*as UTF-8"),
     ],
 )
 def test_a_bad_batch_file(tmp_path, content, message):
@@ -158,7 +168,7 @@ def test_a_bad_batch_file(tmp_path, content, message):
 
 @pytest.mark.parametrize(
     ("tag", "expected"),
-    [("abx", "ncw"), ("NCHW", "ncw"), ("axb", "nwc"), ("aBx8b", "nCw8c"), ("nChw16c", "nCw16c")],
+    [("abx", "ncw"), ("NCHW", "ncw"), ("axb", "nwc"), ("abx8b", "nCw8c"), ("nChw16c", "nCw16c")],
 )
 def test_a_tag_serves_every_rank(tag, expected):
     desc = Settings.parse("avg_np", tag, "u8:f32").describe(parse_problem("ic3iw4kw2"))

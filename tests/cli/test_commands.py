@@ -118,7 +118,7 @@ class OffByALittle:
 def test_a_mismatch_fails_the_run(pooldnn, monkeypatch, alg):
     engine = dnn.Engine()
     engine.register(OffByALittle())
-    monkeypatch.setattr(commands, "Engine", lambda **_: engine)
+    monkeypatch.setattr(commands, "engine_for", lambda *_: engine)
     output = pooldnn("bench", SMALL, "--alg", alg, "--csv", "out.csv", code=1)
     assert "dst[0, 18, 4, 3] is" in output
     assert "mismatch" in Path("out.csv").read_text()
@@ -172,3 +172,7 @@ def test_bad_input_gets_one_line_and_writes_nothing(pooldnn, arguments, message)
     Path("batch").write_text(SMALL)
     assert message in pooldnn(*arguments, code=2)
     assert {path.name: path.read_text() for path in Path().iterdir()} == {"batch": SMALL}
+
+
+def test_an_isa_may_have_onednns_name(pooldnn):
+    assert "vec_nchw:avx512" in pooldnn("explain", "--isa=AVX512_CORE", "ic1iw4kw2")

@@ -76,6 +76,7 @@ def test_an_empty_batch(pooldnn):
         (saved(IMAGE).replace(b"(21,", b"(-1,"), "no usable .npy"),
         (saved(np.array([{}, {}])), "pickled"),
         (pickle.dumps(IMAGE), "a pickle"),
+        (pickle.dumps(1), "a pickle"),
         (saved(IMAGE, np.savez), ".npz"),
         (saved(np.array(["a", "b"])), "x.dtype"),
         (saved(np.float32(1)), "scalar"),

@@ -1,21 +1,19 @@
-"""Checking a problem against the reference, timing it, and reporting both."""
+"""Checking a problem against the reference, and timing it."""
 
 from __future__ import annotations
 
-import csv
-import io
-import json
 import os
 import statistics
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, fields, replace
-from typing import Literal
+from collections.abc import Callable
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
 
-from pooldnn.cli.benchdnn import Problem, Settings
+from pooldnn.cli.benchdnn import Problem
+from pooldnn.cli.report import Result
+from pooldnn.cli.settings import Settings
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, OutOfMemory, Unimplemented
 from pooldnn.core.memory import Memory
@@ -28,26 +26,6 @@ from pooldnn.runtime.primitive import Primitive
 _ELEMENTS_AT_A_TIME = 1 << 20
 _LEAST_RUNS = 3
 _F32_EPSILON = float(np.finfo(np.float32).eps)
-_FORMULA_STARTS = ("=", "+", "-", "@")
-
-
-@dataclass(frozen=True)
-class Result:
-    """One row of a report."""
-
-    problem: str
-    name: str
-    repeats: int
-    alg: str
-    tag: str
-    dt: str
-    threads: int
-    status: Literal["passed", "mismatch", "skipped", "failed"] = "passed"
-    impl: str | None = None
-    min_us: float | None = None
-    median_us: float | None = None
-    gb_per_s: float | None = None
-    reason: str | None = None
 
 
 def measure(
@@ -146,29 +124,3 @@ def _time(run: Callable[[], None], seconds: float) -> list[float]:
         run()
         samples.append(time.perf_counter() - started)
     return samples
-
-
-HEADING = f"{'status':8}  {'implementation':18}  {'median µs':>10}  {'GB/s':>6}  problem"
-
-
-def as_line(result: Result) -> str:
-    timing = f"{result.median_us:10.1f}  {result.gb_per_s:6.1f}" if result.median_us else ""
-    repeats = f"×{result.repeats}" if result.repeats > 1 else ""
-    label = "  ".join(filter(None, (result.problem, result.name, repeats)))
-    line = f"{result.status:8}  {result.impl or '':18}  {timing:18}  {label}"
-    return f"{line}\n{'':10}{result.reason}" if result.reason else line
-
-
-def as_json(results: Sequence[Result]) -> str:
-    return json.dumps([asdict(result) for result in results], indent=2, ensure_ascii=False) + "\n"
-
-
-def as_csv(results: Sequence[Result]) -> str:
-    text = io.StringIO()
-    # Quoting all text keeps a name whole in a spreadsheet that splits at semicolons too.
-    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    text.write(",".join(field.name for field in fields(Result)) + "\n")
-    for result in results:
-        is_formula = result.name.lstrip().startswith(_FORMULA_STARTS)
-        writer.writerow(asdict(replace(result, name="'" * is_formula + result.name)).values())
-    return text.getvalue()

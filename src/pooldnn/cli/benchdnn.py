@@ -1,34 +1,21 @@
-"""benchdnn's notation: problem strings, batch files, and its names for algorithms and layouts."""
+"""benchdnn's notation: problem strings and batch files."""
 
 from __future__ import annotations
 
+import codecs
+import io
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from pooldnn.core import checks
-from pooldnn.core.dtypes import DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments, invalid
-from pooldnn.core.memory_desc import MemoryDesc, format_tag
-from pooldnn.pooling.desc import Algorithm, PoolingDesc
 
 _ENTRY = re.compile(r"(mb|ic|[iokspd][dhw])([0-9]+)_?")
 _REPEATS = re.compile(r"\s*\*([0-9]+)\Z")
 _WORD = re.compile(r'#.*|(?:"[^"]*"?|[^\s"#]|\s+(?=\*))+')
 _MAY_BE_ZERO = ("mb", "ic", "pd", "ph", "pw", "dd", "dh", "dw")
-
-_ALGORITHMS = {alg.value: alg for alg in Algorithm} | {
-    "avg": Algorithm.avg_include_padding,
-    "avg_p": Algorithm.avg_include_padding,
-    "avg_np": Algorithm.avg_exclude_padding,
-    "pooling_max": Algorithm.max,
-    "pooling_avg_include_padding": Algorithm.avg_include_padding,
-    "pooling_avg_exclude_padding": Algorithm.avg_exclude_padding,
-}
-_PLANAR_TAGS = ("abx", "abc", "abcd", "abcde", "ncw", "nchw", "ncdhw")
-_CHANNELS_LAST_TAGS = ("axb", "acb", "acdb", "acdeb", "nwc", "nhwc", "ndhwc")
-_BLOCKED_TAG = re.compile(r"aB(?:x|c|cd|cde)([1-9][0-9]{0,8})b|nC(?:w|hw|dhw)([1-9][0-9]{0,8})c")
 
 
 class Window(NamedTuple):
@@ -137,67 +124,25 @@ def _window(values: dict[str, int], axis: str) -> Window:
 def read_batch(path: Path) -> list[Problem]:
     """The problems of a file, which white space separates. `#` starts a comment."""
     problems: list[Problem] = []
-    try:
-        with path.open(encoding="utf-8") as lines:
-            for number, line in enumerate(lines, 1):
-                text = line.lstrip("\ufeff").strip()  # joined files have a mark on later lines too
-                words = [word for word in _WORD.findall(text) if not word.startswith("#")]
-                try:
-                    problems += map(_batch_problem, words)
-                except InvalidArguments as error:
-                    raise InvalidArguments(f"{path}:{number}: {error}") from None
-    except UnicodeDecodeError:
-        raise InvalidArguments(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    with path.open("rb") as file:
+        is_utf16 = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        # Bytes of another encoding do no harm in a comment, so only problems are checked for them.
+        lines = io.TextIOWrapper(file, "utf-16" if is_utf16 else "utf-8", errors="replace")
+        for number, line in enumerate(lines, 1):
+            text = line.lstrip("\ufeff").strip()  # joined files have a mark on later lines too
+            words = [word for word in _WORD.findall(text) if not word.startswith("#")]
+            try:
+                problems += map(_batch_problem, words)
+            except InvalidArguments as error:
+                raise InvalidArguments(f"{path}:{number}: {error}") from None
     if not problems:
         raise InvalidArguments(f"{path} holds no problem")
     return problems
 
 
 def _batch_problem(word: str) -> Problem:
+    if "\N{REPLACEMENT CHARACTER}" in word or "\0" in word:
+        raise invalid("token", word, "is not UTF-8 text; save the file as UTF-8")
     if word.startswith("--"):
         raise invalid("token", word, "options go on the command line, not in a batch file")
     return parse_problem(word)
-
-
-def parse_algorithm(name: str) -> Algorithm:
-    if name.lower() not in _ALGORITHMS:
-        raise invalid("--alg", name, f"must be one of {', '.join(Algorithm)}, avg_p, avg_np")
-    return _ALGORITHMS[name.lower()]
-
-
-@dataclass(frozen=True)
-class Settings:
-    """What a problem string leaves open. A tag names a kind of layout, and serves every rank."""
-
-    alg: Algorithm
-    src_dtype: DType
-    dst_dtype: DType
-    channels_last: bool
-    block: int | None
-
-    @classmethod
-    def parse(cls, alg: str, tag: str, dt: str) -> Settings:
-        blocked = _BLOCKED_TAG.fullmatch(tag)
-        if not blocked and tag.lower() not in _PLANAR_TAGS + _CHANNELS_LAST_TAGS:
-            raise invalid("--tag", tag, "must be like abx, axb, aBx16b, nchw, nhwc or nChw16c")
-        src, colon, dst = dt.lower().partition(":")
-        dtypes = parse_dtype(src, "--dt"), parse_dtype(dst if colon else src, "--dt")
-        block = int(blocked[1] or blocked[2]) if blocked else None
-        return cls(parse_algorithm(alg), *dtypes, tag.lower() in _CHANNELS_LAST_TAGS, block)
-
-    def tag(self, problem: Problem) -> str:
-        return format_tag(len(problem.windows), channels_last=self.channels_last, block=self.block)
-
-    def describe(self, problem: Problem) -> PoolingDesc:
-        """Raises `InvalidArguments` for a problem that has no meaning in pooldnn."""
-        sizes, kernel, stride, dilation, padding = zip(*problem.windows, strict=True)
-        dims = problem.batch, problem.channels, *sizes
-        desc = PoolingDesc(
-            alg=self.alg, src=MemoryDesc(dims, self.src_dtype, self.tag(problem)),
-            kernel=kernel, stride=stride, dilation=dilation, padding=padding,
-        )  # fmt: skip
-        if self.dst_dtype == self.src_dtype:
-            return desc
-        return desc.model_copy(
-            update={"dst": MemoryDesc(desc.dst_desc.dims, self.dst_dtype, "any")}
-        )

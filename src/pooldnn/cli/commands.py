@@ -20,10 +20,12 @@ import typer
 from typer import Argument, Option
 
 import pooldnn
-from pooldnn.cli import bench as benching
-from pooldnn.cli.benchdnn import Problem, Settings, parse_algorithm, parse_problem, read_batch
+from pooldnn.cli import report
+from pooldnn.cli.bench import measure
+from pooldnn.cli.benchdnn import Problem, parse_problem, read_batch
 from pooldnn.cli.npy import pool_file
 from pooldnn.cli.output import progress_bar, replacing
+from pooldnn.cli.settings import Settings, engine_for, parse_algorithm
 from pooldnn.codegen import llvm
 from pooldnn.codegen.isa import ANY, ISAS
 from pooldnn.core import checks
@@ -119,7 +121,7 @@ def explain(
 ) -> None:
     """Show which implementation takes a problem, and why the others decline."""
     desc = Settings.parse(alg, tag, dt).describe(parse_problem(problem))
-    table = PrimitiveDesc(desc, Engine(isa=isa)).explain()
+    table = PrimitiveDesc(desc, engine_for(isa)).explain()
     typer.echo(f"{desc.alg}: {desc.src} -> {desc.dst_desc}")
     typer.echo(
         f"kernel={desc.kernel} stride={desc.stride} dilation={desc.dilation} padding={desc.padding}"
@@ -143,7 +145,7 @@ def bench(
     json: Annotated[Path | None, Option(help="Write the results to this JSON file.")] = None,
 ) -> None:
     """Check problems against the reference and time them. Exits with 1 on a mismatch."""
-    settings, engine = Settings.parse(alg, tag, dt), Engine(isa=isa, threads=threads)
+    settings, engine = Settings.parse(alg, tag, dt), engine_for(isa, threads)
     if not 0 <= seconds <= _LONGEST_TIMING:
         raise invalid("--seconds", seconds, f"must be between 0 and {_LONGEST_TIMING}")
     if impl is not None:
@@ -162,15 +164,15 @@ def bench(
         # Opened first, so that a wrong path does not cost a long run.
         reports = [
             (stack.enter_context(replacing(path, batch or [])), render)
-            for path, render in ((csv, benching.as_csv), (json, benching.as_json))
+            for path, render in ((csv, report.as_csv), (json, report.as_json))
             if path
         ]
-        typer.echo(benching.HEADING)
+        typer.echo(report.HEADING)
         with progress_bar() as progress:
             task = progress.add_task("", total=len(todo))
             for problem in todo:
-                results.append(benching.measure(problem, settings, engine, impl, seconds))
-                print(benching.as_line(results[-1]), flush=True)  # rich keeps this above its bar
+                results.append(measure(problem, settings, engine, impl, seconds))
+                print(report.as_line(results[-1]), flush=True)  # rich keeps this above its bar
                 progress.update(task, advance=1, refresh=True)
         for file, render in reports:
             file.write(render(results).encode())
@@ -210,9 +212,9 @@ def export(
 ) -> None:
     """Compile a problem to an object file and a C header, for any ISA."""
     desc = Settings.parse(alg, tag, dt).describe(parse_problem(problem))
-    pd = PrimitiveDesc(desc, Engine(isa=isa), impl=impl)
-    pooldnn.export(pd, out, name=name)
-    typer.echo(f"{pd.impl_name}: wrote {out / name}.o and {out / name}.h")
+    pd = PrimitiveDesc(desc, engine_for(isa), impl=impl)
+    object_file, header = pooldnn.export(pd, out, name)
+    typer.echo(f"{pd.impl_name}: wrote {object_file} and {header}")
 
 
 @_command
@@ -234,7 +236,7 @@ def run(
 ) -> None:
     """Pool a .npy file, which may be larger than memory, into another."""
     shape, dtype = pool_file(
-        source, target, _sizes("--axes", axes), Engine(isa=isa, threads=threads),
+        source, target, _sizes("--axes", axes), engine_for(isa, threads),
         alg=parse_algorithm(alg), kernel=_sizes("--kernel", kernel),
         stride=_sizes("--stride", stride), dilation=_sizes("--dilation", dilation),
         padding=padding.lower() if padding[:1].isalpha() else _sizes("--padding", padding),
@@ -248,7 +250,7 @@ def _sizes(option: str, text: str | None) -> Any:
     if text is None:
         return None
     try:
-        listed = re.split("[,x×]", text.strip("()[], "))
+        listed = re.split(r"\s*[,x×]\s*|\s+", text.strip("()[], "))
         items = [tuple(map(int, item.split(":"))) for item in listed]
     except ValueError:
         raise invalid(option, text, "must be integers with commas between them") from None

@@ -52,6 +52,9 @@ def pool_file(
 
 def _mapped(path: Path) -> Array:
     try:
+        with path.open("rb") as file:
+            if not npy.MAGIC_PREFIX.startswith(file.read(len(npy.MAGIC_PREFIX))):
+                raise ValueError("it does not start as one; a pickle or a .npz archive is not read")
         return np.asarray(npy.open_memmap(path, mode="r"))
     except (ValueError, TypeError, OverflowError, SyntaxError, TokenError) as error:
         reason = str(error).partition("\n")[0]
@@ -59,7 +62,6 @@ def _mapped(path: Path) -> Array:
         "Python objects": "it holds pickled objects, which are never loaded",
         "mmap length": "it is truncated",
         "EOF": "it is truncated",
-        "magic string": "it does not start as one; a pickle or a .npz archive is not read",
     }
     cause = next((cause for sign, cause in causes.items() if sign in reason), reason)
     raise InvalidArguments(f"{path} is no usable .npy file: {cause}")
