@@ -51,7 +51,9 @@ _TAKEN_NAMES = {
 }
 
 
-def export(pd: PrimitiveDesc, folder: str | os.PathLike[str], name: str) -> tuple[Path, Path]:
+def export(
+    pd: PrimitiveDesc, folder: str | os.PathLike[str], name: str = "pool"
+) -> tuple[Path, Path]:
     """Write `NAME.o` and `NAME.h` into `folder`, which is made if need be, and return their paths.
 
     `pd` is forward-inference pooling on a generated kernel, for any ISA. The object file is

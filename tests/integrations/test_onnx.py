@@ -1,6 +1,7 @@
 import importlib
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from onnx import TensorProto, helper, numpy_helper
@@ -58,6 +59,19 @@ def test_ceil_mode_overhang_counts_only_in_dilated_averages(dilation, last):
     window = {"kernel_shape": [3], "strides": [2], "dilations": [dilation], "ceil_mode": 1}
     (y,) = run("AveragePool", np.full((1, 1, 8), 3, np.float32), count_include_pad=1, **window)
     assert y[0, 0, -1] == pytest.approx(last)
+
+
+@pytest.mark.parametrize("count_include_pad", [0, 1])
+@pytest.mark.parametrize(
+    "padding", [{}, {"pads": [1, 0, 1, 1]}, {"auto_pad": "SAME_LOWER"}], ids=str
+)
+def test_dense_averages_in_ceil_mode_match_onnx_runtime(count_include_pad, padding):
+    window = {"kernel_shape": [3, 3], "strides": [2, 2], "ceil_mode": 1} | padding
+    node = helper.make_node("AveragePool", "x", "y", count_include_pad=count_include_pad, **window)
+    model = model_of([node], [], ir_version=10, opset_imports=[helper.make_opsetid("", 22)])
+    feed = {"x": RNG.standard_normal((1, 2, 8, 9), np.float32)}
+    expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
+    np.testing.assert_allclose(backend.run_model(model, feed), expected, atol=1e-6)
 
 
 def test_global_pooling_of_any_rank():
@@ -178,6 +192,7 @@ X = np.ones((1, 1, 4), np.float32)
         (lambda: run("Conv", X, X, kernel_shape=[3]), "kernel_shape="),
         (lambda: backend.prepare(NODE_TESTS[0].model, "CUDA"), "device='CUDA'"),
         (lambda: backend.run_model(NODE_TESTS[0].model, [X, X]), "got 2 inputs"),
+        (lambda: backend.prepare("model.onnx"), "ModelProto"),
         (lambda: backend.run_model(NODE_TESTS[0].model, {}), "is missing"),
     ],
 )

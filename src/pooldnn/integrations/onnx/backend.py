@@ -12,6 +12,7 @@ from onnx.inliner import inline_local_functions
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
+from pooldnn.core import checks
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.functional.arrays import engine_or_default
 from pooldnn.integrations.onnx import convolution, pooling
@@ -74,7 +75,7 @@ class Backend(base.Backend):
     def prepare(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> base.BackendRep:
         """Check a model and make it ready to `run` many times."""
         cls._require(device)
-        super().prepare(model, device)
+        super().prepare(checks.instance("model", model, ModelProto), device)
         # The evaluator does not hand its operators down to a model's own functions.
         flat = inline_local_functions(model) if model.functions else model
         return _Prepared(flat, kwargs.get("engine"))
@@ -86,7 +87,9 @@ class Backend(base.Backend):
     ) -> tuple[Any, ...]:  # fmt: skip
         """Run one node."""
         cls._require(device)
-        super().run_node(node, inputs, device, outputs_info, **kwargs)
+        super().run_node(
+            checks.instance("node", node, NodeProto), inputs, device, outputs_info, **kwargs
+        )
         return _Prepared(node, kwargs.get("engine")).run(inputs)
 
     @classmethod
