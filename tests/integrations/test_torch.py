@@ -1,6 +1,7 @@
 import copy
 import io
 import pickle
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -14,8 +15,6 @@ from torch.utils.checkpoint import checkpoint
 import pooldnn as dnn
 from pooldnn.integrations.torch import convert, operators, team
 from pooldnn.integrations.torch.plans import Window
-
-CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 @pytest.fixture
@@ -53,7 +52,7 @@ def forward_and_backward(model, x):
 
 
 def laid_out(x, channels_last):
-    return x.contiguous(memory_format=CHANNELS_LAST[x.dim()]) if channels_last else x
+    return x.movedim(1, -1).contiguous().movedim(-1, 1) if channels_last else x
 
 
 MODULES = [
@@ -117,6 +116,18 @@ def test_dense_tensors_are_not_copied(channels_last, monkeypatch):
     assert (seen["src"].data_ptr(), seen["dst"].data_ptr()) == (x.data_ptr(), y.data_ptr())
 
 
+@pytest.mark.parametrize("trains", [False, True])
+@pytest.mark.parametrize("module", [nn.MaxPool1d(2), nn.AvgPool1d(2), nn.MaxPool2d(2)], ids=str)
+def test_any_order_of_axes_gives_pytorchs_strides(module, trains):
+    """Code that pools a transposed sequence and then calls `view` depends on them."""
+    shape = (2, 3, 4, 6)[: 4 if isinstance(module, nn.MaxPool2d) else 3]
+    for order in permutations(range(len(shape))):
+        x = torch.empty_permuted(shape, order).normal_().requires_grad_(trains)
+        assert_close(converted(module)(x), module(x), check_stride=True)
+        if trains:
+            assert_close(*(forward_and_backward(each, x) for each in (converted(module), module)))
+
+
 def test_slices_and_broadcast_gradients():
     x = laid_out(torch.randn(2, 8, 9, 9), True).requires_grad_()
     results = []
@@ -138,10 +149,12 @@ def test_second_derivatives(module):
     [
         (Window("max", (3, 3), (2, 2), (1, 1), (1, 1), ceil_mode=True), False),
         (Window("avg_exclude_padding", output_size=(4, 3)), True),
+        (Window("max", (3,), (2,), (1,), (1,)), True),
     ],
 )
 def test_opcheck(window, channels_last):
-    x = laid_out(torch.randn(2, 5, 10, 11), channels_last).requires_grad_()
+    shape = (2, 5, 10, 11)[: 2 + len(window.kernel or window.output_size)]
+    x = laid_out(torch.randn(shape), channels_last).requires_grad_()
     is_max = window.alg == "max"
     torch.library.opcheck(operators.pool, (x, is_max, *window))
     y, workspace = operators.pool(x, is_max, *window)

@@ -46,8 +46,7 @@ def applies(x: Any) -> bool:
     )
 
 
-def pool(x: Tensor, window: Window) -> Any:
-    trains = x.requires_grad and torch.is_grad_enabled()
+def pool(x: Tensor, window: Window, trains: bool) -> Any:
     keep_winners = trains and window.alg == "max"
     plan = plans.forward(x.shape, x.stride(), x.dtype, keep_winners, window)
     return PooldnnPool.apply(x, plan) if trains else plan(x, None)  # type: ignore[no-untyped-call]

@@ -97,14 +97,15 @@ class _Pooling(nn.Module):
         batched = input.dim() == rank + 2
         x = input if batched else input.unsqueeze(0)
         with_indices = self._is_max and bool(self.return_indices)
+        trains = x.requires_grad and torch.is_grad_enabled()
         if is_eager and not with_indices:
-            outputs = [eager.pool(x, window)]
+            outputs = [eager.pool(x, window, trains)]
         else:
-            trains = x.requires_grad and torch.is_grad_enabled()
             y, workspace = operators.pool(x, with_indices or (trains and self._is_max), *window)
             outputs = [y, operators.indices(workspace, x.shape, *window)] if with_indices else [y]
         # PyTorch drops channels-last in these cases, and a `view` further on may rely on it.
-        if not batched or (rank == 3 and not isinstance(self, nn.MaxPool3d)):
+        is_plain_1d_max = isinstance(self, nn.MaxPool1d) and not (trains or with_indices)
+        if not batched or is_plain_1d_max or (rank == 3 and not isinstance(self, nn.MaxPool3d)):
             outputs = [(out if batched else out.squeeze(0)).contiguous() for out in outputs]
         return tuple(outputs) if with_indices else outputs[0]
 

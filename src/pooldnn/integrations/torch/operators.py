@@ -41,7 +41,7 @@ def _pool(x: Tensor, keep_winners: bool, *arguments: Any) -> tuple[Tensor, Tenso
 def _gradient_output(
     dy: Tensor, workspace: Tensor, shape: Sequence[int], channels_last: bool, *arguments: Any
 ) -> Tensor:
-    return plans.empty(shape, dy.dtype, dy, channels_last)
+    return plans.empty(shape, dy.dtype, dy.device, channels_last)
 
 
 def _gradient(

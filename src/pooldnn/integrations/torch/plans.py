@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -59,17 +59,27 @@ def describe(
 
 
 def is_channels_last(x: Tensor) -> bool:
-    """Read from the strides, as PyTorch does, so that a slice keeps its format."""
-    return x.dim() > 3 and x.stride(1) == 1 and x.stride(2) > 1
+    """Read from the strides' order, as PyTorch does, so that a slice keeps its format."""
+    span = x.stride(1) * x.size(1)
+    for axis in range(x.dim() - 1, 1, -1):
+        if x.stride(axis) < span:
+            return False
+        span = x.stride(axis) * x.size(axis)
+    return 0 < x.stride(1) < span <= x.stride(0)
 
 
-def _format(rank: int, channels_last: bool) -> torch.memory_format:
-    return _CHANNELS_LAST[rank] if channels_last else torch.contiguous_format
+def empty(shape: Sequence[int], dtype: torch.dtype, device: Any, channels_last: bool) -> Tensor:
+    axes = list(range(len(shape)))
+    order = [0, *axes[2:], 1] if channels_last else axes
+    return torch.empty_permuted(shape, order, dtype=dtype, device=device)
 
 
-def empty(shape: Sequence[int], dtype: torch.dtype, like: Tensor, channels_last: bool) -> Tensor:
-    memory_format = _format(len(shape), channels_last)
-    return torch.empty(shape, dtype=dtype, device=like.device, memory_format=memory_format)
+def _dense(x: Tensor, channels_last: bool) -> Tensor:
+    if not channels_last:
+        return x.contiguous()
+    if x.dim() == 3:  # PyTorch has no name for this format
+        return x.mT.contiguous().mT
+    return x.contiguous(memory_format=_CHANNELS_LAST[x.dim()])
 
 
 def _output_shape(shape: Sequence[int], window: Window) -> tuple[int, ...]:
@@ -93,10 +103,10 @@ def _workspace_dtype(shape: Sequence[int], window: Window) -> torch.dtype:
 def outputs(x: Tensor, keep_winners: bool, window: Window) -> tuple[Tensor, Tensor]:
     """The pooled tensor and the workspace, unfilled, on `x`'s device."""
     channels_last = is_channels_last(x)
-    y = empty(_output_shape(x.shape, window), x.dtype, x, channels_last)
+    y = empty(_output_shape(x.shape, window), x.dtype, x.device, channels_last)
     if not keep_winners:
-        return y, empty((0,), torch.uint8, x, False)
-    return y, empty(y.shape, _workspace_dtype(x.shape, window), x, channels_last)
+        return y, empty((0,), torch.uint8, x.device, False)
+    return y, empty(y.shape, _workspace_dtype(x.shape, window), x.device, channels_last)
 
 
 def _allocator(like: Tensor) -> Callable[[], Tensor]:
@@ -115,13 +125,12 @@ class Forward:
         prop = "forward_training" if keep_winners else "forward_inference"
         desc = describe(tuple(shape), dtype, channels_last, prop, window)
         self._run = Runner(Primitive(PrimitiveDesc(desc, default_engine())))
-        self._format = _format(len(shape), channels_last)
-        self._is_dense = x.is_contiguous(memory_format=self._format)
+        self._channels_last = channels_last
         self._new_y, self.new_workspace = map(_allocator, outputs(x, keep_winners, window))
         self.problem = shape, channels_last, window
 
     def __call__(self, x: Tensor, workspace: Tensor | None) -> Tensor:
-        src, y = x if self._is_dense else x.contiguous(memory_format=self._format), self._new_y()
+        src, y = _dense(x, self._channels_last), self._new_y()
         self._run(src=src, dst=y, workspace=workspace)
         return y
 
@@ -134,8 +143,8 @@ class Backward:
     ) -> None:
         desc = describe(tuple(shape), dtype, channels_last, "backward_data", window)
         self._run = Runner(Primitive(PrimitiveDesc(desc, default_engine())))
-        self._format = _format(len(shape), channels_last)
-        dx = torch.empty(shape, dtype=dtype, device="meta", memory_format=self._format)
+        self._channels_last = channels_last
+        dx = empty(shape, dtype, "meta", channels_last)
         self._new_dx, self._dy_shape = _allocator(dx), desc.dst_desc.dims
         self._winners = _workspace_dtype(shape, window) if desc.workspace_desc else None
         self._complaint = f"dy or workspace is not from pooling {tuple(shape)} by {window}"
@@ -146,8 +155,8 @@ class Backward:
         if self._winners:
             if workspace is None or (workspace.shape, workspace.dtype) != (dy.shape, self._winners):
                 raise InvalidArguments(self._complaint)
-            workspace = workspace.contiguous(memory_format=self._format)
-        dy, dx = dy.contiguous(memory_format=self._format), self._new_dx()
+            workspace = _dense(workspace, self._channels_last)
+        dy, dx = _dense(dy, self._channels_last), self._new_dx()
         self._run(diff_dst=dy, diff_src=dx, workspace=workspace)
         return dx
 
