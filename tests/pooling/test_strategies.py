@@ -116,6 +116,12 @@ def test_scratch_is_a_few_rows_whatever_the_strides():
     assert dnn.PrimitiveDesc(desc).scratchpad_size(1) <= 16 * 2000 * 4
 
 
+def test_a_dilated_window_with_a_tap_for_each_element_is_not_global():
+    x, window = np.float32([1, 8, 2]), {"kernel": 3, "dilation": 2, "padding": [(0, 2)]}
+    assert_gives([2], x, alg="max", **window)
+    assert_gives([1.5], x, alg="avg_exclude_padding", **window)
+
+
 def test_a_sum_of_many_rows_keeps_its_digits():
     mean = dnn.avg_pool(np.full((16000, 8), 0.1, np.float32), (16000, 1))
     np.testing.assert_allclose(mean, 0.1, rtol=1e-6)

@@ -99,7 +99,8 @@ class Folded:
 
 
 def _is_whole(axis: Axis, extent: int) -> bool:
-    return axis.out == 1 and axis.before == 0 and axis.kernel == axis.size == extent
+    spans_it = axis.kernel == axis.extent == axis.size == extent  # a dilated window skips some
+    return axis.out == 1 and axis.before == 0 and spans_it
 
 
 def _simplify(desc: PoolingDesc) -> list[tuple[int, Axis, int]]:
