@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import itertools
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,8 +14,7 @@ import llvmlite.binding as binding
 from pooldnn.codegen.isa import ISAS, Isa
 from pooldnn.core.lazy import lock as lock
 
-_library_numbers = itertools.count()  # ORC never lets a name be used again
-_unused_trackers: list[Any] = []
+_unused_handles: list[Any] = []
 
 
 @cache
@@ -93,12 +91,6 @@ def object_code(ir: str, isa: Isa) -> bytes:
         return bytes(machine.emit_object(module))
 
 
-@cache
-def _linker() -> Any:
-    _initialize()
-    return binding.create_lljit_compiler()
-
-
 class Library:
     """Machine code loaded into this process. It stays loaded for as long as this object lives.
 
@@ -108,17 +100,20 @@ class Library:
     def __init__(self, ir: str, isa: Isa | None, symbols: Sequence[str]) -> None:
         with _parsed(ir, isa, _host_triple()) as (machine, module):
             # Unloading waits until here: a finalizer may run in a thread that holds other locks.
-            while _unused_trackers:
-                _unused_trackers.pop().close()
+            while _unused_handles:
+                for handle in _unused_handles.pop():
+                    handle.close()
             builder = binding.JITLibraryBuilder().add_object_img(machine.emit_object(module))
             builder.add_current_process()
             for symbol in symbols:
                 builder.export_symbol(symbol)
-            tracker = builder.link(_linker(), f"pooldnn{next(_library_numbers)}")
+            # A linker keeps 9 KB of every library that it ever loaded, so each has its own.
+            linker = binding.create_lljit_compiler()
+            tracker = builder.link(linker, "pooldnn")
         self.addresses: Mapping[str, int] = {symbol: tracker[symbol] for symbol in symbols}
-        self._tracker = tracker
-        weakref.finalize(self, _unused_trackers.append, tracker).atexit = False
+        self._handles = tracker, linker
+        weakref.finalize(self, _unused_handles.append, self._handles).atexit = False
 
     def keep_forever(self) -> None:
         """Keep the code loaded even while the interpreter shuts down."""
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object((self, _linker())))
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))

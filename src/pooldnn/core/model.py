@@ -31,7 +31,8 @@ def unnormalized(default: object) -> Any:
 @contextmanager
 def _own_errors(model: str) -> Iterator[None]:
     try:
-        yield
+        with lock:  # pydantic-core sets itself up during the first validation
+            yield
     except ValidationError as error:
         first = error.errors()[0]
         field = ".".join(map(str, first["loc"]))
