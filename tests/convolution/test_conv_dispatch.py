@@ -54,6 +54,22 @@ def test_a_planar_deconvolution_with_one_output_fills_its_vectors(kernel, stride
     assert set(re.findall(r"vfmadd\w+\s.*([xyz]mm)", asm)) == {register}
 
 
+@pytest.mark.parametrize(("outputs", "groups"), [(2, 1), (24, 1), (128, 32), (128, 16)])
+def test_few_outputs_fill_wide_vectors_and_spill_nothing(outputs, groups):
+    src = memory_desc((1, 128, 56, 56), layout="last")
+    desc = dnn.ConvolutionDesc(src=src, out_channels=outputs, kernel=3, stride=2, groups=groups)
+    asm = dnn.PrimitiveDesc(desc, dnn.Engine(isa="avx512")).source("asm")
+    assert set(re.findall(r"vfmadd\w+\s.*([xyz]mm)", asm)) == {"zmm"}
+    assert not re.search(r"zmm.*rsp", asm)
+
+
+def test_a_depthwise_deconvolution_of_one_channel_runs_along_the_row():
+    desc = dnn.DeconvolutionDesc(
+        src=memory_desc((1, 1, 32, 32)), out_channels=1, kernel=8, stride=4
+    )
+    assert dnn.PrimitiveDesc(desc, dnn.Engine(isa="avx2")).impl_name == "jit_direct:avx2"
+
+
 def test_scalable_vectors_and_blocks_go_to_the_reference_with_a_reason():
     pd = dnn.PrimitiveDesc(_layer("3×3", "planar"), dnn.Engine(isa="rv64gcv"))
     assert pd.impl_name == "ref:any" and "scalable" in pd.explain()

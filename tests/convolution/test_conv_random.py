@@ -22,9 +22,13 @@ EDGES = {
     "depthwise, strided": (
         (1, 18, 19, 70), (18, 1, 5, 5), {"groups": 18, "stride": 2, "padding": 2}, "depthwise",
     ),
+    "depthwise, colliding pixels": (
+        (1, 128, 6, 13), (384, 1, 5, 5), {"groups": 128, "padding": 2}, "depthwise",
+    ),
+    "depthwise, global": ((2, 37, 7, 7), (37, 1, 7, 7), {"groups": 37}, "depthwise"),
     "depthwise phases": (
-        (1, 37, 6, 27), (37, 1, 4, 4),
-        {"transposed": True, "groups": 37, "stride": 2, "padding": 1}, "depthwise",
+        (1, 47, 16, 5), (47, 1, 4, 4),
+        {"transposed": True, "groups": 47, "stride": 2, "padding": 1}, "depthwise",
     ),
     "taps in padding": ((1, 130, 9, 17), (20, 130, 3, 3), {"dilation": 8, "padding": 9}, "direct"),
     "taps past src": ((2, 40, 1, 2), (40, 9, 4, 9), {"transposed": True}, "direct"),
@@ -39,6 +43,9 @@ EDGES = {
     "one output, long stride": (
         (1, 48, 70), (48, 1, 40), {"transposed": True, "stride": 20, "padding": 7}, "direct",
     ),
+    "few outputs": ((1, 44, 9, 19), (2, 44, 3, 3), {"alg": "direct"}, "direct"),
+    "groups of four": ((1, 24, 9, 19), (24, 4, 3, 3), {"groups": 6, "padding": 1}, "direct"),
+    "few outputs in tiles": ((1, 28, 13, 19), (3, 28, 3, 3), {"alg": "winograd"}, "winograd"),
     "planes a page apart": ((1, 9, 32, 32), (2, 9, 1, 1), {}, "direct"),
     "square phases": (
         (1, 9, 7, 8), (9, 17, 4, 4),

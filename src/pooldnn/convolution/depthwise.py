@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from pooldnn.codegen.builder import Var
 from pooldnn.codegen.program import KernelBuilder
@@ -17,18 +20,34 @@ from pooldnn.convolution.plan import Plan
 from pooldnn.convolution.staging import Channels, Patch
 from pooldnn.core.dtypes import Array
 from pooldnn.core.lazy import cached_property
+from pooldnn.core.memory import ALIGNMENT
 from pooldnn.core.window import Axis, ceil_div
 
 _MOST_TAPS_HELD = 7
 _MOST_SUMS = 14
 _PATCH_ELEMENTS = 4096
 _MOST_COLUMNS = 512
+_COLLIDING_BYTES = 512
 
 
 def plan_for(layer: Layer) -> Depthwise | DepthwisePhases:
     if layer.transposed:
         return DepthwisePhases(layer)
-    return (AlongChannels if layer.src.is_channels_last else AlongRows)(layer)
+    channels = layer.groups * layer.outputs
+    # A plane of one output has no row to run along, so its channels are loaded lane by lane.
+    if layer.src.is_channels_last or (layer.dst_sizes == (1, 1, 1) and layer.groups > 1):
+        return AlongChannels(_paired(layer).narrowed(channels * layer.real.size))
+    return AlongRows(layer.narrowed(layer.axes[2].out * layer.real.size))
+
+
+def _paired(layer: Layer) -> Layer:
+    """Pixels that share a few sets of the cache evict each other's lines half read. Two registers
+    as one vector read more of a line at once."""
+    isa, collides = layer.isa, layer.collides(ROW, _COLLIDING_BYTES)
+    if not (collides and layer.is_readable(CHANNELS)) or isa.vector_bytes >= ALIGNMENT:
+        return layer
+    pairs = replace(isa, vector_bytes=2 * isa.vector_bytes, registers=isa.registers // 2)
+    return replace(layer, isa=pairs)
 
 
 @dataclass(frozen=True)
@@ -36,13 +55,14 @@ class Depthwise(Plan):
     """8-bit products are summed as f32 too, which is exact while the sums stay below 2**24."""
 
     @property
-    def _sliding_axis(self) -> Axis:
-        raise NotImplementedError
+    @abstractmethod
+    def _sliding_axis(self) -> Axis: ...
 
     @cached_property
     def _held(self) -> Split:
         """The taps whose weights are in registers together."""
-        return Split.evenly(self._sliding_axis.kernel, _MOST_TAPS_HELD)
+        most = min(_MOST_TAPS_HELD, self.layer.isa.registers // 2 - 1)
+        return Split.evenly(self._sliding_axis.kernel, most)
 
     @cached_property
     def _blocks(self) -> Split:
@@ -91,6 +111,13 @@ class AlongChannels(Depthwise):
         return self.layer.axes[2]
 
     @property
+    def _channels(self) -> Split:
+        """The outputs of one vector, which are whole groups."""
+        layer = self.layer
+        total = layer.groups * layer.outputs
+        return Split(total, min(total, layer.lanes // layer.outputs * layer.outputs))
+
+    @property
     def _interior(self) -> range:
         """The whole blocks that read no padding."""
         outputs, size = self._sliding_axis.interior, self._blocks.size
@@ -110,7 +137,12 @@ class AlongChannels(Depthwise):
         return 0
 
     def pack(self, filters: Array) -> Array:
-        return filters[:, :, 0].transpose(2, 3, 4, 0, 1).astype(self.layer.stage.real.numpy)
+        """(vectors, taps, lanes). The last vector overlaps the one before, as in `cover`."""
+        by_channel, width = filters.reshape(self._channels.total, -1), self._channels.size
+        starts = np.minimum(np.arange(0, len(by_channel), width), len(by_channel) - width)
+        lanes = np.minimum(np.arange(self.layer.lanes), width - 1)
+        packed = by_channel[starts[:, None] + lanes].swapaxes(1, 2)
+        return np.asarray(packed, self.layer.stage.real.numpy)
 
     def emit(self, b: KernelBuilder) -> None:
         interior, blocks = self._interior, self._blocks
@@ -125,7 +157,7 @@ class AlongChannels(Depthwise):
     def _block(self, image: Image, d: Int, h: Int, w: Int) -> None:
         b, layer, src, real = image.b, self.layer, self.layer.src, self.layer.real
         depth, height, axis = layer.axes
-        channels, repeats, start = layer.groups * layer.outputs, layer.outputs, axis.start(w)
+        channels, repeats, lanes, start = self._channels, layer.outputs, layer.lanes, axis.start(w)
         count = min(self._blocks.size, axis.out - w) if isinstance(w, int) else self._blocks.size
         planes, rows = (
             clip(b, a.start(o), a.dilation, a.kernel, a.size) for a, o in ((depth, d), (height, h))
@@ -133,24 +165,25 @@ class AlongChannels(Depthwise):
 
         def add_row(sums: list[Var], row: Value, weights: Value, width: int) -> None:
             step = src.strides[CHANNELS]
-            offsets = [i // repeats * step if i < width else None for i in range(self.layer.lanes)]
+            offsets = [i // repeats * step if i < width else None for i in range(lanes)]
 
             def load(index: int) -> Value | None:
                 if isinstance(start, int) and not 0 <= start + index < axis.size:
                     return None
                 return image.load(src.at(row, (0, 0, 0, index)), offsets, real)
 
-            kind = real.vector(self.layer.lanes)
-            self._slide(b, sums, load, lambda tap: b.load(weights.at(tap * channels, real), kind))
+            kind = real.vector(lanes)
+            self._slide(b, sums, load, lambda tap: b.load(weights.at(tap * lanes, real), kind))
 
-        for c, width in cover(b, 0, channels, self.layer.lanes // repeats * repeats):
+        for c, width in cover(b, 0, channels.total, channels.size):
+            vector = (c + (channels.size - 1)) // channels.size
             sums = self._zeros(b, count)
             with b.loop(*planes) as kd, b.loop(*rows) as kh:
                 plane = depth.start(d) + kd * depth.dilation
                 line = height.start(h) + kh * height.dilation
-                first_tap = (kd * height.kernel + kh) * axis.kernel
+                first_tap = ((vector * depth.kernel + kd) * height.kernel + kh) * axis.kernel
                 row = src.at(image.src, (c // repeats, plane, line, start))
-                add_row(sums, row, image.filters.at(first_tap * channels + c, real), width)
+                add_row(sums, row, image.filters.at(first_tap * lanes, real), width)
             totals, shifts = self._totals(b, sums), [(0, 0, 0, i) for i in range(count)]
             image.store_each(totals, (c, d, h, w), shifts, CHANNELS, width)
 

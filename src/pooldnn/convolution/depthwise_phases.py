@@ -10,7 +10,7 @@ from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import I32, Type, Value
 from pooldnn.convolution.geometry import Split, Sweep, Taps, each_tap, round_up
 from pooldnn.convolution.plan import Plan
-from pooldnn.convolution.staging import Channels, Patch, Sums
+from pooldnn.convolution.staging import Channels, Patch, Sums, staging_cycles
 from pooldnn.core.dtypes import Array
 from pooldnn.core.lazy import cached_property
 
@@ -55,6 +55,13 @@ class DepthwisePhases(Plan):
         return I32 if self.layer.is_integer else self.layer.real
 
     @property
+    def cycles(self) -> float:
+        """An estimate for one image, in the units of `Direct.cycles`."""
+        layer = self.layer
+        used_lanes = layer.groups / round_up(layer.groups, layer.lanes)
+        return (layer.products / layer.lanes + staging_cycles(layer)) / used_lanes
+
+    @property
     def grid(self) -> tuple[int, ...]:
         return self._sweeps[0].positions, *(split.count for split in self._splits)
 
@@ -72,10 +79,10 @@ class DepthwisePhases(Plan):
             channels = Channels(piece * slices.size, slices.extent(b, piece), slices.last)
             corner = list(zip(sweeps, (plane, band * rows.size, strip * columns.size), strict=True))
             self._patch.gather(image, b.scratch, [s.origin(at) for s, at in corner], channels)
-            d, top, left = (at * sweep.phases for sweep, at in corner)
-            with b.loop(0, b.min(sweeps[0].phases, layer.dst_sizes[0] - d)) as deep:
+            top, left = (at * sweep.phases for sweep, at in corner[1:])
+            for d, depth_taps in sweeps[0].each_output(b, plane):
                 with b.loop(0, sweeps[1].phases) as down, b.loop(0, sweeps[2].phases) as right:
-                    taps = [s.taps(b, p) for s, p in zip(sweeps, (deep, down, right), strict=True)]
+                    taps = depth_taps, sweeps[1].taps(b, down), sweeps[2].taps(b, right)
                     with (
                         b.loop(0, rows.extent(b, band)) as h,
                         b.loop(0, columns.extent(b, strip), _TILE) as w,
@@ -85,7 +92,7 @@ class DepthwisePhases(Plan):
                         weights = image.filters.at(channels.first + c, layer.real)
                         output = h * sweeps[1].phases + down, w * sweeps[2].phases + right
                         self._tile(b, inputs, weights, taps, self._sums.at(sums, *output, c))
-                self._sums.scatter(image, sums, (d + deep, top, left), channels)
+                self._sums.scatter(image, sums, (d, top, left), channels)
 
     def _tile(
         self, b: KernelBuilder, inputs: Value, weights: Value, taps: Sequence[Taps], to: Value

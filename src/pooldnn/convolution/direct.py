@@ -80,16 +80,17 @@ class Direct(Plan):
     def cycles(self) -> float:
         """An estimate for one image."""
         layer, product = self.layer, self.product
-        step = sum(
-            across * items * down * product.cycles(height * width)
+        phases = math.prod(sweep.phases for sweep in self._sweeps)
+        steps = math.prod(layer.kernel) * product.steps(layer.inputs) / phases
+        if product.steps(layer.inputs) >= _FEWEST_STEPS_SKIPPED:
+            steps *= layer.sweep(0).real_share * layer.sweep(1).real_share
+        plane = sum(
+            across * items * down * product.cycles(height * width, steps)
             for width, across in Split(self.columns.total, product.pixels).extents
             for rows, items in self.rows.extents
             for height, down in Split(rows, self._stack(width)).extents
         )
-        steps = math.prod(layer.kernel) * product.steps(layer.inputs)
-        if product.steps(layer.inputs) >= _FEWEST_STEPS_SKIPPED:
-            step *= layer.sweep(0).real_share * layer.sweep(1).real_share
-        return step * steps * layer.groups * layer.sweep(0).positions + staging_cycles(layer)
+        return plane * phases * layer.groups * layer.sweep(0).positions + staging_cycles(layer)
 
     @cached_property
     def _sweeps(self) -> tuple[Sweep, ...]:
@@ -162,22 +163,21 @@ class Direct(Plan):
         for image, (plane, rows, columns, groups, panels), moved in self.each_item(b):
             corner = plane, rows * self.rows.size, columns * self.columns.size
             inputs = self._inputs(image, corner, product.item_inputs(b, groups), moved)
-            d, h, w = (at * sweep.phases for sweep, at in zip(sweeps, corner, strict=True))
+            h, w = corner[1] * sweeps[1].phases, corner[2] * sweeps[2].phases
             extents = self.rows.extent(b, rows), self.columns.extent(b, columns)
             outputs = product.item_outputs(b, groups, panels)
-            with b.loop(0, b.min(sweeps[0].phases, layer.dst_sizes[0] - d)) as deep:
+            for d, depth_taps in sweeps[0].each_output(b, plane):
                 for panel in product.each_panel(b, groups, panels):
                     x = inputs.at(panel.first_input, product.input)
                     weights = image.filters.at(panel.number * panel_bytes)
                     with b.loop(0, sweeps[1].phases) as down, b.loop(0, sweeps[2].phases) as right:
-                        phases = zip(sweeps, (deep, down, right), strict=True)
-                        taps = [sweep.taps(b, phase) for sweep, phase in phases]
+                        taps = depth_taps, sweeps[1].taps(b, down), sweeps[2].taps(b, right)
                         for tile in self._each_tile(b, *extents):
                             row = tile.row * sweeps[1].phases + down
                             column = tile.column * sweeps[2].phases + right
                             if self._writes_in_place:
                                 c = outputs.first + panel.first_output
-                                place = c, d + deep, h + row, w + column
+                                place = c, d, h + row, w + column
                                 image.prefetch(place, self._spots(tile), product.width)
                             totals = self._multiply(
                                 b, x, weights, self._needed(b, taps, corner, tile), tile
@@ -189,7 +189,7 @@ class Direct(Plan):
                                 offsets = [self._sums.offset(*spot) for spot in self._spots(tile)]
                                 product.store(b, totals, to, offsets)
                 if not self._writes_in_place:
-                    self._sums.scatter(image, sums, (d + deep, h, w), outputs)
+                    self._sums.scatter(image, sums, (d, h, w), outputs)
 
     def _inputs(
         self, image: Image, corner: Sequence[Int], channels: Channels, moved: Value
@@ -252,7 +252,7 @@ class Direct(Plan):
         product, spots = self.product, self._spots(tile)
         for channels in product.panel_channels(image.b, is_last):
             for first in range(0, channels, product.lanes):
-                vectors = [sums[first // product.lanes].value for sums in totals]
+                vectors = [product.total(image.b, sums[first // product.lanes]) for sums in totals]
                 shifts = [(first, 0, *spot) for spot in spots]
                 image.store_each(
                     vectors, place, shifts, CHANNELS, min(product.lanes, channels - first)

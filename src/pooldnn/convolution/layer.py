@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from pooldnn.codegen.conversions import storage
 from pooldnn.codegen.epilogue import Step, steps_of
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.values import Int, Type, Value
+from pooldnn.codegen.vectors import ceil_power_of_two
 from pooldnn.convolution.desc import FilterDesc
 from pooldnn.convolution.geometry import Band, PhasedSweep, Sweep, round_up
 from pooldnn.core.attributes import Rounding, fixed_point_of
@@ -24,6 +25,7 @@ CHANNELS, ROW = 0, 3  # the two axes of (C, D, H, W) that vectors run along
 Place = tuple[Int, Int, Int, Int]
 _MOST_STEPS_IN_REGISTERS = 4
 _PAGE = 4096
+_NARROWEST_BYTES = 16
 
 
 class View(NamedTuple):
@@ -103,6 +105,11 @@ class Layer:
     def lanes(self) -> int:
         return self.isa.vector_bytes // self.real.size
 
+    def narrowed(self, nbytes: int) -> Layer:
+        """With the narrowest vectors that hold so many bytes. Empty lanes split cache lines."""
+        width = min(self.isa.vector_bytes, max(_NARROWEST_BYTES, ceil_power_of_two(nbytes)))
+        return replace(self, isa=replace(self.isa, vector_bytes=width))
+
     @property
     def finishes_in_registers(self) -> bool:
         """Whether the output stage is short enough to repeat for every sum of a tile."""
@@ -113,9 +120,9 @@ class Layer:
         """Whether a tile may read src as it is, in runs along this axis."""
         return self.src.element == self.real and self.src.strides[along] == 1
 
-    def collides(self, axis: int) -> bool:
-        """Whether src's steps on this axis are whole pages, which share one set of the cache."""
-        return self.src.strides[axis] * self.real.size % _PAGE == 0
+    def collides(self, axis: int, period: int = _PAGE) -> bool:
+        """Whether src's steps on this axis are whole periods, and so meet few sets of the cache."""
+        return self.src.strides[axis] * self.real.size % period == 0
 
     @property
     def src_sizes(self) -> tuple[int, ...]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from pooldnn.codegen.builder import Builder, Var
 from pooldnn.codegen.values import I16, I32, Int, Type, Value
-from pooldnn.codegen.vectors import VectorBuilder, ceil_power_of_two
+from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.convolution.geometry import Split, round_up
 from pooldnn.convolution.layer import Layer
 from pooldnn.convolution.staging import Channels
@@ -19,7 +19,8 @@ from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory import ALIGNMENT
 from pooldnn.core.window import ceil_div
 
-_NARROWEST_BYTES = 16
+FAR_BYTES_A_CYCLE = 8  # from beyond the second-level cache
+_NEAR_BYTES = 512 << 10  # a larger panel has left that cache when the next tile wants it
 _LATENCY = 4.5  # cycles from one sum to the next, on a CPU with two FMA and two load ports
 _UNROLL, _UNROLL_WHOLE = 4, 12
 _PREFETCH_BYTES = 2048
@@ -37,7 +38,7 @@ def most_scalars(layer: Layer, vectors: int) -> int:
 def step_cycles(scalars: int, vectors: int) -> float:
     """An estimate for one outer product. Loads cost a little even when they are hidden."""
     loads = scalars + vectors * 1.5
-    return max(_LATENCY, scalars * vectors / 2, loads / 2) + loads / 20
+    return max(_LATENCY, scalars * vectors / 2, loads * 0.6) + loads / 20
 
 
 class Panel(NamedTuple):
@@ -52,22 +53,29 @@ class Product:
     """A tile of up to `pixels` by `vectors` sums. Each step broadcasts one input of each pixel.
 
     8-bit problems are widened to 16 bits and take two inputs a step, so that nothing saturates.
+    Floats with too few outputs to fill a vector take `partials` inputs a step, and each output has
+    that many lanes, which are added up at the end.
     """
 
     layer: Layer
-    lanes: int
+    lanes: int  # the outputs of a vector
+    partials: int
     vectors: int
     pixels: int
 
     @classmethod
     def choices(cls, layer: Layer) -> Iterator[Product]:
-        isa, size = layer.isa, 4 if layer.is_integer else layer.real.size
-        wanted = max(_NARROWEST_BYTES, ceil_power_of_two(layer.outputs) * size)
-        lanes = min(isa.vector_bytes, wanted) // size
-        for vectors in range(1, min(4, ceil_div(layer.outputs, lanes)) + 1):
-            most = most_scalars(layer, vectors)
-            for pixels in range(most, most // 2, -1):
-                yield cls(layer, lanes, vectors, pixels)
+        size = I32.size if layer.is_integer else layer.real.size
+        widest = layer.isa.vector_bytes // size
+        shapes = [(layer.narrowed(layer.outputs * size).isa.vector_bytes // size, 1)]
+        if not layer.is_integer and layer.outputs % widest:
+            # A step that ran past the inputs would bring in a neighbour's NaN.
+            shapes += [(widest // n, n) for n in (2, 4) if n < widest and layer.inputs % n == 0]
+        for lanes, partials in shapes:
+            for vectors in range(1, min(4, ceil_div(layer.outputs, lanes)) + 1):
+                most = most_scalars(layer, vectors)
+                for pixels in range(most, most // 2, -1):
+                    yield cls(layer, lanes, partials, vectors, pixels)
 
     @property
     def input(self) -> Type:
@@ -79,7 +87,7 @@ class Product:
 
     @property
     def inputs_a_step(self) -> int:
-        return self.sum.size // self.input.size
+        return 2 if self.layer.is_integer else self.partials
 
     @property
     def width(self) -> int:
@@ -88,14 +96,18 @@ class Product:
 
     @property
     def step_bytes(self) -> int:
-        return self.width * self.sum.size
+        return self.width * self.inputs_a_step * self.input.size
 
     def steps(self, inputs: int) -> int:
         return ceil_div(inputs, self.inputs_a_step)
 
-    def cycles(self, pixels: int) -> float:
-        """An estimate for one step of every panel of a group."""
-        return step_cycles(pixels, self.vectors) * ceil_div(self.layer.outputs, self.width)
+    def cycles(self, pixels: int, steps: float) -> float:
+        """An estimate for one tile of every panel of a group."""
+        step = step_cycles(pixels, self.vectors)
+        if steps * self.step_bytes > _NEAR_BYTES:
+            step = max(step, self.step_bytes / FAR_BYTES_A_CYCLE)
+        adding_partials = pixels * self.vectors * (self.partials.bit_length() - 1) * 2
+        return (steps * step + adding_partials) * ceil_div(self.layer.outputs, self.width)
 
     # The channels of a work item: some panels of one group, or all panels of some groups.
 
@@ -166,7 +178,7 @@ class Product:
                 yield channels
 
     def zeros(self, b: Builder, pixels: int) -> list[list[Var]]:
-        kind = self.sum.vector(self.lanes)
+        kind = self.sum.vector(self.lanes * self.partials)
         return [[b.var(0, kind) for _ in range(self.vectors)] for _ in range(pixels)]
 
     def accumulate(
@@ -176,9 +188,11 @@ class Product:
         """Add `steps` steps. Each pixel's inputs are adjacent, and start at its offset."""
 
         def run(first: Int, count: int) -> None:
-            x, w = inputs.at(first, self.sum), panel.at(first * self.step_bytes)
+            x = inputs.at(first * self.inputs_a_step, self.input)
+            w = panel.at(first * self.step_bytes)
             for step in range(count):
-                self._step(b, tile, x.at(step, self.sum), offsets, w, step * self.step_bytes)
+                own = x.at(step * self.inputs_a_step, self.input)
+                self._step(b, tile, own, offsets, w, step * self.step_bytes)
 
         looped = 0 if steps <= _UNROLL_WHOLE else steps // _UNROLL * _UNROLL
         if looped:
@@ -192,22 +206,43 @@ class Product:
     ) -> None:  # fmt: skip
         kind = self.input.vector(self.lanes * self.inputs_a_step)
         weights = []
-        for offset in range(at, at + self.step_bytes, self.lanes * self.sum.size):
+        for offset in range(at, at + self.step_bytes, self.step_bytes // self.vectors):
             weights.append(b.load(panel.at(offset), kind))
             if offset % ALIGNMENT == 0:
                 b.prefetch(panel.at(offset + _PREFETCH_BYTES))
         for sums, offset in zip(tile, offsets, strict=True):
-            x = b.value(b.load(inputs.at(offset, self.input), self.sum), sums[0].value.type)
+            x = self._broadcast(b, inputs.at(offset, self.input))
             for total, w in zip(sums, weights, strict=True):
                 if self.layer.is_integer:
-                    total.value = b.pinned(total.value + _sums_of_pairs(b, b.bitcast(x, kind), w))
+                    total.value = b.pinned(total.value + _sums_of_pairs(b, x, w))
                 else:
                     total.value = b.fma(x, w, total.value)
 
-    def store(self, b: Builder, tile: list[list[Var]], to: Value, offsets: Sequence[int]) -> None:
-        for sums, offset in zip(tile, offsets, strict=True):
-            for vector, total in enumerate(sums):
-                b.store(to.at(offset + vector * self.lanes, self.sum), total.value)
+    def _broadcast(self, b: VectorBuilder, address: Value) -> Value:
+        """The inputs of one step, once for each output of a vector."""
+        count = self.inputs_a_step
+        kind, bits = self.input.vector(self.lanes * count), count * self.input.bits
+        if bits > 64:
+            inputs = b.load(address, self.input.vector(count))
+            return b.shuffle(inputs, None, [*range(count)] * self.lanes)
+        word = Type(self.input.kind, bits)
+        loaded = b.bitcast(b.load(address, self.input.vector(count)), word)
+        return b.bitcast(b.value(loaded, word.vector(self.lanes)), kind)
+
+    def total(self, b: VectorBuilder, sums: Var) -> Value:
+        """One lane for each output."""
+        x, lanes = sums.value, range(sums.value.type.lanes)
+        for bit in range(self.partials.bit_length() - 1):
+            # LLVM would make this a `haddps`, which reaches only half of AVX-512's registers.
+            x = x + b.opaque(b.shuffle(x, None, [lane ^ 1 << bit for lane in lanes]))
+        return b.shuffle(x, None, lanes[:: self.partials])
+
+    def store(
+        self, b: VectorBuilder, tile: list[list[Var]], to: Value, offsets: Sequence[int]
+    ) -> None:
+        for vectors, offset in zip(tile, offsets, strict=True):
+            for vector, sums in enumerate(vectors):
+                b.store(to.at(offset + vector * self.lanes, self.sum), self.total(b, sums))
 
 
 def _sums_of_pairs(b: VectorBuilder, x: Value, w: Value) -> Value:

@@ -12,6 +12,7 @@ import numpy as np
 from pooldnn.codegen.isa import ANY, Isa
 from pooldnn.codegen.program import Program
 from pooldnn.convolution import depthwise
+from pooldnn.convolution.depthwise_phases import DepthwisePhases
 from pooldnn.convolution.desc import WINOGRAD_UNITS, FilterDesc
 from pooldnn.convolution.direct import Direct
 from pooldnn.convolution.layer import Layer, moving_strides
@@ -93,6 +94,8 @@ def _depthwise_declines(desc: FilterDesc, isa: Isa) -> str | None:
     plan = _depthwise(desc, isa)
     if isinstance(plan, depthwise.Depthwise) and plan.unrolled_products > _MOST_UNROLLED_PRODUCTS:
         return "The window or its borders are too wide to unroll."
+    if isinstance(plan, DepthwisePhases) and (cost := plan.cycles / _direct(desc, isa).cycles) > 1:
+        return f"Its estimated time is {cost:.2f} of jit_direct's."
     return _sums_overflow(desc, 2**24)
 
 

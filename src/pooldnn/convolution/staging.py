@@ -73,7 +73,7 @@ class Patch:
 
     def gather(self, image: Image, patch: Value, origin: Sequence[Int], channels: Channels) -> None:
         b, src, element, pitch = image.b, image.layer.src, self.element, self.pitch
-        lanes = b.isa.vector_bytes // max(4, element.size)
+        lanes = image.layer.isa.vector_bytes // max(4, element.size)
         across, along = src.strides[CHANNELS], src.strides[ROW] * self.bands[2].step
         source = src.at(image.src, (channels.first, 0, 0, 0))
 
@@ -123,7 +123,7 @@ class Patch:
         """Each run along W that meets src: its place, its source, and its range of real pixels."""
         b, sizes, columns = image.b, image.layer.src_sizes, self.bands[2]
         pixel_bytes = self.pitch * self.element.size
-        zeros = b.constant(U8.vector(b.isa.vector_bytes), 0)
+        zeros = b.constant(U8.vector(image.layer.isa.vector_bytes), 0)
 
         def zero(row: Value, first: Int, stop: Int) -> None:
             """In whole vectors: what they overrun is written later."""

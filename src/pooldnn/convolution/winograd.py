@@ -14,11 +14,11 @@ import numpy as np
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import Int, Value
 from pooldnn.convolution.cook_toom import Matrix, Transforms, transforms
-from pooldnn.convolution.geometry import Band, Split, round_up
+from pooldnn.convolution.geometry import Band, Split, Taps, round_up
 from pooldnn.convolution.lanes import blocks
 from pooldnn.convolution.layer import Layer
 from pooldnn.convolution.plan import Plan
-from pooldnn.convolution.product import Product
+from pooldnn.convolution.product import FAR_BYTES_A_CYCLE, Product
 from pooldnn.convolution.staging import Patch, Sums, pitch_for, staging_cycles
 from pooldnn.core.dtypes import Array
 from pooldnn.core.lazy import cached_property
@@ -27,8 +27,7 @@ from pooldnn.core.window import ceil_div
 
 _TRANSFORMED_BYTES = 192 << 10
 _CYCLES_A_POINT = {4: 2.6, 6: 3.4, 8: 5.2}  # to transform a vector; large tiles spill
-# Large tiles make large weights, and those that outgrow the caches come in slowly.
-_FAR_BYTES, _FAR_BYTES_A_CYCLE = 8 << 20, 8
+_FAR_BYTES = 8 << 20  # large tiles make large weights, which then come in too slowly to hide
 _FEWEST_TILES, _MOST_TILES = 24, 36  # of an item; fewer do not repay fetching the weights
 
 
@@ -116,21 +115,22 @@ class Winograd(Plan):
         """An estimate for one image, in the units of `Direct.cycles`."""
         layer, product, depth = self.layer, self.product, self.layer.sweep(0)
         phases = self.down.phases * self.right.phases
-        step = 0.0
-        for tiles, items in self._tile_counts:
-            whole, rest = divmod(tiles, product.pixels)
-            step += items * (
-                whole * product.cycles(product.pixels) + bool(rest) * product.cycles(rest)
-            )
-        steps = self._points * phases * (layer.kernel[0] * layer.inputs + 4) * layer.groups
-        weights_bytes = steps * layer.outputs * layer.real.size
+        matrices, inputs = self._points * phases * layer.groups, layer.kernel[0] * layer.inputs
+        steps = product.steps(inputs) + 4  # starting and storing a tile cost about four
+        multiplying = matrices * sum(
+            items * number * product.cycles(pixels, steps)
+            for tiles, items in self._tile_counts
+            for pixels, number in Split(tiles, product.pixels).extents
+        )
+        weights_bytes = matrices * inputs * layer.outputs * layer.real.size
+        fetched = self.rows.count * self.columns.count * weights_bytes
         if weights_bytes > 256 << 10:
-            step += self.rows.count * self.columns.count * layer.outputs * layer.real.size / 40
+            multiplying += fetched / 40
+        if weights_bytes > _FAR_BYTES:
+            multiplying = max(multiplying, fetched / FAR_BYTES_A_CYCLE)
         channels = depth.band.total * layer.inputs, depth.phases * phases * layer.outputs
         vectors = sum(ceil_div(count * layer.groups, self.layer.lanes) for count in channels)
         transforming = self.down.tiles * self.right.tiles * vectors * self._points
-        fetching = self.rows.count * self.columns.count * weights_bytes / _FAR_BYTES_A_CYCLE
-        multiplying = max(step * steps, fetching * (weights_bytes > _FAR_BYTES))
         plane = multiplying + transforming * _CYCLES_A_POINT[self.right.side]
         return depth.positions * plane + staging_cycles(layer)
 
@@ -208,10 +208,10 @@ class Winograd(Plan):
                 origin = depth.origin(plane), top + down.first_input, left + right.first_input
                 self._patch.gather(image, patch, origin, channels)
                 self._transform_inputs(b, patch, inputs, *extents, channels.number)
-            outputs, d = product.item_outputs(b, groups, panels), plane * depth.phases
-            with b.loop(0, b.min(depth.phases, layer.dst_sizes[0] - d)) as deep:
+            outputs = product.item_outputs(b, groups, panels)
+            for d, depth_taps in depth.each_output(b, plane):
                 with b.loop(0, down.phases * right.phases) as phase:
-                    item = groups, panels, deep, phase, extents[0] * extents[1]
+                    item = groups, panels, depth_taps, phase, extents[0] * extents[1]
                     self._multiply(b, inputs, image.filters, products, *item)
                     to = self._sums.at(sums, phase // right.phases, phase % right.phases)
                     self._transform_outputs(b, products, to, *extents, outputs.number)
@@ -219,7 +219,7 @@ class Winograd(Plan):
                     top * down.phases + down.first_output,
                     left * right.phases + right.first_output,
                 )
-                self._sums.scatter(image, sums, (d + deep, h, w), outputs)
+                self._sums.scatter(image, sums, (d, h, w), outputs)
 
     def _transform_inputs(
         self, b: KernelBuilder, patch: Value, inputs: Value, rows: Int, columns: Int, channels: Int
@@ -268,10 +268,11 @@ class Winograd(Plan):
 
     def _multiply(
         self, b: KernelBuilder, inputs: Value, filters: Value, products: Value,
-        groups: Int, panels: Int, deep: Int, phase: Int, tiles: Int,
+        groups: Int, panels: Int, taps: Taps, phase: Int, tiles: Int,
     ) -> None:  # fmt: skip
         layer, product, real = self.layer, self.product, self.layer.real
-        taps, run_bytes = layer.sweep(0).taps(b, deep), layer.inputs * product.step_bytes
+        steps = product.steps(layer.inputs)
+        run_bytes = steps * product.step_bytes
         matrices, pitch = self.down.phases * self.right.phases * self._points, self._sums.pitch
 
         def tile(x: Value, panel: Value, to: Value, first: Int, pixels: int) -> None:
@@ -280,7 +281,7 @@ class Winograd(Plan):
                 product.accumulate(
                     b, totals, x.at((taps.offset + j * taps.spacing) * self._plane_stride, real),
                     [i * self._input_pitch for i in range(pixels)],
-                    panel.at((taps.first + j * taps.step) * run_bytes), layer.inputs,
+                    panel.at((taps.first + j * taps.step) * run_bytes), steps,
                 )  # fmt: skip
             product.store(b, totals, to.at(first * pitch, real), [i * pitch for i in range(pixels)])
 
