@@ -9,18 +9,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pooldnn.codegen.builder import Var
+from pooldnn.codegen.caches import CACHE_LINE
+from pooldnn.codegen.loops import pieces, unrolled
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import I32, Int, Value
 from pooldnn.convolution.depthwise_phases import DepthwisePhases
 from pooldnn.convolution.geometry import Band, Split, clip, round_up
-from pooldnn.convolution.lanes import cover, unrolled
 from pooldnn.convolution.layer import CHANNELS, ROW, Layer
 from pooldnn.convolution.output import Image
 from pooldnn.convolution.plan import Plan
 from pooldnn.convolution.staging import Channels, Patch
 from pooldnn.core.dtypes import Array
 from pooldnn.core.lazy import cached_property
-from pooldnn.core.memory import ALIGNMENT
 from pooldnn.core.window import Axis, ceil_div
 
 _MOST_TAPS_HELD = 7
@@ -44,7 +44,7 @@ def _paired(layer: Layer) -> Layer:
     """Pixels that share a few sets of the cache evict each other's lines half read. Two registers
     as one vector read more of a line at once."""
     isa, collides = layer.isa, layer.collides(ROW, _COLLIDING_BYTES)
-    if not (collides and layer.is_readable(CHANNELS)) or isa.vector_bytes >= ALIGNMENT:
+    if not (collides and layer.is_readable(CHANNELS)) or isa.vector_bytes >= CACHE_LINE:
         return layer
     pairs = replace(isa, vector_bytes=2 * isa.vector_bytes, registers=isa.registers // 2)
     return replace(layer, isa=pairs)
@@ -137,7 +137,7 @@ class AlongChannels(Depthwise):
         return 0
 
     def pack(self, filters: Array) -> Array:
-        """(vectors, taps, lanes). The last vector overlaps the one before, as in `cover`."""
+        """(vectors, taps, lanes). The last vector overlaps the one before, as in `pieces`."""
         by_channel, width = filters.reshape(self._channels.total, -1), self._channels.size
         starts = np.minimum(np.arange(0, len(by_channel), width), len(by_channel) - width)
         lanes = np.minimum(np.arange(self.layer.lanes), width - 1)
@@ -175,7 +175,7 @@ class AlongChannels(Depthwise):
             kind = real.vector(lanes)
             self._slide(b, sums, load, lambda tap: b.load(weights.at(tap * lanes, real), kind))
 
-        for c, width in cover(b, 0, channels.total, channels.size):
+        for c, width in pieces(b, 0, channels.total, channels.size):
             vector = (c + (channels.size - 1)) // channels.size
             sums = self._zeros(b, count)
             with b.loop(*planes) as kd, b.loop(*rows) as kh:
@@ -240,7 +240,7 @@ class AlongRows(Depthwise):
                 self._patch.gather(image, b.scratch, origin, Channels(group, 1, 1))
             height = self._rows.extent(b, rows)
             with b.loop(0, height, size) as h:
-                for w, width in cover(
+                for w, width in pieces(
                     b, 0, self._columns.extent(b, columns), self.layer.lanes, self._columns.last
                 ):
                     sums = self._totals(b, self._block(image, c, h, w))

@@ -35,7 +35,7 @@ class DepthwisePhases(Plan):
     @cached_property
     def _sweeps(self) -> tuple[Sweep, ...]:
         rows, columns, _ = self._splits
-        return tuple(map(self.layer.sweep, range(3), (1, rows.size, round_up(columns.size, _TILE))))
+        return self.layer.sweeps(rows.size, round_up(columns.size, _TILE))
 
     @property
     def _pitch(self) -> int:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pooldnn.codegen.builder import Var
+from pooldnn.codegen.loops import blocks
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import Int, Value
 from pooldnn.convolution.geometry import Split, Sweep, Taps, each_tap
-from pooldnn.convolution.lanes import blocks
 from pooldnn.convolution.layer import CHANNELS, ROW, Layer, Place
 from pooldnn.convolution.output import Image
 from pooldnn.convolution.plan import Plan
@@ -94,7 +94,7 @@ class Direct(Plan):
 
     @cached_property
     def _sweeps(self) -> tuple[Sweep, ...]:
-        return tuple(map(self.layer.sweep, range(3), (1, self.rows.size, self.columns.size)))
+        return self.layer.sweeps(self.rows.size, self.columns.size)
 
     @cached_property
     def _reads_in_place(self) -> bool:

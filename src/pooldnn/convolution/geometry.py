@@ -6,13 +6,12 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from pooldnn.codegen.builder import Builder
-from pooldnn.codegen.values import Int, Value
-from pooldnn.core.window import Axis, ceil_div
-
-Position = TypeVar("Position", int, Value, Int)
+from pooldnn.codegen.loops import steps_below
+from pooldnn.codegen.values import Int
+from pooldnn.core.window import Axis, Position, ceil_div
 
 
 def round_up(number: int, multiple: int) -> int:
@@ -54,8 +53,7 @@ class Split:
 
 def clip(b: Builder, start: Int, step: int, count: Int, size: int) -> tuple[Int, Int]:
     """The range of j below `count` for which `start + j * step` lies in [0, size)."""
-    first, stop = (b.min((b.max(end - start, 0) + (step - 1)) // step, count) for end in (0, size))
-    return first, stop
+    return steps_below(b, start, step, count, 0), steps_below(b, start, step, count, size)
 
 
 @dataclass(frozen=True)

@@ -1,57 +1,13 @@
-"""Loops and shuffles that the convolution kernels share."""
+"""Lane offsets and transposition, for moving between planar and channels-last data."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
-from pooldnn.codegen.builder import Builder
-from pooldnn.codegen.values import Int, Value
+from pooldnn.codegen.values import Value
 from pooldnn.codegen.vectors import Offsets, VectorBuilder
 
 _SHUFFLE_BYTES = 16  # x86 shuffles are cheapest within pieces of this size
-
-
-def cover(
-    b: Builder, start: Int, stop: Int, lanes: int, narrow: int = 1
-) -> Iterator[tuple[Int, int]]:
-    """Emit the body for (position, width) pieces that cover a range, the last by overlapping.
-
-    A range that is only known at run time, and turns out shorter than `lanes`, is covered in
-    pieces of `narrow`, which it must not be shorter than.
-    """
-    count = stop - start
-    if not isinstance(count, int):
-        for width in {lanes: None, min(narrow, lanes): None}:
-            with b.when(count >= lanes if width == lanes else count < lanes):
-                with b.loop(start, stop, width) as at:
-                    yield b.min(at, stop - width), width
-    elif count > 0:
-        width = min(count, lanes)
-        with b.loop(start, stop, width) as at:
-            yield b.min(at, stop - width) if count % width else at, width
-
-
-def blocks(b: Builder, count: Int, size: int, counts: Iterable[int]) -> Iterator[tuple[Int, int]]:
-    """Emit the body for (position, length) blocks of `size`, and for the shorter one at the end.
-
-    `counts` are all the values that `count` can have.
-    """
-    counts, whole = set(counts), count // size * size
-    if max(counts) >= size:
-        with b.loop(0, whole, size) as at:
-            yield at, size
-    for rest in sorted({each % size for each in counts} - {0}):
-        with b.when(isinstance(count, int) or b.compare("eq", count - whole, rest)):
-            yield whole, rest
-
-
-def unrolled(b: Builder, count: int, most: int) -> Iterator[Int]:
-    """`range(count)`, as a loop of the kernel when it is longer than `most`."""
-    if count <= most:
-        yield from range(count)
-        return
-    with b.loop(0, count) as index:
-        yield index
 
 
 def spaced(width: int, lanes: int, stride: int = 1) -> Offsets:

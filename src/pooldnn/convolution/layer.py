@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pooldnn.codegen.caches import PAGE
 from pooldnn.codegen.conversions import storage
 from pooldnn.codegen.epilogue import Step, steps_of
 from pooldnn.codegen.isa import Isa
@@ -24,7 +25,6 @@ from pooldnn.core.window import Axis
 CHANNELS, ROW = 0, 3  # the two axes of (C, D, H, W) that vectors run along
 Place = tuple[Int, Int, Int, Int]
 _MOST_STEPS_IN_REGISTERS = 4
-_PAGE = 4096
 _NARROWEST_BYTES = 16
 
 
@@ -120,7 +120,7 @@ class Layer:
         """Whether a tile may read src as it is, in runs along this axis."""
         return self.src.element == self.real and self.src.strides[along] == 1
 
-    def collides(self, axis: int, period: int = _PAGE) -> bool:
+    def collides(self, axis: int, period: int = PAGE) -> bool:
         """Whether src's steps on this axis are whole periods, and so meet few sets of the cache."""
         return self.src.strides[axis] * self.real.size % period == 0
 
@@ -144,6 +144,10 @@ class Layer:
 
     def sweep(self, axis: int, count: int = 1) -> Sweep:
         return (PhasedSweep if self.transposed else Sweep)(self.axes[axis], count)
+
+    def sweeps(self, rows: int, columns: int) -> tuple[Sweep, ...]:
+        """For so many positions of one plane."""
+        return self.sweep(0), self.sweep(1, rows), self.sweep(2, columns)
 
     def src_steps(self, sweeps: Sequence[Sweep]) -> tuple[int, ...]:
         """Between the elements of each band, where they lie in src."""

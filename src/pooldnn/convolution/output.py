@@ -9,6 +9,7 @@ from functools import cache, partial
 
 import numpy as np
 
+from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.conversions import saturate, to_float
 from pooldnn.codegen.epilogue import apply_post_ops, finish_fixed_point, quantize
 from pooldnn.codegen.program import KernelBuilder
@@ -126,9 +127,10 @@ class Image:
                 b.store_lanes(address, x, offsets)
 
     def prefetch(self, place: Place, spots: Sequence[tuple[int, int]], count: int) -> None:
+        """`count` channels of dst, at each row and column from `place`."""
         dst = self.layer.dst
         for spot in spots:
-            for at in range(0, count * dst.element.size, ALIGNMENT):
+            for at in range(0, count * dst.element.size, CACHE_LINE):
                 self.b.prefetch(dst.at(dst.at(self.dst, place), (0, 0, *spot)).at(at), write=True)
 
     def _finish(

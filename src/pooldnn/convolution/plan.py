@@ -1,4 +1,4 @@
-"""What the three tuned families have in common."""
+"""What every tuned kernel supplies to the registry."""
 
 from __future__ import annotations
 
@@ -41,7 +41,10 @@ class Plan(ABC):
         return math.prod(self.grid)
 
     def each_item(self, b: KernelBuilder) -> Iterator[tuple[Image, list[Int], Value]]:
-        """Also whether more than the last coordinate differs from the item done just before."""
+        """Emit the body for each item's image and coordinates, and whether it needs new inputs.
+
+        It needs none where only the last coordinate differs from the item just before.
+        """
         is_first = b.var(True, BOOL)
         with b.grid(b.begin, b.end, [0, *self.grid]) as (n, *coordinates):
             moved = is_first.value | b.compare("eq", coordinates[-1], 0)

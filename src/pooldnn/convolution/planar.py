@@ -12,10 +12,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from pooldnn.codegen.builder import Var
+from pooldnn.codegen.caches import CACHE_LINE
+from pooldnn.codegen.loops import blocks, unrolled
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import Int, Value
 from pooldnn.convolution.geometry import Split, Sweep, Taps, each_tap, round_up
-from pooldnn.convolution.lanes import blocks, spaced, unrolled
+from pooldnn.convolution.lanes import spaced
 from pooldnn.convolution.layer import CHANNELS, ROW, Layer, Place
 from pooldnn.convolution.output import Image
 from pooldnn.convolution.plan import Plan
@@ -23,7 +25,6 @@ from pooldnn.convolution.product import most_scalars, step_cycles
 from pooldnn.convolution.staging import Channels, Patch
 from pooldnn.core.dtypes import Array
 from pooldnn.core.lazy import cached_property
-from pooldnn.core.memory import ALIGNMENT
 from pooldnn.core.window import ceil_div
 
 _PATCH_BYTES = 24 << 10  # every panel reads it again, from the first-level cache
@@ -35,6 +36,7 @@ _UNROLL = 4
 _PREFETCH_BYTES = 128
 _MOST_TAPS_UNROLLED = 11
 _MOST_PHASED_TAPS = 64  # a deconvolution's row of taps is always unrolled
+_CYCLES_OVER_DIRECT, _CYCLES_A_STORE, _WAIT_A_BYTE = 1.03, 1.5, 1 / 110  # fitted to timings
 
 _Uses = Sequence[tuple[int, Int]]  # the phases and taps that meet one input
 _Tile = dict[tuple[int, int], list[Var]]  # the sums of each channel and phase
@@ -98,8 +100,7 @@ class Planar(Plan):
 
     @cached_property
     def _sweeps(self) -> tuple[Sweep, ...]:
-        columns = round_up(self._columns.size, self.layer.lanes)
-        return tuple(map(self.layer.sweep, range(3), (1, self._rows.size, columns)))
+        return self.layer.sweeps(self._rows.size, round_up(self._columns.size, self.layer.lanes))
 
     @cached_property
     def _patch(self) -> Patch:
@@ -155,14 +156,15 @@ class Planar(Plan):
             for columns, tiles in Split(right.positions, self._width).extents
         )
         if self._patch.nbytes > 2 * _PATCH_BYTES:  # each panel waits for the second-level cache
-            row += ceil_div(right.positions, layer.lanes) * isa.vector_bytes / 110
-        rows = layer.kernel[0] * layer.kernel[1] * layer.inputs + 2 / layer.kernel[2]
+            row += ceil_div(right.positions, layer.lanes) * isa.vector_bytes * _WAIT_A_BYTE
+        finishing = 2 / layer.kernel[2]  # a tile's stores cost about two taps
+        rows = layer.kernel[0] * layer.kernel[1] * layer.inputs + finishing
         products = row * rows * self._panels.count * deep.positions * down.positions
         # The outputs of a phase lie apart, and are stored one by one.
         stores = math.prod(layer.dst_sizes) * layer.outputs * (right.phases > 1)
         step = self._patch.bands[2].step
         copies = self.items * self.scratch_bytes / isa.vector_bytes * (1 + step)
-        return (1.03 * products + 1.5 * stores) * layer.groups + copies
+        return (_CYCLES_OVER_DIRECT * products + _CYCLES_A_STORE * stores) * layer.groups + copies
 
     @property
     def grid(self) -> tuple[int, ...]:
@@ -240,7 +242,7 @@ class Planar(Plan):
                 for start in starts
             ]
             if self._reads_in_place and layer.collides(CHANNELS):  # the CPU's prefetcher gives up
-                for at in range(0, positions * real.size, ALIGNMENT):
+                for at in range(0, positions * real.size, CACHE_LINE):
                     b.prefetch(x.at(at + _PREFETCH_BYTES))
             for phase, tap in uses:
                 for c in channels:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pooldnn.codegen.builder import Builder, Var
+from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.values import I16, I32, Int, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.convolution.geometry import Split, round_up
@@ -16,7 +17,6 @@ from pooldnn.convolution.layer import Layer
 from pooldnn.convolution.staging import Channels
 from pooldnn.core.dtypes import Array
 from pooldnn.core.lazy import cached_property
-from pooldnn.core.memory import ALIGNMENT
 from pooldnn.core.window import ceil_div
 
 FAR_BYTES_A_CYCLE = 8  # from beyond the second-level cache
@@ -208,7 +208,7 @@ class Product:
         weights = []
         for offset in range(at, at + self.step_bytes, self.step_bytes // self.vectors):
             weights.append(b.load(panel.at(offset), kind))
-            if offset % ALIGNMENT == 0:
+            if offset % CACHE_LINE == 0:
                 b.prefetch(panel.at(offset + _PREFETCH_BYTES))
         for sums, offset in zip(tile, offsets, strict=True):
             x = self._broadcast(b, inputs.at(offset, self.input))

@@ -7,22 +7,26 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from pooldnn.codegen.caches import CACHE_LINE, spread
+from pooldnn.codegen.loops import pieces, unrolled
 from pooldnn.codegen.values import I64, U8, U64, Int, Type, Value
 from pooldnn.codegen.vectors import Offsets
 from pooldnn.convolution.geometry import Band, clip, round_up
-from pooldnn.convolution.lanes import cover, spaced, transpose, unrolled
+from pooldnn.convolution.lanes import spaced, transpose
 from pooldnn.convolution.layer import CHANNELS, ROW, Layer
 from pooldnn.convolution.output import Image
 from pooldnn.core.memory import ALIGNMENT
-from pooldnn.core.window import ceil_div
 
 _MOST_LANES = 16
+_COPY, _TRANSPOSITION = 1.5, 6.5  # cycles a vector
 _CONFLICT_BYTES = 1024  # pixels a multiple of this apart compete for a few sets of the cache
 
 
 def staging_cycles(layer: Layer) -> float:
     """An estimate for moving one image through `Patch` and `Sums`."""
-    src, dst = (1.5 if view.is_channels_last else 6.5 for view in (layer.src, layer.dst))
+    src, dst = (
+        _COPY if view.is_channels_last else _TRANSPOSITION for view in (layer.src, layer.dst)
+    )
     read = min(math.prod(layer.src_sizes) * layer.inputs, layer.products / layer.outputs)
     written = math.prod(layer.dst_sizes) * layer.outputs
     return (read * src + written * dst) * layer.groups / layer.lanes
@@ -31,7 +35,7 @@ def staging_cycles(layer: Layer) -> float:
 def pitch_for(channels: int, element: Type) -> int:
     """The elements from one pixel of scratch to the next."""
     conflicts = channels * element.size % _CONFLICT_BYTES == 0
-    return channels + conflicts * ALIGNMENT // element.size
+    return channels + conflicts * CACHE_LINE // element.size
 
 
 class Channels(NamedTuple):
@@ -65,7 +69,7 @@ class Patch:
     def plane_bytes(self) -> int:
         """With room for a whole vector at the last element, and an odd number of cache lines."""
         elements = self.bands[0].total * self.strides[0]
-        return (ceil_div(elements * self.element.size, ALIGNMENT) + 1 | 1) * ALIGNMENT
+        return spread(elements * self.element.size + CACHE_LINE)
 
     @property
     def nbytes(self) -> int:
@@ -86,21 +90,21 @@ class Patch:
             for to, row, first, stop in self._rows(image, patch, source, origin, pad=True):
                 with b.loop(0, self.planes) as c:
                     to, row = to.at(c * self.plane_bytes), row.at(c * across, src.element)
-                    for at, width in cover(b, first * pitch, stop * pitch, lanes):
+                    for at, width in pieces(b, first * pitch, stop * pitch, lanes):
                         copy(to.at(at, element), row.at(at * stride, src.element), stride, width)
         elif src.is_channels_last:
             for to, row, first, stop in self._rows(image, patch, source, origin, pad=True):
                 with b.loop(first, stop) as w:
                     to, row = to.at(w * pitch, element), row.at(w * along, src.element)
-                    for c, width in cover(b, 0, channels.number, lanes, channels.fewest):
+                    for c, width in pieces(b, 0, channels.number, lanes, channels.fewest):
                         copy(to.at(c, element), row.at(c * across, src.element), across, width)
         else:
             for _ in self._rows(image, patch, source, origin, pad=True):
                 pass
-            for c, depth in cover(b, 0, channels.number, lanes, channels.fewest):
+            for c, depth in pieces(b, 0, channels.number, lanes, channels.fewest):
                 starts = patch.at(c, element), source.at(c * across, src.element)
                 for to, row, first, stop in self._rows(image, *starts, origin, pad=False):
-                    for w, width in cover(b, first, stop, lanes):
+                    for w, width in pieces(b, first, stop, lanes):
                         corners = to.at(w * pitch, element), row.at(w * along, src.element)
                         self._transpose(image, *corners, depth, spaced(width, lanes, along))
 
@@ -191,7 +195,7 @@ class Sums:
         columns = clip(b, left, 1, self.columns, image.layer.dst_sizes[2])
         if image.layer.dst.is_channels_last:
             with b.loop(*rows) as h, b.loop(*columns) as w:
-                for c, width in cover(b, 0, channels.number, lanes, channels.fewest):
+                for c, width in pieces(b, 0, channels.number, lanes, channels.fewest):
                     place = channels.first + c, d, top + h, left + w
                     image.store(b.load(self.at(sums, h, w, c), kind), place, CHANNELS, width)
             return
@@ -203,6 +207,6 @@ class Sums:
                 for k, x in enumerate(transpose(b, pixels)):
                     b.store(planar.at(w, element).at(k * self._planar_row, element), x)
             with b.loop(0, b.min(lanes, channels.number - c)) as i:
-                for w, width in cover(b, *columns, lanes):
+                for w, width in pieces(b, *columns, lanes):
                     x = b.load(planar.at(i * self._planar_row + w, element), kind)
                     image.store(x, (channels.first + c + i, d, top + h, left + w), ROW, width)

@@ -11,22 +11,23 @@ from fractions import Fraction
 
 import numpy as np
 
+from pooldnn.codegen.caches import spread
+from pooldnn.codegen.loops import blocks
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import Int, Value
 from pooldnn.convolution.cook_toom import Matrix, Transforms, transforms
 from pooldnn.convolution.geometry import Band, Split, Taps, round_up
-from pooldnn.convolution.lanes import blocks
 from pooldnn.convolution.layer import Layer
 from pooldnn.convolution.plan import Plan
 from pooldnn.convolution.product import FAR_BYTES_A_CYCLE, Product
 from pooldnn.convolution.staging import Patch, Sums, pitch_for, staging_cycles
 from pooldnn.core.dtypes import Array
 from pooldnn.core.lazy import cached_property
-from pooldnn.core.memory import ALIGNMENT
 from pooldnn.core.window import ceil_div
 
 _TRANSFORMED_BYTES = 192 << 10
 _CYCLES_A_POINT = {4: 2.6, 6: 3.4, 8: 5.2}  # to transform a vector; large tiles spill
+_NEAR_BYTES, _WAIT_A_BYTE = 256 << 10, 1 / 40  # each item fetches larger weights anew
 _FAR_BYTES = 8 << 20  # large tiles make large weights, which then come in too slowly to hide
 _FEWEST_TILES, _MOST_TILES = 24, 36  # of an item; fewer do not repay fetching the weights
 
@@ -124,8 +125,8 @@ class Winograd(Plan):
         )
         weights_bytes = matrices * inputs * layer.outputs * layer.real.size
         fetched = self.rows.count * self.columns.count * weights_bytes
-        if weights_bytes > 256 << 10:
-            multiplying += fetched / 40
+        if weights_bytes > _NEAR_BYTES:
+            multiplying += fetched * _WAIT_A_BYTE
         if weights_bytes > _FAR_BYTES:
             multiplying = max(multiplying, fetched / FAR_BYTES_A_CYCLE)
         channels = depth.band.total * layer.inputs, depth.phases * phases * layer.outputs
@@ -156,7 +157,7 @@ class Winograd(Plan):
 
     def _point_bytes(self, pitch: int) -> int:
         tiles = self.rows.size * self.columns.size
-        return (ceil_div(tiles * pitch * self.layer.real.size, ALIGNMENT) | 1) * ALIGNMENT
+        return spread(tiles * pitch * self.layer.real.size)
 
     @property
     def _input_point_bytes(self) -> int:

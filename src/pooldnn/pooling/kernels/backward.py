@@ -12,10 +12,11 @@ from functools import cache
 
 from pooldnn.codegen.conversions import from_float, storage, to_float
 from pooldnn.codegen.isa import Isa
+from pooldnn.codegen.loops import covering
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import I32, I64, Int, Operand, Value
 from pooldnn.core.window import ceil_div
-from pooldnn.pooling.kernels.geometry import Bands, Chunk, RowPlan, clip, covering
+from pooldnn.pooling.kernels.geometry import Bands, Chunk, RowPlan, clip
 from pooldnn.pooling.kernels.holders import holders_of, most_holders, windows_holding
 from pooldnn.pooling.kernels.output import Counts
 from pooldnn.pooling.kernels.prefetch import look_ahead

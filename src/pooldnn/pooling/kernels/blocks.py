@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
+from pooldnn.codegen.caches import spread
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import I32, I64, Int, Operand, Value
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.window import ceil_div
 from pooldnn.pooling.kernels import output
-from pooldnn.pooling.kernels.geometry import clip, spread
+from pooldnn.pooling.kernels.geometry import clip
 from pooldnn.pooling.kernels.problem import Plane, Problem
 from pooldnn.pooling.kernels.reduction import Reduction, State, reduction_for
 from pooldnn.pooling.kernels.rows import Row, Rows

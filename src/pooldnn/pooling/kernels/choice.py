@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from typing import Protocol
 
+from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.program import Code, Program
 from pooldnn.pooling.desc import PoolingDesc
 from pooldnn.pooling.kernels import stripmine
 from pooldnn.pooling.kernels.backward import Backward
 from pooldnn.pooling.kernels.direct import Direct
-from pooldnn.pooling.kernels.geometry import CACHE_LINE
 from pooldnn.pooling.kernels.problem import Problem, fold, most_taps
 from pooldnn.pooling.kernels.scatter import Scatter
 from pooldnn.pooling.kernels.sweep import MOST_UNROLLED_ROWS, Sweep

@@ -7,15 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from pooldnn.codegen.builder import Builder
+from pooldnn.codegen.loops import steps_below
 from pooldnn.codegen.values import Int
 from pooldnn.core.window import Axis, ceil_div
-
-CACHE_LINE = 64
-
-
-def spread(row_bytes: int) -> int:
-    """A pitch for rows in scratch: an odd number of lines, so that they use every cache set."""
-    return (ceil_div(row_bytes, CACHE_LINE) | 1) * CACHE_LINE
 
 
 @dataclass(frozen=True)
@@ -42,7 +36,7 @@ def clip(b: Builder, axis: Axis, o: Int) -> Span:
             return axis.kernel
         if axis.start(0) >= limit:
             return 0
-        return b.min((b.max(limit - start, 0) + (step - 1)) // step, axis.kernel)
+        return steps_below(b, start, step, axis.kernel, limit)
 
     skipped = taps_below(0)
     real = taps_below(axis.size) - skipped
@@ -84,13 +78,6 @@ class Bands:
         if self.total % self.size == 0:
             return first, first + self.size
         return first, b.select(band.eq(self.count - 1), self.total, first + self.size)
-
-
-@contextmanager
-def covering(b: Builder, start: Int, stop: Int, step: int, total: int) -> Iterator[Int]:
-    """Loop in whole steps; the last one overlaps its neighbour rather than pass `total`."""
-    with b.loop(start, stop, step) as index:
-        yield b.min(index, total - step) if total % step else index
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.values import Int, Value
 from pooldnn.codegen.vectors import VectorBuilder
-from pooldnn.pooling.kernels.geometry import CACHE_LINE
 from pooldnn.pooling.kernels.problem import Layout
 
 AHEAD_BYTES = 2048

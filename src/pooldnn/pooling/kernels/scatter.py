@@ -9,12 +9,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from pooldnn.codegen.caches import spread
 from pooldnn.codegen.conversions import from_float, storage, to_float
 from pooldnn.codegen.isa import Isa
+from pooldnn.codegen.loops import covering
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import I32, I64, U32, Int, Value
 from pooldnn.core.window import ceil_div
-from pooldnn.pooling.kernels.geometry import Bands, covering, spread
+from pooldnn.pooling.kernels.geometry import Bands
 from pooldnn.pooling.kernels.holders import holders_of, most_holders, windows_holding
 from pooldnn.pooling.kernels.problem import Plane, Problem, work_items
 from pooldnn.pooling.kernels.site import Lanes, Packing, Site

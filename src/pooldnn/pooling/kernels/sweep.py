@@ -7,10 +7,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.isa import Isa
+from pooldnn.codegen.loops import covering
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.core.window import Axis, ceil_div
-from pooldnn.pooling.kernels.geometry import CACHE_LINE, Bands, RowPlan, covering
+from pooldnn.pooling.kernels.geometry import Bands, RowPlan
 from pooldnn.pooling.kernels.problem import Problem, work_items
 from pooldnn.pooling.kernels.reduction import Reduction, reduction_for
 from pooldnn.pooling.kernels.site import Packing

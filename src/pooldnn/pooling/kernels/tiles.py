@@ -10,21 +10,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 
+from pooldnn.codegen.caches import CACHE_LINE, spread
 from pooldnn.codegen.conversions import storage
+from pooldnn.codegen.loops import covering
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import I64, Int, Value
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.window import Axis
 from pooldnn.pooling.kernels import output
-from pooldnn.pooling.kernels.geometry import (
-    CACHE_LINE,
-    Chunk,
-    RowPlan,
-    clip,
-    covering,
-    real_rows,
-    spread,
-)
+from pooldnn.pooling.kernels.geometry import Chunk, RowPlan, clip, real_rows
 from pooldnn.pooling.kernels.prefetch import AHEAD_BYTES, look_ahead
 from pooldnn.pooling.kernels.problem import Plane, Problem
 from pooldnn.pooling.kernels.reduction import Reduction, State, reduction_for

@@ -13,10 +13,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from pooldnn.codegen.isa import Isa
+from pooldnn.codegen.loops import covering
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.core.window import Axis, ceil_div
 from pooldnn.pooling.kernels.blocks import Block, Blocking
-from pooldnn.pooling.kernels.geometry import covering
 from pooldnn.pooling.kernels.problem import Problem, work_items
 from pooldnn.pooling.kernels.reduction import Reduction, reduction_for
 from pooldnn.pooling.kernels.site import Packing
