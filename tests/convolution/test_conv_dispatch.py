@@ -70,6 +70,15 @@ def test_a_depthwise_deconvolution_of_one_channel_runs_along_the_row():
     assert dnn.PrimitiveDesc(desc, dnn.Engine(isa="avx2")).impl_name == "jit_direct:avx2"
 
 
+def test_code_does_not_grow_with_the_stride_of_a_deconvolution():
+    def length(stride):
+        src = memory_desc((1, 512, 3001))
+        desc = dnn.DeconvolutionDesc(src=src, out_channels=1, kernel=stride, stride=stride)
+        return len(dnn.PrimitiveDesc(desc, dnn.Engine(isa="avx512")).source("ir"))
+
+    assert max(map(length, (32, 64, 1000))) < 3 * length(16)
+
+
 def test_scalable_vectors_and_blocks_go_to_the_reference_with_a_reason():
     pd = dnn.PrimitiveDesc(_layer("3×3", "planar"), dnn.Engine(isa="rv64gcv"))
     assert pd.impl_name == "ref:any" and "scalable" in pd.explain()

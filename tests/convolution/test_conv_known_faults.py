@@ -70,3 +70,15 @@ def test_a_nan_stays_in_its_windows_and_its_group(groups):
     expected[0, {1: slice(6), 2: slice(3, 6), 6: 3}[groups], 3:6, 7:10] = True
     for label, y in every_result(x, w, groups=groups, padding=1, alg="direct"):
         assert_array_equal(np.isnan(y), expected, label)
+
+
+@pytest.mark.parametrize("inputs", [6, 8])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_transposed_input_reaches_only_its_own_outputs(value, inputs):
+    """Ragged phases, and steps of several inputs, must not be filled out with zero weights."""
+    x, w = normal(1, inputs, 5, 37), normal(inputs, 1, 3, 5)
+    x[0, 0, 2, 16] = value
+    expected = np.zeros((1, 1, 11, 77), bool)
+    expected[..., 4:7, 32:37] = True
+    for label, y in every_result(x, w, transposed=True, stride=2, alg="direct"):
+        assert_array_equal(~np.isfinite(y), expected, label)

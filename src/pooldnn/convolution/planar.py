@@ -36,6 +36,7 @@ _UNROLL = 4
 _PREFETCH_BYTES = 128
 _MOST_TAPS_UNROLLED = 11
 _MOST_PHASED_TAPS = 64  # a deconvolution's row of taps is always unrolled
+_MOST_SINGLE_ACCESSES = 1024
 _CYCLES_OVER_DIRECT, _CYCLES_A_STORE, _WAIT_A_BYTE = 1.03, 1.5, 1 / 110  # fitted to timings
 
 _Uses = Sequence[tuple[int, Int]]  # the phases and taps that meet one input
@@ -65,8 +66,14 @@ class Planar(Plan):
                     together = Split.evenly(phases, most)
                     channels = Split.evenly(layer.outputs, most // together.size).size
                     plan = cls(layer, vectors, channels, together)
-                    if plan.scratch_bytes <= _LARGEST_PATCH_BYTES:
+                    if plan.scratch_bytes <= _LARGEST_PATCH_BYTES and plan._compiles_quickly:
                         yield plan
+
+    @property
+    def _compiles_quickly(self) -> bool:
+        """Each output of a phase has its own store, and its own load of each operand."""
+        outputs, tensors = self._width * self.channels * self.phases.total, len(self.layer.operands)
+        return self.phases.total == 1 or outputs * (1 + tensors) <= _MOST_SINGLE_ACCESSES
 
     @property
     def _width(self) -> int:
