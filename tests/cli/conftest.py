@@ -1,7 +1,7 @@
 import pytest
 from typer.testing import CliRunner
 
-from pooldnn.cli import app
+from pooldnn.cli.commands import app
 
 
 @pytest.fixture

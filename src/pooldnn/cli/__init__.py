@@ -1,5 +1,5 @@
 """The `pooldnn` command."""
 
-from pooldnn.cli.commands import app, main
+from pooldnn.cli.commands import main
 
-__all__ = ["app", "main"]
+__all__ = ["main"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable
 from functools import wraps
@@ -147,6 +148,11 @@ def as_function(method: Callable[..., Result]) -> Callable[..., Result]:
     def function(handle: Pooling, *arguments: Any, **named: Any) -> Result:
         return method(handle, *arguments, **named)
 
+    signature = inspect.signature(method)
+    first, *others = signature.parameters.values()
+    vars(function)["__signature__"] = signature.replace(
+        parameters=[first.replace(name="handle"), *others]
+    )
     return function
 
 
