@@ -20,7 +20,8 @@ from pooldnn.core.errors import Unimplemented, invalid
 from pooldnn.core.memory import ALIGNMENT
 from pooldnn.pooling.desc import PoolingDesc
 from pooldnn.runtime.dispatch import PrimitiveDesc
-from pooldnn.runtime.implementation import Argument, Tuned, scratch_stride
+from pooldnn.runtime.implementation import Argument, Tuned
+from pooldnn.runtime.native import scratch_stride
 from pooldnn.runtime.threads import emit_share
 
 _LONGEST_NAME = 200  # it must fit a file's name too

@@ -93,3 +93,8 @@ def test_reorder_refuses_other_dims_and_overlap():
         dnn.reorder(X, PLANAR, dnn.MemoryDesc((2, 5, 4, 3), "f32", "nchw"))
     with pytest.raises(dnn.InvalidArguments, match="out overlaps x"):
         dnn.reorder(X, PLANAR, LAST, out=X.reshape(LAST.shape))
+
+
+def test_an_empty_tensor_reorders_at_once_into_a_huge_block():
+    plain, blocked = (dnn.MemoryDesc((0, 1, 1), "f32", tag) for tag in ("ncw", "nCw999999999c"))
+    assert dnn.reorder(np.zeros(plain.dims, np.float32), plain, blocked).shape == blocked.shape

@@ -71,3 +71,14 @@ def test_a_newer_version_asks_for_an_upgrade(name):
 def test_broken_json_is_invalid_arguments(text):
     with pytest.raises(dnn.InvalidArguments):
         dnn.PoolingDesc.model_validate_json(text)
+
+
+def test_a_pickle_holds_nothing_that_was_worked_out():
+    stored = pickle.dumps(dnn.PoolingDesc(alg="max", src=IMAGE, kernel=2))
+    assert b"_axes" not in stored and b"dst_desc" not in stored
+
+
+@pytest.mark.parametrize(("stride", "expected"), [(None, (3, 3)), (2, (2, 2))])
+def test_a_default_stride_follows_the_kernel_of_a_copy(stride, expected):
+    desc = dnn.PoolingDesc(alg="max", src=IMAGE, kernel=2, stride=stride)
+    assert desc.model_copy(update={"kernel": 3}).stride == expected

@@ -297,3 +297,19 @@ def test_random_views_of_the_input_and_of_out(seed):
     if seed % 4 > 1:
         unpooled = dnn.max_unpool(*result, [shape[axis] for axis in axes], axes=axes)
         assert_same(unpooled, np.where(np.isin(x, expected), x, 0))
+
+
+@pytest.mark.parametrize("tag", ["nchw", "nhwc", "nChw8c"])
+def test_a_memory_counts_in_its_logical_order(tag):
+    x = values(1, 12, 8, 8)
+    src = dnn.Memory(dnn.MemoryDesc(x.shape, "f32", tag))
+    dnn.reorder(x, dnn.MemoryDesc(x.shape, "f32", "nchw"), src.desc, out=src)
+    out = dnn.Memory(dnn.MemoryDesc((1, 12, 4, 4), "f32", "nhwc"))
+    dnn.max_pool(src, 2, out=out)
+    assert_same(out.array.transpose(0, 3, 1, 2), by_numpy(np.max, x, (2, 2), (2, 3)))
+
+
+def test_an_input_too_large_to_copy_is_out_of_memory():
+    with pytest.raises(dnn.Error) as caught:
+        dnn.max_pool(np.broadcast_to(np.zeros(1, ">f4"), (2**24, 2**24)), 2**24)
+    assert caught.value.status == dnn.Status.out_of_memory

@@ -94,3 +94,16 @@ def test_a_norm_neither_overflows_nor_underflows():
 @pytest.mark.parametrize(("dst", "expected"), [("s64", 3 * (2**31 - 1)), ("s32", 2**31 - 1)])
 def test_an_integer_sum_never_wraps_and_its_store_saturates(dst, expected):
     assert_gives([expected], np.int32([2**31 - 1] * 3), dst=dst, alg="sum", kernel=3)
+
+
+def test_a_sum_of_many_rows_keeps_its_digits():
+    mean = dnn.avg_pool(np.full((16000, 8), 0.1, np.float32), (16000, 1))
+    np.testing.assert_allclose(mean, 0.1, rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64", "uint32"])
+def test_max_and_min_of_wide_integers_are_tuned(dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    x = np.array([low, low, high - 1, high, 1, high], dtype)
+    assert_gives([low, high, high], x, alg="max", kernel=2)
+    assert_gives([low, high - 1, 1], x, alg="min", kernel=2)

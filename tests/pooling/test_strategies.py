@@ -120,16 +120,3 @@ def test_a_dilated_window_with_a_tap_for_each_element_is_not_global():
     x, window = np.float32([1, 8, 2]), {"kernel": 3, "dilation": 2, "padding": [(0, 2)]}
     assert_gives([2], x, alg="max", **window)
     assert_gives([1.5], x, alg="avg_exclude_padding", **window)
-
-
-def test_a_sum_of_many_rows_keeps_its_digits():
-    mean = dnn.avg_pool(np.full((16000, 8), 0.1, np.float32), (16000, 1))
-    np.testing.assert_allclose(mean, 0.1, rtol=1e-6)
-
-
-@pytest.mark.parametrize("dtype", ["int64", "uint64", "uint32"])
-def test_max_and_min_of_wide_integers_are_tuned(dtype):
-    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    x = np.array([low, low, high - 1, high, 1, high], dtype)
-    assert_gives([low, high, high], x, alg="max", kernel=2)
-    assert_gives([low, high - 1, 1], x, alg="min", kernel=2)

@@ -189,3 +189,16 @@ def test_a_plane_too_large_for_the_reference_is_out_of_memory():
     with pytest.raises(dnn.Error) as caught:
         dnn.Primitive(pd)(dnn.Memory(src))
     assert caught.value.status == dnn.Status.out_of_memory
+
+
+def test_a_strided_src_keeps_its_axis_order_in_the_result():
+    x = np.random.default_rng(0).random((1, 8, 8, 4), np.float32).transpose(0, 3, 1, 2)
+    src = dnn.MemoryDesc(x.shape, "f32", strides=[step // 4 for step in x.strides])
+    y = dnn.Primitive(dnn.PrimitiveDesc(dnn.PoolingDesc(alg="max", src=src, kernel=2)))(x)
+    assert np.array_equal(y, x.reshape(1, 4, 4, 2, 4, 2).max(axis=(3, 5)))
+
+
+def test_a_primitive_cannot_be_given_another_problem(pool):
+    for holder, name in (pool, "pd"), (pool.pd, "desc"), (pool.pd, "engine"):
+        with pytest.raises(AttributeError):
+            setattr(holder, name, getattr(holder, name))

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -146,3 +148,10 @@ def test_source_is_for_generated_kernels(desc):
         dnn.PrimitiveDesc(desc).source("c")
     with pytest.raises(dnn.Unimplemented, match="ref:any"):
         dnn.PrimitiveDesc(desc, impl="ref").source("ir")
+
+
+def test_a_refusal_must_be_a_sentence(desc):
+    engine = dnn.Engine()
+    engine.register(SimpleNamespace(name="mine:any", declines=lambda desc: False, build=print))
+    with pytest.raises(dnn.InvalidArguments, match=r"mine:any.declines\(\)=False"):
+        dnn.PrimitiveDesc(desc, engine)

@@ -12,7 +12,7 @@ from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.memory import assign, logical
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.window import Axis, ceil_div
-from pooldnn.runtime.implementation import Tensors
+from pooldnn.runtime.native import Tensors
 
 
 def _pairs(axis: Axis, tap: int) -> tuple[slice, slice]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import reprlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 
 
@@ -54,3 +56,12 @@ def quoted(value: object) -> str:
 def invalid(field: str, value: object, complaint: str) -> InvalidArguments:
     """The error for one wrong value."""
     return InvalidArguments(f"{field}={quoted(value)}: {complaint}")
+
+
+@contextmanager
+def own_memory_errors() -> Iterator[None]:
+    """Give NumPy's failures to allocate a status."""
+    try:
+        yield
+    except MemoryError as error:
+        raise OutOfMemory(str(error) or "cannot allocate memory") from None

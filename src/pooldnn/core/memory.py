@@ -8,7 +8,7 @@ import numpy as np
 
 from pooldnn.core.dlpack import from_dlpack
 from pooldnn.core.dtypes import Array, parse_dtype
-from pooldnn.core.errors import InvalidArguments, OutOfMemory, invalid
+from pooldnn.core.errors import InvalidArguments, OutOfMemory, invalid, own_memory_errors
 from pooldnn.core.memory_desc import MemoryDesc, require_distinct_elements, require_layout
 from pooldnn.core.numerics import cast
 
@@ -49,18 +49,19 @@ def shared_array(field: str, tensor: object) -> Array:
     return np.asarray(tensor) if isinstance(tensor, np.ndarray) else from_dlpack(field, tensor)
 
 
+@own_memory_errors()
 def as_array(field: str, x: Any) -> Array:
     """Any array-like as an ndarray of numbers in native byte order; a copy only if it must be."""
     for part in x if isinstance(x, list | tuple) else [x]:
         _require_unmasked(field, part)
-    if not isinstance(x, np.ndarray) and hasattr(x, "__dlpack__"):
+    if isinstance(x, Memory):
+        x = logical(x.array, x.desc)
+    elif not isinstance(x, np.ndarray) and hasattr(x, "__dlpack__"):
         x = from_dlpack(field, x)
     try:
         array = np.asarray(x)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InvalidArguments(f"{field} is ragged or no array: {error}") from None
-    except MemoryError:
-        raise OutOfMemory(f"cannot allocate an array for {field}") from None
     native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
     parse_dtype(native, f"{field}.dtype")
     if native != array.dtype or any(stride % array.itemsize for stride in array.strides):
@@ -152,17 +153,17 @@ def assign(array: Array, md: MemoryDesc, values: Array) -> None:
     if not md.block:
         logical(array, md)[...] = values
         return
-    for lane in range(md.block):
-        channels = values[:, lane :: md.block]
-        array[:, : channels.shape[1], ..., lane] = channels
-        array[:, channels.shape[1] :, ..., lane] = 0
+    blocks, (whole, tail) = np.moveaxis(array, -1, 2), divmod(md.dims[1], md.block)
+    blocks[:, :whole] = values[:, : whole * md.block].reshape(blocks[:, :whole].shape)
+    if tail:
+        blocks[:, whole, :tail], blocks[:, whole, tail:] = values[:, -tail:], 0
 
 
-def in_convention_of(tensor: object, md: MemoryDesc, result: Memory) -> Any:
+def in_convention_of(tensor: object, came_physical: bool, result: Memory) -> Any:
     """`result` in the form that `tensor` came in: a Memory, or a physical or logical ndarray."""
     if isinstance(tensor, Memory):
         return result
-    if result.desc.block or is_physical(tensor, md):
+    if result.desc.block or came_physical:
         return result.array
     return logical(result.array, result.desc)
 
@@ -183,6 +184,7 @@ def _overlap(first: Array, second: Array) -> bool:
         return True
 
 
+@own_memory_errors()
 def reorder(x: Any, src_desc: MemoryDesc, dst_desc: MemoryDesc, out: Any = None) -> Any:
     """Return `x` in another layout or dtype. Integers round half to even and saturate."""
     src = physical("x", x, require_layout("src_desc", src_desc))
@@ -193,4 +195,4 @@ def reorder(x: Any, src_desc: MemoryDesc, dst_desc: MemoryDesc, out: Any = None)
     dst = physical("out", target, dst_desc)
     require_writable("out", dst, {"x": src})
     assign(dst, dst_desc, cast(logical(src, src_desc), dst_desc.dtype))
-    return in_convention_of(x, src_desc, target) if out is None else out
+    return in_convention_of(x, is_physical(x, src_desc), target) if out is None else out

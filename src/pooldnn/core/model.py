@@ -67,6 +67,18 @@ class Model(BaseModel, metaclass=_Metaclass):
             raise invalid(type(self).__name__, positional, "takes these by keyword")
         with _own_errors(type(self).__name__):
             super().__init__(**fields)
+        # A default that follows another field, as stride does kernel, must follow it in a copy too.
+        for name, field in type(self).model_fields.items():
+            if field.default is None and fields.get(field.alias or name) is None:
+                self.model_fields_set.discard(name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Only the fields: what was worked out from them may change between releases."""
+        return type(self).model_validate, (self._given(),)
+
+    def _given(self) -> dict[str, Any]:
+        fields = type(self).model_fields
+        return {fields[name].alias or name: getattr(self, name) for name in self.model_fields_set}
 
     def __setattr__(self, name: str, value: object) -> None:
         raise invalid(name, value, f"a {type(self).__name__} is frozen; use model_copy(update=...)")
@@ -123,13 +135,17 @@ class Model(BaseModel, metaclass=_Metaclass):
         with _own_errors(cls.__name__):
             return super().model_validate_json(json_data, **options)
 
+    @classmethod
+    def model_validate_strings(cls, obj: Any, **options: Any) -> Self:
+        """Build from a dict of texts."""
+        with _own_errors(cls.__name__):
+            return super().model_validate_strings(obj, **options)
+
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """A copy with some fields changed. Unlike pydantic's own, it is validated."""
-        fields = type(self).model_fields
-        given = {fields[name].alias or name: getattr(self, name) for name in self.model_fields_set}
         if update is not None and not isinstance(update, Mapping):
             raise invalid("update", update, "must be a dict of fields")
-        return self.model_validate({**given, **(update or {})})
+        return self.model_validate({**self._given(), **(update or {})})
 
 
 class Versioned(Model):

@@ -47,7 +47,7 @@ def cast(x: Array, dtype: DType, rounding: str = "half_even") -> Array:
     if x.dtype == dtype.numpy:
         return x
     if dtype.is_float:
-        if dtype.size == 2:
+        if dtype.size == 2 and x.dtype != np.float32:
             x = _round_to_odd(x.astype(np.float64))
         return x.astype(dtype.numpy)
     low, high = dtype.bounds

@@ -12,7 +12,7 @@ import numpy as np
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import InvalidArguments, invalid
-from pooldnn.core.memory import Memory, aligned_bytes, require_writable, shared_array
+from pooldnn.core.memory import Memory, aligned_bytes, logical, require_writable, shared_array
 from pooldnn.core.memory import as_array as as_array
 from pooldnn.runtime.engine import Engine
 
@@ -50,7 +50,11 @@ def allocator(shape: tuple[int, ...], order: Sequence[int], dtype: DType) -> Cal
 
 
 def as_output(out: Any) -> Array:
-    return out.array if isinstance(out, Memory) else shared_array("out", out)
+    if not isinstance(out, Memory):
+        return shared_array("out", out)
+    if out.desc.block:
+        raise invalid("out", out, "has blocked channels; use a Primitive for those")
+    return logical(out.array, out.desc)
 
 
 def check_output(out: Array, shape: tuple[int, ...], dtype: DType, **inputs: Array) -> None:

@@ -22,7 +22,7 @@ from pooldnn.functional.packing import Runner, with_weights
 from pooldnn.functional.pooling import Pads, Sizes
 from pooldnn.runtime.dispatch import PrimitiveDesc
 from pooldnn.runtime.engine import Engine
-from pooldnn.runtime.implementation import NativeKernel
+from pooldnn.runtime.native import NativeKernel
 from pooldnn.runtime.primitive import Primitive
 
 

@@ -20,7 +20,7 @@ from pooldnn.functional.folding import Folding, Ints, memory_order, pooled_axes
 from pooldnn.pooling.desc import PoolingDesc
 from pooldnn.runtime.dispatch import PrimitiveDesc
 from pooldnn.runtime.engine import Engine
-from pooldnn.runtime.implementation import NativeKernel
+from pooldnn.runtime.native import NativeKernel
 from pooldnn.runtime.primitive import Primitive
 
 _PER_AXIS = ("kernel", "stride", "padding", "dilation", "output_size")

@@ -6,20 +6,21 @@ numba's loops reduce the windows in 64 bits, and NumPy does the output stage.
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 
 from pooldnn.core import numerics
 from pooldnn.core.attributes import fixed_point_of, operand_descs
 from pooldnn.core.dtypes import Array
+from pooldnn.core.errors import own_memory_errors
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory import logical
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.window import Axis
 from pooldnn.pooling import reference_loops as loops
-from pooldnn.pooling.desc import PoolingDesc
-from pooldnn.runtime.implementation import Tensors
+from pooldnn.pooling.desc import Algorithm, PoolingDesc
+from pooldnn.runtime.native import Tensors
 
 _ELEMENTS_AT_A_TIME = 1 << 18
 
@@ -83,6 +84,7 @@ class ReferenceKernel:
             return self.real_taps
         return _product([[axis.padded_taps(o) for o in range(axis.out)] for axis in self.axes])
 
+    @own_memory_errors()
     def __call__(self, tensors: Tensors, thread_id: int, num_threads: int) -> None:
         batch, channels, *spatial = self.desc.src.dims
         begin, end = (batch * channels * i // num_threads for i in (thread_id, thread_id + 1))
@@ -96,18 +98,22 @@ class ReferenceKernel:
         desc = self.desc
         x = planes.read(tensors["src"], desc.src)
         zero_point = desc._src_quant[1]
-        if desc.alg == "lp":
-            result = self._norms(x.astype(np.float64) - zero_point)
-        elif desc.alg.is_extremum:
-            result, offsets = self._extremes(x)
-            if desc.workspace_desc:
-                planes.write(tensors["workspace"], desc.workspace_desc, offsets)
-            if not desc.src.dtype.is_float:
-                result = result.astype(object if x.itemsize == 8 else np.int64) - zero_point
-        elif desc.src.dtype.is_float:
-            result = self._sums(x.astype(np.float64))
-        else:
-            result = self._integer_sums(x) - zero_point * self.real_taps
+        match desc.alg:
+            case Algorithm.lp:
+                result = self._norms(x.astype(np.float64) - zero_point)
+            case Algorithm.max | Algorithm.min:
+                result, offsets = self._extremes(x)
+                if desc.workspace_desc:
+                    planes.write(tensors["workspace"], desc.workspace_desc, offsets)
+                if not desc.src.dtype.is_float:
+                    result = result.astype(object if x.itemsize == 8 else np.int64) - zero_point
+            case Algorithm.sum | Algorithm.avg_include_padding | Algorithm.avg_exclude_padding:
+                if desc.src.dtype.is_float:
+                    result = self._sums(x.astype(np.float64))
+                else:
+                    result = self._integer_sums(x) - zero_point * self.real_taps
+            case _:
+                assert_never(desc.alg)
         operands = [planes.read(tensors[n], md) for n, md in operand_descs(desc.attr).items()]
         planes.write(tensors["dst"], desc.dst_desc, self._output_stage(result, operands))
 

@@ -11,12 +11,13 @@ from pooldnn.codegen import llvm
 from pooldnn.codegen.builder import module
 from pooldnn.codegen.program import Program
 from pooldnn.core import checks
-from pooldnn.core.errors import Status, Unimplemented, invalid
+from pooldnn.core.errors import Status, Unimplemented, invalid, own_memory_errors
 from pooldnn.core.lazy import cached_property, lock
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.runtime.engine import Engine
 from pooldnn.runtime.environment import log
-from pooldnn.runtime.implementation import Descriptor, Implementation, Tuned, scratch_stride
+from pooldnn.runtime.implementation import Descriptor, Implementation, Tuned
+from pooldnn.runtime.native import scratch_stride
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ def _ranking(desc: Descriptor, engine: Engine) -> list[Implementation]:
 
 def _ask(impl: Implementation, desc: Descriptor) -> Candidate:
     reason = impl.declines(desc)
+    if not isinstance(reason, str | None):
+        raise invalid(f"{impl.name}.declines()", reason, "must be a sentence, or None to accept")
     return Candidate(impl.name, Status.success if reason is None else Status.unimplemented, reason)
 
 
@@ -54,7 +57,7 @@ class PrimitiveDesc:
     def __init__(
         self, desc: Descriptor, engine: Engine | None = None, *, impl: str | None = None
     ) -> None:
-        self.desc, self.engine = desc, Engine() if engine is None else engine
+        self._desc, self._engine = desc, Engine() if engine is None else engine
         self._ranking = _ranking(desc, self.engine)
         self._filter = "" if impl is None else checks.instance("impl", impl, str)
         refusals = []
@@ -75,6 +78,16 @@ class PrimitiveDesc:
                 if "dispatch" in self.engine._verbose:
                     log.info("pooldnn,dispatch,%s,%s", impl.name, answer.reason or "chosen")
                 yield rank, answer
+
+    @property
+    def desc(self) -> Descriptor:
+        """The problem."""
+        return self._desc
+
+    @property
+    def engine(self) -> Engine:
+        """Where it runs."""
+        return self._engine
 
     @property
     def _impl(self) -> Implementation:
@@ -118,6 +131,7 @@ class PrimitiveDesc:
         """The gradient of this forward-training problem, dispatched afresh."""
         return PrimitiveDesc(self.desc._backward(), self.engine, impl=impl)
 
+    @own_memory_errors()
     def pack_weights(self, weights: Any, bias: Any = None) -> Any:
         """Weights in PyTorch's order, and a bias, in the form that this implementation reads."""
         return self.desc._pack_weights(self._impl, weights, bias)

@@ -14,12 +14,19 @@ from pooldnn.core import checks
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, OutOfMemory, Unimplemented, invalid
 from pooldnn.core.lazy import cached_property
-from pooldnn.core.memory import bytes_of, in_convention_of, require_writable, uninitialized
+from pooldnn.core.memory import (
+    bytes_of,
+    in_convention_of,
+    is_physical,
+    require_writable,
+    uninitialized,
+)
 from pooldnn.runtime.cache import kernels
 from pooldnn.runtime.dispatch import PrimitiveDesc
 from pooldnn.runtime.engine import Stream, Timing
 from pooldnn.runtime.environment import log
-from pooldnn.runtime.implementation import Kernel, NativeKernel, Tensors, require_success
+from pooldnn.runtime.implementation import Kernel
+from pooldnn.runtime.native import NativeKernel, Tensors, require_success
 
 _ShareFunction = ct.CFUNCTYPE(None, ct.c_void_p, ct.c_int, ct.c_int)
 
@@ -28,7 +35,7 @@ class Primitive:
     """A kernel ready to run, compiled or taken from the cache. Threads may share one."""
 
     def __init__(self, pd: PrimitiveDesc) -> None:
-        self.pd = checks.instance("pd", pd, PrimitiveDesc)
+        self._pd = checks.instance("pd", pd, PrimitiveDesc)
         self._arguments = pd.desc._arguments(pd._impl)
         started, compilations = time.perf_counter(), kernels.compilations
         program = pd._program
@@ -41,6 +48,11 @@ class Primitive:
         if "profile_create" in pd.engine._verbose:
             cached = program and compilations == kernels.compilations
             _log_time(f"create:cache_{'hit' if cached else 'miss'}", pd, started)
+
+    @property
+    def pd(self) -> PrimitiveDesc:
+        """The problem and its implementation."""
+        return self._pd
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Machine code cannot be pickled, so the receiver compiles its own."""
@@ -79,7 +91,9 @@ class Primitive:
             raise InvalidArguments(f"{min(clash)} cannot be passed here; use bind or execute")
         result = uninitialized(dst.md)
         self.bind(**{src_name: x, dst_name: result}, **others)()
-        return in_convention_of(x, src.md, result)
+        # Plain strides have no physical order of their own, so the result stays in x's.
+        has_order = bool(src.md.tag or src.md.block)
+        return in_convention_of(x, has_order and is_physical(x, src.md), result)
 
 
 def _host_runs(isa: Isa) -> bool:

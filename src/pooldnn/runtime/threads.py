@@ -42,6 +42,7 @@ class _Pool(IntEnum):
     TICKET = 0  # three 16-bit fields: first unclaimed chunk, end of those, workers invited
     JOB = 1
     CHUNKS = 2
+    FLOAT_MODE = 3  # the caller's rounding and treatment of subnormals
     DONE = 16
     FAILED = 17
     BUSY = 32
@@ -87,6 +88,19 @@ class _Function(Builder):
             self.call_void("llvm.x86.sse2.pause")
         elif llvm.host_arch() == "aarch64":
             self.call_void("llvm.aarch64.hint", self.constant(I32, 1))
+
+    def save_float_mode(self) -> None:
+        if llvm.host_arch() == "x86_64":
+            self.call_void("llvm.x86.sse.stmxcsr", self.word(_Pool.FLOAT_MODE))
+        elif llvm.host_arch() == "aarch64":
+            self.write(_Pool.FLOAT_MODE, self.call("llvm.aarch64.get.fpcr", I64))
+
+    def load_float_mode(self) -> None:
+        """Or results would depend on which thread took a chunk."""
+        if llvm.host_arch() == "x86_64":
+            self.call_void("llvm.x86.sse.ldmxcsr", self.word(_Pool.FLOAT_MODE))
+        elif llvm.host_arch() == "aarch64":
+            self.call_void("llvm.aarch64.set.fpcr", self.read(_Pool.FLOAT_MODE))
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -162,6 +176,8 @@ def _drain(pool: int) -> Builder:
                 # Only a claimed chunk keeps the job from ending, so it is read after the claim.
                 chunk = b.select(is_caller, ticket & 0xFFFF, (ticket >> 16 & 0xFFFF) - 1)
                 job, chunks = b.read(_Pool.JOB, PTR), b.read(_Pool.CHUNKS)
+                with b.when(~is_caller):
+                    b.load_float_mode()
                 with b.when(b.call("part", I64, job, chunk, chunks, thread) > 0):
                     b.write(_Pool.FAILED, 1)
                 b.add(_Pool.DONE, 1)
@@ -209,6 +225,7 @@ def _run(pool: int) -> Builder:
         chunks = b.min(b.job(job, Job.ITEMS), threads * _CHUNKS_A_THREAD)
         b.write(_Pool.JOB, job)
         b.write(_Pool.CHUNKS, chunks)
+        b.save_float_mode()
         b.write(_Pool.DONE, 0)
         b.write(_Pool.FAILED, 0)
         b.write(_Pool.TICKET, (threads - 1) << 32 | chunks << 16, "seq_cst")

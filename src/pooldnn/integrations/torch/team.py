@@ -16,7 +16,7 @@ import torch
 from pooldnn.codegen import llvm
 from pooldnn.codegen.builder import Builder, module
 from pooldnn.codegen.values import I32, I64, PTR
-from pooldnn.runtime.implementation import NativeKernel, require_success
+from pooldnn.runtime.native import NativeKernel, require_success
 from pooldnn.runtime.primitive import Primitive
 from pooldnn.runtime.threads import MAX_THREADS, Job, entry_points
 
