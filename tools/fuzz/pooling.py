@@ -14,7 +14,10 @@ from tools.fuzz.problem import Dice, Problem
 _ALGORITHMS = {
     "max": 7, "min": 1.5, "avg_include_padding": 3, "avg_exclude_padding": 3, "sum": 1.5, "lp": 1.5,
 }  # fmt: skip
-_WINDOWS = {"usual": 4, "small": 4, "odd": 4, "wide": 2.5, "sparse": 1.5, "whole": 1, "bins": 1.5}
+_WINDOWS = {
+    "usual": 4, "small": 4, "odd": 4, "tiny": 4, "wide": 2.5, "sparse": 1.5, "whole": 1,
+    "bins": 1.5,
+}  # fmt: skip
 _PROPAGATIONS = {"forward_inference": 6, "forward_training": 1.5, "backward_data": 2.5}
 # The reference must stay quick.
 _MOST_ELEMENTS, _MOST_READS = 150_000, 3_000_000
@@ -53,6 +56,14 @@ def _sliding_axis(dice, window):
 
 def _geometry(dice, window, rank):
     """The spatial sizes, and the descriptor's fields for its window."""
+    if window == "tiny":  # where sizes, kernels and paddings coincide
+
+        def each(low, high):
+            return [dice.randint(low, high) for _ in range(rank)]
+
+        padding = list(zip(each(0, 2), each(-1, 3), strict=True))
+        steps = {"stride": each(1, 3), "dilation": each(1, 2), "ceil_mode": dice.chance(0.25)}
+        return each(1, 4), {"kernel": each(1, 4), "padding": padding, **steps}
     outputs = [_outputs(dice, axis == rank - 1) for axis in range(rank)]
     if window == "whole":
         return outputs, dice.choice([{"output_size": 1}, {"kernel": outputs}])
