@@ -120,3 +120,11 @@ def test_a_dilated_window_with_a_tap_for_each_element_is_not_global():
     x, window = np.float32([1, 8, 2]), {"kernel": 3, "dilation": 2, "padding": [(0, 2)]}
     assert_gives([2], x, alg="max", **window)
     assert_gives([1.5], x, alg="avg_exclude_padding", **window)
+
+
+def test_staged_channels_are_cut_into_even_slices():
+    src = tensor((1, 515, 19, 19), "f32", "channels_last")
+    desc = dnn.PoolingDesc(alg="max", src=src, kernel=13, stride=1, padding=6)
+    _, channels = choice.program(desc, ISAS[BEST_ISA]).code.tiling.stage
+    assert channels < 515 and -515 % channels < 64
+    check_on_random_data(desc, BEST_ISA, "jit_blocked")

@@ -119,7 +119,9 @@ def _staged(problem: Problem, packing: Packing) -> Tiling:
     pixels, channels = ceil_div(reach, period) * period, problem.inner
     if not packing.spans_pixels and column_bytes * pixels * channels > _STAGE_BYTES:
         fitting = _STAGE_BYTES // (column_bytes * pixels)
-        channels = min(channels, max(fitting, 2 * packing.group))
+        slices = ceil_div(channels, max(fitting, 2 * packing.group))
+        # Even slices, since a short last one would overlap its neighbour and redo its work.
+        channels = min(channels, ceil_div(channels, slices * packing.group) * packing.group)
     return Tiling(problem, packing, rows, row, (pixels, channels - channels % packing.group))
 
 
