@@ -128,3 +128,19 @@ def test_staged_channels_are_cut_into_even_slices():
     _, channels = choice.program(desc, ISAS[BEST_ISA]).code.tiling.stage
     assert channels < 515 and -515 % channels < 64
     check_on_random_data(desc, BEST_ISA, "jit_blocked")
+
+
+@pytest.mark.parametrize("alg", ["max", "avg_exclude_padding"])
+@pytest.mark.parametrize(
+    ("dims", "layout", "family"),
+    [
+        ((1, 2, 101, 103), "planar", "jit_planar"),
+        ((1, 3, 61, 67), "channels_last", "jit_blocked"),
+        ((1, 45, 9, 11), "channels_last", "jit_blocked"),
+    ],
+)
+@pytest.mark.parametrize("isa", ISAS)
+def test_a_global_window_read_in_streams(isa, dims, layout, family, alg):
+    src = tensor(dims, "f32", layout)
+    desc = dnn.PoolingDesc(alg=alg, src=src, output_size=1, prop="forward_training")
+    check_on_random_data(desc, isa, family)

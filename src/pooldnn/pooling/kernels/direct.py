@@ -1,4 +1,4 @@
-"""Any window, one output pixel at a time, reading it in memory order.
+"""Any window, one output pixel at a time, reading its rows as streams through memory.
 
 It is the quick way for global and other large windows that do not overlap, and the way that is
 left when no other fits. With few channels a vector holds several of a window's pixels.
@@ -6,10 +6,11 @@ left when no other fits. With few channels a vector holds several of a window's 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pooldnn.codegen.builder import Var
+from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import Int, Value
@@ -22,6 +23,7 @@ from pooldnn.pooling.kernels.reduction import Reduction, State, reduction_for
 from pooldnn.pooling.kernels.site import Lanes, Packing, Site, per_lane
 
 _VECTORS_A_STEP = 8  # of the window, added together before they meet the running total
+_STREAM_BYTES = 4096  # shorter streams end before the hardware has caught on
 _TOTALS_IN_REGISTERS = 4
 _SLICE_BYTES = 8192  # of one pixel's channels in a work item
 
@@ -81,18 +83,18 @@ class _Pixel:
         for slot, _ in self._channel_vectors():
             self._set(slot, self.identity)
         with real_rows(b, axes, depth, height) as (d, h, offset):
-            for tap, count in self._runs(across.real):
+            for tap, taps in self._runs(across.real):
                 w = across.first + tap * axes[2].dilation
                 for slot, channel in self._channel_vectors():
-                    run = self._reduce((d, h, w), channel, count, offset + across.first_tap + tap)
+                    run = self._reduce((d, h, w), channel, taps, offset + across.first_tap + tap)
                     self._set(slot, self.reduction.combine(b, self._get(slot), run, False))
         counts = output.Counts(depth, height, across.real, across.padded)
         for slot, channel in self._channel_vectors():
             site = Site(b, self.plane, self.position, channel, self._lanes(range(1)))
             output.write(b, self.reduction, self._fold(self._get(slot)), site, counts)
 
-    def _runs(self, total: Int) -> Iterator[tuple[Int, int]]:
-        """Cut a window's row into runs of known length, longest first: (first tap, length)."""
+    def _runs(self, total: Int) -> Iterator[tuple[Int, Sequence[int]]]:
+        """Cut a window's row into runs of known length: the first tap, and each from there."""
         longest = _VECTORS_A_STEP * self.pixels_a_vector
         size = min(longest, most_taps(self.problem.axes[2]))
         if not isinstance(total, int):
@@ -100,17 +102,33 @@ class _Pixel:
         elif total and self.pixels_a_vector == 1:
             size = ceil_div(total, ceil_div(total, size))  # 49 taps are 7 passes of 7
         done = total - total % size
-        with self.b.loop(0, done, size) as tap:
-            yield tap, size
+        if isinstance(done, int) and done > size and self._reads_in_streams(done // size):
+            each = self.pixels_a_vector
+            part = done // size * each
+            with self.b.loop(0, part, each) as tap:
+                yield tap, [first + i for first in range(0, done, part) for i in range(each)]
+        else:
+            with self.b.loop(0, done, size) as tap:
+                yield tap, range(size)
         if isinstance(total, int):
             if done != total:
-                yield done, total % size
+                yield done, range(total % size)
             return
         while size := size // 2:
             with self.b.when((total & size).ne(0)):
-                yield total & -2 * size, size
+                yield total & -2 * size, range(size)
 
-    def _lanes(self, taps: range) -> Lanes:
+    def _reads_in_streams(self, runs: int) -> bool:
+        """Whether a run takes its vectors from distant parts of the row, each read in order.
+
+        The hardware's prefetcher loses track of hops between neighbouring pixels, and fetches
+        more at a time for several long streams than for one.
+        """
+        pixel_bytes = self.problem.inner * self.problem.src.dtype.size
+        stream_bytes = runs * self.pixels_a_vector * pixel_bytes
+        return pixel_bytes > CACHE_LINE or stream_bytes >= _STREAM_BYTES
+
+    def _lanes(self, taps: Sequence[int]) -> Lanes:
         step, lanes = self.problem.axes[2].dilation, self.packing.lanes
         used: Lanes = [
             (tap * step, channel) for tap in taps for channel in range(self.packing.group)
@@ -118,19 +136,19 @@ class _Pixel:
         return [*used, *[None] * (lanes - len(used))]
 
     def _reduce(
-        self, position: tuple[Int, Int, Int], channel: Int, count: int, offset: Int
+        self, position: tuple[Int, Int, Int], channel: Int, taps: Sequence[int], offset: Int
     ) -> State:
         b, reduction, each = self.b, self.reduction, self.pixels_a_vector
         step = self.problem.axes[2].dilation
-        vectors = [self._lanes(range(count)[at : at + each]) for at in range(0, count, each)]
+        vectors = [self._lanes(taps[at : at + each]) for at in range(0, len(taps), each)]
         loads = [Site(b, self.plane, position, channel, at).load(self.plane.src) for at in vectors]
         states = [
-            reduction.at_offset(b, reduction.at_offset(b, state, offset), taps)
+            reduction.at_offset(b, reduction.at_offset(b, state, offset), numbers)
             for state, lanes in zip(reduction.lift(b, loads), vectors, strict=True)
-            for taps in [per_lane(b, lanes, lambda pixel: pixel // step)]
+            for numbers in [per_lane(b, lanes, lambda pixel: pixel // step)]
         ]
         reduction.settle(b)
-        if count % each:
+        if len(taps) % each:
             kept = [lane is not None for lane in vectors[-1]]
             parts = zip(states[-1], reduction.identities, strict=True)
             states[-1] = tuple(b.keep(part, kept, filler) for part, filler in parts)
