@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from enum import Enum, auto
+
 from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.values import Int, Value
 from pooldnn.codegen.vectors import VectorBuilder
@@ -9,6 +11,12 @@ from pooldnn.pooling.kernels.problem import Layout
 
 AHEAD_BYTES = 2048
 _MOST_BYTES = 16384  # at a time, or the code would grow with the stride
+
+
+class When(Enum):
+    NEVER = auto()
+    FAR = auto()  # only in a problem too large for the caches
+    ALWAYS = auto()
 
 
 def look_ahead(

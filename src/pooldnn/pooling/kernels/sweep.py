@@ -13,6 +13,7 @@ from pooldnn.codegen.loops import covering
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.core.window import Axis, ceil_div
 from pooldnn.pooling.kernels.geometry import Bands, RowPlan
+from pooldnn.pooling.kernels.prefetch import When
 from pooldnn.pooling.kernels.problem import Problem, work_items
 from pooldnn.pooling.kernels.reduction import Reduction, reduction_for
 from pooldnn.pooling.kernels.site import Packing
@@ -100,8 +101,16 @@ def _in_registers(problem: Problem, packing: Packing, can_unroll: bool) -> Tilin
         is_one_stream = problem.inner * problem.src.dtype.size <= CACHE_LINE
         size = 8 if is_one_stream else 4 if _overlaps(across) else 1
         row = _row_plan(problem, packing, size, segment)
-    streams = problem.inner == packing.group or not _overlaps(across)
-    return Tiling(problem, packing, rows, row, prefetches=streams)
+    return Tiling(problem, packing, rows, row, prefetch=_when_to_prefetch(problem, packing))
+
+
+def _when_to_prefetch(problem: Problem, packing: Packing) -> When:
+    if problem.inner == packing.group:
+        return When.ALWAYS
+    if _overlaps(problem.axes[2]):
+        return When.FAR
+    # The hardware follows short hops between pixels better than we do.
+    return When.ALWAYS if problem.inner * problem.src.dtype.size > 4 * CACHE_LINE else When.NEVER
 
 
 def _staged(problem: Problem, packing: Packing) -> Tiling:

@@ -19,7 +19,7 @@ from pooldnn.core.lazy import cached_property
 from pooldnn.core.window import Axis
 from pooldnn.pooling.kernels import output
 from pooldnn.pooling.kernels.geometry import Chunk, RowPlan, clip, real_rows
-from pooldnn.pooling.kernels.prefetch import AHEAD_BYTES, look_ahead
+from pooldnn.pooling.kernels.prefetch import AHEAD_BYTES, When, look_ahead
 from pooldnn.pooling.kernels.problem import Plane, Problem
 from pooldnn.pooling.kernels.reduction import Reduction, State, reduction_for
 from pooldnn.pooling.kernels.rows import Row, Rows, sliding
@@ -42,7 +42,7 @@ class Tiling:
     rows: int  # of a tile; 0 is one row, whose window's rows are looped over instead of unrolled
     row: RowPlan
     stage: tuple[int, int] | None = None  # pixels and channels of the columns kept in scratch
-    prefetches: bool = False  # src, however small the problem
+    prefetch: When = When.FAR  # of src
 
     @property
     def is_one_stream(self) -> bool:
@@ -241,7 +241,7 @@ class UnrolledTile(Tile):
 
         @cache
         def column(number: int) -> list[State]:
-            if self.tiling.prefetches and self.tiling.is_one_stream:
+            if self.tiling.prefetch == When.ALWAYS and self.tiling.is_one_stream:
                 self._prefetch_vector(along, inputs[number], number)
             reduced = sliding(partial(through_depth, inputs[number]), windows, combine)
             return [reduced(i) for i in range(len(windows))]
@@ -253,10 +253,10 @@ class UnrolledTile(Tile):
         b, across, dst = self.b, self.problem.axes[2], self.plane.dst
         first, pixels = chunk.shift + chunk.pixels.start, len(chunk.pixels)
         unread = across.start(first) + max(across.extent - across.stride, 0)
-        if self.tiling.prefetches and not self.tiling.is_one_stream:
+        if self.tiling.prefetch == When.ALWAYS and not self.tiling.is_one_stream:
             self._prefetch_pixels(unread, pixels * across.stride, channel)
         with b.when(self.plane.is_far):
-            if not self.tiling.prefetches:
+            if self.tiling.prefetch == When.FAR:
                 self._prefetch_pixels(unread, pixels * across.stride, channel)
             for i in self._output_rows:
                 start = dst.at((self.od, self.oh + i, first))
