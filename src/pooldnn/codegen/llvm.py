@@ -108,7 +108,9 @@ class Library:
             for symbol in symbols:
                 builder.export_symbol(symbol)
             # A linker keeps 9 KB of every library that it ever loaded, so each has its own.
-            linker = binding.create_lljit_compiler()
+            # JITLink maps code and constants together. The older linker maps them one by one, and
+            # aborts if they land more than 2 GB apart.
+            linker = binding.create_lljit_compiler(use_jit_link=True)
             tracker = builder.link(linker, "pooldnn")
         self.addresses: Mapping[str, int] = {symbol: tracker[symbol] for symbol in symbols}
         self._handles = tracker, linker
