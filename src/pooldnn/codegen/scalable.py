@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.values import BOOL, I32, I64, U32, Int, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder, ceil_power_of_two
+from pooldnn.core.window import ceil_div
 
 _VSCALE_BYTES = 8  # a register holds vscale times this many
 _GROUPED_REGISTERS = 4  # leaves eight groups, and room for one widening
@@ -23,7 +24,7 @@ def _least_vscale(isa: Isa) -> int:
 
 def shape_for(isa: Isa, element_bytes: int, count: int) -> Type:
     """A group of registers, but no larger than `count` elements need: idle ones cost time too."""
-    enough = ceil_power_of_two(-(-count // _least_vscale(isa)))
+    enough = ceil_power_of_two(ceil_div(count, _least_vscale(isa)))
     return I32.vector(min(_GROUPED_REGISTERS * _VSCALE_BYTES // element_bytes, enough), True)
 
 

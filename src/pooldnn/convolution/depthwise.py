@@ -14,14 +14,14 @@ from pooldnn.codegen.loops import pieces, unrolled
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import I32, Int, Value
 from pooldnn.convolution.depthwise_phases import DepthwisePhases
-from pooldnn.convolution.geometry import Band, Split, clip, round_up
+from pooldnn.convolution.geometry import Band, Split, clip
 from pooldnn.convolution.layer import CHANNELS, ROW, Layer
 from pooldnn.convolution.output import Image
 from pooldnn.convolution.plan import Plan
 from pooldnn.convolution.staging import Channels, Patch
 from pooldnn.core.dtypes import Array
 from pooldnn.core.lazy import cached_property
-from pooldnn.core.window import Axis, ceil_div
+from pooldnn.core.window import Axis, ceil_div, round_up
 
 _MOST_TAPS_HELD = 7
 _MOST_SUMS = 14

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import I32, Type, Value
-from pooldnn.convolution.geometry import Split, Sweep, Taps, each_tap, round_up
+from pooldnn.convolution.geometry import Split, Sweep, Taps, each_tap
 from pooldnn.convolution.plan import Plan
 from pooldnn.convolution.staging import Channels, Patch, Sums, staging_cycles
 from pooldnn.core.dtypes import Array
 from pooldnn.core.lazy import cached_property
+from pooldnn.core.window import round_up
 
 _TILE = 8  # positions along a row
 _ITEM_CHANNELS = 32

@@ -11,11 +11,7 @@ from typing import NamedTuple
 from pooldnn.codegen.builder import Builder
 from pooldnn.codegen.loops import steps_below
 from pooldnn.codegen.values import Int
-from pooldnn.core.window import Axis, Position, ceil_div
-
-
-def round_up(number: int, multiple: int) -> int:
-    return ceil_div(number, multiple) * multiple
+from pooldnn.core.window import Axis, Position, ceil_div, round_up
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,11 @@ from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.values import Int, Type, Value
 from pooldnn.codegen.vectors import ceil_power_of_two
 from pooldnn.convolution.desc import FilterDesc
-from pooldnn.convolution.geometry import Band, PhasedSweep, Sweep, round_up
+from pooldnn.convolution.geometry import Band, PhasedSweep, Sweep
 from pooldnn.core.attributes import Rounding, fixed_point_of
 from pooldnn.core.dtypes import DType
 from pooldnn.core.memory_desc import MemoryDesc
-from pooldnn.core.window import Axis
+from pooldnn.core.window import Axis, round_up
 
 CHANNELS, ROW = 0, 3  # the two axes of (C, D, H, W) that vectors run along
 Place = tuple[Int, Int, Int, Int]

@@ -16,12 +16,12 @@ from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import I32, I64, Int, Type, Value
 from pooldnn.codegen.vectors import Offsets
 from pooldnn.convolution.desc import FilterDesc
-from pooldnn.convolution.geometry import round_up
 from pooldnn.convolution.lanes import spaced
 from pooldnn.convolution.layer import CHANNELS, Layer, Place, View
 from pooldnn.core.attributes import fixed_point_of
 from pooldnn.core.dtypes import Array
 from pooldnn.core.memory import ALIGNMENT, aligned_bytes
+from pooldnn.core.window import round_up
 
 Shift = tuple[int, int, int, int]  # a `Place` that is known while emitting
 

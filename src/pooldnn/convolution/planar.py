@@ -16,7 +16,7 @@ from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.loops import blocks, unrolled
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import Int, Value
-from pooldnn.convolution.geometry import Split, Sweep, Taps, each_tap, round_up
+from pooldnn.convolution.geometry import Split, Sweep, Taps, each_tap
 from pooldnn.convolution.lanes import spaced
 from pooldnn.convolution.layer import CHANNELS, ROW, Layer, Place
 from pooldnn.convolution.output import Image
@@ -25,7 +25,7 @@ from pooldnn.convolution.product import most_scalars, step_cycles
 from pooldnn.convolution.staging import Channels, Patch
 from pooldnn.core.dtypes import Array
 from pooldnn.core.lazy import cached_property
-from pooldnn.core.window import ceil_div
+from pooldnn.core.window import ceil_div, round_up
 
 _PATCH_BYTES = 24 << 10  # every panel reads it again, from the first-level cache
 _LARGEST_PATCH_BYTES = 256 << 10

@@ -12,12 +12,12 @@ from pooldnn.codegen.builder import Builder, Var
 from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.values import I16, I32, Int, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
-from pooldnn.convolution.geometry import Split, round_up
+from pooldnn.convolution.geometry import Split
 from pooldnn.convolution.layer import Layer
 from pooldnn.convolution.staging import Channels
 from pooldnn.core.dtypes import Array
 from pooldnn.core.lazy import cached_property
-from pooldnn.core.window import ceil_div
+from pooldnn.core.window import ceil_div, round_up
 
 FAR_BYTES_A_CYCLE = 8  # from beyond the second-level cache
 _NEAR_BYTES = 512 << 10  # a larger panel has left that cache when the next tile wants it

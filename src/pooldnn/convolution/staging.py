@@ -11,11 +11,12 @@ from pooldnn.codegen.caches import CACHE_LINE, spread
 from pooldnn.codegen.loops import pieces, unrolled
 from pooldnn.codegen.values import I64, U8, U64, Int, Type, Value
 from pooldnn.codegen.vectors import Offsets
-from pooldnn.convolution.geometry import Band, clip, round_up
+from pooldnn.convolution.geometry import Band, clip
 from pooldnn.convolution.lanes import spaced, transpose
 from pooldnn.convolution.layer import CHANNELS, ROW, Layer
 from pooldnn.convolution.output import Image
 from pooldnn.core.memory import ALIGNMENT
+from pooldnn.core.window import round_up
 
 _MOST_LANES = 16
 _COPY, _TRANSPOSITION = 1.5, 6.5  # cycles a vector

@@ -16,14 +16,14 @@ from pooldnn.codegen.loops import blocks
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import Int, Value
 from pooldnn.convolution.cook_toom import Matrix, Transforms, transforms
-from pooldnn.convolution.geometry import Band, Split, Taps, round_up
+from pooldnn.convolution.geometry import Band, Split, Taps
 from pooldnn.convolution.layer import Layer
 from pooldnn.convolution.plan import Plan
 from pooldnn.convolution.product import FAR_BYTES_A_CYCLE, Product
 from pooldnn.convolution.staging import Patch, Sums, pitch_for, staging_cycles
 from pooldnn.core.dtypes import Array
 from pooldnn.core.lazy import cached_property
-from pooldnn.core.window import ceil_div
+from pooldnn.core.window import ceil_div, round_up
 
 _TRANSFORMED_BYTES = 192 << 10
 _CYCLES_A_POINT = {4: 2.6, 6: 3.4, 8: 5.2}  # to transform a vector; large tiles spill

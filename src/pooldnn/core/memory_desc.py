@@ -13,6 +13,7 @@ from pooldnn.core.dtypes import DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments, invalid, quoted
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.model import Versioned
+from pooldnn.core.window import ceil_div
 
 _MAX_EXTENT = 2**63 - 1
 _BLOCKED_TAG = re.compile(r"nC(w|hw|dhw)([1-9][0-9]{0,8})c")
@@ -118,7 +119,7 @@ class MemoryDesc(Versioned):
         """The physical shape: that of the ndarray which holds the tensor."""
         batch, channels, *spatial = self.dims
         if self.block:
-            return batch, -(-channels // self.block), *spatial, self.block
+            return batch, ceil_div(channels, self.block), *spatial, self.block
         return (batch, *spatial, channels) if self._c_is_last_axis else self.dims
 
     @cached_property

@@ -18,6 +18,10 @@ def ceil_div(numerator: int, denominator: int) -> int:
     return -(-numerator // denominator)
 
 
+def round_up(number: int, multiple: int) -> int:
+    return ceil_div(number, multiple) * multiple
+
+
 @dataclass(frozen=True)
 class Axis:
     """Tap k of output o reads input `start(o) + k * dilation`, where that is below `size`."""

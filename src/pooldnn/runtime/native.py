@@ -9,7 +9,7 @@ from pooldnn.codegen.program import Program
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import OutOfMemory
 from pooldnn.core.memory import ALIGNMENT
-from pooldnn.core.window import ceil_div
+from pooldnn.core.window import round_up
 from pooldnn.runtime.cache import kernels
 from pooldnn.runtime.threads import Job, entry_points
 
@@ -22,7 +22,7 @@ _NANOSECONDS_A_THREAD = 2500  # less work than this does not repay waking anothe
 
 def scratch_stride(program: Program) -> int:
     """One thread's scratch in whole cache lines, so that no two threads share one."""
-    return ceil_div(program.scratch_bytes, ALIGNMENT) * ALIGNMENT
+    return round_up(program.scratch_bytes, ALIGNMENT)
 
 
 def require_success(failed: int) -> None:

@@ -12,7 +12,7 @@ from pooldnn.compat.nnacl import translation
 from pooldnn.compat.nnacl.parameter import ConvParameter
 from pooldnn.convolution.desc import WINOGRAD_UNITS, FilterDesc
 from pooldnn.core import checks
-from pooldnn.core.window import Axis, ceil_div
+from pooldnn.core.window import Axis, ceil_div, round_up
 
 DECONV_WINOGRAD_DEFAULT_UNIT = 3
 DECONV_WINOGRAD_DEFAULT_TILE = 8
@@ -117,7 +117,7 @@ def _sliding_window(desc: FilterDesc, block: int, *, depthwise: bool) -> Sliding
     block = checks.integer("block", block)
     rows, columns = desc._axes
     c_block = ceil_div(desc.out_channels, block)
-    block_channel, ic4_channel = c_block * block, ceil_div(desc.src.dims[1], _C4) * _C4
+    block_channel, ic4_channel = c_block * block, round_up(desc.src.dims[1], _C4)
     pixel = block_channel if depthwise else ic4_channel
     row = columns.size * pixel
     return SlidingWindowParam(

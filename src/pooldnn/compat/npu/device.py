@@ -11,7 +11,7 @@ from pooldnn.core import checks
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.memory import aligned_bytes, as_array
-from pooldnn.core.window import ceil_div
+from pooldnn.core.window import round_up
 from pooldnn.runtime.engine import Engine
 
 _ADDRESS_SPACE = 2**32
@@ -36,7 +36,7 @@ class Region:
     def row_bytes(self) -> int:
         if self.sep_mode:
             return _SEP_ROW_BYTES
-        return ceil_div(self.shape[-1] * self.dtype.size, _ROW_ALIGNMENT) * _ROW_ALIGNMENT
+        return round_up(self.shape[-1] * self.dtype.size, _ROW_ALIGNMENT)
 
     @property
     def end(self) -> int:

@@ -10,7 +10,7 @@ from pooldnn.codegen.caches import spread
 from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import I32, I64, Int, Operand, Value
 from pooldnn.core.lazy import cached_property
-from pooldnn.core.window import ceil_div
+from pooldnn.core.window import round_up
 from pooldnn.pooling.kernels import output
 from pooldnn.pooling.kernels.geometry import clip
 from pooldnn.pooling.kernels.problem import Plane, Problem
@@ -44,13 +44,13 @@ class Blocking:
     @cached_property
     def lead(self) -> int:
         """Pixels that a line starts before its strip: the padding, rounded up to whole vectors."""
-        return ceil_div(self.problem.axes[2].before, self.packing.period) * self.packing.period
+        return round_up(self.problem.axes[2].before, self.packing.period)
 
     @cached_property
     def line_pixels(self) -> int:
         across, period = self.problem.axes[2], self.packing.period
         reach = self.lead - across.before + (self.strip - 1) * across.stride + across.extent
-        return ceil_div(reach, period) * period
+        return round_up(reach, period)
 
     @cached_property
     def line_bytes(self) -> int:

@@ -10,6 +10,7 @@ from pooldnn.codegen.conversions import storage
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.values import I32, I64, Int, Operand, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder, ceil_power_of_two, floor_power_of_two
+from pooldnn.core.window import ceil_div
 from pooldnn.pooling.kernels.problem import Layout, Plane, Problem, Tensor
 
 Lanes = Sequence[tuple[int, int] | None]  # (pixel, channel), or None for an unused lane
@@ -58,7 +59,7 @@ class Packing:
         if not pixels:
             return range(0)
         first, stop = pixels.start * self.group, pixels.stop * self.group
-        return range(first // self.lanes, -(-stop // self.lanes))
+        return range(first // self.lanes, ceil_div(stop, self.lanes))
 
     def lanes_of(self, vector: int, pixels: range | None = None) -> Lanes:
         """Lanes outside `pixels` are unused."""

@@ -11,7 +11,7 @@ from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.loops import covering
 from pooldnn.codegen.program import KernelBuilder
-from pooldnn.core.window import Axis, ceil_div
+from pooldnn.core.window import Axis, ceil_div, round_up
 from pooldnn.pooling.kernels.geometry import Bands, RowPlan
 from pooldnn.pooling.kernels.prefetch import When
 from pooldnn.pooling.kernels.problem import Problem, work_items
@@ -125,7 +125,7 @@ def _staged(problem: Problem, packing: Packing) -> Tiling:
     else:
         row = _row_plan(problem, packing, min(max(across.kernel - 1, 6), 12), _STAGED_PIXELS)
     reach = min(across.size, (row.widest_segment - 1) * across.stride + across.extent + period - 1)
-    pixels, channels = ceil_div(reach, period) * period, problem.inner
+    pixels, channels = round_up(reach, period), problem.inner
     if not packing.spans_pixels and column_bytes * pixels * channels > _STAGE_BYTES:
         fitting = _STAGE_BYTES // (column_bytes * pixels)
         slices = ceil_div(channels, max(fitting, 2 * packing.group))

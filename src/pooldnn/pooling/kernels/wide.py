@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.loops import covering
 from pooldnn.codegen.program import KernelBuilder
-from pooldnn.core.window import Axis, ceil_div
+from pooldnn.core.window import Axis, ceil_div, round_up
 from pooldnn.pooling.kernels.blocks import Block, Blocking
 from pooldnn.pooling.kernels.problem import Problem, work_items
 from pooldnn.pooling.kernels.reduction import Reduction, reduction_for
@@ -50,7 +50,7 @@ class Wide:
         line = min(_LINE_BYTES, _SUFFIX_BYTES // rows) // pixel_bytes
         most = max(line - across.extent, 2 * across.extent, 1) // across.stride + 1
         even = ceil_div(across.out, ceil_div(across.out, most))
-        strip = ceil_div(even, packing.period) * packing.period
+        strip = round_up(even, packing.period)
         slabs = min(_sharing(depth), _SLABS_BYTES // (rows * strip * pixel_bytes))
         return cls(Blocking(problem, packing, slabs if slabs >= _FEWEST_SLABS else 1, rows, strip))
 
