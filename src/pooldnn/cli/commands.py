@@ -235,13 +235,17 @@ def run(
     threads: Threads = None,
 ) -> None:
     """Pool a .npy file, which may be larger than memory, into another."""
-    shape, dtype = pool_file(
-        source, target, _sizes("--axes", axes), engine_for(isa, threads),
-        alg=parse_algorithm(alg), kernel=_sizes("--kernel", kernel),
-        stride=_sizes("--stride", stride), dilation=_sizes("--dilation", dilation),
-        padding=padding.lower() if padding[:1].isalpha() else _sizes("--padding", padding),
-        ceil_mode=ceil_mode, dtype=dt and dt.lower(),
-    )  # fmt: skip
+    options = {
+        "alg": parse_algorithm(alg),
+        "axes": _sizes("--axes", axes),
+        "kernel": _sizes("--kernel", kernel),
+        "stride": _sizes("--stride", stride),
+        "dilation": _sizes("--dilation", dilation),
+        "padding": padding.lower() if padding[:1].isalpha() else _sizes("--padding", padding),
+        "ceil_mode": ceil_mode,
+        "dtype": dt and dt.lower(),
+    }
+    shape, dtype = pool_file(source, target, engine_for(isa, threads), options)
     typer.echo(f"wrote {target}: {dtype} {shape}")
 
 

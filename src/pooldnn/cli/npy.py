@@ -14,7 +14,7 @@ from numpy.lib import format as npy
 from pooldnn.cli.output import progress_bar, replacing
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import InvalidArguments, invalid
-from pooldnn.functional.folding import pooled_axes
+from pooldnn.functional.axes import Options, with_named_axes
 from pooldnn.integrations.tiling import Span, Tiling
 from pooldnn.runtime.engine import Engine
 
@@ -22,17 +22,19 @@ _TILE_BYTES = 1 << 25
 
 
 def pool_file(
-    source: Path, target: Path, axes: Any, engine: Engine, **options: Any
+    source: Path, target: Path, engine: Engine, options: Options
 ) -> tuple[tuple[int, ...], np.dtype[Any]]:
     """Write the result in the input's memory order, and return its shape and dtype."""
     x = _mapped(source)
-    named = pooled_axes(x.ndim, axes, "kernel", options["kernel"])
-    if isinstance(options["padding"], tuple) and len(options["padding"]) == 1:
-        options["padding"] *= len(named)
+    padding = options["padding"]
+    if isinstance(padding, tuple) and len(padding) == 1:  # one pair stands for all pooled axes
+        options = with_named_axes(x.shape, options | {"padding": 0})
+        options["padding"] = padding * len(options["axes"])
+    options = with_named_axes(x.shape, options)
     fortran_order = not x.flags.c_contiguous
     if fortran_order:
-        x, named = x.T, tuple(x.ndim - 1 - axis for axis in named)
-    tiling = Tiling(x.shape, x.dtype, named, **options)
+        x, options["axes"] = x.T, tuple(x.ndim - 1 - axis for axis in options["axes"])
+    tiling = Tiling(x.shape, x.dtype, options)
     if tiling.dtype == DType.bf16.numpy:
         raise invalid("--dt", "bf16", "a .npy file cannot hold it")
     shape = tiling.shape[::-1] if fortran_order else tiling.shape

@@ -5,39 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from pooldnn.core import checks
 from pooldnn.core.dtypes import Array, DType
-from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.memory_desc import MemoryDesc, format_tag, matches_tag
 
 Ints = tuple[int, ...]
-
-
-def pooled_axes(rank: int, axes: Any, field: str, window: Any) -> Ints:
-    """The axes that `axes` names, or else those that the rank and the `window` argument imply."""
-    if axes is not None:
-        listed = axes if checks.is_sequence(axes) else [axes]
-        if not 1 <= len(listed) <= min(3, rank):
-            raise invalid("axes", axes, f"must name one to three of x's {rank} axes")
-        named = tuple(checks.integer("axes", axis, -rank, rank - 1) % rank for axis in listed)
-        if len(set(named)) < len(named):
-            raise invalid("axes", axes, "names an axis twice")
-        return named
-    if rank == 0:
-        raise InvalidArguments("x is a scalar, with no axis to pool")
-    count = len(window) if checks.is_sequence(window) else None
-    if rank == 3 and count in (None, 2):
-        raise invalid(
-            field, window, "x could be C×H×W or H×W×C; pass axes=(1, 2) or axes=(0, 1) to say which"
-        )
-    if count is None and rank > 5:
-        raise invalid(field, window, f"x has {rank} axes; pass axes to say which to pool")
-    count = (rank if rank <= 2 else rank - 2) if count is None else count
-    if not 1 <= count <= min(3, rank):
-        raise invalid(field, window, f"must cover one to three of x's {rank} axes")
-    return tuple(range(rank - count, rank))
 
 
 def memory_order(shape: Ints, strides: Ints) -> Ints:

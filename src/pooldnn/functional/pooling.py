@@ -2,6 +2,8 @@
 
 `axes` names the axes to pool. Without it, a sequence `kernel` pools that many trailing axes, and an
 integer pools every axis at rank 1 and 2 and all but N and C at rank 4 and 5. Rank 3 needs `axes`.
+
+A signature is the one list of a call's options: `locals()` hands them all on by name.
 """
 
 from __future__ import annotations
@@ -16,7 +18,7 @@ from pooldnn.core import checks
 from pooldnn.core.dtypes import Array, parse_dtype
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.functional import arrays
-from pooldnn.functional.folding import pooled_axes
+from pooldnn.functional.axes import pooled_axes
 from pooldnn.functional.pooling_plan import pool
 from pooldnn.runtime.engine import Engine
 
@@ -25,90 +27,129 @@ Pads = int | str | Sequence[int | Sequence[int]]
 
 
 def max_pool(
-    x: Any, kernel: Sizes, stride: Sizes | None = None, padding: Pads = 0, *,
-    dilation: Sizes = 1, ceil_mode: bool = False, return_indices: bool = False,
-    axes: Sizes | None = None, out: Any = None, engine: Engine | None = None,
-) -> Any:  # fmt: skip
+    x: Any,
+    kernel: Sizes,
+    stride: Sizes | None = None,
+    padding: Pads = 0,
+    *,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+    axes: Sizes | None = None,
+    out: Any = None,
+    engine: Engine | None = None,
+) -> Any:
     """Each window's maximum; NaN propagates. `return_indices` adds where each was, as int64."""
-    return pool(
-        x, axes, out, engine, alg="max", kernel=kernel, stride=stride, padding=padding,
-        dilation=dilation, ceil_mode=ceil_mode, return_indices=return_indices,
-    )  # fmt: skip
+    return pool("max", locals())
 
 
 def min_pool(
-    x: Any, kernel: Sizes, stride: Sizes | None = None, padding: Pads = 0, *,
-    dilation: Sizes = 1, ceil_mode: bool = False, return_indices: bool = False,
-    axes: Sizes | None = None, out: Any = None, engine: Engine | None = None,
-) -> Any:  # fmt: skip
+    x: Any,
+    kernel: Sizes,
+    stride: Sizes | None = None,
+    padding: Pads = 0,
+    *,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+    axes: Sizes | None = None,
+    out: Any = None,
+    engine: Engine | None = None,
+) -> Any:
     """Each window's minimum; NaN propagates. `return_indices` adds where each was, as int64."""
-    return pool(
-        x, axes, out, engine, alg="min", kernel=kernel, stride=stride, padding=padding,
-        dilation=dilation, ceil_mode=ceil_mode, return_indices=return_indices,
-    )  # fmt: skip
+    return pool("min", locals())
 
 
 def avg_pool(
-    x: Any, kernel: Sizes, stride: Sizes | None = None, padding: Pads = 0, *,
-    dilation: Sizes = 1, ceil_mode: bool = False, count_include_pad: bool = True,
-    divisor_override: int | None = None, dtype: Any = None, rounding: str = "half_even",
-    axes: Sizes | None = None, out: Any = None, engine: Engine | None = None,
-) -> Any:  # fmt: skip
-    """Each window's mean, in `dtype` or x's. An integer mean is the exact quotient, rounded."""
-    include = checks.flag("count_include_pad", count_include_pad)
-    return pool(
-        x, axes, out, engine, alg="avg_include_padding" if include else "avg_exclude_padding",
-        kernel=kernel, stride=stride, padding=padding, dilation=dilation, ceil_mode=ceil_mode,
-        divisor_override=divisor_override, dtype=dtype, rounding=rounding,
-    )  # fmt: skip
+    x: Any,
+    kernel: Sizes,
+    stride: Sizes | None = None,
+    padding: Pads = 0,
+    *,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+    dtype: Any = None,
+    rounding: str = "half_even",
+    axes: Sizes | None = None,
+    out: Any = None,
+    engine: Engine | None = None,
+) -> Any:
+    """Each window's mean, in `dtype` or x's (f64 for bool). An integer mean is rounded once."""
+    return pool("avg", locals())
 
 
 def sum_pool(
-    x: Any, kernel: Sizes, stride: Sizes | None = None, padding: Pads = 0, *,
-    dilation: Sizes = 1, ceil_mode: bool = False, dtype: Any = None,
-    axes: Sizes | None = None, out: Any = None, engine: Engine | None = None,
-) -> Any:  # fmt: skip
-    """Each window's sum, in `dtype`; by default x's for floats and int64 for integers."""
-    return pool(
-        x, axes, out, engine, alg="sum", kernel=kernel, stride=stride, padding=padding,
-        dilation=dilation, ceil_mode=ceil_mode, dtype=dtype,
-    )  # fmt: skip
+    x: Any,
+    kernel: Sizes,
+    stride: Sizes | None = None,
+    padding: Pads = 0,
+    *,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    dtype: Any = None,
+    axes: Sizes | None = None,
+    out: Any = None,
+    engine: Engine | None = None,
+) -> Any:
+    """Each window's sum, in `dtype`; by default x's for floats and int64 for the rest."""
+    return pool("sum", locals())
 
 
 def lp_pool(
-    x: Any, kernel: Sizes, stride: Sizes | None = None, padding: Pads = 0, *,
-    dilation: Sizes = 1, ceil_mode: bool = False, p: float = 2,
-    axes: Sizes | None = None, out: Any = None, engine: Engine | None = None,
-) -> Any:  # fmt: skip
-    """Each window's p-norm, for any p above 0. At infinity it is the largest magnitude."""
-    return pool(
-        x, axes, out, engine, alg="lp", kernel=kernel, stride=stride, padding=padding,
-        dilation=dilation, ceil_mode=ceil_mode, p=p,
-    )  # fmt: skip
+    x: Any,
+    kernel: Sizes,
+    stride: Sizes | None = None,
+    padding: Pads = 0,
+    *,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    p: float = 2,
+    dtype: Any = None,
+    axes: Sizes | None = None,
+    out: Any = None,
+    engine: Engine | None = None,
+) -> Any:
+    """Each window's p-norm, in `dtype` or x's (f64 for bool). p = inf is the largest magnitude."""
+    return pool("lp", locals())
 
 
 def adaptive_max_pool(
-    x: Any, output_size: Sizes, *, return_indices: bool = False,
-    axes: Sizes | None = None, out: Any = None, engine: Engine | None = None,
-) -> Any:  # fmt: skip
+    x: Any,
+    output_size: Sizes,
+    *,
+    return_indices: bool = False,
+    axes: Sizes | None = None,
+    out: Any = None,
+    engine: Engine | None = None,
+) -> Any:
     """The maximum of each of `output_size` bins. A size of 1 is global pooling."""
-    return pool(
-        x, axes, out, engine, alg="max", output_size=output_size, return_indices=return_indices
-    )
+    return pool("max", locals())
 
 
 def adaptive_avg_pool(
-    x: Any, output_size: Sizes, *,
-    axes: Sizes | None = None, out: Any = None, engine: Engine | None = None,
-) -> Any:  # fmt: skip
-    """The mean of each of `output_size` bins. A size of 1 is global pooling."""
-    return pool(x, axes, out, engine, alg="avg_exclude_padding", output_size=output_size)
+    x: Any,
+    output_size: Sizes,
+    *,
+    dtype: Any = None,
+    axes: Sizes | None = None,
+    out: Any = None,
+    engine: Engine | None = None,
+) -> Any:
+    """The mean of each of `output_size` bins, in `avg_pool`'s dtype. A size of 1 is global."""
+    return pool("avg_exclude_padding", locals())
 
 
 def max_unpool(
-    y: Any, indices: Any, output_size: Sizes, *,
-    axes: Sizes | None = None, out: Any = None, engine: Engine | None = None,
-) -> Any:  # fmt: skip
+    y: Any,
+    indices: Any,
+    output_size: Sizes,
+    *,
+    axes: Sizes | None = None,
+    out: Any = None,
+    engine: Engine | None = None,
+) -> Any:
     """Zeros of `output_size` on the pooled axes, with each value of `y` put back at its index.
 
     At rank 4 and 5, `output_size` may also be the whole shape.

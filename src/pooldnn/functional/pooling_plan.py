@@ -14,52 +14,60 @@ from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory import Memory, logical
 from pooldnn.core.memory_desc import MemoryDesc, dense_strides, format_tag
-from pooldnn.core.window import Axis, parse_padding
+from pooldnn.core.window import Axis
 from pooldnn.functional import arrays
-from pooldnn.functional.folding import Folding, Ints, memory_order, pooled_axes
+from pooldnn.functional.axes import Options, for_axes, with_named_axes
+from pooldnn.functional.folding import Folding, Ints, memory_order
 from pooldnn.pooling.desc import PoolingDesc
 from pooldnn.runtime.dispatch import PrimitiveDesc
 from pooldnn.runtime.engine import Engine
 from pooldnn.runtime.native import NativeKernel
 from pooldnn.runtime.primitive import Primitive
 
-_PER_AXIS = ("kernel", "stride", "padding", "dilation", "output_size")
+_EXTREMA = ("max", "min")
 
 
-def _in_axis_order(options: dict[str, Any], given: Ints, wanted: Ints) -> dict[str, Any]:
-    """The options with their per-axis values moved from one order of axes to another."""
-    moved = dict(options)
-    for name in filter(lambda name: checks.is_sequence(options.get(name)), _PER_AXIS):
-        if name == "padding":
-            values: Sequence[Any] = parse_padding(options[name], len(given))
-        else:
-            values = checks.integers(name, options[name], len(given))
-        moved[name] = tuple(values[given.index(axis)] for axis in wanted)
-    return moved
+def _algorithm(options: Options) -> str:
+    """Takes `count_include_pad` out of `options`: it says which average "avg" is."""
+    if options["alg"] != "avg":
+        return str(options["alg"])
+    include = checks.flag("count_include_pad", options.pop("count_include_pad"))
+    return "avg_include_padding" if include else "avg_exclude_padding"
+
+
+def _result_dtype(dtype: DType, alg: str, asked: object) -> DType:
+    if asked is not None:
+        return parse_dtype(asked)
+    if alg == "sum" and not dtype.is_float:
+        return DType.s64
+    return DType.f64 if dtype == DType.boolean and alg not in _EXTREMA else dtype
 
 
 class PoolingPlan:
     def __init__(
         self,
-        options: dict[str, Any],
+        options: Options,
         engine: Engine,
         shape: Ints,
         byte_strides: Ints,
         numpy_dtype: np.dtype[Any],
         out_layout: tuple[Ints, Ints] | None,
     ) -> None:
-        options = dict(options)
         self.engine, dtype = engine, parse_dtype(numpy_dtype, "x.dtype")
-        self.dtype = self._result_dtype(dtype, options["alg"], options.pop("dtype", None))
+        options = with_named_axes(shape, options)
+        alg = options["alg"] = _algorithm(options)
+        self.dtype = _result_dtype(dtype, alg, options.pop("dtype", None))
+        if dtype == DType.boolean and alg not in _EXTREMA:
+            dtype = DType.u8
+        self.src_dtype = dtype
         self.with_indices = checks.flag("return_indices", options.pop("return_indices", False))
         rounding = checks.choice("rounding", options.pop("rounding", "half_even"), Rounding)
         strides = tuple(stride // dtype.size for stride in byte_strides)
-        window = "kernel" if "kernel" in options else "output_size"
-        given = pooled_axes(len(shape), options.pop("axes"), window, options[window])
+        given = options.pop("axes")
         self.order = memory_order(shape, strides)
         # Indices and ties follow the array's own axis order; otherwise memory's is faster.
         self.spatial = tuple(sorted(given, key=None if self.with_indices else self.order.index))
-        options = _in_axis_order(options, given, self.spatial)
+        options = for_axes(options, given, self.spatial)
         options["prop"] = "forward_training" if self.with_indices else "forward_inference"
 
         dims = (1, 1, *(shape[axis] for axis in self.spatial))
@@ -78,12 +86,6 @@ class PoolingPlan:
         self.options = options | {"attr": Attributes(rounding=rounding)}
         self._src = shape, strides, dtype
         self._dst = self.shape, out_strides, self.dtype
-
-    @staticmethod
-    def _result_dtype(dtype: DType, alg: str, asked: object) -> DType:
-        if asked is not None:
-            return parse_dtype(asked)
-        return DType.s64 if alg == "sum" and not dtype.is_float else dtype
 
     @cached_property
     def primitive(self) -> Primitive:
@@ -109,7 +111,7 @@ class PoolingPlan:
         assert isinstance(desc, PoolingDesc)
         indices = self.new_indices() if self.with_indices else None
         workspace = Memory(desc.workspace_desc) if desc.workspace_desc else None
-        src, dst = folding.view(x), folding.view(y)
+        src, dst = folding.view(x).view(desc.src.dtype.numpy), folding.view(y)
         for where in np.ndindex(src.shape[: folding.looped] if y.size else (0,)):
             self.primitive.bind(src=src[where], dst=dst[where], workspace=workspace)()
             if indices is not None and workspace is not None:
@@ -133,14 +135,24 @@ def write_positions(offsets: Array, axes: Sequence[Axis], sizes: Ints, positions
 _plan = arrays.remembered(PoolingPlan)
 
 
-def pool(x: Any, axes: Any, out: Any, engine: Engine | None, **options: Any) -> Any:
-    """`options` are `PoolingDesc`'s fields, and `dtype`, `rounding` and `return_indices`."""
+def _with_ones_for_true(flags: Array) -> Array:
+    """Any byte but 0 is true to NumPy, and Pillow's one-bit images hold 255."""
+    stored = flags.view(np.uint8)
+    return flags if stored.max(initial=0) <= 1 else stored != 0
+
+
+def pool(alg: str, arguments: Options) -> Any:
+    """Run a one-line call, from all its `arguments` by name."""
+    options = arguments.copy()
+    options["alg"] = alg
+    x, out = options.pop("x"), options.pop("out")
     if type(x) is not np.ndarray or not (x.dtype.isnative and x.flags.aligned):
         x = arrays.as_array("x", x)
-    engine = arrays.engine_or_default(engine)
+    if x.dtype.kind == "b" and alg not in _EXTREMA:
+        x = _with_ones_for_true(x)
+    engine = arrays.engine_or_default(options.pop("engine"))
     y = None if out is None else arrays.as_output(out)
     out_layout = None if y is None else (y.shape, y.strides)
-    options["axes"] = axes
     plan = _plan(options, engine, x.shape, x.strides, x.dtype, out_layout)
     if y is None:
         out = y = plan.new_result()

@@ -2,26 +2,27 @@
 
 Each task pools one chunk and its halo on one thread, and leaves parallelism to Dask's scheduler.
 An `engine` chooses the ISA and the implementations; without one each worker uses its own best.
+Indices are positions in the whole array's pooled axes.
 """
 
 from __future__ import annotations
 
 import copy
+import inspect
 import math
 import operator
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
-from functools import cache, partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial, wraps
 from itertools import accumulate, product
-from typing import Any
+from typing import Any, ParamSpec
 
 import numpy as np
 
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, invalid
-from pooldnn.functional import arrays
-from pooldnn.functional.pooling import Pads, Sizes
+from pooldnn.functional import arrays, pooling
 from pooldnn.integrations.extras import requiring
 from pooldnn.integrations.tiling import Span, Tiling
 from pooldnn.runtime.engine import Engine
@@ -35,61 +36,33 @@ with requiring("dask"):
 
 __all__ = ["avg_pool", "max_pool", "min_pool", "sum_pool"]
 
-
-def max_pool(
-    x: Any, kernel: Sizes, stride: Sizes | None = None, padding: Pads = 0, *,
-    dilation: Sizes = 1, ceil_mode: bool = False, return_indices: bool = False,
-    axes: Sizes | None = None, out: Any = None, engine: Engine | None = None,
-) -> Any:  # fmt: skip
-    """A lazy `pooldnn.max_pool`. Indices are positions in the whole array's pooled axes."""
-    return _pool(
-        x, axes, out, engine, alg="max", kernel=kernel, stride=stride, padding=padding,
-        dilation=dilation, ceil_mode=ceil_mode, return_indices=return_indices,
-    )  # fmt: skip
+Parameters = ParamSpec("Parameters")
 
 
-def min_pool(
-    x: Any, kernel: Sizes, stride: Sizes | None = None, padding: Pads = 0, *,
-    dilation: Sizes = 1, ceil_mode: bool = False, return_indices: bool = False,
-    axes: Sizes | None = None, out: Any = None, engine: Engine | None = None,
-) -> Any:  # fmt: skip
-    """A lazy `pooldnn.min_pool`. Indices are positions in the whole array's pooled axes."""
-    return _pool(
-        x, axes, out, engine, alg="min", kernel=kernel, stride=stride, padding=padding,
-        dilation=dilation, ceil_mode=ceil_mode, return_indices=return_indices,
-    )  # fmt: skip
+def _lazy(call: Callable[Parameters, Any], alg: str) -> Callable[Parameters, Any]:
+    """A one-line call's twin, with its name and signature."""
+    signature = inspect.signature(call)
+
+    @wraps(call)
+    def twin(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return _pool(alg=alg, **bound.arguments)
+
+    twin.__module__ = __name__  # where pickle looks for it
+    twin.__doc__ = f"A lazy `pooldnn.{call.__name__}`. {call.__doc__}"
+    return twin
 
 
-def avg_pool(
-    x: Any, kernel: Sizes, stride: Sizes | None = None, padding: Pads = 0, *,
-    dilation: Sizes = 1, ceil_mode: bool = False, count_include_pad: bool = True,
-    divisor_override: int | None = None, dtype: Any = None, rounding: str = "half_even",
-    axes: Sizes | None = None, out: Any = None, engine: Engine | None = None,
-) -> Any:  # fmt: skip
-    """A lazy `pooldnn.avg_pool`."""
-    include = checks.flag("count_include_pad", count_include_pad)
-    return _pool(
-        x, axes, out, engine, alg="avg_include_padding" if include else "avg_exclude_padding",
-        kernel=kernel, stride=stride, padding=padding, dilation=dilation, ceil_mode=ceil_mode,
-        divisor_override=divisor_override, dtype=dtype, rounding=rounding,
-    )  # fmt: skip
+max_pool = _lazy(pooling.max_pool, "max")
+min_pool = _lazy(pooling.min_pool, "min")
+avg_pool = _lazy(pooling.avg_pool, "avg")
+sum_pool = _lazy(pooling.sum_pool, "sum")
 
 
-def sum_pool(
-    x: Any, kernel: Sizes, stride: Sizes | None = None, padding: Pads = 0, *,
-    dilation: Sizes = 1, ceil_mode: bool = False, dtype: Any = None,
-    axes: Sizes | None = None, out: Any = None, engine: Engine | None = None,
-) -> Any:  # fmt: skip
-    """A lazy `pooldnn.sum_pool`."""
-    return _pool(
-        x, axes, out, engine, alg="sum", kernel=kernel, stride=stride, padding=padding,
-        dilation=dilation, ceil_mode=ceil_mode, dtype=dtype,
-    )  # fmt: skip
-
-
-def _pool(x: Any, axes: Any, out: Any, engine: Engine | None, **options: Any) -> Any:
+def _pool(x: Any, out: Any, engine: Engine | None, **options: Any) -> Any:
     x = _as_dask_array(x)
-    tiling = Tiling(x.shape, x.dtype, axes, **options)
+    tiling = Tiling(x.shape, x.dtype, options)
     wanted = tiling.shape, tiling.dtype
     if out is not None and not (isinstance(out, da.Array) and (out.shape, out.dtype) == wanted):
         complaint = f"must be a Dask array of {wanted}; dask.array.store writes to anything else"
@@ -101,7 +74,7 @@ def _pool(x: Any, axes: Any, out: Any, engine: Engine | None, **options: Any) ->
     cuts = [list(accumulate(sizes, initial=0)) for sizes in x.chunks]
     spans = [tiling.spans(dimension, along) for dimension, along in enumerate(cuts)]
     chunks = tuple(tuple(len(span.outputs) for span in along) for along in spans)
-    name = f"{options['alg']}_pool-{tokenize(x, axes, engine, options)}"
+    name = f"{options['alg']}_pool-{tokenize(x, engine, options)}"
     graph = HighLevelGraph.from_collections(name, _tasks(name, x, cuts, spans, tiling, engine), [x])
     result = da.Array(graph, name, chunks, meta=np.empty((0,) * x.ndim, tiling.dtype))
     if not options.get("return_indices"):

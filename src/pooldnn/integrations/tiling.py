@@ -13,6 +13,7 @@ from pooldnn.core.dtypes import Array
 from pooldnn.core.memory_desc import MemoryDesc, dense_strides, format_tag
 from pooldnn.core.window import Axis, ceil_div
 from pooldnn.functional import arrays
+from pooldnn.functional.axes import Options
 from pooldnn.functional.pooling_plan import PoolingPlan, pool
 from pooldnn.pooling.desc import PoolingDesc
 from pooldnn.runtime.engine import Engine
@@ -30,23 +31,21 @@ class Span:
 class Tiling:
     """A call on an array of `shape`, checked as the one-line call would. It holds no data."""
 
-    def __init__(
-        self, shape: tuple[int, ...], dtype: np.dtype[Any], axes: Any, /, **options: Any
-    ) -> None:
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], options: Options) -> None:
+        """`options` are `alg` and the call's arguments, but for `x`, `out` and `engine`."""
         dtype = arrays.as_array("x", np.empty(0, dtype)).dtype
         strides = tuple(step * dtype.itemsize for step in dense_strides(shape))
         tensors = shape, strides, dtype, None
-        plan = PoolingPlan(options | {"axes": axes}, arrays.default_engine(), *tensors)
+        plan = PoolingPlan(options, arrays.default_engine(), *tensors)
         self.shape, self.dtype, self.pooled = plan.shape, plan.dtype.numpy, plan.spatial
         self._sizes = tuple(shape[axis] for axis in self.pooled)
-        plane = MemoryDesc((1, 1, *self._sizes), dtype, format_tag(len(self.pooled)))
+        plane = MemoryDesc((1, 1, *self._sizes), plan.src_dtype, format_tag(len(self.pooled)))
         dst = MemoryDesc((1, 1, *(self.shape[axis] for axis in self.pooled)), self.dtype, "any")
         desc = PoolingDesc.model_validate(plan.options | {"src": plane, "dst": dst})
         windows = dict(zip(self.pooled, desc._axes, strict=True))
         self.axes = tuple(windows.get(axis, Axis(size, size)) for axis, size in enumerate(shape))
-        self._options = options | {
-            name: getattr(desc, name) for name in ("kernel", "stride", "dilation")
-        }
+        window = {name: getattr(desc, name) for name in ("kernel", "stride", "dilation")}
+        self._options = options | window | {"axes": self.pooled, "out": None}
 
     def spans(self, dimension: int, cuts: Iterable[int]) -> list[Span]:
         """The tiles along an axis: the input's `cuts` over the stride, so even ones stay even."""
@@ -59,7 +58,8 @@ class Tiling:
     def pool(self, inputs: Array, tile: Sequence[Span], engine: Engine) -> Any:
         """The outputs of a tile, which has one span an axis, and their indices if asked for."""
         padding = tuple(tile[axis].padding for axis in self.pooled)
-        result = pool(inputs, self.pooled, None, engine, **self._options | {"padding": padding})
+        arguments = self._options | {"x": inputs, "padding": padding, "engine": engine}
+        result = pool(self._options["alg"], arguments)
         wanted = tuple(slice(len(span.outputs)) for span in tile)
         if not isinstance(result, tuple):
             return result[wanted]
