@@ -17,7 +17,8 @@ def plain_environment(monkeypatch):
 def test_defaults_come_from_the_host():
     engine = dnn.Engine()
     assert (engine.kind, engine.isa) == ("cpu", llvm.host_isas()[0].name)
-    assert engine.threads == len(os.sched_getaffinity(0))
+    has_mask = hasattr(os, "sched_getaffinity")
+    assert engine.threads == (len(os.sched_getaffinity(0)) if has_mask else os.cpu_count())
 
 
 @pytest.mark.parametrize(

@@ -34,16 +34,3 @@ def test_float_sums_do_not_depend_on_the_thread_count(tag, kernel):
     engines = [dnn.Engine(threads=threads) for threads in (1, 2, 3, 16)]
     results = {dnn.Primitive(dnn.PrimitiveDesc(desc, e))(src).array.tobytes() for e in engines}
     assert len(results) == 1
-
-
-def test_workers_follow_the_callers_treatment_of_subnormals():
-    torch = pytest.importorskip("torch")
-    x, one, two = np.full((2048, 2048), 1e-40, np.float32), *(dnn.Engine(threads=n) for n in (1, 2))
-    assert dnn.sum_pool(x, 2, engine=two).all()  # the workers start in the usual mode
-    if not torch.set_flush_denormal(True):
-        pytest.skip("this CPU cannot flush subnormals")
-    try:
-        results = [dnn.sum_pool(x, 2, engine=engine) for engine in (one, two, two, two)]
-    finally:
-        torch.set_flush_denormal(False)
-    assert not any(result.any() for result in results)

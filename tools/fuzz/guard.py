@@ -2,6 +2,7 @@
 
 import ctypes as ct
 import mmap
+import sys
 
 import numpy as np
 
@@ -9,19 +10,31 @@ import pooldnn as dnn
 from pooldnn.core.memory import logical
 
 SIDES = ("start", "end")
-_PROT_NONE = 0
-_mprotect = ct.CDLL(None, use_errno=True).mprotect
-_mprotect.argtypes = ct.c_void_p, ct.c_size_t, ct.c_int
+
+if sys.platform == "win32":
+    _PRIVATE, _PAGE_NOACCESS = {}, 1
+
+    def _forbid(address, size):
+        before = ct.byref(ct.c_ulong())
+        if not ct.windll.kernel32.VirtualProtect(address, size, _PAGE_NOACCESS, before):
+            raise ct.WinError()
+
+else:
+    _PRIVATE, _PROT_NONE = {"flags": mmap.MAP_PRIVATE}, 0
+    _mprotect = ct.CDLL(None, use_errno=True).mprotect
+
+    def _forbid(address, size):
+        if _mprotect(address, size, _PROT_NONE):
+            raise OSError(ct.get_errno(), "cannot protect a guard page")
 
 
 def _fenced_pages(nbytes):
     """At least `nbytes` of seeded garbage, with a page that faults on either side."""
     page = mmap.PAGESIZE
     size = -(-nbytes // page) * page
-    whole = np.frombuffer(mmap.mmap(-1, size + 2 * page, mmap.MAP_PRIVATE), np.uint8)
+    whole = np.frombuffer(mmap.mmap(-1, size + 2 * page, **_PRIVATE), np.uint8)
     for fence in whole[:page], whole[-page:]:
-        if _mprotect(fence.ctypes.data, page, _PROT_NONE):
-            raise OSError(ct.get_errno(), "cannot protect a guard page")
+        _forbid(ct.c_void_p(fence.ctypes.data), ct.c_size_t(page))
     pages = whole[page : page + size]
     pages.view(np.uint64)[:] = np.random.PCG64(nbytes).random_raw(size // 8)
     return pages

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pooldnn.core.errors import invalid
 
@@ -16,6 +16,7 @@ class Isa:
     vector_bytes: int  # of a scalable ISA, the least that it guarantees
     registers: int
     abi: str = ""
+    reserved: tuple[str, ...] = ()  # registers that the code leaves alone
     scalable: bool = False
     masked_load_bits: int | None = None  # the narrowest element with a quick masked load
     masked_store_bits: int | None = None
@@ -36,12 +37,21 @@ AVX2 = Isa(
     "avx2", "x86_64", "x86-64-v3", _AVX2, 32, 16, masked_load_bits=32, shuffles_in_halves=True
 )
 SSE41 = Isa("sse41", "x86_64", "x86-64", _SSE41, 16, 16, has_fma=False, converts_f16=False)
-NEON = Isa("neon", "aarch64", "generic", ("neon",), 16, 32, max_keeps_nan=True)
+# Android, Apple and Windows keep x18 for themselves.
+NEON = Isa("neon", "aarch64", "generic", ("neon",), 16, 32, reserved=("x18",), max_keeps_nan=True)
 RV64GCV = Isa("rv64gcv", "riscv64", "generic-rv64", tuple("mafdcv"), 16, 32, abi="lp64d",
               scalable=True, converts_f16=False)  # fmt: skip
 
 ISAS = {isa.name: isa for isa in (AVX512, AVX2, SSE41, NEON, RV64GCV)}
 ANY = "any"  # the reference's ISA, below all others
+
+# What every host of an architecture runs, for the code around kernels. LLVM's own default for
+# RISC-V has no atomics and no floats.
+BASELINES = {
+    "x86_64": replace(SSE41, name="sse2", features=()),
+    "aarch64": NEON,
+    "riscv64": replace(RV64GCV, name="rv64gc", features=tuple("mafdc"), scalable=False),
+}
 
 
 def at_or_below(name: object, field: str = "isa") -> tuple[Isa, ...]:

@@ -12,6 +12,7 @@ from typing import Any
 import llvmlite.binding as binding
 
 from pooldnn.codegen.isa import ISAS, Isa
+from pooldnn.core import system
 from pooldnn.core.lazy import lock as lock
 
 _unused_handles: list[Any] = []
@@ -42,13 +43,13 @@ def version() -> str:
     return ".".join(map(str, binding.llvm_version_info))
 
 
-def _host_triple() -> str:
+def host_triple() -> str:
     with lock:
         return str(binding.get_process_triple())
 
 
 def host_arch() -> str:
-    return _host_triple().split("-")[0].replace("arm64", "aarch64")
+    return host_triple().split("-")[0].replace("arm64", "aarch64")
 
 
 def _elf_triple(isa: Isa) -> str:
@@ -56,20 +57,22 @@ def _elf_triple(isa: Isa) -> str:
 
 
 @cache
-def _machine(isa: Isa | None, triple: str) -> Any:
+def _machine(isa: Isa, triple: str) -> Any:
     _initialize()
+    features = *isa.features, *(f"reserve-{register}" for register in isa.reserved)
+    together = system.loads_in_one_piece(triple)
     return binding.Target.from_triple(triple).create_target_machine(
-        cpu=isa.cpu if isa else "",
-        features=",".join(f"+{feature}" for feature in isa.features) if isa else "",
-        abiname=isa.abi if isa else "",
+        cpu=isa.cpu,
+        features=",".join(f"+{feature}" for feature in features),
+        abiname=isa.abi,
         opt=2,
-        reloc="pic",
-        codemodel="small",
+        reloc="pic" if together else "static",
+        codemodel="small" if together else "large",
     )
 
 
 @contextmanager
-def _parsed(ir: str, isa: Isa | None, triple: str) -> Iterator[tuple[Any, Any]]:
+def _parsed(ir: str, isa: Isa, triple: str) -> Iterator[tuple[Any, Any]]:
     """No optimisation passes run: the IR is already what we want, and a pass manager leaks."""
     with lock:
         machine = _machine(isa, triple)
@@ -85,32 +88,36 @@ def assembly(ir: str, isa: Isa) -> str:
         return str(machine.emit_assembly(module))
 
 
-def object_code(ir: str, isa: Isa) -> bytes:
-    """A position-independent ELF object file, on any host."""
-    with _parsed(ir, isa, _elf_triple(isa)) as (machine, module):
+def object_code(ir: str, isa: Isa, triple: str | None = None) -> bytes:
+    """An object file, on any host. By default it is position-independent ELF for Linux."""
+    with _parsed(ir, isa, triple or _elf_triple(isa)) as (machine, module):
         return bytes(machine.emit_object(module))
 
 
+def host_code(ir: str, isa: Isa) -> bytes:
+    """An object file for `Library`, in this system's calling convention."""
+    return object_code(ir, isa, system.loadable_triple(host_triple()))
+
+
 class Library:
-    """Machine code loaded into this process. It stays loaded for as long as this object lives.
+    """`host_code` loaded into this process. It stays loaded for as long as this object lives."""
 
-    With no ISA the code is for the host's baseline.
-    """
-
-    def __init__(self, ir: str, isa: Isa | None, symbols: Sequence[str]) -> None:
-        with _parsed(ir, isa, _host_triple()) as (machine, module):
+    def __init__(self, code: bytes, symbols: Sequence[str]) -> None:
+        with lock:
+            _initialize()
             # Unloading waits until here: a finalizer may run in a thread that holds other locks.
             while _unused_handles:
                 for handle in _unused_handles.pop():
                     handle.close()
-            builder = binding.JITLibraryBuilder().add_object_img(machine.emit_object(module))
+            builder = binding.JITLibraryBuilder().add_object_img(code)
             builder.add_current_process()
+            for symbol, address in system.pinned_symbols().items():
+                builder.import_symbol(symbol, address)
             for symbol in symbols:
                 builder.export_symbol(symbol)
             # A linker keeps 9 KB of every library that it ever loaded, so each has its own.
-            # JITLink maps code and constants together. The older linker maps them one by one, and
-            # aborts if they land more than 2 GB apart.
-            linker = binding.create_lljit_compiler(use_jit_link=True)
+            together = system.loads_in_one_piece(host_triple())
+            linker = binding.create_lljit_compiler(use_jit_link=together)
             tracker = builder.link(linker, "pooldnn")
         self.addresses: Mapping[str, int] = {symbol: tracker[symbol] for symbol in symbols}
         self._handles = tracker, linker

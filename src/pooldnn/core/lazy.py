@@ -3,14 +3,15 @@
 # ruff: noqa: TID251
 
 import functools
-import os
 import threading
 from typing import TYPE_CHECKING, Any
+
+from pooldnn.core import system
 
 # Held while compiling, importing or building a validator, and across a fork. Each of those takes
 # locks of its own, which a child would inherit held by a thread that it does not have.
 lock = threading.RLock()
-os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+system.at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 if TYPE_CHECKING:
     from functools import cached_property as cached_property

@@ -26,7 +26,8 @@ class KernelCache:
             if key in self._libraries:
                 self._libraries.move_to_end(key)
                 return self._libraries[key]
-            library = llvm.Library(module(program.builder()), program.isa, [program.name])
+            code = llvm.host_code(module(program.builder()), program.isa)
+            library = llvm.Library(code, [program.name])
             self._libraries[key] = library
             self.compilations += 1
             while len(self._libraries) > self.capacity:

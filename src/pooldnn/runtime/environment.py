@@ -7,7 +7,7 @@ import os
 
 from pooldnn.codegen import llvm
 from pooldnn.codegen.isa import ANY, at_or_below
-from pooldnn.core import checks
+from pooldnn.core import checks, system
 from pooldnn.core.errors import invalid
 from pooldnn.runtime.threads import MAX_THREADS
 
@@ -37,8 +37,7 @@ def default_threads() -> int:
     if text := _setting("POOLDNN_NUM_THREADS"):
         number = int(text) if text.isdecimal() and len(text) < 20 else text
         return checks.integer("POOLDNN_NUM_THREADS", number, 1, MAX_THREADS)
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cpus or 1, MAX_THREADS)
+    return min(system.usable_cpus(), MAX_THREADS)
 
 
 def verbose_topics() -> frozenset[str]:

@@ -15,6 +15,7 @@ import torch
 
 from pooldnn.codegen import llvm
 from pooldnn.codegen.builder import Builder, module
+from pooldnn.codegen.isa import BASELINES
 from pooldnn.codegen.values import I32, I64, PTR
 from pooldnn.runtime.native import NativeKernel, require_success
 from pooldnn.runtime.primitive import Primitive
@@ -47,7 +48,7 @@ def _shares() -> llvm.Library:
         failed = b.effect(I64, f"call i64 {function.name}({arguments})")
         with b.when(failed.ne(0)):
             b.store(word[_Call.FAILED], failed)
-    library = llvm.Library(module(b), None, ["shares"])
+    library = llvm.Library(llvm.host_code(module(b), BASELINES[llvm.host_arch()]), ["shares"])
     library.keep_forever()
     return library
 

@@ -1,0 +1,132 @@
+"""All that depends on the operating system: Windows on one side, POSIX on the other."""
+
+from __future__ import annotations
+
+import ctypes as ct
+import os
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+Call = tuple[str | int, ...]  # a C function, then its arguments: numbers, or names to fill in
+
+
+class ThreadCalls(NamedTuple):
+    """How generated code asks a system for each service."""
+
+    start: Call
+    give_way: Call
+    lock: Call
+    unlock: Call
+    wait: Call
+    wake_all: Call
+    get_local: Call
+    set_local: Call
+
+
+POSIX_THREADS = ThreadCalls(
+    start=("pthread_create", "handle", 0, "function", "argument"),
+    give_way=("sched_yield",),
+    lock=("pthread_mutex_lock", "mutex"),
+    unlock=("pthread_mutex_unlock", "mutex"),
+    wait=("pthread_cond_wait", "condition", "mutex"),
+    wake_all=("pthread_cond_broadcast", "condition"),
+    get_local=("pthread_getspecific", "key"),
+    set_local=("pthread_setspecific", "key", "pointer"),
+)
+WINDOWS_THREADS = ThreadCalls(
+    start=("_beginthread", "function", 0, "argument"),
+    give_way=("SwitchToThread",),
+    lock=("AcquireSRWLockExclusive", "mutex"),
+    unlock=("ReleaseSRWLockExclusive", "mutex"),
+    wait=("SleepConditionVariableSRW", "condition", "mutex", 0xFFFFFFFF, 0),  # with no timeout
+    wake_all=("WakeAllConditionVariable", "condition"),
+    get_local=("FlsGetValue", "key"),
+    set_local=("FlsSetValue", "key", "pointer"),
+)
+
+if sys.platform == "win32":
+    THREADS = WINDOWS_THREADS
+    libc, _kernel32 = ct.CDLL("ucrtbase"), ct.WinDLL("kernel32")
+
+    def at_fork(**hooks: Callable[[], object]) -> None:
+        """Windows has no fork."""
+
+    def init_locks(mutex: ct.c_void_p, condition: ct.c_void_p) -> None:
+        _kernel32.InitializeSRWLock(mutex)
+        _kernel32.InitializeConditionVariable(condition)
+
+    def new_local_key() -> int:
+        """Names a pointer of each thread's own, which goes to `free` when that thread ends."""
+        key = int(_kernel32.FlsAlloc(libc.free))
+        if key == -1:
+            raise ct.WinError()
+        return key
+
+    @cache
+    def pinned_symbols() -> dict[str, int]:
+        """What the linker must not search for: a process may hold several C libraries."""
+        homes = {
+            libc: ("malloc", "free", "memcpy", "memmove", "memset", "_beginthread"),
+            ct.WinDLL("ntdll"): ("__chkstk",),  # probes each page of a large stack frame
+        }
+        functions = {name: home[name] for home, names in homes.items() for name in names}
+        return {name: ct.cast(at, ct.c_void_p).value or 0 for name, at in functions.items()}
+
+    def usable_cpus() -> int:
+        ours, everyones = ct.c_size_t(), ct.c_size_t()
+        this_process = ct.c_void_p(-1)
+        _kernel32.GetProcessAffinityMask(this_process, ct.byref(ours), ct.byref(everyones))
+        # A mask covers one group of 64 CPUs, so it counts only if it was narrowed.
+        return ours.value.bit_count() if ours.value != everyones.value else os.cpu_count() or 1
+
+    def installed_memory() -> int:
+        status = (ct.c_uint64 * 8)(64)  # MEMORYSTATUSEX starts with its own size
+        _kernel32.GlobalMemoryStatusEx(status)
+        return int(status[1])
+
+else:
+    THREADS = POSIX_THREADS
+    libc = ct.CDLL(None)
+
+    def at_fork(**hooks: Callable[[], object]) -> None:
+        os.register_at_fork(**hooks)
+
+    def init_locks(mutex: ct.c_void_p, condition: ct.c_void_p) -> None:
+        libc.pthread_mutex_init(mutex, None)
+        libc.pthread_cond_init(condition, None)
+
+    def new_local_key() -> int:
+        key = ct.c_ulong() if sys.platform == "darwin" else ct.c_uint()
+        if error := libc.pthread_key_create(ct.byref(key), libc.free):
+            raise OSError(error, os.strerror(error))
+        return key.value
+
+    def pinned_symbols() -> dict[str, int]:
+        return {}
+
+    def usable_cpus() -> int:
+        if hasattr(os, "sched_getaffinity"):
+            return len(os.sched_getaffinity(0))
+        return os.cpu_count() or 1
+
+    def installed_memory() -> int:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def loadable_triple(triple: str) -> str:
+    """LLVM's target for code that is loaded into a process of `triple`.
+
+    Windows keeps its calling convention and stack probes, but in ELF: COFF's unwind tables hold
+    32-bit offsets, which sections that lie far apart overflow.
+    """
+    return f"{triple}-elf" if "-windows-" in triple else triple
+
+
+def loads_in_one_piece(triple: str) -> bool:
+    """Whether llvmlite has JITLink there, which maps code and constants together.
+
+    The older linker maps them one by one, perhaps over 2 GB apart, so code needs 64-bit addresses.
+    """
+    return "-windows-" not in triple
