@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments, invalid
-from pooldnn.core.memory import as_array
+from pooldnn.core.memory import aligned_bytes, as_array
 from pooldnn.runtime.implementation import Argument
 
 if TYPE_CHECKING:
@@ -24,6 +24,12 @@ class PlainWeights(np.ndarray):
     bias: Array  # zeros if none was given
 
 
+def _with_bias(weights: Array, bias: Array) -> PlainWeights:
+    both = weights.view(PlainWeights)
+    both.bias = bias
+    return both
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class PackedWeights:
     """A copy of weights and a bias, in the form that one implementation of one problem reads."""
@@ -31,6 +37,19 @@ class PackedWeights:
     _array: Array
     _key: Hashable
     _label: str
+
+    def __getstate__(self) -> dict[str, Any]:
+        bias = getattr(self._array, "bias", None)
+        return vars(self) | {"_array": np.asarray(self._array), "bias": bias}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """NumPy's copies and pickles keep neither a subclass's attributes nor alignment."""
+        given = state["_array"]
+        array = aligned_bytes(given.nbytes, zeroed=False).view(given.dtype).reshape(given.shape)
+        array[...] = given
+        if (bias := state.get("bias")) is not None:
+            array = _with_bias(array, bias)
+        vars(self).update(_array=array, _key=state["_key"], _label=state["_label"])
 
     def __repr__(self) -> str:
         return f"PackedWeights({self._label})"
@@ -80,15 +99,11 @@ def plain_weights(desc: FilterDesc, weights: object, bias: object) -> PlainWeigh
             checks.integer("weights_quant.zero_point", zero_point, *parse_dtype(plain.dtype).bounds)
     if bias is None:
         bias = np.zeros(channels, bias_dtypes(dtype)[0].numpy)
-    with_bias = plain.view(PlainWeights)
-    with_bias.bias = _checked("bias", bias, channels, bias_dtypes(dtype))
-    return with_bias
+    return _with_bias(plain, _checked("bias", bias, channels, bias_dtypes(dtype)))
 
 
 def copied(weights: PlainWeights) -> PlainWeights:
-    copy = weights.copy()
-    copy.bias = weights.bias.copy()
-    return copy
+    return _with_bias(weights.copy(), weights.bias.copy())
 
 
 def by_group(desc: FilterDesc, weights: Array, dtype: np.typing.DTypeLike) -> Array:

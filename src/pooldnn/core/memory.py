@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from array import ArrayType
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,6 +15,9 @@ from pooldnn.core.memory_desc import MemoryDesc, require_distinct_elements, requ
 from pooldnn.core.numerics import cast
 
 ALIGNMENT = 64
+_MOST_AXES = 64  # NumPy's limit
+_NUMBERS = bool, int, float, complex, np.generic
+_FLAT_SEQUENCES = str, bytes, bytearray, memoryview, range, ArrayType
 
 
 def aligned_bytes(nbytes: int, *, zeroed: bool = True) -> Array:
@@ -29,6 +34,7 @@ def bytes_of(field: str, buffer: Any) -> Array:
     """A flat byte view of a contiguous array or of anything with the buffer protocol."""
     if isinstance(buffer, Memory):
         buffer = buffer.array
+    _require_unmasked(field, buffer)
     try:
         if isinstance(buffer, np.ndarray) and buffer.flags.c_contiguous:
             return np.asarray(buffer).reshape(-1).view(np.uint8)
@@ -37,10 +43,14 @@ def bytes_of(field: str, buffer: Any) -> Array:
         raise invalid(field, buffer, "must be a contiguous buffer") from None
 
 
+def _masked(field: str) -> InvalidArguments:
+    return InvalidArguments(f"{field} is a masked array; fill its masked values first")
+
+
 def _require_unmasked(field: str, x: object) -> None:
     # A plain ndarray does not get as far as np.ma, which takes a while to import.
     if isinstance(x, np.ndarray) and type(x) is not np.ndarray and np.ma.isMaskedArray(x):
-        raise InvalidArguments(f"{field} is a masked array; fill its masked values first")
+        raise _masked(field)
 
 
 def shared_array(field: str, tensor: object) -> Array:
@@ -49,17 +59,37 @@ def shared_array(field: str, tensor: object) -> Array:
     return np.asarray(tensor) if isinstance(tensor, np.ndarray) else from_dlpack(field, tensor)
 
 
+def _unwrapped(field: str, x: Any, depth: int = 0) -> Any:
+    """`x` as something of which `np.asarray` drops nothing."""
+    if isinstance(x, Memory):
+        return logical(x.array, x.desc)
+    if hasattr(x, "__dlpack__") and not isinstance(x, np.ndarray):
+        return from_dlpack(field, x, may_copy=True)
+    if hasattr(x, "__array__"):
+        _require_unmasked(field, x)
+        _require_unmasked(field, getattr(x, "_meta", None))  # Dask's `__array__` drops the mask
+        array = np.asanyarray(x)
+        # netCDF4 wraps all that it reads, so only a mask that hides something counts here.
+        for mask in getattr(x, "mask", None), getattr(array, "mask", None):
+            if isinstance(mask, np.ndarray | np.bool_) and mask.dtype == bool and mask.any():
+                raise _masked(field)
+        return array
+    if not isinstance(x, Sequence) or isinstance(x, _FLAT_SEQUENCES):
+        return x
+    if all(issubclass(kind, _NUMBERS) for kind in set(map(type, x))):
+        return x
+    if depth == _MOST_AXES:
+        raise ValueError("it is nested too deeply")
+    return [_unwrapped(field, part, depth + 1) for part in x]
+
+
 @own_memory_errors()
 def as_array(field: str, x: Any) -> Array:
     """Any array-like as an ndarray of numbers in native byte order; a copy only if it must be."""
-    for part in x if isinstance(x, list | tuple) else [x]:
-        _require_unmasked(field, part)
-    if isinstance(x, Memory):
-        x = logical(x.array, x.desc)
-    elif not isinstance(x, np.ndarray) and hasattr(x, "__dlpack__"):
-        x = from_dlpack(field, x)
     try:
-        array = np.asarray(x)
+        array = np.asarray(_unwrapped(field, x))
+    except InvalidArguments:
+        raise
     except (ValueError, TypeError, RuntimeError) as error:
         raise InvalidArguments(f"{field} is ragged or no array: {error}") from None
     native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
@@ -91,6 +121,23 @@ class Memory:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.array, dtype, copy=copy)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"array": self._without_repeats()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """NumPy's copies and pickles keep neither strides nor alignment, so lay it out anew."""
+        vars(self).update(state)
+        Memory.__init__(self, self.desc)
+        self._without_repeats()[...] = state["array"]
+
+    def _without_repeats(self) -> Array:
+        return self.array[tuple(slice(None if step else 1) for step in self.desc._shape_strides)]
 
     def __repr__(self) -> str:
         return f"Memory({self.desc})"

@@ -14,6 +14,7 @@ from pooldnn.core import checks
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, OutOfMemory, Unimplemented, invalid
 from pooldnn.core.lazy import cached_property
+from pooldnn.core.lease import Lease
 from pooldnn.core.memory import (
     bytes_of,
     in_convention_of,
@@ -116,7 +117,7 @@ def _log_time(event: str, pd: PrimitiveDesc, started: float) -> None:
 
 
 class BoundPrimitive:
-    """A primitive with its tensors. It keeps them alive and reads them anew on each run."""
+    """A primitive with its tensors. It holds their memory and reads it anew on each run."""
 
     def __init__(
         self, pd: PrimitiveDesc, kernel: Kernel, tensors: Tensors, scratchpad: Array | None
@@ -133,6 +134,9 @@ class BoundPrimitive:
         else:
             self._share = partial(_run_python, kernel, tensors)
             self._run = partial(self._share, 0, 1)
+        extra = {} if scratchpad is None else {"scratchpad": scratchpad}
+        self._lease = lease = Lease({**tensors, **extra})
+        self._share, self._run = lease.guarding(self._share), lease.guarding(self._run)
         # A run on up to this many threads needs no check and no log.
         self._quick_threads = 0 if "profile_exec" in pd.engine._verbose else checks.LIMIT
         if scratchpad is not None and (each := pd.scratchpad_size(1)):
@@ -183,7 +187,8 @@ class BoundPrimitive:
     def c_function(self) -> Any:
         """`void f(void *argument, int thread_id, int num_threads)`, as a ctypes function.
 
-        It is valid while this object lives. Only a tuned kernel runs without the GIL.
+        It is valid while this object lives and no bound PyTorch tensor's storage is resized or
+        moved, which it cannot notice. Only a tuned kernel runs without the GIL.
         """
         if isinstance(self._kernel, NativeKernel):
             return _ShareFunction(self._kernel.entry.share_address)
