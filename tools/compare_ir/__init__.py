@@ -1,0 +1,1 @@
+"""Proves a refactoring: compares the IR that two commits generate."""

@@ -1,0 +1,165 @@
+"""Small problems that between them reach every strategy on every target.
+
+They use only the released API, so that any commit can describe them. Every shape meets every
+target in f32, planar and channels-last. Other layouts, dtypes and output stages take turns.
+"""
+
+import itertools
+from functools import partial
+
+import pooldnn as dnn
+
+TARGETS = "avx512", "avx2", "sse41", "neon", "rv64gcv"
+_TAGS = {
+    "planar": ("ncw", "nchw", "ncdhw"),
+    "last": ("nwc", "nhwc", "ndhwc"),
+    "blocked": ("nCw8c", "nChw8c", "nCdhw8c"),
+}
+
+
+def _window(kernel, stride=1, padding=0, **others):
+    return {"kernel": kernel, "stride": stride, "padding": padding, **others}
+
+
+# name: src's dims, and the descriptor's fields
+_POOLS = {
+    "2x2": ((2, 19, 8, 38), _window(2, 2)),
+    "3x3s2": ((1, 19, 9, 70), _window(3, 2, 1)),
+    "rgb": ((1, 3, 9, 40), _window(3, 1, 1)),
+    "5x5": ((1, 19, 12, 40), _window(5, 1, 2)),
+    "dilated": ((1, 9, 50), _window(3, 2, [(1, 2)], dilation=3, ceil_mode=True)),
+    "volume": ((1, 8, 5, 6, 20), _window(2, 2)),
+    "column": ((1, 2, 40, 3), _window(3, 2)),
+    "pillar": ((1, 2, 40, 5, 5), _window(3, 2)),
+    "17x17": ((1, 9, 45, 70), _window(17, 1, 8)),
+    "deep": ((1, 9, 23, 9, 21), _window((8, 5, 3), 1, "same")),
+    "global": ((2, 70, 7, 7), {"output_size": 1}),
+    "large_global": ((1, 3, 61, 67), {"output_size": 1}),
+    "bins": ((1, 20, 13, 17), {"output_size": (3, 5)}),
+}
+_GRADIENTS = {name: _POOLS[name] for name in ("2x2", "3x3s2", "dilated", "global", "bins")}
+_GRADIENTS["7x7"] = (1, 9, 20, 30), _window(7, 1, 3)
+_CONVOLUTIONS = {
+    "first": ((1, 3, 21, 70), _window(3, 2, 1, out_channels=20)),
+    "pointwise": ((2, 19, 9, 31), _window(1, out_channels=77)),
+    "3x3": ((1, 40, 7, 7), _window(3, 1, 1, out_channels=64, alg="direct")),
+    "few_outputs": ((1, 12, 9, 70), _window(3, out_channels=2, alg="direct")),
+    "groups": ((1, 24, 35), _window(3, out_channels=36, groups=6, dilation=2)),
+    "volume": ((1, 5, 4, 5, 9), _window(2, out_channels=16, alg="direct")),
+    "winograd4": ((1, 20, 13, 15), _window(3, 1, 1, out_channels=24, winograd_unit=4)),
+    "winograd6": ((1, 8, 30), _window(3, 1, 1, out_channels=16, winograd_unit=6)),
+    "depthwise": ((1, 21, 9, 37), _window(3, 1, 1, out_channels=21, groups=21)),
+    "depthwise_twice": ((1, 16, 9, 20), _window(3, 2, 1, out_channels=32, groups=16)),
+}
+_DECONVOLUTIONS = {
+    "2x2": ((1, 12, 7, 9), _window(2, 2, out_channels=20)),
+    "few_outputs": ((1, 9, 5, 41), _window(3, 2, 1, out_channels=2, output_padding=1)),
+    "winograd4": ((1, 9, 7, 8), _window(4, 2, 1, out_channels=17, winograd_unit=4)),
+    "depthwise": ((1, 47, 16, 5), _window(4, 2, 1, out_channels=47, groups=47)),
+}
+
+# src's dtype, dst's, and the output stage
+_FLOATS = [(dtype, dtype, "plain") for dtype in ("f64", "f16", "bf16")]
+_STAGES = [
+    ("f32", "f32", "activations"),
+    ("f32", "f32", "operands"),
+    ("bf16", "f32", "operands"),
+    ("f32", "u8", "half_away"),
+    ("u8", "u8", "half_even"),
+    ("s8", "s8", "half_up"),
+    ("u8", "s8", "floor"),
+    ("s8", "f32", "activations"),
+    ("u8", "s32", "plain"),
+]
+_INTEGERS = [(dtype, dtype, "plain") for dtype in ("u8", "s8", "s16", "u16", "s32")]
+_ONLY_COMPARED = [(dtype, dtype, "plain") for dtype in ("s64", "u64", "u32", "bool")]
+_F32 = "f32", "f32", "plain"
+_AVERAGES = "avg_exclude_padding", "avg_include_padding"
+
+
+def _tensor(dims, dtype, layout):
+    return dnn.MemoryDesc(dims, dtype, _TAGS[layout][len(dims) - 3])
+
+
+def _view(dims, dtype):
+    """Every other element of a planar tensor with borders."""
+    strides = [2]
+    for size in dims[:0:-1]:
+        strides.insert(0, strides[0] * (size + 1))
+    return dnn.MemoryDesc(dims, dtype, strides=strides)
+
+
+def _attributes(stage, src, dst):
+    """A stage that is named for a rounding quantizes with it."""
+    if stage == "plain":
+        return dnn.Attributes()
+    if stage == "activations":
+        ops = dnn.post_op.linear(2, 1), dnn.post_op.relu(0.1), dnn.post_op.clip(-1, 6)
+        return dnn.Attributes(post_ops=ops)
+    if stage == "operands":
+        channels = _tensor((1, dst.dims[1], *[1] * len(dst.dims[2:])), "f32", "planar")
+        ops = dnn.post_op.mul(channels), dnn.post_op.add(dst), dnn.post_op.relu()
+        return dnn.Attributes(post_ops=ops)
+    src_quant = None if src.dtype == "f32" else dnn.Quantization(0.5, 3)
+    return dnn.Attributes(src_quant=src_quant, dst_quant=dnn.Quantization(0.3, 7), rounding=stage)
+
+
+def _describe(kind, shape, layout, types, **options):
+    (dims, fields), (src_dtype, dst_dtype, stage) = shape, types
+    src_layout, _, dst_layout = layout.partition("_to_")
+    src = _view(dims, src_dtype) if src_layout == "view" else _tensor(dims, src_dtype, src_layout)
+    plain = kind(src=_tensor(dims, "f32", "planar"), **fields, **options)
+    dst = _tensor(plain.dst_desc.dims, dst_dtype, dst_layout or src_layout)
+    return kind(src=src, dst=dst, attr=_attributes(stage, src, dst), **fields, **options)
+
+
+def _family(prefix, describe, shapes, variants):
+    """`variants` are pairs of types and options, of which the first two meet every target."""
+    targets = itertools.cycle(TARGETS)
+    others = itertools.cycle(variants[2:])
+    odd_layouts = ["view_to_planar", "planar_to_last", "last_to_planar"]
+    odd_layouts = itertools.cycle(
+        odd_layouts + ["blocked"] * 3 * (prefix not in ("conv", "deconv"))
+    )
+
+    def problem(name, layout, variant, target):
+        types, options = variant
+        label = "-".join([prefix, name, layout, *options.values(), *types, target])
+        return label, (partial(describe, shapes[name], layout, types, **options), target)
+
+    for name in shapes:
+        for layout, variant, target in itertools.product(["planar", "last"], variants[:2], TARGETS):
+            yield problem(name, layout, variant, target)
+        for layout in "planar", "last", "planar", "last", next(odd_layouts), next(odd_layouts):
+            yield problem(name, layout, next(others), next(targets))
+
+
+def _with_algorithms(types, algorithms):
+    return [(each, {"alg": alg}) for each, alg in zip(types, itertools.cycle(algorithms))]
+
+
+def problems():
+    """By name: a function that makes the descriptor, and the target."""
+    forward = _with_algorithms([_F32, _F32], ["max", _AVERAGES[0]])
+    forward += _with_algorithms([_F32, *_FLOATS, _F32], ["lp", "sum", "min", "max", _AVERAGES[1]])
+    forward += _with_algorithms([*_FLOATS, *_STAGES, *_INTEGERS], _AVERAGES)
+    forward += _with_algorithms([*_STAGES[:5], *_INTEGERS, *_ONLY_COMPARED], ["max", "min"])
+    forward += _with_algorithms([("s32", "s64", "plain")], ["sum"])
+    training = _with_algorithms([_F32, _F32, *_FLOATS, *_INTEGERS[:3]], ["max", "min"])
+    backward = _with_algorithms([_F32, _F32, *_FLOATS], ["max", _AVERAGES[0]])
+    backward += _with_algorithms([*_FLOATS, _F32], [_AVERAGES[1], "min", "sum", "max"])
+    filters = [(types, {}) for types in (_F32, _F32, *_FLOATS, *_STAGES, ("s8", "s32", "plain"))]
+
+    def pooling(prop):
+        return partial(_describe, dnn.PoolingDesc, prop=prop)
+
+    conv, deconv = (partial(_describe, k) for k in (dnn.ConvolutionDesc, dnn.DeconvolutionDesc))
+    return dict(
+        itertools.chain(
+            _family("pool", pooling("forward_inference"), _POOLS, forward),
+            _family("train", pooling("forward_training"), _GRADIENTS, training),
+            _family("backward", pooling("backward_data"), _GRADIENTS, backward),
+            _family("conv", conv, _CONVOLUTIONS, filters),
+            _family("deconv", deconv, _DECONVOLUTIONS, filters),
+        )
+    )
