@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from pooldnn.convolution.desc import ConvolutionDesc, DeconvolutionDesc, FilterDesc
-from pooldnn.core import checks
 from pooldnn.core.attributes import Attributes, Quantization
 from pooldnn.core.dtypes import Array
-from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.core.errors import invalid
 from pooldnn.core.memory_desc import MemoryDesc, format_tag
-from pooldnn.core.window import split_same
 from pooldnn.functional.arrays import as_array
-from pooldnn.integrations.onnx.base import Operator, spatial_rank, window
+from pooldnn.integrations.onnx.base import Operator
+from pooldnn.integrations.onnx.fields import convolution_fields, deconvolution_fields
 from pooldnn.runtime.dispatch import PrimitiveDesc
 from pooldnn.runtime.engine import Engine
 from pooldnn.runtime.primitive import Primitive
@@ -54,26 +53,43 @@ def _quant(scale: Array | None, zero_point: Array | None) -> tuple[Any, ...]:
     return tuple(each[0] if len(set(each)) == 1 else each for each in (scales, zero_points))
 
 
+def with_positive_scales(
+    w: Array, scale: Array, zero_point: Array, bias: Array | None
+) -> tuple[Array, Array, Array, Array | None]:
+    """The same real weights and bias, with a scale above zero for each output channel.
+
+    Inverting the bits of a weight and of its zero point negates their difference, with no overflow.
+    """
+    scale, zero_point = np.ravel(scale), np.ravel(zero_point)
+    negative, vanishing = scale < 0, np.abs(scale) < np.finfo(np.float32).tiny
+    if not (negative | vanishing).any():
+        return w, scale, zero_point, bias
+    for name, values in ("w_scale", scale), ("w_zero_point", zero_point), ("B", bias):
+        if values is not None and values.size not in (1, len(w)):
+            raise invalid(name, values, f"W has {len(w)} output channels")
+    zero_point = np.where(negative, ~zero_point, zero_point).astype(w.dtype)
+    # Transposed, the output channels come last, where they broadcast.
+    w = np.where(vanishing, zero_point, np.where(negative, ~w.T, w.T)).T
+    if bias is not None:
+        bias = np.where(vanishing, 0, np.where(negative, -bias.astype(np.int64), bias))
+        bias = bias.clip(max=np.iinfo(np.int32).max).astype(np.int32)
+    return w, np.where(vanishing, 1, np.abs(scale)), zero_point, bias
+
+
 class _Convolution(Operator):
     _kind: type[FilterDesc] = ConvolutionDesc
+    _fields = staticmethod(convolution_fields)
     _packed: tuple[Hashable, Any] = None, None
-
-    def _fields(self, x: Array, w: Array, attributes: dict[str, Any]) -> dict[str, Any]:
-        return window(x, attributes) | {"out_channels": w.shape[0]}
 
     def _convolve(
         self, x: Array, w: Array, bias: Array | None, dtype: np.dtype[Any],
         attributes: dict[str, Any], **quants: tuple[Any, ...],
     ) -> tuple[Array]:  # fmt: skip
         x, dtype = as_array("X", x), dtype.newbyteorder("=")
-        if w.ndim != spatial_rank(x) + 2:
-            raise InvalidArguments(f"W has shape {w.shape}, and X {x.shape} of another rank")
-        if tuple(attributes.get("kernel_shape") or w.shape[2:]) != w.shape[2:]:
-            raise invalid("kernel_shape", attributes["kernel_shape"], f"W has shape {w.shape}")
+        fields = self._fields(x.shape, w.shape, attributes)
         primitive = _primitive(
-            self._kind, self.engine, x.shape, x.dtype, dtype, tuple(quants.items()),
-            kernel=w.shape[2:], groups=attributes["group"], **self._fields(x, w, attributes),
-        )  # fmt: skip
+            self._kind, self.engine, x.shape, x.dtype, dtype, tuple(quants.items()), **fields
+        )
         weights = self._weights(primitive.pd, w, bias)
         return (primitive(np.ascontiguousarray(x), weights=weights),)
 
@@ -97,19 +113,7 @@ class Conv(_Convolution):
 
 class ConvTranspose(Conv):
     _kind = DeconvolutionDesc
-
-    def _fields(self, x: Array, w: Array, attributes: dict[str, Any]) -> dict[str, Any]:
-        fields, rank = window(x, attributes), spatial_rank(x)
-        extra = checks.integers("output_padding", attributes.get("output_padding") or 0, rank, 0)
-        if attributes.get("output_shape"):
-            outs = checks.integers("output_shape", attributes["output_shape"][-rank:], rank)
-            steps, gaps = (checks.integers(n, fields[n], rank) for n in ("stride", "dilation"))
-            axes = zip(x.shape[2:], w.shape[2:], steps, gaps, extra, outs, strict=True)
-            totals = [(n - 1) * s + (k - 1) * d + 1 + e - out for n, k, s, d, e, out in axes]
-            split = "same_upper" if fields["padding"] == "same_upper" else "same_lower"
-            # An output longer than the full one grows at its far end.
-            fields["padding"] = tuple(split_same(t, split) if t > 0 else (0, t) for t in totals)
-        return fields | {"out_channels": w.shape[1] * attributes["group"], "output_padding": extra}
+    _fields = staticmethod(deconvolution_fields)
 
 
 class ConvInteger(_Convolution):
@@ -126,7 +130,12 @@ class QLinearConv(_Convolution):
         self, x: Array, x_scale: Array, x_zero: Array, w: Array, w_scale: Array, w_zero: Array,
         y_scale: Array, y_zero: Array, bias: Array | None = None, **attributes: Any,
     ) -> tuple[Array]:  # fmt: skip
-        return self._convolve(
-            x, w, bias, y_zero.dtype, attributes, src_quant=_quant(x_scale, x_zero),
-            weights_quant=_quant(w_scale, w_zero), dst_quant=_quant(y_scale, y_zero),
-        )  # fmt: skip
+        # Only the product of the three scales counts, so the weights take the others' signs.
+        signed = w_scale * np.sign(x_scale) * np.sign(y_scale)
+        w, w_scale, w_zero, bias = with_positive_scales(w, signed, w_zero, bias)
+        quants = {
+            "src_quant": _quant(np.where(x_scale == 0, 1, np.abs(x_scale)), x_zero),
+            "weights_quant": _quant(w_scale, w_zero),
+            "dst_quant": _quant(np.abs(y_scale), y_zero),
+        }
+        return self._convolve(x, w, bias, y_zero.dtype, attributes, **quants)

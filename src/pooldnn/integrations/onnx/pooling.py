@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,36 +13,41 @@ from pooldnn.core import checks
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.functional.pooling import avg_pool, lp_pool, max_pool, max_unpool
-from pooldnn.integrations.onnx.base import Operator, spatial_rank, window
+from pooldnn.integrations.onnx.base import Operator
+from pooldnn.integrations.onnx.fields import pooling_fields, spatial_rank, window_fields
 
 Outputs = tuple[Array, ...]
 
+_CALLS: dict[str, Callable[..., Any]] = {
+    "max": max_pool,
+    "lp": lp_pool,
+    "avg_include_padding": partial(avg_pool, count_include_pad=True),
+    "avg_exclude_padding": partial(avg_pool, count_include_pad=False),
+}
+
 
 class _Pooling(Operator):
-    def _sliding(self, x: Array, attributes: dict[str, Any]) -> dict[str, Any]:
-        options = window(x, attributes)
-        # ONNX's output sizes for `auto_pad` are the same in both modes.
-        ceil_mode = bool(attributes.get("ceil_mode")) and not isinstance(options["padding"], str)
-        return options | {
-            "kernel": tuple(attributes["kernel_shape"]),
-            "ceil_mode": ceil_mode,
-            "axes": tuple(range(2, x.ndim)),
-            "engine": self.engine,
-        }
+    def _run(self, x: Array, **attributes: Any) -> Outputs:
+        return (self._pool(x, attributes),)
 
-    def _globally(self, pool: Any, x: Array, **options: Any) -> Outputs:
-        rank = spatial_rank(x)
+    def _pool(self, x: Array, attributes: dict[str, Any], **options: Any) -> Any:
+        fields = pooling_fields(self.op_type, x.shape, attributes)
+        pool = _CALLS[fields.pop("alg")]
+        return pool(x, axes=tuple(range(2, x.ndim)), engine=self.engine, **fields, **options)
+
+
+class _GlobalPooling(_Pooling):
+    def _run(self, x: Array, **attributes: Any) -> Outputs:
+        rank = spatial_rank(x.shape)
         planes = x if rank <= 3 else x.reshape(*x.shape[:2], math.prod(x.shape[2:]))
-        axes = tuple(range(2, planes.ndim))
-        y = pool(planes, planes.shape[2:], axes=axes, engine=self.engine, **options)
-        return (y.reshape(x.shape[:2] + (1,) * rank),)
+        return (self._pool(planes, attributes).reshape(x.shape[:2] + (1,) * rank),)
 
 
 class MaxPool(_Pooling):
     def _run(self, x: Array, **attributes: Any) -> Outputs:
         if len(self.output) == 1:
-            return (max_pool(x, **self._sliding(x, attributes)),)
-        y, indices = max_pool(x, return_indices=True, **self._sliding(x, attributes))
+            return (self._pool(x, attributes),)
+        y, indices = self._pool(x, attributes, return_indices=True)
         plane = x.shape[2:]
         if attributes.get("storage_order"):
             indices = np.ravel_multi_index(np.unravel_index(indices, plane), plane, order="F")
@@ -49,33 +56,23 @@ class MaxPool(_Pooling):
 
 
 class AveragePool(_Pooling):
-    def _run(self, x: Array, count_include_pad: int = 0, **attributes: Any) -> Outputs:
-        options = self._sliding(x, attributes)
-        # ONNX's conformance tests count what `ceil_mode` overhangs in a dilated window. They
-        # leave dense windows open, and those follow ONNX Runtime and PyTorch, which do not.
-        if count_include_pad and options["ceil_mode"] and max(options["dilation"]) > 1:
-            options["divisor_override"] = math.prod(options["kernel"])
-        return (avg_pool(x, count_include_pad=bool(count_include_pad), **options),)
+    pass
 
 
 class LpPool(_Pooling):
-    def _run(self, x: Array, p: float = 2, **attributes: Any) -> Outputs:
-        return (lp_pool(x, p=p, **self._sliding(x, attributes)),)
+    pass
 
 
-class GlobalMaxPool(_Pooling):
-    def _run(self, x: Array) -> Outputs:
-        return self._globally(max_pool, x)
+class GlobalMaxPool(_GlobalPooling):
+    pass
 
 
-class GlobalAveragePool(_Pooling):
-    def _run(self, x: Array) -> Outputs:
-        return self._globally(avg_pool, x)
+class GlobalAveragePool(_GlobalPooling):
+    pass
 
 
-class GlobalLpPool(_Pooling):
-    def _run(self, x: Array, p: float = 2) -> Outputs:
-        return self._globally(lp_pool, x, p=p)
+class GlobalLpPool(_GlobalPooling):
+    pass
 
 
 class MaxUnpool(Operator):
@@ -93,7 +90,7 @@ class MaxUnpool(Operator):
 
 
 def _unpooled_shape(x: Array, attributes: dict[str, Any]) -> tuple[int, ...]:
-    options, rank = window(x, attributes), spatial_rank(x)
+    options, rank = window_fields(x.shape, attributes), spatial_rank(x.shape)
     kernel = checks.integers("kernel_shape", attributes["kernel_shape"], rank)
     stride = checks.integers("strides", options["stride"], rank)
     axes = zip(x.shape[2:], kernel, stride, options["padding"], strict=True)

@@ -1,0 +1,91 @@
+"""A node's attributes, as the fields of a descriptor.
+
+Each function takes the input's shape and `attributes_of(node)`, and gives every field but the
+tensors and `attr`: `PoolingDesc(src=src, **pooling_fields("MaxPool", src.dims, attributes))`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from pooldnn.core import checks
+from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.core.window import split_same
+
+Shape = tuple[int, ...]
+Fields = dict[str, Any]
+
+_AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+
+
+def spatial_rank(shape: Shape) -> int:
+    if len(shape) < 3:
+        raise InvalidArguments(f"X has shape {shape}, but needs N, C and a spatial axis")
+    return len(shape) - 2
+
+
+def window_fields(shape: Shape, attributes: Mapping[str, Any]) -> Fields:
+    """`stride`, `dilation` and `padding`."""
+    rank, auto_pad = spatial_rank(shape), attributes.get("auto_pad") or "NOTSET"
+    pads = attributes.get("pads") or [0] * (2 * rank)
+    if auto_pad not in _AUTO_PADS:
+        raise invalid("auto_pad", auto_pad, f"must be one of {', '.join(_AUTO_PADS)}")
+    if len(pads) != 2 * rank:
+        raise invalid("pads", pads, f"needs two values for each of the {rank} spatial axes")
+    pairs = tuple(zip(pads[:rank], pads[rank:], strict=True))
+    return {
+        "stride": tuple(attributes.get("strides") or [1] * rank),
+        "dilation": tuple(attributes.get("dilations") or [1] * rank),
+        "padding": pairs if auto_pad == "NOTSET" else auto_pad.lower(),
+    }
+
+
+def pooling_fields(op_type: str, shape: Shape, attributes: Mapping[str, Any]) -> Fields:
+    """A `PoolingDesc`'s, for MaxPool, AveragePool, LpPool and their global forms."""
+    fields = window_fields(shape, attributes)
+    if op_type.startswith("Global"):
+        fields = {"kernel": shape[2:]}
+    else:
+        # `same` padding fixes the output's size, so there is nothing to round.
+        rounds = fields["padding"] not in ("same_upper", "same_lower")
+        fields["ceil_mode"] = rounds and bool(attributes.get("ceil_mode"))
+        fields["kernel"] = tuple(attributes["kernel_shape"])
+    if op_type.endswith("MaxPool"):
+        return fields | {"alg": "max"}
+    if op_type.endswith("LpPool"):
+        return fields | {"alg": "lp", "p": attributes.get("p", 2)}
+    if not attributes.get("count_include_pad"):
+        return fields | {"alg": "avg_exclude_padding"}
+    # ONNX's conformance tests count what `ceil_mode` overhangs in a dilated window. They
+    # leave dense windows open, and those follow ONNX Runtime and PyTorch, which do not.
+    if fields["ceil_mode"] and max(fields["dilation"]) > 1:
+        fields["divisor_override"] = math.prod(fields["kernel"])
+    return fields | {"alg": "avg_include_padding"}
+
+
+def convolution_fields(shape: Shape, w_shape: Shape, attributes: Mapping[str, Any]) -> Fields:
+    """A `ConvolutionDesc`'s, for Conv, ConvInteger and QLinearConv."""
+    kernel = w_shape[2:]
+    if len(kernel) != spatial_rank(shape):
+        raise InvalidArguments(f"W has shape {w_shape}, and X {shape} of another rank")
+    if tuple(attributes.get("kernel_shape") or kernel) != kernel:
+        raise invalid("kernel_shape", attributes["kernel_shape"], f"W has shape {w_shape}")
+    filters = {"kernel": kernel, "groups": attributes.get("group", 1), "out_channels": w_shape[0]}
+    return window_fields(shape, attributes) | filters
+
+
+def deconvolution_fields(shape: Shape, w_shape: Shape, attributes: Mapping[str, Any]) -> Fields:
+    """A `DeconvolutionDesc`'s, for ConvTranspose."""
+    fields, rank = convolution_fields(shape, w_shape, attributes), spatial_rank(shape)
+    extra = checks.integers("output_padding", attributes.get("output_padding") or 0, rank, 0)
+    if attributes.get("output_shape"):
+        outs = checks.integers("output_shape", attributes["output_shape"][-rank:], rank)
+        steps, gaps = (checks.integers(n, fields[n], rank) for n in ("stride", "dilation"))
+        axes = zip(shape[2:], w_shape[2:], steps, gaps, extra, outs, strict=True)
+        totals = [(n - 1) * s + (k - 1) * d + 1 + e - out for n, k, s, d, e, out in axes]
+        split = "same_upper" if fields["padding"] == "same_upper" else "same_lower"
+        # An output longer than the full one grows at its far end.
+        fields["padding"] = tuple(split_same(t, split) if t > 0 else (0, t) for t in totals)
+    return fields | {"out_channels": w_shape[1] * fields["groups"], "output_padding": extra}

@@ -1,0 +1,151 @@
+"""Bring a model to one opset, so that nothing after it needs to know the older ones.
+
+ONNX's version converter does the work, on a copy that has no weights. The nodes that it gets wrong
+are rewritten first, by the rules of `old_operators`.
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterable
+from math import prod
+
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, checker, helper
+from onnx.inliner import inline_local_functions
+from onnx.shape_inference import InferenceError, infer_shapes
+from onnx.version_converter import ConvertError, convert_version
+
+from pooldnn.core.errors import Unimplemented
+from pooldnn.integrations.onnx.old_operators import rewritten
+from pooldnn.integrations.onnx.protos import STANDARD_DOMAINS, all_nodes, label, subgraphs
+from pooldnn.integrations.onnx.rewriting import UPGRADED, Names, Scope
+
+OPSET = 29
+_IR_VERSION = 14
+_LARGEST_SHAPE_DATA = 64  # elements; shape inference reads sizes, axes and pads from constants
+_FAILURES = ConvertError, InferenceError, checker.ValidationError, RuntimeError
+
+
+def upgraded(model: ModelProto) -> ModelProto:
+    """An equivalent of a valid model at `OPSET`, with its own functions inlined.
+
+    The argument is never changed, and is itself the result if there is nothing to do. A model of a
+    later opset keeps it. `Unimplemented` names a node that cannot be converted.
+    """
+    opsets = _opsets(model)
+    if opsets[""] >= OPSET and not model.functions:
+        return model
+    result, weights = _without_weights(model, opsets)
+    if result.functions:
+        result = inline_local_functions(result)
+    if opsets[""] < OPSET:
+        result = _converted(result, opsets[""])
+    result.graph.initializer.extend(weights)
+    for field in "input", "output":
+        result.graph.ClearField(field)
+        getattr(result.graph, field).extend(getattr(model.graph, field))
+    return result
+
+
+def _opsets(model: ModelProto) -> dict[str, int]:
+    """In a valid model, a function's operators mean the same at the model's opset as at its own."""
+    opsets = {"": OPSET}
+    for owner in (*model.functions, model):
+        for each in owner.opset_import:
+            opsets["" if each.domain in STANDARD_DOMAINS else each.domain] = each.version
+    return opsets
+
+
+def _without_weights(
+    model: ModelProto, opsets: dict[str, int]
+) -> tuple[ModelProto, list[TensorProto]]:
+    """A copy that takes its weights as inputs, and those weights."""
+    graph, small, weights = model.graph, [], []
+    for tensor in graph.initializer:
+        is_small = prod(tensor.dims) <= _LARGEST_SHAPE_DATA and not tensor.external_data
+        (small if is_small else weights).append(tensor)
+    inputs = {value.name: value for value in graph.input}
+    for tensor in weights:
+        inputs.setdefault(tensor.name, _declaration(tensor))
+    # Stated shapes are often stale, and inference stops where it disagrees with one.
+    outputs = [ValueInfoProto(name=value.name) for value in graph.output]
+    light = helper.make_graph(graph.node, graph.name, list(inputs.values()), outputs, small)
+    light.sparse_initializer.extend(graph.sparse_initializer)
+    imports = [helper.make_opsetid(*each) for each in opsets.items()]
+    ir_version = max(model.ir_version, _IR_VERSION)
+    copy = helper.make_model(light, opset_imports=imports, ir_version=ir_version)
+    copy.functions.extend(model.functions)
+    for function in copy.functions:
+        function.ClearField("opset_import")
+        function.opset_import.extend(imports)
+    return copy, weights
+
+
+def _declaration(tensor: TensorProto) -> ValueInfoProto:
+    return helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+
+
+def _converted(model: ModelProto, opset: int) -> ModelProto:
+    model.opset_import.append(helper.make_opsetid(UPGRADED, 1))
+    try:
+        model = infer_shapes(model)
+        _rewrite(model.graph, Scope(opset, Names(model.graph), ChainMap(), ChainMap()))
+        model = convert_version(model, OPSET)
+    except Unimplemented:
+        raise
+    except _FAILURES as error:
+        reason = str(error).rpartition("failed: ")[2]
+        raise Unimplemented(
+            f"{_culprit(model)} cannot be converted from opset {opset}: {reason}"
+        ) from None
+    for node in all_nodes(model.graph):
+        if node.domain in (UPGRADED, *STANDARD_DOMAINS):
+            node.domain = ""
+    model.opset_import.remove(helper.make_opsetid(UPGRADED, 1))
+    return model
+
+
+def _rewrite(graph: GraphProto, outer: Scope) -> None:
+    constants = {tensor.name: tensor for tensor in graph.initializer} | {
+        node.output[0]: node.attribute[0].t
+        for node in graph.node
+        if node.op_type == "Constant" and [each.name for each in node.attribute] == ["value"]
+    }
+    values = *map(_declaration, graph.initializer), *graph.input, *graph.value_info, *graph.output
+    scope = Scope(
+        outer.opset,
+        outer.names,
+        outer.types.new_child({value.name: value.type for value in values}),
+        outer.constants.new_child(_without(constants, graph.input)),
+    )
+    nodes: list[NodeProto] = []
+    for node in graph.node:
+        for subgraph in subgraphs(node):
+            _rewrite(subgraph, scope)
+        nodes += rewritten(node, scope)
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+
+
+def _without(
+    constants: dict[str, TensorProto], inputs: Iterable[ValueInfoProto]
+) -> dict[str, TensorProto]:
+    """An initializer that is also an input is only a default."""
+    fed = {value.name for value in inputs}
+    return {name: tensor for name, tensor in constants.items() if name not in fed}
+
+
+def _culprit(model: ModelProto) -> str:
+    """The converter seldom says which node stopped it, so try ever shorter models."""
+    nodes, trial = list(model.graph.node), ModelProto()
+    passes, fails = 0, len(nodes)
+    while fails - passes > 1:
+        middle = (passes + fails) // 2
+        trial.CopyFrom(model)
+        del trial.graph.node[middle:], trial.graph.output[:]
+        try:
+            convert_version(trial, OPSET)
+            passes = middle
+        except _FAILURES:
+            fails = middle
+    return label(nodes[passes]) if nodes else "the model"
