@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import tempfile
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -17,6 +16,7 @@ from pooldnn.codegen.values import I32, I64, PTR, Int
 from pooldnn.core import checks
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import Unimplemented, invalid
+from pooldnn.core.files import replacing
 from pooldnn.core.memory import ALIGNMENT
 from pooldnn.pooling.desc import PoolingDesc
 from pooldnn.runtime.dispatch import PrimitiveDesc
@@ -189,8 +189,6 @@ def _write_together(files: Mapping[Path, bytes]) -> None:
         if path.is_dir():
             raise IsADirectoryError(f"{path.name} is a folder")
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".") as staging:
-        for path, content in files.items():
-            Path(staging, path.name).write_bytes(content)
-        for path in files:
-            Path(staging, path.name).replace(path)
+    with replacing(list(files)) as opened:
+        for file, content in zip(opened, files.values(), strict=True):
+            file.write(content)

@@ -23,6 +23,11 @@ PLAIN = Settings.parse("avg_p", "abx", "f32")
         ("ic1iw21ow9kw4sw2", (2, 1, 21), (9,), ((0, -1),)),  # and -1/2 truncates to 0
         ("ic1iw2kw3sw2", (2, 1, 2), (1,), ((0, 1),)),  # as it does in the output size
         ("ic1iw10ow7kw3sw2pw1", (2, 1, 10), (7,), ((1, 4),)),
+        ("mb1ic8_ih3oh3_kh3ph1_dh2dw2", (1, 8, 3, 3), (3, 3), ((1, 5),) * 2),
+        ("ic1id7kd2_dd1dh1dw1", (2, 1, 7, 7, 7), (5, 5, 5), ((0, 0),) * 3),
+        ("ic1ih6kh2_sh2sw1_ph0pw0", (2, 1, 6, 6), (3, 3), ((0, 0),) * 2),  # defaults make no axis
+        ("ic1id0od0kd0_ih0_iw6kw2", (2, 1, 6), (5,), ((0, 0),)),
+        ("ic8ih6oh0kh2", (2, 8, 6, 6), (5, 5), ((0, 0),) * 2),  # an output of 0 is worked out
     ],
 )
 def test_geometry(text, src, dst, padding):
@@ -54,6 +59,9 @@ def test_names_and_repeat_counts(suffix, name, repeats):
         ("ic4", "give the axes"),
         ("ic4ih8kh3kw2", "iw is missing"),
         ("ic4ih8", "kh is missing"),
+        ("ic4ih8kh0", "kh is missing or 0"),
+        ("ic4ih8kh3sw2", "iw is missing"),
+        ("ic4ih8kh3pw1", "iw is missing"),
         ("ic4id8kd2iw8kw2", "not d and w"),
         ("ic4ih8oc3kh2", "token='oc3'"),
         ("ic4ih8kh2ph-1", "token='ph-1'"),

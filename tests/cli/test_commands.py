@@ -137,6 +137,10 @@ def test_mb_replaces_the_batch_size(pooldnn):
     assert "mb3ic2iw4kw2" in pooldnn("bench", "mb99999999_ic2iw4kw2", "--mb", "3", *QUICK)
 
 
+def test_an_mb_of_0_keeps_the_batch_size(pooldnn):
+    assert "  mb3ic8ih6oh0kh2\n1 passed" in pooldnn("bench", "mb3ic8ih6oh0kh2", "--mb", "0", *QUICK)
+
+
 def test_export_writes_an_object_for_another_isa(pooldnn):
     pooldnn("export", SMALL, "--isa=neon", "--dt=u8", "--tag=axb", "--out=build", "--name=stem")
     assert "void stem(const uint8_t *src" in Path("build/stem.h").read_text()
@@ -149,7 +153,7 @@ def test_export_writes_an_object_for_another_isa(pooldnn):
     [
         (["explain", "ic4ih8kx3"], "token='kx3'"),
         (["explain", EMPTY_WINDOW], "holds only padding"),
-        (["explain", SMALL, "--alg", "mean"], "--alg='mean'"),
+        (["explain", SMALL, "--alg", "means"], "--alg='means'"),
         (["explain", SMALL, "--tag", "hwc"], "--tag='hwc'"),
         (["explain", SMALL, "--dt", "f32:"], "--dt=''"),
         (["explain", SMALL, "--isa", "avx"], "isa='avx'"),
@@ -165,7 +169,10 @@ def test_export_writes_an_object_for_another_isa(pooldnn):
         (["bench", "--batch", "."], "Is a directory"),
         (["bench", SMALL, "--csv", "a.csv", "--json", "no/a.json"], "no/a.json: No such file"),
         (["bench", SMALL, "--csv", "a", "--json", "./a"], "both name a"),
+        (["bench", SMALL, "--csv", "a", "--json", "no/../a"], "both name a"),
         (["bench", "--batch", "batch", "--csv", "batch"], "is also an input"),
+        (["bench", "--batch", "batch", "--json", "no/../batch"], "is also an input"),
+        (["bench", SMALL, "--mb", "-1"], "--mb=-1"),
     ],
 )
 def test_bad_input_gets_one_line_and_writes_nothing(pooldnn, arguments, message):

@@ -2,7 +2,10 @@ import errno
 import io
 import os
 import pickle
+import sys
+from contextlib import suppress
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 import numpy as np
 import pytest
@@ -52,6 +55,7 @@ def test_sizes_as_people_type_them(pooldnn, kernel):
     np.testing.assert_array_equal(np.load("out.npy"), expected, strict=True)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such permission bits")
 def test_a_private_output_stays_private(pooldnn):
     np.save("in.npy", IMAGE[0])
     Path("out.npy").touch(0o600)
@@ -100,14 +104,83 @@ def test_a_bad_option(pooldnn, option, message):
     assert message in pooldnn(*RUN, "-k", "2", option, code=2)
 
 
-@pytest.mark.parametrize("alias", [None, os.symlink, os.link])
-def test_the_input_is_never_overwritten(pooldnn, alias):
-    np.save("in.npy", IMAGE[0])
-    if alias:
-        alias("in.npy", "out.npy")
-    target = "out.npy" if alias else "./in.npy"
-    assert "also an input" in pooldnn("run", "in.npy", target, "-k", "2", code=2)
+@pytest.mark.parametrize("alg", ["mean", "Average", "avg"])
+def test_a_mean_by_its_everyday_names(pooldnn, alg):
+    np.save("in.npy", np.array([True, False, True, True]))
+    pooldnn(*RUN, "-k", "2", "--alg", alg)
+    assert np.load("out.npy").tolist() == [0.5, 1]
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_kernel_for_every_axis(pooldnn, order):
+    np.save("in.npy", np.array([IMAGE, IMAGE], order=order))
+    pooldnn(*RUN, "-k", "1,3,2,1", "-p", "0,1,0:1,0")
+    expected = dnn.max_pool(IMAGE, (3, 2), padding=(1, (0, 1)), axes=(0, 1))
+    np.testing.assert_array_equal(np.load("out.npy"), [expected, expected])
+
+
+def assert_refused_as_the_input(pooldnn, source, target):
+    assert "also an input" in pooldnn("run", source, target, "-k", "2", code=2)
     np.testing.assert_array_equal(np.load("in.npy"), IMAGE[0])
+
+
+@pytest.mark.parametrize(
+    "target", ["./in.npy", "in.npy/", "missing/../in.npy", "in.npy/../in.npy", "a/b/../../in.npy"]
+)
+def test_the_input_is_never_overwritten_under_another_spelling(pooldnn, target):
+    np.save("in.npy", IMAGE[0])
+    assert_refused_as_the_input(pooldnn, "in.npy", target)
+    assert_refused_as_the_input(pooldnn, os.path.abspath("in.npy"), target)
+
+
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_the_input_is_never_overwritten_through_a_link(pooldnn, link):
+    np.save("in.npy", IMAGE[0])
+    make_link(link, "in.npy", "link")
+    for source, target in ("in.npy", "link"), ("link", "in.npy"), ("in.npy", "missing/../link"):
+        assert_refused_as_the_input(pooldnn, source, target)
+
+
+def test_the_input_is_never_overwritten_through_a_linked_folder(pooldnn):
+    np.save("in.npy", IMAGE[0])
+    os.mkdir("below")
+    make_link(os.symlink, "..", "below/up")
+    make_link(os.symlink, os.path.join("missing", "..", "in.npy"), "dangling")
+    for target in "below/up/in.npy", "below/up/missing/../in.npy", "dangling":
+        assert_refused_as_the_input(pooldnn, "in.npy", target)
+
+
+def make_link(link, existing, name):
+    with suppress(OSError):
+        link(existing, name)
+    if not os.path.lexists(name):
+        pytest.skip("this system or account makes no such link")
+
+
+STOPS_MIDWAY = """
+import sys
+from pooldnn.cli import main, npy
+
+def pool(*arguments):
+    print("writing", flush=True)
+    sys.stdin.read()
+
+npy.Tiling.pool = pool
+main()
+"""
+
+
+@pytest.mark.parametrize("end", [Popen.terminate, Popen.kill])
+def test_a_killed_run_leaves_no_partial_file(tmp_path, end):
+    np.save(tmp_path / "in.npy", IMAGE[0])
+    (tmp_path / "out.npy").write_text("old")
+    command = [sys.executable, "-c", STOPS_MIDWAY, *RUN, "-k", "2"]
+    with Popen(command, cwd=tmp_path, stdin=PIPE, stdout=PIPE, text=True) as process:
+        assert process.stdout.readline() == "writing\n"
+        end(process)
+        assert process.wait() != 0
+    assert sorted(os.listdir(tmp_path)) == ["in.npy", "out.npy"]
+    assert (tmp_path / "out.npy").read_text() == "old"
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 """The files that `export` writes, and what it refuses."""
 
 import ctypes as ct
+import os
 import re
+import shutil
 import struct
 import subprocess
 from pathlib import Path
@@ -189,17 +191,29 @@ def test_bad_arguments(tmp_path):
 
 def test_a_full_disk_leaves_the_earlier_export(tmp_path, monkeypatch):
     dnn.export(pooling(), tmp_path, "pool")
-    before, write = contents(tmp_path), Path.write_bytes
+    before, link = contents(tmp_path), os.link
 
-    def fill_up(path, content):
-        write(path, content[:99])
-        if path.suffix == ".h":
-            raise OSError("No space left on device")
+    def fill_up(*arguments, **options):
+        raise OSError("No space left on device")
 
-    monkeypatch.setattr(Path, "write_bytes", fill_up)
+    def name_one_file(*arguments, **options):
+        monkeypatch.setattr(os, "link", fill_up)
+        link(*arguments, **options)
+
+    monkeypatch.setattr(os, "link", name_one_file)
+    monkeypatch.setattr(shutil, "copyfileobj", fill_up)
     with pytest.raises(dnn.InvalidArguments, match="No space left"):
         dnn.export(pooling(kernel=3), tmp_path, "pool")
     assert contents(tmp_path) == before
+
+
+def test_an_export_does_not_write_through_a_link(tmp_path):
+    (tmp_path / "mine").write_text("mine")
+    (tmp_path / "pool.h").symlink_to("mine")
+    (tmp_path / "pool.o").hardlink_to(tmp_path / "mine")
+    dnn.export(pooling(), tmp_path, "pool")
+    assert contents(tmp_path)["mine"] == b"mine"
+    assert b"void pool(" in contents(tmp_path)["pool.h"]
 
 
 def test_the_manuals_program_runs(tmp_path, monkeypatch):

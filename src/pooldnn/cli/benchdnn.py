@@ -15,7 +15,8 @@ from pooldnn.core.errors import InvalidArguments, invalid
 _ENTRY = re.compile(r"(mb|ic|[iokspd][dhw])([0-9]+)_?")
 _REPEATS = re.compile(r"\s*\*([0-9]+)\Z")
 _WORD = re.compile(r'#.*|(?:"[^"]*"?|[^\s"#]|\s+(?=\*))+')
-_MAY_BE_ZERO = ("mb", "ic", "pd", "ph", "pw", "dd", "dh", "dw")
+# By an axis key's first letter, the value that says no more than leaving the key out.
+_UNSET = {"i": 0, "o": 0, "k": 0, "s": 1, "p": 0}
 
 
 class Window(NamedTuple):
@@ -53,12 +54,12 @@ def _problem(text: str) -> Problem:
     values: dict[str, int] = {}
     end = 0
     while entry := _ENTRY.match(text, end):
-        values[entry[1]] = _number(entry[1], entry[2], 0 if entry[1] in _MAY_BE_ZERO else 1)
+        values[entry[1]] = _number(entry[1], entry[2], 1 if entry[1].startswith("s") else 0)
         end = entry.end()
     name, repeats = _name_and_repeats(text[end:])
     if "ic" not in values:
         raise InvalidArguments("ic is missing")
-    named = "".join(axis for axis in "dhw" if any(key[1] == axis for key in values))
+    named = "".join(axis for axis in "dhw" if _is_given(values, axis))
     axes = {"w": "w", "h": "hh", "hw": "hw", "d": "ddd", "dhw": "dhw"}.get(named)
     if axes is None:
         given = f", not {' and '.join(named)}" if named else ""
@@ -67,6 +68,11 @@ def _problem(text: str) -> Problem:
     return Problem(
         text[:end].rstrip("_"), name, repeats, values.get("mb", 2), values["ic"], windows
     )
+
+
+def _is_given(values: dict[str, int], axis: str) -> bool:
+    """A dilation alone makes no axis: oneDNN's lists write a square as `ih3kh3_dh2dw2`."""
+    return any(values.get(kind + axis, unset) != unset for kind, unset in _UNSET.items())
 
 
 def _number(key: str, digits: str, least: int) -> int:
@@ -105,13 +111,15 @@ def _truncated(numerator: int, denominator: int) -> int:
 
 def _window(values: dict[str, int], axis: str) -> Window:
     for key in "i" + axis, "k" + axis:
-        if key not in values:
-            raise InvalidArguments(f"{key} is missing: each axis that is mentioned needs i and k")
+        if not values.get(key):
+            raise InvalidArguments(
+                f"{key} is missing or 0: each axis that is mentioned needs i and k"
+            )
     size, kernel, stride = values["i" + axis], values["k" + axis], values.get("s" + axis, 1)
     dilation = values.get("d" + axis, 0) + 1
     extent = (kernel - 1) * dilation + 1
     out, before = values.get("o" + axis), values.get("p" + axis)
-    if out is None:
+    if not out:
         before = before or 0
         out = _truncated(size - extent + 2 * before, stride) + 1
         if out < 1:

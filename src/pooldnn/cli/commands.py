@@ -24,7 +24,7 @@ from pooldnn.cli import report
 from pooldnn.cli.bench import measure
 from pooldnn.cli.benchdnn import Problem, parse_problem, read_batch
 from pooldnn.cli.npy import pool_file
-from pooldnn.cli.output import progress_bar, replacing
+from pooldnn.cli.output import destination, progress_bar, replacing
 from pooldnn.cli.settings import Settings, engine_for, parse_algorithm
 from pooldnn.codegen import llvm
 from pooldnn.codegen.isa import ANY, ISAS
@@ -36,6 +36,7 @@ from pooldnn.runtime.engine import Engine
 _MISMATCH, _BAD_INPUT = 1, 2
 _PACKAGES = ("pooldnn", "numpy", "llvmlite", "numba", "onnx", "torch", "dask")
 _LONGEST_TIMING = 3600
+_TERMINATIONS = ("SIGTERM", "SIGHUP", "SIGBREAK")  # each system has two of them
 
 app = typer.Typer(
     help="Fast pooling primitives, compiled for the CPU at hand.",
@@ -48,7 +49,7 @@ app = typer.Typer(
 ProblemText = Annotated[str, Argument(help="In benchdnn's notation, as in mb1ic64_ih112kh3sh2ph1.")]
 Alg = Annotated[
     str,
-    Option(help="max, min, sum, lp, avg_p (avg_include_padding) or avg_np (avg_exclude_padding)."),
+    Option(help="max, min, sum, lp, avg_p (mean, padding included) or avg_np (padding excluded)."),
 ]
 Tag = Annotated[str, Option(help="The layout: abx (nchw), axb (nhwc) or aBx16b (nChw16c).")]
 Dt = Annotated[str, Option(help="The dtype, such as f32, bf16 or u8, or SRC:DST.")]
@@ -139,7 +140,7 @@ def bench(
     isa: Isa = None,
     impl: Impl = None,
     threads: Threads = None,
-    mb: Annotated[int | None, Option(help="Use this batch size in every problem.")] = None,
+    mb: Annotated[int, Option(help="The batch size of every problem; 0 keeps their own.")] = 0,
     seconds: Annotated[float, Option(help="How long to time each problem.")] = 0.1,
     csv: Annotated[Path | None, Option(help="Write the results to this CSV file.")] = None,
     json: Annotated[Path | None, Option(help="Write the results to this JSON file.")] = None,
@@ -150,14 +151,14 @@ def bench(
         raise invalid("--seconds", seconds, f"must be between 0 and {_LONGEST_TIMING}")
     if impl is not None:
         _require_implementation(impl, engine)
-    if csv and json and csv.resolve() == json.resolve():
+    if csv and json and destination(csv) == destination(json):
         raise InvalidArguments(f"--csv and --json both name {csv}")
     todo = [_listed_problem(text) for text in problems or []]
     todo += [problem for path in batch or [] for problem in read_batch(path)]
     if not todo:
         raise InvalidArguments("give a problem, such as mb1ic64_ih112kh3sh2ph1, or --batch FILE")
-    if mb is not None:
-        todo = [problem.with_batch(checks.integer("--mb", mb)) for problem in todo]
+    if mb:
+        todo = [problem.with_batch(checks.integer("--mb", mb, 0)) for problem in todo]
 
     results = []
     with ExitStack() as stack:
@@ -264,8 +265,9 @@ def _sizes(option: str, text: str | None) -> Any:
 
 def main() -> None:
     """Run the command line. Being terminated unwinds it, so no partial file stays behind."""
-    for number in signal.SIGTERM, signal.SIGHUP:
-        if signal.getsignal(number) == signal.SIG_DFL:  # `nohup` has it ignored
+    for number in signal.Signals:
+        # One that is ignored, as under `nohup`, stays so.
+        if number.name in _TERMINATIONS and signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda received, _: sys.exit(128 + received))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a locale may lack a name's letters

@@ -13,8 +13,10 @@ from pooldnn.pooling.desc import Algorithm, PoolingDesc
 from pooldnn.runtime.engine import Engine
 
 _ALGORITHMS = {alg.value: alg for alg in Algorithm} | {
-    "avg": Algorithm.avg_include_padding,
-    "avg_p": Algorithm.avg_include_padding,
+    **dict.fromkeys(("avg_p", "avg", "average", "mean"), Algorithm.avg_include_padding),
+    "maximum": Algorithm.max,
+    "minimum": Algorithm.min,
+    "l2": Algorithm.lp,
     "avg_np": Algorithm.avg_exclude_padding,
     "pooling_max": Algorithm.max,
     "pooling_avg_include_padding": Algorithm.avg_include_padding,
@@ -33,7 +35,7 @@ def engine_for(isa: str | None, threads: int | None = None) -> Engine:
 
 def parse_algorithm(name: str) -> Algorithm:
     if name.lower() not in _ALGORITHMS:
-        raise invalid("--alg", name, f"must be one of {', '.join(Algorithm)}, avg_p, avg_np")
+        raise invalid("--alg", name, f"must be one of {', '.join(Algorithm)}, avg_p, avg_np, mean")
     return _ALGORITHMS[name.lower()]
 
 
@@ -64,10 +66,10 @@ class Settings:
         """Raises `InvalidArguments` for a problem that has no meaning in pooldnn."""
         sizes, kernel, stride, dilation, padding = zip(*problem.windows, strict=True)
         dims = problem.batch, problem.channels, *sizes
+        src = MemoryDesc(dims, self.src_dtype, self.tag(problem))
         desc = PoolingDesc(
-            alg=self.alg, src=MemoryDesc(dims, self.src_dtype, self.tag(problem)),
-            kernel=kernel, stride=stride, dilation=dilation, padding=padding,
-        )  # fmt: skip
+            alg=self.alg, src=src, kernel=kernel, stride=stride, dilation=dilation, padding=padding
+        )
         if self.dst_dtype == self.src_dtype:
             return desc
         return desc.model_copy(

@@ -1,0 +1,57 @@
+"""Files that appear whole or not at all, however the process that writes them ends."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+
+@contextmanager
+def replacing(paths: Sequence[Path]) -> Iterator[list[IO[bytes]]]:
+    """Files that take the places of `paths` if the block ends well, once all are complete.
+
+    Until then the system deletes them with the process, even one that is killed outright. A path
+    that is a link is itself replaced.
+    """
+    staged = [path.with_name(f".pooldnn-{secrets.token_hex(8)}") for path in paths]
+    try:
+        with ExitStack() as stack:
+            files = [stack.enter_context(_transient_file(path.parent)) for path in paths]
+            yield files
+            for file, name in zip(files, staged, strict=True):
+                _keep(file, name)
+        for name, path in zip(staged, paths, strict=True):
+            if path.exists():
+                shutil.copymode(path, name)
+            name.replace(path)
+    finally:
+        for name in filter(os.path.lexists, staged):
+            name.unlink()
+
+
+def _transient_file(folder: Path) -> IO[bytes]:
+    if sys.platform == "linux":
+        # `tempfile` opens its own with O_EXCL, which forbids a link to it.
+        with suppress(OSError):
+            return open(os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666), "w+b")
+    return tempfile.TemporaryFile(dir=folder)
+
+
+def _keep(file: IO[bytes], name: Path) -> None:
+    """Give a transient file a lasting name: by a link, or by a copy where that cannot be made."""
+    file.flush()
+    with suppress(OSError):
+        if sys.platform == "win32":
+            return os.link(file.name, name)
+        # Only with a `src_dir_fd`, which an absolute path ignores, does Python follow the link.
+        return os.link(f"/proc/self/fd/{file.fileno()}", name, src_dir_fd=file.fileno())
+    file.seek(0)
+    with name.open("xb") as copy:
+        shutil.copyfileobj(file, copy)
