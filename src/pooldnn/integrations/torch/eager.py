@@ -9,10 +9,9 @@ from typing import Any
 
 import torch
 from torch import _C, Tensor, nn
-from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
-from pooldnn.integrations.torch import operators, plans
+from pooldnn.integrations.torch import operators, plans, transforms
 from pooldnn.integrations.torch.plans import Window
 
 TENSOR_TYPES = Tensor, nn.Parameter
@@ -27,12 +26,6 @@ def _keys_of_a_new_tensor(inference_mode: bool) -> int:
 _PLAIN_KEYS = _keys_of_a_new_tensor(False), _keys_of_a_new_tensor(True)
 
 
-def is_transformed() -> bool:
-    """Whether something is at work that knows only PyTorch's own operators."""
-    functorch = _C._are_functorch_transforms_active()
-    return functorch or forward_ad._current_level >= 0 or torch.jit.is_tracing()  # type: ignore
-
-
 def applies(x: Any) -> bool:
     """Whether `x` is plain CPU memory, and no compiler, mode or profiler expects an operator."""
     return (
@@ -42,7 +35,7 @@ def applies(x: Any) -> bool:
         and not _C._len_torch_dispatch_stack()
         and not _C._is_torch_function_mode_enabled()
         and not _C._autograd._profiler_enabled()
-        and not is_transformed()
+        and not transforms.are_active()
     )
 
 

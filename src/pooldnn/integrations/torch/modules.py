@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 from operator import attrgetter
+from types import FunctionType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from pooldnn.core import checks
-from pooldnn.integrations.torch import eager, operators
+from pooldnn.integrations.torch import eager, operators, transforms
 from pooldnn.integrations.torch.plans import DTYPES, PLANS_KEPT, Window
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -57,13 +57,14 @@ def _are_sizes(values: tuple[Any, ...], rank: int) -> bool:
 def _operators_apply(x: Any) -> bool:
     if type(x) not in eager.TENSOR_TYPES or x.is_nested or x.layout != torch.strided:
         return False
-    return x.is_cpu and not (torch.compiler.is_exporting() or eager.is_transformed())
+    return x.is_cpu and not (torch.compiler.is_exporting() or transforms.are_active())
 
 
 class _Pooling(nn.Module):
     _rank: int
     _is_max: bool
     _settings: attrgetter[Any]
+    _plain_forward: Any
 
     def _window(self, x: Tensor) -> Window | None:
         if x.dtype not in DTYPES or x.dim() - self._rank not in (1, 2) or x.numel() == 0:
@@ -83,7 +84,16 @@ class _Pooling(nn.Module):
             window = _windows[key] = self._window(x)
         return window
 
-    def forward(self, input: Tensor) -> Any:
+    def forward(self, input: Tensor):  # type: ignore[no-untyped-def]
+        """TorchScript, which is for running without Python, compiles only the last line.
+
+        It infers the result's type, so there is no annotation.
+        """
+        if not torch.jit.is_scripting():  # type: ignore[attr-defined]
+            return self._pooled(input)
+        return self._plain_forward(input)
+
+    def _pooled(self, input: Tensor) -> Any:
         rank, is_eager = self._rank, eager.applies(input)
         if is_eager:
             window = self._remembered_window(input)
@@ -93,7 +103,7 @@ class _Pooling(nn.Module):
         if window is None or (
             rank == 3 and input.itemsize == 2 and torch.is_autocast_enabled("cpu")
         ):
-            return super().forward(input)
+            return self._plain_forward(input)
         batched = input.dim() == rank + 2
         x = input if batched else input.unsqueeze(0)
         with_indices = self._is_max and bool(self.return_indices)
@@ -109,17 +119,14 @@ class _Pooling(nn.Module):
             outputs = [(out if batched else out.squeeze(0)).contiguous() for out in outputs]
         return tuple(outputs) if with_indices else outputs[0]
 
-    def __prepare_scriptable__(self) -> nn.Module:
-        """TorchScript is for running without Python, so it gets PyTorch's own module."""
-        plain = copy.copy(self)
-        plain.__class__ = type(self).__bases__[-1]
-        return plain
-
 
 def _subclass(base: Any) -> type[nn.Module]:
     name = base.__name__
     fields = {"_rank": int(name[-2]), "_is_max": "Max" in name, "__doc__": base.__doc__}
     fields |= {"_settings": attrgetter(*vars(base(1)).keys() - vars(nn.Module()).keys())}
+    # TorchScript knows a method by its function's name, so an alias would clash with `forward`.
+    plain = FunctionType(base.forward.__code__, base.forward.__globals__, "_plain_forward")
+    fields |= {plain.__name__: plain}
     return type(name, (_Pooling, base), fields | {"__module__": __name__})
 
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from pooldnn.functional.pooling_plan import write_positions
-from pooldnn.integrations.torch import plans
+from pooldnn.integrations.torch import plans, transforms
 from pooldnn.integrations.torch.plans import Window
 
 _WINDOW = (
@@ -27,15 +27,23 @@ def _hashable(window: Sequence[Any]) -> Window:
     return Window._make(tuple(item) if isinstance(item, list) else item for item in window)
 
 
+def _winners_dtype(window: Window) -> torch.dtype:
+    """Adaptive bins grow with the input, and a compiled graph has one dtype for every size."""
+    return torch.int32 if window.output_size else plans.workspace_dtype(window.kernel)
+
+
 def _pool_outputs(x: Tensor, keep_winners: bool, *arguments: Any) -> tuple[Tensor, Tensor]:
-    return plans.outputs(x, keep_winners, Window(*arguments))
+    window = Window(*arguments)
+    return plans.outputs(x, _winners_dtype(window) if keep_winners else None, window)
 
 
 def _pool(x: Tensor, keep_winners: bool, *arguments: Any) -> tuple[Tensor, Tensor]:
     """The pooled tensor, and with `keep_winners` the workspace of a max."""
-    plan = plans.forward(x.shape, x.stride(), x.dtype, keep_winners, _hashable(arguments))
+    window = _hashable(arguments)
+    plan = plans.forward(x.shape, x.stride(), x.dtype, keep_winners, window)
     workspace = plan.new_workspace()
-    return plan(x, workspace), workspace
+    y = plan(x, workspace)
+    return y, workspace.to(_winners_dtype(window)) if keep_winners else workspace
 
 
 def _gradient_output(
@@ -65,54 +73,101 @@ def _indices(workspace: Tensor, shape: Sequence[int], *arguments: Any) -> Tensor
     return indices
 
 
-def _save_pool(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    x, _, *ctx.window = inputs
-    ctx.shape, ctx.channels_last = x.shape, plans.is_channels_last(x)
-    ctx.save_for_backward(output[1])
-    ctx.set_materialize_grads(False)  # or each pass would fill a gradient for the workspace
+def _transformed_pool(x: Tensor, keep_winners: bool, *arguments: Any) -> tuple[Tensor, Tensor]:
+    window, channels_last = Window(*arguments), plans.is_channels_last(x)
+    no_winners = plans.empty((0,), torch.uint8, x.device, False)
+    if window.alg != "max":
+        return plans.dense(transforms.average(x, window), channels_last), no_winners
+    workspace = _below_autograd(pool, x.detach(), True, *window)[1]
+    y = transforms.winners(x, indices(workspace, x.shape, *window))
+    return plans.dense(y, channels_last), workspace if keep_winners else no_winners
 
 
-def _pool_backward(ctx: Any, dy: Tensor | None, _: None) -> tuple[Any, ...]:
-    forward = *ctx.saved_tensors, ctx.shape, ctx.channels_last, *ctx.window
-    return None if dy is None else pool_backward(dy, *forward), None, *_NO_GRADIENTS
-
-
-def _save_gradient(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    _, workspace, ctx.shape, _, *ctx.window = inputs
-    ctx.save_for_backward(workspace)
-
-
-def _gradient_backward(ctx: Any, ddx: Tensor) -> tuple[Any, ...]:
-    """The gradient is linear in dy, so its own gradient is the pooling with the winners fixed."""
-    if Window(*ctx.window).alg == "max":
-        positions = indices(*ctx.saved_tensors, ctx.shape, *ctx.window)
-        ddy = ddx.flatten(2).gather(2, positions.flatten(2)).view(positions.shape)
+def _transformed_gradient(
+    dy: Tensor, workspace: Tensor, shape: Sequence[int], channels_last: bool, *arguments: Any
+) -> Tensor:
+    window = Window(*arguments)
+    if window.alg == "max":
+        dx = transforms.winners_gradient(dy, indices(workspace, shape, *window), shape)
     else:
-        ddy = pool(ddx, False, *ctx.window)[0]
-    return ddy, None, None, None, *_NO_GRADIENTS
+        dx = transforms.average_gradient(dy, shape, window)
+    return plans.dense(dx, channels_last)
 
 
-def _define(name: str, leading: str, returns: str, kernel: Any, fake: Any, *autograd: Any) -> Any:
+def _below_autograd(operator: Any, *arguments: Any) -> Any:
+    with torch._C._AutoDispatchBelowAutograd():
+        return operator(*arguments)
+
+
+class PoolFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, keep_winners: bool, *window: Any) -> tuple[Tensor, Tensor]:
+        y, workspace = _below_autograd(pool, x, keep_winners, *window)
+        ctx.problem = x.shape, plans.is_channels_last(x), *window
+        ctx.save_for_backward(workspace)
+        ctx.set_materialize_grads(False)  # or each pass would fill a gradient for the workspace
+        return y, workspace
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor | None, _: None) -> tuple[Any, ...]:
+        dx = None if dy is None else pool_backward(dy, *ctx.saved_tensors, *ctx.problem)
+        return dx, None, *_NO_GRADIENTS
+
+
+class GradientFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, dy: Tensor, workspace: Tensor, *problem: Any) -> Any:
+        ctx.shape, _, *ctx.window = problem
+        ctx.save_for_backward(workspace)
+        return _below_autograd(pool_backward, dy, workspace, *problem)
+
+    @staticmethod
+    def backward(ctx: Any, ddx: Tensor) -> tuple[Any, ...]:
+        """The gradient is linear in dy, so its own is the pooling with the winners fixed."""
+        window = Window(*ctx.window)
+        if window.alg == "max":
+            ddy = transforms.winners(ddx, indices(*ctx.saved_tensors, ctx.shape, *window))
+        elif transforms.are_active():
+            ddy = transforms.average(ddx, window)
+        else:
+            ddy = pool(ddx, False, *window)[0]
+        return ddy, None, None, None, *_NO_GRADIENTS
+
+
+def _define(name: str, leading: str, returns: str, kernel: Any, fake: Any) -> Any:
     schema = f"{name}({leading}, {_WINDOW}) -> {returns}"
     tags = torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides
     _library.define(schema, tags=tags)
     _library.impl(name, kernel, "CPU")
     operator = getattr(torch.ops.pooldnn, name).default
     torch.library.register_fake(operator, fake, lib=_library)
-    if autograd:
-        save, backward = autograd
-        torch.library.register_autograd(operator, backward, setup_context=save, lib=_library)
     return operator
 
 
-pool = _define(
-    "pool", "Tensor x, bool keep_winners", "(Tensor, Tensor)",
-    _pool, _pool_outputs, _save_pool, _pool_backward,
-)  # fmt: skip
+def _differentiate(operator: Any, function: Any, transformed: Any) -> None:
+    """In place of `torch.library.register_autograd`, which drops tangents in silence."""
+
+    def kernel(x: Tensor, *arguments: Any) -> Any:
+        if transforms.are_active():
+            return transformed(x, *arguments)
+        if x.requires_grad and torch.is_grad_enabled():
+            return function.apply(x, *arguments)
+        return _below_autograd(operator, x, *arguments)
+
+    _library.impl(operator, kernel, "Autograd")
+
+
+pool = _define("pool", "Tensor x, bool keep_winners", "(Tensor, Tensor)", _pool, _pool_outputs)
 pool_backward = _define(
-    "pool_backward", "Tensor dy, Tensor workspace, SymInt[] shape, bool channels_last", "Tensor",
-    _gradient, _gradient_output, _save_gradient, _gradient_backward,
-)  # fmt: skip
+    "pool_backward",
+    "Tensor dy, Tensor workspace, SymInt[] shape, bool channels_last",
+    "Tensor",
+    _gradient,
+    _gradient_output,
+)
 indices = _define(
     "indices", "Tensor workspace, SymInt[] shape", "Tensor", _indices, _indices_output
 )
+_differentiate(pool, PoolFunction, _transformed_pool)
+_differentiate(pool_backward, GradientFunction, _transformed_gradient)
+_library.impl(pool_backward, _transformed_gradient, "FuncTorchBatched")  # or vmap would loop

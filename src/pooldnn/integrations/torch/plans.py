@@ -16,7 +16,6 @@ from torch import Tensor
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.memory_desc import MemoryDesc, format_tag
-from pooldnn.core.window import adaptive_axis
 from pooldnn.functional.arrays import default_engine
 from pooldnn.integrations.torch.team import Runner
 from pooldnn.pooling.desc import PoolingDesc, Propagation
@@ -74,11 +73,12 @@ def empty(shape: Sequence[int], dtype: torch.dtype, device: Any, channels_last: 
     return torch.empty_permuted(shape, order, dtype=dtype, device=device)
 
 
-def _dense(x: Tensor, channels_last: bool) -> Tensor:
+def dense(x: Tensor, channels_last: bool) -> Tensor:
     if not channels_last:
         return x.contiguous()
-    if x.dim() == 3:  # PyTorch has no name for this format
-        return x.mT.contiguous().mT
+    # PyTorch has no name for the 1-D format, and takes none under vmap.
+    if x.dim() == 3 or torch._C._are_functorch_transforms_active():
+        return x.movedim(1, -1).contiguous().movedim(-1, 1)
     return x.contiguous(memory_format=_CHANNELS_LAST[x.dim()])
 
 
@@ -94,19 +94,21 @@ def _output_shape(shape: Sequence[int], window: Window) -> tuple[int, ...]:
     return (*shape[:2], *sizes)
 
 
-def _workspace_dtype(shape: Sequence[int], window: Window) -> torch.dtype:
-    bins = zip(shape[2:], window.output_size, strict=False)
-    kernel = window.kernel or [adaptive_axis(int(size), int(out)).kernel for size, out in bins]
+def workspace_dtype(kernel: Sequence[int]) -> torch.dtype:
     return torch.uint8 if math.prod(kernel) <= _TAPS_IN_A_BYTE else torch.int32
 
 
-def outputs(x: Tensor, keep_winners: bool, window: Window) -> tuple[Tensor, Tensor]:
+def _winners_of(desc: PoolingDesc) -> torch.dtype | None:
+    return workspace_dtype([axis.kernel for axis in desc._axes]) if desc.workspace_desc else None
+
+
+def outputs(x: Tensor, winners: torch.dtype | None, window: Window) -> tuple[Tensor, Tensor]:
     """The pooled tensor and the workspace, unfilled, on `x`'s device."""
     channels_last = is_channels_last(x)
     y = empty(_output_shape(x.shape, window), x.dtype, x.device, channels_last)
-    if not keep_winners:
+    if winners is None:
         return y, empty((0,), torch.uint8, x.device, False)
-    return y, empty(y.shape, _workspace_dtype(x.shape, window), x.device, channels_last)
+    return y, empty(y.shape, winners, x.device, channels_last)
 
 
 def _allocator(like: Tensor) -> Callable[[], Tensor]:
@@ -126,11 +128,11 @@ class Forward:
         desc = describe(tuple(shape), dtype, channels_last, prop, window)
         self._run = Runner(Primitive(PrimitiveDesc(desc, default_engine())))
         self._channels_last = channels_last
-        self._new_y, self.new_workspace = map(_allocator, outputs(x, keep_winners, window))
+        self._new_y, self.new_workspace = map(_allocator, outputs(x, _winners_of(desc), window))
         self.problem = shape, channels_last, window
 
     def __call__(self, x: Tensor, workspace: Tensor | None) -> Tensor:
-        src, y = _dense(x, self._channels_last), self._new_y()
+        src, y = dense(x, self._channels_last), self._new_y()
         self._run(src=src, dst=y, workspace=workspace)
         return y
 
@@ -146,17 +148,20 @@ class Backward:
         self._channels_last = channels_last
         dx = empty(shape, dtype, "meta", channels_last)
         self._new_dx, self._dy_shape = _allocator(dx), desc.dst_desc.dims
-        self._winners = _workspace_dtype(shape, window) if desc.workspace_desc else None
+        self._winners = _winners_of(desc)
         self._complaint = f"dy or workspace is not from pooling {tuple(shape)} by {window}"
 
     def __call__(self, dy: Tensor, workspace: Tensor | None) -> Tensor:
         if dy.shape != self._dy_shape:
             raise InvalidArguments(self._complaint)
         if self._winners:
-            if workspace is None or (workspace.shape, workspace.dtype) != (dy.shape, self._winners):
+            accepted = self._winners, torch.int32  # the operators widen an adaptive one
+            if workspace is None or workspace.shape != dy.shape or workspace.dtype not in accepted:
                 raise InvalidArguments(self._complaint)
-            workspace = _dense(workspace, self._channels_last)
-        dy, dx = _dense(dy, self._channels_last), self._new_dx()
+            if workspace.dtype != self._winners:
+                workspace = workspace.to(self._winners)
+            workspace = dense(workspace, self._channels_last)
+        dy, dx = dense(dy, self._channels_last), self._new_dx()
         self._run(diff_dst=dy, diff_src=dx, workspace=workspace)
         return dx
 
