@@ -271,7 +271,9 @@ def test_deconvolution_units_fit_their_buffers(kernel, stride, sides):
     ("changes", "unit"),
     [
         ({}, 4),  # 256 pixels allow no larger unit
-        ({"thread_num": 4}, 2),
+        ({"op_parameter": nnacl.OpParameter(thread_num=4)}, 2),
+        ({"op_parameter": nnacl.OpParameter(thread_num=1), "thread_num": 4}, 4),
+        ({"thread_num": 4}, 2),  # it stands in for the operator's while that is unset
         ({"input_h": 60, "input_w": 60}, 6),
         ({"input_channel": 1, "output_channel": 1}, 1),
         ({"stride_h": 2}, 1),
@@ -283,6 +285,11 @@ def test_deconvolution_units_fit_their_buffers(kernel, stride, sides):
 def test_select_output_unit(changes, unit):
     p = replace(BASE, input_h=16, input_w=16, input_channel=64, output_channel=64)
     assert nnacl.select_output_unit(replace(p, **changes)) == unit
+
+
+def test_select_output_unit_refuses_a_negative_thread_count():
+    with pytest.raises(dnn.InvalidArguments, match="op_parameter.thread_num=-1"):
+        nnacl.select_output_unit(replace(BASE, op_parameter=nnacl.OpParameter(thread_num=-1)))
 
 
 def quant(**changes):

@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 
 from pooldnn.compat.nnacl import translation
-from pooldnn.compat.nnacl.parameter import ConvParameter
+from pooldnn.compat.nnacl.parameter import ConvParameter, OpParameter
 from pooldnn.convolution.desc import WINOGRAD_UNITS, FilterDesc
 from pooldnn.core import checks
 from pooldnn.core.window import Axis, ceil_div, round_up
@@ -141,13 +141,18 @@ def _sliding_window(desc: FilterDesc, block: int, *, depthwise: bool) -> Sliding
 def select_output_unit(conv_param: ConvParameter) -> int:
     """`SelectOutputUnit`: the `output_unit` that NNACL picks, or 1 where it uses no Winograd.
 
-    The `input_unit` that goes with it is `output_unit + kernel_h - 1`.
+    The `input_unit` that goes with it is `output_unit + kernel_h - 1`. It plans for
+    `op_parameter.thread_num` threads, or for `thread_num` while that is 0, as it is at first.
     """
     desc = translation.convolution(conv_param)
+    operator = checks.instance("op_parameter", conv_param.op_parameter, OpParameter)
+    threads = checks.integer(
+        "op_parameter.thread_num", operator.thread_num or conv_param.thread_num
+    )
     kernel, (_, oc, oh, ow), ic = desc.kernel[0], desc.dst_desc.dims, desc.src.dims[1]
     if not 1 < kernel == desc.kernel[1] or max(*desc.stride, *desc.dilation, desc.groups) > 1:
         return 1
-    largest = math.isqrt(ceil_div(oh * ow, _TILES_A_THREAD * conv_param.thread_num))
+    largest = math.isqrt(ceil_div(oh * ow, _TILES_A_THREAD * threads))
     f32, scores = np.float32, {}
     for unit in range(2, min(max(largest, 2), 8) + 1):
         if (tile := unit + kernel - 1) in WINOGRAD_UNITS:

@@ -19,7 +19,7 @@ class ActType(StrEnum):
 
 @dataclass
 class OpParameter(Struct):
-    """The operator's label. It changes no result."""
+    """The operator's label, and the thread count that `select_output_unit` plans for."""
 
     name: str = ""
     type: Int32 = 0
@@ -59,11 +59,11 @@ class ConvParameter(Struct):
     """A convolution or deconvolution of NHWC data. Dilation 1 is dense.
 
     An `output_batch`, `output_h` or `output_w` of 0 is worked out. `input_unit` and `output_unit`
-    ask for Winograd with that tile; at 0 the algorithm is chosen for you. `tile_num` and
-    `op_parameter` change nothing.
+    ask for Winograd with that tile; at 0 the algorithm is chosen for you. `tile_num` changes
+    nothing, and only `select_output_unit` reads `op_parameter`.
     """
 
-    op_parameter: OpParameter = field(default_factory=OpParameter)
+    op_parameter: OpParameter = field(default_factory=lambda: OpParameter(thread_num=0))
     conv_quant_arg: ConvQuantArg = field(default_factory=ConvQuantArg)
     kernel_h: Int32 = 0
     kernel_w: Int32 = 0
