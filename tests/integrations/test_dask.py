@@ -1,3 +1,8 @@
+import os
+import pickle
+import subprocess
+import sys
+
 import dask
 import dask.array as da
 import numpy as np
@@ -120,6 +125,54 @@ def test_calls_that_differ_do_not_share_tasks():
     got = dask.compute(*(lazy.avg_pool(x, 2, rounding=mode) for mode in ("floor", "half_up")))
     assert [y.tolist() for y in got] == [[0, 2, 4, 6], [1, 3, 5, 7]]
     assert lazy.avg_pool(x, 2).name == lazy.avg_pool(x, 2).name
+
+
+def test_bool_input_and_a_kernel_for_every_axis():
+    x = np.random.default_rng(0).random((2, 6, 8, 3)) < 0.5
+    got = lazy.avg_pool(da.from_array(x, 3), (1, 2, 2, 1), engine=REFERENCE).compute()
+    np.testing.assert_array_equal(got, x.reshape(2, 3, 2, 4, 2, 3).mean((2, 4)), strict=True)
+
+
+def test_a_lazy_call_pickles_as_itself():
+    assert pickle.loads(pickle.dumps(lazy.max_pool)) is lazy.max_pool
+
+
+WITH_QUERY_PLANNING = """
+import dask.array as da
+import numpy as np
+import pytest
+
+import pooldnn as dnn
+from pooldnn.integrations import dask as lazy
+
+assert da.array_expr_enabled()
+same, on_ref = np.testing.assert_array_equal, {"engine": dnn.Engine(isa="any")}
+x = np.random.default_rng(0).integers(0, 99, (12, 14))
+chunked = da.from_array(x, 5)
+for given, plain in [
+    (chunked, x),
+    (x, x),
+    (chunked.persist(), x),
+    ((chunked + chunked).T[1:], (2 * x).T[1:]),
+    (chunked.rechunk(3).rechunk(7), x),
+    (da.stack([chunked, chunked]).sum(0), 2 * x),
+    (lazy.max_pool(chunked, 2, **on_ref), dnn.max_pool(x, 2, **on_ref)),
+]:
+    got = lazy.max_pool(given, 3, 2, 1, return_indices=True, **on_ref)
+    values, indices = dnn.max_pool(plain, 3, 2, 1, return_indices=True, **on_ref)
+    same(got[0].compute(), values, strict=True)
+    same(got[1].compute(), indices, strict=True)
+    same((lazy.max_pool(given, 3, 2, 1, **on_ref)[1:] + 1).compute(), values[1:] + 1)
+both = lazy.max_pool(chunked, 2, **on_ref) - lazy.min_pool(chunked, 2, **on_ref)
+same(both.persist().compute(), np.ptp(x.reshape(6, 2, 7, 2), (1, 3)))
+with pytest.raises(dnn.InvalidArguments, match="query planning"):
+    lazy.max_pool(chunked, 2, out=da.zeros((6, 7), dtype=x.dtype))
+"""
+
+
+def test_query_planning():
+    environment = os.environ | {"DASK_ARRAY__QUERY_PLANNING": "True"}
+    subprocess.run([sys.executable, "-c", WITH_QUERY_PLANNING], env=environment, check=True)
 
 
 def test_array_likes_and_out():

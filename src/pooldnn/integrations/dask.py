@@ -38,6 +38,8 @@ __all__ = ["avg_pool", "max_pool", "min_pool", "sum_pool"]
 
 Parameters = ParamSpec("Parameters")
 
+_PLANS_QUERIES = da.array_expr_enabled()  # Dask settles this as it is imported
+
 
 def _lazy(call: Callable[Parameters, Any], alg: str) -> Callable[Parameters, Any]:
     """A one-line call's twin, with its name and signature."""
@@ -64,6 +66,8 @@ def _pool(x: Any, out: Any, engine: Engine | None, **options: Any) -> Any:
     x = _as_dask_array(x)
     tiling = Tiling(x.shape, x.dtype, options)
     wanted = tiling.shape, tiling.dtype
+    if out is not None and _PLANS_QUERIES:
+        raise invalid("out", out, "cannot be written to under Dask's query planning")
     if out is not None and not (isinstance(out, da.Array) and (out.shape, out.dtype) == wanted):
         complaint = f"must be a Dask array of {wanted}; dask.array.store writes to anything else"
         raise invalid("out", out, complaint)
@@ -71,12 +75,14 @@ def _pool(x: Any, out: Any, engine: Engine | None, **options: Any) -> Any:
         engine = copy.copy(checks.instance("engine", engine, Engine))
         engine._threads = 1
 
+    if _PLANS_QUERIES:
+        x = x.optimize()  # which settles the names and sizes of its chunks
     cuts = [list(accumulate(sizes, initial=0)) for sizes in x.chunks]
     spans = [tiling.spans(dimension, along) for dimension, along in enumerate(cuts)]
     chunks = tuple(tuple(len(span.outputs) for span in along) for along in spans)
     name = f"{options['alg']}_pool-{tokenize(x, engine, options)}"
-    graph = HighLevelGraph.from_collections(name, _tasks(name, x, cuts, spans, tiling, engine), [x])
-    result = da.Array(graph, name, chunks, meta=np.empty((0,) * x.ndim, tiling.dtype))
+    tasks = _tasks(name, x, cuts, spans, tiling, engine)
+    result = _array_of(tasks, name, chunks, np.empty((0,) * x.ndim, tiling.dtype), x)
     if not options.get("return_indices"):
         return handle_out(out, result)
     values, indices = (
@@ -84,6 +90,17 @@ def _pool(x: Any, out: Any, engine: Engine | None, **options: Any) -> Any:
         for item, dtype in enumerate((tiling.dtype, np.int64))
     )
     return handle_out(out, values), indices
+
+
+def _array_of(tasks: dict[Any, Any], name: str, chunks: Any, meta: Array, x: Any) -> Any:
+    """The array whose chunks are the tasks called `name`, which read those of `x`."""
+    if not _PLANS_QUERIES:
+        return da.Array(HighLevelGraph.from_collections(name, tasks, [x]), name, chunks, meta=meta)
+    # Dask has no public way to make an expression of tasks.
+    from dask.array._array_expr._collection import from_graph
+
+    keys = [key for key in tasks if key[0] == name]
+    return from_graph({**x.__dask_graph__(), **tasks}, meta, chunks, keys, name)
 
 
 def _as_dask_array(x: Any) -> Any:
