@@ -2,15 +2,20 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+LOWEST ?= build/lowest
 SUITE ?= f32
 
-.PHONY: run test bench lint
+.PHONY: run test test-lowest bench lint
 
 run: $(VENV)/.has-demo
 	$(BIN)/python -m tools.demo
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal
+
+# The same tests on the oldest releases that pyproject.toml allows. ARGS replaces pytest's arguments.
+test-lowest: $(LOWEST)/.ready
+	$(LOWEST)/bin/python -m pytest -q $(or $(ARGS),-n 2 --dist worksteal)
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m tools.bench $(SUITE)
@@ -27,4 +32,11 @@ $(BIN)/pip:
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	touch $@
+
+$(LOWEST)/.ready: pyproject.toml tools/lowest.py
+	$(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/python -m tools.lowest > $(LOWEST)/constraints.txt
+	$(LOWEST)/bin/pip install --quiet --disable-pip-version-check \
+		--constraint $(LOWEST)/constraints.txt --editable ".[test]"
 	touch $@
