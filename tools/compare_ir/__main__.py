@@ -68,6 +68,9 @@ def compare(before, after, *, output):
     texts = [without_symbol(file.read_text()) for file in (before, after)]
     if texts[0] == texts[1]:
         return "same"
+    # What the optimiser does depends on how often a value is used, so it can part equal kernels.
+    if len({(text.partition("\n")[0], normal_form(text)) for text in texts}) == 1:
+        return "equivalent"
     forms, counts = zip(*map(_normalised, texts), strict=True)
     if forms[0] == forms[1]:
         return "equivalent"

@@ -73,9 +73,10 @@ def _product(left, right):
 
 
 def _spelled(polynomial):
+    signed = {factors: (times + 2**63) % 2**64 - 2**63 for factors, times in polynomial.items()}
     terms = [
         "*".join([str(times)] * (times != 1 or not factors) + list(factors))
-        for factors, times in sorted(polynomial.items())
+        for factors, times in sorted(signed.items())
         if times
     ]
     return f"({' + '.join(terms)})" if len(terms) > 1 else "".join(terms) or "0"
@@ -162,7 +163,6 @@ class _Function:
 
 
 def normal_form(ir):
-    """Of what `optimised` returns."""
     listing = []
     for head, body in re.findall(r"(?ms)^(define [^\n]*)\n(.*?)^}", ir):
         lines = [_HINTS.sub("", line).strip() for line in body.splitlines()]
