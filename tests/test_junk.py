@@ -5,6 +5,7 @@ import fractions
 import inspect
 import json
 import math
+import numbers
 import pickle
 
 import numpy as np
@@ -60,25 +61,124 @@ ONE_LINE_CALLS = {
     dnn.conv_transpose: {"x": X, "w": W},
 }
 PD = dnn.PrimitiveDesc(DESC)
+CONVOLUTION = dnn.PrimitiveDesc(dnn.ConvolutionDesc(**FILTER))
+POOLED = X.reshape(1, 2, 2, 2, 2, 2).max(axis=(3, 5))
+
+
+# Each of these gets what a call returned and its arguments, of which one may be junk.
+
+
+def is_count(value):
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool | np.timedelta64)
+
+
+def assert_pools(pd):
+    np.testing.assert_array_equal(dnn.Primitive(pd)(X), POOLED)
+
+
+def check_engine(engine, kind="cpu", isa=None, threads=None):
+    assert threads is None or is_count(threads)
+    assert (engine.kind, engine.isa) == (kind, ENGINE.isa if isa is None else isa)
+    assert engine.threads == (ENGINE.threads if threads is None else threads) > 0
+    assert_pools(dnn.PrimitiveDesc(DESC, engine))
+
+
+def check_stream(stream, engine, profile=False):
+    assert stream.engine is engine is ENGINE and isinstance(profile, numbers.Integral | np.bool_)
+    dnn.Primitive(PD).execute(stream, src=X, dst=np.empty_like(POOLED))
+    assert len(stream.timings) == profile
+
+
+def check_memory(memory, desc, buffer=None):
+    assert (memory.desc, memory.array.shape, memory.array.dtype) == (desc, X.shape, X.dtype)
+    if buffer is None:
+        assert not memory.array.any()
+    else:
+        assert np.shares_memory(memory.array, buffer)
+
+
+def check_primitive_desc(pd, desc, engine=None, impl=None):
+    assert pd.desc is desc and (engine is None or pd.engine is engine is ENGINE)
+    assert impl is None or impl in pd.impl_name
+    assert_pools(pd)
+
+
+def check_primitive(primitive, pd):
+    assert primitive.pd is pd
+    np.testing.assert_array_equal(primitive(X), POOLED)
+
+
+def check_candidates(answers, desc, engine=None):
+    assert desc is DESC and (engine is None or engine is ENGINE)
+    assert next(answer.name for answer in answers if answer.reason is None) == PD.impl_name
+    assert answers[-1].name == "ref:any"
+
+
+def check_reorder(result, x, src_desc, dst_desc, out=None):
+    assert src_desc is MD and (out is None or np.shares_memory(result, out))
+    x = np.asarray(x)
+    expected = x if dst_desc is MD else np.moveaxis(x, 1, -1).clip(0).astype(np.uint8)
+    np.testing.assert_array_equal(result, expected, strict=True)
+
+
+def post_op_check(kind, *names):
+    def check(op, **given):
+        values = [given.get(name, 0) for name in names]
+        assert all(isinstance(value, numbers.Real | decimal.Decimal) for value in values)
+        assert [op.kind, op.alpha, op.beta][: 1 + len(names)] == [kind, *map(float, values)]
+        assert op.operand is given.get("md")
+        assert op.alpha <= op.beta if kind == "clip" else math.isfinite(op.alpha + op.beta)
+
+    return check
+
+
+def check_same_problem(desc, **_):
+    assert desc == DESC
+
+
+def check_scratchpad_size(size, num_threads=None):
+    assert num_threads is None or (is_count(num_threads) and num_threads > 0)
+    assert size == int(num_threads or ENGINE.threads) * CONVOLUTION.scratchpad_size(1)
+
+
+def check_source(text, kind="ir"):
+    assert kind == "ir" and "define void @" in text
+
+
+def check_never_returns(result, **_):
+    raise AssertionError(f"it returned {result!r}")
+
+
+def check_packed(packed, weights, bias=None):
+    windows = np.lib.stride_tricks.sliding_window_view(X, (2, 2), axis=(2, 3))
+    expected = np.einsum("nihwyx,oiyx->nohw", windows, weights)
+    expected += 0 if bias is None else np.reshape(bias, (2, 1, 1))
+    np.testing.assert_allclose(dnn.Primitive(CONVOLUTION)(X, weights=packed), expected, atol=1e-3)
+
+
+# call: valid arguments, and the check of a result
 OTHER_CALLS = {
-    dnn.Engine: {},
-    dnn.Stream: {"engine": ENGINE},
-    dnn.Memory: {"desc": MD},
-    dnn.PrimitiveDesc: {"desc": DESC},
-    dnn.Primitive: {"pd": PD},
-    dnn.candidates: {"desc": DESC},
-    dnn.reorder: {"x": X, "src_desc": MD, "dst_desc": BYTES},
-    dnn.post_op.relu: {},
-    dnn.post_op.clip: {"low": 0, "high": 6},
-    dnn.post_op.linear: {"alpha": 2, "beta": 1},
-    dnn.post_op.add: {"md": MD},
-    dnn.PoolingDesc.model_validate: {"obj": DESC},
-    dnn.PoolingDesc.model_validate_json: {"json_data": DESC.model_dump_json()},
-    DESC.model_copy: {},
-    PD.scratchpad_size: {},
-    PD.source: {},
-    PD.pack_weights: {"weights": W},
-    dnn.PrimitiveDesc(dnn.ConvolutionDesc(**FILTER)).pack_weights: {"weights": W},
+    dnn.Engine: ({}, check_engine),
+    dnn.Stream: ({"engine": ENGINE}, check_stream),
+    dnn.Memory: ({"desc": MD}, check_memory),
+    dnn.PrimitiveDesc: ({"desc": DESC}, check_primitive_desc),
+    dnn.Primitive: ({"pd": PD}, check_primitive),
+    dnn.candidates: ({"desc": DESC}, check_candidates),
+    dnn.reorder: ({"x": X, "src_desc": MD, "dst_desc": BYTES}, check_reorder),
+    dnn.post_op.relu: ({}, post_op_check("relu", "alpha")),
+    dnn.post_op.clip: ({"low": 0, "high": 6}, post_op_check("clip", "low", "high")),
+    dnn.post_op.linear: ({"alpha": 2, "beta": 1}, post_op_check("linear", "alpha", "beta")),
+    dnn.post_op.add: ({"md": MD}, post_op_check("add")),
+    dnn.PoolingDesc.model_validate: ({"obj": DESC}, check_same_problem),
+    dnn.PoolingDesc.model_validate_json: (
+        {"json_data": DESC.model_dump_json()},
+        check_same_problem,
+    ),
+    DESC.model_copy: ({}, check_same_problem),
+    CONVOLUTION.scratchpad_size: ({}, check_scratchpad_size),
+    PD.source: ({}, check_source),
+    PD.pack_weights: ({"weights": W}, check_never_returns),
+    CONVOLUTION.pack_weights: ({"weights": W}, check_packed),
 }
 
 
@@ -91,11 +191,15 @@ def fields(model):
     return [field.alias or name for name, field in model.model_fields.items()]
 
 
+def assert_readable(error):
+    assert 0 < len(str(error)) < 2000
+
+
 def outcome(call, arguments):
     try:
         return call(**arguments)
     except dnn.Error as error:
-        assert 0 < len(str(error)) < 2000
+        assert_readable(error)
         return None
 
 
@@ -139,16 +243,58 @@ def test_junk_in_each_argument_of_a_one_line_call(call):
 
 @pytest.mark.parametrize("call", OTHER_CALLS)
 def test_junk_in_each_argument_of_the_other_calls(call):
-    with_each_junk(lambda arguments: outcome(call, arguments), parameters(call), OTHER_CALLS[call])
+    valid, check_result = OTHER_CALLS[call]
+
+    def check(arguments):
+        try:
+            result = call(**arguments)
+        except dnn.Error as error:
+            assert_readable(error)
+        else:
+            check_result(result, **arguments)
+
+    if check_result is not check_never_returns:
+        check_result(call(**valid), **valid)
+    with_each_junk(check, parameters(call), valid)
 
 
-def test_junk_in_each_argument_of_a_run():
-    pool, tensors = dnn.Primitive(PD), {"src": X, "dst": dnn.Memory(PD.dst_desc)}
-    valid = tensors | {"stream": dnn.Stream(ENGINE)}
-    names = [*valid, "workspace", "operands", "scratchpad"]
-    with_each_junk(lambda arguments: outcome(pool.execute, arguments), names, valid)
-    run, share = pool.bind(**tensors), {"thread_id": 0, "num_threads": 2}
-    with_each_junk(lambda arguments: outcome(run, arguments), share, share)
+def test_junk_in_each_argument_of_an_execution():
+    pool, dst = dnn.Primitive(PD), np.empty_like(POOLED)
+
+    def check(arguments):
+        dst.fill(np.nan)
+        try:
+            pool.execute(**arguments)
+        except dnn.Error as error:
+            assert_readable(error)
+            assert np.isnan(dst).all()
+        else:
+            windows = np.asarray(arguments["src"]).reshape(1, 2, 2, 2, 2, 2)
+            np.testing.assert_array_equal(arguments["dst"], windows.max(axis=(3, 5)))
+
+    valid = {"stream": dnn.Stream(ENGINE), "src": X, "dst": dst}
+    with_each_junk(check, [*valid, "workspace", "operands", "scratchpad"], valid)
+
+
+def test_junk_in_each_argument_of_a_share():
+    dst = np.empty_like(POOLED)
+    run = dnn.Primitive(PD).bind(src=X, dst=dst)
+
+    def check(share):
+        dst.fill(np.nan)
+        try:
+            run(**share)
+        except dnn.Error as error:
+            assert_readable(error)
+            assert np.isnan(dst).all()
+        else:
+            assert all(map(is_count, share.values()))
+            for other in set(range(share["num_threads"])) - {share["thread_id"]}:
+                run(other, share["num_threads"])
+            np.testing.assert_array_equal(dst, POOLED)
+
+    valid = {"thread_id": 0, "num_threads": 2}
+    with_each_junk(check, valid, valid)
 
 
 def nested(leaves):
