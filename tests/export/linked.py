@@ -110,7 +110,7 @@ def _exercise(remote, problem, oracle, dice):
     """Run it whole against one guard page, and in shuffled shares against the other."""
     shares, sides = dice.choice([2, 3, 5]), dice.sample(["start", "end"], 2)
     whole = running._Run(remote, problem.inputs, side=sides[0], scratch_threads=1).whole()
-    oracle.check(whole)
+    oracle.check(whole, remote.pd.impl_name)
     shared = running._Run(remote, problem.inputs, side=sides[1], scratch_threads=shares)
     for name, values in shared.in_shares(dice.sample(range(shares), shares)).items():
         require_equal(f"{name}, in {shares} shares", values, whole[name])

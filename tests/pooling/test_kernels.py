@@ -20,6 +20,22 @@ def around_a_vector(isa, dtype):
     return [1, lanes - 1, lanes, lanes + 1, 2 * lanes + 1]
 
 
+def may_be_left_to_the_reference(desc):
+    """Stated apart from the gates, so that one which starts to refuse more is noticed."""
+    src, dst = desc.src, desc.dst_desc
+    only_compares = desc.alg in ("max", "min") and src.dtype == dst.dtype
+    only_compares &= desc.attr == dnn.Attributes()
+    is_wide = src.dtype in ("s64", "u64", "u32") or dst.dtype in ("u64", "u32")
+    block, operands = src.block or dst.block, [op.operand for op in desc.attr.post_ops]
+    return (
+        (desc.alg == "lp" and (desc.p not in (1, 2) or desc.prop == "backward_data"))
+        or (is_wide and not only_compares)
+        or (dst.dtype == "bool" != src.dtype)
+        or any(md and md.block not in (None, block) for md in (dst, *operands))
+        or (src.block != dst.block and src.dims[1] % block != 0)
+    )
+
+
 @pytest.mark.parametrize("number", range(SEEDS_AN_ISA))
 @pytest.mark.parametrize("isa", ISAS)
 def test_random_problem(isa, number):
@@ -27,8 +43,10 @@ def test_random_problem(isa, number):
     oracle, tuned = Oracle(problem), tuned_acceptors(problem.desc, engine_for(isa, threads=3))
     for pd in tuned:
         assert pd.impl_name.endswith(f":{ISAS[isa].name}")
-    for pd in tuned or [dnn.PrimitiveDesc(problem.desc, impl="ref")]:
         exercise(pd, problem, oracle)
+    if not tuned:
+        assert may_be_left_to_the_reference(problem.desc), problem.summary()
+        exercise(dnn.PrimitiveDesc(problem.desc, impl="ref"), problem, oracle)
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def inputs_and_oracle(desc):
 
 def assert_solves(pd, desc):
     inputs, oracle = inputs_and_oracle(desc)
-    oracle.check(run_once(pd, inputs))
+    oracle.check(run_once(pd, inputs), pd.impl_name)
 
 
 @pytest.mark.parametrize("name", samples.LAYOUTS)
@@ -101,14 +101,15 @@ def test_a_primitive(name):
     (inputs, oracle), weights = inputs_and_oracle(desc), None
     if "weights" in inputs:
         weights = primitive.pd.pack_weights(inputs["weights"], inputs["bias"])
-    oracle.check(call(primitive, inputs, weights))
+    oracle.check(call(primitive, inputs, weights), primitive.pd.impl_name)
 
 
 @needs_x86
 @pytest.mark.parametrize("name", samples.PACKED)
 def test_packed_weights(name):
     inputs, oracle = inputs_and_oracle(samples.PROBLEMS[name])
-    oracle.check(call(dnn.Primitive(samples.chosen(name)), inputs, stored(f"weights_{name}")))
+    pd = samples.chosen(name)
+    oracle.check(call(dnn.Primitive(pd), inputs, stored(f"weights_{name}")), pd.impl_name)
 
 
 @pytest.mark.parametrize("rank", [1, 2, 3])

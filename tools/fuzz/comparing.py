@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from pooldnn.core import numerics
-
 
 class Mismatch(AssertionError):
     """A kernel did something wrong."""
@@ -31,29 +29,3 @@ def require_equal(what, got, expected):
 def require_between(what, got, low, high):
     inside = ((low <= got) & (got <= high)) | ((got != got) & ((low != low) | (high != high)))
     _require(inside, what, got, least=low, most=high)
-
-
-@np.errstate(all="ignore")
-def stored_range(real, error, post_ops, operands, dtype, quant, rounding, arithmetic):
-    """The least and greatest stored value of `real ± error`, after the output stage.
-
-    `arithmetic` is the `finfo` of the type that a kernel computes that stage in.
-    """
-    eps, operands = float(arithmetic.eps), list(operands)
-
-    def widened(error, x):
-        return np.where(np.isfinite(x), error + 2 * eps * np.abs(x) + float(arithmetic.tiny), 0)
-
-    error = widened(error, real)
-    for op in post_ops:
-        operand = [operands.pop(0).astype(np.float64)] if op.operand else []
-        slope = {"relu": max(1, abs(op.alpha)), "linear": abs(op.alpha)}.get(op.kind, 1)
-        error = widened(error, real) * (np.abs(operand[0]) if op.kind == "mul" else slope)
-        real = numerics.apply_post_ops(real, [op], operand)
-        error = widened(error + eps * abs(op.beta) if op.kind == "linear" else error, real)
-    scale, zero_point = quant
-    error = widened(error + 2 * eps * abs(zero_point) * scale, real)
-    return tuple(
-        numerics.quantize(bound, dtype, scale, zero_point, rounding)
-        for bound in (real - error, real + error)
-    )

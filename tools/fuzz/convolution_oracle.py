@@ -1,14 +1,17 @@
-"""What a convolution must give: PyTorch's sums in float64, and the reference's output stage."""
+"""What a convolution must give: PyTorch's sums in float64, and the manual's output stage."""
 
 import numpy as np
 
 import pooldnn as dnn
-from pooldnn.core.attributes import operand_descs
 from pooldnn.core.dtypes import DType
-from tools.fuzz.comparing import require_between, require_equal, stored_range
+from tools.fuzz.comparing import require_between, require_equal
+from tools.fuzz.output_stage import OutputStage, per_channel, scale_and_zero_point
 from tools.fuzz.running import run_reference
 
-_TOLERANCE = {DType.f32: 2e-4, DType.f64: 1e-12}  # of the largest sum
+# A direct sum may be off by this many epsilons of its own terms' magnitudes, added up. The worst
+# case grows with their number, but the errors of terms of random sign mostly cancel.
+_DIRECT_EPSILONS = 8
+_WINOGRAD_TOLERANCE = {np.float32: 2e-4, np.float64: 1e-12}  # of the largest sum
 
 
 def _leading_pads(desc):
@@ -68,27 +71,45 @@ class Oracle:
 
     def __init__(self, problem, *, use_torch=True):
         desc, inputs = problem.desc, problem.inputs
-        sums, self.range = _reference_sums(desc, inputs), None
-        largest = np.abs(sums).max()
+        sums = _reference_sums(desc, inputs)
         if use_torch:
             expected = torch_sums(desc, inputs["src"], inputs["weights"], inputs["bias"])
             if not desc.src.dtype.is_float:
                 expected = np.clip(expected, *DType.s32.bounds)
-            slack = 1e-13 * largest * desc.src.dtype.is_float
+            slack = 1e-13 * np.abs(sums).max() * desc.src.dtype.is_float
             require_between("the reference's sums", sums, expected - slack, expected + slack)
+        self.desc, self.inputs, self.sums = desc, inputs, sums
+        self.stage = OutputStage(desc.dst_desc.dtype, desc.attr, desc.attr.dst_quant)
+        is_wide = DType.f64 in (desc.src.dtype, desc.dst_desc.dtype)
+        self.arithmetic = np.float64 if is_wide else np.float32
+        self.range = self._direct_range() if desc.src.dtype.is_float else self._integer_range()
         self.expected = run_reference(desc, inputs)["dst"]
-        if desc.src.dtype.is_float:
-            operands = [inputs[name] for name in operand_descs(desc.attr)]
-            self.range = stored_range(
-                sums, _TOLERANCE[desc._real_dtype] * largest, desc.attr.post_ops, operands,
-                desc.dst_desc.dtype, desc._dst_quant, desc.attr.rounding,
-                np.finfo(desc._real_dtype.numpy),
-            )  # fmt: skip
-            self.check({"dst": self.expected})
+        self.check({"dst": self.expected})
 
-    def check(self, outputs):
-        """Raise `Mismatch` unless dst, in logical order, is right."""
-        if self.range:
-            require_between("dst", outputs["dst"], *self.range)
+    def _around(self, real, error):
+        return self.stage.of_reals(real, error, self.inputs, self.arithmetic)
+
+    def _direct_range(self):
+        sizes = {name: None if x is None else np.abs(x) for name, x in self.inputs.items()}
+        error = _DIRECT_EPSILONS * np.finfo(self.arithmetic).eps * _reference_sums(self.desc, sizes)
+        return self._around(self.sums, error)
+
+    def _integer_range(self):
+        attr = self.desc.attr
+        quants = attr.src_quant, attr.weights_quant, attr.dst_quant
+        src, weights, dst = (scale_and_zero_point(quant)[0] for quant in quants)
+        scales = src * per_channel(weights, self.sums)
+        is_raw = not (self.stage.dtype.is_float or attr.post_ops or dst != 1 or (scales != 1).any())
+        if is_raw or self.stage.fixed_point:
+            return self.stage.of_integers(self.sums)
+        return self._around(self.sums * scales, 0)
+
+    def check(self, outputs, impl_name=""):
+        """Raise `Mismatch` unless dst, in logical order, is right. Only Winograd gets more room."""
+        if "winograd" in impl_name:
+            error = _WINOGRAD_TOLERANCE[self.arithmetic] * np.abs(self.sums).max()
+            self._around(self.sums, error).check("dst", outputs["dst"])
         else:
+            self.range.check("dst", outputs["dst"])
+        if not self.desc.src.dtype.is_float:
             require_equal("dst", outputs["dst"], self.expected)

@@ -1,13 +1,15 @@
-"""What a pooling problem's outputs must be, by the reference and by PyTorch."""
+"""What a pooling problem's outputs must be, by the reference, PyTorch and the manual."""
 
 import numpy as np
 
 import pooldnn as dnn
-from pooldnn.core.attributes import operand_descs
 from pooldnn.core.dtypes import DType
 from pooldnn.core.memory_desc import format_tag
-from tools.fuzz.comparing import require_between, require_equal, stored_range
+from tools.fuzz.comparing import require_between, require_equal
+from tools.fuzz.output_stage import OutputStage, scale_and_zero_point
 from tools.fuzz.running import run_reference
+
+_SUMMING = {"alg": "sum", "divisor_override": None}
 
 
 def _in_f64(desc, **inputs):
@@ -39,6 +41,7 @@ class Oracle:
         self.expected = run_reference(self.desc, self.inputs)
         self.is_open = not problem.has_answer or 0 in self.desc.src.dims
         self.torch = self.range = None
+        self.is_bitwise = False  # whether every implementation must give the reference's values
         if self.is_open:
             return
         if use_torch:
@@ -49,16 +52,17 @@ class Oracle:
             self._backward() if self.desc.prop == "backward_data" else self._forward()
         self.check(self.expected)
 
-    def check(self, outputs):
-        """Raise `Mismatch` unless the outputs, in logical order, are right."""
+    def check(self, outputs, impl_name=""):
+        """Raise `Mismatch` unless the outputs, in logical order, are right, whoever made them."""
         if self.is_open:
             return
         for name, got in outputs.items():
             if name == "workspace":
                 self._check_winners(name, positions(self.desc, got))
-            elif self.range:
-                require_between(name, got, *self.range)
-            else:
+                continue
+            if self.range:
+                self.range.check(name, got)
+            if self.is_bitwise:
                 require_equal(name, got, self.expected[name])
 
     def _check_winners(self, what, got):
@@ -81,10 +85,9 @@ class Oracle:
 
     def _forward(self):
         desc = self.desc
-        is_exact = desc.alg.is_extremum or not (desc.src.dtype.is_float or desc.alg == "lp")
-        if is_exact and not self.torch:
-            return
-        scale, zero_point = desc._src_quant
+        has_integer_results = not (desc.src.dtype.is_float or desc.alg == "lp")
+        self.is_bitwise = desc.alg.is_extremum or has_integer_results
+        scale, zero_point = scale_and_zero_point(desc.attr.src_quant)
         x = (self.inputs["src"].astype(np.float64) - zero_point) * scale
         real = _in_f64(desc, src=x)["dst"]
         magnitude = 0 * real if desc.alg.is_extremum else abs(_in_f64(desc, src=abs(x))["dst"])
@@ -95,13 +98,30 @@ class Oracle:
             if desc.workspace_desc and desc.src.dtype not in (DType.s64, DType.u64):
                 ours = positions(desc, self.expected["workspace"])
                 self._check_winners("ref against PyTorch", np.where(np.isinf(real), ours, indices))
-        if not is_exact:
-            accumulator = np.float64 if desc.src.dtype == DType.f64 else np.float32
-            self.range = stored_range(
-                real, self._error(magnitude, accumulator), desc.attr.post_ops,
-                [self.inputs[name] for name in operand_descs(desc.attr)], desc.dst_desc.dtype,
-                desc._dst_quant, desc.attr.rounding, np.finfo(desc._real_dtype.numpy),
-            )  # fmt: skip
+        dtype, attr = desc.dst_desc.dtype, desc.attr
+        quant = None if dtype.is_float else attr.dst_quant or attr.src_quant
+        stage = OutputStage(dtype, attr, quant)
+        is_unscaled = scale_and_zero_point(quant) == (scale, zero_point)
+        stays_whole = has_integer_results and is_unscaled and not (dtype.is_float or attr.post_ops)
+        if has_integer_results and desc.src.dtype.size == 8:
+            return  # f64 does not hold them, so the reference has the only word
+        if stays_whole or stage.fixed_point:
+            self.range = stage.of_integers(*self._fraction(zero_point))
+            return
+        accumulator = np.float64 if desc.src.dtype == DType.f64 else np.float32
+        error = self._error(magnitude, np.float64 if self.is_bitwise else accumulator)
+        is_wide = DType.f64 in (desc.src.dtype, dtype)
+        is_wide |= desc.alg == "lp" and not desc.src.dtype.is_float
+        self.range = stage.of_reals(real, error, self.inputs, np.float64 if is_wide else np.float32)
+
+    def _fraction(self, zero_point):
+        """Each window's result as a whole total and a whole divisor."""
+        desc, x = self.desc, self.inputs["src"].astype(np.float64) - zero_point
+        if not desc.alg.is_average:
+            return _in_f64(desc, src=x)["dst"], 1
+        summing, ones = desc.model_copy(update=_SUMMING), np.ones_like(x)
+        taps, share = (_in_f64(each, src=ones)["dst"] for each in (summing, desc))
+        return _in_f64(summing, src=x)["dst"], np.where(taps, np.round(taps / share), 1)
 
     def _backward(self):
         desc, dy = self.desc, self.inputs["diff_dst"].astype(np.float64)
@@ -112,7 +132,5 @@ class Oracle:
             self._check_against_torch(real, theirs, magnitude)
         both_wide = desc.src.dtype == desc.dst_desc.dtype == DType.f64
         accumulator = np.float64 if both_wide else np.float32
-        self.range = stored_range(
-            real, self._error(magnitude, accumulator), (), (), desc.src.dtype, (1, 0), "half_even",
-            np.finfo(accumulator),
-        )  # fmt: skip
+        stage = OutputStage(desc.src.dtype, dnn.Attributes(), None)
+        self.range = stage.of_reals(real, self._error(magnitude, accumulator), {}, accumulator)

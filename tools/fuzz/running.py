@@ -118,7 +118,7 @@ def exercise(pd, problem, oracle):
         )
 
     whole = bound(sides[0], pd.engine.threads).whole()
-    oracle.check(whole)
+    oracle.check(whole, pd.impl_name)
     others = {
         f"in {shares} shares": bound(sides[1], shares).in_shares(
             dice.sample(range(shares), shares)
