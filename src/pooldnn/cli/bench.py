@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import statistics
 import time
 from collections.abc import Callable
@@ -14,6 +13,7 @@ import numpy as np
 from pooldnn.cli.benchdnn import Problem
 from pooldnn.cli.report import Result
 from pooldnn.cli.settings import Settings
+from pooldnn.core import system
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, OutOfMemory, Unimplemented
 from pooldnn.core.memory import Memory
@@ -64,7 +64,7 @@ def measure(
 
 def _require_memory(nbytes: int) -> None:
     """The system would grant more than it has, and kill the process when that is touched."""
-    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    installed = system.installed_memory()
     if nbytes > installed:
         raise OutOfMemory(f"the check needs {nbytes} bytes, and this machine has {installed}")
 

@@ -28,7 +28,7 @@ from pooldnn.cli.output import destination, progress_bar, replacing
 from pooldnn.cli.settings import Settings, engine_for, parse_algorithm
 from pooldnn.codegen import llvm
 from pooldnn.codegen.isa import ANY, ISAS
-from pooldnn.core import checks
+from pooldnn.core import checks, system
 from pooldnn.core.errors import Error, InvalidArguments, invalid
 from pooldnn.runtime.dispatch import PrimitiveDesc, candidates
 from pooldnn.runtime.engine import Engine
@@ -36,7 +36,6 @@ from pooldnn.runtime.engine import Engine
 _MISMATCH, _BAD_INPUT = 1, 2
 _PACKAGES = ("pooldnn", "numpy", "llvmlite", "numba", "onnx", "torch", "dask")
 _LONGEST_TIMING = 3600
-_TERMINATIONS = ("SIGTERM", "SIGHUP", "SIGBREAK")  # each system has two of them
 
 app = typer.Typer(
     help="Fast pooling primitives, compiled for the CPU at hand.",
@@ -265,9 +264,8 @@ def _sizes(option: str, text: str | None) -> Any:
 
 def main() -> None:
     """Run the command line. Being terminated unwinds it, so no partial file stays behind."""
-    for number in signal.Signals:
-        # One that is ignored, as under `nohup`, stays so.
-        if number.name in _TERMINATIONS and signal.getsignal(number) == signal.SIG_DFL:
+    for number in system.TERMINATIONS:
+        if signal.getsignal(number) == signal.SIG_DFL:  # `nohup` has it ignored
             signal.signal(number, lambda received, _: sys.exit(128 + received))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a locale may lack a name's letters

@@ -58,11 +58,14 @@ def _mapped(path: Path) -> Array:
             if not npy.MAGIC_PREFIX.startswith(file.read(len(npy.MAGIC_PREFIX))):
                 raise ValueError("it does not start as one; a pickle or a .npz archive is not read")
         return np.asarray(npy.open_memmap(path, mode="r"))
-    except (ValueError, TypeError, OverflowError, SyntaxError, TokenError) as error:
+    except (ValueError, TypeError, OverflowError, SyntaxError, TokenError, OSError) as error:
+        if isinstance(error, OSError) and error.filename:
+            raise  # it could not even be opened
         reason = str(error).partition("\n")[0]
     causes = {
         "Python objects": "it holds pickled objects, which are never loaded",
         "mmap length": "it is truncated",
+        "[WinError 8]": "it is truncated",  # how Windows refuses to map past a file's end
         "EOF": "it is truncated",
     }
     cause = next((cause for sign, cause in causes.items() if sign in reason), reason)

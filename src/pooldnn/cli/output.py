@@ -51,12 +51,13 @@ def _is_standard_output(path: Path) -> bool:
 def progress_bar(*, wanted: bool = True) -> Progress:
     """On standard error, if that is a terminal. It has no thread that could disturb a timing."""
     console = Console(stderr=True)
+    console.quiet = not (wanted and console.is_terminal)  # a disabled bar may still end its line
     return Progress(
         BarColumn(),
         TaskProgressColumn(),
         TimeRemainingColumn(),
         console=console,
-        disable=not (wanted and console.is_terminal),
+        disable=console.quiet,
         transient=True,
         auto_refresh=False,
         redirect_stdout=os.isatty(1),

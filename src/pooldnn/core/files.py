@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
-import sys
-import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
+
+from pooldnn.core import system
 
 
 @contextmanager
@@ -23,7 +23,7 @@ def replacing(paths: Sequence[Path]) -> Iterator[list[IO[bytes]]]:
     staged = [path.with_name(f".pooldnn-{secrets.token_hex(8)}") for path in paths]
     try:
         with ExitStack() as stack:
-            files = [stack.enter_context(_transient_file(path.parent)) for path in paths]
+            files = [stack.enter_context(system.transient_file(path.parent)) for path in paths]
             yield files
             for file, name in zip(files, staged, strict=True):
                 _keep(file, name)
@@ -36,22 +36,12 @@ def replacing(paths: Sequence[Path]) -> Iterator[list[IO[bytes]]]:
             name.unlink()
 
 
-def _transient_file(folder: Path) -> IO[bytes]:
-    if sys.platform == "linux":
-        # `tempfile` opens its own with O_EXCL, which forbids a link to it.
-        with suppress(OSError):
-            return open(os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666), "w+b")
-    return tempfile.TemporaryFile(dir=folder)
-
-
 def _keep(file: IO[bytes], name: Path) -> None:
     """Give a transient file a lasting name: by a link, or by a copy where that cannot be made."""
     file.flush()
-    with suppress(OSError):
-        if sys.platform == "win32":
-            return os.link(file.name, name)
-        # Only with a `src_dir_fd`, which an absolute path ignores, does Python follow the link.
-        return os.link(f"/proc/self/fd/{file.fileno()}", name, src_dir_fd=file.fileno())
-    file.seek(0)
-    with name.open("xb") as copy:
-        shutil.copyfileobj(file, copy)
+    try:
+        system.link(file, name)
+    except OSError:
+        file.seek(0)
+        with name.open("xb") as copy:
+            shutil.copyfileobj(file, copy)

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import ctypes as ct
 import os
+import signal
 import sys
+import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
-from typing import NamedTuple
+from pathlib import Path
+from typing import IO, NamedTuple
 
 Call = tuple[str | int, ...]  # a C function, then its arguments: numbers, or names to fill in
 
@@ -48,6 +52,7 @@ WINDOWS_THREADS = ThreadCalls(
 
 if sys.platform == "win32":
     THREADS = WINDOWS_THREADS
+    TERMINATIONS = signal.SIGTERM, signal.SIGBREAK
     libc, _kernel32 = ct.CDLL("ucrtbase"), ct.WinDLL("kernel32")
 
     def at_fork(**hooks: Callable[[], object]) -> None:
@@ -88,6 +93,7 @@ if sys.platform == "win32":
 
 else:
     THREADS = POSIX_THREADS
+    TERMINATIONS = signal.SIGTERM, signal.SIGHUP
     libc = ct.CDLL(None)
 
     def at_fork(**hooks: Callable[[], object]) -> None:
@@ -130,3 +136,20 @@ def loads_in_one_piece(triple: str) -> bool:
     The older linker maps them one by one, perhaps over 2 GB apart, so code needs 64-bit addresses.
     """
     return "-windows-" not in triple
+
+
+def transient_file(folder: Path) -> IO[bytes]:
+    """A file that goes when it is closed or its process dies, unless `link` has named it."""
+    if sys.platform == "linux":
+        # `tempfile` opens its own with O_EXCL, which forbids a link to it.
+        with suppress(OSError):
+            return open(os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666), "w+b")
+    return tempfile.TemporaryFile(dir=folder)
+
+
+def link(file: IO[bytes], name: Path) -> None:
+    """Raises `OSError` on macOS, and on file systems without hard links."""
+    if sys.platform == "win32":
+        os.link(file.name, name)
+    else:  # only with a `src_dir_fd`, which an absolute path ignores, does Python follow /proc
+        os.link(f"/proc/self/fd/{file.fileno()}", name, src_dir_fd=file.fileno())
