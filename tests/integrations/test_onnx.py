@@ -15,21 +15,21 @@ OPERATORS = {op.__name__ for op in backend.ops()}
 RNG = np.random.default_rng(0)
 
 
-def onnx_node_tests():
+def onnx_node_tests(operators):
     """Importing a module makes its cases. Loading those of every operator takes far longer."""
-    pools = "maxpool averagepool lppool globalmaxpool globalaveragepool globallppool maxunpool"
-    for name in (*pools.split(), "conv", "convtranspose", "convinteger", "qlinearconv"):
-        importlib.import_module(f"{node_cases.__name__}.{name}")
-    return [c for c in node_cases._NodeTestCases if c.model.graph.node[0].op_type in OPERATORS]
+    for name in sorted(operators):
+        importlib.import_module(f"{node_cases.__name__}.{name.lower()}")
+    return [c for c in node_cases._NodeTestCases if c.model.graph.node[0].op_type in operators]
 
 
-NODE_TESTS = onnx_node_tests()
+NODE_TESTS, RESIZE_TESTS = onnx_node_tests(OPERATORS), onnx_node_tests({"Resize"})
 
 
 def test_every_operator_has_node_tests():
     assert len(OPERATORS) == 11
     assert {case.model.graph.node[0].op_type for case in NODE_TESTS} == OPERATORS
     assert len(NODE_TESTS) >= 83
+    assert len(RESIZE_TESTS) >= 39
 
 
 @pytest.mark.parametrize("case", NODE_TESTS, ids=lambda case: case.name)
@@ -39,6 +39,13 @@ def test_onnx_node_test(case):
     for inputs, outputs in case.data_sets:
         for got, expected in zip(prepared.run(inputs), outputs, strict=True):
             np.testing.assert_allclose(got, expected, case.rtol, case.atol, strict=True)
+
+
+@pytest.mark.parametrize("case", RESIZE_TESTS, ids=lambda case: case.name)
+def test_onnx_node_test_of_resize(case):
+    ((inputs, (expected,)),) = case.data_sets
+    (got,) = backend.run_model(case.model, inputs)
+    np.testing.assert_allclose(got, expected, case.rtol, case.atol, strict=True)
 
 
 def run(op_type, *inputs, outputs=("y",), **attributes):

@@ -50,6 +50,8 @@ CONSTANTS = {
     "inexact_up": floats(1, 1, 1.4, 1.2),
     "mixed": floats(1, 1, 1.5, 0.75),
     "sizes": ints(2, 4, 7, 4),
+    "ties": ints(1, 1, 5, 15),
+    "near_ties": ints(1, 1, 14, 7),
     "pads": ints(0, 0, 1, 2, 0, 0, 2, 1),
     "crops": ints(0, 0, -1, 2, 0, 0, 2, -1),
     "one": ints(1),
@@ -219,12 +221,13 @@ CASES = [
 
 
 def opsets_that_differ(first, last, body):
-    """The first, and the two sides of each change to one of the body's operators."""
-    used = {node.op_type for node in all_nodes(model_of(first, body).graph)}
+    """The first, and each that changes the operator under test or one in its subgraphs."""
+    used = {node.op_type for node in all_nodes(model_of(first, body).graph)} - SCAFFOLDING
     changes = {s.since_version for s in SCHEMAS if s.name in used}
     return [n for n in range(first, last + 1) if n == first or n in changes]
 
 
+SCAFFOLDING = {"Abs", "Cast", "Flatten", "Identity", "If", "Neg", "Reshape"}
 SCHEMAS = [s for s in onnx.defs.get_all_schemas_with_history() if not s.domain]
 
 
@@ -241,6 +244,22 @@ def test_attributes_take_the_inputs_type(body, dtype):
     agrees(model_of(9, body, x), x)
 
 
+@pytest.mark.parametrize(
+    "mode",
+    [
+        'mode="linear"',
+        'mode="cubic", exclude_outside=1',
+        'mode="linear", antialias=1',
+        'mode="cubic", antialias=1, cubic_coeff_a=-0.5',
+        'nearest_mode="round_prefer_ceil"',
+    ],
+)
+@pytest.mark.parametrize("sizes", ["ties", "near_ties"])
+def test_resize_where_positions_are_almost_whole(mode, sizes):
+    x = normal(1, 1, 10, 10)
+    agrees(model_of(19, f"y = Resize<{mode}>(x, , , {sizes})", x), x)
+
+
 def test_old_softmax_of_nothing():
     x = normal(2, 3, 0)
     agrees(model_of(11, "y = Softmax(x)", x), x)
@@ -252,6 +271,22 @@ def test_a_models_own_functions(opset, own):
     inner = f"{header} Inner <along> (p) => (q) {{ q = Softmax<axis: int = @along>(p) }}"
     outer = f"{header} Outer (p) => (q) {{ r = local.Inner<along=2>(p) q = Softmax(r) }}"
     agrees(model_of(opset, "y = local.Outer(x)", functions=inner + outer))
+
+
+@pytest.mark.parametrize("call", ["Inner", "Outer", "Outer<given=0.25>"])
+def test_defaults_of_a_functions_attributes(call):
+    header = '<domain: "local", opset_import: ["": 13, "local": 1]>'
+    inner = f"{header} Inner <a: float = 0.5> (p) => (q) {{ q = LeakyRelu<alpha: float = @a>(p) }}"
+    outer = f"{header} Outer <given> (p) => (q) {{ q = local.Inner<a: float = @given>(p) }}"
+    model = declare_output(model_of(13, f"y = local.{call}(x)", functions=inner + outer), X)
+    slope = 0.25 if "given" in call else 0.5
+    np.testing.assert_array_equal(backend.run_model(model, [X]).y, np.maximum(X, slope * X))
+
+
+def test_old_squeeze_with_an_empty_list_of_axes():
+    model = model_of(11, "y = Squeeze(x)")
+    model.graph.node[0].attribute.add(name="axes", type=onnx.AttributeProto.INTS)
+    agrees(model, X[:1])
 
 
 @pytest.mark.parametrize(
@@ -301,6 +336,7 @@ def test_compatibility():
     model = declare_output(model_of(9, "y = Softmax(x)"), X)
     assert backend.is_compatible(model)
     assert not backend.is_compatible(model, "CUDA")
+    assert not backend.is_compatible(declare_output(model_of(9, "y = Softmax<axis=7>(x)"), X))
     assert not backend.is_compatible(declare_output(model_of(9, "y = Softmax(nowhere)"), X))
 
 

@@ -43,7 +43,7 @@ def ops(engine: Engine | None = None) -> list[type[OpRun]]:
 
 def _evaluator(model: ModelProto, engine: Engine | None) -> ReferenceEvaluator:
     """For a model at the current opset. `Unimplemented` names the nodes that it cannot run."""
-    operators = [*ops(engine), Resize]
+    operators: list[type[OpRun]] = [*ops(engine), Resize]
     sliding = {op.__name__ for op in operators} - {"MaxUnpool"}
     nodes = list(all_nodes(model.graph))
     for node in nodes:

@@ -10,7 +10,8 @@ from collections.abc import Callable
 import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
-from pooldnn.integrations.onnx.protos import STANDARD_DOMAINS
+from pooldnn.core.errors import invalid
+from pooldnn.integrations.onnx.protos import STANDARD_DOMAINS, label
 from pooldnn.integrations.onnx.rewriting import Rewrite, Scope
 
 _INTEGERS = {helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in np.typecodes["AllInteger"]}
@@ -80,11 +81,20 @@ def _pad(old: Rewrite) -> None:
 def _softmax(old: Rewrite) -> None:
     """It ran over all axes from `axis` on. The converter's reshape fails on empty tensors."""
     x, axis = old.inputs[0], old.attributes.get("axis", 1)
-    if axis == -1 or axis + 1 == old.scope.rank(x):
+    rank = old.scope.rank(x)
+    if rank is not None and not -rank <= axis <= rank:
+        raise invalid("axis", axis, f"the input of {label(old.node)} has {rank} axes")
+    if axis == -1 or axis + 1 == rank:
         old.finish(old.node.op_type, x, axis=-1)
     else:
         rows = old.add(old.node.op_type, old.add("Flatten", x, axis=axis), axis=-1)
         old.finish("Reshape", rows, old.add("Shape", x), allowzero=1)
+
+
+def _squeeze(old: Rewrite) -> None:
+    """An empty list of axes meant all of them."""
+    if old.attributes.get("axes") == []:
+        old.finish("Squeeze", old.inputs[0])
 
 
 def _batch_normalization(old: Rewrite) -> None:
@@ -115,7 +125,7 @@ def _group_normalization(old: Rewrite) -> None:
 def _dropout(old: Rewrite) -> None:
     """The mask had the input's type."""
     x, (y, *mask) = old.inputs[0], old.node.output
-    if mask and mask[0] in old.scope.names.read and mask[0]:
+    if any(mask) and mask[0] in old.scope.names.read:
         old.node.output[:] = mask
         old.finish("Expand", old.scalar(1, x), old.add("Shape", x))
     old.node.output[:] = [y]
@@ -199,6 +209,7 @@ _RULES: dict[str, tuple[range, Callable[[Rewrite], None]]] = {
         ("Pad", range(11), _pad),
         ("Scatter", range(11), _scatter),
         ("Softmax LogSoftmax Hardmax", range(13), _softmax),
+        ("Squeeze", range(13), _squeeze),
         ("Resize", range(13), _resize),
         ("Erf", range(13), _through_floats),
         ("BatchNormalization", range(14), _batch_normalization),

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from math import prod
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, checker, helper
-from onnx.inliner import inline_local_functions
+from onnx.inliner import inline_local_functions, inline_selected_functions
 from onnx.shape_inference import InferenceError, infer_shapes
 from onnx.version_converter import ConvertError, convert_version
 
@@ -33,11 +33,12 @@ def upgraded(model: ModelProto) -> ModelProto:
     later opset keeps it. `Unimplemented` names a node that cannot be converted.
     """
     opsets = _opsets(model)
-    if opsets[""] >= OPSET and not model.functions:
+    is_current = any(not each.domain and each.version >= OPSET for each in model.opset_import)
+    if is_current and not model.functions:
         return model
     result, weights = _without_weights(model, opsets)
     if result.functions:
-        result = inline_local_functions(result)
+        result = _inlined(result)
     if opsets[""] < OPSET:
         result = _converted(result, opsets[""])
     result.graph.initializer.extend(weights)
@@ -60,7 +61,9 @@ def _without_weights(
     model: ModelProto, opsets: dict[str, int]
 ) -> tuple[ModelProto, list[TensorProto]]:
     """A copy that takes its weights as inputs, and those weights."""
-    graph, small, weights = model.graph, [], []
+    graph = model.graph
+    small: list[TensorProto] = []
+    weights: list[TensorProto] = []
     for tensor in graph.initializer:
         is_small = prod(tensor.dims) <= _LARGEST_SHAPE_DATA and not tensor.external_data
         (small if is_small else weights).append(tensor)
@@ -83,6 +86,22 @@ def _without_weights(
 
 def _declaration(tensor: TensorProto) -> ValueInfoProto:
     return helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+
+
+def _inlined(model: ModelProto) -> ModelProto:
+    """The inliner forgets attributes' defaults, so each level of calls is given them first."""
+    while any(function.attribute_proto for function in model.functions):
+        functions = {(each.domain, each.name, each.overload): each for each in model.functions}
+        for node in all_nodes(model.graph):
+            if function := functions.get((node.domain, node.op_type, node.overload)):
+                given = {each.name for each in node.attribute}
+                node.attribute.extend(a for a in function.attribute_proto if a.name not in given)
+        inner = {(n.domain, n.op_type) for each in model.functions for n in all_nodes(each)}
+        outermost = sorted({key[:2] for key in functions} - inner)
+        model = inline_selected_functions(model, outermost)
+        if len(model.functions) == len(functions):
+            raise Unimplemented("the model's functions call each other in a cycle")
+    return inline_local_functions(model)
 
 
 def _converted(model: ModelProto, opset: int) -> ModelProto:
