@@ -1,6 +1,9 @@
+import re
+import tomllib
+
 import pytest
 
-from tools import demo
+from tools import demo, lowest
 from tools.fuzz import __main__ as fuzzer
 from tools.fuzz import running
 
@@ -24,3 +27,11 @@ def test_the_fuzzer_reports_a_kernel_that_does_nothing(monkeypatch, capsys):
     line = capsys.readouterr().out.splitlines()[0]
     assert fuzzer.main(line.split("#")[0].split()[3:]) == 1
     assert capsys.readouterr().out.splitlines()[0] == line
+
+
+def test_all_that_the_library_imports_is_pinned_to_a_lower_bound():
+    project = tomllib.loads(lowest.PROJECT.read_text(encoding="utf-8"))["project"]
+    extras = [project["optional-dependencies"][name] for name in ("onnx", "torch", "dask")]
+    pinned = {line.partition("==")[0] for line in lowest.constraints()}
+    for group in project["dependencies"], *extras:
+        assert {re.match(r"[\w-]+", line)[0] for line in group} <= pinned

@@ -45,7 +45,7 @@ class Tiling:
         windows = dict(zip(self.pooled, desc._axes, strict=True))
         self.axes = tuple(windows.get(axis, Axis(size, size)) for axis, size in enumerate(shape))
         window = {name: getattr(desc, name) for name in ("kernel", "stride", "dilation")}
-        self._options = options | window | {"axes": self.pooled, "out": None}
+        self._options: Options = options | window | {"axes": self.pooled, "out": None}
 
     def spans(self, dimension: int, cuts: Iterable[int]) -> list[Span]:
         """The tiles along an axis: the input's `cuts` over the stride, so even ones stay even."""

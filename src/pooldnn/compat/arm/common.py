@@ -74,25 +74,45 @@ class PoolingCommon:
 
     def _run_strided(
         self,
-        input: Any, ld_input_col: int, ld_input_row: int, ld_input_batch: int,
-        output: Any, ld_output_col: int, ld_output_row: int, ld_output_batch: int,
-        working_space: Any, thread_id: int, num_threads: int,
-    ) -> None:  # fmt: skip
+        input: Any,
+        ld_input_col: int,
+        ld_input_row: int,
+        ld_input_batch: int,
+        output: Any,
+        ld_output_col: int,
+        ld_output_row: int,
+        ld_output_batch: int,
+        working_space: Any,
+        thread_id: int,
+        num_threads: int,
+    ) -> None:
         src, dst, padding = self._shapes
-        self._run_shaped(
-            *src[:4], input, ld_input_col, ld_input_row, ld_input_batch,
-            padding, dst.rows, dst.cols, output, ld_output_col, ld_output_row, ld_output_batch,
-            working_space, thread_id, num_threads,
-        )  # fmt: skip
+        source = input, ld_input_col, ld_input_row, ld_input_batch
+        target = output, ld_output_col, ld_output_row, ld_output_batch
+        share = working_space, thread_id, num_threads
+        self._run_shaped(*src[:4], *source, padding, dst.rows, dst.cols, *target, *share)
 
     def _run_shaped(
         self,
-        batches: int, height: int, width: int, channels: int,
-        input: Any, ld_input_col: int, ld_input_row: int, ld_input_batch: int,
-        padding: object, output_height: int, output_width: int,
-        output: Any, ld_output_col: int, ld_output_row: int, ld_output_batch: int,
-        working_space: Any, thread_id: int, num_threads: int,
-    ) -> None:  # fmt: skip
+        batches: int,
+        height: int,
+        width: int,
+        channels: int,
+        input: Any,
+        ld_input_col: int,
+        ld_input_row: int,
+        ld_input_batch: int,
+        padding: object,
+        output_height: int,
+        output_width: int,
+        output: Any,
+        ld_output_col: int,
+        ld_output_row: int,
+        ld_output_batch: int,
+        working_space: Any,
+        thread_id: int,
+        num_threads: int,
+    ) -> None:
         sizes = _unsigned(32, batches=batches, height=height, width=width, channels=channels)
         out = _unsigned(32, output_height=output_height, output_width=output_width)
         src_steps = _unsigned(
