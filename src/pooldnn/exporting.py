@@ -20,6 +20,7 @@ from pooldnn.core.files import replacing
 from pooldnn.core.memory import ALIGNMENT
 from pooldnn.pooling.desc import PoolingDesc
 from pooldnn.runtime.dispatch import PrimitiveDesc
+from pooldnn.runtime.float_mode import default_mode
 from pooldnn.runtime.implementation import Argument, Tuned
 from pooldnn.runtime.native import scratch_stride
 from pooldnn.runtime.threads import emit_share
@@ -99,6 +100,7 @@ def _check_covered(pd: PrimitiveDesc) -> None:
         )
 
 
+@default_mode()
 def object_and_header(pd: PrimitiveDesc, name: str) -> tuple[bytes, bytes]:
     """For any generated kernel. Its function takes the inputs, then the outputs."""
     program = pd._program

@@ -43,6 +43,7 @@ def version() -> str:
     return ".".join(map(str, binding.llvm_version_info))
 
 
+@cache
 def host_triple() -> str:
     with lock:
         return str(binding.get_process_triple())

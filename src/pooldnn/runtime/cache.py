@@ -7,6 +7,7 @@ from collections import OrderedDict
 from pooldnn.codegen import llvm
 from pooldnn.codegen.builder import module
 from pooldnn.codegen.program import Program
+from pooldnn.runtime.float_mode import default_mode
 
 
 class KernelCache:
@@ -26,7 +27,8 @@ class KernelCache:
             if key in self._libraries:
                 self._libraries.move_to_end(key)
                 return self._libraries[key]
-            code = llvm.host_code(module(program.builder()), program.isa)
+            with default_mode():
+                code = llvm.host_code(module(program.builder()), program.isa)
             library = llvm.Library(code, [program.name])
             self._libraries[key] = library
             self.compilations += 1

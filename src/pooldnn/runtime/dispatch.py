@@ -16,6 +16,7 @@ from pooldnn.core.lazy import cached_property, lock
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.runtime.engine import Engine
 from pooldnn.runtime.environment import log
+from pooldnn.runtime.float_mode import default_mode
 from pooldnn.runtime.implementation import Descriptor, Implementation, Tuned
 from pooldnn.runtime.native import scratch_stride
 
@@ -132,6 +133,7 @@ class PrimitiveDesc:
         return PrimitiveDesc(self.desc._backward(), self.engine, impl=impl)
 
     @own_memory_errors()
+    @default_mode()
     def pack_weights(self, weights: Any, bias: Any = None) -> Any:
         """Weights in PyTorch's order, and a bias, in the form that this implementation reads."""
         return self.desc._pack_weights(self._impl, weights, bias)
@@ -152,6 +154,7 @@ class PrimitiveDesc:
             rows.append(f"{impl.name:{max(width, 14)}}  {status:8}  {reason or ''}".rstrip())
         return "\n".join(rows)
 
+    @default_mode()
     def source(self, kind: str = "ir") -> str:
         """The kernel as LLVM IR (`ir`) or assembly (`asm`). It needs no such hardware."""
         if not isinstance(kind, str) or kind not in ("ir", "asm"):

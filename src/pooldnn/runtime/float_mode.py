@@ -5,10 +5,14 @@ Any library in a process may change a thread's mode, and exact results rest on t
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import ctypes as ct
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 
-from pooldnn.codegen.builder import Builder
+from pooldnn.codegen import llvm
+from pooldnn.codegen.builder import Builder, module
+from pooldnn.codegen.isa import BASELINES
 from pooldnn.codegen.values import I32, I64, PTR, Value
 
 # The default, and the bits that are no sticky flags: of MXCSR, of FPCR, and of LLVM's rounding.
@@ -54,3 +58,29 @@ def emit_default_mode(b: Builder, arch: str) -> Iterator[None]:
     yield
     with b.when(differs, rarely=True):
         register.write(callers)
+
+
+@cache
+def _exchange(arch: str) -> Callable[[int], int]:
+    """Sets this thread's mode and returns the old one. C has no portable way for subnormals."""
+    b = Builder("exchange", [I64])
+    register = _Register(b, arch)
+    b.result = register.read()
+    register.write(b.parameters[0])
+    library = llvm.Library(llvm.host_code(module(b), BASELINES[arch]), [b.name])
+    library.keep_forever()
+    return ct.CFUNCTYPE(ct.c_int64, ct.c_int64)(library.addresses[b.name])
+
+
+@contextmanager
+def default_mode() -> Iterator[None]:
+    """The same for Python's own arithmetic: a kernel's constants, packed weights, a reference."""
+    arch = llvm.host_arch()
+    if arch not in _DEFAULTS:
+        yield
+        return
+    callers = _exchange(arch)(_DEFAULTS[arch][0])
+    try:
+        yield
+    finally:
+        _exchange(arch)(callers)

@@ -14,6 +14,7 @@ from pooldnn.core.errors import Unimplemented
 from pooldnn.core.memory import physical
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.model import Versioned
+from pooldnn.runtime.float_mode import default_mode
 from pooldnn.runtime.native import NativeKernel, Tensors
 
 Kernel = Callable[[Tensors, int, int], object]
@@ -97,6 +98,7 @@ class Tuned:
     def declines(self, desc: Any) -> str | None:
         return self.gate(desc, self.isa)
 
+    @default_mode()
     def program(self, desc: Any) -> Program:
         return self.generator(desc, self.isa)
 

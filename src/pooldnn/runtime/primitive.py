@@ -26,6 +26,7 @@ from pooldnn.runtime.cache import kernels
 from pooldnn.runtime.dispatch import PrimitiveDesc
 from pooldnn.runtime.engine import Stream, Timing
 from pooldnn.runtime.environment import log
+from pooldnn.runtime.float_mode import default_mode
 from pooldnn.runtime.implementation import Kernel
 from pooldnn.runtime.native import NativeKernel, Tensors, require_success
 
@@ -201,6 +202,7 @@ class BoundPrimitive:
         return 0 if self._job is None else ct.addressof(self._job)
 
 
+@default_mode()
 def _run_python(kernel: Kernel, tensors: Tensors, thread_id: int, num_threads: int) -> None:
     """What a user's kernel returns is no status."""
     try:
