@@ -4,8 +4,10 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 LOWEST ?= build/lowest
 SUITE ?= f32
+WINDOWS_TESTS = $(addprefix tests/,core runtime pooling convolution functional) \
+	'tests/test_docs.py::test_the_code_runs[README.md]'
 
-.PHONY: run test test-lowest bench lint
+.PHONY: run test test-lowest test-windows bench lint
 
 run: $(VENV)/.has-demo
 	$(BIN)/python -m tools.demo
@@ -16,6 +18,10 @@ test: $(VENV)/.has-test
 # The same tests on the oldest releases that pyproject.toml allows. ARGS replaces pytest's arguments.
 test-lowest: $(LOWEST)/.ready
 	$(LOWEST)/bin/python -m pytest -q $(or $(ARGS),-n 2 --dist worksteal)
+
+# On Windows Python, under Wine.
+test-windows:
+	tools/windows-python -m pytest -q $(or $(ARGS),$(WINDOWS_TESTS))
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m tools.bench $(SUITE)

@@ -1,6 +1,7 @@
 """Hard use of the runtime. Each scenario needs a fresh process, and fails by an assertion."""
 
 import argparse
+import ctypes as ct
 import faulthandler
 import gc
 import itertools
@@ -23,6 +24,7 @@ from pooldnn.runtime.cache import kernels
 
 SCENARIOS = {}
 _PATIENCE = 600  # seconds, after which a process counts as hung
+_THIS_PROCESS = ct.c_void_p(-1)  # on Windows
 _IMAGE = np.random.default_rng(0).standard_normal((2, 16, 128, 128), np.float32)
 _POOLED = _IMAGE.reshape(2, 16, 64, 2, 64, 2).max((3, 5))
 
@@ -30,6 +32,17 @@ _POOLED = _IMAGE.reshape(2, 16, 64, 2, 64, 2).max((3, 5))
 def scenario(function):
     SCENARIOS[function.__name__] = function
     return function
+
+
+def lacking(name):
+    """Why this system cannot run a scenario, or None."""
+    if name.startswith("fork") and not hasattr(os, "fork"):
+        return "this host has no fork"
+    if name in ("fork_during_a_run", "idle_engine") and sys.platform != "linux":
+        return "this host has no /proc to watch threads in"
+    if name == "one_cpu" and sys.platform == "darwin":
+        return "this host has no affinity mask"
+    return None
 
 
 def _primitive(threads=3, impl=None):
@@ -53,6 +66,10 @@ def _system_threads():
 
 def _resident_megabytes():
     gc.collect()
+    if sys.platform == "win32":
+        counters = (ct.c_size_t * 9)()  # PROCESS_MEMORY_COUNTERS
+        ct.windll.psapi.GetProcessMemoryInfo(_THIS_PROCESS, counters, ct.sizeof(counters))
+        return counters[2] / 2**20
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
@@ -159,7 +176,7 @@ def fork_during_a_run():
 def process_pools():
     pool = _primitive()
     _check(pool)
-    for method in "fork", "spawn":
+    for method in {"fork", "spawn"}.intersection(multiprocessing.get_all_start_methods()):
         with multiprocessing.get_context(method).Pool(2) as processes:
             processes.map(_check, [pool] * 4)
 
@@ -172,7 +189,7 @@ def ctrl_c():
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     for attempt in range(20):
         deadline = time.monotonic() + 1  # Python drops an interrupt that lands in a finalizer
-        timer = threading.Timer(0.001 * attempt, os.kill, (os.getpid(), signal.SIGINT))
+        timer = threading.Timer(0.001 * attempt, signal.raise_signal, [signal.SIGINT])
         try:
             timer.start()
             while timer.is_alive() or time.monotonic() < deadline:
@@ -194,7 +211,10 @@ def exit_with_live_workers():
 
 @scenario
 def one_cpu():
-    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    if sys.platform == "win32":
+        ct.windll.kernel32.SetProcessAffinityMask(_THIS_PROCESS, ct.c_size_t(1))
+    else:
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     assert dnn.Engine().threads == 1
     pool = _primitive(threads=8)
     for _ in range(100):
@@ -243,6 +263,9 @@ def main():
         SCENARIOS[name]()
         return
     for name in SCENARIOS:
+        if reason := lacking(name):
+            print(name, "skipped:", reason)
+            continue
         subprocess.run([sys.executable, "-m", "tools.stress", name], check=True)
         print(name, "passed")
 

@@ -259,11 +259,12 @@ def test_the_far_end_of_a_mapped_file_past_2_to_the_31(tmp_path, shape):
     x = np.memmap(path, np.uint8, "r", shape=shape)
     stride = [{2**15 + 8: 16387, 2**16: 2}.get(n, (n - 2) // 2) for n in shape]
     y, indices = dnn.max_pool(x, 2, stride, return_indices=True)
-    path.unlink()
     assert y.ravel()[-1] == x[corner].max() and np.count_nonzero(y) == 1
     assert indices.ravel()[-1] > 2**31 and x.ravel()[indices.ravel()[-1]] == x[corner].max()
     assert_same(dnn.max_pool(x, 2, stride), y)
     assert dnn.sum_pool(x, 2, stride).ravel()[-1] == x[corner].sum()
+    del x, written  # Windows cannot delete a mapped file
+    path.unlink()
 
 
 def test_axes_that_fold_into_no_n_and_c_are_looped_over():

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 SCRIPT = """
 import ctypes as ct, mmap
 import numpy as np
@@ -29,6 +31,7 @@ print(dnn.avg_pool(x, 3, padding=1)[0, 0] * 9)
 """
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="a Windows host has no mmap to make holes with")
 def test_code_reaches_its_constants_when_free_pages_lie_far_apart():
     done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
     assert (done.returncode, done.stdout.strip()) == (0, "4.0"), done.stderr

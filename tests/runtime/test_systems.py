@@ -1,13 +1,14 @@
 """Code for systems and hosts other than this one, and the conventions of this one."""
 
 import ctypes as ct
-import os
 import re
 import subprocess
 import sys
 import threading
 
+import numpy as np
 import pytest
+from guard import SIDES
 
 import pooldnn as dnn
 from pooldnn.codegen import llvm
@@ -18,10 +19,12 @@ from pooldnn.core import system
 from pooldnn.runtime.threads import Host, pool_ir
 
 ELF, MACH_O = b"\x7fELF", b"\xcf\xfa\xed\xfe"
+SHT_RELA, R_X86_64_64 = 4, 1
 SYSTEMS = {
     "arm64-apple-darwin": ("neon", system.POSIX_THREADS, MACH_O),
     "x86_64-apple-darwin": ("avx2", system.POSIX_THREADS, MACH_O),
     "x86_64-pc-windows-msvc": ("avx512", system.WINDOWS_THREADS, ELF),
+    "aarch64-pc-windows-msvc": ("neon", system.WINDOWS_THREADS, ELF),
     "aarch64-unknown-linux-gnu": ("neon", system.POSIX_THREADS, ELF),
     "riscv64-unknown-linux-gnu": ("rv64gcv", system.POSIX_THREADS, ELF),
 }
@@ -55,6 +58,20 @@ def test_the_riscv_pool_has_the_abi_of_its_kernels():
     assert "amoadd" in assembly and "vset" not in assembly
 
 
+def test_windows_code_reaches_constants_and_functions_at_any_distance():
+    """Its linker may put them anywhere, so every relocation must be R_X86_64_64."""
+    triple = system.loadable_triple("x86_64-pc-windows-msvc")
+    pool = pool_ir(Host("x86_64", system.WINDOWS_THREADS, 4096))
+    kinds = set()
+    for ir in pool, *(pd.source("ir") for pd in crowded("avx2")):
+        code = llvm.object_code(ir, ISAS["avx2"], triple)
+        sections = np.frombuffer(code, "<u8", offset=int.from_bytes(code[40:48], "little"))
+        for name_and_type, _, _, start, size, *_ in sections.reshape(-1, 8).tolist():
+            if name_and_type >> 32 == SHT_RELA:
+                kinds.update(np.frombuffer(code[start : start + size], "<u4")[2::6].tolist())
+    assert kinds == {R_X86_64_64}
+
+
 def test_neon_code_leaves_the_platform_register_alone():
     for pd in crowded("neon"):
         registers = set(re.findall(r"\b[xw](\d+)\b", pd.source("asm")))
@@ -77,15 +94,19 @@ def test_a_large_stack_frame_is_safe_on_a_new_thread():
     assert results == [42]
 
 
-def test_the_default_thread_count_follows_the_affinity_mask():
-    if sys.platform == "darwin":
-        pytest.skip("a macOS host has no affinity mask")
-    narrow = "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
-    if sys.platform == "win32":
-        narrow = "ct.windll.kernel32.SetProcessAffinityMask(ct.c_void_p(-1), ct.c_size_t(1))"
-    code = f"import ctypes as ct, os, pooldnn; {narrow}; print(pooldnn.Engine().threads)"
-    environment = os.environ | {"POOLDNN_NUM_THREADS": ""}
-    assert int(subprocess.check_output([sys.executable, "-c", code], env=environment)) == 1
+@pytest.mark.parametrize("side", SIDES)
+def test_a_guard_page_stops_a_stray_read(pytestconfig, side):
+    code = f"""
+import ctypes
+from tools.fuzz.guard import guarded_bytes
+data = guarded_bytes(10, {side!r})
+for offset in {[0, 9, {"start": -1, "end": 10}[side]]}:
+    ctypes.string_at(data.ctypes.data + offset, 1)
+    print(offset, flush=True)
+"""
+    command = [sys.executable, "-c", code]
+    done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
+    assert done.returncode != 0 and done.stdout.split() == ["0", "9"]
 
 
 def test_installed_memory_is_in_bytes():

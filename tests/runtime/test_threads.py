@@ -1,10 +1,14 @@
+import ctypes as ct
 import random
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import pooldnn as dnn
+from pooldnn.runtime.threads import Job, entry_points
 
 
 def test_eight_python_threads_share_one_primitive(pool, x, expected):
@@ -34,3 +38,20 @@ def test_float_sums_do_not_depend_on_the_thread_count(tag, kernel):
     engines = [dnn.Engine(threads=threads) for threads in (1, 2, 3, 16)]
     results = {dnn.Primitive(dnn.PrimitiveDesc(desc, e))(src).array.tobytes() for e in engines}
     assert len(results) == 1
+
+
+def test_a_worker_wakes_to_take_a_chunk_with_aligned_scratch_of_its_own():
+    both, scratches = threading.Barrier(2, timeout=60), {}
+
+    @ct.CFUNCTYPE(None, ct.c_void_p, ct.c_int64, ct.c_int64, ct.c_void_p)
+    def kernel(_arguments, begin, _end, scratch):
+        both.wait()
+        scratches[begin] = scratch
+
+    job = (ct.c_int64 * Job.ARGUMENTS)(ct.cast(kernel, ct.c_void_p).value)
+    job[Job.ITEMS] = job[Job.THREADS] = 2
+    for job[Job.SCRATCH_BYTES] in 64, 192, 1 << 20:
+        scratches.clear()
+        assert entry_points().run(job) == 0
+        assert scratches[0] != scratches[1] and scratches[0] % 64 == scratches[1] % 64 == 0
+        time.sleep(0.02)  # long enough for the worker to fall asleep
