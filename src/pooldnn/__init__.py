@@ -1,5 +1,7 @@
 """Neural-network primitives, compiled at run time for the CPU at hand."""
 
+import pooldnn.convolution.registry
+import pooldnn.pooling.registry  # noqa: F401 - each registry defines its primitive
 from pooldnn import post_op
 from pooldnn.convolution.desc import ConvolutionDesc, DeconvolutionDesc
 from pooldnn.core.attributes import Attributes, Quantization

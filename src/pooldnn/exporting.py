@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pooldnn.codegen import llvm
 from pooldnn.codegen.builder import Builder, module
-from pooldnn.codegen.program import Program
+from pooldnn.kernel.program import Program
 from pooldnn.codegen.values import I32, I64, PTR, Int
 from pooldnn.core import checks
 from pooldnn.core.dtypes import DType
@@ -21,7 +21,8 @@ from pooldnn.core.memory import ALIGNMENT
 from pooldnn.pooling.desc import PoolingDesc
 from pooldnn.runtime.dispatch import PrimitiveDesc
 from pooldnn.runtime.float_mode import default_mode
-from pooldnn.runtime.implementation import Argument, Tuned
+from pooldnn.runtime.implementation import Argument, definition_of
+from pooldnn.runtime.tuned import Tuned
 from pooldnn.runtime.native import scratch_stride
 from pooldnn.runtime.threads import emit_share
 
@@ -105,7 +106,8 @@ def object_and_header(pd: PrimitiveDesc, name: str) -> tuple[bytes, bytes]:
     """For any generated kernel. Its function takes the inputs, then the outputs."""
     program = pd._program
     assert program is not None
-    arguments = dict(sorted(pd.desc._arguments(pd._impl).items(), key=lambda item: item[1].output))
+    given = definition_of(pd.desc).arguments(pd.desc, pd._impl)
+    arguments = dict(sorted(given.items(), key=lambda item: item[1].output))
     # No C identifier has a dot, so the two functions cannot clash.
     kernel = replace(program, name=f"kernel.{name}").builder()
     kernel.internal = True

@@ -12,6 +12,7 @@ import pytest
 
 import pooldnn as dnn
 from pooldnn.codegen.isa import ISAS
+from pooldnn.runtime.implementation import definition_of
 from pooldnn.exporting import object_and_header
 from tools.fuzz import running
 from tools.fuzz.comparing import Mismatch, require_equal
@@ -76,7 +77,7 @@ class _Remote:
 
     def __init__(self, process, number, pd):
         self.process, self.number, self.pd = process, number, pd
-        self._arguments = pd.desc._arguments(pd._impl)
+        self._arguments = definition_of(pd.desc).arguments(pd.desc, pd._impl)
 
     def bind(self, scratchpad, operands, weights=None, **tensors):
         tensors |= {f"operands[{index}]": tensor for index, tensor in enumerate(operands)}

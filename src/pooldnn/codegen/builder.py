@@ -196,6 +196,10 @@ class Builder:
     def when(self, condition: Value | bool, *, rarely: bool = False) -> Iterator[None]:
         """Run the body if `condition` holds. Values leave it only through `Var`s."""
         if not isinstance(condition, Value):
+            if condition:
+                with self._scope():
+                    yield
+                return
             condition = self.constant(BOOL, condition)
         body, after, skipped_from = self._fresh("then"), self._fresh("endif"), self._block
         before = {variable: variable.value for variable in self._live()}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pooldnn.codegen.isa import ANY, Isa
-from pooldnn.codegen.program import Program
+from pooldnn.kernel.program import Program
 from pooldnn.convolution import depthwise
 from pooldnn.convolution.depthwise_phases import DepthwisePhases
 from pooldnn.convolution.desc import WINOGRAD_UNITS, FilterDesc

@@ -13,6 +13,7 @@ from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import invalid
 from pooldnn.core.memory_desc import MemoryDesc, require_layout
 from pooldnn.core.model import Model
+from pooldnn.core.post_ops import PostOpKind as PostOpKind  # released pickles name it here
 
 MAX_POST_OPS = 32
 _F32_TINY, _F32_MAX = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
@@ -64,14 +65,6 @@ def per_tensor(field: str, quant: Quantization | None, dtype: DType) -> tuple[fl
     return quant.scale, checks.integer(f"{field}.zero_point", quant.zero_point, *dtype.bounds)
 
 
-class PostOpKind(StrEnum):
-    relu = "relu"
-    clip = "clip"
-    linear = "linear"
-    add = "add"
-    mul = "mul"
-
-
 class PostOp(Model):
     """One step on the real result; `pooldnn.post_op` builds them. For clip, alpha ≤ x ≤ beta."""
 
@@ -91,7 +84,7 @@ class PostOp(Model):
         if kind == "clip" and given["alpha"] > given["beta"]:
             raise invalid("low", given["alpha"], f"exceeds high={given['beta']}")
         operand = given.get("operand")
-        if kind in ("add", "mul"):
+        if kind.takes_operand:
             given["operand"] = require_layout("operand", MemoryDesc._coerce("operand", operand))
         elif operand is not None:
             raise invalid("operand", operand, f"{kind} takes none")

@@ -1,16 +1,12 @@
-"""The arithmetic of output stages in NumPy, for the references. `codegen.epilogue` is its twin."""
+"""Rounding and casting in NumPy, as `codegen.conversions` does them in kernels."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from pooldnn.core.dtypes import Array, DType
-
-if TYPE_CHECKING:
-    from pooldnn.core.attributes import FixedPoint, PostOp
 
 
 def round_float(x: Array, rounding: str) -> Array:
@@ -58,40 +54,3 @@ def cast(x: Array, dtype: DType, rounding: str = "half_even") -> Array:
     x = round_float(np.nan_to_num(x.astype(np.float64)), rounding)
     inside = np.where(x >= high, 0, np.maximum(x, low)).astype(dtype.numpy)
     return np.where(x >= high, dtype.numpy.type(high), inside)
-
-
-@np.errstate(all="ignore")
-def apply_post_ops(x: Array, post_ops: Sequence[PostOp], operands: Iterable[Array]) -> Array:
-    """`operands` broadcast to x, in the order of the post-ops that take one."""
-    number, remaining = x.dtype.type, iter(operands)
-    for op in post_ops:
-        alpha, beta = number(op.alpha), number(op.beta)
-        if op.kind == "relu":
-            x = np.where(x < 0, x * alpha if alpha else number(0), x)
-        elif op.kind == "clip":
-            x = np.clip(x, alpha, beta)
-        elif op.kind == "linear":
-            x = x * alpha + beta
-        else:
-            operand = next(remaining).astype(number)
-            x = x + operand if op.kind == "add" else x * operand
-    return x
-
-
-@np.errstate(all="ignore")
-def quantize(x: Array, dtype: DType, scale: float, zero_point: int, rounding: str) -> Array:
-    """A real value as it is stored. A float dtype has scale 1 and zero point 0."""
-    if not dtype.is_float:
-        x = x / x.dtype.type(scale) + x.dtype.type(zero_point)
-    return cast(x, dtype, rounding)
-
-
-def finish_fixed_point(
-    shifted: Array, stage: FixedPoint, zero_point: int, rounding: str, dtype: DType
-) -> Array:
-    """The steps of `FixedPoint` after the left shift. Channels lie along the last axis."""
-    x = np.clip(shifted, *DType.s32.bounds).astype(np.int64)
-    if stage.multiplier is not None:
-        x = np.clip((x * np.asarray(stage.multiplier) + 2**30) >> 31, *DType.s32.bounds)
-    x = divide_exactly(x, 1 << np.asarray(stage.right_shift), rounding)
-    return cast(np.clip(x + zero_point, stage.low, stage.high), dtype)

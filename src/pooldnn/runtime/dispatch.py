@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pooldnn.codegen import llvm
 from pooldnn.codegen.builder import module
-from pooldnn.codegen.program import Program
+from pooldnn.kernel.program import Program
 from pooldnn.core import checks
 from pooldnn.core.errors import Status, Unimplemented, invalid, own_memory_errors
-from pooldnn.core.lazy import cached_property, lock
+from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.runtime.engine import Engine
 from pooldnn.runtime.environment import log
 from pooldnn.runtime.float_mode import default_mode
-from pooldnn.runtime.implementation import Descriptor, Implementation, Tuned
+from pooldnn.core.descriptor import Descriptor
+from pooldnn.kernel.plan import Plan, cost
+from pooldnn.runtime.implementation import Implementation, definition_of
+from pooldnn.runtime.tuned import Tuned
 from pooldnn.runtime.native import scratch_stride
 
 
@@ -33,8 +36,7 @@ class Candidate:
 def _ranking(desc: Descriptor, engine: Engine) -> list[Implementation]:
     checks.instance("desc", desc, Descriptor)  # type: ignore[type-abstract]
     checks.instance("engine", engine, Engine)
-    with lock:  # the first call imports the kernels
-        return [*engine._registered, *desc._implementations(engine._isas)]
+    return [*engine._registered, *definition_of(desc).ranking(engine._isas)]
 
 
 def _ask(impl: Implementation, desc: Descriptor) -> Candidate:
@@ -49,17 +51,38 @@ def candidates(desc: Descriptor, engine: Engine | None = None) -> list[Candidate
     return [_ask(impl, desc) for impl in _ranking(desc, Engine() if engine is None else engine)]
 
 
+def _strategy_rows(impl: Tuned, desc: Descriptor, width: int) -> Iterator[str]:
+    chosen = impl.plan(desc).name
+    for name, answer in impl.answers(desc).items():
+        if isinstance(answer, Plan):
+            status = "cheapest" if name == chosen and not impl.strategy else "possible"
+            status = "forced" if name == impl.strategy else status
+            yield f"{'  ' + name:{width}}  {status:8}  About {cost(answer):,.0f} cycles an image."
+        else:
+            yield f"{'  ' + name:{width}}  declines  {answer}"
+
+
 class PrimitiveDesc:
     """A problem and the first implementation that accepts it. Making one compiles nothing.
 
-    With `impl`, only implementations whose names contain that text are asked.
+    With `impl`, only implementations whose names contain that text are asked. With
+    `strategy`, only those that have a strategy of that name, which then runs whatever its cost.
     """
 
     def __init__(
-        self, desc: Descriptor, engine: Engine | None = None, *, impl: str | None = None
+        self,
+        desc: Descriptor,
+        engine: Engine | None = None,
+        *,
+        impl: str | None = None,
+        strategy: str | None = None,
     ) -> None:
         self._desc, self._engine = desc, Engine() if engine is None else engine
         self._ranking = _ranking(desc, self.engine)
+        if strategy is not None:
+            checks.instance("strategy", strategy, str)
+            tuned = (other for other in self._ranking if isinstance(other, Tuned))
+            self._ranking = [replace(other, strategy=strategy) for other in tuned]
         self._filter = "" if impl is None else checks.instance("impl", impl, str)
         refusals = []
         for rank, answer in self._answers(0):
@@ -128,15 +151,19 @@ class PrimitiveDesc:
                 return following
         return None
 
-    def backward(self, *, impl: str | None = None) -> PrimitiveDesc:
+    def backward(self, *, impl: str | None = None, strategy: str | None = None) -> PrimitiveDesc:
         """The gradient of this forward-training problem, dispatched afresh."""
-        return PrimitiveDesc(self.desc._backward(), self.engine, impl=impl)
+        if (gradient := definition_of(self.desc).backward) is None:
+            raise Unimplemented(f"{type(self.desc).__name__} has no backward")
+        return PrimitiveDesc(gradient(self.desc), self.engine, impl=impl, strategy=strategy)
 
     @own_memory_errors()
     @default_mode()
     def pack_weights(self, weights: Any, bias: Any = None) -> Any:
         """Weights in PyTorch's order, and a bias, in the form that this implementation reads."""
-        return self.desc._pack_weights(self._impl, weights, bias)
+        if (pack := definition_of(self.desc).pack_weights) is None:
+            raise Unimplemented(f"{type(self.desc).__name__} takes no weights")
+        return pack(self.desc, self._impl, weights, bias)
 
     def scratchpad_size(self, num_threads: int | None = None) -> int:
         """The bytes that `bind(scratchpad=...)` needs for this many threads, or the engine's."""
@@ -145,13 +172,15 @@ class PrimitiveDesc:
         return checks.integer("num_threads", threads) * each
 
     def explain(self) -> str:
-        """Every candidate and its answer, as a table."""
+        """Every candidate and its answer, as a table. Under the chosen one stand its strategies."""
         width = max(len(impl.name) for impl in self._ranking)
         rows = [f"{'implementation':{width}}  status    reason"]
         for rank, impl in enumerate(self._ranking):
             reason = impl.declines(self.desc)
             status = "chosen" if rank == self._rank else "accepts" if reason is None else "declines"
             rows.append(f"{impl.name:{max(width, 14)}}  {status:8}  {reason or ''}".rstrip())
+            if rank == self._rank and isinstance(impl, Tuned):
+                rows += _strategy_rows(impl, self.desc, max(width, 14))
         return "\n".join(rows)
 
     @default_mode()

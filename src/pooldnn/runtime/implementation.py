@@ -1,22 +1,18 @@
-"""The two protocols between the runtime and a primitive: descriptors and implementations."""
+"""What the runtime needs of a primitive: its arguments, and a ranking of implementations."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
-from pooldnn.codegen.isa import Isa
-from pooldnn.codegen.program import Program
+from pooldnn.codegen.isa import ANY, Isa
+from pooldnn.core.descriptor import Descriptor
 from pooldnn.core.dtypes import Array
-from pooldnn.core.errors import Unimplemented
 from pooldnn.core.memory import physical
 from pooldnn.core.memory_desc import MemoryDesc
-from pooldnn.core.model import Versioned
-from pooldnn.runtime.float_mode import default_mode
-from pooldnn.runtime.native import NativeKernel, Tensors
 
+Tensors = Mapping[str, Array]
 Kernel = Callable[[Tensors, int, int], object]
 
 
@@ -38,6 +34,19 @@ class Implementation(Protocol):
         """
 
 
+def accepts_all(desc: Any) -> None:
+    return None
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The plain implementation that ends a ranking."""
+
+    build: Callable[[Any], Kernel]
+    declines: Callable[[Any], str | None] = accepts_all
+    name: str = f"ref:{ANY}"
+
+
 @dataclass(frozen=True)
 class Argument:
     """One tensor that a primitive takes. A subclass may accept other things in `resolve`."""
@@ -49,58 +58,24 @@ class Argument:
         return physical(name, given, self.md)
 
 
-class Descriptor(Versioned, ABC):
-    """A problem. It tells the runtime all that is particular to its primitive."""
-
-    @property
-    @abstractmethod
-    def src_desc(self) -> MemoryDesc:
-        """The input."""
-
-    @property
-    @abstractmethod
-    def dst_desc(self) -> MemoryDesc:
-        """The output, with its dims and layout resolved."""
-
-    @property
-    def workspace_desc(self) -> MemoryDesc | None:
-        """What forward training saves for backward, or None."""
-        return None
-
-    @abstractmethod
-    def _implementations(self, isas: Sequence[Isa]) -> list[Implementation]:
-        """The built-in ranking for these ISAs, with the reference last."""
-
-    @abstractmethod
-    def _arguments(self, impl: Implementation) -> dict[str, Argument]:
-        """By name, the main input first and the main output second. A list's are `name[i]`."""
-
-    def _backward(self) -> Descriptor:
-        raise Unimplemented(f"{type(self).__name__} has no backward")
-
-    def _pack_weights(self, impl: Implementation, weights: object, bias: object) -> object:
-        raise Unimplemented(f"{type(self).__name__} takes no weights")
-
-
 @dataclass(frozen=True)
-class Tuned:
-    """An implementation whose kernel is generated: a family at one ISA."""
+class Definition:
+    """A primitive. Its functions take its own kind of descriptor."""
 
-    family: str
-    isa: Isa
-    gate: Callable[[Any, Isa], str | None]
-    generator: Callable[[Any, Isa], Program]
+    ranking: Callable[[Sequence[Isa]], list[Implementation]]  # with the reference last
+    # By name, the main input first and the main output second. A list's are `name[i]`.
+    arguments: Callable[[Any, Implementation], dict[str, Argument]]
+    backward: Callable[[Any], Descriptor] | None = None
+    pack_weights: Callable[[Any, Implementation, object, object], object] | None = None
 
-    @property
-    def name(self) -> str:
-        return f"{self.family}:{self.isa.name}"
 
-    def declines(self, desc: Any) -> str | None:
-        return self.gate(desc, self.isa)
+_definitions: dict[type, Definition] = {}
 
-    @default_mode()
-    def program(self, desc: Any) -> Program:
-        return self.generator(desc, self.isa)
 
-    def build(self, desc: Any) -> NativeKernel:
-        return NativeKernel(self.program(desc))
+def define(kind: type[Descriptor], definition: Definition) -> None:
+    """Each primitive's registry calls this once, when `pooldnn` is imported."""
+    _definitions[kind] = definition
+
+
+def definition_of(desc: Descriptor) -> Definition:
+    return next(_definitions[kind] for kind in type(desc).__mro__ if kind in _definitions)

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import ctypes as ct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
-from pooldnn.codegen.program import Program
+from pooldnn.kernel.program import Program
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import OutOfMemory
 from pooldnn.core.memory import ALIGNMENT
 from pooldnn.core.window import round_up
 from pooldnn.runtime.cache import kernels
+from pooldnn.runtime.implementation import Tensors
 from pooldnn.runtime.threads import Job, entry_points
-
-Tensors = Mapping[str, Array]
 
 _FIRST = int(Job.ARGUMENTS)
 _OBJECT_HEADER, _word_at = object.__basicsize__, ct.c_size_t.from_address

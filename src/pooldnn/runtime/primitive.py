@@ -27,8 +27,8 @@ from pooldnn.runtime.dispatch import PrimitiveDesc
 from pooldnn.runtime.engine import Stream, Timing
 from pooldnn.runtime.environment import log
 from pooldnn.runtime.float_mode import default_mode
-from pooldnn.runtime.implementation import Kernel
-from pooldnn.runtime.native import NativeKernel, Tensors, require_success
+from pooldnn.runtime.implementation import Kernel, Tensors, definition_of
+from pooldnn.runtime.native import NativeKernel, require_success
 
 _ShareFunction = ct.CFUNCTYPE(None, ct.c_void_p, ct.c_int, ct.c_int)
 
@@ -38,7 +38,7 @@ class Primitive:
 
     def __init__(self, pd: PrimitiveDesc) -> None:
         self._pd = checks.instance("pd", pd, PrimitiveDesc)
-        self._arguments = pd.desc._arguments(pd._impl)
+        self._arguments = definition_of(pd.desc).arguments(pd.desc, pd._impl)
         started, compilations = time.perf_counter(), kernels.compilations
         program = pd._program
         if program and not _host_runs(program.isa):

@@ -1,18 +1,13 @@
-"""Lane offsets and transposition, for moving between planar and channels-last data."""
+"""Transposition in registers, for moving between planar and channels-last data."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from pooldnn.codegen.values import Value
-from pooldnn.codegen.vectors import Offsets, VectorBuilder
+from pooldnn.codegen.vectors import VectorBuilder
 
 _SHUFFLE_BYTES = 16  # x86 shuffles are cheapest within pieces of this size
-
-
-def spaced(width: int, lanes: int, stride: int = 1) -> Offsets:
-    """The offsets of `width` elements, `stride` apart, in a vector of `lanes`."""
-    return [lane * stride if lane < width else None for lane in range(lanes)]
 
 
 def transpose(b: VectorBuilder, rows: Sequence[Value]) -> list[Value]:

@@ -1,0 +1,113 @@
+"""A tensor as kernels see it: planes, each with a few strided axes, merged where they can be."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from pooldnn.codegen.conversions import storage
+from pooldnn.codegen.values import Int, Type, Value
+from pooldnn.core.dtypes import DType
+from pooldnn.core.memory_desc import MemoryDesc
+from pooldnn.core.window import Axis
+
+CHANNELS, DEPTH, HEIGHT, WIDTH = range(4)  # the axes of a plane that windows slide over
+Place = Sequence[Int]  # a coordinate on each axis of a plane
+
+
+@dataclass(frozen=True)
+class View:
+    """Strides count elements. An axis of size 1 has stride 0, so that operands broadcast."""
+
+    name: str  # of the primitive's argument
+    dtype: DType
+    strides: tuple[int, ...] = ()  # within a plane
+    plane_strides: tuple[int, ...] = ()  # one for each of the problem's `planes`
+
+    @property
+    def element(self) -> Type:
+        return storage(self.dtype)
+
+    @property
+    def is_channels_last(self) -> bool:
+        channel, pixel = abs(self.strides[CHANNELS]), abs(self.strides[WIDTH])
+        return channel != 0 and (pixel == 0 or channel < pixel)
+
+    def offset(self, place: Place) -> Int:
+        return sum(at * stride for at, stride in zip(place, self.strides, strict=True))
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A view at an address, in a running kernel."""
+
+    view: View
+    address: Value
+
+    def at(self, *place: Int) -> Value:
+        """An element's address. What is constant goes last, into the instruction's displacement."""
+        terms = [at * stride for at, stride in zip(place, self.view.strides, strict=True)]
+        address = self.address
+        for term in reversed(terms):
+            if isinstance(term, Value):
+                address = address.at(term, self.view.element)
+        return address.at(sum(t for t in terms if isinstance(t, int)), self.view.element)
+
+    def shifted(self, *place: Int) -> Tensor:
+        """The tensor that starts at `place`."""
+        return replace(self, address=self.at(*place))
+
+
+def moving_strides(md: MemoryDesc) -> list[int]:
+    """The strides of N, C and the spatial axes, with 0 where there is no second element."""
+    return [stride * (extent > 1) for extent, stride in zip(md.dims, md.strides, strict=True)]
+
+
+@dataclass(frozen=True)
+class StridedAxis:
+    """One axis of a problem, with its stride in each tensor: the input's, then the others'."""
+
+    window: Axis
+    extent: int  # of the input, with any elements that a negative padding crops
+    strides: tuple[int, ...]
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether each output reads its own input alone."""
+        axis = self.window
+        return self.extent == axis.out and (axis.kernel, axis.stride, axis.before) == (1, 1, 0)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether one window reads every input."""
+        axis = self.window
+        spans_it = axis.kernel == axis.extent == axis.size == self.extent
+        return axis.out == 1 and axis.before == 0 and spans_it
+
+    def joined(self, inner: StridedAxis, widest_window: float) -> StridedAxis | None:
+        """This axis and the next as one, if no window can tell the difference."""
+        extent = self.extent * inner.extent
+        continued = tuple(stride * inner.extent for stride in inner.strides)
+        if self.is_pointwise and inner.is_pointwise and self.strides == continued:
+            return StridedAxis(Axis(extent, extent), extent, inner.strides)
+        are_whole = self.is_whole and inner.is_whole and extent <= widest_window
+        if are_whole and self.strides[0] == continued[0]:
+            return StridedAxis(Axis(extent, 1, extent), extent, inner.strides)
+        return None
+
+
+def merged(axes: Sequence[StridedAxis], rank: int, widest_window: float = 0) -> list[StridedAxis]:
+    """Without the axes of one element, and with neighbours joined into longer rows.
+
+    Axes of one element come first, to make up `rank`.
+    """
+    kept: list[StridedAxis] = []
+    for axis in axes:
+        if axis.extent == 1 and axis.is_whole:
+            continue
+        if kept and (both := kept[-1].joined(axis, widest_window)):
+            kept[-1] = both
+        else:
+            kept.append(axis)
+    single = StridedAxis(Axis(), 1, (0,) * len(axes[0].strides))
+    return [single] * (rank - len(kept)) + kept

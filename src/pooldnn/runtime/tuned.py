@@ -1,0 +1,82 @@
+"""Implementations whose kernels are generated: a gate, and strategies that compete on cost."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from pooldnn.codegen.isa import Isa
+from pooldnn.kernel.plan import Plan, Problem, Refusal, cheapest, cost
+from pooldnn.kernel.program import Program
+from pooldnn.runtime.float_mode import default_mode
+from pooldnn.runtime.native import NativeKernel
+
+Strategies = tuple[type[Plan], ...]
+
+_PLANS_KEPT = 2048
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    gate: Callable[[Any, Isa], Refusal | None]  # what none of its strategies covers
+    problem: Callable[[Any, Isa], Problem]
+    strategies: Strategies
+    # The strategies of families ranked below it, to which it leaves a problem if they are cheaper.
+    rivals: Callable[[Any], Strategies] | None = None
+
+
+@lru_cache(_PLANS_KEPT)
+@default_mode()
+def _plan(strategy: type[Plan], problem: Problem) -> Plan | Refusal:
+    return strategy.of(problem)
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """A family at one ISA. With `strategy`, only the strategy of that name competes."""
+
+    family: Family
+    isa: Isa
+    strategy: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.family.name}:{self.isa.name}"
+
+    def answers(self, desc: Any) -> dict[str, Plan | Refusal]:
+        """Each strategy's answer to a problem that passed the gate."""
+        problem = self.family.problem(desc, self.isa)
+        return {strategy.name: _plan(strategy, problem) for strategy in self.family.strategies}
+
+    def choice(self, desc: Any) -> Plan | Refusal:
+        if reason := self.family.gate(desc, self.isa):
+            return reason
+        answers = self.answers(desc)
+        if self.strategy:
+            return answers.get(self.strategy, f"Its strategies are {', '.join(answers)}.")
+        if (best := cheapest(answers.values())) is None:
+            return " ".join(dict.fromkeys(map(str, answers.values())))
+        if self.family.rivals:
+            problem = self.family.problem(desc, self.isa)
+            rival = cheapest(_plan(strategy, problem) for strategy in self.family.rivals(desc))
+            if rival and cost(rival) < cost(best):
+                return f"Its estimated time is {cost(best) / cost(rival):.2f} of {rival.name}'s."
+        return best
+
+    def declines(self, desc: Any) -> Refusal | None:
+        choice = self.choice(desc)
+        return None if isinstance(choice, Plan) else choice
+
+    def plan(self, desc: Any) -> Plan:
+        choice = self.choice(desc)
+        assert isinstance(choice, Plan), choice
+        return choice
+
+    def program(self, desc: Any) -> Program:
+        return Program.of(self.plan(desc), self.isa)
+
+    def build(self, desc: Any) -> NativeKernel:
+        return NativeKernel(self.program(desc))
