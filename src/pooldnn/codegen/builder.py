@@ -197,8 +197,7 @@ class Builder:
         """Run the body if `condition` holds. Values leave it only through `Var`s."""
         if not isinstance(condition, Value):
             if condition:
-                with self._scope():
-                    yield
+                yield
                 return
             condition = self.constant(BOOL, condition)
         body, after, skipped_from = self._fresh("then"), self._fresh("endif"), self._block

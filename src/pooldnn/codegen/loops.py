@@ -14,6 +14,11 @@ def steps_below(b: Builder, start: Int, step: int, count: Int, limit: int) -> In
     return b.min((b.max(limit - start, 0) + (step - 1)) // step, count)
 
 
+def steps_within(b: Builder, start: Int, step: int, count: Int, size: int) -> tuple[Int, Int]:
+    """The range of j below `count` for which `start + j * step` lies in [0, size)."""
+    return steps_below(b, start, step, count, 0), steps_below(b, start, step, count, size)
+
+
 @contextmanager
 def covering(b: Builder, start: Int, stop: Int, step: int, total: int) -> Iterator[Int]:
     """Loop in whole steps; the last one overlaps its neighbour rather than pass `total`."""

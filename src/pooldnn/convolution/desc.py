@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
-from collections.abc import Hashable, Sequence
 from enum import StrEnum
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from pooldnn.codegen.epilogue import steps_of
-from pooldnn.codegen.isa import Isa
-from pooldnn.convolution.weights import PackedWeights, WeightsArgument, plain_weights
 from pooldnn.core import checks
 from pooldnn.core.attributes import (
     Attributes,
@@ -22,13 +17,14 @@ from pooldnn.core.attributes import (
     per_tensor,
     require_broadcastable,
 )
-from pooldnn.core.dtypes import Array, DType
+from pooldnn.core.descriptor import Descriptor
+from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.lazy import cached_property
-from pooldnn.core.memory_desc import MemoryDesc, format_tag, require_layout, resolve_dst
+from pooldnn.core.memory_desc import MemoryDesc, require_layout, resolve_dst
 from pooldnn.core.model import unnormalized
+from pooldnn.core.output_stage import OutputStage
 from pooldnn.core.window import Axis, Padding, parse_padding, sliding_axes, split_same
-from pooldnn.runtime.implementation import Argument, Descriptor, Implementation
 
 WINOGRAD_UNITS = (4, 6, 8)
 
@@ -39,7 +35,7 @@ class Algorithm(StrEnum):
     winograd = "winograd"
 
 
-class FilterDesc(Descriptor):
+class BaseConvolutionDesc(Descriptor):
     """What convolution and deconvolution share."""
 
     src: MemoryDesc
@@ -53,8 +49,6 @@ class FilterDesc(Descriptor):
     alg: Algorithm = Algorithm.auto
     winograd_unit: int | None = None
     attr: Attributes = Field(default_factory=Attributes)
-
-    _transposed: ClassVar[bool]
 
     @classmethod
     def _normalize(cls, given: dict[str, Any]) -> dict[str, Any]:
@@ -89,7 +83,7 @@ class FilterDesc(Descriptor):
             raise invalid("dtype", "bool", "has no convolution")
         if quant and src.is_float:
             raise invalid("weights_quant", quant, f"the weights of a {src} src are not quantized")
-        self._src_quant, self._dst_quant  # noqa: B018 - reading them checks them
+        self._stage  # noqa: B018 - reading it checks the quantization
         stage = fixed_point_of(self.attr)
         if stage and (src.is_float or dst.is_float or self.attr.post_ops):
             raise InvalidArguments("the fixed-point stage takes integers, and no post-ops")
@@ -107,94 +101,27 @@ class FilterDesc(Descriptor):
     @cached_property
     def dst_desc(self) -> MemoryDesc:
         """The output, with its dims and layout resolved."""
-        spatial = (axis.size if self._transposed else axis.out for axis in self._axes)
+        transposed = isinstance(self, DeconvolutionDesc)
+        spatial = (axis.size if transposed else axis.out for axis in self._axes)
         return resolve_dst(self.src, self.dst, (self.src.dims[0], self.out_channels, *spatial))
 
-    @property
-    @abstractmethod
-    def _axes(self) -> tuple[Axis, ...]:
-        """A deconvolution has those of the convolution from its dst to its src."""
-
-    @property
-    def _tensors(self) -> dict[str, MemoryDesc]:
-        """Every argument but the weights."""
-        return {"src": self.src, "dst": self.dst_desc, **operand_descs(self.attr)}
-
-    @property
-    def _weights_shape(self) -> tuple[int, ...]:
-        first, second = self.out_channels, self.src.dims[1]
-        if self._transposed:
-            first, second = second, first
-        return first, second // self.groups, *self.kernel
-
-    @property
-    def _src_quant(self) -> tuple[float, int]:
-        return per_tensor("src_quant", self.attr.src_quant, self.src.dtype)
-
-    @property
-    def _dst_quant(self) -> tuple[float, int]:
-        return per_tensor("dst_quant", self.attr.dst_quant, self.dst_desc.dtype)
-
-    @property
-    def _weights_quant(self) -> Quantization:
-        return self.attr.weights_quant or Quantization(1.0)
-
     @cached_property
-    def _scales(self) -> Array:
-        """What one unit of an integer sum is worth: one number, or one an output channel."""
-        real = self._real_dtype.numpy
+    def _stage(self) -> OutputStage:
+        src, dst = self.src.dtype, self.dst_desc.dtype
+        real = DType.f64 if DType.f64 in (src, dst) else DType.f32
+        stage = OutputStage.of(self.attr, dst, real, per_tensor("dst_quant", self.attr.dst_quant, dst))
         with np.errstate(over="ignore", under="ignore"):
-            return np.asarray(
-                np.array(self._weights_quant.scale, real, ndmin=1) * self._src_quant[0]
-            )
-
-    @cached_property
-    def _is_exact(self) -> bool:
-        """Whether integers go to integers with no float step between."""
-        if self.src.dtype.is_float or self.dst_desc.dtype.is_float or self.attr.post_ops:
-            return False
-        return self._dst_quant[0] == 1 and bool(np.all(self._scales == 1))
-
-    @property
-    def _real_dtype(self) -> DType:
-        """The type of float sums, scaling, post-ops and quantization."""
-        return DType.f64 if DType.f64 in (self.src.dtype, self.dst_desc.dtype) else DType.f32
-
-    def _weights_key(self, impl: Implementation) -> Hashable:
-        """The whole problem but its batch size: even a post-op can change the kernel's plan."""
-        layouts = [(md.dims[1:], md.dtype, md.strides[1:]) for md in self._tensors.values()]
-        options = self.groups, self.alg, self.winograd_unit, self._transposed
-        attr = self.attr
-        quants = attr.src_quant, attr.weights_quant, attr.dst_quant
-        stage = steps_of(attr.post_ops), attr.rounding, fixed_point_of(attr)
-        return impl.name, *layouts, self._axes, options, quants, stage
-
-    def _implementations(self, isas: Sequence[Isa]) -> list[Implementation]:
-        from pooldnn.convolution.registry import ranking  # the registry needs this module's types
-
-        return ranking(isas)
-
-    def _arguments(self, impl: Implementation) -> dict[str, Argument]:
-        weights = MemoryDesc(self._weights_shape, self.src.dtype, format_tag(len(self.kernel)))
-        tensors = {name: Argument(md, output=name == "dst") for name, md in self._tensors.items()}
-        return tensors | {"weights": WeightsArgument(weights, key=self._weights_key(impl))}
-
-    def _pack_weights(self, impl: Implementation, weights: object, bias: object) -> PackedWeights:
-        from pooldnn.convolution.registry import pack
-
-        array = pack(impl, self, plain_weights(self, weights, bias))
-        label = f"{self._weights_shape} for {impl.name} on {self.src}"
-        return PackedWeights(array, self._weights_key(impl), label)
+            units = np.array(weights_quant(self).scale, real.numpy, ndmin=1) * src_quant(self)[0]
+        is_exact = not src.is_float and stage.scale == 1 and bool(np.all(units == 1))
+        return stage.with_unit(1.0 if src.is_float else tuple(units.tolist()), is_exact=is_exact)
 
 
-class ConvolutionDesc(FilterDesc):
+class ConvolutionDesc(BaseConvolutionDesc):
     """A forward convolution over one to three spatial axes.
 
     Weights have the shape (out_channels, C / groups, *kernel). `alg` is `auto`, `direct` or
     `winograd`, and `winograd_unit` the side of an input tile: 4, 6 or 8. `dst` follows `src`.
     """
-
-    _transposed = False
 
     @cached_property
     def _axes(self) -> tuple[Axis, ...]:
@@ -202,7 +129,7 @@ class ConvolutionDesc(FilterDesc):
         return sliding_axes(self.src.dims[2:], *window)
 
 
-class DeconvolutionDesc(FilterDesc):
+class DeconvolutionDesc(BaseConvolutionDesc):
     """A transposed convolution, with `ConvolutionDesc`'s fields and `output_padding`.
 
     Weights have the shape (C, out_channels / groups, *kernel). `padding` crops the output and
@@ -210,8 +137,6 @@ class DeconvolutionDesc(FilterDesc):
     """
 
     output_padding: tuple[int, ...] = unnormalized(0)
-
-    _transposed = True
 
     @classmethod
     def _normalize(cls, given: dict[str, Any]) -> dict[str, Any]:
@@ -243,3 +168,23 @@ class DeconvolutionDesc(FilterDesc):
                 f"outside 1 to {checks.LIMIT}"
             )
         return Axis(out, size, taps, step, gap if taps > 1 else 1, before)
+
+
+def tensors_of(desc: BaseConvolutionDesc) -> dict[str, MemoryDesc]:
+    """Every argument but the weights."""
+    return {"src": desc.src, "dst": desc.dst_desc, **operand_descs(desc.attr)}
+
+
+def weights_shape(desc: BaseConvolutionDesc) -> tuple[int, ...]:
+    first, second = desc.out_channels, desc.src.dims[1]
+    if isinstance(desc, DeconvolutionDesc):
+        first, second = second, first
+    return first, second // desc.groups, *desc.kernel
+
+
+def src_quant(desc: BaseConvolutionDesc) -> tuple[float, int]:
+    return per_tensor("src_quant", desc.attr.src_quant, desc.src.dtype)
+
+
+def weights_quant(desc: BaseConvolutionDesc) -> Quantization:
+    return desc.attr.weights_quant or Quantization(1.0)

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from pooldnn.convolution.desc import FilterDesc
+from pooldnn.convolution.desc import BaseConvolutionDesc, DeconvolutionDesc, src_quant
 from pooldnn.convolution.weights import PlainWeights, by_group
-from pooldnn.core import numerics
-from pooldnn.core.attributes import fixed_point_of, operand_descs
-from pooldnn.core.dtypes import Array, DType
+from pooldnn.core.descriptor import axes_of, stage_of
+from pooldnn.core.attributes import operand_descs
+from pooldnn.core.dtypes import Array
 from pooldnn.core.memory import assign, logical
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.window import Axis, ceil_div
-from pooldnn.runtime.native import Tensors
+from pooldnn.runtime.implementation import Tensors
 
 
 def _pairs(axis: Axis, tap: int) -> tuple[slice, slice]:
@@ -30,9 +30,10 @@ def _image(array: Array, md: MemoryDesc, n: int) -> Array:
 
 
 class ReferenceKernel:
-    def __init__(self, desc: FilterDesc) -> None:
+    def __init__(self, desc: BaseConvolutionDesc) -> None:
         self.desc = desc
-        self.axes = (Axis(), Axis(), *desc._axes)[-3:]
+        self.axes = (Axis(), Axis(), *axes_of(desc))[-3:]
+        self.transposed = isinstance(desc, DeconvolutionDesc)
         # Sums of 8-bit products are exact as f64. Wider integers become Python's own.
         dtype = desc.src.dtype
         self.wide = np.dtype(np.float64 if dtype.is_float or dtype.size == 1 else object)
@@ -43,10 +44,12 @@ class ReferenceKernel:
         assert isinstance(weights, PlainWeights)
         filters = by_group(desc, weights, self.wide)
         for n in range(thread_id, desc.src.dims[0] if desc.out_channels else 0, num_threads):
-            x = _image(tensors["src"], desc.src, n).astype(self.wide) - desc._src_quant[1]
+            x = _image(tensors["src"], desc.src, n).astype(self.wide) - src_quant(desc)[1]
             sums = self._sums(x, filters) + weights.bias.astype(self.wide)
+            if desc.src.dtype.size == 1:
+                sums = sums.astype(np.int64)
             operands = [_image(tensors[k], md, n) for k, md in operand_descs(desc.attr).items()]
-            y = np.moveaxis(self._finish(sums, operands), -1, 0)
+            y = np.moveaxis(stage_of(desc).apply(sums, operands), -1, 0)
             assign(tensors["dst"][n : n + 1], desc.dst_desc, y[None])
 
     def _sums(self, x: Array, filters: Array) -> Array:
@@ -56,21 +59,7 @@ class ReferenceKernel:
         sums = np.zeros((*(1, 1, *spatial)[-3:], groups, outputs), self.wide)
         for tap in np.ndindex(*kernel):
             windows, elements = zip(*map(_pairs, self.axes, tap), strict=True)
-            read, written = (windows, elements) if self.desc._transposed else (elements, windows)
+            read, written = (windows, elements) if self.transposed else (elements, windows)
             products = np.moveaxis(x[read], 3, 0) @ filters[:, None, None, :, :, *tap].mT
             sums[written] += np.moveaxis(products, 0, 3)
         return sums.reshape(*spatial, groups * outputs)
-
-    def _finish(self, sums: Array, operands: list[Array]) -> Array:
-        desc, attr, dtype = self.desc, self.desc.attr, self.desc.dst_desc.dtype
-        scale, zero_point = desc._dst_quant
-        if desc.src.dtype.size == 1:
-            sums = np.clip(sums, *DType.s32.bounds).astype(np.int64)
-        if stage := fixed_point_of(attr):
-            shifted = sums * 2 ** np.asarray(stage.left_shift)
-            return numerics.finish_fixed_point(shifted, stage, zero_point, attr.rounding, dtype)
-        if desc._is_exact:
-            return numerics.cast(sums + zero_point, dtype)
-        real = sums.astype(desc._real_dtype.numpy) * desc._scales
-        real = numerics.apply_post_ops(real, attr.post_ops, operands)
-        return numerics.quantize(real, dtype, scale, zero_point, attr.rounding)

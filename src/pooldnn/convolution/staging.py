@@ -8,29 +8,30 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pooldnn.codegen.caches import CACHE_LINE, spread
-from pooldnn.codegen.loops import pieces, unrolled
+from pooldnn.codegen.loops import pieces, steps_within, unrolled
+from pooldnn.codegen.strips import Strip
+from pooldnn.codegen.transpose import transpose
 from pooldnn.codegen.values import I64, U8, U64, Int, Type, Value
-from pooldnn.codegen.vectors import Offsets
-from pooldnn.convolution.geometry import Band, clip
-from pooldnn.convolution.lanes import spaced, transpose
-from pooldnn.convolution.layer import CHANNELS, ROW, Layer
-from pooldnn.convolution.output import Image
+from pooldnn.convolution.image import Image, Outputs
+from pooldnn.convolution.problem import Problem
+from pooldnn.convolution.windows import Band
 from pooldnn.core.memory import ALIGNMENT
 from pooldnn.core.window import round_up
+from pooldnn.kernel.view import CHANNELS, WIDTH, Tensor
 
 _MOST_LANES = 16
 _COPY, _TRANSPOSITION = 1.5, 6.5  # cycles a vector
 _CONFLICT_BYTES = 1024  # pixels a multiple of this apart compete for a few sets of the cache
 
 
-def staging_cycles(layer: Layer) -> float:
-    """An estimate for moving one image through `Patch` and `Sums`."""
+def staging_cycles(problem: Problem) -> float:
+    """An estimate for moving one image through `Patch` and `StagedSums`."""
     src, dst = (
-        _COPY if view.is_channels_last else _TRANSPOSITION for view in (layer.src, layer.dst)
+        _COPY if view.is_channels_last else _TRANSPOSITION for view in (problem.src, problem.dst)
     )
-    read = min(math.prod(layer.src_sizes) * layer.inputs, layer.products / layer.outputs)
-    written = math.prod(layer.dst_sizes) * layer.outputs
-    return (read * src + written * dst) * layer.groups / layer.lanes
+    read = min(math.prod(problem.src_sizes) * problem.inputs, problem.products / problem.outputs)
+    written = math.prod(problem.dst_sizes) * problem.outputs
+    return (read * src + written * dst) * problem.groups / problem.lanes
 
 
 def pitch_for(channels: int, element: Type) -> int:
@@ -57,7 +58,7 @@ class Patch:
     planes: int = 1  # with a pitch of 1, channels lie one after another instead
 
     def dealt(self, column: Int) -> Int:
-        """Where an input lies in a `Layer.dealt_row`."""
+        """Where an input lies in a `Problem.dealt_row`."""
         band = self.bands[2]
         return column % band.step * band.length + column // band.step
 
@@ -77,14 +78,14 @@ class Patch:
         return self.planes * self.plane_bytes
 
     def gather(self, image: Image, patch: Value, origin: Sequence[Int], channels: Channels) -> None:
-        b, src, element, pitch = image.b, image.layer.src, self.element, self.pitch
-        lanes = image.layer.isa.vector_bytes // max(4, element.size)
-        across, along = src.strides[CHANNELS], src.strides[ROW] * self.bands[2].step
-        source = src.at(image.src, (channels.first, 0, 0, 0))
+        b, src, element, pitch = image.b, image.problem.src, self.element, self.pitch
+        lanes = image.problem.isa.vector_bytes // max(4, element.size)
+        across, along = src.strides[CHANNELS], src.strides[WIDTH] * self.bands[2].step
+        source, shape = image.src.shifted(channels.first, 0, 0, 0), element.vector(lanes)
 
         def copy(to: Value, address: Value, stride: int, width: int) -> None:
-            x = image.load(address, spaced(width, lanes, stride), element)
-            b.store_lanes(to, x, spaced(width, lanes))
+            strip = Strip(b, shape, width)
+            strip.store(to, image.load(strip, address, stride, element))
 
         if pitch == 1 or (channels.fewest == pitch and along == across * pitch):
             stride = along if pitch == 1 else across
@@ -103,32 +104,29 @@ class Patch:
             for _ in self._rows(image, patch, source, origin, pad=True):
                 pass
             for c, depth in pieces(b, 0, channels.number, lanes, channels.fewest):
-                starts = patch.at(c, element), source.at(c * across, src.element)
+                starts = patch.at(c, element), source.shifted(c, 0, 0, 0)
                 for to, row, first, stop in self._rows(image, *starts, origin, pad=False):
                     for w, width in pieces(b, first, stop, lanes):
                         corners = to.at(w * pitch, element), row.at(w * along, src.element)
-                        self._transpose(image, *corners, depth, spaced(width, lanes, along))
+                        self._transpose(image, *corners, depth, Strip(b, shape, width))
 
-    def _transpose(
-        self, image: Image, to: Value, corner: Value, channels: int, offsets: Offsets
-    ) -> None:
-        b, src, element, lanes = image.b, image.layer.src, self.element, len(offsets)
-        wide = Type(element.kind, max(32, element.bits))
-        planes = [image.load(src.at(corner, (c, 0, 0, 0)), offsets, wide) for c in range(channels)]
-        pixels = transpose(b, planes + planes[-1:] * (lanes - channels))
+    def _transpose(self, image: Image, to: Value, corner: Value, channels: int, row: Strip) -> None:
+        b, element, src = image.b, self.element, Tensor(image.src.view, corner)
+        wide, step = Type(element.kind, max(32, element.bits)), src.view.strides[WIDTH]
+        step *= self.bands[2].step
+        planes = [image.load(row, src.at(c, 0, 0, 0), step, wide) for c in range(channels)]
+        pixels = transpose(b, planes + planes[-1:] * (row.shape.lanes - channels))
         for i, x in enumerate(pixels):
-            if offsets[i] is not None:
-                b.store_lanes(
-                    to.at(i * self.pitch, element), x.to(element), spaced(channels, lanes)
-                )
+            if i < row.length:
+                Strip(b, row.shape, channels).store(to.at(i * self.pitch, element), x.to(element))
 
     def _rows(
-        self, image: Image, patch: Value, source: Value, origin: Sequence[Int], *, pad: bool
+        self, image: Image, patch: Value, source: Tensor, origin: Sequence[Int], *, pad: bool
     ) -> Iterator[tuple[Value, Value, Int, Int]]:
         """Each run along W that meets src: its place, its source, and its range of real pixels."""
-        b, sizes, columns = image.b, image.layer.src_sizes, self.bands[2]
+        b, sizes, columns = image.b, image.problem.src_sizes, self.bands[2]
         pixel_bytes = self.pitch * self.element.size
-        zeros = b.constant(U8.vector(image.layer.isa.vector_bytes), 0)
+        zeros = b.constant(U8.vector(image.problem.isa.vector_bytes), 0)
 
         def zero(row: Value, first: Int, stop: Int) -> None:
             """In whole vectors: what they overrun is written later."""
@@ -153,14 +151,14 @@ class Patch:
                     for run in unrolled(b, columns.runs, 3):
                         to = row.at(run * columns.length * pixel_bytes)
                         w = origin[2] + run * columns.gap
-                        first, stop = clip(b, w, columns.step, columns.length, sizes[2])
+                        first, stop = steps_within(b, w, columns.step, columns.length, sizes[2])
                         zero(to, 0, first)
                         zero(to, stop, columns.length)
-                        yield to, image.layer.src.at(source, (0, d, h, w)), first, stop
+                        yield to, source.at(0, d, h, w), first, stop
 
 
 @dataclass(frozen=True)
-class Sums:
+class StagedSums:
     """The sums of one work item as (H, W, channels), and after them a few planar rows."""
 
     rows: int
@@ -187,18 +185,23 @@ class Sums:
     def at(self, sums: Value, row: Int, column: Int, channel: Int = 0) -> Value:
         return sums.at((row * self.columns + column) * self.pitch + channel, self.element)
 
+    def within_dst(self, image: Image, origin: Sequence[Int]) -> list[tuple[Int, Int]]:
+        """The range of its rows, and of its columns."""
+        sides = zip(origin[1:], (self.rows, self.columns), image.problem.dst_sizes[1:], strict=True)
+        return [steps_within(image.b, first, 1, count, size) for first, count, size in sides]
+
     def scatter(self, image: Image, sums: Value, origin: Sequence[Int], channels: Channels) -> None:
         """Finish and store those that lie within dst. The first belongs at `origin`."""
         b, element, (d, top, left) = image.b, self.element, origin
         lanes = b.isa.vector_bytes // element.size
         kind = element.vector(lanes)
-        rows = clip(b, top, 1, self.rows, image.layer.dst_sizes[1])
-        columns = clip(b, left, 1, self.columns, image.layer.dst_sizes[2])
-        if image.layer.dst.is_channels_last:
+        rows, columns = self.within_dst(image, origin)
+        if image.problem.dst.is_channels_last:
             with b.loop(*rows) as h, b.loop(*columns) as w:
                 for c, width in pieces(b, 0, channels.number, lanes, channels.fewest):
                     place = channels.first + c, d, top + h, left + w
-                    image.store(b.load(self.at(sums, h, w, c), kind), place, CHANNELS, width)
+                    x = b.load(self.at(sums, h, w, c), kind)
+                    image.store({(0, 0, 0, 0): x}, Outputs(place, CHANNELS, width))
             return
         planar = sums.at(self._own_bytes)
         with b.loop(0, channels.number, lanes) as c, b.loop(*rows) as h:
@@ -210,4 +213,5 @@ class Sums:
             with b.loop(0, b.min(lanes, channels.number - c)) as i:
                 for w, width in pieces(b, *columns, lanes):
                     x = b.load(planar.at(i * self._planar_row + w, element), kind)
-                    image.store(x, (channels.first + c + i, d, top + h, left + w), ROW, width)
+                    place = channels.first + c + i, d, top + h, left + w
+                    image.store({(0, 0, 0, 0): x}, Outputs(place, WIDTH, width))

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from pooldnn.convolution.desc import BaseConvolutionDesc, DeconvolutionDesc, weights_quant, weights_shape
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.memory import aligned_bytes, as_array
 from pooldnn.runtime.implementation import Argument
-
-if TYPE_CHECKING:
-    from pooldnn.convolution.desc import FilterDesc
 
 
 class PlainWeights(np.ndarray):
@@ -90,12 +88,12 @@ def bias_dtypes(src: DType) -> list[DType]:
     return [src, DType.f32 if src.is_float else DType.s32] if src.size == 2 else [src]
 
 
-def plain_weights(desc: FilterDesc, weights: object, bias: object) -> PlainWeights:
+def plain_weights(desc: BaseConvolutionDesc, weights: object, bias: object) -> PlainWeights:
     """The caller's weights and bias, checked and not yet copied."""
     dtype, channels = desc.src.dtype, (desc.out_channels,)
-    plain = _checked("weights", weights, desc._weights_shape, weights_dtypes(dtype))
+    plain = _checked("weights", weights, weights_shape(desc), weights_dtypes(dtype))
     if not dtype.is_float:
-        for zero_point in np.ravel(desc._weights_quant.zero_point).tolist():
+        for zero_point in np.ravel(weights_quant(desc).zero_point).tolist():
             checks.integer("weights_quant.zero_point", zero_point, *parse_dtype(plain.dtype).bounds)
     if bias is None:
         bias = np.zeros(channels, bias_dtypes(dtype)[0].numpy)
@@ -106,12 +104,12 @@ def copied(weights: PlainWeights) -> PlainWeights:
     return _with_bias(weights.copy(), weights.bias.copy())
 
 
-def by_group(desc: FilterDesc, weights: Array, dtype: np.typing.DTypeLike) -> Array:
+def by_group(desc: BaseConvolutionDesc, weights: Array, dtype: np.typing.DTypeLike) -> Array:
     """The weights less their zero points, as (groups, out, in, D, H, W)."""
-    first, second = desc._weights_shape[:2]
+    first, second = weights_shape(desc)[:2]
     shape = desc.groups, first // desc.groups, second, *(1, 1, *desc.kernel)[-3:]
     grouped = np.asarray(weights, dtype).reshape(shape)
-    if desc._transposed:
+    if isinstance(desc, DeconvolutionDesc):
         grouped = grouped.swapaxes(1, 2)
     if not desc.attr.weights_quant:
         return grouped

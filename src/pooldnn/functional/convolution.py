@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pooldnn.convolution.desc import ConvolutionDesc, DeconvolutionDesc, FilterDesc
+from pooldnn.convolution.desc import ConvolutionDesc, DeconvolutionDesc, BaseConvolutionDesc
 from pooldnn.convolution.weights import PackedWeights, bias_dtypes, weights_dtypes
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array, DType, parse_dtype
@@ -82,7 +82,7 @@ class _Call:
         self,
         options: dict[str, Any],
         engine: Engine,
-        kind: type[FilterDesc],
+        kind: type[BaseConvolutionDesc],
         x_layout: tuple[Ints, Ints, np.dtype[Any]],
         w_shape: Ints,
         out_layout: tuple[Ints, Ints] | None,
@@ -124,7 +124,7 @@ _call = arrays.remembered(_Call)
 
 
 def _run(
-    kind: type[FilterDesc], x: Any, w: Any, bias: Any, out: Any, engine: Engine | None,
+    kind: type[BaseConvolutionDesc], x: Any, w: Any, bias: Any, out: Any, engine: Engine | None,
     **options: Any,
 ) -> Any:  # fmt: skip
     x = _array("x", x)

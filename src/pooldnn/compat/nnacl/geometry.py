@@ -10,7 +10,7 @@ import numpy as np
 
 from pooldnn.compat.nnacl import translation
 from pooldnn.compat.nnacl.parameter import ConvParameter, OpParameter
-from pooldnn.convolution.desc import WINOGRAD_UNITS, FilterDesc
+from pooldnn.convolution.desc import WINOGRAD_UNITS, BaseConvolutionDesc
 from pooldnn.core import checks
 from pooldnn.core.window import Axis, ceil_div, round_up
 
@@ -113,7 +113,7 @@ def _unchecked_range(axis: Axis, dilation: int) -> tuple[int, int]:
     return first, min(axis.out, max(first, stop))
 
 
-def _sliding_window(desc: FilterDesc, block: int, *, depthwise: bool) -> SlidingWindowParam:
+def _sliding_window(desc: BaseConvolutionDesc, block: int, *, depthwise: bool) -> SlidingWindowParam:
     block = checks.integer("block", block)
     rows, columns = desc._axes
     c_block = ceil_div(desc.out_channels, block)

@@ -12,7 +12,7 @@ from pooldnn import post_op
 from pooldnn.compat.buffers import shaped
 from pooldnn.compat.nnacl import quantization, translation
 from pooldnn.compat.nnacl.parameter import ActType, ConvParameter
-from pooldnn.convolution.desc import WINOGRAD_UNITS, FilterDesc
+from pooldnn.convolution.desc import WINOGRAD_UNITS, BaseConvolutionDesc
 from pooldnn.core import checks
 from pooldnn.core.attributes import Attributes
 from pooldnn.core.dtypes import DType
@@ -27,7 +27,7 @@ _DTYPES = {dtype.numpy: dtype for dtype in (DType.f32, DType.s8)}
 
 
 class _Operator:
-    _translate: ClassVar[Callable[[ConvParameter, DType], FilterDesc]]
+    _translate: ClassVar[Callable[[ConvParameter, DType], BaseConvolutionDesc]]
 
     def __init__(
         self,
@@ -110,7 +110,7 @@ def _output_stage(param: ConvParameter, dtype: DType) -> dict[str, Any]:
     return {"attr": Attributes(post_ops=post_ops[translation.activation(param)])}
 
 
-def _winograd(param: ConvParameter, desc: FilterDesc) -> dict[str, Any]:
+def _winograd(param: ConvParameter, desc: BaseConvolutionDesc) -> dict[str, Any]:
     """NNACL reads the units in its f32 convolution only. An output unit of 1 means no Winograd."""
     given = param.input_unit, param.output_unit
     is_plain = desc.src.dtype.is_float and desc.groups == 1 and not desc._transposed

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from pooldnn.compat.nnacl.parameter import ActType, ConvParameter
-from pooldnn.convolution.desc import ConvolutionDesc, DeconvolutionDesc, FilterDesc
+from pooldnn.convolution.desc import ConvolutionDesc, DeconvolutionDesc, BaseConvolutionDesc
 from pooldnn.core import checks
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import invalid
@@ -22,17 +22,17 @@ def activation(param: ConvParameter) -> ActType:
     return checks.choice("act_type", name.lower() if isinstance(name, str) else name, ActType)
 
 
-def convolution(param: ConvParameter, dtype: DType = DType.f32) -> FilterDesc:
+def convolution(param: ConvParameter, dtype: DType = DType.f32) -> BaseConvolutionDesc:
     return _with_output_checked(param, ConvolutionDesc(**_fields(param, dtype)))
 
 
-def depthwise(param: ConvParameter, dtype: DType = DType.f32) -> FilterDesc:
+def depthwise(param: ConvParameter, dtype: DType = DType.f32) -> BaseConvolutionDesc:
     """NNACL's depthwise kernels never read `group`."""
     fields = _fields(param, dtype) | {"groups": param.input_channel}
     return _with_output_checked(param, ConvolutionDesc(**fields))
 
 
-def deconvolution(param: ConvParameter, dtype: DType = DType.f32) -> FilterDesc:
+def deconvolution(param: ConvParameter, dtype: DType = DType.f32) -> BaseConvolutionDesc:
     """An output a little longer than the formula's is our `output_padding`."""
     desc = DeconvolutionDesc(**_fields(param, dtype))
     extras = []
@@ -62,7 +62,7 @@ def _fields(param: ConvParameter, dtype: DType) -> dict[str, Any]:
     }
 
 
-def _with_output_checked(param: ConvParameter, desc: FilterDesc) -> FilterDesc:
+def _with_output_checked(param: ConvParameter, desc: BaseConvolutionDesc) -> BaseConvolutionDesc:
     names = "output_batch", "output_channel", "output_h", "output_w"
     for name, size in zip(names, desc.dst_desc.dims, strict=True):
         if getattr(param, name) not in (0, size):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pooldnn.convolution.desc import ConvolutionDesc, DeconvolutionDesc, FilterDesc
+from pooldnn.convolution.desc import ConvolutionDesc, DeconvolutionDesc, BaseConvolutionDesc
 from pooldnn.core.attributes import Attributes, Quantization
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import invalid
@@ -25,7 +25,7 @@ _PRIMITIVES_KEPT = 512
 
 @lru_cache(_PRIMITIVES_KEPT)
 def _primitive(
-    kind: type[FilterDesc], engine: Engine, shape: tuple[int, ...], src_dtype: np.dtype[Any],
+    kind: type[BaseConvolutionDesc], engine: Engine, shape: tuple[int, ...], src_dtype: np.dtype[Any],
     dst_dtype: np.dtype[Any], quants: tuple[tuple[str, Any], ...], **fields: Any,
 ) -> Primitive:  # fmt: skip
     src = MemoryDesc(shape, src_dtype, format_tag(len(shape) - 2))
@@ -77,7 +77,7 @@ def with_positive_scales(
 
 
 class _Convolution(Operator):
-    _kind: type[FilterDesc] = ConvolutionDesc
+    _kind: type[BaseConvolutionDesc] = ConvolutionDesc
     _fields = staticmethod(convolution_fields)
     _packed: tuple[Hashable, Any] = None, None
 
@@ -95,7 +95,7 @@ class _Convolution(Operator):
 
     def _weights(self, pd: PrimitiveDesc, w: Array, bias: Array | None) -> Any:
         """A node cannot see which of its inputs are constant, so it packs when they differ."""
-        assert isinstance(pd.desc, FilterDesc)
+        assert isinstance(pd.desc, BaseConvolutionDesc)
         key = pd.desc._weights_key(pd._impl), _contents(w), _contents(bias)
         packed_for, packed = self._packed
         if key != packed_for:

@@ -1,4 +1,4 @@
-"""How work is cut along one axis, and which inputs each piece reads."""
+"""Which inputs and taps a run of windows meets, along one axis."""
 
 from __future__ import annotations
 
@@ -9,47 +9,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pooldnn.codegen.builder import Builder
-from pooldnn.codegen.loops import steps_below
+from pooldnn.codegen.loops import steps_within
 from pooldnn.codegen.values import Int
-from pooldnn.core.window import Axis, Position, ceil_div, round_up
-
-
-@dataclass(frozen=True)
-class Split:
-    """`total` things in pieces of `size`. The last piece may be shorter."""
-
-    total: int
-    size: int
-
-    @classmethod
-    def evenly(cls, total: int, most: int, multiple: int = 1) -> Split:
-        """As few pieces as `most` allows, all but the last a multiple of `multiple`."""
-        pieces = ceil_div(total, max(multiple, most // multiple * multiple))
-        return cls(total, min(total, round_up(ceil_div(total, pieces), multiple)))
-
-    @property
-    def count(self) -> int:
-        return ceil_div(self.total, self.size)
-
-    @property
-    def last(self) -> int:
-        return self.total - (self.count - 1) * self.size
-
-    @property
-    def extents(self) -> list[tuple[int, int]]:
-        """Each size that a piece has, with the number of such pieces."""
-        whole, rest = divmod(self.total, self.size)
-        return [(size, n) for size, n in ((self.size, whole), (rest, 1)) if size and n]
-
-    def extent(self, b: Builder, piece: Int) -> Int:
-        if self.last == self.size:
-            return self.size
-        return b.min(self.size, self.total - piece * self.size)
-
-
-def clip(b: Builder, start: Int, step: int, count: Int, size: int) -> tuple[Int, Int]:
-    """The range of j below `count` for which `start + j * step` lies in [0, size)."""
-    return steps_below(b, start, step, count, 0), steps_below(b, start, step, count, size)
+from pooldnn.core.window import Axis, Position, ceil_div
 
 
 @dataclass(frozen=True)
@@ -96,7 +58,7 @@ def each_tap(
 
 
 @dataclass(frozen=True)
-class Sweep:
+class Windows:
     """`count` positions of a convolution along one axis. A position is one output."""
 
     axis: Axis
@@ -158,13 +120,13 @@ class Sweep:
         """Less those at either end that meet only padding, for `count` positions from this one."""
         axis, ends = self.axis, (position + (count - 1), position)
         (first, _), (_, stop) = (
-            clip(b, self.origin(end), axis.dilation, axis.kernel, axis.size) for end in ends
+            steps_within(b, self.origin(end), axis.dilation, axis.kernel, axis.size) for end in ends
         )
         return taps.within(first, stop)
 
 
 @dataclass(frozen=True)
-class PhasedSweep(Sweep):
+class PhasedWindows(Windows):
     """The same for a deconvolution, where position q has the outputs `q * stride + phase`.
 
     Each phase is a convolution of stride 1 with the taps that land on it.
@@ -218,7 +180,7 @@ class PhasedSweep(Sweep):
         """Taps walk back through src, so inputs are counted from its end."""
         size, ends = self.axis.out, (position, position + (count - 1))
         (first, _), (_, stop) = (
-            clip(b, size - 1 - self.origin(end) - taps.offset, -taps.spacing, taps.number, size)
+            steps_within(b, size - 1 - self.origin(end) - taps.offset, -taps.spacing, taps.number, size)
             for end in ends
         )
         return taps.within(first, stop)

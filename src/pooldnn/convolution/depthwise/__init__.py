@@ -1,0 +1,1 @@
+"""Convolutions whose groups have one input each."""

@@ -1,0 +1,119 @@
+"""Depthwise convolution with vectors along the row, for planar layouts."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from pooldnn.codegen.builder import Var
+from pooldnn.codegen.loops import pieces, unrolled
+from pooldnn.codegen.values import Int, Value
+from pooldnn.convolution.depthwise.sliding import Sliding
+from pooldnn.convolution.image import Image, Outputs
+from pooldnn.convolution.problem import Problem
+from pooldnn.convolution.staging import Channels, Patch
+from pooldnn.convolution.windows import Band
+from pooldnn.core.dtypes import Array
+from pooldnn.core.lazy import cached_property
+from pooldnn.core.window import Axis, ceil_div, round_up
+from pooldnn.kernel.plan import KernelBuilder, Refusal
+from pooldnn.kernel.split import Split
+from pooldnn.kernel.view import WIDTH
+
+_PATCH_ELEMENTS = 4096
+_MOST_COLUMNS = 512
+
+
+@dataclass(frozen=True)
+class AlongRows(Sliding):
+    """An item is part of one channel, copied with its padding."""
+
+    name = "along_rows"
+
+    @classmethod
+    def variants(cls, problem: Problem) -> list[AlongRows] | Refusal:
+        return cls(problem.narrowed(problem.axes[2].out)).if_short()
+
+    def emit(self, b: KernelBuilder) -> None:
+        problem, size = self.problem, self.blocks.size
+        with self.work_items(b) as item:
+            image, (group, d, rows, columns, repeat) = Image(b, problem, item), item.coordinates
+            c = group * problem.outputs + repeat
+            top, left = rows * self._rows.size, columns * self._columns.size
+            with b.when(item.is_fresh):
+                origin = [a.start(o) for a, o in zip(problem.axes, (d, top, left), strict=True)]
+                self._patch.gather(image, b.scratch, origin, Channels(group, 1, 1))
+            height, length = self._rows.length(b, rows), self._columns.length(b, columns)
+            with b.loop(0, height, size) as h:
+                for w, width in pieces(b, 0, length, problem.lanes, self._columns.last):
+                    totals = self.totals(b, self._block(image, c, h, w))
+                    image.store(
+                        {(0, 0, i, 0): x for i, x in enumerate(totals)},
+                        Outputs((c, d, top + h, left + w), WIDTH, width),
+                        None if self.blocks.last == size else height - h,
+                    )
+
+    @property
+    def cycles(self) -> float:
+        problem, row = self.problem, self._columns.total
+        used_lanes = row / ceil_div(row, problem.lanes)
+        tensors = (problem.src, problem.src_sizes), (problem.dst, problem.dst_sizes)
+        moving = sum(
+            math.prod(sizes) * problem.groups / (1 if view.is_channels_last else used_lanes)
+            for view, sizes in tensors
+        )
+        return self.product_cycles(used_lanes) + moving
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        problem, in_slab = self.problem, (self._rows.count, self._columns.count)
+        return problem.groups, problem.axes[0].out, *in_slab, problem.outputs
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self._patch.nbytes
+
+    def pack(self, filters: Array) -> list[Array]:
+        return [filters.astype(self.problem.stage.real.numpy)]
+
+    @property
+    def sliding_axis(self) -> Axis:
+        return self.problem.axes[1]
+
+    @cached_property
+    def _columns(self) -> Split:
+        return Split.evenly(self.problem.axes[2].out, _MOST_COLUMNS, self.problem.lanes)
+
+    @cached_property
+    def _rows(self) -> Split:
+        _, height, width = self.problem.axes
+        most = _PATCH_ELEMENTS // (self._columns.size * width.stride * height.stride)
+        return Split.evenly(height.out, most, self.blocks.size)
+
+    @cached_property
+    def _patch(self) -> Patch:
+        problem, height = self.problem, self.sliding_axis
+        rows = round_up(self._rows.size, self.blocks.size)
+        lines = Band((rows - 1) * height.stride + height.extent)
+        bands = problem.windows(0).band, lines, problem.dealt_row(self._columns.size)
+        return Patch(bands, 1, problem.real)
+
+    def _block(self, image: Image, c: Int, h: Int, w: Int) -> list[Var]:
+        b, real, (depth, height, width) = image.b, self.problem.real, self.problem.axes
+        kind, (slab, row, _) = real.vector(self.problem.lanes), self._patch.strides
+        sums, spacing = self.zeros(b, self.blocks.size), self.problem.windows(0).taps(b, 0).spacing
+
+        def add_column(inputs: Value, weights: Value) -> None:
+            def weight(tap: int) -> Value:
+                return b.value(b.load(weights.at(tap * width.kernel, real), real), kind)
+
+            self.slide(b, sums, lambda index: b.load(inputs.at(index * row, real), kind), weight)
+
+        with b.loop(0, depth.kernel) as kd:
+            corner = b.scratch.at(kd * (spacing * slab) + h * (height.stride * row) + w, real)
+            first_tap = (c * depth.kernel + kd) * (height.kernel * width.kernel)
+            weights = image.filters.at(first_tap, real)
+            for kw in unrolled(b, width.kernel, 3):
+                offset = self._patch.dealt(kw * width.dilation)
+                add_column(corner.at(offset, real), weights.at(kw, real))
+        return sums

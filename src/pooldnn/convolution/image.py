@@ -1,0 +1,95 @@
+"""A work item's tensors: loading inputs, and taking sums through the output stage to dst."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache, partial
+from typing import NamedTuple
+
+from pooldnn.codegen.caches import CACHE_LINE
+from pooldnn.codegen.conversions import to_float
+from pooldnn.codegen.strips import Strip
+from pooldnn.codegen.values import I32, I64, Int, Type, Value
+from pooldnn.convolution.problem import Problem
+from pooldnn.convolution.tables import BIAS, BIAS_EXCESS, table_offset, tables_bytes
+from pooldnn.core.dtypes import DType
+from pooldnn.core.output_stage import Arithmetic
+from pooldnn.kernel.output import Result, finish
+from pooldnn.kernel.plan import Item, KernelBuilder
+from pooldnn.kernel.view import CHANNELS, Place
+
+Shift = tuple[int, int, int, int]  # a `Place` that is known while emitting
+
+
+class Outputs(NamedTuple):
+    """Where a vector's first `length` lanes belong: from `place`, `step` apart along one axis."""
+
+    place: Place
+    along: int
+    length: int
+    step: int = 1
+
+
+class Image:
+    def __init__(self, b: KernelBuilder, problem: Problem, item: Item) -> None:
+        self.b, self.problem = b, problem
+        self.src, self.dst, *self._operands, weights = item.tensors
+        self._tables = weights.address
+        self.filters = self._tables.at(tables_bytes(problem))
+
+    def as_input(self, stored: Value, element: Type) -> Value:
+        """Elements of src, less its zero point."""
+        if not self.problem.is_integer:
+            return to_float(self.b, stored, self.src.view.dtype, element)
+        wide = stored.to(I32 if element.is_float else element)
+        return (wide - self.problem.src_zero_point).to(element)
+
+    def load(self, strip: Strip, address: Value, step: int, element: Type) -> Value:
+        return self.as_input(strip.load(address, self.src.view.element, step), element)
+
+    def store(self, sums: dict[Shift, Value], outputs: Outputs, count: Int | None = None) -> None:
+        """Finish the first `count` vectors of sums, each at its shift from `outputs`."""
+        b, (place, along, length, step) = self.b, outputs
+        strip = Strip(b, next(iter(sums.values())).type, length)
+        dst, *operands = (tensor.shifted(*place) for tensor in (self.dst, *self._operands))
+
+        @cache
+        def table(channel: int, name: str, element: Type) -> Value:
+            address = self._tables.at(place[CHANNELS], element)
+            address = address.at(table_offset(self.problem, name) + channel * element.size)
+            kind = element.like(strip.shape)
+            return b.value(b.load(address, kind if along == CHANNELS else element), kind)
+
+        def operand(shift: Shift, index: int) -> tuple[Value, DType]:
+            view = operands[index].view
+            address = operands[index].at(*shift)
+            return strip.load(address, view.element, view.strides[along] * step), view.dtype
+
+        # The first vector is never skipped, so the others may reuse the numbers that it loads.
+        assert count is None or len({shift[CHANNELS] for shift in sums}) == 1
+        for index, (shift, x) in enumerate(sums.items()):
+            numbers = partial(table, shift[CHANNELS])
+            bias = numbers(BIAS, x.type.element)
+            with b.when(count is None or not index or count > index):
+                x = self._with_bias(x, bias)
+                if self.problem.has_bias_excess:
+                    x = x.to(self.problem.real) + numbers(BIAS_EXCESS, self.problem.real)
+                y = finish(b, self.problem.stage, Result(x, partial(operand, shift), numbers))
+                strip.store(dst.at(*shift), y, dst.view.strides[along] * step)
+
+    def _with_bias(self, x: Value, bias: Value) -> Value:
+        b, stage = self.b, self.problem.stage
+        if stage.arithmetic == Arithmetic.real:
+            return x + bias
+        if stage.arithmetic == Arithmetic.exact and (stage.dtype.size == 8 or stage.zero_point):
+            return x.to(I64) + bias.to(I64)
+        # Half the work of LLVM's saturating sum, where several vectors share one bias.
+        low, high = I32.bounds
+        return b.min(b.max(x, low - b.min(bias, 0)), high - b.max(bias, 0)) + bias
+
+    def prefetch(self, place: Place, pixels: Sequence[tuple[int, int]], channels: int) -> None:
+        """So many channels of dst, at each row and column from `place`."""
+        dst = self.dst.shifted(*place)
+        for pixel in pixels:
+            for at in range(0, channels * dst.view.dtype.size, CACHE_LINE):
+                self.b.prefetch(dst.at(0, 0, *pixel).at(at), write=True)

@@ -1,0 +1,113 @@
+"""How work items share the channels, and the order in which they read the weights."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from pooldnn.codegen.builder import Builder
+from pooldnn.codegen.values import I16, Int, Value
+from pooldnn.convolution.problem import Problem
+from pooldnn.convolution.staging import Channels
+from pooldnn.core.dtypes import Array
+from pooldnn.core.window import ceil_div, round_up
+from pooldnn.kernel.split import Split
+from pooldnn.kernel.tile import MatrixTile
+
+_ITEM_CHANNELS = 64
+
+
+class Panel(NamedTuple):
+    number: Int  # within the packed weights
+    first_input: Int  # within the item
+    first_output: Int
+    is_last: Value  # of its group
+
+
+@dataclass(frozen=True)
+class Panels:
+    """A panel is the weights of one tile's outputs.
+
+    A work item has some panels of one group, or all the panels of some groups.
+    """
+
+    tile: MatrixTile
+    inputs: int  # channels of one group
+    outputs: int
+    groups: Split
+    panels: Split  # of one group
+
+    @classmethod
+    def choices(cls, problem: Problem) -> Iterator[Panels]:
+        inputs, outputs = problem.inputs, problem.outputs
+        groups = Split.evenly(problem.groups, _ITEM_CHANNELS // max(outputs, inputs))
+        element = I16 if problem.is_integer else problem.real
+        for tile in MatrixTile.choices(problem.isa, element, inputs, outputs):
+            panels = Split.evenly(ceil_div(outputs, tile.width), _ITEM_CHANNELS // tile.width)
+            yield cls(tile, inputs, outputs, groups, panels)
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        return self.groups.count, self.panels.count
+
+    def cycles(self, rows: int, steps: float) -> float:
+        """An estimate for one tile of every panel of a group."""
+        return self.tile.cycles(rows, steps) * self.panels.total
+
+    def sums_pitch(self, lanes: int) -> int:
+        """A group's last panel spills into the next group's sums, which then replace it."""
+        channels = (self.groups.size - 1) * self.outputs + self.panels.size * self.tile.width
+        return round_up(channels, lanes)
+
+    def _of_groups(self, b: Builder, block: Int, each: int) -> Channels:
+        first, number = block * self.groups.size, self.groups.length(b, block)
+        return Channels(first * each, number * each, self.groups.last * each)
+
+    def item_inputs(self, b: Builder, groups: Int) -> Channels:
+        return self._of_groups(b, groups, self.inputs)
+
+    def item_outputs(self, b: Builder, groups: Int, panels: Int) -> Channels:
+        whole = self._of_groups(b, groups, self.outputs)
+        if self.panels.count == 1:
+            return whole
+        part = Split(self.outputs, self.panels.size * self.tile.width)
+        return Channels(whole.first + panels * part.size, part.length(b, panels), part.last)
+
+    def pack(self, filters: Array) -> Array:
+        """From (groups, outputs, matrices, runs, inputs) to the order in which items read them:
+
+        (item's groups, item's panels, matrices, group, panel, runs, steps, width, inputs a step).
+        """
+        tile, groups, panels = self.tile, self.groups, self.panels
+        *_, matrices, runs, inputs = filters.shape
+        blocks = groups.count, groups.size, panels.count, panels.size, tile.width
+        steps = tile.steps(inputs), tile.depth
+        shape = blocks[0] * blocks[1], np.prod(blocks[2:]), matrices, runs, steps[0] * steps[1]
+        padded = np.zeros(shape, filters.dtype)
+        padded[tuple(map(slice, filters.shape))] = filters
+        return padded.reshape(*blocks, matrices, runs, *steps).transpose(0, 2, 5, 1, 3, 6, 7, 4, 8)
+
+    def each(
+        self, b: Builder, groups: Int, panels: Int, matrix: Int = 0, matrices: int = 1
+    ) -> Iterator[Panel]:
+        """Emit the body for each panel of an item."""
+        first = ((groups * self.panels.count + panels) * matrices + matrix) * self.groups.size
+        with b.loop(0, self.groups.length(b, groups)) as group:
+            with b.loop(0, self.panels.length(b, panels)) as panel:
+                output = group * self.outputs + panel * self.tile.width
+                number = (first + group) * self.panels.size + panel
+                is_last = b.compare("eq", panels * self.panels.size + panel, self.panels.total - 1)
+                yield Panel(number, group * self.inputs, output, is_last)
+
+    def widths(self, b: Builder, panel: Panel) -> Iterator[int]:
+        """Emit the body for each number of real outputs that a panel can have."""
+        split = Split(self.outputs, self.tile.width)
+        if len(split.lengths) == 1:
+            yield split.last
+            return
+        for condition, width in (~panel.is_last, split.size), (panel.is_last, split.last):
+            with b.when(condition):
+                yield width

@@ -1,0 +1,159 @@
+"""A convolution as the strategies see it: images of three spatial axes, in plain strides."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pooldnn.codegen.caches import PAGE
+from pooldnn.codegen.conversions import storage
+from pooldnn.codegen.isa import Isa
+from pooldnn.codegen.values import Type
+from pooldnn.convolution.desc import BaseConvolutionDesc, DeconvolutionDesc, src_quant, tensors_of
+from pooldnn.convolution.windows import Band, PhasedWindows, Windows
+from pooldnn.core.descriptor import axes_of, stage_of
+from pooldnn.core.dtypes import DType
+from pooldnn.core.output_stage import Arithmetic, OutputStage
+from pooldnn.core.window import Axis, round_up
+from pooldnn.kernel.sizes import RunTime
+from pooldnn.kernel.tile import narrowest_vector
+from pooldnn.kernel.view import StridedAxis, View, merged, moving_strides
+
+_MOST_STEPS_IN_REGISTERS = 4
+
+
+@dataclass(frozen=True)
+class Problem:
+    isa: Isa
+    planes: tuple[int, ...]  # the batch
+    axes: tuple[Axis, ...]
+    transposed: bool
+    groups: int
+    inputs: int  # channels of one group
+    outputs: int
+    src_zero_point: int
+    views: tuple[View, ...]  # src, dst, the operands, the weights
+    stage: OutputStage
+    winograd_unit: int | None
+
+    @classmethod
+    def of(cls, desc: BaseConvolutionDesc, isa: Isa) -> Problem:
+        tensors = tensors_of(desc)
+        batch, channels, *spatial = zip(*map(moving_strides, tensors.values()), strict=True)
+        each_axis = zip(axes_of(desc), spatial, strict=True)
+        axes = merged([StridedAxis(axis, axis.size, strides) for axis, strides in each_axis], 3)
+        views = [
+            View(name, md.dtype, (channels[i], *(a.strides[i] for a in axes)), (RunTime(batch[i]),))
+            for i, (name, md) in enumerate(tensors.items())
+        ]
+        return cls(
+            isa=isa,
+            planes=(RunTime(desc.src.dims[0]),),
+            axes=tuple(axis.window for axis in axes),
+            transposed=isinstance(desc, DeconvolutionDesc),
+            groups=desc.groups,
+            inputs=desc.src.dims[1] // desc.groups,
+            outputs=desc.out_channels // desc.groups,
+            src_zero_point=src_quant(desc)[1],
+            views=(*views, View("weights", DType.u8)),
+            stage=_with_tables(stage_of(desc), desc.src.dtype),
+            winograd_unit=desc.winograd_unit,
+        )
+
+    @property
+    def label(self) -> str:
+        return f"{'deconv' if self.transposed else 'conv'}_{self.src.dtype}"
+
+    @property
+    def src(self) -> View:
+        return self.views[0]
+
+    @property
+    def dst(self) -> View:
+        return self.views[1]
+
+    @property
+    def is_integer(self) -> bool:
+        return not self.src.dtype.is_float
+
+    @property
+    def has_bias_excess(self) -> bool:
+        return self.is_integer and self.stage.arithmetic == Arithmetic.real
+
+    @property
+    def real(self) -> Type:
+        return storage(self.stage.real)
+
+    @property
+    def lanes(self) -> int:
+        return self.isa.vector_bytes // self.real.size
+
+    def narrowed(self, lanes: int) -> Problem:
+        """With the narrowest vectors that have so many lanes."""
+        width = narrowest_vector(self.isa, lanes * self.real.size)
+        return replace(self, isa=replace(self.isa, vector_bytes=width))
+
+    @property
+    def finishes_in_registers(self) -> bool:
+        """Whether the output stage is short enough to repeat for every sum of a tile."""
+        is_plain = not self.is_integer and self.dst.dtype.is_float
+        return is_plain and len(self.stage.post_ops) <= _MOST_STEPS_IN_REGISTERS
+
+    def is_readable(self, along: int) -> bool:
+        """Whether a tile may read src as it is, in runs along this axis."""
+        return self.src.element == self.real and self.src.strides[along] == 1
+
+    def collides(self, axis: int, period: int = PAGE) -> bool:
+        """Whether src's steps on this axis are whole periods, and so meet few sets of the cache."""
+        return self.src.strides[axis] * self.real.size % period == 0
+
+    @property
+    def src_sizes(self) -> tuple[int, ...]:
+        return tuple(axis.out if self.transposed else axis.size for axis in self.axes)
+
+    @property
+    def dst_sizes(self) -> tuple[int, ...]:
+        return tuple(axis.size if self.transposed else axis.out for axis in self.axes)
+
+    @property
+    def kernel(self) -> tuple[int, ...]:
+        return tuple(axis.kernel for axis in self.axes)
+
+    @property
+    def products(self) -> int:
+        """The multiplications of one image, by the definition."""
+        windows = math.prod(axis.out * axis.kernel for axis in self.axes)
+        return windows * self.groups * self.inputs * self.outputs
+
+    def windows(self, axis: int, count: int = 1) -> Windows:
+        return (PhasedWindows if self.transposed else Windows)(self.axes[axis], count)
+
+    def plane_windows(self, rows: int, columns: int) -> tuple[Windows, ...]:
+        """For so many positions at one depth."""
+        return self.windows(0), self.windows(1, rows), self.windows(2, columns)
+
+    def src_steps(self, windows: Sequence[Windows]) -> tuple[int, ...]:
+        """Between the elements of each band, where they lie in src."""
+        each = zip(self.src.strides[1:], windows, strict=True)
+        return tuple(stride * along.band.step for stride, along in each)
+
+    def dealt_row(self, columns: int) -> Band:
+        """The inputs of so many outputs, for vectors along the row. A strided row is dealt into
+        one run for each remainder, so that every tap is a plain load."""
+        axis = self.axes[2]
+        length = round_up(columns + (axis.extent - 1) // axis.stride, self.lanes)
+        return Band(length, axis.stride, min(axis.stride, axis.extent), 1)
+
+
+def _with_tables(stage: OutputStage, src: DType) -> OutputStage:
+    """Without the numbers that packed weights hold, so that more layers share a kernel."""
+    if stage.arithmetic == Arithmetic.fixed_point:
+        shift, multiplier = () if np.any(stage.left_shift) else 0, stage.multiplier is not None
+        return replace(
+            stage, left_shift=shift, multiplier=() if multiplier else None, right_shift=()
+        )
+    is_scaled = stage.arithmetic == Arithmetic.real and not src.is_float
+    return replace(stage, unit=()) if is_scaled else stage

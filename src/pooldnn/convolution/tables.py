@@ -1,0 +1,61 @@
+"""The tables that begin packed weights. Each has one number an output channel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pooldnn.convolution.problem import Problem
+from pooldnn.core.dtypes import Array, DType
+from pooldnn.core.memory import ALIGNMENT, aligned_bytes
+from pooldnn.core.output_stage import PER_CHANNEL_FIELDS, OutputStage
+from pooldnn.core.window import round_up
+
+BIAS = "bias"
+BIAS_EXCESS = "bias excess"  # what might overflow 32 bits beside the sum; it is added as a float
+
+
+def _names(problem: Problem) -> list[str]:
+    fields = [name for name in PER_CHANNEL_FIELDS if getattr(problem.stage, name) == ()]
+    return [BIAS, *[BIAS_EXCESS] * problem.has_bias_excess, *fields]
+
+
+def _each_bytes(problem: Problem) -> int:
+    """With room to read a whole vector at the last channel."""
+    return round_up(problem.groups * problem.outputs * problem.real.size, ALIGNMENT) + ALIGNMENT
+
+
+def table_offset(problem: Problem, name: str) -> int:
+    return _names(problem).index(name) * _each_bytes(problem)
+
+
+def tables_bytes(problem: Problem) -> int:
+    return len(_names(problem)) * _each_bytes(problem)
+
+
+def tables_of(problem: Problem, stage: OutputStage, bias: Array, filters: Array) -> list[Array]:
+    """`stage` is the descriptor's, with its numbers, and `filters` are by group and output."""
+    real = stage.real.numpy
+    tables = {BIAS: bias.astype(np.int32 if problem.is_integer else real)}
+    if problem.has_bias_excess:
+        largest_sum = 255 * np.abs(filters).reshape(len(bias), -1).sum(1, np.int64)
+        room = DType.s32.bounds[1] - largest_sum
+        tables[BIAS] = np.clip(bias, -room, room).astype(np.int32)
+        tables[BIAS_EXCESS] = (bias - tables[BIAS]).astype(real)
+    for name in _names(problem)[len(tables) :]:
+        tables[name] = np.array(getattr(stage, name), real if name == "unit" else np.int32)
+    return list(tables.values())
+
+
+def packed(problem: Problem, tables: Sequence[Array], filters: Sequence[Array]) -> Array:
+    """The bytes of packed weights: the tables, then each array of `filters` in C order."""
+    at = tables_bytes(problem)
+    result = aligned_bytes(at + sum(part.nbytes for part in filters) + ALIGNMENT)
+    for index, table in enumerate(tables):
+        offset = index * _each_bytes(problem)
+        np.ndarray(problem.groups * problem.outputs, table.dtype, result, offset)[...] = table
+    for part in filters:
+        np.ndarray(part.shape, part.dtype, result, at)[...] = part
+        at += part.nbytes
+    return result

@@ -1,0 +1,1 @@
+"""Winograd convolution: tiles are transformed, multiplied point by point, and transformed back."""

@@ -1,0 +1,323 @@
+"""The loops of a Winograd convolution.
+
+The phases of a deconvolution share one transformed input. Depth is summed directly.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pooldnn.codegen.builder import Var
+from pooldnn.codegen.caches import spread
+from pooldnn.codegen.loops import blocks
+from pooldnn.codegen.values import Int, Value
+from pooldnn.convolution.desc import WINOGRAD_UNITS, BaseConvolutionDesc, DeconvolutionDesc
+from pooldnn.convolution.image import Image
+from pooldnn.convolution.panels import Panel, Panels
+from pooldnn.convolution.plan import ConvolutionPlan
+from pooldnn.convolution.problem import Problem
+from pooldnn.convolution.staging import Channels, Patch, StagedSums, pitch_for, staging_cycles
+from pooldnn.convolution.windows import Band, Taps
+from pooldnn.convolution.winograd.cook_toom import Transforms, transforms
+from pooldnn.convolution.winograd.redo import any_not_finite, plain_filters, redo_pixel
+from pooldnn.convolution.winograd.transforms import transform_inputs, transform_products
+from pooldnn.core.dtypes import Array
+from pooldnn.core.lazy import cached_property
+from pooldnn.core.window import ceil_div, round_up
+from pooldnn.kernel.plan import KernelBuilder
+from pooldnn.kernel.split import Split
+from pooldnn.kernel.tile import FAR_BYTES_A_CYCLE
+
+_LEAST_GAIN = 1.1  # over a direct kernel, which is more accurate
+_OVERFLOW_MARGIN = 2.0**16  # more than any output of a tile can exceed its corners by
+_TRANSFORMED_BYTES = 192 << 10
+_CYCLES_A_POINT = {4: 2.6, 6: 3.4, 8: 5.2}  # to transform a vector; large tiles spill
+_NEAR_BYTES, _WAIT_A_BYTE = 256 << 10, 1 / 40  # each item fetches larger weights anew
+_FAR_BYTES = 8 << 20  # large tiles make large weights, which then come in too slowly to hide
+_FEWEST_TILES, _MOST_TILES = 24, 36  # of an item; fewer do not repay fetching the weights
+
+
+def why_no_winograd(desc: BaseConvolutionDesc) -> str | None:
+    transposed = isinstance(desc, DeconvolutionDesc)
+    taps = tuple(map(ceil_div, desc.kernel, desc.stride))[-2:]
+    what = "phases" if transposed else "a kernel"
+    if not desc.src.dtype.is_float:
+        return f"Winograd's transforms are not exact, so they take no {desc.src.dtype}."
+    if max(desc.stride[-2:]) > 1 and not transposed:
+        return f"Winograd needs stride 1, and this problem has {desc.stride}."
+    if max(desc.dilation[-2:]) > 1:
+        return f"Winograd needs dilation 1, and this problem has {desc.dilation}."
+    if taps[0] != taps[-1] or taps[0] == 1:
+        return f"Winograd needs {what} of square shape and at least 2 taps a side, not {taps}."
+    if (unit := desc.winograd_unit or max(WINOGRAD_UNITS)) <= taps[0]:
+        return f"A Winograd tile of {unit} is too small for {what} of {taps[0]} taps a side."
+    return None
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """One axis in tiles of `side` inputs. A position has one output for each phase."""
+
+    side: int
+    taps: int  # of one phase
+    phases: int
+    positions: int
+    first_input: int
+    first_output: int  # a deconvolution's first position may begin in the cropped margin
+
+    @classmethod
+    def of(cls, problem: Problem, index: int, unit: int) -> Tiling:
+        axis = problem.axes[index]
+        taps = ceil_div(axis.kernel, axis.stride)
+        side = unit if taps > 1 else 1
+        if not problem.transposed:
+            return cls(side, taps, 1, axis.out, -axis.before, 0)
+        skipped, cropped = divmod(axis.before, axis.stride)
+        positions = ceil_div(axis.size + cropped, axis.stride)
+        return cls(side, taps, axis.stride, positions, skipped - taps + 1, -cropped)
+
+    @property
+    def step(self) -> int:
+        """The positions of a tile."""
+        return self.side - self.taps + 1
+
+    @property
+    def tiles(self) -> int:
+        return ceil_div(self.positions, self.step)
+
+    def output(self, position: Int) -> Int:
+        """The first of a position's outputs."""
+        return position * self.phases + self.first_output
+
+    @property
+    def transforms(self) -> Transforms:
+        return transforms(self.side, self.taps)
+
+    def weights_matrix(self, kernel: int, transposed: bool) -> Array:
+        """(phases, side, kernel). A deconvolution's phase has every stride-th tap, reversed."""
+        matrix = np.zeros((self.phases, self.side, self.taps * self.phases))
+        one = np.array(self.transforms.weights, float)
+        for phase in range(self.phases):
+            matrix[phase, :, phase :: self.phases] = one[:, ::-1] if transposed else one
+        return matrix[..., :kernel]
+
+
+@dataclass(frozen=True)
+class Winograd(ConvolutionPlan):
+    """An item is `rows` by `columns` tiles at one depth, for some output channels."""
+
+    name = "winograd"
+
+    panels: Panels
+    down: Tiling
+    right: Tiling
+    rows: Split
+    columns: Split
+
+    @classmethod
+    def variants(cls, problem: Problem) -> Iterator[Winograd]:
+        for unit in [problem.winograd_unit] if problem.winograd_unit else WINOGRAD_UNITS:
+            down, right = (Tiling.of(problem, axis, unit) for axis in (1, 2))
+            for panels in Panels.choices(problem) if unit > right.taps else ():
+                channels = problem.windows(0).band.total * panels.groups.size * problem.inputs
+                most = _TRANSFORMED_BYTES // (down.side * right.side * channels * problem.real.size)
+                most = min(max(most, _FEWEST_TILES), _MOST_TILES)
+                columns = Split.evenly(right.tiles, most * 5 // 4, panels.tile.rows)
+                rows = Split.evenly(down.tiles, ceil_div(most, columns.size))
+                yield cls(problem, panels, down, right, rows, columns)
+
+    def emit(self, b: KernelBuilder) -> None:
+        problem, panels, down, right = self.problem, self.panels, self.down, self.right
+        deep, matrices = problem.windows(0), down.phases * right.phases * self._points
+        with self.work_items(b) as item:
+            image, (depth, rows, columns, *channels) = Image(b, problem, item), item.coordinates
+            top = rows * (self.rows.size * down.step)
+            left = columns * (self.columns.size * right.step)
+            tiles = self.rows.length(b, rows), self.columns.length(b, columns)
+            with b.when(item.is_fresh):
+                inputs = panels.item_inputs(b, channels[0])
+                origin = deep.origin(depth), top + down.first_input, left + right.first_input
+                self._patch.gather(image, self._products(b), origin, inputs)
+                self._transform_inputs(b, tiles, inputs.number)
+            outputs = panels.item_outputs(b, *channels)
+            for d, depth_taps in deep.each_output(b, depth):
+                watch = b.var(0, problem.real.vector(problem.lanes))
+                with b.loop(0, down.phases * right.phases) as phase:
+                    with b.loop(0, self._points) as point:
+                        matrix = phase * self._points + point
+                        for panel in panels.each(b, channels[0], channels[1], matrix, matrices):
+                            self._multiply(image, point, panel, depth_taps, tiles[0] * tiles[1])
+                    self._transform_products(b, phase, tiles, outputs.number, watch)
+                corner = d, down.output(top), right.output(left)
+                with b.when(any_not_finite(b, watch.value), rarely=True):
+                    self._redo(image, corner, outputs)
+                self._staged.scatter(image, self._sums(b), corner, outputs)
+
+    @property
+    def cycles(self) -> float:
+        problem, tile, depth = self.problem, self.panels.tile, self.problem.windows(0)
+        phases = self.down.phases * self.right.phases
+        matrices = self._points * phases * problem.groups
+        inputs = problem.kernel[0] * problem.inputs
+        steps = tile.steps(inputs) + 4  # starting and storing a tile cost about four
+        multiplying = matrices * sum(
+            items * number * self.panels.cycles(rows, steps)
+            for tiles, items in self._tile_counts
+            for rows, number in Split(tiles, tile.rows).lengths
+        )
+        weights_bytes = matrices * inputs * problem.outputs * problem.real.size
+        fetched = self.rows.count * self.columns.count * weights_bytes
+        if weights_bytes > _NEAR_BYTES:
+            multiplying += fetched * _WAIT_A_BYTE
+        if weights_bytes > _FAR_BYTES:
+            multiplying = max(multiplying, fetched / FAR_BYTES_A_CYCLE)
+        channels = depth.band.total * problem.inputs, depth.phases * phases * problem.outputs
+        vectors = sum(ceil_div(count * problem.groups, problem.lanes) for count in channels)
+        transforming = self.down.tiles * self.right.tiles * vectors * self._points
+        slab = multiplying + transforming * _CYCLES_A_POINT[self.right.side]
+        return (depth.positions * slab + staging_cycles(problem)) * _LEAST_GAIN
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        depth = self.problem.windows(0).positions
+        return depth, self.rows.count, self.columns.count, *self.panels.grid
+
+    @property
+    def scratch_bytes(self) -> int:
+        later = self._points * self._point_bytes(self._staged.pitch) + self._staged.nbytes
+        return self._points * self._input_point_bytes + max(self._patch.nbytes, later)
+
+    def pack(self, filters: Array) -> list[Array]:
+        *channels, depth, height, width = filters.shape
+        down = self.down.weights_matrix(height, self.problem.transposed)
+        right = self.right.weights_matrix(width, self.problem.transposed)
+        both = np.einsum("pah,qbw->pqabhw", down, right).reshape(-1, height * width)
+        taps = self.panels.pack(filters.reshape(*channels, depth, -1).transpose(0, 1, 4, 3, 2))
+        taps = taps.reshape(*taps.shape[:2], height * width, -1)
+        with np.errstate(all="ignore"):
+            return [both.astype(taps.dtype) @ taps, plain_filters(filters)]
+
+    @property
+    def _points(self) -> int:
+        return self.down.side * self.right.side
+
+    @property
+    def _tile_counts(self) -> list[tuple[int, int]]:
+        """The tiles of an item, and how many items at one depth have that many."""
+        return [(h * w, i * j) for h, i in self.rows.lengths for w, j in self.columns.lengths]
+
+    # Scratch holds the transformed inputs as (points, depth, tiles, channels), their products with
+    # the weights as (points, tiles, channels), and the sums. The patch lies over the last two.
+
+    @cached_property
+    def _patch(self) -> Patch:
+        sides = (self.down, self.rows), (self.right, self.columns)
+        bands = (Band(split.size * tiling.step + tiling.taps - 1) for tiling, split in sides)
+        pitch = pitch_for(self.panels.groups.size * self.problem.inputs, self.problem.real)
+        return Patch((self.problem.windows(0).band, *bands), pitch, self.problem.real)
+
+    @cached_property
+    def _staged(self) -> StagedSums:
+        sides = (self.down, self.rows), (self.right, self.columns)
+        rows, columns = (split.size * tiling.step * tiling.phases for tiling, split in sides)
+        pitch = self.panels.sums_pitch(self.problem.lanes)
+        return StagedSums(rows, columns, pitch, self.problem.real)
+
+    @property
+    def _input_pitch(self) -> int:
+        return round_up(self._patch.pitch, self.problem.lanes)
+
+    @property
+    def _slab_stride(self) -> int:
+        return self.rows.size * self.columns.size * self._input_pitch
+
+    def _point_bytes(self, pitch: int) -> int:
+        return spread(self.rows.size * self.columns.size * pitch * self.problem.real.size)
+
+    @property
+    def _input_point_bytes(self) -> int:
+        return self._point_bytes(self._patch.bands[0].total * self._input_pitch)
+
+    def _products(self, b: KernelBuilder) -> Value:
+        return b.scratch.at(self._points * self._input_point_bytes)
+
+    def _sums(self, b: KernelBuilder) -> Value:
+        return self._products(b).at(self._points * self._point_bytes(self._staged.pitch))
+
+    # The steps of `emit`
+
+    def _transform_inputs(self, b: KernelBuilder, tiles: tuple[Int, Int], channels: Int) -> None:
+        real, down, right = self.problem.real, self.down, self.right
+        kind, (slab, line, pixel) = real.vector(self.problem.lanes), self._patch.strides
+        with b.loop(0, self._patch.bands[0].total) as d, b.loop(0, tiles[0]) as row:
+            with b.loop(0, tiles[1]) as column, b.loop(0, channels, kind.lanes) as c:
+                corner = d * slab + row * (down.step * line) + column * (right.step * pixel)
+                source = self._products(b).at(corner + c, real)
+                tile = (row * tiles[1] + column) * self._input_pitch
+                to = b.scratch.at(d * self._slab_stride + tile + c, real)
+                transform_inputs(
+                    b,
+                    (down.transforms.input, right.transforms.input),
+                    lambda i, j: b.load(source.at(i * line + j * pixel, real), kind),
+                    lambda i, j, x: b.store(to.at((i * right.side + j) * self._input_point_bytes), x),
+                )
+
+    def _multiply(self, image: Image, point: Int, panel: Panel, taps: Taps, tiles: Int) -> None:
+        b, tile, real, pitch = image.b, self.panels.tile, self.problem.real, self._staged.pitch
+        steps = tile.steps(self.problem.inputs)
+        inputs = b.scratch.at(point * self._input_point_bytes).at(panel.first_input, real)
+        weights = image.filters.at(panel.number * self._panel_bytes)
+        to = self._products(b).at(point * self._point_bytes(pitch)).at(panel.first_output, real)
+        for first, rows in blocks(b, tiles, tile.rows, [n for n, _ in self._tile_counts]):
+            sums, x = tile.zeros(b, rows), inputs.at(first * self._input_pitch, real)
+            with b.loop(0, taps.number) as j:
+                tile.accumulate(
+                    sums,
+                    x.at((taps.offset + j * taps.spacing) * self._slab_stride, real),
+                    [i * self._input_pitch for i in range(rows)],
+                    weights.at((taps.first + j * taps.step) * (steps * tile.step_bytes)),
+                    steps,
+                )
+            tile.store(b, sums, to.at(first * pitch, real), [i * pitch for i in range(rows)])
+
+    @property
+    def _panel_bytes(self) -> int:
+        tile = self.panels.tile
+        return self.problem.kernel[0] * tile.steps(self.problem.inputs) * tile.step_bytes
+
+    def _transform_products(
+        self, b: KernelBuilder, phase: Int, tiles: tuple[Int, Int], channels: Int, watch: Var
+    ) -> None:
+        """`watch` stops being finite if an output does. Every product reaches a tile's corners."""
+        real, down, right, staged = self.problem.real, self.down, self.right, self._staged
+        kind, point = real.vector(self.problem.lanes), self._point_bytes(staged.pitch)
+        sums = staged.at(self._sums(b), phase // right.phases, phase % right.phases)
+
+        def load(i: int, j: int) -> Value:
+            return b.load(source.at((i * right.side + j) * point), kind)
+
+        def store(i: int, j: int, x: Value) -> None:
+            b.store(staged.at(to, i * down.phases, j * right.phases), x)
+            if i in (0, down.step - 1) and j in (0, right.step - 1):
+                watch.value = b.fma(x, b.constant(kind, _OVERFLOW_MARGIN), watch.value)
+
+        with b.loop(0, tiles[0]) as row, b.loop(0, tiles[1]) as column:
+            with b.loop(0, channels, kind.lanes) as c:
+                source = self._products(b).at((row * tiles[1] + column) * staged.pitch + c, real)
+                h, w = row * (down.step * down.phases), column * (right.step * right.phases)
+                to = staged.at(sums, h, w, c)
+                transform_products(b, (down.transforms.output, right.transforms.output), load, store)
+
+    def _redo(self, image: Image, corner: tuple[Int, Int, Int], channels: Channels) -> None:
+        b, panels, (d, top, left) = image.b, self.panels, corner
+        matrices = self.down.phases * self.right.phases * self._points
+        count = math.prod(panels.grid) * panels.groups.size * panels.panels.size * matrices
+        filters = image.filters.at(count * self._panel_bytes)
+        rows, columns = self._staged.within_dst(image, corner)
+        with b.loop(*rows) as h, b.loop(*columns) as w:
+            sums = self._staged.at(self._sums(b), h, w)
+            redo_pixel(image, filters, sums, (d, top + h, left + w), channels)
