@@ -7,7 +7,7 @@ import pytest
 from pooling_checks import BEST_ISA, assert_gives, check_on_random_data, tensor
 
 import pooldnn as dnn
-from pooldnn.pooling.kernels import choice, problem
+from pooldnn.pooling.kernels import problem
 from tools.fuzz import pooling
 from tools.fuzz.pooling_oracle import Oracle
 from tools.fuzz.problem import Dice, Problem
@@ -31,6 +31,10 @@ def described(window, alg, layout):
     return dnn.PoolingDesc(alg=alg, src=src, kernel=kernel, stride=stride, padding="same")
 
 
+def program(desc, isa):
+    return dnn.PrimitiveDesc(desc, engine_for(isa))._program
+
+
 def walk_of(code):
     if hasattr(code, "tiling"):
         return "staged" if code.tiling.stage else "registers"
@@ -47,16 +51,16 @@ def walk_of(code):
 @pytest.mark.parametrize("isa", ISAS)
 def test_each_walk(isa, window, alg, layout, family):
     desc = described(window, alg, layout)
-    assert walk_of(choice.program(desc, ISAS[isa]).code) == window.partition("_with")[0]
+    assert walk_of(program(desc, isa).code) == window.partition("_with")[0]
     check_on_random_data(desc, isa, family)
 
 
 @pytest.mark.parametrize("window", ["registers", "staged"])
 def test_a_problem_that_outgrows_the_caches_runs_the_same_kernel(window, monkeypatch):
     desc, isa = described(window, "max", "channels_last"), BEST_ISA
-    near = choice.program(desc, ISAS[isa])
+    near = program(desc, isa)
     monkeypatch.setattr(problem, "_CACHED_BYTES", 0)
-    far = choice.program(desc, ISAS[isa])
+    far = program(desc, isa)
     assert far.code == near.code and far.sizes != near.sizes
     check_on_random_data(desc, isa, "jit_blocked")
 
@@ -100,7 +104,7 @@ def test_between_plain_and_blocked_layouts(src, dst, family, window):
 def test_scattered_gradients(isa, dims, dtype, layout, window, garbage):
     fields = {"alg": "max", "stride": 1, "padding": "same", "prop": "backward_data"} | window
     desc = dnn.PoolingDesc(src=tensor(dims, dtype, layout), **fields)
-    assert walk_of(choice.program(desc, ISAS[isa]).code) == "scatter"
+    assert walk_of(program(desc, isa).code) == "scatter"
     dice = Dice(0)
     inputs = {"diff_dst": random_values(dice, desc.dst_desc)}
     inputs["workspace"] = (
@@ -125,7 +129,7 @@ def test_a_dilated_window_with_a_tap_for_each_element_is_not_global():
 def test_staged_channels_are_cut_into_even_slices():
     src = tensor((1, 515, 19, 19), "f32", "channels_last")
     desc = dnn.PoolingDesc(alg="max", src=src, kernel=13, stride=1, padding=6)
-    _, channels = choice.program(desc, ISAS[BEST_ISA]).code.tiling.stage
+    _, channels = program(desc, BEST_ISA).code.tiling.stage
     assert channels < 515 and -515 % channels < 64
     check_on_random_data(desc, BEST_ISA, "jit_blocked")
 

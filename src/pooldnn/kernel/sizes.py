@@ -41,4 +41,9 @@ def with_sizes(tree: Tree, substitute: Callable[[int], object]) -> Tree:
 def without_sizes(tree: Tree) -> tuple[Tree, tuple[int, ...]]:
     """What the code depends on, and the numbers to run it with."""
     sizes: list[int] = []
-    return with_sizes(tree, sizes.append), tuple(sizes)
+
+    def blank(size: int) -> object:
+        sizes.append(size)
+        return RunTime  # not None, which a plan may hold in the same field
+
+    return with_sizes(tree, blank), tuple(sizes)

@@ -34,7 +34,7 @@ class View:
         return channel != 0 and (pixel == 0 or channel < pixel)
 
     def offset(self, place: Place) -> Int:
-        return sum(at * stride for at, stride in zip(place, self.strides, strict=True))
+        return sum(at * stride for at, stride in zip(place, self.strides, strict=True) if stride)
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Tensor:
 
     def at(self, *place: Int) -> Value:
         """An element's address. What is constant goes last, into the instruction's displacement."""
-        terms = [at * stride for at, stride in zip(place, self.view.strides, strict=True)]
+        terms = [at * step for at, step in zip(place, self.view.strides, strict=True) if step]
         address = self.address
         for term in reversed(terms):
             if isinstance(term, Value):

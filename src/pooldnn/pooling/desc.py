@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from enum import StrEnum
 from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from pooldnn.codegen.isa import Isa
 from pooldnn.core import checks
 from pooldnn.core.attributes import (
     Attributes,
     fixed_point_of,
-    operand_descs,
     per_tensor,
     require_broadcastable,
 )
+from pooldnn.core.descriptor import Descriptor
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.lazy import cached_property
@@ -29,8 +27,8 @@ from pooldnn.core.memory_desc import (
     resolve_dst,
 )
 from pooldnn.core.model import unnormalized
+from pooldnn.core.output_stage import OutputStage
 from pooldnn.core.window import Axis, Padding, adaptive_axis, parse_padding, sliding_axes
-from pooldnn.runtime.implementation import Argument, Descriptor, Implementation
 
 
 class Algorithm(StrEnum):
@@ -188,38 +186,20 @@ class PoolingDesc(Descriptor):
             quant = self.attr.src_quant
         return per_tensor("dst_quant", quant, dtype)
 
-    @property
-    def _is_exact(self) -> bool:
-        """Whether integers go to integers with no float step between."""
-        floats = self.src.dtype.is_float or self.dst_desc.dtype.is_float or self.alg == "lp"
-        return not floats and not self.attr.post_ops and self._src_quant == self._dst_quant
+    @cached_property
+    def _stage(self) -> OutputStage:
+        src, dst, is_norm = self.src.dtype, self.dst_desc.dtype, self.alg == "lp"
+        is_wide = DType.f64 in (src, dst) or (is_norm and not src.is_float)
+        stage = OutputStage.of(self.attr, dst, DType.f64 if is_wide else DType.f32, self._dst_quant)
+        is_exact = not (src.is_float or is_norm) and self._src_quant == self._dst_quant
+        return stage.with_unit(self._src_quant[0], is_exact=is_exact)
 
-    @property
-    def _real_dtype(self) -> DType:
-        """The type of the float steps: scaling, post-ops and quantization."""
-        wide = DType.f64 in (self.src.dtype, self.dst_desc.dtype)
-        return (
-            DType.f64 if wide or (self.alg == "lp" and not self.src.dtype.is_float) else DType.f32
-        )
 
-    def _implementations(self, isas: Sequence[Isa]) -> list[Implementation]:
-        from pooldnn.pooling.registry import ranking  # the registry needs this module's types
+def src_quant_of(desc: PoolingDesc) -> tuple[float, int]:
+    """The scale and the zero point."""
+    return desc._src_quant
 
-        return ranking(isas)
 
-    def _arguments(self, impl: Implementation) -> dict[str, Argument]:
-        backward = self.prop == "backward_data"
-        if backward:
-            arguments = {"diff_dst": Argument(self.dst_desc), "diff_src": Argument(self.src, True)}
-            if self.alg == "lp":
-                arguments["src"] = Argument(self.src)
-        else:
-            arguments = {"src": Argument(self.src), "dst": Argument(self.dst_desc, True)}
-        if self.workspace_desc:
-            arguments["workspace"] = Argument(self.workspace_desc, output=not backward)
-        return arguments | {name: Argument(md) for name, md in operand_descs(self.attr).items()}
-
-    def _backward(self) -> PoolingDesc:
-        if self.prop != "forward_training":
-            raise invalid("prop", self.prop.value, "only forward_training has a backward")
-        return self.model_copy(update={"prop": "backward_data"})
+def taps_of(desc: PoolingDesc) -> int:
+    """Of one window, padding included."""
+    return desc._taps

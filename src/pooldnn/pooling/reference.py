@@ -11,7 +11,8 @@ from typing import Any, assert_never
 import numpy as np
 
 from pooldnn.core import numerics
-from pooldnn.core.attributes import fixed_point_of, operand_descs
+from pooldnn.core.attributes import operand_descs
+from pooldnn.core.descriptor import axes_of, stage_of
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import own_memory_errors
 from pooldnn.core.lazy import cached_property
@@ -19,8 +20,8 @@ from pooldnn.core.memory import logical
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.window import Axis
 from pooldnn.pooling import reference_loops as loops
-from pooldnn.pooling.desc import Algorithm, PoolingDesc
-from pooldnn.runtime.native import Tensors
+from pooldnn.pooling.desc import Algorithm, PoolingDesc, src_quant_of
+from pooldnn.runtime.implementation import Tensors
 
 _ELEMENTS_AT_A_TIME = 1 << 18
 
@@ -64,7 +65,7 @@ def _product(counts: list[list[int]]) -> Array:
 class ReferenceKernel:
     def __init__(self, desc: PoolingDesc) -> None:
         self.desc = desc
-        self.axes = (Axis(), Axis(), *desc._axes)[-3:]
+        self.axes = (Axis(), Axis(), *axes_of(desc))[-3:]
         self.out = tuple(axis.out for axis in self.axes)
         self.kernel = np.array([axis.kernel for axis in self.axes])
 
@@ -97,7 +98,7 @@ class ReferenceKernel:
     def _forward(self, tensors: Tensors, planes: _Planes) -> None:
         desc = self.desc
         x = planes.read(tensors["src"], desc.src)
-        zero_point = desc._src_quant[1]
+        zero_point = src_quant_of(desc)[1]
         match desc.alg:
             case Algorithm.lp:
                 result = self._norms(x.astype(np.float64) - zero_point)
@@ -115,7 +116,8 @@ class ReferenceKernel:
             case _:
                 assert_never(desc.alg)
         operands = [planes.read(tensors[n], md) for n, md in operand_descs(desc.attr).items()]
-        planes.write(tensors["dst"], desc.dst_desc, self._output_stage(result, operands))
+        stored = stage_of(desc).apply(result, operands, self.divisor)
+        planes.write(tensors["dst"], desc.dst_desc, stored)
 
     def _extremes(self, x: Array) -> tuple[Array, Array]:
         wide = x.astype({"i": np.int64, "u": np.uint64}.get(x.dtype.kind, np.float64))
@@ -144,24 +146,6 @@ class ReferenceKernel:
         norms = np.empty((len(x), *self.out))
         loops.take_norms(x, self.tables, self.desc.p, norms)
         return norms
-
-    def _output_stage(self, result: Array, operands: list[Array]) -> Array:
-        """From a window's result, less src's zero point, to what is stored."""
-        desc, divisor = self.desc, self.divisor
-        dtype, rounding = desc.dst_desc.dtype, desc.attr.rounding
-        scale, zero_point = desc._dst_quant
-        if stage := fixed_point_of(desc.attr):
-            shifted = numerics.divide_exactly(
-                result.astype(object) << stage.left_shift, divisor, rounding
-            )
-            return numerics.finish_fixed_point(shifted, stage, zero_point, rounding, dtype)
-        if desc._is_exact:
-            quotient = numerics.divide_exactly(result + zero_point * divisor, divisor, rounding)
-            return numerics.cast(quotient, dtype)
-        number = desc._real_dtype.numpy.type
-        real = result.astype(number) * number(desc._src_quant[0]) / divisor.astype(number)
-        real = numerics.apply_post_ops(real, desc.attr.post_ops, operands)
-        return numerics.quantize(real, dtype, scale, zero_point, rounding)
 
     def _backward(self, tensors: Tensors, planes: _Planes) -> None:
         desc = self.desc

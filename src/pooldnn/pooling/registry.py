@@ -4,15 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pooldnn.codegen.isa import ANY, Isa
+from pooldnn.codegen.isa import Isa
 from pooldnn.core.attributes import Attributes, operand_descs
 from pooldnn.core.checks import LIMIT
+from pooldnn.core.descriptor import axes_of
 from pooldnn.core.dtypes import DType
+from pooldnn.core.errors import invalid
 from pooldnn.core.lazy import lock
 from pooldnn.core.memory_desc import format_tag, is_channels_last, matches_tag
-from pooldnn.pooling.desc import PoolingDesc
-from pooldnn.pooling.kernels.choice import program
-from pooldnn.runtime.implementation import Implementation, Kernel, Tuned
+from pooldnn.pooling.desc import PoolingDesc, taps_of
+from pooldnn.pooling.kernels.backward import Backward
+from pooldnn.pooling.kernels.direct import Direct
+from pooldnn.pooling.kernels.problem import problem_of
+from pooldnn.pooling.kernels.scatter import Scatter
+from pooldnn.pooling.kernels.stripmine import Stripmine
+from pooldnn.pooling.kernels.sweep import Sweep
+from pooldnn.pooling.kernels.wide import Wide
+from pooldnn.runtime.implementation import (
+    Argument,
+    Definition,
+    Implementation,
+    Kernel,
+    Reference,
+    define,
+)
+from pooldnn.runtime.tuned import Family, Tuned
 
 _RV64_MAX_KERNEL_WIDTH = 32
 _UNTUNED_SRC = (DType.s64, DType.u64, DType.u32)
@@ -21,7 +37,7 @@ _UNTUNED_DST = (DType.u64, DType.u32)
 
 def _vec_nchw_declines(desc: PoolingDesc, isa: Isa) -> str | None:
     """The gate of oneDNN's rv64 NCHW pooling."""
-    src, dst, width = desc.src, desc.dst_desc, desc._axes[-1].kernel
+    src, dst, width = desc.src, desc.dst_desc, axes_of(desc)[-1].kernel
     plain = format_tag(len(src.dims) - 2)
     if desc.prop != "forward_inference":
         return f"It runs forward_inference only, not {desc.prop}."
@@ -33,7 +49,7 @@ def _vec_nchw_declines(desc: PoolingDesc, isa: Isa) -> str | None:
         return f"It needs one dtype throughout, but src is {src.dtype} and dst is {dst.dtype}."
     if max(desc.dilation) > 1:
         return f"It takes no dilation, and this problem has {desc.dilation}."
-    if any(axis.adaptive for axis in desc._axes):
+    if any(axis.adaptive for axis in axes_of(desc)):
         return "It takes no adaptive windows of uneven size."
     if desc.attr != Attributes():
         return "It takes no attributes."
@@ -76,8 +92,8 @@ def _generator_declines(desc: PoolingDesc, isa: Isa) -> str | None:
         return f"It goes between plain and blocked layouts only where {block} divides the channels."
     if max(src.nbytes, dst.nbytes) >= 2**62:
         return "Its offsets have 64 bits, too few for these tensors."
-    long_average = desc.alg.is_average and desc._taps > LIMIT and not dst.dtype.is_float
-    if long_average and (src.dtype.size > 2 or any(axis.is_clipped for axis in desc._axes)):
+    long_average = desc.alg.is_average and taps_of(desc) > LIMIT and not dst.dtype.is_float
+    if long_average and (src.dtype.size > 2 or any(axis.is_clipped for axis in axes_of(desc))):
         return f"Its integer averages count at most {LIMIT} taps."
     if isa.scalable and desc.prop == "backward_data":
         return "It has no backward kernel for scalable vectors."
@@ -98,26 +114,43 @@ def _has_no_gradient(desc: PoolingDesc) -> str | None:
     return None
 
 
-class Reference:
-    name = f"ref:{ANY}"
+def _build_reference(desc: PoolingDesc) -> Kernel:
+    with lock:
+        from pooldnn.pooling.reference import ReferenceKernel  # numba is slow to import
 
-    def declines(self, desc: PoolingDesc) -> str | None:
-        return _has_no_gradient(desc)
-
-    def build(self, desc: PoolingDesc) -> Kernel:
-        with lock:
-            from pooldnn.pooling.reference import ReferenceKernel  # numba is slow to import
-
-        return ReferenceKernel(desc)
+    return ReferenceKernel(desc)
 
 
-_FAMILIES = {
-    "vec_nchw": _vec_nchw_declines,
-    "jit_blocked": _jit_blocked_declines,
-    "jit_planar": _jit_planar_declines,
-}
+STRATEGIES = (Wide, Sweep, Direct, Stripmine, Scatter, Backward)
+_FAMILIES = (
+    Family("vec_nchw", _vec_nchw_declines, problem_of, STRATEGIES),
+    Family("jit_blocked", _jit_blocked_declines, problem_of, STRATEGIES),
+    Family("jit_planar", _jit_planar_declines, problem_of, STRATEGIES),
+)
 
 
-def ranking(isas: Sequence[Isa]) -> list[Implementation]:
-    tuned = [Tuned(name, isa, gate, program) for isa in isas for name, gate in _FAMILIES.items()]
-    return [*tuned, Reference()]
+def _ranking(isas: Sequence[Isa]) -> list[Implementation]:
+    tuned = [Tuned(family, isa) for isa in isas for family in _FAMILIES]
+    return [*tuned, Reference(_build_reference, _has_no_gradient)]
+
+
+def _arguments(desc: PoolingDesc, impl: Implementation) -> dict[str, Argument]:
+    backward = desc.prop == "backward_data"
+    if backward:
+        arguments = {"diff_dst": Argument(desc.dst_desc), "diff_src": Argument(desc.src, True)}
+        if desc.alg == "lp":
+            arguments["src"] = Argument(desc.src)
+    else:
+        arguments = {"src": Argument(desc.src), "dst": Argument(desc.dst_desc, True)}
+    if desc.workspace_desc:
+        arguments["workspace"] = Argument(desc.workspace_desc, output=not backward)
+    return arguments | {name: Argument(md) for name, md in operand_descs(desc.attr).items()}
+
+
+def _backward(desc: PoolingDesc) -> PoolingDesc:
+    if desc.prop != "forward_training":
+        raise invalid("prop", desc.prop.value, "only forward_training has a backward")
+    return desc.model_copy(update={"prop": "backward_data"})
+
+
+define(PoolingDesc, Definition(_ranking, _arguments, _backward))

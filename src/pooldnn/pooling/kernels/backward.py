@@ -11,16 +11,16 @@ from dataclasses import dataclass
 from functools import cache
 
 from pooldnn.codegen.conversions import from_float, storage, to_float
-from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.loops import covering
-from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import I32, I64, Int, Operand, Value
 from pooldnn.core.window import ceil_div
-from pooldnn.pooling.kernels.geometry import Bands, Chunk, RowPlan, clip
+from pooldnn.kernel.plan import KernelBuilder, Plan, Refusal
+from pooldnn.kernel.split import Split
+from pooldnn.pooling.kernels.geometry import Chunk, RowPlan, clip
 from pooldnn.pooling.kernels.holders import holders_of, most_holders, windows_holding
 from pooldnn.pooling.kernels.output import Counts
 from pooldnn.pooling.kernels.prefetch import look_ahead
-from pooldnn.pooling.kernels.problem import Plane, Problem, work_items
+from pooldnn.pooling.kernels.problem import Plane, Problem
 from pooldnn.pooling.kernels.reduction import State
 from pooldnn.pooling.kernels.rows import Row, Rows
 from pooldnn.pooling.kernels.site import Packing, Site, per_lane
@@ -31,17 +31,23 @@ _ITEM_ELEMENTS = 4096
 
 
 @dataclass(frozen=True)
-class Backward:
+class Backward(Plan):
+    name = "backward"
+
     problem: Problem
     packing: Packing
     row: RowPlan | None  # None goes pixel by pixel, in loops
-    bands: Bands
-    scratch_bytes = 0
+    bands: Split
 
     @classmethod
-    def plan(cls, problem: Problem, isa: Isa) -> Backward:
+    def of(cls, problem: Problem) -> Backward | Refusal:
+        if not problem.backward:
+            return "It runs backward only."
+        if problem.isa.scalable:
+            return "It needs fixed vectors."
+        isa = problem.isa
         across, width = problem.axes[2], problem.extents[2]
-        packing = Packing.of(problem, isa, problem.real.size, width)
+        packing = Packing.of(problem, isa, problem.stage.real.size, width)
         row: RowPlan | None = RowPlan.unrolled(width)
         if len(packing.vectors(range(width))) > 2 * _CHUNK_VECTORS and not across.adaptive:
             period = packing.period * across.stride
@@ -58,11 +64,15 @@ class Backward:
             and len(packing.vectors(range(row.emitted_pixels))) * most_holders(across) > _MOST_TERMS
         ):
             packing = Packing.across_channels(
-                min(problem.inner, isa.vector_bytes // problem.real.size)
+                min(problem.inner, isa.vector_bytes // problem.stage.real.size)
             )
             row = None
         band = ceil_div(_ITEM_ELEMENTS, width * problem.inner)
-        return cls(problem, packing, row, Bands(problem.extents[1], band))
+        return cls(problem, packing, row, Split(problem.extents[1], band, long_last=True))
+
+    @property
+    def cycles(self) -> float:
+        return self.problem.memory_cycles * (1)
 
     @property
     def grid(self) -> list[int]:
@@ -71,7 +81,8 @@ class Backward:
 
     def emit(self, b: KernelBuilder) -> None:
         inner, group = self.problem.inner, self.packing.group
-        with work_items(b, self.problem, self.grid) as (plane, (d, band, segment)):
+        with self.work_items(b) as work:
+            plane, (d, band, segment) = Plane.of(self.problem, work), work.coordinates
             with b.loop(*self.bands.bounds(b, band)) as h:
                 line = _Line(b, self, plane, d, h)
                 if self.row is None:
@@ -90,7 +101,7 @@ class _Line:
     def __init__(self, b: KernelBuilder, plan: Backward, plane: Plane, d: Int, h: Int) -> None:
         self.b, self.problem, self.packing, self.plane = b, plan.problem, plan.packing, plane
         self.d, self.h = d, h
-        self.real = storage(plan.problem.real).like(plan.packing.shape)
+        self.real = storage(plan.problem.stage.real).like(plan.packing.shape)
         self.zero = b.constant(self.real, 0)
 
     @contextmanager
@@ -125,7 +136,7 @@ class _Line:
 
     def chunk(self, chunk: Chunk, channel: Int) -> None:
         b, packing, across = self.b, self.packing, self.problem.axes[2]
-        start = self.plane.src.at((self.d, self.h, chunk.shift + chunk.pixels.start))
+        start = self.plane.src.at(0, self.d, self.h, chunk.shift + chunk.pixels.start)
         look_ahead(
             b, start, self.problem.src, len(chunk.pixels), channel, packing.group, write=True
         )

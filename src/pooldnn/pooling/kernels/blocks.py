@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 from pooldnn.codegen.caches import spread
-from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import I32, I64, Int, Operand, Value
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.window import round_up
+from pooldnn.kernel.plan import KernelBuilder
 from pooldnn.pooling.kernels import output
 from pooldnn.pooling.kernels.geometry import clip
 from pooldnn.pooling.kernels.problem import Plane, Problem

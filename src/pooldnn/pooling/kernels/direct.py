@@ -11,14 +11,14 @@ from dataclasses import dataclass
 
 from pooldnn.codegen.builder import Var
 from pooldnn.codegen.caches import CACHE_LINE
-from pooldnn.codegen.isa import Isa
-from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import Int, Value
 from pooldnn.codegen.vectors import ceil_power_of_two, floor_power_of_two
 from pooldnn.core.window import ceil_div
+from pooldnn.kernel.plan import KernelBuilder, Plan, Refusal
+from pooldnn.kernel.split import Split
 from pooldnn.pooling.kernels import output
-from pooldnn.pooling.kernels.geometry import Bands, clip, real_rows
-from pooldnn.pooling.kernels.problem import Plane, Problem, most_taps, work_items
+from pooldnn.pooling.kernels.geometry import clip, real_rows
+from pooldnn.pooling.kernels.problem import Plane, Problem, most_taps
 from pooldnn.pooling.kernels.reduction import Reduction, State, reduction_for
 from pooldnn.pooling.kernels.site import Lanes, Packing, Site, per_lane
 
@@ -29,16 +29,27 @@ _SLICE_BYTES = 8192  # of one pixel's channels in a work item
 
 
 @dataclass(frozen=True)
-class Direct:
+class Direct(Plan):
+    name = "direct"
+
     problem: Problem
     packing: Packing
-    slices: Bands
+    slices: Split
 
     @classmethod
-    def plan(cls, problem: Problem, isa: Isa) -> Direct:
+    def of(cls, problem: Problem) -> Direct | Refusal:
+        if problem.backward:
+            return "It runs forward only."
+        if problem.isa.scalable:
+            return "It needs fixed vectors."
+        isa = problem.isa
         size = reduction_for(problem).element_bytes
         packing = Packing.of(problem, isa, size, most_taps(problem.axes[2]))
-        return cls(problem, packing, Bands(problem.inner, _SLICE_BYTES // size))
+        return cls(problem, packing, Split(problem.inner, _SLICE_BYTES // size, long_last=True))
+
+    @property
+    def cycles(self) -> float:
+        return self.problem.memory_cycles * (1.001)
 
     @property
     def grid(self) -> list[int]:
@@ -57,7 +68,8 @@ class Direct:
         return channels * reduction.element_bytes * len(reduction.types)
 
     def emit(self, b: KernelBuilder) -> None:
-        with work_items(b, self.problem, self.grid) as (plane, (od, oh, ow, part)):
+        with self.work_items(b) as work:
+            plane, (od, oh, ow, part) = Plane.of(self.problem, work), work.coordinates
 
             def pixel(reduction: Reduction, is_redo: bool) -> None:
                 _Pixel(b, self, reduction, plane, (od, oh, ow), part).emit()

@@ -10,6 +10,7 @@ from pooldnn.codegen.builder import Builder
 from pooldnn.codegen.loops import steps_below
 from pooldnn.codegen.values import Int
 from pooldnn.core.window import Axis, ceil_div
+from pooldnn.kernel.split import Split
 
 
 @dataclass(frozen=True)
@@ -54,33 +55,6 @@ def real_rows(
 
 
 @dataclass(frozen=True)
-class Bands:
-    """`total` things in bands of `size`. The last band takes the remainder too.
-
-    So a step that backs up to end on the boundary redoes only its own band's work.
-    """
-
-    total: int
-    size: int
-
-    @property
-    def count(self) -> int:
-        return max(1, self.total // self.size)
-
-    @property
-    def widest(self) -> int:
-        return self.total - (self.count - 1) * self.size
-
-    def bounds(self, b: Builder, band: Int) -> tuple[Int, Int]:
-        if isinstance(band, int):
-            return 0, self.total
-        first = band * self.size
-        if self.total % self.size == 0:
-            return first, first + self.size
-        return first, b.select(band.eq(self.count - 1), self.total, first + self.size)
-
-
-@dataclass(frozen=True)
 class Chunk:
     """Pixels of a row that are emitted together.
 
@@ -111,8 +85,8 @@ class RowPlan:
         return cls(total, total, range(0), 1)
 
     @property
-    def segments(self) -> Bands:
-        return Bands(len(self.looped), self.segment_chunks)
+    def segments(self) -> Split:
+        return Split(len(self.looped), self.segment_chunks, long_last=True)
 
     @property
     def emitted_pixels(self) -> int:

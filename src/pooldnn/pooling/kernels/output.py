@@ -5,13 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Protocol
 
-from pooldnn.codegen import epilogue
-from pooldnn.codegen.conversions import divide_exactly, saturate, storage, to_float
+from pooldnn.codegen.conversions import storage, to_float
 from pooldnn.codegen.values import I32, I64, U16, Int, Operand, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.core.dtypes import DType
+from pooldnn.core.output_stage import Arithmetic
+from pooldnn.kernel.output import Result, finish
+from pooldnn.kernel.view import Tensor
 from pooldnn.pooling.kernels.geometry import Span
-from pooldnn.pooling.kernels.problem import Plane, Problem, Tensor
+from pooldnn.pooling.kernels.problem import Plane, Problem
 from pooldnn.pooling.kernels.reduction import Reduction, State
 
 # Up to here n * (1 / n) is 1 in f32, so a flat region keeps its value without a division.
@@ -58,19 +60,34 @@ def write(
 ) -> None:
     problem, plane = reduction.problem, place.plane
     if plane.workspace:
-        place.store(plane.workspace, state[1].to(storage(plane.workspace.layout.dtype)))
+        place.store(plane.workspace, state[1].to(storage(plane.workspace.view.dtype)))
     x = reduction.result(b, state)
-    unchanged = problem.is_exact or (problem.src.dtype.is_float and not problem.post_ops)
     same_form = problem.src.dtype == problem.dst.dtype and x.type.bits == 8 * problem.dst.dtype.size
-    if problem.fixed_point:
-        x = _integer_stage(b, problem, x, counts)
-    elif problem.alg.is_extremum and unchanged and same_form:
-        pass
-    elif problem.is_exact:
-        x = _integer_stage(b, problem, x, counts)
-    else:
-        x = _float_stage(b, problem, x, place, counts)
+    if not (problem.alg.is_extremum and problem.stage.changes_nothing and same_form):
+        x = _finished(b, problem, x, place, counts)
     place.store(plane.dst, x)
+
+
+def _finished(b: VectorBuilder, problem: Problem, x: Value, place: Place, counts: Counts) -> Value:
+    def operand(index: int) -> tuple[Value, DType]:
+        tensor = place.plane.operands[index]
+        return place.load_operand(tensor), tensor.view.dtype
+
+    if problem.stage.arithmetic == Arithmetic.real:
+        x, divisor = _real_quotient(b, problem, x, counts)
+        return finish(b, problem.stage, Result(x, operand, divisor=divisor))
+    if (mean := _mean_of_bytes(problem, x, counts)) is not None:
+        return mean
+    stage = problem.stage
+    largest_divisor = abs(problem.divisor_override or problem.taps) if problem.alg.is_average else 1
+    if stage.arithmetic == Arithmetic.fixed_point:
+        assert isinstance(stage.left_shift, int)
+        magnitude = _magnitude(problem) << stage.left_shift
+    else:
+        magnitude = _magnitude(problem) + abs(stage.zero_point) * largest_divisor
+    x = _less_zero_point(problem, x, counts, max(magnitude, largest_divisor))
+    divisor = counts.divisor(problem, x.type.element)
+    return finish(b, stage, Result(x, operand, divisor=divisor, magnitude=magnitude))
 
 
 def _magnitude(problem: Problem) -> int:
@@ -81,7 +98,7 @@ def _magnitude(problem: Problem) -> int:
 
 def _less_zero_point(problem: Problem, x: Value, counts: Counts, magnitude: int) -> Value:
     """The result in steps of src's scale, in a type that holds `magnitude`."""
-    kind, zero_point = I32 if magnitude < 2**31 else I64, problem.src_quant[1]
+    kind, zero_point = I32 if magnitude < 2**31 else I64, problem.zero_point
     if not zero_point:
         return x.to(kind)
     return x.to(kind) - (1 if problem.alg.is_extremum else counts.real(kind)) * zero_point
@@ -93,12 +110,14 @@ def _mean_of_bytes(problem: Problem, total: Value, counts: Counts) -> Value | No
     LLVM turns an unsigned division by a constant into one multiplication.
     """
     src, count = problem.src.dtype, counts.divisor(problem, I32)
-    plain = problem.alg.is_average and not (problem.divisor_override or problem.fixed_point)
-    zero_point_cancels = not problem.src_quant[1] or not any(a.is_clipped for a in problem.axes)
+    plain = (
+        problem.alg.is_average and not problem.divisor_override and problem.stage.changes_nothing
+    )
+    zero_point_cancels = not problem.zero_point or not any(a.is_clipped for a in problem.axes)
     fits = src.size == 1 and src == problem.dst.dtype and problem.taps <= 256
     if not (plain and zero_point_cancels and fits) or isinstance(count, Value):
         return None
-    lowest, rounding = src.bounds[0], problem.rounding
+    lowest, rounding = src.bounds[0], problem.stage.rounding
     raised = total.view(U16) - lowest * count
     if rounding == "floor":
         half: Operand = 0
@@ -111,51 +130,18 @@ def _mean_of_bytes(problem: Problem, total: Value, counts: Counts) -> Value | No
     return ((raised + half) // count + lowest).to(storage(src))
 
 
-def _integer_stage(b: VectorBuilder, problem: Problem, x: Value, counts: Counts) -> Value:
-    stage, zero_point, dtype = problem.fixed_point, problem.dst_quant[1], problem.dst.dtype
-    if (mean := _mean_of_bytes(problem, x, counts)) is not None:
-        return mean
-    largest_divisor = abs(problem.divisor_override or problem.taps) if problem.alg.is_average else 1
-    if stage:
-        assert isinstance(stage.left_shift, int)
-        magnitude = _magnitude(problem) << stage.left_shift
-    else:
-        magnitude = _magnitude(problem) + abs(zero_point) * largest_divisor
-    x = _less_zero_point(problem, x, counts, max(magnitude, largest_divisor))
-    divisor = counts.divisor(problem, x.type.element)
-    if stage:
-        x <<= stage.left_shift  # type: ignore[operator]
-    elif zero_point:
-        x += divisor * zero_point
-    if not isinstance(divisor, Value) and divisor < 0:
-        x, divisor = -x, -divisor
-    if isinstance(divisor, Value) or divisor != 1:
-        x = divide_exactly(b, x, divisor, problem.rounding, magnitude)  # type: ignore[arg-type]
-    if not stage:
-        return saturate(b, x, dtype)
-    assert isinstance(stage.right_shift, int) and not isinstance(stage.multiplier, tuple)
-    scaling = stage.multiplier, stage.right_shift
-    bounds = stage.low, stage.high
-    return epilogue.finish_fixed_point(b, x, *scaling, zero_point, bounds, problem.rounding, dtype)
-
-
-def _float_stage(
-    b: VectorBuilder, problem: Problem, x: Value, place: Place, counts: Counts
-) -> Value:
-    src, real = problem.src.dtype, storage(problem.real)
+def _real_quotient(
+    b: VectorBuilder, problem: Problem, x: Value, counts: Counts
+) -> tuple[Value, Operand]:
+    """The result, and what is left to divide it by."""
+    src, real = problem.src.dtype, storage(problem.stage.real)
     if not x.type.is_float and src.is_float:
         x = to_float(b, x, src)
     elif not x.type.is_float:
         x = _less_zero_point(problem, x, counts, _magnitude(problem))
-    x, divisor = x.to(real) * problem.src_quant[0], counts.divisor(problem, real)
+    divisor = counts.divisor(problem, real)
     # Narrower results and integers must round as a true quotient does.
-    full_width = src.is_float and problem.dst.dtype == problem.real
-    by_reciprocal = full_width and problem.real == DType.f32 and problem.taps <= _RECIPROCAL_TAPS
-    x = x * (1 / divisor) if by_reciprocal and not problem.divisor_override else x / divisor
-
-    def operand(index: int) -> Value:
-        tensor = place.plane.operands[index]
-        return to_float(b, place.load_operand(tensor), tensor.layout.dtype, real)
-
-    x = epilogue.apply_post_ops(b, x, problem.post_ops, operand)
-    return epilogue.quantize(b, x, problem.dst.dtype, *problem.dst_quant, problem.rounding)
+    is_f32 = src.is_float and problem.dst.dtype == problem.stage.real == DType.f32
+    if is_f32 and problem.taps <= _RECIPROCAL_TAPS and not problem.divisor_override:
+        return x.to(real) * (1 / divisor), 1
+    return x, divisor

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.values import Int, Value
 from pooldnn.codegen.vectors import VectorBuilder
-from pooldnn.pooling.kernels.problem import Layout
+from pooldnn.kernel.view import CHANNELS, WIDTH, View
 
 AHEAD_BYTES = 2048
 _MOST_BYTES = 16384  # at a time, or the code would grow with the stride
@@ -20,7 +20,7 @@ class When(Enum):
 
 
 def look_ahead(
-    b: VectorBuilder, start: Value, layout: Layout, pixels: int, channel: Int, group: int,
+    b: VectorBuilder, start: Value, layout: View, pixels: int, channel: Int, group: int,
     *, write: bool = False,
 ) -> None:  # fmt: skip
     """Prefetch a run of pixels like the one at `start`, further along its row.
@@ -28,8 +28,8 @@ def look_ahead(
     A loop over the channels hops from pixel to pixel. Each of its steps asks for an equal part
     of the later run instead, so that memory is still asked for in order.
     """
-    size, pixel_step = layout.dtype.size, layout.steps[2]
-    if not 0 < pixel_step * size < 2**20 or layout.channel_step > 1:
+    size, pixel_step = layout.dtype.size, layout.strides[WIDTH]
+    if not 0 < pixel_step * size < 2**20 or layout.strides[CHANNELS] > 1:
         return
     part = start.at(channel * (pixels * size))
     distance = max(AHEAD_BYTES, pixels * pixel_step * size)

@@ -1,68 +1,63 @@
-"""A pooling problem as kernels see it: planes of (D, H, W, inner), less what is known at run time.
+"""A pooling problem as kernels see it: planes of (channels, D, H, W).
 
-`inner` is 1 for a planar layout, C for channels-last, and the block for a blocked one.
+A plane has one channel in a planar layout, all of them in channels-last, and else a block of them.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from pooldnn.codegen.conversions import storage
-from pooldnn.codegen.epilogue import Step, steps_of
-from pooldnn.codegen.program import KernelBuilder
+from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.values import Int, Value
-from pooldnn.core.attributes import FixedPoint, Rounding, fixed_point_of, operand_descs
-from pooldnn.core.dtypes import DType
+from pooldnn.core.attributes import operand_descs
+from pooldnn.core.descriptor import axes_of, stage_of
 from pooldnn.core.memory_desc import MemoryDesc, is_channels_last
+from pooldnn.core.output_stage import OutputStage
 from pooldnn.core.window import Axis, ceil_div
-from pooldnn.pooling.desc import Algorithm, PoolingDesc
+from pooldnn.kernel.plan import Item
+from pooldnn.kernel.sizes import RunTime
+from pooldnn.kernel.view import StridedAxis, Tensor, View, merged, moving_strides
+from pooldnn.pooling.desc import Algorithm, PoolingDesc, src_quant_of
 
 _CACHED_BYTES = 20 * 2**20  # larger problems come from main memory on every run
 _MERGED_BACKWARD_WIDTH = 128  # backward unrolls a whole-row window, so rows must stay short
-
-
-@dataclass(frozen=True)
-class Layout:
-    """A tensor within one plane. Steps count elements, and are 0 where it broadcasts."""
-
-    dtype: DType
-    steps: tuple[int, ...]  # of D, H and W
-    channel_step: int
-
-    def offset(self, position: Sequence[Int], channel: Int = 0) -> Int:
-        terms = (at * step for at, step in zip(position, self.steps, strict=True) if step)
-        return sum(terms, channel * self.channel_step if self.channel_step else 0)
+_BYTES_A_CYCLE = 40 / 3
 
 
 @dataclass(frozen=True)
 class Problem:
+    isa: Isa
     alg: Algorithm
     p: float
+    divisor_override: int | None
+    zero_point: int  # of src
+    stage: OutputStage
     backward: bool  # src and dst are then diff_src and diff_dst
+    planes: tuple[int, int]  # the batch, and the planes of one image
+    inner: int  # the channels of one plane
+    ragged_channels: int | None  # C, if the last block has lanes past it
     axes: tuple[Axis, ...]
     extents: tuple[int, ...]  # of src, cropped elements included
-    inner: int
-    one_group: bool  # channels-last: a plane holds all the channels
-    has_tail: bool  # the last block has lanes past C
-    src: Layout
-    dst: Layout
-    workspace: Layout | None
-    operands: tuple[Layout, ...]
-    divisor_override: int | None
-    src_quant: tuple[float, int]
-    dst_quant: tuple[float, int]
-    is_exact: bool
-    real: DType
-    rounding: Rounding
-    post_ops: tuple[Step, ...]
-    fixed_point: FixedPoint | None
+    views: tuple[View, ...]  # src, dst, any workspace, then the operands
+    is_far: int  # 1 if the problem is too large for the caches
 
     @property
-    def layouts(self) -> list[Layout]:
-        return [self.src, self.dst, *filter(None, [self.workspace]), *self.operands]
+    def label(self) -> str:
+        return f"pool_{self.alg}_{self.src.dtype}"
+
+    @property
+    def src(self) -> View:
+        return self.views[0]
+
+    @property
+    def dst(self) -> View:
+        return self.views[1]
+
+    @property
+    def has_workspace(self) -> bool:
+        return any(view.name == "workspace" for view in self.views)
 
     @property
     def taps(self) -> int:
@@ -73,150 +68,86 @@ class Problem:
         """The most elements that a window can hold."""
         return math.prod(map(most_taps, self.axes))
 
+    @property
+    def memory_cycles(self) -> float:
+        """The time to move one plane of each tensor."""
+        outputs = math.prod(axis.out for axis in self.axes)
+        written = outputs * sum(view.dtype.size for view in self.views[1:])
+        read = math.prod(self.extents) * self.src.dtype.size
+        return self.inner * (read + written) / _BYTES_A_CYCLE
+
 
 def most_taps(axis: Axis) -> int:
     return min(axis.kernel, ceil_div(axis.size, axis.dilation))
 
 
-@dataclass(frozen=True)
-class Folded:
-    """A problem, and the numbers that its code does not depend on."""
-
-    problem: Problem
-    tensors: tuple[str, ...]
-    planes: int
-    groups: int  # planes of one image
-    channels: int
-    traffic: int  # in bytes
-    batch_steps: tuple[int, ...]  # for each tensor, in elements
-    group_steps: tuple[int, ...]
-
-    @property
-    def sizes(self) -> tuple[int, ...]:
-        """What `work_items` reads at run time."""
-        is_far = int(self.traffic > _CACHED_BYTES)
-        return self.groups, self.channels, is_far, *self.batch_steps, *self.group_steps
-
-
-def _is_whole(axis: Axis, extent: int) -> bool:
-    spans_it = axis.kernel == axis.extent == axis.size == extent  # a dilated window skips some
-    return axis.out == 1 and axis.before == 0 and spans_it
-
-
-def _simplify(desc: PoolingDesc) -> list[tuple[int, Axis, int]]:
-    """Each axis that matters: its index in dims, its window and its extent, padded to three.
-
-    Neighbouring axes that one window covers whole become a single long one.
-    """
-    kept: list[tuple[int, Axis, int]] = []
-    widest = _MERGED_BACKWARD_WIDTH if desc.prop == "backward_data" else math.inf
-    for index, axis in enumerate(desc._axes, 2):
-        extent = desc.src.dims[index]
-        if _is_whole(axis, extent):
-            if extent == 1:
-                continue
-            adjoins = kept and desc.src.strides[kept[-1][0]] == desc.src.strides[index] * extent
-            if adjoins and _is_whole(*kept[-1][1:]) and kept[-1][2] * extent <= widest:
-                extent *= kept.pop()[2]
-            axis = Axis(extent, 1, extent)
-        elif axis.out == 1:
-            axis = replace(axis, stride=1)
-        kept.append((index, axis, extent))
-    return [(2, Axis(), 1)] * (3 - len(kept)) + kept
-
-
-def fold(desc: PoolingDesc) -> Folded:
+def problem_of(desc: PoolingDesc, isa: Isa) -> Problem:
     src, backward = desc.src, desc.prop == "backward_data"
     batch, channels = src.dims[:2]
     block = src.block or desc.dst_desc.block
-    one_group = not block and is_channels_last(src) and channels > 1
-    inner = block or (channels if one_group else 1)
-    groups = ceil_div(channels, inner)
-    named = {"diff_src" if backward else "src": src}
-    named["diff_dst" if backward else "dst"] = desc.dst_desc
+    is_one_plane = not block and is_channels_last(src) and channels > 1
+    inner = block or (channels if is_one_plane else 1)
+    prefix = "diff_" * backward
+    named = {f"{prefix}src": src, f"{prefix}dst": desc.dst_desc}
     named |= {"workspace": desc.workspace_desc} if desc.workspace_desc else {}
     named |= operand_descs(desc.attr)
-    kept = _simplify(desc)
+    axes = _merged_axes(desc, list(named.values()))
 
-    def step(md: MemoryDesc, index: int) -> int:
-        return md.strides[index] if md.dims[index] > 1 else 0
+    def view(index: int, name: str, md: MemoryDesc) -> View:
+        by_image, by_channel, *_ = moving_strides(md)
+        by_lane = int(md.dims[1] == channels) if md.block else by_channel
+        by_plane = by_channel * (1 if md.block else inner)
+        strides = by_lane * (inner > 1), *(axis.strides[index] for axis in axes)
+        return View(name, md.dtype, strides, (RunTime(by_image), RunTime(by_plane)))
 
-    def layout(md: MemoryDesc) -> Layout:
-        steps = tuple(step(md, index) if extent * a.out > 1 else 0 for index, a, extent in kept)
-        lane_step = int(md.dims[1] == channels) if md.block else step(md, 1)
-        return Layout(md.dtype, steps, lane_step if inner > 1 else 0)
-
-    problem = Problem(
+    traffic = sum(math.prod(md.dims) * md.dtype.size for md in named.values())
+    return Problem(
+        isa=isa,
         alg=desc.alg,
         p=desc.p if desc.alg == "lp" else 2,
-        backward=backward,
-        axes=tuple(axis for _, axis, _ in kept),
-        extents=tuple(extent for _, _, extent in kept),
-        inner=inner,
-        one_group=one_group,
-        has_tail=channels % inner > 0,
-        src=layout(src),
-        dst=layout(desc.dst_desc),
-        workspace=layout(desc.workspace_desc) if desc.workspace_desc else None,
-        operands=tuple(map(layout, operand_descs(desc.attr).values())),
         divisor_override=desc.divisor_override,
-        src_quant=desc._src_quant,
-        dst_quant=desc._dst_quant,
-        is_exact=desc._is_exact,
-        real=desc._real_dtype,
-        rounding=desc.attr.rounding,
-        post_ops=steps_of(desc.attr.post_ops),
-        fixed_point=fixed_point_of(desc.attr),
-    )
-    return Folded(
-        problem=problem,
-        tensors=tuple(named),
-        planes=batch * groups,
-        groups=groups,
-        channels=channels,
-        traffic=sum(math.prod(md.dims) * md.dtype.size for md in named.values()),
-        batch_steps=tuple(step(md, 0) for md in named.values()),
-        group_steps=tuple(step(md, 1) * (1 if md.block else inner) for md in named.values()),
+        zero_point=src_quant_of(desc)[1],
+        stage=stage_of(desc),
+        backward=backward,
+        planes=(RunTime(batch), 1 if is_one_plane else RunTime(ceil_div(channels, inner))),
+        inner=inner,
+        ragged_channels=RunTime(channels) if channels % inner else None,
+        axes=tuple(axis.window for axis in axes),
+        extents=tuple(axis.extent for axis in axes),
+        views=tuple(view(index, *pair) for index, pair in enumerate(named.items())),
+        is_far=RunTime(traffic > _CACHED_BYTES),
     )
 
 
-@dataclass(frozen=True)
-class Tensor:
-    """One plane of a tensor, in a running kernel."""
+def _merged_axes(desc: PoolingDesc, tensors: Sequence[MemoryDesc]) -> list[StridedAxis]:
+    strides = zip(*(moving_strides(md)[2:] for md in tensors), strict=True)
+    axes = map(StridedAxis, axes_of(desc), desc.src.dims[2:], strides)
+    widest = _MERGED_BACKWARD_WIDTH if desc.prop == "backward_data" else math.inf
+    return merged(list(map(_normalized, axes)), 3, widest)
 
-    base: Value
-    layout: Layout
 
-    def at(self, position: Sequence[Int], channel: Int = 0) -> Value:
-        return self.base.at(self.layout.offset(position, channel), storage(self.layout.dtype))
+def _normalized(axis: StridedAxis) -> StridedAxis:
+    """Without what a lone window makes no use of."""
+    if axis.is_whole:
+        return replace(axis, window=Axis(axis.extent, 1, axis.extent))
+    return replace(axis, window=replace(axis.window, stride=1)) if axis.window.out == 1 else axis
 
 
 @dataclass(frozen=True)
 class Plane:
+    """A work item's tensors, in a running kernel."""
+
     src: Tensor
     dst: Tensor
     workspace: Tensor | None
     operands: list[Tensor]
-    channels_left: Value | None  # from this block's first to C, where the last block has a tail
-    is_far: Value  # the problem is too large for the caches
+    channels_left: Int | None  # from this block's first to C, where the last block is ragged
+    is_far: Value
 
-
-@contextmanager
-def work_items(
-    b: KernelBuilder, problem: Problem, extents: Sequence[int]
-) -> Iterator[tuple[Plane, list[Int]]]:
-    """Walk this call's items: each plane is cut into a grid of `extents`."""
-    count = len(problem.layouts)
-    groups, channels, far, *steps = map(b.size, range(3 + 2 * count))
-    is_far = far.ne(0)
-    grid: list[Int] = [0, 1 if problem.one_group else groups, *extents]
-    with b.grid(b.begin, b.end, grid) as (batch, group, *coordinates):
-        src, dst, *others = (
-            Tensor(base.at(by_batch * batch + by_group * group, storage(layout.dtype)), layout)
-            for base, layout, by_batch, by_group in zip(
-                b.tensors, problem.layouts, steps[:count], steps[count:], strict=True
-            )
-        )
-        workspace = others.pop(0) if problem.workspace else None
-        left = channels - group * problem.inner if problem.has_tail else None
-        yield Plane(src, dst, workspace, others, left, is_far), coordinates
+    @classmethod
+    def of(cls, problem: Problem, item: Item) -> Plane:
+        (src, dst, *others), channels = item.tensors, problem.ragged_channels
+        workspace = others.pop(0) if problem.has_workspace else None
+        left = None if channels is None else channels - item.plane[1] * problem.inner
+        is_far = src.address.builder.compare("ne", problem.is_far, 0)
+        return cls(src, dst, workspace, others, left, is_far)

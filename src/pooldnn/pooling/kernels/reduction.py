@@ -34,7 +34,7 @@ class Reduction:
         if self.dtype.is_float:
             rows = math.prod(map(most_taps, problem.axes[:2]))
             long = problem.real_taps > _F32_SUM_TAPS or rows > _F32_SUM_ROWS
-            self.types = (F64 if long or problem.real == DType.f64 else F32,)
+            self.types = (F64 if long or problem.stage.real == DType.f64 else F32,)
             return
         low, high = (bound * problem.real_taps for bound in self.dtype.bounds)
         fitting = (t for t in (I16, U16, I32) if t.bounds[0] <= low and high <= t.bounds[1])
@@ -96,10 +96,10 @@ class Norm(Reduction):
         if problem.p == 2 or not self.dtype.is_float:
             self.types = (F64,) * (3 if problem.p == 2 and self.dtype == DType.f64 else 1)
         self.identities = (0,) * len(self.types)
-        self.zero_is_neutral = problem.src_quant[1] == 0
+        self.zero_is_neutral = problem.zero_point == 0
 
     def _lift(self, b: VectorBuilder, stored: Value) -> State:
-        x = to_float(b, stored, self.dtype, self.types[0]) - self.problem.src_quant[1]
+        x = to_float(b, stored, self.dtype, self.types[0]) - self.problem.zero_point
         if self.problem.p == 1:
             return (b.intrinsic("fabs", x),)
         scaled = [x * scale for scale in (1, self._SCALE, 1 / self._SCALE)[: len(self.types)]]
@@ -123,7 +123,7 @@ class Extremum(Reduction):
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.dtype = problem, problem.src.dtype
-        self.is_max, self.indexed = problem.alg == "max", problem.workspace is not None
+        self.is_max, self.indexed = problem.alg == "max", problem.has_workspace
         kind = storage(self.dtype)
         if self.indexed and kind.bits < 32:
             kind = F32 if self.dtype.is_float else I32
@@ -216,7 +216,7 @@ class HalfExtremum(Extremum):
 def reduction_for(problem: Problem) -> Reduction:
     match problem.alg:
         case Algorithm.max | Algorithm.min:
-            halves = problem.src.dtype in _LOWEST_NANS and not problem.workspace
+            halves = problem.src.dtype in _LOWEST_NANS and not problem.has_workspace
             return HalfExtremum(problem) if halves else Extremum(problem)
         case Algorithm.avg_include_padding | Algorithm.avg_exclude_padding | Algorithm.sum:
             return Reduction(problem)

@@ -11,14 +11,13 @@ from dataclasses import dataclass
 
 from pooldnn.codegen.caches import spread
 from pooldnn.codegen.conversions import from_float, storage, to_float
-from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.loops import covering
-from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import I32, I64, U32, Int, Value
 from pooldnn.core.window import ceil_div
-from pooldnn.pooling.kernels.geometry import Bands
+from pooldnn.kernel.plan import KernelBuilder, Plan, Refusal
+from pooldnn.kernel.split import Split
 from pooldnn.pooling.kernels.holders import holders_of, most_holders, windows_holding
-from pooldnn.pooling.kernels.problem import Plane, Problem, work_items
+from pooldnn.pooling.kernels.problem import Plane, Problem
 from pooldnn.pooling.kernels.site import Lanes, Packing, Site
 
 _HOLDERS_A_LANE = 3  # with fewer, gathering whole vectors beats adding lane by lane
@@ -28,34 +27,47 @@ _STRIP_PIXELS = 128
 _FARTHEST = 2**28  # positions are worked out in 32 bits
 
 
-def _evenly(total: int, most: int, multiple: int) -> Bands:
+def _evenly(total: int, most: int, multiple: int) -> Split:
     """Bands of about one size, since each clears as much scratch as the widest."""
-    return Bands(total, max(total // ceil_div(total, most) // multiple, 1) * multiple)
+    return Split(
+        total, max(total // ceil_div(total, most) // multiple, 1) * multiple, long_last=True
+    )
 
 
 @dataclass(frozen=True)
-class Scatter:
+class Scatter(Plan):
+    name = "scatter"
+
     problem: Problem
     packing: Packing
-    bands: Bands
-    strips: Bands
+    bands: Split
+    strips: Split
     copies: int
 
     @classmethod
-    def plan(cls, problem: Problem, isa: Isa) -> Scatter | None:
-        (_, height, across), size = problem.axes, problem.real.size
+    def of(cls, problem: Problem) -> Scatter | Refusal:
+        if not problem.backward:
+            return "It runs backward only."
+        if problem.isa.scalable:
+            return "It needs fixed vectors."
+        isa = problem.isa
+        (_, height, across), size = problem.axes, problem.stage.real.size
         holders = most_holders(height) * most_holders(across)
-        if not problem.workspace or holders < _HOLDERS_A_LANE * isa.vector_bytes // size:
-            return None
+        if not problem.has_workspace or holders < _HOLDERS_A_LANE * isa.vector_bytes // size:
+            return "It is for max and min with many overlapping windows."
         if any(a.adaptive or a.extent + a.before + a.stride > _FARTHEST for a in problem.axes):
-            return None
+            return "It is for max and min with many overlapping windows."
         packing = Packing.of(problem, isa, size, problem.extents[2])
         copies = ceil_div(_CHAINS, packing.group)
         pixels = min(max(_STRIP_PIXELS, 2 * across.extent), _STRIP_PIXELS**2)
         strips = _evenly(problem.extents[2], pixels, packing.period)
-        row_bytes = copies * strips.widest * packing.group * size
+        row_bytes = copies * strips.last * packing.group * size
         bands = _evenly(problem.extents[1], max(_TILE_BYTES // row_bytes, 1), 1)
         return cls(problem, packing, bands, strips, copies)
+
+    @property
+    def cycles(self) -> float:
+        return self.problem.memory_cycles * (1)
 
     @property
     def grid(self) -> list[int]:
@@ -64,18 +76,21 @@ class Scatter:
     @property
     def copy_elements(self) -> int:
         """The tile, then room for a vector to run over."""
-        size, packing = self.problem.real.size, self.packing
-        elements = self.bands.widest * self.strips.widest * packing.group + packing.lanes
+        size, packing = self.problem.stage.real.size, self.packing
+        elements = self.bands.last * self.strips.last * packing.group + packing.lanes
         return spread(elements * size) // size
 
     @property
     def scratch_bytes(self) -> int:
         """The copies, then a vector each of spare slots, gradients and their places."""
-        return (self.copies * self.copy_elements + 3 * self.packing.lanes) * self.problem.real.size
+        return (
+            self.copies * self.copy_elements + 3 * self.packing.lanes
+        ) * self.problem.stage.real.size
 
     def emit(self, b: KernelBuilder) -> None:
         inner = self.problem.inner
-        with work_items(b, self.problem, self.grid) as (plane, item):
+        with self.work_items(b) as work:
+            plane, item = Plane.of(self.problem, work), work.coordinates
             with covering(b, 0, inner, self.packing.group, inner) as channel:
                 _Tile(b, self, plane, item, channel).emit()
 
@@ -87,7 +102,7 @@ class _Tile:
         self.b, self.plan, self.plane, self.channel = b, plan, plane, channel
         self.problem, self.packing, self.d = plan.problem, plan.packing, item[0]
         self.rows, self.pixels = plan.bands.bounds(b, item[1]), plan.strips.bounds(b, item[2])
-        self.real = storage(plan.problem.real)
+        self.real = storage(plan.problem.stage.real)
         self.spare = plan.copies * plan.copy_elements
 
     def emit(self) -> None:
@@ -134,10 +149,10 @@ class _Tile:
         kh, kw = window_row - narrow(first_row), offset - window_row * across.kernel
         y = kh * height.dilation + narrow(height.start(oh) - self.rows[0])
         x = kw * across.dilation + pixel * across.stride + narrow(across.start(ow) - self.pixels[0])
-        counts = (kh < height.kernel) & (y < plan.bands.widest) & (x < plan.strips.widest)
+        counts = (kh < height.kernel) & (y < plan.bands.last) & (x < plan.strips.last)
         counts &= pixel >= narrow(repeated)
         in_copy = each([at % plan.copies * plan.copy_elements + channel for at, channel in lanes])
-        place = (y * plan.strips.widest + x) * self.packing.group + in_copy
+        place = (y * plan.strips.last + x) * self.packing.group + in_copy
         return b.select(counts, place, each([self.spare + i for i in range(len(lanes))]))
 
     def _add(self, site: Site, places: Value) -> None:
@@ -154,7 +169,7 @@ class _Tile:
     def _store(self, site: Site) -> None:
         b, plan, real, (_, h, w) = self.b, self.plan, self.real, site.position
         pixel, channel = next(filter(None, site.lanes))
-        at = ((h - self.rows[0]) * plan.strips.widest + (w - self.pixels[0])) * self.packing.group
+        at = ((h - self.rows[0]) * plan.strips.last + (w - self.pixels[0])) * self.packing.group
         start = b.scratch.at(at, real).at(pixel * self.packing.group + channel, real)
         kind = real.like(self.packing.shape)
         first, *others = (

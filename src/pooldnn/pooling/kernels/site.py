@@ -11,7 +11,8 @@ from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.values import I32, I64, Int, Operand, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder, ceil_power_of_two, floor_power_of_two
 from pooldnn.core.window import ceil_div
-from pooldnn.pooling.kernels.problem import Layout, Plane, Problem, Tensor
+from pooldnn.kernel.view import CHANNELS, WIDTH, Tensor, View
+from pooldnn.pooling.kernels.problem import Plane, Problem
 
 Lanes = Sequence[tuple[int, int] | None]  # (pixel, channel), or None for an unused lane
 
@@ -68,8 +69,8 @@ class Packing:
         return [pair if pixels is None or pair[0] in pixels else None for pair in pairs]
 
 
-def offsets_of(layout: Layout, lanes: Lanes) -> list[int | None]:
-    across, step = layout.steps[2], layout.channel_step
+def offsets_of(layout: View, lanes: Lanes) -> list[int | None]:
+    across, step = layout.strides[WIDTH], layout.strides[CHANNELS]
     return [lane and lane[0] * across + lane[1] * step for lane in lanes]
 
 
@@ -93,13 +94,13 @@ class Site:
     lanes: Lanes
 
     def load(self, tensor: Tensor) -> Value:
-        address, layout = tensor.at(self.position, self.channel), tensor.layout
+        address, layout = tensor.at(self.channel, *self.position), tensor.view
         return self.b.load_lanes(address, storage(layout.dtype), offsets_of(layout, self.lanes))
 
     def load_operand(self, tensor: Tensor) -> Value:
         """An operand ends at C, so the lanes of a blocked tail read its last channel instead."""
-        b, layout, left = self.b, tensor.layout, self.plane.channels_left
-        if left is None or not layout.channel_step:
+        b, layout, left = self.b, tensor.view, self.plane.channels_left
+        if left is None or not layout.strides[CHANNELS]:
             return self.load(tensor)
         kind = storage(layout.dtype).vector(len(self.lanes))
         loaded, channels = b.var(0, kind), self._column(1) + self.channel
@@ -107,9 +108,9 @@ class Site:
         with b.when(~in_tail):
             loaded.value = self.load(tensor)
         with b.when(in_tail):
-            offsets = layout.offset((0, 0, self._column(0)), b.min(channels, left - 1))
+            offsets = layout.offset((b.min(channels, left - 1), 0, 0, self._column(0)))
             assert isinstance(offsets, Value)
-            loaded.value = b.gather(tensor.at(self.position), kind.element, offsets)
+            loaded.value = b.gather(tensor.at(0, *self.position), kind.element, offsets)
         return loaded.value
 
     def store(self, tensor: Tensor, x: Value) -> None:
@@ -117,8 +118,8 @@ class Site:
         if (left := self.plane.channels_left) is not None:
             real = b.min(left - self.channel, I32.bounds[1]).to(I32)
             x = b.select(self._column(1, I32) < real, x, 0)
-        offsets = offsets_of(tensor.layout, self.lanes)
-        b.store_lanes(tensor.at(self.position, self.channel), x, offsets)
+        offsets = offsets_of(tensor.view, self.lanes)
+        b.store_lanes(tensor.at(self.channel, *self.position), x, offsets)
 
     def _column(self, which: int, kind: Type = I64) -> Value:
         """The lanes' pixels (0) or channels (1); an unused lane repeats a used one."""

@@ -13,20 +13,18 @@ from enum import IntEnum
 
 from pooldnn.codegen.conversions import storage
 from pooldnn.codegen.isa import Isa
-from pooldnn.codegen.program import KernelBuilder
-from pooldnn.codegen.scalable import Strip, across_lanes, shape_for, strips
+from pooldnn.codegen.strips import Strip, across_lanes, shape_for, strips
 from pooldnn.codegen.values import I16, I32, I64, U64, Int, Type, Value
 from pooldnn.core.window import Axis
+from pooldnn.kernel.plan import KernelBuilder, Plan, Refusal
+from pooldnn.kernel.split import Split
+from pooldnn.kernel.view import WIDTH, Tensor, View
 from pooldnn.pooling.kernels import output
-from pooldnn.pooling.kernels.geometry import Bands, Span, clip
+from pooldnn.pooling.kernels.geometry import Span, clip
 from pooldnn.pooling.kernels.problem import (
-    Folded,
-    Layout,
     Plane,
     Problem,
-    Tensor,
     most_taps,
-    work_items,
 )
 from pooldnn.pooling.kernels.reduction import State, reduction_for
 
@@ -48,14 +46,13 @@ class Along(IntEnum):
     WINDOW = 4
 
 
-def plan(folded: Folded, isa: Isa) -> tuple[Folded, Stripmine]:
+def _choose(problem: Problem) -> tuple[Problem, Along]:
     """Choose the lanes' axis, which may take another view of the problem."""
-    folded = replace(folded, problem=_with_pixels_joined(folded.problem))
-    problem = folded.problem
+    problem = _with_pixels_joined(problem)
     is_planar = problem.inner == 1
-    lanes = {Along.CHANNELS: folded.groups if is_planar else problem.inner}
+    lanes = {Along.CHANNELS: problem.planes[1] if is_planar else problem.inner}
     lanes |= {Along(i): axis.out for i, axis in enumerate(problem.axes) if _can_mask(axis)}
-    row_taps = 0 if problem.workspace else most_taps(problem.axes[2])
+    row_taps = 0 if problem.has_workspace else most_taps(problem.axes[2])
     if problem.inner >= _ENOUGH_LANES:
         along = Along.CHANNELS
     elif row_taps >= _LONG_WINDOW and problem.axes[2].stride >= _ENOUGH_LANES:
@@ -67,8 +64,8 @@ def plan(folded: Folded, isa: Isa) -> tuple[Folded, Stripmine]:
     else:
         along = max(lanes, key=lanes.__getitem__)
     if along == Along.CHANNELS and is_planar:
-        folded = _with_planes_as_channels(folded)
-    return folded, Stripmine(folded.problem, along)
+        problem = _with_planes_as_channels(problem)
+    return problem, along
 
 
 def _can_mask(axis: Axis) -> bool:
@@ -76,53 +73,56 @@ def _can_mask(axis: Axis) -> bool:
     return not axis.adaptive and axis.kernel <= 4 * most_taps(axis)
 
 
-def _with_layouts(problem: Problem, layouts: Sequence[Layout]) -> Problem:
-    src, dst, *others = layouts
-    workspace = others.pop(0) if problem.workspace else None
-    return replace(problem, src=src, dst=dst, workspace=workspace, operands=tuple(others))
-
-
 def _with_pixels_joined(problem: Problem) -> Problem:
     """At stride 1, a row of small pixels is a longer row of one channel, with a dilated window."""
-    (*outer, axis), n, layouts = problem.axes, problem.inner, problem.layouts
-    is_even = all(layout.steps[2] == n * layout.channel_step for layout in layouts)
+    (*outer, axis), n, layouts = problem.axes, problem.inner, problem.views
+    is_even = all(view.strides[3] == n * view.strides[0] for view in layouts)
     slides = axis.stride == 1 and axis.out > 1 and _can_mask(axis)
-    if not (1 < n < _ROOMY_PIXEL and is_even and slides) or problem.has_tail:
+    if not (1 < n < _ROOMY_PIXEL and is_even and slides) or problem.ragged_channels:
         return problem
     scaled = ("size", "out", "dilation", "before", "after")
     axis = replace(axis, **{name: n * getattr(axis, name) for name in scaled})
-    layouts = [Layout(each.dtype, (*each.steps[:2], each.channel_step), 0) for each in layouts]
-    return replace(_with_layouts(problem, layouts), axes=(*outer, axis), inner=1)
+    views = tuple(replace(v, strides=(0, *v.strides[1:3], v.strides[0])) for v in layouts)
+    extents = *problem.extents[:2], n * problem.extents[2]
+    return replace(problem, views=views, axes=(*outer, axis), extents=extents, inner=1)
 
 
-def _with_planes_as_channels(folded: Folded) -> Folded:
+def _with_planes_as_channels(problem: Problem) -> Problem:
     """An image's planes as one plane, whose channels lie far apart."""
-    problem, groups = folded.problem, folded.groups
+    batch, groups = problem.planes
     if groups <= 1:
-        return folded
-    pairs = zip(problem.layouts, folded.group_steps, strict=True)
-    problem = _with_layouts(problem, [replace(each, channel_step=step) for each, step in pairs])
-    problem = replace(problem, inner=groups, one_group=True)
-    return replace(folded, problem=problem, planes=folded.planes // groups)
+        return problem
+    views = (replace(v, strides=(int(v.plane_strides[1]), *v.strides[1:])) for v in problem.views)
+    return replace(problem, views=tuple(views), inner=int(groups), planes=(batch, 1))
 
 
 @dataclass(frozen=True)
-class Stripmine:
+class Stripmine(Plan):
+    name = "stripmine"
+
     problem: Problem
     along: Along
 
-    @property
-    def scratch_bytes(self) -> int:
-        return 0
+    @classmethod
+    def of(cls, problem: Problem) -> Stripmine | Refusal:
+        if problem.backward:
+            return "It runs forward only."
+        if not problem.isa.scalable:
+            return "It needs scalable vectors."
+        return cls(*_choose(problem))
 
     @property
     def extents(self) -> list[int]:
         return [*(axis.out for axis in self.problem.axes), self.problem.inner]
 
     @property
-    def bands(self) -> Bands:
+    def bands(self) -> Split:
         """How work items share the lanes' axis."""
-        return Bands(self.extents[self.along], _ITEM_LANES)
+        return Split(self.extents[self.along], _ITEM_LANES, long_last=True)
+
+    @property
+    def cycles(self) -> float:
+        return self.problem.memory_cycles * (1)
 
     @property
     def grid(self) -> list[int]:
@@ -130,7 +130,11 @@ class Stripmine:
 
     def shape(self, isa: Isa) -> Type:
         problem = self.problem
-        converts = not problem.alg.is_extremum or problem.post_ops or problem.fixed_point
+        converts = (
+            not problem.alg.is_extremum
+            or problem.stage.post_ops
+            or problem.stage.arithmetic == "fixed_point"
+        )
         # Lane numbers take two bytes, and the output stage works in four.
         sizes = reduction_for(problem).element_bytes, problem.dst.dtype.size, 4 if converts else 2
         in_window = self.along == Along.WINDOW
@@ -139,7 +143,8 @@ class Stripmine:
 
     def emit(self, b: KernelBuilder) -> None:
         """Windows that nothing clips get code of their own, where taps can be unrolled."""
-        with work_items(b, self.problem, self.grid) as (plane, item):
+        with self.work_items(b) as work:
+            plane, item = Plane.of(self.problem, work), work.coordinates
             whole, inside = [], None
             for index, axis in enumerate(self.problem.axes):
                 interior = axis.interior
@@ -169,7 +174,7 @@ class Stripmine:
         if self.along == Along.WINDOW:
             _Outputs(b, self, plane, item, spans, Strip(b, shape, 1)).emit()
             return
-        with strips(b, shape, *self.bands.bounds(b, item[self.along])) as (first, strip):
+        for first, strip in strips(b, shape, *self.bands.bounds(b, item[self.along])):
             at = [first if index == self.along else n for index, n in enumerate(item)]
             _Outputs(b, self, plane, at, spans, strip).emit()
 
@@ -193,7 +198,7 @@ class _Outputs:
             spans[index].first if index in spans else axis.start(self.at[index])
             for index, axis in enumerate(self.axes)
         ]
-        address = self.plane.src.at(corner, self.at[Along.CHANNELS])
+        address = self.plane.src.at(self.at[Along.CHANNELS], *corner)
         if self.along == Along.WINDOW:
             state, last = self._reduce_along_window(address), spans[2]
         elif self.along == Along.CHANNELS:
@@ -236,7 +241,7 @@ class _Outputs:
     def _reduce(self, address: Value, offset: Int, axes: list[int], mask: Value | None) -> State:
         """The real taps of `axes`. `offset` is where `address` lies in the window."""
         if not axes:
-            step = self._step(self.plane.src.layout)
+            step = self._step(self.plane.src.view)
             step *= 1 if self.along == Along.CHANNELS else self.axes[self.along].stride
             (state,) = self.reduction.lift(
                 self.b, [self.strip.load(address, self.element, step, mask)]
@@ -251,7 +256,7 @@ class _Outputs:
 
     def _moved(self, address: Value, offset: Int, index: int, tap: Int) -> tuple[Value, Int]:
         """The address and window offset of an axis' `tap`, counted from its first real one."""
-        step = self.axes[index].dilation * self.plane.src.layout.steps[index]
+        step = self.axes[index].dilation * self.plane.src.view.strides[1 + index]
         skipped = self.spans[index].first_tap if index in self.spans else 0
         weight = math.prod(axis.kernel for axis in self.axes[index + 1 :])
         return address.at(tap * step, self.element), offset + (skipped + tap) * weight
@@ -284,11 +289,11 @@ class _Outputs:
     def _reduce_along_window(self, address: Value) -> State:
         """Each lane keeps a total of its own, and they meet once, at the end."""
         b, reduction, (depth, height, across) = self.b, self.reduction, self.spans.values()
-        step = self.axes[2].dilation * self.plane.src.layout.steps[2]
+        step = self.axes[2].dilation * self.plane.src.view.strides[WIDTH]
         totals = [b.var(part) for part in self.identity]
         with b.loop(0, depth.real) as i, b.loop(0, height.real) as j:
             row, _ = self._moved(*self._moved(address, 0, 0, i), 1, j)
-            with strips(b, self.strip.shape, 0, across.real) as (tap, strip):
+            for tap, strip in strips(b, self.strip.shape, 0, across.real):
                 loaded = strip.load(row.at(tap * step, self.element), self.element, step)
                 old = tuple(total.value for total in totals)
                 new = reduction.combine(b, old, reduction.lift(b, [loaded])[0], False)
@@ -300,9 +305,9 @@ class _Outputs:
 
     # The place that `output.write` needs
 
-    def _step(self, layout: Layout) -> int:
+    def _step(self, layout: View) -> int:
         """From one lane's output to the next."""
-        return (*layout.steps, layout.channel_step, 1)[self.along]
+        return (*layout.strides[1:], layout.strides[0], 1)[self.along]
 
     def _real_lanes(self) -> Strip:
         """Those before the tail of a channel block."""
@@ -315,13 +320,13 @@ class _Outputs:
         return replace(strip, length=b.select(left > 0, strip.length, 0))
 
     def _address(self, tensor: Tensor) -> Value:
-        return tensor.at(self.at[:3], self.at[Along.CHANNELS])
+        return tensor.at(self.at[Along.CHANNELS], *self.at[:3])
 
     def load_operand(self, tensor: Tensor) -> Value:
-        element, step = storage(tensor.layout.dtype), self._step(tensor.layout)
+        element, step = storage(tensor.view.dtype), self._step(tensor.view)
         return self._real_lanes().load(self._address(tensor), element, step)
 
     def store(self, tensor: Tensor, x: Value) -> None:
         if self.plane.channels_left is not None:
             x = self._real_lanes().over(x, self.b.constant(x.type, 0))
-        self.strip.store(self._address(tensor), x, self._step(tensor.layout))
+        self.strip.store(self._address(tensor), x, self._step(tensor.view))

@@ -8,13 +8,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from pooldnn.codegen.caches import CACHE_LINE
-from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.loops import covering
-from pooldnn.codegen.program import KernelBuilder
 from pooldnn.core.window import Axis, ceil_div, round_up
-from pooldnn.pooling.kernels.geometry import Bands, RowPlan
+from pooldnn.kernel.plan import KernelBuilder, Plan, Refusal
+from pooldnn.kernel.split import Split
+from pooldnn.pooling.kernels.geometry import RowPlan
 from pooldnn.pooling.kernels.prefetch import When
-from pooldnn.pooling.kernels.problem import Problem, work_items
+from pooldnn.pooling.kernels.problem import Plane, Problem
 from pooldnn.pooling.kernels.reduction import Reduction, reduction_for
 from pooldnn.pooling.kernels.site import Packing
 from pooldnn.pooling.kernels.tiles import StagedTile, Tile, Tiling, UnrolledTile, row_span
@@ -134,21 +134,42 @@ def _staged(problem: Problem, packing: Packing) -> Tiling:
     return Tiling(problem, packing, rows, row, (pixels, channels - channels % packing.group))
 
 
+def _is_read_in_order(problem: Problem) -> bool:
+    """Whether windows have too little in common to be worth leaving memory order for."""
+    _, height, across = problem.axes
+    if all(axis.out == 1 for axis in problem.axes):
+        return True
+    if across.kernel <= 3:
+        return False
+    if across.out == 1:
+        return height.kernel <= height.stride
+    many_channels = problem.inner * problem.src.dtype.size > CACHE_LINE
+    are_apart = across.adaptive or across.kernel < 2 * across.stride
+    return many_channels and are_apart and problem.taps > 9
+
+
 def _overlaps(axis: Axis) -> bool:
     return axis.kernel >= 2 * axis.stride and axis.dilation == 1 and not axis.adaptive
 
 
 @dataclass(frozen=True)
-class Sweep:
+class Sweep(Plan):
+    name = "sweep"
+
+    problem: Problem
     tiling: Tiling
-    bands: Bands
+    bands: Split
 
     @classmethod
-    def plan(cls, problem: Problem, isa: Isa) -> Sweep | None:
-        """None when the code would be too long."""
+    def of(cls, problem: Problem) -> Sweep | Refusal:
+        if problem.backward:
+            return "It runs forward only."
+        if problem.isa.scalable:
+            return "It needs fixed vectors."
+        isa = problem.isa
         reduction, (_, height, across) = reduction_for(problem), problem.axes
-        if across.kernel > _WIDEST_KERNEL or (problem.workspace and problem.taps > 2**24):
-            return None
+        if across.kernel > _WIDEST_KERNEL or (problem.has_workspace and problem.taps > 2**24):
+            return "Its code would be too long."
         packing = Packing.of(problem, isa, reduction.element_bytes, max(across.size, across.out))
         can_unroll = _can_unroll(problem, reduction)
         if can_unroll and _overlaps(across) and _rows_read(problem, 1) > _ROWS_IN_REGISTERS:
@@ -160,11 +181,19 @@ class Sweep:
             _operations(problem, packing, unrolled_rows, tiling.row.emitted_pixels)
             > _MOST_OPERATIONS
         ):
-            return None
+            return "Its code would be too long."
         tile_elements = across.size * problem.inner * tiling.height * height.stride
         return cls(
-            tiling, Bands(height.out, tiling.height * ceil_div(_ITEM_ELEMENTS, tile_elements))
+            problem,
+            tiling,
+            Split(
+                height.out, tiling.height * ceil_div(_ITEM_ELEMENTS, tile_elements), long_last=True
+            ),
         )
+
+    @property
+    def cycles(self) -> float:
+        return self.problem.memory_cycles * (2 if _is_read_in_order(self.problem) else 1)
 
     @property
     def grid(self) -> list[int]:
@@ -188,7 +217,8 @@ class Sweep:
         tiling, problem = self.tiling, self.tiling.problem
         if tiling.zero_row_bytes:
             b.zero_bytes(b.scratch.at(tiling.stage_bytes), tiling.zero_row_bytes)
-        with work_items(b, problem, self.grid) as (plane, item):
+        with self.work_items(b) as work:
+            plane, item = Plane.of(self.problem, work), work.coordinates
             od, band, segment = (item[-1], *item[:-1]) if self._shares_slabs else item
             with covering(b, *self.bands.bounds(b, band), tiling.height, self.bands.total) as oh:
 

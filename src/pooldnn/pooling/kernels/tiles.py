@@ -13,10 +13,11 @@ from functools import cache, partial
 from pooldnn.codegen.caches import CACHE_LINE, spread
 from pooldnn.codegen.conversions import storage
 from pooldnn.codegen.loops import covering
-from pooldnn.codegen.program import KernelBuilder
 from pooldnn.codegen.values import I64, Int, Value
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.window import Axis
+from pooldnn.kernel.plan import KernelBuilder
+from pooldnn.kernel.view import CHANNELS, WIDTH
 from pooldnn.pooling.kernels import output
 from pooldnn.pooling.kernels.geometry import Chunk, RowPlan, clip, real_rows
 from pooldnn.pooling.kernels.prefetch import AHEAD_BYTES, When, look_ahead
@@ -31,7 +32,7 @@ Columns = Callable[[int], list[State]]  # from a vector's number to its state in
 def row_span(problem: Problem) -> range:
     """The element offsets from a row of src's lowest address to its highest."""
     src, width = problem.src, problem.axes[2].size
-    reaches = (width - 1) * src.steps[2], (problem.inner - 1) * src.channel_step
+    reaches = (width - 1) * src.strides[WIDTH], (problem.inner - 1) * src.strides[CHANNELS]
     return range(sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches) + 1)
 
 
@@ -96,7 +97,7 @@ class Tile:
             with covering(self.b, 0, inner, self.packing.group, inner) as channel:
                 self._look_ahead(chunk, channel)
                 lanes = self._inputs(chunk)
-                along = self.problem.src.offset((0, 0, chunk.shift * across.stride), channel)
+                along = self.problem.src.offset((channel, 0, 0, chunk.shift * across.stride))
                 self._along_the_row(chunk, channel, self._columns(lanes, along), self._output_rows)
 
     def _look_ahead(self, chunk: Chunk, channel: Int) -> None:
@@ -157,7 +158,7 @@ class Tile:
         start = reduction.at_offset(b, start[:1], first) if self.plane.workspace else start
         totals = {number: [b.var(part) for part in start] for number in inputs}
         with real_rows(b, axes, depth, height) as (d, h, offset):
-            row = self.plane.src.at((d, h, 0)).at(along, self.element)
+            row = self.plane.src.at(0, d, h, 0).at(along, self.element)
             states = self._load([row], list(inputs.values()))
             for total, state in zip(totals.values(), states, strict=True):
                 so_far = tuple(part.value for part in total)
@@ -184,8 +185,8 @@ class UnrolledTile(Tile):
         self, b: KernelBuilder, tiling: Tiling, reduction: Reduction, plane: Plane, od: Int, oh: Int
     ) -> None:
         super().__init__(b, tiling, reduction, plane, od, oh)
-        (depth, height, _), steps = self.problem.axes, self.problem.src.steps
-        self.corner = plane.src.at((depth.start(od), height.start(oh), 0))
+        (depth, height, _), steps = self.problem.axes, self.problem.src.strides[1:]
+        self.corner = plane.src.at(0, depth.start(od), height.start(oh), 0)
         slabs = list(self._taps(depth, od, 1, steps[0]))
         rows = self._taps(height, oh, tiling.rows, steps[1])
         self.sources = [(slab, row) for row in rows for slab in slabs]
@@ -259,8 +260,8 @@ class UnrolledTile(Tile):
             if self.tiling.prefetch == When.FAR:
                 self._prefetch_pixels(unread, pixels * across.stride, channel)
             for i in self._output_rows:
-                start = dst.at((self.od, self.oh + i, first))
-                look_ahead(b, start, dst.layout, pixels, channel, self.packing.group, write=True)
+                start = dst.at(0, self.od, self.oh + i, first)
+                look_ahead(b, start, dst.view, pixels, channel, self.packing.group, write=True)
 
     def _unread_rows(self, along: Int) -> Iterator[Value]:
         """Addresses in the rows that no earlier tile has read."""
@@ -272,7 +273,7 @@ class UnrolledTile(Tile):
 
     def _prefetch_pixels(self, x: Int, pixels: int, channel: Int) -> None:
         src = self.problem.src
-        for start in self._unread_rows(src.offset((0, 0, x))):
+        for start in self._unread_rows(src.offset((0, 0, 0, x))):
             look_ahead(self.b, start, src, pixels, channel, self.packing.group)
 
     def _prefetch_vector(self, along: Int, lanes: Lanes, number: int) -> None:
@@ -314,7 +315,7 @@ class StagedTile(UnrolledTile):
         """Reduce and keep the columns of some pixels, `x` after the segment's first."""
         numbers = self.packing.vectors(range(pixels))
         inputs = {number: self.packing.lanes_of(number, range(pixels)) for number in numbers}
-        columns = self._columns(inputs, self.problem.src.offset((0, 0, first + x), base + channel))
+        columns = self._columns(inputs, self.problem.src.offset((base + channel, 0, 0, first + x)))
         for number in numbers:
             for i, state in enumerate(columns(number)):
                 for address, part in zip(self._slots(i, x, channel), state, strict=True):

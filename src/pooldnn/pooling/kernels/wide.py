@@ -12,12 +12,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.loops import covering
-from pooldnn.codegen.program import KernelBuilder
 from pooldnn.core.window import Axis, ceil_div, round_up
+from pooldnn.kernel.plan import KernelBuilder, Plan, Refusal
 from pooldnn.pooling.kernels.blocks import Block, Blocking
-from pooldnn.pooling.kernels.problem import Problem, work_items
+from pooldnn.pooling.kernels.problem import Plane, Problem, most_taps
 from pooldnn.pooling.kernels.reduction import Reduction, reduction_for
 from pooldnn.pooling.kernels.site import Packing
 
@@ -28,23 +27,39 @@ _FEWEST_SLABS = 7  # sharing costs a second pass over each slab, which fewer do 
 _WIDEST_STRIDE = 32
 
 
+def _is_wide(problem: Problem) -> bool:
+    depth, height, _ = problem.axes
+    sliding = [axis for axis in problem.axes if axis.kernel >= 3 * axis.stride and axis.out >= 4]
+    if (depth in sliding or height in sliding) and depth.kernel * height.kernel > 32:
+        return True
+    return any(most_taps(axis) >= 16 for axis in sliding)
+
+
 def _sharing(axis: Axis) -> int:
     """How many outputs have one input in common."""
     return 1 if axis.dilation > 1 else min(axis.out, ceil_div(axis.kernel, axis.stride))
 
 
 @dataclass(frozen=True)
-class Wide:
+class Wide(Plan):
+    name = "wide"
+
+    problem: Problem
     blocking: Blocking
 
     @classmethod
-    def plan(cls, problem: Problem, isa: Isa) -> Wide | None:
+    def of(cls, problem: Problem) -> Wide | Refusal:
+        if problem.backward:
+            return "It runs forward only."
+        if problem.isa.scalable:
+            return "It needs fixed vectors."
+        isa = problem.isa
         reduction, (depth, height, across) = reduction_for(problem), problem.axes
         mostly_padding = across.extent + across.before > 8 * across.size + 256
         if len(reduction.types) > 1 or any(axis.adaptive for axis in problem.axes):
-            return None
+            return "It is for sliding windows with one running total."
         if mostly_padding or across.stride > _WIDEST_STRIDE:
-            return None
+            return "It is for sliding windows with one running total."
         packing = Packing.of(problem, isa, reduction.element_bytes, isa.vector_bytes)
         rows, pixel_bytes = _sharing(height), packing.group * reduction.element_bytes
         line = min(_LINE_BYTES, _SUFFIX_BYTES // rows) // pixel_bytes
@@ -52,7 +67,13 @@ class Wide:
         even = ceil_div(across.out, ceil_div(across.out, most))
         strip = round_up(even, packing.period)
         slabs = min(_sharing(depth), _SLABS_BYTES // (rows * strip * pixel_bytes))
-        return cls(Blocking(problem, packing, slabs if slabs >= _FEWEST_SLABS else 1, rows, strip))
+        return cls(
+            problem, Blocking(problem, packing, slabs if slabs >= _FEWEST_SLABS else 1, rows, strip)
+        )
+
+    @property
+    def cycles(self) -> float:
+        return self.problem.memory_cycles * (1 if _is_wide(self.problem) else 2)
 
     @property
     def grid(self) -> list[int]:
@@ -69,7 +90,8 @@ class Wide:
         (identity,) = reduction.identity(b, packing.shape)
         with b.loop(0, blocking.line_bytes // identity.type.size, packing.lanes) as element:
             b.store(b.scratch.at(element, identity.type.element), identity)
-        with work_items(b, problem, self.grid) as (plane, item):
+        with self.work_items(b) as work:
+            plane, item = Plane.of(self.problem, work), work.coordinates
             corner = [number * size for number, size in zip(item, blocking.shape, strict=True)]
             with covering(b, 0, problem.inner, packing.group, problem.inner) as channel:
 
