@@ -11,20 +11,20 @@ from pathlib import Path
 
 from pooldnn.codegen import llvm
 from pooldnn.codegen.builder import Builder, module
-from pooldnn.kernel.program import Program
 from pooldnn.codegen.values import I32, I64, PTR, Int
 from pooldnn.core import checks
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import Unimplemented, invalid
 from pooldnn.core.files import replacing
 from pooldnn.core.memory import ALIGNMENT
+from pooldnn.kernel.program import Program
 from pooldnn.pooling.desc import PoolingDesc
 from pooldnn.runtime.dispatch import PrimitiveDesc
 from pooldnn.runtime.float_mode import default_mode
 from pooldnn.runtime.implementation import Argument, definition_of
-from pooldnn.runtime.tuned import Tuned
 from pooldnn.runtime.native import scratch_stride
 from pooldnn.runtime.threads import emit_share
+from pooldnn.runtime.tuned import Tuned
 
 _LONGEST_NAME = 200  # it must fit a file's name too
 

@@ -116,3 +116,11 @@ def test_a_sum_that_could_wrap_is_left_to_the_reference():
     x, w = np.full((1, 40_000, 1), 255, np.uint8), np.full((1, 40_000, 1), 255, np.uint8)
     assert "8-bit products" in dnn.PrimitiveDesc(describe(x, w)).explain()
     assert dnn.conv(x, w, dtype="s32").item() == 2**31 - 1
+
+
+@pytest.mark.parametrize("inputs", [30_000, 40_000])
+@pytest.mark.parametrize("dtype", ["s64", "f64"])
+def test_a_wide_result_holds_the_whole_sum(inputs, dtype):
+    x = w = np.full((1, inputs, 1), 255, np.uint8)
+    bias = np.int32([2**31 - 1])
+    assert dnn.conv(x, w, bias, dtype=dtype).item() == inputs * 255 * 255 + 2**31 - 1

@@ -3,6 +3,7 @@
 import pytest
 from convolution_cases import LAYOUTS, describe, normal
 
+from pooldnn.convolution.desc import tensors_of
 from tools.fuzz import convolution
 from tools.fuzz.convolution_oracle import Oracle
 from tools.fuzz.problem import Problem
@@ -60,7 +61,7 @@ def test_random_problem(kind, seed):
     problem = convolution.generate(100 * list(convolution.KINDS).index(kind) + seed, kind)
     oracle, isa = Oracle(problem), list(ISAS)[seed % len(ISAS)]
     acceptors = tuned_acceptors(problem.desc, engine_for(isa, threads=1 + seed % 2))
-    assert acceptors or any(md.block for md in problem.desc._tensors.values()), problem.summary()
+    assert acceptors or any(md.block for md in tensors_of(problem.desc).values()), problem.summary()
     for pd in acceptors:
         exercise(pd, problem, oracle)
 

@@ -2,11 +2,12 @@ import random
 
 import numpy as np
 import pytest
-from convolution_cases import describe, normal
+from convolution_cases import describe, every_result, normal
 
 import pooldnn as dnn
-from pooldnn.convolution.cook_toom import transforms
+from pooldnn.convolution.winograd.cook_toom import transforms
 from tools.bench.winograd_error import error
+from tools.fuzz.running import ISAS
 
 TILES = [(tile, taps) for tile in (4, 6, 8) for taps in range(2, tile)]
 
@@ -52,10 +53,35 @@ def test_integers_have_no_winograd():
         dnn.PrimitiveDesc(desc)
 
 
-def test_a_nan_spreads_no_further_than_its_tiles():
-    x, w = normal(1, 8, 30, 30), normal(8, 8, 3, 3)
-    x[0, 2, 14, 14] = np.nan
-    pd = dnn.PrimitiveDesc(describe(x, w, padding=1, alg="winograd", winograd_unit=4))
-    spoiled = np.isnan(dnn.Primitive(pd)(x, weights=pd.pack_weights(w)))
-    assert spoiled[..., 13:16, 13:16].all()
-    assert spoiled.sum() == spoiled[..., 12:16, 12:16].sum()
+@pytest.mark.parametrize(
+    ("x_shape", "w_shape", "fields"),
+    [
+        ((2, 8, 15, 13), (20, 8, 3, 3), {"padding": 1, "winograd_unit": 6}),
+        ((1, 6, 4, 9, 9), (9, 2, 2, 3, 3), {"groups": 3, "winograd_unit": 4}),
+        ((1, 5, 40), (70, 5, 5), {"padding": 2, "winograd_unit": 8}),
+        ((1, 8, 7, 9), (8, 5, 4, 4), {"transposed": True, "stride": 2, "winograd_unit": 6}),
+    ],
+)
+def test_what_is_not_finite_stays_in_its_own_windows(x_shape, w_shape, fields):
+    x, w = normal(*x_shape), normal(*w_shape)
+    x.flat[[3, x.size // 3, x.size // 2, -1]] = np.inf, np.nan, -np.inf, np.inf
+    (_, expected), *results = every_result(x, w, isas=list(ISAS)[:1], **fields)
+    assert 0 < np.isfinite(expected).mean() < 1
+    assert any("winograd" in label for label, _ in results)
+    for label, got in results:
+        np.testing.assert_allclose(got, expected, atol=1e-3, err_msg=label)
+
+
+def test_huge_inputs_overflow_only_where_the_direct_sum_does():
+    x, w = np.full((1, 4, 12, 12), 1e37, np.float32), np.full((4, 4, 3, 3), 0.5, np.float32)
+    x[..., ::2, :] *= -1
+    np.testing.assert_allclose(np.abs(dnn.conv(x, w, alg="winograd")), 6e37, rtol=1e-4)
+
+
+def test_a_one_line_call_can_ask_for_direct():
+    x, w = np.zeros((1, 64, 24, 24), np.float32), np.abs(normal(64, 64, 3, 3))
+    x[0, :, 10, 10] = 1e6
+    assert dnn.conv(x, w, alg="direct").min() == 0
+    assert dnn.conv_transpose(x, w, alg="direct").min() == 0
+    with pytest.raises(dnn.Unimplemented, match="stride 1"):
+        dnn.conv(x, w, stride=2, alg="winograd")

@@ -12,8 +12,8 @@ import pytest
 
 import pooldnn as dnn
 from pooldnn.codegen.isa import ISAS
-from pooldnn.runtime.implementation import definition_of
 from pooldnn.exporting import object_and_header
+from pooldnn.runtime.implementation import definition_of
 from tools.fuzz import running
 from tools.fuzz.comparing import Mismatch, require_equal
 from tools.fuzz.problem import Dice

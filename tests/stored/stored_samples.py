@@ -95,7 +95,6 @@ CHOICES = {
     "depthwise": "jit_depthwise:sse41",
     "deconvolution": "ref:any",
 }
-PACKED = "convolution", "winograd", "depthwise"
 
 
 def chosen(name):
@@ -140,8 +139,6 @@ def write(folder):
     samples |= {f"engine_{name}": dnn.Engine(**options) for name, options in ENGINES.items()}
     samples |= {f"primitive_desc_{name}": chosen(name) for name in CHOICES}
     samples |= {f"primitive_{name}": dnn.Primitive(chosen(name)) for name in CHOICES}
-    for name in PACKED:
-        samples[f"weights_{name}"] = chosen(name).pack_weights(**weights_and_bias(PROBLEMS[name]))
     samples["networks"] = nn.ModuleList(convert(network(rank)) for rank in (1, 2, 3))
     folder.mkdir()
     for name, sample in samples.items():

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 import pooldnn as dnn
+from pooldnn.convolution.desc import weights_shape
 from pooldnn.core.attributes import FixedPointAttributes, fixed_point_of, operand_descs
 from pooldnn.core.dtypes import DType
 from pooldnn.core.memory_desc import format_tag
@@ -85,9 +86,9 @@ def _plain_problem(dice, kind):
         except dnn.InvalidArguments:  # an empty output
             continue
         elements = max(math.prod(md.dims) for md in (src, desc.dst_desc))
-        products = math.prod(desc._weights_shape) * math.prod(axis.out for axis in desc._axes)
+        products = math.prod(weights_shape(desc)) * math.prod(axis.out for axis in desc._axes)
         if (
-            max(elements, math.prod(desc._weights_shape)) <= _MOST_ELEMENTS
+            max(elements, math.prod(weights_shape(desc))) <= _MOST_ELEMENTS
             and products <= _MOST_PRODUCTS
         ):
             return desc
@@ -129,7 +130,7 @@ def generate(seed, kind=None):
     integral = not (dtype.is_float or dst_dtype.is_float)
     attr = tensors.random_attributes(dice, dtype, dst, order, fixed_point=integral)
 
-    rng, shape, channels = dice.arrays, plain._weights_shape, plain.out_channels
+    rng, shape, channels = dice.arrays, weights_shape(plain), plain.out_channels
     if dtype.is_float:
         x, bias = tensors.random_operand(dice, src), cast(rng.standard_normal(channels), dtype)
         weights = cast(rng.standard_normal(shape), dtype)

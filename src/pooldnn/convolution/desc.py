@@ -109,7 +109,9 @@ class BaseConvolutionDesc(Descriptor):
     def _stage(self) -> OutputStage:
         src, dst = self.src.dtype, self.dst_desc.dtype
         real = DType.f64 if DType.f64 in (src, dst) else DType.f32
-        stage = OutputStage.of(self.attr, dst, real, per_tensor("dst_quant", self.attr.dst_quant, dst))
+        stage = OutputStage.of(
+            self.attr, dst, real, per_tensor("dst_quant", self.attr.dst_quant, dst)
+        )
         with np.errstate(over="ignore", under="ignore"):
             units = np.array(weights_quant(self).scale, real.numpy, ndmin=1) * src_quant(self)[0]
         is_exact = not src.is_float and stage.scale == 1 and bool(np.all(units == 1))

@@ -69,13 +69,18 @@ class Direct(ConvolutionPlan):
             columns = Split.evenly(right.positions, most * 5 // 4, tile.rows)
             stack = tile.rows // (right.positions % tile.rows or tile.rows)
             rows = max(1, most // columns.size)
-            yield cls(problem, panels, Split.evenly(down.positions, rows, min(stack, rows)), columns)
+            yield cls(
+                problem, panels, Split.evenly(down.positions, rows, min(stack, rows)), columns
+            )
 
     def emit(self, b: KernelBuilder) -> None:
         panels, (deep, down, right) = self.panels, self._windows
         staged = b.scratch.at(self._patch_bytes)
         with self.work_items(b) as item:
-            image, (depth, rows, columns, *channels) = Image(b, self.problem, item), item.coordinates
+            image, (depth, rows, columns, *channels) = (
+                Image(b, self.problem, item),
+                item.coordinates,
+            )
             corner = depth, rows * self.rows.size, columns * self.columns.size
             inputs = self._inputs(image, corner, panels.item_inputs(b, channels[0]), item.is_fresh)
             top, left = corner[1] * down.phases, corner[2] * right.phases

@@ -76,7 +76,7 @@ class Planar(ConvolutionPlan):
         if not problem.finishes_in_registers:
             return "It needs floats, and a short output stage."
         if problem.transposed and max(phases, problem.kernel[2]) > _MOST_PHASED_TAPS:
-            return f"It unrolls at most {_MOST_PHASED_TAPS} taps or phases of a deconvolution's row."
+            return f"It unrolls at most {_MOST_PHASED_TAPS} taps or phases of a row."
         for vectors in range(1, _MOST_VECTORS + 1):
             if most := most_rows(problem.isa, problem.real, vectors):
                 together = Split.evenly(phases, most)
@@ -124,7 +124,9 @@ class Planar(ConvolutionPlan):
 
     @cached_property
     def _windows(self) -> tuple[Windows, ...]:
-        return self.problem.plane_windows(self._rows.size, round_up(self._columns.size, self.problem.lanes))
+        return self.problem.plane_windows(
+            self._rows.size, round_up(self._columns.size, self.problem.lanes)
+        )
 
     @cached_property
     def _patch(self) -> Patch:
@@ -191,7 +193,12 @@ class Planar(ConvolutionPlan):
 
     @property
     def grid(self) -> tuple[int, ...]:
-        return self.problem.groups, self._windows[0].positions, self._rows.count, self._columns.count
+        return (
+            self.problem.groups,
+            self._windows[0].positions,
+            self._rows.count,
+            self._columns.count,
+        )
 
     @property
     def scratch_bytes(self) -> int:
@@ -247,7 +254,9 @@ class Planar(ConvolutionPlan):
         for tap in unrolled(b, across.kernel, _MOST_TAPS_UNROLLED):
             yield self._patch.dealt(tap * across.dilation), [(0, tap)]
 
-    def _multiply(self, b: KernelBuilder, factors: _Factors, phases: range, positions: int) -> _Tile:
+    def _multiply(
+        self, b: KernelBuilder, factors: _Factors, phases: range, positions: int
+    ) -> _Tile:
         inputs, weights, taps = factors
         problem, real, (plane, *strides, _) = self.problem, self.problem.real, self._strides
         kind, starts = real.vector(problem.lanes), range(0, positions, problem.lanes)
@@ -257,8 +266,7 @@ class Planar(ConvolutionPlan):
 
         def step(x: Value, w: Value, uses: _Uses) -> None:
             vectors = [
-                Strip(b, kind, readable - start).load(x.at(start, real), real)
-                for start in starts
+                Strip(b, kind, readable - start).load(x.at(start, real), real) for start in starts
             ]
             if self._reads_in_place and problem.collides(CHANNELS):  # the CPU's prefetcher gives up
                 for at in range(0, positions * real.size, CACHE_LINE):

@@ -6,8 +6,8 @@ import numpy as np
 
 from pooldnn.convolution.desc import BaseConvolutionDesc, DeconvolutionDesc, src_quant
 from pooldnn.convolution.weights import PlainWeights, by_group
-from pooldnn.core.descriptor import axes_of, stage_of
 from pooldnn.core.attributes import operand_descs
+from pooldnn.core.descriptor import axes_of, stage_of
 from pooldnn.core.dtypes import Array
 from pooldnn.core.memory import assign, logical
 from pooldnn.core.memory_desc import MemoryDesc

@@ -8,7 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from pooldnn.convolution.desc import BaseConvolutionDesc, DeconvolutionDesc, weights_quant, weights_shape
+from pooldnn.convolution.desc import (
+    BaseConvolutionDesc,
+    DeconvolutionDesc,
+    weights_quant,
+    weights_shape,
+)
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments, invalid

@@ -180,7 +180,9 @@ class PhasedWindows(Windows):
         """Taps walk back through src, so inputs are counted from its end."""
         size, ends = self.axis.out, (position, position + (count - 1))
         (first, _), (_, stop) = (
-            steps_within(b, size - 1 - self.origin(end) - taps.offset, -taps.spacing, taps.number, size)
+            steps_within(
+                b, size - 1 - self.origin(end) - taps.offset, -taps.spacing, taps.number, size
+            )
             for end in ends
         )
         return taps.within(first, stop)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pooldnn.convolution.desc import ConvolutionDesc, DeconvolutionDesc, BaseConvolutionDesc
+from pooldnn.convolution.desc import BaseConvolutionDesc, ConvolutionDesc, DeconvolutionDesc
 from pooldnn.convolution.weights import PackedWeights, bias_dtypes, weights_dtypes
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array, DType, parse_dtype
@@ -27,30 +27,47 @@ from pooldnn.runtime.primitive import Primitive
 
 
 def conv(
-    x: Any, w: Any, bias: Any = None, *,
-    stride: Sizes = 1, padding: Pads = 0, dilation: Sizes = 1, groups: int = 1,
-    dtype: Any = None, out: Any = None, engine: Engine | None = None,
-) -> Any:  # fmt: skip
+    x: Any,
+    w: Any,
+    bias: Any = None,
+    *,
+    stride: Sizes = 1,
+    padding: Pads = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    alg: str = "auto",
+    dtype: Any = None,
+    out: Any = None,
+    engine: Engine | None = None,
+) -> Any:
     """Correlate x (N, C, *spatial) with w (out channels, C / groups, *kernel).
 
     The result is in `dtype`, or x's. Integers saturate, so `dtype="s32"` gives 8-bit sums whole.
+    `alg` is `auto`, `direct` (never Winograd) or `winograd`.
     """
-    return _run(
-        ConvolutionDesc, x, w, bias, out, engine,
-        stride=stride, padding=padding, dilation=dilation, groups=groups, dtype=dtype,
-    )  # fmt: skip
+    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    return _run(ConvolutionDesc, (x, w, bias), out, engine, options | {"alg": alg, "dtype": dtype})
 
 
 def conv_transpose(
-    x: Any, w: Any, bias: Any = None, *,
-    stride: Sizes = 1, padding: Pads = 0, output_padding: Sizes = 0, dilation: Sizes = 1,
-    groups: int = 1, dtype: Any = None, out: Any = None, engine: Engine | None = None,
-) -> Any:  # fmt: skip
+    x: Any,
+    w: Any,
+    bias: Any = None,
+    *,
+    stride: Sizes = 1,
+    padding: Pads = 0,
+    output_padding: Sizes = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    alg: str = "auto",
+    dtype: Any = None,
+    out: Any = None,
+    engine: Engine | None = None,
+) -> Any:
     """The transpose of `conv`, for x (N, C, *spatial) and w (C, out channels / groups, *kernel)."""
-    return _run(
-        DeconvolutionDesc, x, w, bias, out, engine, output_padding=output_padding,
-        stride=stride, padding=padding, dilation=dilation, groups=groups, dtype=dtype,
-    )  # fmt: skip
+    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    options |= {"output_padding": output_padding, "alg": alg, "dtype": dtype}
+    return _run(DeconvolutionDesc, (x, w, bias), out, engine, options)
 
 
 def _array(field: str, given: Any) -> Array:
@@ -99,7 +116,7 @@ class _Call:
         )
         self.dtype = src.dtype if asked is None else parse_dtype(asked)
         groups = checks.integer("groups", options["groups"])
-        channels = w_shape[1] * groups if kind._transposed else w_shape[0]
+        channels = w_shape[1] * groups if kind is DeconvolutionDesc else w_shape[0]
         desc = kind(src=src, out_channels=channels, kernel=w_shape[2:], **options)
         dst = dense_like(src, desc.dst_desc.dims, self.dtype)
         self.shape, order = dst.dims, memory_order(dst.dims, dst.strides)
@@ -124,9 +141,13 @@ _call = arrays.remembered(_Call)
 
 
 def _run(
-    kind: type[BaseConvolutionDesc], x: Any, w: Any, bias: Any, out: Any, engine: Engine | None,
-    **options: Any,
-) -> Any:  # fmt: skip
+    kind: type[BaseConvolutionDesc],
+    inputs: tuple[Any, Any, Any],
+    out: Any,
+    engine: Engine | None,
+    options: dict[str, Any],
+) -> Any:
+    x, w, bias = inputs
     x = _array("x", x)
     w = _coefficients("w", w, x, weights_dtypes)
     bias = None if bias is None else _coefficients("bias", bias, x, bias_dtypes)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import ctypes as ct
 from collections.abc import Callable, Sequence
 
-from pooldnn.kernel.program import Program
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import OutOfMemory
 from pooldnn.core.memory import ALIGNMENT
 from pooldnn.core.window import round_up
+from pooldnn.kernel.program import Program
 from pooldnn.runtime.cache import kernels
 from pooldnn.runtime.implementation import Tensors
 from pooldnn.runtime.threads import Job, entry_points

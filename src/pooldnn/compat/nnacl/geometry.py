@@ -113,7 +113,9 @@ def _unchecked_range(axis: Axis, dilation: int) -> tuple[int, int]:
     return first, min(axis.out, max(first, stop))
 
 
-def _sliding_window(desc: BaseConvolutionDesc, block: int, *, depthwise: bool) -> SlidingWindowParam:
+def _sliding_window(
+    desc: BaseConvolutionDesc, block: int, *, depthwise: bool
+) -> SlidingWindowParam:
     block = checks.integer("block", block)
     rows, columns = desc._axes
     c_block = ceil_div(desc.out_channels, block)

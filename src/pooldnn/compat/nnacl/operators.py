@@ -12,7 +12,12 @@ from pooldnn import post_op
 from pooldnn.compat.buffers import shaped
 from pooldnn.compat.nnacl import quantization, translation
 from pooldnn.compat.nnacl.parameter import ActType, ConvParameter
-from pooldnn.convolution.desc import WINOGRAD_UNITS, BaseConvolutionDesc
+from pooldnn.convolution.desc import (
+    WINOGRAD_UNITS,
+    BaseConvolutionDesc,
+    ConvolutionDesc,
+    weights_shape,
+)
 from pooldnn.core import checks
 from pooldnn.core.attributes import Attributes
 from pooldnn.core.dtypes import DType
@@ -46,7 +51,7 @@ class _Operator:
         self._thread_num = checks.integer("thread_num", conv_param.thread_num, 1, MAX_THREADS)
         engine = Engine(threads=self._thread_num) if engine is None else engine
         self._pd = PrimitiveDesc(desc.model_copy(update=options), engine)
-        first, second, *kernel = desc._weights_shape
+        first, second, *kernel = weights_shape(desc)
         shape = first, *kernel, second
         if weight.shape not in (shape, (math.prod(shape),)):
             raise InvalidArguments(
@@ -113,7 +118,7 @@ def _output_stage(param: ConvParameter, dtype: DType) -> dict[str, Any]:
 def _winograd(param: ConvParameter, desc: BaseConvolutionDesc) -> dict[str, Any]:
     """NNACL reads the units in its f32 convolution only. An output unit of 1 means no Winograd."""
     given = param.input_unit, param.output_unit
-    is_plain = desc.src.dtype.is_float and desc.groups == 1 and not desc._transposed
+    is_plain = desc.src.dtype.is_float and desc.groups == 1 and isinstance(desc, ConvolutionDesc)
     if given == (0, 0) or not is_plain:
         return {}
     if param.output_unit == 1:

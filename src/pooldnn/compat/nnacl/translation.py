@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from pooldnn.compat.nnacl.parameter import ActType, ConvParameter
-from pooldnn.convolution.desc import ConvolutionDesc, DeconvolutionDesc, BaseConvolutionDesc
+from pooldnn.convolution.desc import BaseConvolutionDesc, ConvolutionDesc, DeconvolutionDesc
 from pooldnn.core import checks
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import invalid

@@ -89,7 +89,9 @@ class Phases(ConvolutionPlan):
         with self.work_items(b) as item:
             image, (plane, band, strip, piece) = Image(b, problem, item), item.coordinates
             channels = Channels(piece * slices.size, slices.length(b, piece), slices.last)
-            corner = list(zip(windows, (plane, band * rows.size, strip * columns.size), strict=True))
+            corner = list(
+                zip(windows, (plane, band * rows.size, strip * columns.size), strict=True)
+            )
             self._patch.gather(image, b.scratch, [s.origin(at) for s, at in corner], channels)
             top, left = (at * along.phases for along, at in corner[1:])
             for d, depth_taps in windows[0].each_output(b, plane):
@@ -109,7 +111,11 @@ class Phases(ConvolutionPlan):
     def _tile(
         self, b: KernelBuilder, inputs: Value, weights: Value, taps: Sequence[Taps], to: Value
     ) -> None:
-        problem, real, kind = self.problem, self.problem.real, self.problem.real.vector(self.problem.lanes)
+        problem, real, kind = (
+            self.problem,
+            self.problem.real,
+            self.problem.real.vector(self.problem.lanes),
+        )
         totals = [b.var(0, kind) for _ in range(_TILE)]
         tap_strides = [math.prod(problem.kernel[axis + 1 :]) * problem.groups for axis in range(3)]
         with each_tap(b, taps, self._patch.strides, tap_strides) as (element, tap):

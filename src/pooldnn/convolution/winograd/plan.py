@@ -253,18 +253,19 @@ class Winograd(ConvolutionPlan):
     def _transform_inputs(self, b: KernelBuilder, tiles: tuple[Int, Int], channels: Int) -> None:
         real, down, right = self.problem.real, self.down, self.right
         kind, (slab, line, pixel) = real.vector(self.problem.lanes), self._patch.strides
+        matrices = down.transforms.input, right.transforms.input
+
+        def load(i: int, j: int) -> Value:
+            return b.load(source.at(i * line + j * pixel, real), kind)
+
         with b.loop(0, self._patch.bands[0].total) as d, b.loop(0, tiles[0]) as row:
             with b.loop(0, tiles[1]) as column, b.loop(0, channels, kind.lanes) as c:
                 corner = d * slab + row * (down.step * line) + column * (right.step * pixel)
                 source = self._products(b).at(corner + c, real)
                 tile = (row * tiles[1] + column) * self._input_pitch
                 to = b.scratch.at(d * self._slab_stride + tile + c, real)
-                transform_inputs(
-                    b,
-                    (down.transforms.input, right.transforms.input),
-                    lambda i, j: b.load(source.at(i * line + j * pixel, real), kind),
-                    lambda i, j, x: b.store(to.at((i * right.side + j) * self._input_point_bytes), x),
-                )
+                for i, j, x in transform_inputs(b, matrices, load):
+                    b.store(to.at((i * right.side + j) * self._input_point_bytes), x)
 
     def _multiply(self, image: Image, point: Int, panel: Panel, taps: Taps, tiles: Int) -> None:
         b, tile, real, pitch = image.b, self.panels.tile, self.problem.real, self._staged.pitch
@@ -296,21 +297,20 @@ class Winograd(ConvolutionPlan):
         real, down, right, staged = self.problem.real, self.down, self.right, self._staged
         kind, point = real.vector(self.problem.lanes), self._point_bytes(staged.pitch)
         sums = staged.at(self._sums(b), phase // right.phases, phase % right.phases)
+        matrices = down.transforms.output, right.transforms.output
 
         def load(i: int, j: int) -> Value:
             return b.load(source.at((i * right.side + j) * point), kind)
-
-        def store(i: int, j: int, x: Value) -> None:
-            b.store(staged.at(to, i * down.phases, j * right.phases), x)
-            if i in (0, down.step - 1) and j in (0, right.step - 1):
-                watch.value = b.fma(x, b.constant(kind, _OVERFLOW_MARGIN), watch.value)
 
         with b.loop(0, tiles[0]) as row, b.loop(0, tiles[1]) as column:
             with b.loop(0, channels, kind.lanes) as c:
                 source = self._products(b).at((row * tiles[1] + column) * staged.pitch + c, real)
                 h, w = row * (down.step * down.phases), column * (right.step * right.phases)
                 to = staged.at(sums, h, w, c)
-                transform_products(b, (down.transforms.output, right.transforms.output), load, store)
+                for i, j, x in transform_products(b, matrices, load):
+                    b.store(staged.at(to, i * down.phases, j * right.phases), x)
+                    if i in (0, down.step - 1) and j in (0, right.step - 1):
+                        watch.value = b.fma(x, b.constant(kind, _OVERFLOW_MARGIN), watch.value)
 
     def _redo(self, image: Image, corner: tuple[Int, Int, Int], channels: Channels) -> None:
         b, panels, (d, top, left) = image.b, self.panels, corner

@@ -57,7 +57,9 @@ def _each_real_tap(image: Image, pixel: Sequence[Int]) -> Iterator[tuple[Int, li
             tap = loops.enter_context(b.loop(0, axis.kernel))
             if problem.transposed:
                 spread = b.value(output + axis.before - tap * axis.dilation, I64)
-                at = b.select((spread >= 0) & (spread % axis.stride).eq(0), spread / axis.stride, -1)
+                at = b.select(
+                    (spread >= 0) & (spread % axis.stride).eq(0), spread / axis.stride, -1
+                )
             else:
                 at = b.value(axis.start(output) + tap * axis.dilation, I64)
             loops.enter_context(b.when(at.view(U64) < size))

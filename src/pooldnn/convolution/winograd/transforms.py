@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from functools import partial
 
@@ -19,9 +19,8 @@ def _transform(
     b: VectorBuilder,
     matrices: tuple[Matrix, Matrix],
     load: Callable[[int, int], Value],
-    store: Callable[[int, int, Value], None],
-) -> None:
-    """`load` and `store` take a row and a column."""
+) -> Iterator[tuple[int, int, Value]]:
+    """`load` takes a row and a column. Each result is emitted as it is asked for."""
     down, right = matrices
     halfway = []
     for j in range(len(right[0])):
@@ -29,7 +28,7 @@ def _transform(
         halfway.append([dot(b, factors, column) for factors in down])
     for i, row in enumerate(zip(*halfway, strict=True)):
         for j, factors in enumerate(right):
-            store(i, j, dot(b, factors, row))
+            yield i, j, dot(b, factors, row)
 
 
 def _sum(b: VectorBuilder, terms: _Terms) -> Value:

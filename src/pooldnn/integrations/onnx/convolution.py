@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pooldnn.convolution.desc import ConvolutionDesc, DeconvolutionDesc, BaseConvolutionDesc
+from pooldnn.convolution.desc import BaseConvolutionDesc, ConvolutionDesc, DeconvolutionDesc
 from pooldnn.core.attributes import Attributes, Quantization
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import invalid
@@ -25,7 +25,8 @@ _PRIMITIVES_KEPT = 512
 
 @lru_cache(_PRIMITIVES_KEPT)
 def _primitive(
-    kind: type[BaseConvolutionDesc], engine: Engine, shape: tuple[int, ...], src_dtype: np.dtype[Any],
+    kind: type[BaseConvolutionDesc], engine: Engine, shape: tuple[int, ...],
+    src_dtype: np.dtype[Any],
     dst_dtype: np.dtype[Any], quants: tuple[tuple[str, Any], ...], **fields: Any,
 ) -> Primitive:  # fmt: skip
     src = MemoryDesc(shape, src_dtype, format_tag(len(shape) - 2))
