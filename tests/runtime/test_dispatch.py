@@ -53,12 +53,28 @@ def test_each_refusal_is_a_sentence(desc):
 def test_explain_is_the_candidates_as_a_table(desc):
     engine = dnn.Engine(isa="neon")
     _, *rows = dnn.PrimitiveDesc(desc, engine).explain().splitlines()
-    assert [row.split(maxsplit=2) for row in rows] == [
+    assert [row.split(maxsplit=2) for row in rows if not row.startswith(" ")] == [
         ["vec_nchw:neon", "chosen"],
         ["jit_blocked:neon", "declines", dnn.candidates(desc, engine)[1].reason],
         ["jit_planar:neon", "accepts"],
         ["ref:any", "accepts"],
     ]
+
+
+def test_explain_shows_each_strategy_and_any_can_be_forced():
+    src = dnn.MemoryDesc((1, 8, 20, 20), "f32", "nchw")
+    desc, engine = dnn.ConvolutionDesc(src=src, out_channels=8, kernel=1), dnn.Engine(isa="neon")
+
+    def statuses(**options):
+        rows = dnn.PrimitiveDesc(desc, engine, **options).explain().splitlines()
+        return dict(row.split()[:2] for row in rows if row.startswith(" "))
+
+    assert sorted(statuses().values()) == ["cheapest", "possible"]
+    for name in statuses():
+        assert statuses(strategy=name)[name] == "forced"
+        assert f"_{name}_neon" in dnn.PrimitiveDesc(desc, engine, strategy=name).source()
+    with pytest.raises(dnn.Unimplemented, match="Its strategies are direct, planar"):
+        dnn.PrimitiveDesc(desc, engine, strategy="magic")
 
 
 @pytest.mark.parametrize(

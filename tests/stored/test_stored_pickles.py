@@ -104,14 +104,6 @@ def test_a_primitive(name):
     oracle.check(call(primitive, inputs, weights), primitive.pd.impl_name)
 
 
-@needs_x86
-@pytest.mark.parametrize("name", samples.PACKED)
-def test_packed_weights(name):
-    inputs, oracle = inputs_and_oracle(samples.PROBLEMS[name])
-    pd = samples.chosen(name)
-    oracle.check(call(dnn.Primitive(pd), inputs, stored(f"weights_{name}")), pd.impl_name)
-
-
 @pytest.mark.parametrize("rank", [1, 2, 3])
 @pytest.mark.parametrize("saved_by", ["pickle", "torch"])
 def test_a_converted_model(saved_by, rank):

@@ -12,20 +12,21 @@ from pooldnn.core import checks
 from pooldnn.core.attributes import Attributes, FixedPoint, FixedPointAttributes, Quantization
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import invalid
-from pooldnn.core.numerics import cast, divide_exactly, finish_fixed_point
+from pooldnn.core.numerics import cast, divide_exactly
+from pooldnn.core.output_stage import Arithmetic, OutputStage
 
 _MAX_SHIFT = 31
 
 
-class OutputStage(NamedTuple):
+class Translation(NamedTuple):
     attr: Attributes
     table: Array | None = None  # by the byte of a plain max, the byte that replaces it
 
 
-def translate(stage: object, is_max: bool, src: DType, dst: DType) -> OutputStage:
+def translate(stage: object, is_max: bool, src: DType, dst: DType) -> Translation:
     if stage is None or isinstance(stage, Nothing):
         is_plain = is_max or src.is_float or dst.is_float
-        return OutputStage(Attributes() if is_plain else Attributes(rounding="half_up"))
+        return Translation(Attributes() if is_plain else Attributes(rounding="half_up"))
     stage = checks.instance("output_stage", stage, Requantize32)
     if src.is_float or dst.is_float:
         raise invalid("output_stage", stage, f"is for s8 and u8, not for {src} to {dst}")
@@ -43,15 +44,17 @@ def translate(stage: object, is_max: bool, src: DType, dst: DType) -> OutputStag
     if not is_max:
         # One rounding at the end keeps within 1 of Arm's two, whatever the shifts.
         ratio = stage.per_layer_mul * 2.0 ** (left - right - 31)
-        return OutputStage(Attributes(post_ops=[post_op.linear(ratio, 0)], **shared))
+        return Translation(Attributes(post_ops=[post_op.linear(ratio, 0)], **shared))
     if left >= 0 >= right:
         fixed = FixedPoint(left_shift=left, multiplier=stage.per_layer_mul, right_shift=-right)
-        return OutputStage(FixedPointAttributes(fixed_point=fixed, **shared))
+        return Translation(FixedPointAttributes(fixed_point=fixed, **shared))
     # Shifts in the other directions round where our stage does not, but a max has only 256 values.
     x = np.arange(256, dtype=np.uint8).view(src.numpy).astype(np.int64) - src_zero
-    multiply = FixedPoint(multiplier=stage.per_layer_mul)
-    x = finish_fixed_point(_shift(x, left), multiply, 0, "half_up", DType.s32).astype(np.int64)
-    return OutputStage(Attributes(), cast(_shift(x, right) + dst_zero, dst).view(np.uint8))
+    multiply = OutputStage(
+        Arithmetic.fixed_point, DType.s32, DType.f32, multiplier=stage.per_layer_mul
+    )
+    x = multiply.apply(_shift(x, left)).astype(np.int64)
+    return Translation(Attributes(), cast(_shift(x, right) + dst_zero, dst).view(np.uint8))
 
 
 def _shift(x: Array, bits: int) -> Array:
