@@ -6,8 +6,8 @@ from collections import OrderedDict
 
 from pooldnn.codegen import llvm
 from pooldnn.codegen.builder import module
-from pooldnn.runtime.float_mode import default_mode
 from pooldnn.kernel.program import Program
+from pooldnn.runtime.float_mode import default_mode
 
 
 class KernelCache:
