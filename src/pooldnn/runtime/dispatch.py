@@ -18,6 +18,7 @@ from pooldnn.kernel.plan import Plan, cost
 from pooldnn.kernel.program import Program
 from pooldnn.runtime.engine import Engine
 from pooldnn.runtime.environment import log
+from pooldnn.runtime.float_mode import default_mode
 from pooldnn.runtime.implementation import Implementation, definition_of
 from pooldnn.runtime.native import scratch_stride
 from pooldnn.runtime.tuned import Tuned
@@ -157,6 +158,7 @@ class PrimitiveDesc:
         return PrimitiveDesc(gradient(self.desc), self.engine, impl=impl, strategy=strategy)
 
     @own_memory_errors()
+    @default_mode()
     def pack_weights(self, weights: Any, bias: Any = None) -> Any:
         """Weights in PyTorch's order, and a bias, in the form that this implementation reads."""
         if (pack := definition_of(self.desc).pack_weights) is None:
@@ -181,6 +183,7 @@ class PrimitiveDesc:
                 rows += _strategy_rows(impl, self.desc, max(width, 14))
         return "\n".join(rows)
 
+    @default_mode()
     def source(self, kind: str = "ir") -> str:
         """The kernel as LLVM IR (`ir`) or assembly (`asm`). It needs no such hardware."""
         if not isinstance(kind, str) or kind not in ("ir", "asm"):
