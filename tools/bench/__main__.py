@@ -39,8 +39,8 @@ def _race(options):
 
 
 def _measure(options):
-    figures = []
-    for figure in importlib.import_module(f"tools.bench.{options.suite}").measure():
+    figures, given = [], [options.match] if "match" in options else []
+    for figure in importlib.import_module(f"tools.bench.{options.suite}").measure(*given):
         print(figure, flush=True)
         figures.append(figure._asdict())
     _save(options, figures=figures)
@@ -65,6 +65,10 @@ def main(arguments=None):
         command.set_defaults(run=_race)
     for name, summary in _MEASUREMENTS.items():
         commands.add_parser(name, parents=[saving], help=summary).set_defaults(run=_measure)
+    summary = "every strategy of many problems, beside the one that its estimate picks"
+    command = commands.add_parser("choices", parents=[saving], help=summary)
+    command.add_argument("--match", default="", help="only problems whose label holds this text")
+    command.set_defaults(run=_measure)
     command = commands.add_parser("chart", help="draw saved races")
     command.add_argument("results", type=Path, nargs="+", help="files that --save wrote")
     command.add_argument("--output", type=Path, default=Path("docs/race.svg"))

@@ -1,5 +1,6 @@
 """Running a problem on one implementation, with every buffer between guard pages."""
 
+import contextlib
 import dataclasses
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 import pooldnn as dnn
 from pooldnn.codegen import llvm
 from pooldnn.codegen.isa import AVX512
+from pooldnn.runtime.tuned import Tuned
 from tools.fuzz.comparing import Mismatch, require_equal
 from tools.fuzz.guard import Guarded, guarded_bytes
 from tools.fuzz.problem import Dice
@@ -35,6 +37,16 @@ def tuned_acceptors(desc, engine):
     answers = dnn.candidates(desc, engine)
     names = [c.name for c in answers if c.reason is None and not c.name.startswith("ref")]
     return [dnn.PrimitiveDesc(desc, engine, impl=name) for name in names]
+
+
+def forced_strategies(pd):
+    """The problem on each strategy that has a plan for it, by name, at the ISA of `pd`."""
+    isa, forced = pd.impl_name.partition(":")[2], {}
+    tuned = [impl for impl in pd._ranking if isinstance(impl, Tuned)]
+    for name in dict.fromkeys(each.name for impl in tuned for each in impl.family.strategies):
+        with contextlib.suppress(dnn.Unimplemented):
+            forced[name] = dnn.PrimitiveDesc(pd.desc, pd.engine, impl=f":{isa}", strategy=name)
+    return forced
 
 
 def _guarded_weights(pd, inputs, side):

@@ -13,13 +13,13 @@ from pooldnn.core.errors import invalid
 from pooldnn.core.lazy import lock
 from pooldnn.core.memory_desc import format_tag, is_channels_last, matches_tag
 from pooldnn.pooling.desc import PoolingDesc, taps_of
-from pooldnn.pooling.kernels.backward import Backward
-from pooldnn.pooling.kernels.direct import Direct
-from pooldnn.pooling.kernels.problem import problem_of
-from pooldnn.pooling.kernels.scatter import Scatter
-from pooldnn.pooling.kernels.stripmine import Stripmine
-from pooldnn.pooling.kernels.sweep import Sweep
-from pooldnn.pooling.kernels.wide import Wide
+from pooldnn.pooling.direct import Direct
+from pooldnn.pooling.gather import Gather
+from pooldnn.pooling.problem import problem_of
+from pooldnn.pooling.scatter import Scatter
+from pooldnn.pooling.strips import Strips
+from pooldnn.pooling.sweep import Sweep
+from pooldnn.pooling.wide import Wide
 from pooldnn.runtime.implementation import (
     Argument,
     Definition,
@@ -97,13 +97,7 @@ def _generator_declines(desc: PoolingDesc, isa: Isa) -> str | None:
         return f"Its integer averages count at most {LIMIT} taps."
     if isa.scalable and desc.prop == "backward_data":
         return "It has no backward kernel for scalable vectors."
-    if desc.prop == "backward_data":
-        return _backward_declines(desc)
-    return None
-
-
-def _backward_declines(desc: PoolingDesc) -> str | None:
-    if desc.alg == "lp":
+    if desc.alg == "lp" and desc.prop == "backward_data":
         return "It has no lp backward."
     return _has_no_gradient(desc)
 
@@ -121,7 +115,7 @@ def _build_reference(desc: PoolingDesc) -> Kernel:
     return ReferenceKernel(desc)
 
 
-STRATEGIES = (Wide, Sweep, Direct, Stripmine, Scatter, Backward)
+STRATEGIES = (Sweep, Wide, Direct, Strips, Gather, Scatter)
 _FAMILIES = (
     Family("vec_nchw", _vec_nchw_declines, problem_of, STRATEGIES),
     Family("jit_blocked", _jit_blocked_declines, problem_of, STRATEGIES),

@@ -3,96 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cache, partial
 
-from pooldnn.codegen.caches import spread
-from pooldnn.codegen.values import I32, I64, Int, Operand, Value
-from pooldnn.core.lazy import cached_property
-from pooldnn.core.window import round_up
-from pooldnn.kernel.plan import KernelBuilder
-from pooldnn.pooling.kernels import output
-from pooldnn.pooling.kernels.geometry import clip
-from pooldnn.pooling.kernels.problem import Plane, Problem
-from pooldnn.pooling.kernels.reduction import Reduction, State, reduction_for
-from pooldnn.pooling.kernels.rows import Row, Rows
-from pooldnn.pooling.kernels.site import Lanes, Packing, Site
-
-_RADIX = 4
-_UNROLL = 4
+from pooldnn.codegen.values import I32, I64, Int, Value
+from pooldnn.kernel.view import Place
+from pooldnn.pooling import output
+from pooldnn.pooling.packing import Lanes, VectorPlace
+from pooldnn.pooling.problem import Plane
+from pooldnn.pooling.reduction import Reduction, State
+from pooldnn.pooling.rows import Row, Rows
+from pooldnn.pooling.wide.blocking import RADIX, UNROLL, Blocking
+from pooldnn.pooling.windows import Span, clip
 
 Sink = Callable[[Int, Int, int, Row], None]  # takes a row's number, a first pixel, a count, states
 
 
-@dataclass(frozen=True)
-class Blocking:
-    """Scratch holds lines: the identity, the prefix, one for each width, then the suffixes.
-
-    Blocks of several slabs keep pooled slabs after those: the suffixes, then the prefix.
-    """
-
-    problem: Problem
-    packing: Packing
-    slabs: int
-    rows: int
-    strip: int  # output pixels of a row
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return self.slabs, self.rows, self.strip
-
-    @cached_property
-    def lead(self) -> int:
-        """Pixels that a line starts before its strip: the padding, rounded up to whole vectors."""
-        return round_up(self.problem.axes[2].before, self.packing.period)
-
-    @cached_property
-    def line_pixels(self) -> int:
-        across, period = self.problem.axes[2], self.packing.period
-        reach = self.lead - across.before + (self.strip - 1) * across.stride + across.extent
-        return round_up(reach, period)
-
-    @cached_property
-    def line_bytes(self) -> int:
-        """With room for passes to run over."""
-        elements = self.line_pixels * self.packing.group + 2 * _UNROLL * self.packing.lanes
-        return spread(elements * reduction_for(self.problem).element_bytes)
-
-    @cached_property
-    def widths(self) -> list[int]:
-        """The windows, in taps, that the passes along a row leave behind; 1 is the row itself."""
-        widths = [1]
-        while widths[-1] * _RADIX < self.problem.axes[2].kernel:
-            widths.append(widths[-1] * _RADIX)
-        return widths
-
-    @property
-    def lines_bytes(self) -> int:
-        return (2 + len(self.widths) + self.rows) * self.line_bytes
-
-    @property
-    def pooled_row_bytes(self) -> int:
-        return self.strip * self.packing.group * reduction_for(self.problem).element_bytes
-
-    @property
-    def scratch_bytes(self) -> int:
-        kept = self.slabs + 1 if self.slabs > 1 else 0
-        return self.lines_bytes + kept * self.rows * self.pooled_row_bytes
-
-
 class Block:
-    def __init__(
-        self, b: KernelBuilder, plan: Blocking, reduction: Reduction, plane: Plane,
-        corner: Sequence[Int], channel: Int,
-    ) -> None:  # fmt: skip
-        self.b, self.plan, self.reduction, self.plane = b, plan, reduction, plane
-        self.problem, self.packing, self.channel = plan.problem, plan.packing, channel
-        self.od, self.oh, self.ow = corner
-        self.identity = reduction.identity(b, self.packing.shape)
-        self.kind = self.identity[0].type
-        self.rows = Rows(
-            b, self.packing, self.identity, partial(reduction.combine, b, ordered=False)
-        )
+    def __init__(self, plan: Blocking, plane: Plane, reduction: Reduction, corner: Place) -> None:
+        self.b, self.plan, self.plane, self.reduction = plane.b, plan, plane, reduction
+        self.problem, self.packing = plan.problem, plan.packing
+        self.channel, self.od, self.oh, self.ow = corner
+        self.rows = Rows.of(self.b, self.packing, reduction)
+        self.identity, self.kind = self.rows.identity, self.rows.identity[0].type
         self.origin = self.ow * self.problem.axes[2].stride - plan.lead  # of the lines, in src
 
     def _line(self, number: Int) -> Value:
@@ -134,11 +66,8 @@ class Block:
                 state = self.rows.combine((so_far,), pooled(number) or self.identity)
                 b.store(at(own).at(element, self.kind.element), state[0])
             with b.when(output_number >= 0):
-                both = [at(own), at(i, is_suffix)]
-                self._write(
-                    self.od + i, row, pixel, pixels,
-                    lambda number: self._merged(both, number * self.packing.lanes),
-                )  # fmt: skip
+                both = partial(self._merged, [at(own), at(i, is_suffix)])
+                self._write(self.od + i, row, pixel, pixels, both)
 
         top = depth.start(self.od)
         self._pool((b.max(top + first, 0), b.min(top + stop, depth.size)), keep)
@@ -152,9 +81,9 @@ class Block:
         below = b.var(empty)
         with b.loop(0, count) as step:
             i = count - 1 - step
-            stop = height.kernel if isinstance(step, int) else b.select(
-                step.eq(0), height.kernel, (i + 1) * height.stride
-            )  # fmt: skip
+            stop: Int = height.kernel
+            if not isinstance(step, int):
+                stop = b.select(step.eq(0), stop, (i + 1) * height.stride)
             line = self._line(first_suffix + i)
             self._accumulate(line, below.value, slabs, (i * height.stride, stop))
             below.value = line
@@ -184,9 +113,8 @@ class Block:
         """The part of a line that whole vectors of src fill."""
         b, size, pixels = self.b, self.problem.axes[2].size, self.plan.line_pixels
         whole = size - size % self.packing.period
-        return b.min(b.max(0 - self.origin, 0), pixels), b.max(
-            b.min(whole - self.origin, pixels), 0
-        )
+        start = b.min(b.max(0 - self.origin, 0), pixels)
+        return start, b.max(b.min(whole - self.origin, pixels), 0)
 
     def _accumulate(
         self, line: Value, so_far: Value, slabs: tuple[Int, Int], taps: tuple[Int, Int]
@@ -210,17 +138,17 @@ class Block:
         b, packing, size = self.b, self.packing, self.problem.axes[2].size
 
         def add(pixel: Int, pixels: int) -> None:
-            numbers, position = packing.vectors(range(pixels)), (d, h, self.origin + pixel)
+            numbers, at = packing.vectors(range(pixels)), (self.channel, d, h, self.origin + pixel)
             lanes = [packing.lanes_of(number, range(pixels)) for number in numbers]
-            sites = [Site(b, self.plane, position, self.channel, each) for each in lanes]
-            states = self.reduction.lift(b, [site.load(self.plane.src) for site in sites])
+            loads = [VectorPlace(self.plane, at, each).load(self.plane.src) for each in lanes]
+            states = self.reduction.lift(b, loads)
             self.reduction.settle(b)
             for number, state in zip(numbers, states, strict=True):
-                old, new = (self._address(at, pixel, number) for at in (so_far, line))
+                old, new = (self._address(each, pixel, number) for each in (so_far, line))
                 state = self.rows.pad(state, lanes[number])
                 b.store(new, self.rows.combine((b.load(old, self.kind),), state)[0])
 
-        (start, stop), step = self._real_pixels(), _UNROLL * packing.period
+        (start, stop), step = self._real_pixels(), UNROLL * packing.period
         unrolled = stop - b.max(stop - start, 0) % step
         with b.loop(start, unrolled, step) as pixel:
             add(pixel, step)
@@ -235,16 +163,16 @@ class Block:
         element = self.kind.element
         return line.at(pixel * self.packing.group, element).at(vector * self.kind.lanes, element)
 
-    def _merged(self, sources: Sequence[Value], element: Int) -> State:
-        loads = (self.b.load(at.at(element, self.kind.element), self.kind) for at in sources)
+    def _merged(self, sources: Sequence[Value], vector: int) -> State:
+        loads = (self.b.load(self._address(source, 0, vector), self.kind) for source in sources)
         return self.reduction.merge(self.b, [(loaded,) for loaded in loads])
 
     def _pass(self, line: Value, sources: Sequence[Value], pixels: int) -> Value:
         b, lanes, kind = self.b, self.packing.lanes, self.kind.element
-        with b.loop(0, pixels * self.packing.group, _UNROLL * lanes) as element:
+        with b.loop(0, pixels * self.packing.group, UNROLL * lanes) as element:
             here = [source.at(element, kind) for source in sources]
-            for at in range(0, _UNROLL * lanes, lanes):
-                b.store(line.at(element, kind).at(at, kind), self._merged(here, at)[0])
+            for i in range(UNROLL):
+                b.store(self._address(line.at(element, kind), 0, i), self._merged(here, i)[0])
         return line
 
     def _along_the_row(self, column: Value, sink: Callable[[Int, int, Row], None]) -> None:
@@ -252,8 +180,8 @@ class Block:
         step, skipped = across.dilation, plan.lead - across.before
         levels = {1: self._address(column, skipped)}
         for number, width in enumerate(plan.widths[1:], 3):
-            narrow = width // _RADIX
-            sources = [self._address(levels[narrow], k * narrow * step) for k in range(_RADIX)]
+            narrow = width // RADIX
+            sources = [self._address(levels[narrow], k * narrow * step) for k in range(RADIX)]
             pixels = plan.line_pixels - skipped - (width - 1) * step
             levels[width] = self._pass(self._line(number), sources, pixels)
         sources, done = [], 0
@@ -262,37 +190,33 @@ class Block:
                 first = min(done, across.kernel - width)  # the last overlaps, if that is harmless
                 sources.append(self._address(levels[width], first * step))
                 done += width
-        for pixel, count in self._strip_pixels():
+        for pixel, count in self._output_runs():
             here = [self._address(source, pixel * across.stride) for source in sources]
-            dense = cache(lambda number, here=here: self._merged(here, number * self.packing.lanes))
+            dense = cache(partial(self._merged, here))
             sink(pixel, count, self.rows.take(dense, 0, across.stride, range(count)))
 
-    def _strip_pixels(self) -> Iterator[tuple[Int, int]]:
-        """Runs of the strip's outputs that fill whole vectors, then the row's remainder."""
+    def _output_runs(self) -> Iterator[tuple[Int, int]]:
+        """Runs of a row's outputs that fill whole vectors, then the row's remainder."""
         b, out, period = self.b, self.problem.axes[2].out, self.packing.period
         left = b.value(out - self.ow, I64)
-        with b.loop(0, b.min(left - out % period, self.plan.strip), period) as pixel:
+        with b.loop(0, b.min(left - out % period, self.plan.pixels), period) as pixel:
             yield pixel, period
         if rest := out % period:
-            with b.when(left <= self.plan.strip):
+            with b.when(left <= self.plan.pixels):
                 yield left - rest, rest
 
     def _write(self, od: Int, row: Int, pixel: Int, count: int, pooled: Row) -> None:
         b, packing, (depth, height, _), oh = self.b, self.packing, self.problem.axes, self.oh + row
         for number in packing.vectors(range(count)):
             lanes = packing.lanes_of(number, range(count))
-            site = Site(b, self.plane, (od, oh, self.ow + pixel), self.channel, lanes)
-            counts = output.Counts(
-                clip(b, depth, od), clip(b, height, oh), *self._taps(self.ow + pixel, lanes)
-            )
-            output.write(b, self.reduction, pooled(number) or self.identity, site, counts)
+            place = VectorPlace(self.plane, (self.channel, od, oh, self.ow + pixel), lanes)
+            spans = clip(b, depth, od), clip(b, height, oh), self._span(self.ow + pixel, lanes)
+            output.write(self.reduction, pooled(number) or self.identity, place, spans)
 
-    def _taps(self, ow: Int, lanes: Lanes) -> tuple[Operand, Operand]:
-        """How many of each lane's taps are real, and how many are real or padding."""
+    def _span(self, ow: Int, lanes: Lanes) -> Span:
         b, across = self.b, self.problem.axes[2]
         if self.packing.spans_pixels:
             kind = I32 if 2 * across.size + across.after + across.extent < 2**30 else I64
             pixels = b.constant(kind.vector(len(lanes)), [lane[0] if lane else 0 for lane in lanes])
             ow = pixels + b.value(ow, I64).to(kind)
-        span = clip(b, across, ow)
-        return span.real, span.padded
+        return clip(b, across, ow)

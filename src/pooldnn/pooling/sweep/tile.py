@@ -6,106 +6,51 @@ and the bottom of a plane.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
+from typing import NamedTuple
 
-from pooldnn.codegen.caches import CACHE_LINE, spread
-from pooldnn.codegen.conversions import storage
+from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.loops import covering
 from pooldnn.codegen.values import I64, Int, Value
-from pooldnn.core.lazy import cached_property
 from pooldnn.core.window import Axis
-from pooldnn.kernel.plan import KernelBuilder
-from pooldnn.kernel.view import CHANNELS, WIDTH
-from pooldnn.pooling.kernels import output
-from pooldnn.pooling.kernels.geometry import Chunk, RowPlan, clip, real_rows
-from pooldnn.pooling.kernels.prefetch import AHEAD_BYTES, When, look_ahead
-from pooldnn.pooling.kernels.problem import Plane, Problem
-from pooldnn.pooling.kernels.reduction import Reduction, State, reduction_for
-from pooldnn.pooling.kernels.rows import Row, Rows, sliding
-from pooldnn.pooling.kernels.site import Lanes, Packing, Site, offsets_of, per_lane
+from pooldnn.kernel.view import DEPTH, HEIGHT, Tensor
+from pooldnn.pooling import output
+from pooldnn.pooling.chunks import Chunk
+from pooldnn.pooling.packing import Lanes, VectorPlace, offsets_of, per_lane, span_per_lane
+from pooldnn.pooling.prefetch import AHEAD_BYTES, look_ahead
+from pooldnn.pooling.problem import Plane
+from pooldnn.pooling.reduction import Reduction, State, Total
+from pooldnn.pooling.rows import Row, Rows, sliding
+from pooldnn.pooling.sweep.tiling import Prefetch, Tiling
+from pooldnn.pooling.windows import clip, real_rows
 
 Columns = Callable[[int], list[State]]  # from a vector's number to its state in each output row
 
 
-def row_span(problem: Problem) -> range:
-    """The element offsets from a row of src's lowest address to its highest."""
-    src, width = problem.src, problem.axes[2].size
-    reaches = (width - 1) * src.strides[WIDTH], (problem.inner - 1) * src.strides[CHANNELS]
-    return range(sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches) + 1)
-
-
-@dataclass(frozen=True)
-class Tiling:
-    problem: Problem
-    packing: Packing
-    rows: int  # of a tile; 0 is one row, whose window's rows are looped over instead of unrolled
-    row: RowPlan
-    stage: tuple[int, int] | None = None  # pixels and channels of the columns kept in scratch
-    prefetch: When = When.FAR  # of src
-
-    @property
-    def is_one_stream(self) -> bool:
-        """Whether a chunk reads each row in memory order, with no loop over the channels."""
-        return self.problem.inner == self.packing.group
-
-    @property
-    def height(self) -> int:
-        return max(self.rows, 1)
-
-    @cached_property
-    def zero_row(self) -> range:
-        """The span of a row of zeros, if one must stand in for padding."""
-        problem = self.problem
-        padded = any(axis.is_clipped for axis in problem.axes[:2])
-        if not (padded and self.rows) or reduction_for(problem).idempotent:
-            return range(0)
-        return row_span(problem)
-
-    @property
-    def zero_row_bytes(self) -> int:
-        return len(self.zero_row) * self.problem.src.dtype.size
-
-    @cached_property
-    def stage_row_bytes(self) -> int:
-        pixels, channels = self.stage or (0, 0)
-        return pixels and spread(pixels * channels * reduction_for(self.problem).element_bytes)
-
-    @property
-    def stage_bytes(self) -> int:
-        return self.rows * len(reduction_for(self.problem).types) * self.stage_row_bytes
-
-
-class Tile:
+class LoopedTile:
     """One output row, which loops over its window's rows."""
 
-    def __init__(
-        self, b: KernelBuilder, tiling: Tiling, reduction: Reduction, plane: Plane, od: Int, oh: Int
-    ) -> None:
-        self.b, self.tiling, self.reduction, self.plane = b, tiling, reduction, plane
-        self.problem, self.packing, self.od, self.oh = tiling.problem, tiling.packing, od, oh
-        self.depth = clip(b, self.problem.axes[0], od)
-        self.element = storage(self.problem.src.dtype)
-        identity = reduction.identity(b, self.packing.shape)
-        combine = partial(reduction.combine, b, ordered=False)
-        self.rows = Rows(b, self.packing, identity, combine, reduction.idempotent)
+    def __init__(self, plan: Tiling, plane: Plane, reduction: Reduction, od: Int, oh: Int) -> None:
+        self.b, self.plan, self.plane, self.reduction = plane.b, plan, plane, reduction
+        self.problem, self.packing, self.od, self.oh = plan.problem, plan.packing, od, oh
+        self.depth, self.element = clip(self.b, plan.problem.axes[0], od), plan.problem.src.element
+        self.rows, self.height = Rows.of(self.b, self.packing, reduction), 1
 
     def emit(self, segment: Int) -> None:
-        inner, across = self.problem.inner, self.problem.axes[2]
-        for chunk in self.tiling.row.chunks(self.b, segment):
-            with covering(self.b, 0, inner, self.packing.group, inner) as channel:
+        for chunk in self.plan.row.chunks(self.b, segment):
+            with self.plan.each_channel_group(self.b) as channel:
                 self._look_ahead(chunk, channel)
-                lanes = self._inputs(chunk)
-                along = self.problem.src.offset((channel, 0, 0, chunk.shift * across.stride))
-                self._along_the_row(chunk, channel, self._columns(lanes, along), self._output_rows)
+                x = chunk.shift * self.problem.axes[2].stride
+                columns = self._columns(self._inputs(chunk), self._in_row(x, channel))
+                self._along_the_row(chunk, channel, columns, range(self.height))
+
+    def _in_row(self, x: Int, channel: Int = 0) -> Int:
+        """An element's offset in its row of src."""
+        return self.problem.src.offset((channel, 0, 0, x))
 
     def _look_ahead(self, chunk: Chunk, channel: Int) -> None:
         """Rows that are looped over are read in order, and the hardware foresees that."""
-
-    @property
-    def _output_rows(self) -> list[Int]:
-        return [0]
 
     def _inputs(self, chunk: Chunk) -> dict[int, Lanes]:
         """The vectors of a row that a chunk reads, by number."""
@@ -114,7 +59,9 @@ class Tile:
         numbers = sorted({n for x in taps for n in packing.vectors(range(x, x + 1))})
         return {number: packing.lanes_of(number, range(across.size)) for number in numbers}
 
-    def _along_the_row(self, chunk: Chunk, channel: Int, columns: Columns, rows: list[Int]) -> None:
+    def _along_the_row(
+        self, chunk: Chunk, channel: Int, columns: Columns, rows: Iterable[Int]
+    ) -> None:
         b, (_, height, across), packing = self.b, self.problem.axes, self.packing
         inputs, at_offset = self._inputs(chunk), partial(self.reduction.at_offset, self.b)
 
@@ -131,16 +78,15 @@ class Tile:
         pooled = [(i, row_of(index), clip(b, height, self.oh + i)) for index, i in enumerate(rows)]
         for number in packing.vectors(chunk.pixels):
             lanes = packing.lanes_of(number, chunk.pixels)
-            real = per_lane(b, lanes, lambda o: len(across.taps(o)))
-            padded = per_lane(b, lanes, across.padded_taps)
+            width = span_per_lane(b, across, lanes)
             # Indices count from the tile's corner until here, and from the window's after.
             origin = per_lane(b, lanes, lambda o: -(across.start(o) // across.dilation))
             for i, row, span in pooled:
                 state = at_offset(row(number) or self.rows.identity, origin)
                 state = at_offset(state, i * -(height.stride * across.kernel))
-                site = Site(b, self.plane, (self.od, self.oh + i, chunk.shift), channel, lanes)
-                counts = output.Counts(self.depth, span, real, padded)
-                output.write(b, self.reduction, state, site, counts)
+                at = channel, self.od, self.oh + i, chunk.shift
+                place = VectorPlace(self.plane, at, lanes)
+                output.write(self.reduction, state, place, (self.depth, span, width))
         self.reduction.settle(b)
 
     def _load(self, rows: list[Value], lanes: list[Lanes]) -> list[State]:
@@ -156,21 +102,18 @@ class Tile:
         first = (depth.first_tap * axes[1].kernel + height.first_tap) * axes[2].kernel
         start = self.rows.identity
         start = reduction.at_offset(b, start[:1], first) if self.plane.workspace else start
-        totals = {number: [b.var(part) for part in start] for number in inputs}
+        totals = {number: Total(b, start) for number in inputs}
         with real_rows(b, axes, depth, height) as (d, h, offset):
             row = self.plane.src.at(0, d, h, 0).at(along, self.element)
             states = self._load([row], list(inputs.values()))
             for total, state in zip(totals.values(), states, strict=True):
-                so_far = tuple(part.value for part in total)
-                state = reduction.combine(b, so_far, reduction.at_offset(b, state, offset), True)
-                for part, value in zip(total, state, strict=True):
-                    part.value = value
+                state = reduction.at_offset(b, state, offset)
+                total.state = reduction.combine(b, total.state, state, ordered=True)
             reduction.settle(b)
-        return lambda number: [tuple(part.value for part in totals[number])]
+        return lambda number: [totals[number].state]
 
 
-@dataclass(frozen=True)
-class _Tap:
+class _Tap(NamedTuple):
     """One of a tile's input rows, or slabs."""
 
     number: Int
@@ -178,22 +121,16 @@ class _Tap:
     is_real: Value | None  # None if it always is, or if a real one has taken its place
 
 
-class UnrolledTile(Tile):
+class UnrolledTile(LoopedTile):
     """Several output rows, wholly in registers."""
 
-    def __init__(
-        self, b: KernelBuilder, tiling: Tiling, reduction: Reduction, plane: Plane, od: Int, oh: Int
-    ) -> None:
-        super().__init__(b, tiling, reduction, plane, od, oh)
-        (depth, height, _), steps = self.problem.axes, self.problem.src.strides[1:]
-        self.corner = plane.src.at(0, depth.start(od), height.start(oh), 0)
-        slabs = list(self._taps(depth, od, 1, steps[0]))
-        rows = self._taps(height, oh, tiling.rows, steps[1])
+    def __init__(self, plan: Tiling, plane: Plane, reduction: Reduction, od: Int, oh: Int) -> None:
+        super().__init__(plan, plane, reduction, od, oh)
+        (depth, height, _), strides = self.problem.axes, self.problem.src.strides
+        self.corner, self.height = plane.src.at(0, depth.start(od), height.start(oh), 0), plan.rows
+        slabs = list(self._taps(depth, od, 1, strides[DEPTH]))
+        rows = self._taps(height, oh, self.height, strides[HEIGHT])
         self.sources = [(slab, row) for row in rows for slab in slabs]
-
-    @property
-    def _output_rows(self) -> list[Int]:
-        return list(range(self.tiling.rows))
 
     def _taps(self, axis: Axis, o: Int, outputs: int, step: int) -> Iterator[_Tap]:
         b, gap = self.b, axis.dilation
@@ -218,14 +155,14 @@ class UnrolledTile(Tile):
         conditions = [tap.is_real for tap in (slab, row) if tap.is_real is not None]
         if not conditions:
             return self.corner.at(along, element).at(slab.offset, element).at(row.offset, element)
-        zeros = b.scratch.at(self.tiling.stage_bytes).at(-self.tiling.zero_row.start, element)
+        zeros = b.scratch.at(self.plan.stage_bytes).at(-self.plan.zero_row.start, element)
         address = self.corner.at(slab.offset + row.offset, element)
         return b.select(conditions[0] & conditions[-1], address, zeros).at(along, element)
 
     def _columns(self, inputs: dict[int, Lanes], along: Int) -> Columns:
         b, reduction, (depth, height, across) = self.b, self.reduction, self.problem.axes
         addresses = [self._address(slab, row, along) for slab, row in self.sources]
-        starts = (i * height.stride for i in range(self.tiling.rows))
+        starts = (i * height.stride for i in range(self.height))
         windows = [range(start, start + height.kernel) for start in starts]
         combine = partial(reduction.combine, b, ordered=depth.kernel == 1)
 
@@ -242,7 +179,7 @@ class UnrolledTile(Tile):
 
         @cache
         def column(number: int) -> list[State]:
-            if self.tiling.prefetch == When.ALWAYS and self.tiling.is_one_stream:
+            if self.plan.prefetch == Prefetch.ALWAYS and self.plan.channel_groups == 1:
                 self._prefetch_vector(along, inputs[number], number)
             reduced = sliding(partial(through_depth, inputs[number]), windows, combine)
             return [reduced(i) for i in range(len(windows))]
@@ -254,27 +191,26 @@ class UnrolledTile(Tile):
         b, across, dst = self.b, self.problem.axes[2], self.plane.dst
         first, pixels = chunk.shift + chunk.pixels.start, len(chunk.pixels)
         unread = across.start(first) + max(across.extent - across.stride, 0)
-        if self.tiling.prefetch == When.ALWAYS and not self.tiling.is_one_stream:
+        if self.plan.prefetch == Prefetch.ALWAYS and self.plan.channel_groups > 1:
             self._prefetch_pixels(unread, pixels * across.stride, channel)
-        with b.when(self.plane.is_far):
-            if self.tiling.prefetch == When.FAR:
+        with b.when(b.compare("ne", self.problem.is_far, 0)):
+            if self.plan.prefetch == Prefetch.FAR:
                 self._prefetch_pixels(unread, pixels * across.stride, channel)
-            for i in self._output_rows:
-                start = dst.at(0, self.od, self.oh + i, first)
-                look_ahead(b, start, dst.view, pixels, channel, self.packing.group, write=True)
+            for i in range(self.height):
+                start = dst.shifted(0, self.od, self.oh + i, first)
+                look_ahead(b, start, pixels, channel, self.packing.group, write=True)
 
     def _unread_rows(self, along: Int) -> Iterator[Value]:
         """Addresses in the rows that no earlier tile has read."""
         depth, height, _ = self.problem.axes
         for index, source in enumerate(reversed(self.sources)):
             row, slab = divmod(index, depth.kernel)
-            if row < self.tiling.rows * height.stride and slab < depth.stride:
+            if row < self.height * height.stride and slab < depth.stride:
                 yield self._address(*source, along)
 
     def _prefetch_pixels(self, x: Int, pixels: int, channel: Int) -> None:
-        src = self.problem.src
-        for start in self._unread_rows(src.offset((0, 0, 0, x))):
-            look_ahead(self.b, start, src, pixels, channel, self.packing.group)
+        for start in self._unread_rows(self._in_row(x)):
+            look_ahead(self.b, Tensor(self.problem.src, start), pixels, channel, self.packing.group)
 
     def _prefetch_vector(self, along: Int, lanes: Lanes, number: int) -> None:
         """Once a cache line, and among the loads: a burst at a chunk's start is a little slower."""
@@ -288,24 +224,24 @@ class StagedTile(UnrolledTile):
     """Columns go to scratch, a slice of the channels at a time, so that none is reduced twice."""
 
     def emit(self, segment: Int) -> None:
-        assert self.tiling.stage
-        b, across, inner = self.b, self.problem.axes[2], self.problem.inner
-        slice_channels, group = self.tiling.stage[1], self.packing.group
-        first_output, stop_output = self.tiling.row.segment_pixels(b, segment)
+        assert self.plan.stage
+        b, across, channels = self.b, self.problem.axes[2], self.problem.channels
+        slice_channels, group = self.plan.stage.channels, self.packing.group
+        first_output, stop_output = self.plan.row.segment_pixels(b, segment)
         period, rest = self.packing.period, across.size % self.packing.period
         first = b.max(across.start(first_output), 0) // period * period
         stop = b.min(across.start(stop_output - 1) + across.extent, across.size)
-        with covering(b, 0, inner, slice_channels, inner) as base:
+        with covering(b, 0, channels, slice_channels, channels) as base:
             with b.loop(0, b.min(stop, across.size - rest) - first, period) as x:
                 with b.loop(0, slice_channels, group) as channel:
-                    with b.when(self.plane.is_far):
+                    with b.when(b.compare("ne", self.problem.is_far, 0)):
                         self._prefetch_pixels(first + x, period, base + channel)
                     self._stage(first, x, period, base, channel)
             if rest:
                 with b.when(stop > across.size - rest):
                     self._stage(first, across.size - rest - first, rest, base, 0)
-            with b.loop(0, self.tiling.rows) as row:
-                for chunk in self.tiling.row.chunks(b, segment):
+            with b.loop(0, self.height) as row:
+                for chunk in self.plan.row.chunks(b, segment):
                     with b.loop(0, slice_channels, group) as channel:
                         origin = chunk.shift * across.stride - first
                         staged = partial(self._staged, self._slots(row, origin, channel))
@@ -315,7 +251,7 @@ class StagedTile(UnrolledTile):
         """Reduce and keep the columns of some pixels, `x` after the segment's first."""
         numbers = self.packing.vectors(range(pixels))
         inputs = {number: self.packing.lanes_of(number, range(pixels)) for number in numbers}
-        columns = self._columns(inputs, self.problem.src.offset((base + channel, 0, 0, first + x)))
+        columns = self._columns(inputs, self._in_row(first + x, base + channel))
         for number in numbers:
             for i, state in enumerate(columns(number)):
                 for address, part in zip(self._slots(i, x, channel), state, strict=True):
@@ -324,15 +260,17 @@ class StagedTile(UnrolledTile):
 
     def _slots(self, row: Int, x: Int, channel: Int) -> list[Value]:
         """Where each part of a column's state is kept."""
-        assert self.tiling.stage
-        kinds, at = self.reduction.types, x * self.tiling.stage[1] + channel
+        assert self.plan.stage
+        kinds, at = self.reduction.types, x * self.plan.stage.channels + channel
         return [
-            self.b.scratch.at(at, kind).at((row * len(kinds) + index) * self.tiling.stage_row_bytes)
+            self.b.scratch.at(at, kind).at((row * len(kinds) + index) * self.plan.stage_row_bytes)
             for index, kind in enumerate(kinds)
         ]
 
     def _staged(self, origins: list[Value], number: int) -> list[State]:
-        assert self.tiling.stage
+        assert self.plan.stage
         pairs = zip(origins, self.rows.identity, strict=True)
-        at = number * (self.packing.lanes if self.packing.spans_pixels else self.tiling.stage[1])
+        at = number * (
+            self.packing.lanes if self.packing.spans_pixels else self.plan.stage.channels
+        )
         return [tuple(self.b.load(to.at(at, like.type.element), like.type) for to, like in pairs)]

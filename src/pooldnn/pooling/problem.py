@@ -10,16 +10,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pooldnn.codegen.isa import Isa
-from pooldnn.codegen.values import Int, Value
+from pooldnn.codegen.values import I64, Value
 from pooldnn.core.attributes import operand_descs
 from pooldnn.core.descriptor import axes_of, stage_of
 from pooldnn.core.memory_desc import MemoryDesc, is_channels_last
 from pooldnn.core.output_stage import OutputStage
 from pooldnn.core.window import Axis, ceil_div
-from pooldnn.kernel.plan import Item
+from pooldnn.kernel.plan import Item, KernelBuilder
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.view import StridedAxis, Tensor, View, merged, moving_strides
 from pooldnn.pooling.desc import Algorithm, PoolingDesc, src_quant_of
+from pooldnn.pooling.windows import most_taps
 
 _CACHED_BYTES = 20 * 2**20  # larger problems come from main memory on every run
 _MERGED_BACKWARD_WIDTH = 128  # backward unrolls a whole-row window, so rows must stay short
@@ -36,7 +37,7 @@ class Problem:
     stage: OutputStage
     backward: bool  # src and dst are then diff_src and diff_dst
     planes: tuple[int, int]  # the batch, and the planes of one image
-    inner: int  # the channels of one plane
+    channels: int  # of one plane
     ragged_channels: int | None  # C, if the last block has lanes past it
     axes: tuple[Axis, ...]
     extents: tuple[int, ...]  # of src, cropped elements included
@@ -69,16 +70,25 @@ class Problem:
         return math.prod(map(most_taps, self.axes))
 
     @property
+    def window_rows(self) -> int:
+        """The most rows that a window can hold."""
+        return math.prod(map(most_taps, self.axes[:2]))
+
+    @property
+    def outputs(self) -> int:
+        """The pixels of one plane of dst."""
+        return math.prod(axis.out for axis in self.axes)
+
+    @property
+    def pixel_bytes(self) -> int:
+        return self.channels * self.src.dtype.size
+
+    @property
     def memory_cycles(self) -> float:
         """The time to move one plane of each tensor."""
-        outputs = math.prod(axis.out for axis in self.axes)
-        written = outputs * sum(view.dtype.size for view in self.views[1:])
+        written = self.outputs * sum(view.dtype.size for view in self.views[1:])
         read = math.prod(self.extents) * self.src.dtype.size
-        return self.inner * (read + written) / _BYTES_A_CYCLE
-
-
-def most_taps(axis: Axis) -> int:
-    return min(axis.kernel, ceil_div(axis.size, axis.dilation))
+        return self.channels * (read + written) / _BYTES_A_CYCLE
 
 
 def problem_of(desc: PoolingDesc, isa: Isa) -> Problem:
@@ -86,7 +96,7 @@ def problem_of(desc: PoolingDesc, isa: Isa) -> Problem:
     batch, channels = src.dims[:2]
     block = src.block or desc.dst_desc.block
     is_one_plane = not block and is_channels_last(src) and channels > 1
-    inner = block or (channels if is_one_plane else 1)
+    per_plane = block or (channels if is_one_plane else 1)
     prefix = "diff_" * backward
     named = {f"{prefix}src": src, f"{prefix}dst": desc.dst_desc}
     named |= {"workspace": desc.workspace_desc} if desc.workspace_desc else {}
@@ -96,8 +106,8 @@ def problem_of(desc: PoolingDesc, isa: Isa) -> Problem:
     def view(index: int, name: str, md: MemoryDesc) -> View:
         by_image, by_channel, *_ = moving_strides(md)
         by_lane = int(md.dims[1] == channels) if md.block else by_channel
-        by_plane = by_channel * (1 if md.block else inner)
-        strides = by_lane * (inner > 1), *(axis.strides[index] for axis in axes)
+        by_plane = by_channel * (1 if md.block else per_plane)
+        strides = by_lane * (per_plane > 1), *(axis.strides[index] for axis in axes)
         return View(name, md.dtype, strides, (RunTime(by_image), RunTime(by_plane)))
 
     traffic = sum(math.prod(md.dims) * md.dtype.size for md in named.values())
@@ -109,9 +119,9 @@ def problem_of(desc: PoolingDesc, isa: Isa) -> Problem:
         zero_point=src_quant_of(desc)[1],
         stage=stage_of(desc),
         backward=backward,
-        planes=(RunTime(batch), 1 if is_one_plane else RunTime(ceil_div(channels, inner))),
-        inner=inner,
-        ragged_channels=RunTime(channels) if channels % inner else None,
+        planes=(RunTime(batch), 1 if is_one_plane else RunTime(ceil_div(channels, per_plane))),
+        channels=per_plane,
+        ragged_channels=RunTime(channels) if channels % per_plane else None,
         axes=tuple(axis.window for axis in axes),
         extents=tuple(axis.extent for axis in axes),
         views=tuple(view(index, *pair) for index, pair in enumerate(named.items())),
@@ -137,17 +147,17 @@ def _normalized(axis: StridedAxis) -> StridedAxis:
 class Plane:
     """A work item's tensors, in a running kernel."""
 
+    b: KernelBuilder
     src: Tensor
     dst: Tensor
     workspace: Tensor | None
     operands: list[Tensor]
-    channels_left: Int | None  # from this block's first to C, where the last block is ragged
-    is_far: Value
+    channels_left: Value | None  # from this block's first to C, where the last block is ragged
 
     @classmethod
-    def of(cls, problem: Problem, item: Item) -> Plane:
-        (src, dst, *others), channels = item.tensors, problem.ragged_channels
+    def of(cls, b: KernelBuilder, problem: Problem, item: Item) -> Plane:
+        (src, dst, *others), left = item.tensors, None
         workspace = others.pop(0) if problem.has_workspace else None
-        left = None if channels is None else channels - item.plane[1] * problem.inner
-        is_far = src.address.builder.compare("ne", problem.is_far, 0)
-        return cls(src, dst, workspace, others, left, is_far)
+        if problem.ragged_channels is not None:
+            left = b.value(problem.ragged_channels - item.plane[1] * problem.channels, I64)
+        return cls(b, src, dst, workspace, others, left)

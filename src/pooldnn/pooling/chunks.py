@@ -1,61 +1,18 @@
-"""Windows and loops whose bounds are known only as the kernel runs."""
+"""A row as unrolled edges around a loop, so that padding is resolved while generating."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pooldnn.codegen.builder import Builder
-from pooldnn.codegen.loops import steps_below
 from pooldnn.codegen.values import Int
-from pooldnn.core.window import Axis, ceil_div
+from pooldnn.core.window import ceil_div
 from pooldnn.kernel.split import Split
 
 
-@dataclass(frozen=True)
-class Span:
-    """One output's window on one axis, clipped to the input."""
-
-    first: Int  # the position of the first real tap
-    first_tap: Int
-    real: Int  # how many taps are real
-    padded: Int  # how many are real or in the padding
-
-
-def clip(b: Builder, axis: Axis, o: Int) -> Span:
-    start: Int = axis.start(o)
-    step = axis.dilation
-    if axis.adaptive:
-        count = ((o + 1) * axis.size + (axis.out - 1)) // axis.out - start
-        return Span(start, 0, count, count)
-    if not axis.is_clipped:
-        return Span(start, 0, axis.kernel, axis.kernel)
-
-    def taps_below(limit: int) -> Int:
-        if axis.start(axis.out - 1) + axis.extent <= limit:
-            return axis.kernel
-        if axis.start(0) >= limit:
-            return 0
-        return steps_below(b, start, step, axis.kernel, limit)
-
-    skipped = taps_below(0)
-    real = taps_below(axis.size) - skipped
-    return Span(start + skipped * step, skipped, real, taps_below(axis.size + axis.after))
-
-
-@contextmanager
-def real_rows(
-    b: Builder, axes: tuple[Axis, ...], depth: Span, height: Span
-) -> Iterator[tuple[Int, Int, Int]]:
-    """Loop over a window's rows: their d and h, and the window offset of their tap 0."""
-    with b.loop(0, depth.real) as i, b.loop(0, height.real) as j:
-        offset = ((depth.first_tap + i) * axes[1].kernel + height.first_tap + j) * axes[2].kernel
-        yield depth.first + i * axes[0].dilation, height.first + j * axes[1].dilation, offset
-
-
-@dataclass(frozen=True)
-class Chunk:
+class Chunk(NamedTuple):
     """Pixels of a row that are emitted together.
 
     Geometry is worked out for `pixels`; the running kernel is `shift` pixels further along.
@@ -66,8 +23,8 @@ class Chunk:
 
 
 @dataclass(frozen=True)
-class RowPlan:
-    """A row as unrolled edges around a loop of equal chunks, which long rows share out."""
+class RowChunks:
+    """`total` pixels in chunks of `size`. Work items share the loop of a long row in segments."""
 
     total: int
     size: int
@@ -75,13 +32,13 @@ class RowPlan:
     segment_chunks: int
 
     @classmethod
-    def of(cls, total: int, size: int, regular: range, segment_pixels: int) -> RowPlan:
+    def of(cls, total: int, size: int, regular: range, segment_pixels: int) -> RowChunks:
         """Chunks of `size` that lie within `regular` differ only in where they are."""
         looped = range(ceil_div(regular.start, size), min(regular.stop, total) // size)
         return cls(total, size, looped or range(0), max(1, segment_pixels // size))
 
     @classmethod
-    def unrolled(cls, total: int) -> RowPlan:
+    def unrolled(cls, total: int) -> RowChunks:
         return cls(total, total, range(0), 1)
 
     @property

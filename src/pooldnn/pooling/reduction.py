@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import assert_never
 
 from pooldnn.codegen.builder import Var
@@ -12,13 +12,29 @@ from pooldnn.codegen.values import BOOL, F32, F64, I16, I32, I64, U16, Operand, 
 from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.core.dtypes import DType
 from pooldnn.pooling.desc import Algorithm
-from pooldnn.pooling.kernels.problem import Problem, most_taps
+from pooldnn.pooling.problem import Problem
 
 State = tuple[Value, ...]
 
 # Longer f32 sums lose digits, so they run in f64. Rows are added one by one, so fewer will do.
 _F32_SUM_TAPS, _F32_SUM_ROWS = 1 << 14, 512
 _LOWEST_NANS = {DType.f16: 0x3FF, DType.bf16: 0x7F}  # how many bit patterns lie below -inf
+
+
+class Total:
+    """A state that is carried through loops and branches."""
+
+    def __init__(self, b: VectorBuilder, initial: State) -> None:
+        self._parts = [b.var(part) for part in initial]
+
+    @property
+    def state(self) -> State:
+        return tuple(part.value for part in self._parts)
+
+    @state.setter
+    def state(self, state: State) -> None:
+        for part, value in zip(self._parts, state, strict=True):
+            part.value = value
 
 
 class Reduction:
@@ -32,8 +48,7 @@ class Reduction:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.dtype = problem, problem.src.dtype
         if self.dtype.is_float:
-            rows = math.prod(map(most_taps, problem.axes[:2]))
-            long = problem.real_taps > _F32_SUM_TAPS or rows > _F32_SUM_ROWS
+            long = problem.real_taps > _F32_SUM_TAPS or problem.window_rows > _F32_SUM_ROWS
             self.types = (F64 if long or problem.stage.real == DType.f64 else F32,)
             return
         low, high = (bound * problem.real_taps for bound in self.dtype.bounds)
@@ -43,6 +58,15 @@ class Reduction:
     @property
     def element_bytes(self) -> int:
         return max(kind.size for kind in self.types)
+
+    @property
+    def state_bytes(self) -> int:
+        return len(self.types) * self.element_bytes
+
+    @property
+    def step_cycles(self) -> float:
+        """To combine one vector with another."""
+        return 0.5 if len(self.types) == 1 else 1.5
 
     def identity(self, b: VectorBuilder, shape: Type) -> State:
         parts = zip(self.types, self.identities, strict=True)
@@ -59,7 +83,9 @@ class Reduction:
         kind = self.types[0]
         return (to_float(b, stored, self.dtype, kind) if kind.is_float else stored.to(kind),)
 
-    def combine(self, b: VectorBuilder, first: State, second: State, ordered: bool) -> State:
+    def combine(
+        self, b: VectorBuilder, first: State, second: State, ordered: bool = False
+    ) -> State:
         """`ordered` promises that every tap of `first` comes before those of `second`."""
         return tuple(left + right for left, right in zip(first, second, strict=True))
 
@@ -78,9 +104,9 @@ class Reduction:
     def result(self, b: VectorBuilder, state: State) -> Value:
         return state[0]
 
-    def guard(self, b: VectorBuilder, shape: Type, emit: Callable[[Reduction, bool], None]) -> None:
-        """Emit a piece of work by `emit(reduction, is_redo)`. It must be safe to run twice."""
-        emit(self, False)
+    def attempts(self, b: VectorBuilder, shape: Type) -> Iterator[bool]:
+        """Emit the body, which must be safe to run twice, once or more. True marks a redo."""
+        yield False
 
 
 class Norm(Reduction):
@@ -151,7 +177,9 @@ class Extremum(Reduction):
             either = b.compare("uno", self._unwatched.pop(0), self._unwatched.pop(0))
             seen.value |= either.view(Type("s", 1)).to(seen.value.type)
 
-    def combine(self, b: VectorBuilder, first: State, second: State, ordered: bool) -> State:
+    def combine(
+        self, b: VectorBuilder, first: State, second: State, ordered: bool = False
+    ) -> State:
         left, right = first[0], second[0]
         minds_nan = left.type.is_float and self._nan_seen is None
         if not self.indexed:
@@ -176,18 +204,18 @@ class Extremum(Reduction):
         index = state[1] + offset if len(state) > 1 else b.value(offset, I32.like(state[0].type))
         return state[0], index
 
-    def guard(self, b: VectorBuilder, shape: Type, emit: Callable[[Reduction, bool], None]) -> None:
+    def attempts(self, b: VectorBuilder, shape: Type) -> Iterator[bool]:
         """Minding NaN in every step costs up to 40%. Watching the loads for one costs little."""
-        if not self.types[0].is_float or b.isa.max_keeps_nan or b.isa.scalable:
-            emit(self, False)
+        if not self.types[0].is_float or b.isa.max_keeps_nan:
+            yield False
             return
         # Without mask registers, a mask is cheapest kept as wide as the lanes that it came from.
         flag = BOOL if b.isa.masked_store_bits else Type("s", self.types[0].bits)
         seen = self._nan_seen = b.var(0, flag.like(shape))
-        emit(self, False)
+        yield False
         self._nan_seen = None
         with b.when(b.any(seen.value if flag == BOOL else seen.value < 0), rarely=True):
-            emit(self, True)
+            yield True
 
 
 class HalfExtremum(Extremum):

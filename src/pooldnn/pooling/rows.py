@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import TypeVar
 
 from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.core.window import Axis
-from pooldnn.pooling.kernels.reduction import State
-from pooldnn.pooling.kernels.site import Lanes, Packing
+from pooldnn.pooling.packing import Lanes, Packing
+from pooldnn.pooling.reduction import Reduction, State
 
 Row = Callable[[int], State | None]  # from a vector's number
 Item = TypeVar("Item")
@@ -63,6 +63,11 @@ class Rows:
     identity: State
     combine: Callable[[State, State], State]
     idempotent: bool = False
+
+    @classmethod
+    def of(cls, b: VectorBuilder, packing: Packing, reduction: Reduction) -> Rows:
+        identity = reduction.identity(b, packing.shape)
+        return cls(b, packing, identity, partial(reduction.combine, b), reduction.idempotent)
 
     def either(self, first: State | None, second: State | None) -> State | None:
         return self.combine(first, second) if first and second else first or second
@@ -129,10 +134,10 @@ class Rows:
         if stride % 2 == 0 and kernel >= 2 + start % 2:
             # Aligned pairs halve the problem; a tap may be left over at either end.
             lead, trail = start % 2, (start + kernel) % 2
+            pairs = self._pairs(row, shared=bool(lead or trail))
             half = self._dense(
-                self._pairs(row, shared=bool(lead or trail)),
-                (start + lead) // 2, (kernel - lead) // 2, stride // 2, wanted,
-            )  # fmt: skip
+                pairs, (start + lead) // 2, (kernel - lead) // 2, stride // 2, wanted
+            )
             ends = [start] * lead + [start + kernel - 1] * trail
             phases = (
                 self.take(self.take(row, at % 2, 2), at // 2, stride // 2, wanted) for at in ends

@@ -6,13 +6,13 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from pooldnn.codegen.conversions import storage
-from pooldnn.codegen.isa import Isa
-from pooldnn.codegen.values import I32, I64, Int, Operand, Type, Value
+from pooldnn.codegen.conversions import from_float, to_float
+from pooldnn.codegen.values import I32, I64, Int, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder, ceil_power_of_two, floor_power_of_two
-from pooldnn.core.window import ceil_div
-from pooldnn.kernel.view import CHANNELS, WIDTH, Tensor, View
-from pooldnn.pooling.kernels.problem import Plane, Problem
+from pooldnn.core.window import Axis, ceil_div
+from pooldnn.kernel.view import CHANNELS, WIDTH, Place, Tensor, View
+from pooldnn.pooling.problem import Plane, Problem
+from pooldnn.pooling.windows import Span
 
 Lanes = Sequence[tuple[int, int] | None]  # (pixel, channel), or None for an unused lane
 
@@ -31,16 +31,17 @@ class Packing:
     group: int
 
     @classmethod
-    def of(cls, problem: Problem, isa: Isa, element_bytes: int, width: int) -> Packing:
+    def of(cls, problem: Problem, element_bytes: int, width: int) -> Packing:
         """The widest vectors that a row of `width` pixels has use for."""
-        lanes, inner = isa.vector_bytes // element_bytes, problem.inner
-        if inner < lanes and (inner <= _FEW_CHANNELS or inner == floor_power_of_two(inner)):
-            return cls(min(lanes, ceil_power_of_two(width * inner)), inner)
-        return cls.across_channels(min(lanes, inner))
+        lanes, channels = problem.isa.vector_bytes // element_bytes, problem.channels
+        if channels < lanes and (channels <= _FEW_CHANNELS or channels.bit_count() == 1):
+            return cls(min(lanes, ceil_power_of_two(width * channels)), channels)
+        return cls.within_a_pixel(problem, element_bytes)
 
     @classmethod
-    def across_channels(cls, channels: int) -> Packing:
-        return cls(floor_power_of_two(channels), floor_power_of_two(channels))
+    def within_a_pixel(cls, problem: Problem, element_bytes: int) -> Packing:
+        lanes = floor_power_of_two(min(problem.isa.vector_bytes // element_bytes, problem.channels))
+        return cls(lanes, lanes)
 
     @property
     def shape(self) -> Type:
@@ -69,12 +70,12 @@ class Packing:
         return [pair if pixels is None or pair[0] in pixels else None for pair in pairs]
 
 
-def offsets_of(layout: View, lanes: Lanes) -> list[int | None]:
-    across, step = layout.strides[WIDTH], layout.strides[CHANNELS]
+def offsets_of(view: View, lanes: Lanes) -> list[int | None]:
+    across, step = view.strides[WIDTH], view.strides[CHANNELS]
     return [lane and lane[0] * across + lane[1] * step for lane in lanes]
 
 
-def per_lane(b: VectorBuilder, lanes: Lanes, number: Callable[[int], int]) -> Operand:
+def per_lane(b: VectorBuilder, lanes: Lanes, number: Callable[[int], int]) -> Int:
     """A number for each lane's pixel: one int if they all agree, or else an i32 vector."""
     numbers = {pixel: number(pixel) for pixel in {lane[0] for lane in lanes if lane}}
     some = max(numbers.values())
@@ -83,46 +84,59 @@ def per_lane(b: VectorBuilder, lanes: Lanes, number: Callable[[int], int]) -> Op
     return b.constant(I32.vector(len(lanes)), [numbers[at[0]] if at else some for at in lanes])
 
 
-@dataclass(frozen=True)
-class Site:
-    """One vector's place in a plane: `lanes` are relative to `position` and `channel`."""
+def span_per_lane(b: VectorBuilder, axis: Axis, lanes: Lanes) -> Span:
+    """The counts of taps, for lanes whose pixels are outputs."""
+    return Span(
+        per_lane(b, lanes, lambda o: len(axis.taps(o))), per_lane(b, lanes, axis.padded_taps)
+    )
 
-    b: VectorBuilder
+
+@dataclass(frozen=True)
+class VectorPlace:
+    """Where one vector lies in each tensor of a plane. `lanes` count from `at`."""
+
     plane: Plane
-    position: tuple[Int, Int, Int]
-    channel: Int
+    at: Place
     lanes: Lanes
 
     def load(self, tensor: Tensor) -> Value:
-        address, layout = tensor.at(self.channel, *self.position), tensor.view
-        return self.b.load_lanes(address, storage(layout.dtype), offsets_of(layout, self.lanes))
+        offsets = offsets_of(tensor.view, self.lanes)
+        return self.plane.b.load_lanes(tensor.at(*self.at), tensor.view.element, offsets)
+
+    def load_float(self, tensor: Tensor, real: Type) -> Value:
+        return to_float(self.plane.b, self.load(tensor), tensor.view.dtype, real)
 
     def load_operand(self, tensor: Tensor) -> Value:
-        """An operand ends at C, so the lanes of a blocked tail read its last channel instead."""
-        b, layout, left = self.b, tensor.view, self.plane.channels_left
-        if left is None or not layout.strides[CHANNELS]:
+        """An operand ends at C, so the lanes past it in a block read its last channel instead."""
+        b, view, left, (channel, *pixel) = (
+            self.plane.b,
+            tensor.view,
+            self.plane.channels_left,
+            self.at,
+        )
+        if left is None or not view.strides[CHANNELS]:
             return self.load(tensor)
-        kind = storage(layout.dtype).vector(len(self.lanes))
-        loaded, channels = b.var(0, kind), self._column(1) + self.channel
-        in_tail = left <= self.channel + max(lane[1] for lane in self.lanes if lane)
-        with b.when(~in_tail):
+        loaded, channels = b.var(0, view.element.vector(len(self.lanes))), self._column(1) + channel
+        is_ragged = left <= channel + max(lane[1] for lane in self.lanes if lane)
+        with b.when(~is_ragged):
             loaded.value = self.load(tensor)
-        with b.when(in_tail):
-            offsets = layout.offset((b.min(channels, left - 1), 0, 0, self._column(0)))
-            assert isinstance(offsets, Value)
-            loaded.value = b.gather(tensor.at(0, *self.position), kind.element, offsets)
+        with b.when(is_ragged):
+            offsets = view.offset((b.min(channels, left - 1), 0, 0, self._column(0)))
+            loaded.value = b.gather(tensor.at(0, *pixel), view.element, b.value(offsets, I64))
         return loaded.value
 
     def store(self, tensor: Tensor, x: Value) -> None:
-        b = self.b
+        b = self.plane.b
         if (left := self.plane.channels_left) is not None:
-            real = b.min(left - self.channel, I32.bounds[1]).to(I32)
+            real = b.min(left - self.at[CHANNELS], I32.bounds[1]).to(I32)
             x = b.select(self._column(1, I32) < real, x, 0)
-        offsets = offsets_of(tensor.view, self.lanes)
-        b.store_lanes(tensor.at(self.channel, *self.position), x, offsets)
+        b.store_lanes(tensor.at(*self.at), x, offsets_of(tensor.view, self.lanes))
+
+    def store_float(self, tensor: Tensor, x: Value) -> None:
+        self.store(tensor, from_float(self.plane.b, x, tensor.view.dtype))
 
     def _column(self, which: int, kind: Type = I64) -> Value:
         """The lanes' pixels (0) or channels (1); an unused lane repeats a used one."""
         used = next(filter(None, self.lanes))
         numbers = [(lane or used)[which] for lane in self.lanes]
-        return self.b.constant(kind.vector(len(numbers)), numbers)
+        return self.plane.b.constant(kind.vector(len(numbers)), numbers)

@@ -1,0 +1,197 @@
+"""Any window, one output pixel at a time, reading its rows as streams through memory.
+
+It is the quick way for global and other large windows that do not overlap. With few channels a
+vector holds several of a window's pixels.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pooldnn.codegen.caches import CACHE_LINE
+from pooldnn.codegen.values import Int, Value
+from pooldnn.codegen.vectors import ceil_power_of_two, floor_power_of_two
+from pooldnn.core.window import ceil_div
+from pooldnn.kernel.plan import KernelBuilder
+from pooldnn.kernel.split import Split
+from pooldnn.kernel.view import Place
+from pooldnn.pooling import output
+from pooldnn.pooling.packing import Lanes, Packing, VectorPlace, per_lane
+from pooldnn.pooling.plan import PackedPlan
+from pooldnn.pooling.problem import Plane, Problem
+from pooldnn.pooling.reduction import Reduction, State, Total, reduction_for
+from pooldnn.pooling.windows import clip, most_taps, real_rows
+
+_VECTORS_A_STEP = 8  # of the window, added together before they meet the running total
+_STREAM_BYTES = 4096  # shorter streams end before the hardware has caught on
+_TOTALS_IN_REGISTERS = 4
+_SLICE_BYTES = 8192  # of one pixel's channels in a work item
+
+
+@dataclass(frozen=True)
+class Direct(PackedPlan):
+    name = "direct"
+
+    slices: Split  # of the channels
+
+    def emit(self, b: KernelBuilder) -> None:
+        axes, reduction = self.problem.axes, reduction_for(self.problem)
+        with self.planes(b) as (plane, (*pixel, part)):
+            for _ in reduction.attempts(b, self.packing.shape):
+                window = _Window(self, plane, reduction, part)
+                spans = depth, height, across = [clip(b, axes[i], pixel[i]) for i in range(3)]
+                with real_rows(b, axes, depth, height) as (d, h, offset):
+                    for tap, taps in window.runs(across.real):
+                        w, number = across.first + tap * axes[2].dilation, across.first_tap + tap
+                        for total, channel in window.totals():
+                            run = window.reduce((channel, d, h, w), taps, offset + number)
+                            total.state = reduction.combine(b, total.state, run)
+                for total, channel in window.totals():
+                    place = VectorPlace(plane, (channel, *pixel), window.lanes([0]))
+                    output.write(reduction, window.fold(total.state), place, spans)
+
+    @classmethod
+    def fitted(cls, problem: Problem) -> Direct:
+        size = reduction_for(problem).element_bytes
+        packing = Packing.of(problem, size, most_taps(problem.axes[2]))
+        return cls(problem, packing, Split(problem.channels, _SLICE_BYTES // size, long_last=True))
+
+    @property
+    def busy_cycles(self) -> float:
+        problem, across, rows = self.problem, self.problem.axes[2], self.problem.window_rows
+        vectors = ceil_div(most_taps(across), self.pixels_a_vector)
+        runs = rows * ceil_div(vectors, _VECTORS_A_STEP) * (2 if across.is_clipped else 1)
+        stores = runs + 1 if self.scratch_bytes else 0
+        steps = 0.6 * rows * vectors + 1.25 * (runs + stores + math.log2(self.pixels_a_vector))
+        group = steps * reduction_for(problem).step_cycles + 5 * output.cycles(problem)
+        return problem.outputs * (self.channel_groups * group + 0.6 * rows)
+
+    @property
+    def grid(self) -> list[int]:
+        return [*(axis.out for axis in self.problem.axes), self.slices.count]
+
+    @property
+    def pixels_a_vector(self) -> int:
+        return self.packing.lanes // ceil_power_of_two(self.packing.group)
+
+    @property
+    def scratch_bytes(self) -> int:
+        """For the running totals, unless registers hold them."""
+        if self.channel_groups <= _TOTALS_IN_REGISTERS:
+            return 0
+        channels = min(self.problem.channels, 2 * self.slices.size) + self.packing.lanes
+        return channels * reduction_for(self.problem).state_bytes
+
+
+@dataclass
+class _StoredTotal:
+    """A `Total` in scratch."""
+
+    b: KernelBuilder
+    parts: list[tuple[Value, Value]]  # an address, and a vector of the type that lies there
+
+    @property
+    def state(self) -> State:
+        return tuple(self.b.reload(address, like.type) for address, like in self.parts)
+
+    @state.setter
+    def state(self, state: State) -> None:
+        for (address, _), part in zip(self.parts, state, strict=True):
+            self.b.store(address, part)
+
+
+class _Window:
+    """One window's running totals, for a slice of the channels. They start at the identity."""
+
+    def __init__(self, plan: Direct, plane: Plane, reduction: Reduction, part: Int) -> None:
+        self.b, self.plan, self.plane, self.reduction = plane.b, plan, plane, reduction
+        self.packing, self.across = plan.packing, plan.problem.axes[2]
+        self.channels = plan.slices.bounds(self.b, part)
+        self.identity = reduction.identity(self.b, self.packing.shape)
+        in_registers = 0 if plan.scratch_bytes else plan.channel_groups
+        self.registers = [Total(self.b, self.identity) for _ in range(in_registers)]
+        for total, _ in self.totals():
+            total.state = self.identity
+
+    def totals(self) -> Iterator[tuple[Total | _StoredTotal, Int]]:
+        """Each vector of channels: its running total, and its first channel."""
+        b, (first, stop), group = self.b, self.channels, self.packing.group
+        last = self.plan.problem.channels - group
+        if self.registers:
+            yield from ((total, min(i * group, last)) for i, total in enumerate(self.registers))
+            return
+        part_bytes = self.plan.scratch_bytes // len(self.identity)
+        with b.loop(0, stop - first, group) as slot:
+            parts = [
+                (b.scratch.at(index * part_bytes).at(slot, part.type.element), part)
+                for index, part in enumerate(self.identity)
+            ]
+            yield (
+                _StoredTotal(b, parts),
+                b.min(first + slot, last) if last % group else first + slot,
+            )
+
+    def runs(self, count: Int) -> Iterator[tuple[Int, Sequence[int]]]:
+        """Cut a window's row into runs of known length: the first tap, and each from there."""
+        each = self.plan.pixels_a_vector
+        size = min(_VECTORS_A_STEP * each, most_taps(self.across))
+        if not isinstance(count, int):
+            size = floor_power_of_two(size)
+        elif count and each == 1:
+            size = Split.evenly(count, size).size  # 49 taps are 7 passes of 7
+        done = count - count % size
+        if isinstance(done, int) and done > size and self._reads_in_streams(done // size * each):
+            part = done // size * each
+            with self.b.loop(0, part, each) as tap:
+                yield tap, [first + i for first in range(0, done, part) for i in range(each)]
+        else:
+            with self.b.loop(0, done, size) as tap:
+                yield tap, range(size)
+        if not isinstance(count, int):
+            while size := size // 2:
+                with self.b.when((count & size).ne(0)):
+                    yield count & -2 * size, range(size)
+        elif done != count:
+            yield done, range(count % size)
+
+    def _reads_in_streams(self, pixels: int) -> bool:
+        """Whether a run takes its vectors from parts of the row this long, each read in order.
+
+        The hardware's prefetcher loses track of hops between neighbouring pixels, and fetches
+        more at a time for several long streams than for one.
+        """
+        pixel_bytes = self.plan.problem.pixel_bytes
+        return pixel_bytes > CACHE_LINE or pixels * pixel_bytes >= _STREAM_BYTES
+
+    def lanes(self, taps: Sequence[int]) -> Lanes:
+        step, channels = self.across.dilation, range(self.packing.group)
+        used: Lanes = [(tap * step, channel) for tap in taps for channel in channels]
+        return [*used, *[None] * (self.packing.lanes - len(used))]
+
+    def reduce(self, at: Place, taps: Sequence[int], offset: Int) -> State:
+        """A run, whose first tap is `offset` into the window."""
+        b, reduction, each = self.b, self.reduction, self.plan.pixels_a_vector
+        vectors = [self.lanes(taps[i : i + each]) for i in range(0, len(taps), each)]
+        loads = [VectorPlace(self.plane, at, lanes).load(self.plane.src) for lanes in vectors]
+        states = []
+        for state, lanes in zip(reduction.lift(b, loads), vectors, strict=True):
+            numbers = per_lane(b, lanes, lambda pixel: pixel // self.across.dilation)
+            states.append(reduction.at_offset(b, reduction.at_offset(b, state, offset), numbers))
+        reduction.settle(b)
+        if len(taps) % each:
+            kept = [lane is not None for lane in vectors[-1]]
+            parts = zip(states[-1], reduction.identities, strict=True)
+            states[-1] = tuple(b.keep(part, kept, filler) for part, filler in parts)
+        return reduction.merge(b, states, ordered=True)
+
+    def fold(self, state: State) -> State:
+        """Combine a vector's pixels into its first."""
+        pixels = self.plan.pixels_a_vector
+        while pixels := pixels // 2:
+            half = pixels * self.packing.group
+            picks = [*range(half, 2 * half), *[None] * (self.packing.lanes - half)]
+            upper = tuple(self.b.shuffle(part, None, picks) for part in state)
+            state = self.reduction.combine(self.b, state, upper)
+        return state

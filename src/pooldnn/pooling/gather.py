@@ -1,0 +1,189 @@
+"""Gradients as a gather: each element of diff_src adds up the windows that hold it.
+
+So every element is written once, in f32 until the end, and no workspace can steer a write.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+
+from pooldnn.codegen.conversions import storage
+from pooldnn.codegen.values import I32, I64, Int, Value
+from pooldnn.core.window import ceil_div
+from pooldnn.kernel.plan import KernelBuilder
+from pooldnn.kernel.split import Split
+from pooldnn.pooling import output
+from pooldnn.pooling.chunks import Chunk, RowChunks
+from pooldnn.pooling.packing import Packing, VectorPlace, per_lane, span_per_lane
+from pooldnn.pooling.plan import PackedPlan
+from pooldnn.pooling.prefetch import look_ahead
+from pooldnn.pooling.problem import Plane, Problem
+from pooldnn.pooling.reduction import State
+from pooldnn.pooling.rows import Row, Rows
+from pooldnn.pooling.windows import Span, clip, most_windows, windows_holding, windows_over
+
+_CHUNK_VECTORS = 6
+_MOST_TERMS = 400  # unrolled along a row; it bounds the time to compile
+_ITEM_ELEMENTS = 4096
+
+
+@dataclass(frozen=True)
+class Gather(PackedPlan):
+    name = "gather"
+    is_backward = True
+
+    row: RowChunks | None  # None goes pixel by pixel, in loops
+
+    def emit(self, b: KernelBuilder) -> None:
+        with self.planes(b) as (plane, (d, band, segment)):
+            with b.loop(*self._bands.bounds(b, band)) as h:
+                row = _Row(self, plane, d, h)
+                if self.row:
+                    for chunk in self.row.chunks(b, segment):
+                        with self.each_channel_group(b) as channel:
+                            row.chunk(chunk, channel)
+                else:
+                    with b.loop(0, self.problem.extents[2]) as w:
+                        with self.each_channel_group(b) as channel:
+                            row.pixel(w, channel)
+
+    @classmethod
+    def fitted(cls, problem: Problem) -> Gather:
+        across, width, size = problem.axes[2], problem.extents[2], problem.stage.real.size
+        packing, row = Packing.of(problem, size, width), RowChunks.unrolled(width)
+        if len(packing.vectors(range(width))) > 2 * _CHUNK_VECTORS and not across.adaptive:
+            period, inside = packing.period * across.stride, across.interior
+            chunk = period * max(1, _CHUNK_VECTORS // len(packing.vectors(range(period))))
+            first, stop = inside.start + most_windows(across) - 1, inside.stop - packing.period + 1
+            regular = range(across.start(first), min(across.size, across.start(stop)))
+            if across.out == 1:
+                dense = across.dilation == 1
+                regular = range(min(across.size, across.extent - across.before) * dense)
+            row = RowChunks.of(width, chunk, regular, 4 * _ITEM_ELEMENTS // problem.channels)
+        if len(packing.vectors(range(row.emitted_pixels))) * most_windows(across) > _MOST_TERMS:
+            return cls(problem, Packing.within_a_pixel(problem, size), None)
+        return cls(problem, packing, row)
+
+    @property
+    def busy_cycles(self) -> float:
+        problem, (depth, height, across) = self.problem, self.problem.axes
+        vectors = self.channel_groups * len(self.packing.vectors(range(problem.extents[2])))
+        rows, visits = math.prod(problem.extents[:2]), depth.out * height.out * problem.window_rows
+        if problem.has_workspace or not self.row:
+            return vectors * (visits * most_windows(across) * (2 if self.row else 4) + 1.25 * rows)
+        return vectors * (visits + rows * most_windows(across))
+
+    @property
+    def grid(self) -> list[int]:
+        segments = self.row.segments.count if self.row else 1
+        return [self.problem.extents[0], self._bands.count, segments]
+
+    @property
+    def _bands(self) -> Split:
+        _, height, width = self.problem.extents
+        return Split(
+            height, ceil_div(_ITEM_ELEMENTS, width * self.problem.channels), long_last=True
+        )
+
+
+class _Row:
+    """One row of diff_src."""
+
+    def __init__(self, plan: Gather, plane: Plane, d: Int, h: Int) -> None:
+        self.b, self.problem, self.packing, self.plane = plane.b, plan.problem, plan.packing, plane
+        self.d, self.h, self.real = d, h, storage(plan.problem.stage.real)
+        self.zero = self.b.constant(self.real.like(plan.packing.shape), 0)
+
+    def pixel(self, w: Int, channel: Int) -> None:
+        b, across, lanes = self.b, self.problem.axes[2], self.packing.lanes_of(0)
+        total = b.var(self.zero)
+        with self._output_rows() as (od, oh, offset):
+            with windows_holding(b, across, self.problem.extents[2], w) as (ow, kw):
+                place = VectorPlace(self.plane, (channel, od, oh, ow), lanes)
+                dy, *winner = self._gradient(place, offset + kw, clip(b, across, ow))
+                total.value += b.select(winner[0].eq(0), dy, 0) if winner else dy
+        place = VectorPlace(self.plane, (channel, self.d, self.h, w), lanes)
+        place.store_float(self.plane.src, total.value)
+
+    def chunk(self, chunk: Chunk, channel: Int) -> None:
+        b, plane, packing, across = self.b, self.plane, self.packing, self.problem.axes[2]
+        start = plane.src.shifted(0, self.d, self.h, chunk.shift + chunk.pixels.start)
+        look_ahead(b, start, len(chunk.pixels), channel, packing.group, write=True)
+        windows = {x: self._windows_holding(x) for x in chunk.pixels}
+        outputs = {o for each in windows.values() for o in each}
+        needed = sorted({n for o in outputs for n in packing.vectors(range(o, o + 1))})
+        numbers = packing.vectors(chunk.pixels)
+        # A lone window stays put while the chunk moves along it.
+        ow, taps_passed = (0, chunk.shift) if across.out == 1 else (chunk.shift // across.stride, 0)
+
+        def terms(row: Row, identity: State, weigh: Callable[[State, int, int], Value]) -> Row:
+            """For each input, the sum over its first window, its second, and so on."""
+            rows = Rows(b, packing, identity, lambda first, second: (first[0] + second[0],))
+
+            def term(rank: int) -> Row:
+                source = {x: each[rank] for x, each in windows.items() if rank < len(each)}
+                moved = rows.remap(row, source.get, chunk.pixels)
+                return lambda n: (state := moved(n)) and (weigh(state, n, rank),)
+
+            return rows.merge([term(rank) for rank in range(most_windows(across))])
+
+        def if_winner(state: State, number: int, rank: int) -> Value:
+            def tap(x: int) -> int:
+                held = rank < len(windows[x])
+                return (x - across.start(windows[x][rank])) // across.dilation if held else 0
+
+            taps = per_lane(b, packing.lanes_of(number, chunk.pixels), tap)
+            return b.select(state[1].eq(taps), state[0], 0)
+
+        # An average's rows are added first, and spread along the row once.
+        totals = {number: b.var(self.zero) for number in (numbers if plane.workspace else needed)}
+        with self._output_rows() as (od, oh, offset):
+
+            @cache
+            def gradients(number: int) -> State:
+                lanes = packing.lanes_of(number, range(across.out))
+                place = VectorPlace(plane, (channel, od, oh, ow), lanes)
+                return self._gradient(place, offset + taps_passed, span_per_lane(b, across, lanes))
+
+            no_winner = self.zero, b.constant(packing.shape, -1)
+            added = terms(gradients, no_winner, if_winner) if plane.workspace else gradients
+            for number, total in totals.items():
+                if state := added(number):
+                    total.value += state[0]
+
+        def summed(number: int) -> State:
+            return (totals[number].value,)
+
+        dx = summed if plane.workspace else terms(summed, (self.zero,), lambda state, *_: state[0])
+        for number in numbers:
+            lanes = packing.lanes_of(number, chunk.pixels)
+            place = VectorPlace(plane, (channel, self.d, self.h, chunk.shift), lanes)
+            place.store_float(plane.src, (dx(number) or (self.zero,))[0])
+
+    @contextmanager
+    def _output_rows(self) -> Iterator[tuple[Int, Int, Int]]:
+        """Loop over the output rows that hold this one: od, oh, and the offset of its tap 0."""
+        b, (depth, height, across), extents = self.b, self.problem.axes, self.problem.extents
+        with windows_holding(b, depth, extents[0], self.d) as (od, kd):
+            with windows_holding(b, height, extents[1], self.h) as (oh, kh):
+                yield od, oh, (kd * height.kernel + kh) * across.kernel
+
+    def _gradient(self, place: VectorPlace, offset: Int, across: Span) -> State:
+        """An output's gradient, with its winner's offset from `offset`, or else divided."""
+        b, problem, (_, od, oh, _) = self.b, self.problem, place.at
+        dy = place.load_float(self.plane.dst, self.real)
+        if self.plane.workspace:
+            return dy, place.load(self.plane.workspace).to(I32) - b.value(offset, I64).to(I32)
+        spans = clip(b, problem.axes[0], od), clip(b, problem.axes[1], oh), across
+        return (dy * (1 / output.divisor(problem, spans, self.real)),)
+
+    def _windows_holding(self, x: int) -> list[int]:
+        """The outputs that hold input `x` of the row, last first."""
+        across = self.problem.axes[2]
+        first, stop = windows_over(self.b, across, x) if x < across.size else (0, 0)
+        assert isinstance(first, int) and isinstance(stop, int)
+        return [o for o in range(first, stop) if (x - across.start(o)) % across.dilation == 0][::-1]

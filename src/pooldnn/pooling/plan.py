@@ -1,0 +1,67 @@
+"""What pooling's strategies have in common."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from pooldnn.codegen.loops import covering
+from pooldnn.codegen.values import Int
+from pooldnn.kernel.plan import KernelBuilder, Plan, Refusal
+from pooldnn.pooling.packing import Packing
+from pooldnn.pooling.problem import Plane, Problem
+
+
+@dataclass(frozen=True)
+class PoolingPlan(Plan):
+    is_backward: ClassVar[bool] = False
+
+    problem: Problem
+
+    @classmethod
+    def of(cls, problem: Problem) -> Self | Refusal:
+        if problem.backward != cls.is_backward:
+            return f"It runs {'backward' if cls.is_backward else 'forward'} only."
+        if problem.isa.scalable and issubclass(cls, PackedPlan):
+            return "Its shuffles need vectors of a known length."
+        return cls.fitted(problem)
+
+    @classmethod
+    @abstractmethod
+    def fitted(cls, problem: Problem) -> Self | Refusal:
+        """The plan for a problem of the strategy's direction, on an ISA that it runs on."""
+
+    @property
+    @abstractmethod
+    def busy_cycles(self) -> float:
+        """For one plane, if memory kept up. `tools.bench choices` checks the constants."""
+
+    @property
+    def cycles(self) -> float:
+        """Waiting for memory hides most of the arithmetic, or the other way round."""
+        return math.hypot(self.problem.memory_cycles, self.busy_cycles)
+
+    @contextmanager
+    def planes(self, b: KernelBuilder) -> Iterator[tuple[Plane, list[Int]]]:
+        """Loop over this call's work items: the plane, and the coordinates in the grid."""
+        with self.work_items(b) as item:
+            yield Plane.of(b, self.problem, item), item.coordinates
+
+
+@dataclass(frozen=True)
+class PackedPlan(PoolingPlan):
+    """Each lane stands for a known pixel and channel, so that shuffles are constants."""
+
+    packing: Packing
+
+    @property
+    def channel_groups(self) -> int:
+        return math.ceil(self.problem.channels / self.packing.group)
+
+    def each_channel_group(self, b: KernelBuilder) -> AbstractContextManager[Int]:
+        channels = self.problem.channels
+        return covering(b, 0, channels, self.packing.group, channels)

@@ -1,0 +1,166 @@
+"""Gradients of max and min where many windows overlap: each output adds to its one winner.
+
+The sums of a tile of diff_src are kept in scratch. A winner outside the tile adds to a spare
+slot, so items stay disjoint and no workspace can steer a write.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pooldnn.codegen.caches import spread
+from pooldnn.codegen.conversions import storage
+from pooldnn.codegen.values import I32, I64, U32, Int, Value
+from pooldnn.core.window import Axis, ceil_div
+from pooldnn.kernel.plan import KernelBuilder, Refusal
+from pooldnn.kernel.split import Split
+from pooldnn.pooling.packing import Lanes, Packing, VectorPlace
+from pooldnn.pooling.plan import PackedPlan
+from pooldnn.pooling.problem import Problem
+from pooldnn.pooling.windows import most_taps, windows_holding, windows_over
+
+_CHAINS = 4  # neighbours often share a winner, so they add to different copies of the tile
+_TILE_BYTES = 256 * 1024
+_TILE_PIXELS = 128  # of a row
+_FARTHEST = 2**28  # positions are worked out in 32 bits
+
+
+@dataclass(frozen=True)
+class Scatter(PackedPlan):
+    name = "scatter"
+    is_backward = True
+
+    rows: Split
+    columns: Split
+    copies: int
+
+    def emit(self, b: KernelBuilder) -> None:
+        (depth, height, across), extents = self.problem.axes, self.problem.extents
+        with self.planes(b) as (plane, (d, band, part)), self.each_channel_group(b) as channel:
+            rows, columns = self.rows.bounds(b, band), self.columns.bounds(b, part)
+            tile = _Tile(self, b, rows[0], columns[0])
+            output_rows, output_columns = _outputs(b, height, rows), _outputs(b, across, columns)
+            with windows_holding(b, depth, extents[0], d) as (od, kd), b.loop(*output_rows) as oh:
+                for ow, repeated, lanes in self._vectors(b, output_columns, across.out):
+                    tile.add(VectorPlace(plane, (channel, od, oh, ow), lanes), kd, repeated)
+            with b.loop(*rows) as h:
+                for w, _, lanes in self._vectors(b, columns, extents[2]):
+                    tile.store(VectorPlace(plane, (channel, d, h, w), lanes))
+
+    def _vectors(
+        self, b: KernelBuilder, pixels: tuple[Int, Int], total: int
+    ) -> Iterator[tuple[Int, Int, Lanes]]:
+        """Runs of whole vectors: the first pixel, how many repeat the last run's, and the lanes."""
+        run = range(min(self.packing.period, total))
+        with b.loop(*pixels, len(run)) as nominal:
+            first = b.min(nominal, total - len(run))
+            for number in self.packing.vectors(run):
+                yield first, nominal - first, self.packing.lanes_of(number, run)
+
+    @classmethod
+    def fitted(cls, problem: Problem) -> Scatter | Refusal:
+        if not problem.has_workspace:
+            return "It routes the gradients of max and min only."
+        if any(a.adaptive or a.extent + a.before + a.stride > _FARTHEST for a in problem.axes):
+            return f"It needs evenly spaced windows that reach at most {_FARTHEST} inputs."
+        (_, height, width), size = problem.extents, problem.stage.real.size
+        packing = Packing.of(problem, size, width)
+        copies = ceil_div(_CHAINS, packing.group)
+        pixels = min(max(_TILE_PIXELS, 2 * problem.axes[2].extent), _TILE_PIXELS**2)
+        columns = _nearly_equal(width, pixels, packing.period)
+        row_bytes = copies * columns.last * packing.group * size
+        rows = _nearly_equal(height, max(_TILE_BYTES // row_bytes, 1), 1)
+        return cls(problem, packing, rows, columns, copies)
+
+    @property
+    def busy_cycles(self) -> float:
+        problem = self.problem
+        added = problem.outputs * most_taps(problem.axes[0]) * problem.channels
+        vectors = math.prod(problem.extents) * problem.channels / self.packing.lanes
+        return 4 * added + 12 * vectors
+
+    @property
+    def grid(self) -> list[int]:
+        return [self.problem.extents[0], self.rows.count, self.columns.count]
+
+    @property
+    def copy_elements(self) -> int:
+        """The tile, then room for a vector to run over."""
+        size, packing = self.problem.stage.real.size, self.packing
+        elements = self.rows.last * self.columns.last * packing.group + packing.lanes
+        return spread(elements * size) // size
+
+    @property
+    def scratch_bytes(self) -> int:
+        """The copies, then a vector each of spare slots, gradients and their slots."""
+        elements = self.copies * self.copy_elements + 3 * self.packing.lanes
+        return elements * self.problem.stage.real.size
+
+
+def _nearly_equal(total: int, most: int, multiple: int) -> Split:
+    """Since each block clears as much scratch as the last, which is the longest."""
+    size = total // ceil_div(total, most) // multiple * multiple
+    return Split(total, max(size, multiple), long_last=True)
+
+
+def _outputs(b: KernelBuilder, axis: Axis, inputs: tuple[Int, Int]) -> tuple[Int, Int]:
+    """The range of those whose windows reach over a range of inputs."""
+    first, last = (b.min(x, axis.size - 1) for x in (inputs[0], inputs[1] - 1))
+    return windows_over(b, axis, first)[0], windows_over(b, axis, last)[1]
+
+
+class _Tile:
+    """The sums in scratch, for the inputs from row `top` and column `left` on. They start at 0."""
+
+    def __init__(self, plan: Scatter, b: KernelBuilder, top: Int, left: Int) -> None:
+        self.b, self.plan, self.packing, self.top, self.left = b, plan, plan.packing, top, left
+        self.real, self.spare = storage(plan.problem.stage.real), plan.copies * plan.copy_elements
+        b.zero_bytes(b.scratch, (self.spare + self.packing.lanes) * self.real.size)
+
+    def add(self, outputs: VectorPlace, kd: Int, repeated: Int) -> None:
+        """Lanes go through memory, which is cheaper than taking them out of a register."""
+        b, real, lanes = self.b, self.real, self.packing.lanes
+        winners = self._slots(outputs, kd, repeated)
+        gradients, slots = (b.scratch.at(self.spare + n * lanes, real) for n in (1, 2))
+        b.store(gradients, outputs.load_float(outputs.plane.dst, real))
+        b.store(slots, winners)
+        for i in (i for i, lane in enumerate(outputs.lanes) if lane):
+            total = b.scratch.at(b.reload(slots.at(i, I32), I32).to(I64), real)
+            b.store(total, b.load(total, real) + b.reload(gradients.at(i, real), real))
+
+    def _slots(self, outputs: VectorPlace, kd: Int, repeated: Int) -> Value:
+        """Each lane's element of scratch. This slab is tap `kd` of the windows."""
+        b, plan, (_, height, across) = self.b, self.plan, self.plan.problem.axes
+        assert outputs.plane.workspace
+
+        def narrow(number: Int) -> Value:
+            return b.value(number, I64).to(U32)
+
+        def each(numbers: list[int]) -> Value:
+            return b.constant(U32.vector(len(numbers)), numbers)
+
+        lanes = [lane or (0, 0) for lane in outputs.lanes]
+        pixel, (_, _, oh, ow) = each([lane[0] for lane in lanes]), outputs.at
+        offset = outputs.load(outputs.plane.workspace).to(U32)
+        window_row = offset // across.kernel
+        kh, kw = window_row - narrow(kd * height.kernel), offset - window_row * across.kernel
+        y = kh * height.dilation + narrow(height.start(oh) - self.top)
+        x = kw * across.dilation + pixel * across.stride + narrow(across.start(ow) - self.left)
+        counts = (kh < height.kernel) & (y < plan.rows.last) & (x < plan.columns.last)
+        counts &= pixel >= narrow(repeated)
+        in_copy = each([at % plan.copies * plan.copy_elements + channel for at, channel in lanes])
+        slot = (y * plan.columns.last + x) * self.packing.group + in_copy
+        return b.select(counts, slot, each([self.spare + i for i in range(len(lanes))]))
+
+    def store(self, inputs: VectorPlace) -> None:
+        b, plan, real, (_, _, h, w) = self.b, self.plan, self.real, inputs.at
+        pixel, channel = next(filter(None, inputs.lanes))
+        at = ((h - self.top) * plan.columns.last + (w - self.left)) * self.packing.group
+        start = b.scratch.at(at, real).at(pixel * self.packing.group + channel, real)
+        kind = real.like(self.packing.shape)
+        first, *others = (
+            b.load(start.at(copy * plan.copy_elements, real), kind) for copy in range(plan.copies)
+        )
+        inputs.store_float(inputs.plane.src, sum(others, first))

@@ -1,0 +1,30 @@
+"""Small and middling windows: down the columns first, then along the row.
+
+`tiling` sizes the tiles, and `tile` emits one.
+"""
+
+from __future__ import annotations
+
+from pooldnn.codegen.loops import covering
+from pooldnn.kernel.plan import KernelBuilder
+from pooldnn.pooling.reduction import reduction_for
+from pooldnn.pooling.sweep.tile import LoopedTile, StagedTile, UnrolledTile
+from pooldnn.pooling.sweep.tiling import Tiling
+
+
+class Sweep(Tiling):
+    name = "sweep"
+
+    def emit(self, b: KernelBuilder) -> None:
+        reduction, tile = reduction_for(self.problem), StagedTile if self.stage else UnrolledTile
+        if self.zero_row:
+            b.zero_bytes(b.scratch.at(self.stage_bytes), self.scratch_bytes - self.stage_bytes)
+        with self.planes(b) as (plane, item):
+            od, band, segment = (item[-1], *item[:-1]) if self.is_depth_innermost else item
+            with covering(b, *self.bands.bounds(b, band), self.height, self.bands.total) as oh:
+                for is_redo in reduction.attempts(b, self.packing.shape):
+                    if self.rows and not is_redo:
+                        tile(self, plane, reduction, od, oh).emit(segment)
+                    else:
+                        with b.loop(0, self.height) as i:
+                            LoopedTile(self, plane, reduction, od, oh + i).emit(segment)

@@ -1,0 +1,237 @@
+"""How a sweep cuts a plane into tiles, and what that costs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple, Self
+
+from pooldnn.codegen.caches import CACHE_LINE, spread
+from pooldnn.core.window import Axis, ceil_div, round_up
+from pooldnn.kernel.plan import Refusal
+from pooldnn.kernel.split import Split
+from pooldnn.kernel.view import CHANNELS, WIDTH
+from pooldnn.pooling import output
+from pooldnn.pooling.chunks import RowChunks
+from pooldnn.pooling.packing import Packing
+from pooldnn.pooling.plan import PackedPlan
+from pooldnn.pooling.problem import Problem
+from pooldnn.pooling.reduction import reduction_for
+
+_MOST_UNROLLED_ROWS = 32
+_WIDEST_KERNEL = 64
+_SPARSEST_ROW = 8
+_CACHE_WAYS = 12
+_ROWS_IN_REGISTERS = 3  # of an overlapping window; the columns of a taller one are staged
+# Sizes of code, in vector operations. They bound the time to compile.
+_CHUNK_OPERATIONS, _ROW_OPERATIONS, _MOST_OPERATIONS = 200, 600, 2500
+_ITEM_ELEMENTS = 8192
+_STAGED_PIXELS, _STAGE_BYTES = 48, 128 * 1024
+
+
+class Prefetch(Enum):
+    NEVER = auto()
+    FAR = auto()  # only in a problem too large for the caches
+    ALWAYS = auto()
+
+
+class Stage(NamedTuple):
+    """The reduced columns that scratch holds, for each row of a tile."""
+
+    pixels: int
+    channels: int
+
+
+@dataclass(frozen=True)
+class Tiling(PackedPlan):
+    rows: int  # of a tile; 0 is one row, whose window's rows are looped over instead of unrolled
+    row: RowChunks
+    stage: Stage | None
+
+    @classmethod
+    def fitted(cls, problem: Problem) -> Self | Refusal:
+        across, size = problem.axes[2], reduction_for(problem).element_bytes
+        if across.kernel > _WIDEST_KERNEL:
+            return f"It unrolls at most {_WIDEST_KERNEL} taps of a row."
+        if problem.has_workspace and problem.taps > 2**24:
+            return "Its indices would overflow."
+        packing = Packing.of(problem, size, max(across.size, across.out))
+        is_tall = _rows_read(problem, 1) > _ROWS_IN_REGISTERS
+        if is_tall and _overlaps(across) and _can_unroll(problem):
+            rows, row, stage = _staged(problem, packing)
+        else:
+            (rows, row), stage = _in_registers(problem, packing), None
+        code = _operations(problem, packing, 0 if stage else rows, row.emitted_pixels)
+        if code > _MOST_OPERATIONS:
+            return "Its code would take too long to compile."
+        return cls(problem, packing, rows, row, stage)
+
+    @property
+    def busy_cycles(self) -> float:
+        problem, (depth, height, across) = self.problem, self.problem.axes
+        pixels = across.out if self.stage else min(self.row.size, across.out)
+        loaded, stored, along = _chunk_vectors(problem, self.packing, pixels)
+        rows = _rows_read(problem, self.rows) if self.rows else problem.window_rows
+        evict_each_other = rows > _CACHE_WAYS and not (self.stage or self.packing.spans_pixels)
+        down = rows * (4.5 if evict_each_other else 1.5) + (4 * self.height if self.stage else 0)
+        shuffles = 0.5 * across.kernel * self.packing.spans_pixels
+        written = stored * self.height
+        steps = loaded * down + written * (0.75 * along + shuffles)
+        chunk = steps * reduction_for(problem).step_cycles + 1.25 * written * output.cycles(problem)
+        tiles = depth.out * ceil_div(height.out, self.height)
+        return tiles * self.channel_groups * across.out / pixels * chunk
+
+    @property
+    def grid(self) -> list[int]:
+        depth, in_slab = self.problem.axes[0], [self.bands.count, self.row.segments.count]
+        return [*in_slab, depth.out] if self.is_depth_innermost else [depth.out, *in_slab]
+
+    @property
+    def is_depth_innermost(self) -> bool:
+        """So that the slabs which windows share are still in the cache."""
+        return self.problem.axes[0].extent > self.problem.axes[0].stride
+
+    @property
+    def height(self) -> int:
+        return max(self.rows, 1)
+
+    @property
+    def bands(self) -> Split:
+        """The output rows of each work item."""
+        _, height, across = self.problem.axes
+        tile = across.size * self.problem.channels * self.height * height.stride
+        return Split(height.out, self.height * ceil_div(_ITEM_ELEMENTS, tile), long_last=True)
+
+    @property
+    def prefetch(self) -> Prefetch:
+        """Of src."""
+        if self.channel_groups == 1 and not self.stage:
+            return Prefetch.ALWAYS
+        if _overlaps(self.problem.axes[2]):
+            return Prefetch.FAR
+        # The hardware follows short hops between pixels better than we do.
+        return Prefetch.ALWAYS if self.problem.pixel_bytes > 4 * CACHE_LINE else Prefetch.NEVER
+
+    @property
+    def zero_row(self) -> range:
+        """The span of a row of zeros, if one must stand in for padding."""
+        is_padded = self.rows and any(axis.is_clipped for axis in self.problem.axes[:2])
+        needs_zeros = is_padded and not reduction_for(self.problem).idempotent
+        return _row_span(self.problem) if needs_zeros else range(0)
+
+    @property
+    def stage_row_bytes(self) -> int:
+        pixels, channels = self.stage or (0, 0)
+        return pixels and spread(pixels * channels * reduction_for(self.problem).element_bytes)
+
+    @property
+    def stage_bytes(self) -> int:
+        return self.rows * len(reduction_for(self.problem).types) * self.stage_row_bytes
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.stage_bytes + len(self.zero_row) * self.problem.src.dtype.size
+
+
+def _in_registers(problem: Problem, packing: Packing) -> tuple[int, RowChunks]:
+    across = problem.axes[2]
+    rows = _tile_rows(problem, 4 if packing.spans_pixels else 2) if _can_unroll(problem) else 0
+    segment = 4 * _ITEM_ELEMENTS // (problem.channels * across.stride)
+    if across.adaptive:
+        return rows, RowChunks.unrolled(across.out)
+    if packing.spans_pixels:
+        return rows, _row_in_registers(problem, packing, rows, segment)
+    # Each pixel of a chunk is a stream through memory, and many of them evict one another.
+    size = 8 if problem.pixel_bytes <= CACHE_LINE else 4 if _overlaps(across) else 1
+    return rows, _row_chunks(problem, packing, size, segment)
+
+
+def _staged(problem: Problem, packing: Packing) -> tuple[int, RowChunks, Stage]:
+    across, channels, period = problem.axes[2], problem.channels, packing.period
+    # Rows of many channels lie far apart, often in the same cache sets, so fewer go in a tile.
+    tallest = 10 if channels == packing.group else min(problem.axes[1].kernel - 1, 10)
+    rows = _tile_rows(problem, max(tallest, 1))
+    columns = _STAGE_BYTES // (rows * reduction_for(problem).state_bytes)
+    if packing.spans_pixels:
+        row = _row_in_registers(problem, packing, 0, columns // (4 * channels * across.stride))
+    else:
+        row = _row_chunks(problem, packing, min(max(across.kernel - 1, 6), 12), _STAGED_PIXELS)
+    reach = min(across.size, (row.widest_segment - 1) * across.stride + across.extent + period - 1)
+    pixels, group = round_up(reach, period), packing.group
+    # Even slices, since a short last one would overlap its neighbour and redo its work.
+    slices = Split.evenly(channels, max(columns // pixels, 2 * group))
+    return rows, row, Stage(pixels, min(round_up(slices.size, group), channels - channels % group))
+
+
+def _overlaps(axis: Axis) -> bool:
+    return axis.kernel >= 2 * axis.stride and axis.dilation == 1 and not axis.adaptive
+
+
+def _rows_read(problem: Problem, tile_rows: int) -> int:
+    depth, height, _ = problem.axes
+    return depth.kernel * ((tile_rows - 1) * height.stride + height.kernel)
+
+
+def _row_span(problem: Problem) -> range:
+    """The element offsets from a row of src's lowest address to its highest."""
+    strides, width = problem.src.strides, problem.axes[2].size
+    reaches = (width - 1) * strides[WIDTH], (problem.channels - 1) * strides[CHANNELS]
+    return range(sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches) + 1)
+
+
+def _can_unroll(problem: Problem) -> bool:
+    (depth, height, across), reduction = problem.axes, reduction_for(problem)
+    # A row of zeros has src's strides, and so is as long as a plane if src lies transposed.
+    is_compact = len(_row_span(problem)) <= _SPARSEST_ROW * across.size * problem.channels
+    has_stand_in = reduction.idempotent or (reduction.zero_is_neutral and is_compact)
+    if depth.adaptive or height.adaptive or _rows_read(problem, 1) > _MOST_UNROLLED_ROWS:
+        return False
+    return has_stand_in or not (depth.is_clipped or height.is_clipped)
+
+
+def _tile_rows(problem: Problem, most: int) -> int:
+    """The tile height that does least work, given that the last tile overlaps its neighbour."""
+    height = problem.axes[1]
+    heights = range(1, min(most if _overlaps(height) else 1, height.out) + 1)
+    return min(
+        (n for n in heights if _rows_read(problem, n) <= _MOST_UNROLLED_ROWS),
+        key=lambda n: ceil_div(height.out, n) * (_rows_read(problem, n) + n),
+    )
+
+
+def _chunk_vectors(problem: Problem, packing: Packing, pixels: int) -> tuple[int, int, int]:
+    """For one row of a chunk: the vectors read, those written, and the operations for each."""
+    across = problem.axes[2]
+    stride = ceil_div(across.size, across.out) if across.adaptive else across.stride
+    shuffles = min(stride, packing.lanes) if packing.spans_pixels else 0
+    columns = min((pixels - 1) * stride + across.extent, pixels * across.kernel * packing.period)
+    along = min(across.kernel, 6) * (1 + bool(shuffles)) + 2 * shuffles
+    if across.adaptive or across.dilation > 1 or (stride % 2 and stride > 1):
+        along = across.kernel * (1 + shuffles)
+    loaded, stored = (len(packing.vectors(range(n))) for n in (min(columns, across.size), pixels))
+    return loaded, stored, along
+
+
+def _operations(problem: Problem, packing: Packing, rows: int, pixels: int) -> int:
+    """Roughly how much code a chunk of a tile takes. No rows means a loop over them."""
+    (loaded, stored, along), tall = _chunk_vectors(problem, packing, pixels), max(rows, 1)
+    column = (_rows_read(problem, rows) if rows else 1) * 2 + tall
+    return (loaded * column + stored * tall * along) * len(reduction_for(problem).types)
+
+
+def _row_chunks(problem: Problem, packing: Packing, size: int, segment_pixels: int) -> RowChunks:
+    across = problem.axes[2]
+    # Chunks load whole vectors, so where those span pixels the loop stops one short of the end.
+    margin = ceil_div(packing.lanes - 1, packing.group * across.stride) * packing.spans_pixels
+    regular = range(across.interior.start, across.interior.stop - margin)
+    return RowChunks.of(across.out, size, regular, segment_pixels)
+
+
+def _row_in_registers(problem: Problem, packing: Packing, rows: int, segment: int) -> RowChunks:
+    """A whole row if its code is short, and else chunks that are."""
+    across, period = problem.axes[2], packing.period
+    if _operations(problem, packing, rows, across.out) <= _ROW_OPERATIONS:
+        return RowChunks.unrolled(across.out)
+    one, two = (_operations(problem, packing, rows, n * period) for n in (1, 2))
+    size = period * max(1, min(_CHUNK_OPERATIONS // max(1, two - one), 8))
+    return _row_chunks(problem, packing, size, segment)

@@ -1,0 +1,122 @@
+"""How wide windows' outputs are cut into blocks, what scratch holds, and what that costs."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+from pooldnn.codegen.caches import spread
+from pooldnn.core.window import Axis, ceil_div, round_up
+from pooldnn.kernel.plan import Refusal
+from pooldnn.kernel.split import Split
+from pooldnn.pooling import output
+from pooldnn.pooling.packing import Packing
+from pooldnn.pooling.plan import PackedPlan
+from pooldnn.pooling.problem import Problem
+from pooldnn.pooling.reduction import reduction_for
+from pooldnn.pooling.windows import most_taps, most_windows
+
+RADIX = 4  # each pass along a row makes windows this many times as wide
+UNROLL = 4
+
+_LINE_BYTES = 8192  # a few lines stay in the first-level cache
+_SUFFIX_BYTES = 320 * 1024  # and a block's suffixes in the second
+_SLABS_BYTES = 2 * 2**20
+_FEWEST_SLABS = 7  # sharing costs a second pass over each slab, which fewer do not repay
+_WIDEST_STRIDE = 32
+
+
+def _sharing(axis: Axis) -> int:
+    """How many outputs have one input in common."""
+    return 1 if axis.dilation > 1 else most_windows(axis)
+
+
+@dataclass(frozen=True)
+class Blocking(PackedPlan):
+    """Scratch holds lines: the identity, the prefix, one for each width, then the suffixes.
+
+    Blocks of several slabs keep pooled slabs after those: the suffixes, then the prefix.
+    """
+
+    slabs: int
+    rows: int
+    pixels: int  # of an output row
+
+    @classmethod
+    def fitted(cls, problem: Problem) -> Self | Refusal:
+        reduction, (depth, height, across) = reduction_for(problem), problem.axes
+        if len(reduction.types) > 1:
+            return "It keeps one number for each window, so no index."
+        if any(axis.adaptive for axis in problem.axes):
+            return "It takes no adaptive windows of uneven size."
+        if across.extent + across.before > 8 * across.size + 256:
+            return "Its lines would be mostly padding."
+        if across.stride > _WIDEST_STRIDE:
+            return f"It takes strides up to {_WIDEST_STRIDE} along a row."
+        packing = Packing.of(problem, reduction.element_bytes, problem.isa.vector_bytes)
+        rows, pixel_bytes = _sharing(height), packing.group * reduction.element_bytes
+        line = min(_LINE_BYTES, _SUFFIX_BYTES // rows) // pixel_bytes
+        most = max(line - across.extent, 2 * across.extent, 1) // across.stride + 1
+        pixels = round_up(Split.evenly(across.out, most).size, packing.period)
+        slabs = min(_sharing(depth), _SLABS_BYTES // (rows * pixels * pixel_bytes))
+        return cls(problem, packing, slabs if slabs >= _FEWEST_SLABS else 1, rows, pixels)
+
+    @property
+    def busy_cycles(self) -> float:
+        (depth, height, across), packing = self.problem.axes, self.packing
+        line, written = (len(packing.vectors(range(n))) for n in (self.line_pixels, self.pixels))
+        slabs_read = most_taps(depth) + 2 * (self.slabs - 1) * depth.stride
+        rows_read = slabs_read * (most_taps(height) + (self.rows - 1) * height.stride)
+        rows_pooled = (2 * self.slabs - 1) * self.rows
+        # Where vectors span pixels, the passes' loads straddle cache lines.
+        passes = line * len(self.widths) * (3 if packing.spans_pixels else 2.5)
+        along = passes + written * (4 * across.stride + 1.25 * output.cycles(self.problem))
+        block = rows_read * (1.5 * line + 8) + rows_pooled * (along + 20)
+        return math.prod(self.grid) * self.channel_groups * block
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.slabs, self.rows, self.pixels
+
+    @property
+    def grid(self) -> list[int]:
+        return [ceil_div(a.out, n) for a, n in zip(self.problem.axes, self.shape, strict=True)]
+
+    @property
+    def lead(self) -> int:
+        """Pixels that a line starts before its block: the padding, rounded up to whole vectors."""
+        return round_up(self.problem.axes[2].before, self.packing.period)
+
+    @property
+    def line_pixels(self) -> int:
+        across = self.problem.axes[2]
+        reach = self.lead + across.start(self.pixels - 1) + across.extent
+        return round_up(reach, self.packing.period)
+
+    @property
+    def line_bytes(self) -> int:
+        """With room for passes to run over."""
+        elements = self.line_pixels * self.packing.group + 2 * UNROLL * self.packing.lanes
+        return spread(elements * reduction_for(self.problem).element_bytes)
+
+    @property
+    def widths(self) -> list[int]:
+        """The windows, in taps, that the passes along a row leave behind; 1 is the row itself."""
+        widths = [1]
+        while widths[-1] * RADIX < self.problem.axes[2].kernel:
+            widths.append(widths[-1] * RADIX)
+        return widths
+
+    @property
+    def lines_bytes(self) -> int:
+        return (2 + len(self.widths) + self.rows) * self.line_bytes
+
+    @property
+    def pooled_row_bytes(self) -> int:
+        return self.pixels * self.packing.group * reduction_for(self.problem).element_bytes
+
+    @property
+    def scratch_bytes(self) -> int:
+        kept = self.slabs + 1 if self.slabs > 1 else 0
+        return self.lines_bytes + kept * self.rows * self.pooled_row_bytes
