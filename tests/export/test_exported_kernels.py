@@ -17,7 +17,8 @@ import pooldnn as dnn
 from pooldnn.core.attributes import Rounding
 from pooldnn.core.dtypes import parse_dtype
 from pooldnn.core.memory_desc import format_tag
-from pooldnn.pooling.kernels.stripmine import Along
+from pooldnn.kernel.view import CHANNELS, DEPTH, HEIGHT, WIDTH
+from pooldnn.pooling.strips import TAPS
 from tools.fuzz import convolution, convolution_oracle, pooling, tensors
 from tools.fuzz.pooling_oracle import Oracle
 from tools.fuzz.problem import Dice, Problem
@@ -163,15 +164,15 @@ def test_between_layouts(isa, tmp_path):
 
 # What the lanes run along, and a problem that leads there. Each fills vectors at VLEN 1024.
 LANES = {
-    "rows": (Along.WIDTH, (1, 2, 3, 1100), "nchw", {"kernel": 3, "stride": 1, "padding": 1}),
-    "joined pixels": (Along.WIDTH, (1, 3, 4, 99), "nhwc", {"kernel": 3, "stride": 1, "padding": 1}),
-    "looped masks": (Along.WIDTH, (1, 2, 400), "ncw", {"kernel": 41, "stride": 1, "padding": 20}),
-    "tall planes": (Along.HEIGHT, (1, 2, 600, 3), "nchw", {"kernel": 3, "stride": 2, "padding": 1}),
-    "deep planes": (Along.DEPTH, (1, 1, 600, 2, 3), "ncdhw", {"kernel": 2, "padding": 1}),
-    "many channels": (Along.CHANNELS, (1, 1100, 3, 3), "nhwc", {"kernel": 2, "padding": 1}),
-    "small planes": (Along.CHANNELS, (2, 300, 7, 7), "nchw", {"output_size": 1}),
-    "large planes": (Along.WINDOW, (2, 3, 29, 31), "nchw", {"output_size": 1}),
-    "large bins": (Along.WINDOW, (1, 3, 5, 901), "nhwc", {"output_size": (2, 3)}),
+    "rows": (WIDTH, (1, 2, 3, 1100), "nchw", {"kernel": 3, "stride": 1, "padding": 1}),
+    "joined pixels": (WIDTH, (1, 3, 4, 99), "nhwc", {"kernel": 3, "stride": 1, "padding": 1}),
+    "looped masks": (WIDTH, (1, 2, 400), "ncw", {"kernel": 41, "stride": 1, "padding": 20}),
+    "tall planes": (HEIGHT, (1, 2, 600, 3), "nchw", {"kernel": 3, "stride": 2, "padding": 1}),
+    "deep planes": (DEPTH, (1, 1, 600, 2, 3), "ncdhw", {"kernel": 2, "padding": 1}),
+    "many channels": (CHANNELS, (1, 1100, 3, 3), "nhwc", {"kernel": 2, "padding": 1}),
+    "small planes": (CHANNELS, (2, 300, 7, 7), "nchw", {"output_size": 1}),
+    "large planes": (TAPS, (2, 3, 29, 31), "nchw", {"output_size": 1}),
+    "large bins": (TAPS, (1, 3, 5, 901), "nhwc", {"output_size": (2, 3)}),
 }
 
 

@@ -38,9 +38,9 @@ def assert_gives(expected, x, *, dst=None, operands=(), **fields):
             assert np.array_equal(got, wanted, equal_nan=True), (pd.impl_name, layout, got[0, 0])
 
 
-def check_on_random_data(desc, isa, family):
+def check_on_random_data(desc, isa, family, strategy=None):
     """Against the reference and PyTorch, between guard pages, whole and in shares."""
-    pd = dnn.PrimitiveDesc(desc, engine_for(isa, threads=2))
+    pd = dnn.PrimitiveDesc(desc, engine_for(isa, threads=2), strategy=strategy)
     assert pd.impl_name == f"{family}:{ISAS[isa].name}"
     dice = Dice(repr(desc))
     src = random_values(dice, desc.src, summed=not desc.alg.is_extremum)

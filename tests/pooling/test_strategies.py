@@ -7,40 +7,40 @@ import pytest
 from pooling_checks import BEST_ISA, assert_gives, check_on_random_data, tensor
 
 import pooldnn as dnn
-from pooldnn.pooling.kernels import problem
+from pooldnn.pooling import problem, registry, strips
+from pooldnn.kernel.view import CHANNELS, HEIGHT, WIDTH
 from tools.fuzz import pooling
 from tools.fuzz.pooling_oracle import Oracle
 from tools.fuzz.problem import Dice, Problem
-from tools.fuzz.running import ISAS, engine_for, exercise
+from tools.fuzz.running import ISAS, engine_for, exercise, forced_strategies
 from tools.fuzz.tensors import random_values
 
-# name: spatial sizes, channels, kernel, stride
+# name: the strategy, spatial sizes, channels, kernel, stride
 WINDOWS = {
-    "registers": ((9, 70), 19, 3, 2),
-    "staged": ((12, 70), 19, 5, 1),
-    "wide": ((45, 70), 9, 17, 1),
-    "wide_in_depth": ((23, 9, 21), 9, (8, 5, 3), 1),
-    "wide_in_depth_with_a_stride": ((40, 4, 10), 9, (15, 3, 2), (2, 1, 2)),
-    "direct": ((7, 7), 70, 7, 7),
+    "registers": ("sweep", (9, 70), 19, 3, 2),
+    "staged": ("sweep", (12, 70), 19, 5, 1),
+    "wide": ("wide", (45, 70), 9, 17, 1),
+    "wide_in_depth": ("wide", (23, 9, 21), 9, (8, 5, 3), 1),
+    "wide_in_depth_with_a_stride": ("wide", (40, 4, 10), 9, (15, 3, 2), (2, 1, 2)),
+    "direct": ("direct", (7, 7), 70, 7, 7),
+    "strips": ("strips", (5, 37), 19, 3, 1),
 }
 
 
 def described(window, alg, layout):
-    sizes, channels, kernel, stride = WINDOWS[window]
+    _, sizes, channels, kernel, stride = WINDOWS[window]
     src = tensor((1, channels, *sizes), "f32", layout)
     return dnn.PoolingDesc(alg=alg, src=src, kernel=kernel, stride=stride, padding="same")
 
 
-def program(desc, isa):
-    return dnn.PrimitiveDesc(desc, engine_for(isa))._program
+def program(desc, isa, strategy=None):
+    return dnn.PrimitiveDesc(desc, engine_for(isa), strategy=strategy)._program
 
 
-def walk_of(code):
-    if hasattr(code, "tiling"):
-        return "staged" if code.tiling.stage else "registers"
-    if hasattr(code, "blocking"):
-        return "wide_in_depth" if code.blocking.slabs > 1 else "wide"
-    return type(code).__name__.lower()
+def walk_of(plan):
+    if plan.name == "sweep":
+        return "staged" if plan.stage else "registers"
+    return "wide_in_depth" if plan.name == "wide" and plan.slabs > 1 else plan.name
 
 
 @pytest.mark.parametrize(
@@ -50,9 +50,55 @@ def walk_of(code):
 @pytest.mark.parametrize("window", WINDOWS)
 @pytest.mark.parametrize("isa", ISAS)
 def test_each_walk(isa, window, alg, layout, family):
-    desc = described(window, alg, layout)
-    assert walk_of(program(desc, isa).code) == window.partition("_with")[0]
-    check_on_random_data(desc, isa, family)
+    desc, strategy = described(window, alg, layout), WINDOWS[window][0]
+    assert walk_of(program(desc, isa, strategy).plan) == window.partition("_with")[0]
+    check_on_random_data(desc, isa, family, strategy)
+
+
+@pytest.mark.parametrize("isa", ISAS)
+def test_every_strategy_forced_on_random_problems(isa):
+    runs, seeds = {strategy.name: 0 for strategy in registry.STRATEGIES}, iter(range(1000, 1200))
+    while min(runs.values()) < 5:
+        case = pooling.generate(next(seeds) + 200 * list(ISAS).index(isa))
+        forced = forced_strategies(dnn.PrimitiveDesc(case.desc, engine_for(isa, threads=2)))
+        for name in (name for name in forced if runs[name] < 5):
+            assert forced[name]._program.plan.name == name
+            exercise(forced[name], case, Oracle(case))
+            runs[name] += 1
+
+
+@pytest.mark.parametrize(
+    ("along", "dims", "window"),
+    [
+        (WIDTH, (1, 2, 2, 1101), {"kernel": 3, "stride": 1, "padding": 1}),
+        (HEIGHT, (1, 2, 70, 3), {"kernel": 3, "stride": 2, "padding": 1}),
+        (CHANNELS, (2, 35, 3, 3), {"output_size": 1}),
+        (strips.TAPS, (1, 2, 3, 301), {"output_size": (2, 2)}),
+    ],
+)
+@pytest.mark.parametrize("isa", ISAS)
+def test_fixed_strips_along_each_kind_of_axis(isa, along, dims, window):
+    desc = dnn.PoolingDesc(alg="avg_exclude_padding", src=tensor(dims), **window)
+    assert program(desc, isa, "strips").plan.along == along
+    check_on_random_data(desc, isa, "jit_planar", "strips")
+
+
+@pytest.mark.parametrize(
+    ("strategy", "dims", "layout", "fields"),
+    [
+        ("sweep", (1, 64, 112, 112), "planar", {"kernel": 3, "stride": 2}),
+        ("sweep", (1, 512, 28, 28), "channels_last", {"kernel": 2}),
+        ("wide", (1, 3, 300, 300), "planar", {"kernel": 51, "stride": 1}),
+        ("direct", (1, 2048, 7, 7), "channels_last", {"output_size": 1}),
+        ("direct", (1, 144, 56, 56), "planar", {"output_size": 1}),
+        ("gather", (1, 64, 56, 56), "planar", {"kernel": 2, "prop": "backward_data"}),
+        ("scatter", (1, 8, 56, 56), "planar", {"kernel": 13, "stride": 1, "prop": "backward_data"}),
+    ],
+)
+@pytest.mark.parametrize("isa", ["avx512", "avx2", "sse41", "neon"])
+def test_the_estimates_pick_a_clear_winner(isa, strategy, dims, layout, fields):
+    desc = dnn.PoolingDesc(alg="max", src=tensor(dims, "f32", layout), **fields)
+    assert dnn.PrimitiveDesc(desc, dnn.Engine(isa=isa))._program.plan.name == strategy
 
 
 @pytest.mark.parametrize("window", ["registers", "staged"])
@@ -68,11 +114,12 @@ def test_a_problem_that_outgrows_the_caches_runs_the_same_kernel(window, monkeyp
 @pytest.mark.parametrize("window", WINDOWS)
 def test_avx2_has_no_masked_store(window):
     """It is microcoded on AMD, and LLVM makes one of any running maximum in memory."""
-    pd = dnn.PrimitiveDesc(described(window, "max", "channels_last"), dnn.Engine(isa="avx2"))
+    desc, strategy = described(window, "max", "channels_last"), WINDOWS[window][0]
+    pd = dnn.PrimitiveDesc(desc, dnn.Engine(isa="avx2"), strategy=strategy)
     assert not re.search(r"maskmov\w+\s+%[xy]mm", pd.source("asm"))
 
 
-@pytest.mark.parametrize("window", ["registers", "wide", "direct"])
+@pytest.mark.parametrize("window", ["registers", "wide", "direct", "strips"])
 @pytest.mark.parametrize(
     ("src", "dst", "family"),
     [
@@ -87,7 +134,8 @@ def test_between_plain_and_blocked_layouts(src, dst, family, window):
         tensor((2, 16, *md.dims[2:]), "f32", layout)
         for md, layout in ((plain.src, src), (plain.dst_desc, dst))
     )
-    check_on_random_data(plain.model_copy(update={"src": src, "dst": dst}), BEST_ISA, family)
+    desc = plain.model_copy(update={"src": src, "dst": dst})
+    check_on_random_data(desc, BEST_ISA, family, WINDOWS[window][0])
 
 
 @pytest.mark.parametrize("garbage", [False, True])
@@ -104,14 +152,14 @@ def test_between_plain_and_blocked_layouts(src, dst, family, window):
 def test_scattered_gradients(isa, dims, dtype, layout, window, garbage):
     fields = {"alg": "max", "stride": 1, "padding": "same", "prop": "backward_data"} | window
     desc = dnn.PoolingDesc(src=tensor(dims, dtype, layout), **fields)
-    assert walk_of(program(desc, isa).code) == "scatter"
     dice = Dice(0)
     inputs = {"diff_dst": random_values(dice, desc.dst_desc)}
     inputs["workspace"] = (
         random_values(dice, desc.workspace_desc) if garbage else pooling.valid_workspace(dice, desc)
     )
     case = Problem(0, desc, inputs, has_answer=not garbage)
-    exercise(dnn.PrimitiveDesc(desc, engine_for(isa, threads=2)), case, Oracle(case))
+    pd = dnn.PrimitiveDesc(desc, engine_for(isa, threads=2), strategy="scatter")
+    exercise(pd, case, Oracle(case))
 
 
 def test_scratch_is_a_few_rows_whatever_the_strides():
@@ -129,7 +177,7 @@ def test_a_dilated_window_with_a_tap_for_each_element_is_not_global():
 def test_staged_channels_are_cut_into_even_slices():
     src = tensor((1, 515, 19, 19), "f32", "channels_last")
     desc = dnn.PoolingDesc(alg="max", src=src, kernel=13, stride=1, padding=6)
-    _, channels = program(desc, BEST_ISA).code.tiling.stage
+    _, channels = program(desc, BEST_ISA).plan.stage
     assert channels < 515 and -515 % channels < 64
     check_on_random_data(desc, BEST_ISA, "jit_blocked")
 
@@ -147,4 +195,4 @@ def test_staged_channels_are_cut_into_even_slices():
 def test_a_global_window_read_in_streams(isa, dims, layout, family, alg):
     src = tensor(dims, "f32", layout)
     desc = dnn.PoolingDesc(alg=alg, src=src, output_size=1, prop="forward_training")
-    check_on_random_data(desc, isa, family)
+    check_on_random_data(desc, isa, family, "direct")
