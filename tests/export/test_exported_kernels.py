@@ -18,11 +18,12 @@ from pooldnn.core.attributes import Rounding
 from pooldnn.core.dtypes import parse_dtype
 from pooldnn.core.memory_desc import format_tag
 from pooldnn.kernel.view import CHANNELS, DEPTH, HEIGHT, WIDTH
+from pooldnn.pooling.registry import STRATEGIES
 from pooldnn.pooling.strips import TAPS
 from tools.fuzz import convolution, convolution_oracle, pooling, tensors
 from tools.fuzz.pooling_oracle import Oracle
 from tools.fuzz.problem import Dice, Problem
-from tools.fuzz.running import ISAS, tuned_acceptors
+from tools.fuzz.running import ISAS, forced_strategies, tuned_acceptors
 
 EMULATED = ["rv64gcv", "neon"]
 NATIVE = [isa for isa in ISAS if isa not in EMULATED]
@@ -61,6 +62,25 @@ def test_random_problems(isa, tmp_path):
     cases = dispatched(isa, problems)
     assert len(cases) > len(problems) / 2
     check(isa, cases, tmp_path)
+
+
+def test_every_strategy_on_neon(tmp_path):
+    window = {"kernel": (5, 7), "stride": (1, 2), "padding": 2}
+    problems = []
+    for alg, tag in itertools.product(["max", "avg_exclude_padding"], ["nchw", "nhwc"]):
+        desc = dnn.PoolingDesc(alg=alg, src=dnn.MemoryDesc((1, 9, 8, 21), "f32", tag), **window)
+        backward, dice = desc.model_copy(update={"prop": "backward_data"}), Dice(tag)
+        inputs = {"diff_dst": tensors.random_values(dice, desc.dst_desc)}
+        if backward.workspace_desc:
+            inputs["workspace"] = pooling.valid_workspace(dice, backward)
+        problems += [filled(f"{alg} {tag}", desc), Problem(f"{alg} {tag}", backward, inputs)]
+    cases = [
+        (forced, problem, oracle)
+        for pd, problem, oracle in dispatched("neon", with_oracles(problems))
+        for forced in forced_strategies(pd).values()
+    ]
+    assert {type(pd._program.plan) for pd, _, _ in cases} == set(STRATEGIES)
+    check("neon", cases, tmp_path)
 
 
 def test_neon_convolution(tmp_path):

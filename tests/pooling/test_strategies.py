@@ -7,8 +7,8 @@ import pytest
 from pooling_checks import BEST_ISA, assert_gives, check_on_random_data, tensor
 
 import pooldnn as dnn
-from pooldnn.pooling import problem, registry, strips
 from pooldnn.kernel.view import CHANNELS, HEIGHT, WIDTH
+from pooldnn.pooling import problem, registry, strips
 from tools.fuzz import pooling
 from tools.fuzz.pooling_oracle import Oracle
 from tools.fuzz.problem import Dice, Problem

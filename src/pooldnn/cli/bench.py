@@ -14,6 +14,7 @@ from pooldnn.cli.benchdnn import Problem
 from pooldnn.cli.report import Result
 from pooldnn.cli.settings import Settings
 from pooldnn.core import system
+from pooldnn.core.descriptor import axes_of
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, OutOfMemory, Unimplemented
 from pooldnn.core.memory import Memory
@@ -91,7 +92,7 @@ def _tolerance(desc: PoolingDesc) -> tuple[float, float] | None:
         return None
     epsilon = float(np.finfo(np.float64).eps) if src == dst == "f64" else _F32_EPSILON
     largest = 1 if src.is_float else src.bounds[1]
-    taps = np.prod([float(min(axis.kernel, axis.size)) for axis in desc._axes])
+    taps = np.prod([float(min(axis.kernel, axis.size)) for axis in axes_of(desc)])
     summing = 4 * epsilon * float(taps**0.5)
     absolute = summing * largest * (1 if desc.alg.is_average else float(taps**0.5))
     if not dst.is_float:

@@ -10,6 +10,7 @@ import numpy as np
 
 from pooldnn.core import checks
 from pooldnn.core.attributes import Attributes, Rounding
+from pooldnn.core.descriptor import axes_of
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory import Memory, logical
@@ -117,7 +118,7 @@ class PoolingPlan:
             if indices is not None and workspace is not None:
                 offsets = logical(workspace.array, workspace.desc)
                 sizes = desc.src.dims[2:]
-                write_positions(offsets, desc._axes, sizes, folding.view(indices)[where])
+                write_positions(offsets, axes_of(desc), sizes, folding.view(indices)[where])
         return indices
 
 

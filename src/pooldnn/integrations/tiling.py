@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pooldnn.core.descriptor import axes_of
 from pooldnn.core.dtypes import Array
 from pooldnn.core.memory_desc import MemoryDesc, dense_strides, format_tag
 from pooldnn.core.window import Axis, ceil_div
@@ -42,7 +43,7 @@ class Tiling:
         plane = MemoryDesc((1, 1, *self._sizes), plan.src_dtype, format_tag(len(self.pooled)))
         dst = MemoryDesc((1, 1, *(self.shape[axis] for axis in self.pooled)), self.dtype, "any")
         desc = PoolingDesc.model_validate(plan.options | {"src": plane, "dst": dst})
-        windows = dict(zip(self.pooled, desc._axes, strict=True))
+        windows = dict(zip(self.pooled, axes_of(desc), strict=True))
         self.axes = tuple(windows.get(axis, Axis(size, size)) for axis, size in enumerate(shape))
         window = {name: getattr(desc, name) for name in ("kernel", "stride", "dilation")}
         self._options: Options = options | window | {"axes": self.pooled, "out": None}

@@ -226,7 +226,8 @@ class _Outputs:
         """The real taps of `axes`. `offset` is where `address` lies in the window."""
         if not axes:
             loaded = self.strip.load(address, self.src.element, self.src_step, mask)
-            return self.reduction.at_offset(self.b, *self.reduction.lift(self.b, [loaded]), offset)
+            (state,) = self.reduction.lift(self.b, [loaded])
+            return self.reduction.at_offset(self.b, state, offset)
         index, *inner = axes
 
         def slab(tap: Int) -> State:

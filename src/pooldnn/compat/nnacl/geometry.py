@@ -12,6 +12,7 @@ from pooldnn.compat.nnacl import translation
 from pooldnn.compat.nnacl.parameter import ConvParameter, OpParameter
 from pooldnn.convolution.desc import WINOGRAD_UNITS, BaseConvolutionDesc
 from pooldnn.core import checks
+from pooldnn.core.descriptor import axes_of
 from pooldnn.core.window import Axis, ceil_div, round_up
 
 DECONV_WINOGRAD_DEFAULT_UNIT = 3
@@ -117,7 +118,7 @@ def _sliding_window(
     desc: BaseConvolutionDesc, block: int, *, depthwise: bool
 ) -> SlidingWindowParam:
     block = checks.integer("block", block)
-    rows, columns = desc._axes
+    rows, columns = axes_of(desc)
     c_block = ceil_div(desc.out_channels, block)
     block_channel, ic4_channel = c_block * block, round_up(desc.src.dims[1], _C4)
     pixel = block_channel if depthwise else ic4_channel
@@ -179,7 +180,7 @@ def _compute_unit(rows: Axis, columns: Axis, h_start: int, w_start: int) -> DeCo
 def init_deconv_param(conv_param: ConvParameter) -> DeConvParam:
     """The plan that NNACL follows for one group, dilation 1 and a stride above 1."""
     desc = translation.deconvolution(conv_param)
-    rows, columns = axes = desc._axes  # they run from the output, `size`, to the input, `out`
+    rows, columns = axes = axes_of(desc)  # they run from the output, `size`, to the input, `out`
     starts = product(*(range(min(axis.stride, axis.kernel)) for axis in axes))
     units = tuple(_compute_unit(rows, columns, *start) for start in starts)
     tiles = [ceil_div(axis.out, DECONV_WINOGRAD_DEFAULT_UNIT) for axis in axes]

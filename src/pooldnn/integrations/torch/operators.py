@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pooldnn.core.descriptor import axes_of
 from pooldnn.functional.pooling_plan import write_positions
 from pooldnn.integrations.torch import plans, transforms
 from pooldnn.integrations.torch.plans import Window
@@ -69,7 +70,7 @@ def _indices(workspace: Tensor, shape: Sequence[int], *arguments: Any) -> Tensor
     indices = _indices_output(workspace, shape)
     window = _hashable(arguments)
     desc = plans.describe(tuple(shape), torch.float32, False, "forward_training", window)
-    write_positions(workspace.numpy(), desc._axes, tuple(shape[2:]), indices.numpy())
+    write_positions(workspace.numpy(), axes_of(desc), tuple(shape[2:]), indices.numpy())
     return indices
 
 

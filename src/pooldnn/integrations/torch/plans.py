@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from pooldnn.core.descriptor import axes_of
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.memory_desc import MemoryDesc, format_tag
@@ -99,7 +100,7 @@ def workspace_dtype(kernel: Sequence[int]) -> torch.dtype:
 
 
 def _winners_of(desc: PoolingDesc) -> torch.dtype | None:
-    return workspace_dtype([axis.kernel for axis in desc._axes]) if desc.workspace_desc else None
+    return workspace_dtype([axis.kernel for axis in axes_of(desc)]) if desc.workspace_desc else None
 
 
 def outputs(x: Tensor, winners: torch.dtype | None, window: Window) -> tuple[Tensor, Tensor]:
