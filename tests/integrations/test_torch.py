@@ -13,20 +13,20 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import pooldnn as dnn
-from pooldnn.integrations.torch import convert, operators, team
+from pooldnn.integrations.torch import convert, operators, torch_threads
 from pooldnn.integrations.torch.plans import Window
 
 
 @pytest.fixture
 def ran(monkeypatch):
     """The names of the implementations that run."""
-    names, run = [], team.Runner.__call__
+    names, run = [], torch_threads.Runner.__call__
 
     def recording(runner, **tensors):
         names.append(runner.primitive.pd.impl_name)
         run(runner, **tensors)
 
-    monkeypatch.setattr(team.Runner, "__call__", recording)
+    monkeypatch.setattr(torch_threads.Runner, "__call__", recording)
     return names
 
 
@@ -110,7 +110,7 @@ def test_networks_keep_their_outputs_and_gradients(network, channels_last, ran):
 @pytest.mark.parametrize("channels_last", [False, True])
 def test_dense_tensors_are_not_copied(channels_last, monkeypatch):
     seen = {}
-    monkeypatch.setattr(team.Runner, "__call__", lambda _, **tensors: seen.update(tensors))
+    monkeypatch.setattr(torch_threads.Runner, "__call__", lambda _, **tensors: seen.update(tensors))
     x = laid_out(torch.randn(2, 5, 9, 11).bfloat16(), channels_last)
     y = convert(nn.MaxPool2d(2))(x)
     assert (seen["src"].data_ptr(), seen["dst"].data_ptr()) == (x.data_ptr(), y.data_ptr())
@@ -312,13 +312,13 @@ def test_mistakes_get_pytorchs_own_error(module):
 
 
 def test_shares_run_on_pytorchs_threads(monkeypatch):
-    counts, parallel_for = [], team._parallel_for
+    counts, parallel_for = [], torch_threads._parallel_for
 
     def recording(begin, end, *others):
         counts.append(end)
         return parallel_for(begin, end, *others)
 
-    monkeypatch.setattr(team, "_parallel_for", recording)
+    monkeypatch.setattr(torch_threads, "_parallel_for", recording)
     x = torch.randn(4, 32, 64, 64)
     for threads in 1, 2, 3:
         torch.set_num_threads(threads)

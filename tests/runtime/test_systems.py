@@ -16,7 +16,8 @@ from pooldnn.codegen.builder import Builder, module
 from pooldnn.codegen.isa import BASELINES, ISAS
 from pooldnn.codegen.values import I64, PTR
 from pooldnn.core import system
-from pooldnn.runtime.threads import Host, pool_ir
+from pooldnn.runtime.entry import entry_ir
+from pooldnn.runtime.threads import Host
 
 ELF, MACH_O = b"\x7fELF", b"\xcf\xfa\xed\xfe"
 SHT_RELA, R_X86_64_64 = 4, 1
@@ -44,14 +45,14 @@ def crowded(isa):
 def test_kernels_and_the_pool_compile(triple):
     name, threads, magic = SYSTEMS[triple]
     isa, target = ISAS[name], system.loadable_triple(triple)
-    pool = llvm.object_code(pool_ir(Host(isa.arch, threads, 4096)), BASELINES[isa.arch], target)
+    pool = llvm.object_code(entry_ir(Host(isa.arch, threads)), BASELINES[isa.arch], target)
     kernels = [llvm.object_code(pd.source("ir"), isa, target) for pd in crowded(name)]
     assert {code[:4] for code in (pool, *kernels)} == {magic}
     assert not re.search(rb"__(atomic|sync|u?div|u?mod|mul)\w+", pool), "a compiler's own library"
 
 
 def test_the_riscv_pool_has_the_abi_of_its_kernels():
-    pool = pool_ir(Host("riscv64", system.POSIX_THREADS, 4096))
+    pool = entry_ir(Host("riscv64", system.POSIX_THREADS))
     flags, double_float_abi = llvm.object_code(pool, BASELINES["riscv64"])[48], 4
     assert flags & 6 == double_float_abi
     assembly = llvm.assembly(pool, BASELINES["riscv64"])
@@ -61,7 +62,7 @@ def test_the_riscv_pool_has_the_abi_of_its_kernels():
 def test_windows_code_reaches_constants_and_functions_at_any_distance():
     """Its linker may put them anywhere, so every relocation must be R_X86_64_64."""
     triple = system.loadable_triple("x86_64-pc-windows-msvc")
-    pool = pool_ir(Host("x86_64", system.WINDOWS_THREADS, 4096))
+    pool = entry_ir(Host("x86_64", system.WINDOWS_THREADS))
     kinds = set()
     for ir in pool, *(pd.source("ir") for pd in crowded("avx2")):
         code = llvm.object_code(ir, ISAS["avx2"], triple)

@@ -3,12 +3,14 @@ import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import pooldnn as dnn
-from pooldnn.runtime.threads import Job, entry_points
+from pooldnn.runtime.call import KernelCall, Step
+from pooldnn.runtime.entry import entry_points
 
 
 def test_eight_python_threads_share_one_primitive(pool, x, expected):
@@ -48,10 +50,13 @@ def test_a_worker_wakes_to_take_a_chunk_with_aligned_scratch_of_its_own():
         both.wait()
         scratches[begin] = scratch
 
-    job = (ct.c_int64 * Job.ARGUMENTS)(ct.cast(kernel, ct.c_void_p).value)
-    job[Job.ITEMS] = job[Job.THREADS] = 2
-    for job[Job.SCRATCH_BYTES] in 64, 192, 1 << 20:
+    address = ct.cast(kernel, ct.c_void_p).value
+    for size in 64, 192, 1 << 20:
         scratches.clear()
-        assert entry_points().run(job) == 0
+        program = SimpleNamespace(
+            tensors=(), sizes=(), items=2, scratch_bytes=size, nanoseconds=10**6
+        )
+        native = SimpleNamespace(program=program, address=address, entry=entry_points())
+        KernelCall([Step(native, {})], 2)()
         assert scratches[0] != scratches[1] and scratches[0] % 64 == scratches[1] % 64 == 0
         time.sleep(0.02)  # long enough for the worker to fall asleep

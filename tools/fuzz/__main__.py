@@ -7,7 +7,7 @@ import sys
 import traceback
 from collections import Counter
 
-from pooldnn.runtime.threads import entry_points
+from pooldnn.runtime.entry import entry_points
 from tools.fuzz import convolution, convolution_oracle, pooling, pooling_oracle
 from tools.fuzz.comparing import Mismatch
 from tools.fuzz.problem import Dice

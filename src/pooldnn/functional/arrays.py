@@ -14,7 +14,9 @@ from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.memory import Memory, aligned_bytes, logical, require_writable, shared_array
 from pooldnn.core.memory import as_array as as_array
+from pooldnn.runtime.call import KernelCall, Place, Step
 from pooldnn.runtime.engine import Engine
+from pooldnn.runtime.primitive import Primitive, native_kernel
 
 Plan = TypeVar("Plan")
 
@@ -66,6 +68,15 @@ def check_output(out: Array, shape: tuple[int, ...], dtype: DType, **inputs: Arr
     if any(stride % out.itemsize for stride in out.strides):
         raise invalid("out.strides", out.strides, "must be whole elements")
     require_writable("out", out, inputs)
+
+
+def unchecked(primitive: Primitive, **others: Array) -> Callable[[Array, Array], None] | None:
+    """Runs from any src to any dst that fit. None where Python must run or log the call."""
+    kernel, engine = native_kernel(primitive), primitive.pd.engine
+    if kernel is None or engine._verbose:
+        return None
+    step = Step(kernel, {"src": Place(0), "dst": Place(1), **others})
+    return KernelCall([step], engine.threads, buffers=2).on_arrays
 
 
 def _spelling(value: Any, depth: int = 2) -> Any:

@@ -22,7 +22,6 @@ from pooldnn.functional.packing import Runner, with_weights
 from pooldnn.functional.pooling import Pads, Sizes
 from pooldnn.runtime.dispatch import PrimitiveDesc
 from pooldnn.runtime.engine import Engine
-from pooldnn.runtime.native import NativeKernel
 from pooldnn.runtime.primitive import Primitive
 
 
@@ -131,9 +130,9 @@ class _Call:
         return Primitive(self.pd)
 
     def prepare(self, weights: PackedWeights) -> Runner:
-        primitive, kernel, engine = self._primitive, self._primitive._kernel, self.pd.engine
-        if isinstance(kernel, NativeKernel) and not engine._verbose:
-            return kernel.unchecked(engine.threads, weights._array)
+        primitive = self._primitive
+        if run := arrays.unchecked(primitive, weights=weights._array):
+            return run
         return lambda x, y: primitive.bind(src=x, weights=weights, dst=y)()
 
 

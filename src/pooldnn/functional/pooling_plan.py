@@ -22,7 +22,6 @@ from pooldnn.functional.folding import Folding, Ints, memory_order
 from pooldnn.pooling.desc import PoolingDesc
 from pooldnn.runtime.dispatch import PrimitiveDesc
 from pooldnn.runtime.engine import Engine
-from pooldnn.runtime.native import NativeKernel
 from pooldnn.runtime.primitive import Primitive
 
 _EXTREMA = ("max", "min")
@@ -97,11 +96,8 @@ class PoolingPlan:
     @cached_property
     def _direct(self) -> Callable[[Array, Array], None] | None:
         """The way to run when nothing but two addresses changes from call to call."""
-        kernel = self.primitive._kernel
-        plain = not (self.with_indices or self.folding.looped or self.engine._verbose)
-        if plain and isinstance(kernel, NativeKernel):
-            return kernel.unchecked(self.engine.threads)
-        return None
+        is_plain = not (self.with_indices or self.folding.looped)
+        return arrays.unchecked(self.primitive) if is_plain else None
 
     def run(self, x: Array, y: Array) -> Array | None:
         """Pool `x` into `y`, and return the indices if they were asked for."""

@@ -8,11 +8,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from pooldnn.codegen import llvm
-from pooldnn.codegen.isa import Isa
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array
-from pooldnn.core.errors import InvalidArguments, OutOfMemory, Unimplemented, invalid
+from pooldnn.core.errors import InvalidArguments, OutOfMemory, invalid
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.lease import Lease
 from pooldnn.core.memory import (
@@ -23,12 +21,13 @@ from pooldnn.core.memory import (
     uninitialized,
 )
 from pooldnn.runtime.cache import kernels
+from pooldnn.runtime.call import KernelCall, Step, raise_out_of_memory
 from pooldnn.runtime.dispatch import PrimitiveDesc
 from pooldnn.runtime.engine import Stream, Timing
 from pooldnn.runtime.environment import log
 from pooldnn.runtime.float_mode import default_mode
 from pooldnn.runtime.implementation import Kernel, Tensors, definition_of
-from pooldnn.runtime.native import NativeKernel, require_success
+from pooldnn.runtime.native import NativeKernel, load
 
 _ShareFunction = ct.CFUNCTYPE(None, ct.c_void_p, ct.c_int, ct.c_int)
 
@@ -41,12 +40,7 @@ class Primitive:
         self._arguments = definition_of(pd.desc).arguments(pd.desc, pd._impl)
         started, compilations = time.perf_counter(), kernels.compilations
         program = pd._program
-        if program and not _host_runs(program.isa):
-            raise Unimplemented(
-                f"{pd.impl_name} cannot run here: this host lacks {program.isa.name}. "
-                "It can still be exported, or read with source()."
-            )
-        self._kernel: Kernel = NativeKernel(program) if program else pd._impl.build(pd.desc)
+        self._kernel = load([program])[0] if program else pd._impl.build(pd.desc)
         if "profile_create" in pd.engine._verbose:
             cached = program and compilations == kernels.compilations
             _log_time(f"create:cache_{'hit' if cached else 'miss'}", pd, started)
@@ -98,9 +92,13 @@ class Primitive:
         return in_convention_of(x, has_order and is_physical(x, src.md), result)
 
 
-def _host_runs(isa: Isa) -> bool:
-    """The features decide: LLVM splits vectors that are wider than those allow."""
-    return any(isa.features == host.features for host in llvm.host_isas())
+def native_kernel(primitive: Primitive) -> NativeKernel | None:
+    """Its kernel, if that is generated code."""
+    return primitive._kernel if isinstance(primitive._kernel, NativeKernel) else None
+
+
+def argument_names(primitive: Primitive) -> list[str]:
+    return list(primitive._arguments)
 
 
 def _flatten(tensors: dict[str, Any]) -> dict[str, Any]:
@@ -121,17 +119,22 @@ class BoundPrimitive:
     """A primitive with its tensors. It holds their memory and reads it anew on each run."""
 
     def __init__(
-        self, pd: PrimitiveDesc, kernel: Kernel, tensors: Tensors, scratchpad: Array | None
+        self,
+        pd: PrimitiveDesc,
+        kernel: Kernel | NativeKernel,
+        tensors: Tensors,
+        scratchpad: Array | None,
     ) -> None:
         self._pd, self._kernel, self._tensors, self._scratchpad = pd, kernel, tensors, scratchpad
         self._require_scratchpad(1)
-        self._job: ct.Array[ct.c_int64] | None = None
+        self._call: KernelCall | None = None
         self._share: Callable[[int, int], Any]
         self._run: Callable[[], Any]
         if isinstance(kernel, NativeKernel):
-            self._job = kernel.job(kernel.addresses(tensors), pd.engine.threads, scratchpad)
-            self._share = partial(kernel.entry.share, ct.byref(self._job))
-            self._run = partial(kernel.entry.run, ct.byref(self._job))
+            steps = [Step(kernel, tensors)]
+            self._call = KernelCall(steps, pd.engine.threads, scratchpad=scratchpad)
+            job = ct.byref(ct.c_int64.from_address(self._call.first_job))
+            self._share, self._run = partial(kernel.entry.share, job), self._call.bound()
         else:
             self._share = partial(_run_python, kernel, tensors)
             self._run = partial(self._share, 0, 1)
@@ -160,7 +163,7 @@ class BoundPrimitive:
         else:
             failed = self._check_and_run(thread_id, num_threads)
         if failed:
-            require_success(failed)
+            raise_out_of_memory()
 
     def _check_and_run(self, thread_id: object, num_threads: object) -> Any:
         run, threads = self._run, self._pd.engine.threads
@@ -199,7 +202,7 @@ class BoundPrimitive:
     @property
     def c_argument(self) -> int:
         """The address to pass to `c_function`."""
-        return 0 if self._job is None else ct.addressof(self._job)
+        return 0 if self._call is None else self._call.first_job
 
 
 @default_mode()

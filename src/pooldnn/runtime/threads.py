@@ -1,8 +1,9 @@
-"""The thread pool and the entry points of a job, as machine code so that no Python runs between.
+"""The thread pool, as machine code so that no Python runs between kernels.
 
-One pool serves the process. A job's work is cut into chunks: the caller claims them from the
-front and workers from the back, so the caller never waits for a worker to wake, and each tends to
-meet the same data on every run. A second caller that finds the pool busy works alone.
+One pool serves the process. A caller holds it for a whole run, during which no worker sleeps. A
+job's work is cut into chunks: the caller claims them from the front and workers from the back, so
+the caller never waits for a worker to wake, and each tends to meet the same data on every run. A
+second caller that finds the pool held works alone.
 """
 
 from __future__ import annotations
@@ -11,43 +12,27 @@ import ctypes as ct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
-from functools import cache
 from typing import NamedTuple
 
-from pooldnn.codegen import llvm
-from pooldnn.codegen.builder import Builder, module
-from pooldnn.codegen.isa import BASELINES
+from pooldnn.codegen.builder import Builder
 from pooldnn.codegen.values import I32, I64, PTR, Int, Type, Value
 from pooldnn.core import system
 from pooldnn.core.memory import ALIGNMENT
 from pooldnn.runtime.float_mode import emit_default_mode
+from pooldnn.runtime.words import Job, Task
 
 MAX_THREADS = 1024
 _CHUNKS_A_THREAD = 4
 _SPINS = 4000  # about 100 µs of pauses before a worker sleeps
 
 
-class Job(IntEnum):
-    """The 64-bit words of a bound primitive."""
-
-    KERNEL = 0
-    ITEMS = 1
-    SCRATCH_BYTES = 2  # for one thread
-    SCRATCHPAD = 3
-    SCRATCHPAD_SLOTS = 4  # threads past these use their own memory
-    THREADS = 5
-    ARGUMENTS = 6
-
-
 class _Pool(IntEnum):
     """The 64-bit words of the pool, those that threads contend for on separate cache lines."""
 
     TICKET = 0  # three 16-bit fields: first unclaimed chunk, end of those, workers invited
-    JOB = 1
-    CHUNKS = 2
+    TASK = 1
     DONE = 16
-    FAILED = 17
-    BUSY = 32
+    HELD = 32  # for how many threads
     WORKERS = 33
     SLEEPERS = 34
     NEW_THREAD = 35
@@ -62,16 +47,18 @@ class Host(NamedTuple):
 
     arch: str
     threads: system.ThreadCalls
-    pool: int  # the address of its words
 
 
-class _Function(Builder):
+class PoolBuilder(Builder):
     """A function that reaches the pool."""
 
     def __init__(self, name: str, parameters: list[Type], host: Host) -> None:
         super().__init__(name, parameters)
         self.arch, self.threads = host.arch, host.threads
-        self.pool = self.pure(PTR, f"inttoptr i64 {host.pool} to ptr")
+        self.pool = Value(self, PTR, "@pool")
+        self.declarations.add(
+            f"@pool = dso_local global [{int(_Pool.SIZE)} x i64] zeroinitializer, align 128"
+        )
 
     def word(self, field: _Pool) -> Value:
         return self.pool.at(int(field), I64)
@@ -79,8 +66,8 @@ class _Function(Builder):
     def read(self, field: _Pool, kind: Type = I64) -> Value:
         return self.effect(kind, f"load atomic {kind}, {self.word(field)} seq_cst, align 8")
 
-    def write(self, field: _Pool, x: Int, order: str = "release") -> None:
-        self.statement(f"store atomic {self.value(x, I64)}, {self.word(field)} {order}, align 8")
+    def write(self, field: _Pool, x: Int) -> None:
+        self.statement(f"store atomic {self.value(x, I64)}, {self.word(field)} release, align 8")
 
     def add(self, field: _Pool, amount: Int) -> None:
         self.effect(I64, f"atomicrmw add {self.word(field)}, {self.value(amount, I64)} seq_cst")
@@ -91,8 +78,14 @@ class _Function(Builder):
         pair = self.effect(I64, f"cmpxchg {self.word(field)}, {values} seq_cst seq_cst")
         return self.effect(Type("u", 1), f"extractvalue {{i64, i1}} {pair.name}, 1")
 
-    def job(self, job: Value, field: Job, kind: Type = I64) -> Value:
-        return self.load(job.at(int(field), I64), kind)
+    def at(self, words: Value, field: IntEnum) -> Value:
+        return words.at(int(field), I64)
+
+    def get(self, words: Value, field: IntEnum, kind: Type = I64) -> Value:
+        return self.load(self.at(words, field), kind)
+
+    def put(self, words: Value, field: IntEnum, x: Int) -> None:
+        self.store(self.at(words, field), self.value(x, I64))
 
     def pause(self) -> None:
         if self.arch == "x86_64":
@@ -114,7 +107,7 @@ class _Function(Builder):
         self.ask(self.threads.unlock)
 
 
-def _own_scratch(b: _Function, size: Value) -> Value:
+def _own_scratch(b: PoolBuilder, size: Value) -> Value:
     """This thread's buffer, grown to `size` and freed when the thread ends; null on failure.
 
     A block starts with its capacity. It is aligned here, as Windows cannot `free` an aligned one.
@@ -141,32 +134,27 @@ def emit_share(b: Builder, items: Int, part: Value, parts: Value) -> tuple[Value
 
 
 def _part(host: Host) -> Builder:
-    """`part(job, part, parts, thread)` runs one part of a job, and returns 1 if memory ran out."""
-    b = _Function("part", [PTR, I64, I64, I64], host)
-    job, part, parts, thread = b.parameters
+    """`part(job, arguments, part, parts, thread)` returns 1 if memory ran out."""
+    b = PoolBuilder("part", [PTR, PTR, I64, I64, I64], host)
+    job, arguments, part, parts, thread = b.parameters
     with emit_default_mode(b, host.arch):
-        size = b.job(job, Job.SCRATCH_BYTES)
-        scratch = b.var(b.job(job, Job.SCRATCHPAD, PTR).at(thread * size))
-        with b.when((size > 0) & (thread >= b.job(job, Job.SCRATCHPAD_SLOTS))):
+        size = b.get(job, Job.SCRATCH_BYTES)
+        scratch = b.var(b.get(job, Job.SCRATCHPAD, PTR).at(thread * size))
+        with b.when((size > 0) & (thread >= b.get(job, Job.SCRATCHPAD_SLOTS))):
             scratch.value = _own_scratch(b, size)
         failed = (size > 0) & scratch.value.eq(0)
-        begin, end = emit_share(b, b.job(job, Job.ITEMS), part, parts)
+        begin, end = emit_share(b, b.get(job, Job.ITEMS), part, parts)
         with b.when(~failed & (begin < end)):
-            kernel, arguments = b.job(job, Job.KERNEL, PTR), job.at(int(Job.ARGUMENTS), I64)
+            kernel = b.get(job, Job.KERNEL, PTR)
             b.statement(f"call void {kernel.name}({arguments}, {begin}, {end}, {scratch.value})")
     b.result = failed.to(I64)
     return b
 
 
-def _share(host: Host) -> Builder:
-    """`share(job, thread_id, num_threads)`; an id out of range does nothing."""
-    b = _Function("share", [PTR, I32, I32], host)
-    job, thread, threads = b.parameters[0], *(number.to(I64) for number in b.parameters[1:])
-    failed = b.var(0)
-    with b.when((thread >= 0) & (thread < threads)):
-        failed.value = b.call("part", I64, job, thread, threads, thread)
-    b.result = failed.value
-    return b
+def run_chunk(b: PoolBuilder, task: Value, chunk: Value, thread: Value) -> None:
+    job, chunks = b.get(task, Task.JOB, PTR), b.get(task, Task.CHUNKS)
+    with b.when(b.call("part", I64, job, b.at(task, Task.ARGUMENTS), chunk, chunks, thread) > 0):
+        b.put(task, Task.FAILED, 1)
 
 
 def _on_offer(ticket: Value, thread: Value) -> Value:
@@ -175,8 +163,8 @@ def _on_offer(ticket: Value, thread: Value) -> Value:
 
 def _drain(host: Host) -> Builder:
     """`drain(thread)` claims and runs chunks until none is left. Thread 0 is the caller."""
-    b = _Function("drain", [I64], host)
-    (thread,) = b.parameters
+    b = PoolBuilder("drain", [I64], host)
+    (thread,), done = b.parameters, b.var(0)
     with b.repeat() as again:
         ticket = b.read(_Pool.TICKET)
         again.value = _on_offer(ticket, thread)
@@ -185,15 +173,15 @@ def _drain(host: Host) -> Builder:
             with b.when(b.swap(_Pool.TICKET, ticket, ticket + b.select(is_caller, 1, -1 << 16))):
                 # Only a claimed chunk keeps the job from ending, so it is read after the claim.
                 chunk = b.select(is_caller, ticket & 0xFFFF, (ticket >> 16 & 0xFFFF) - 1)
-                job, chunks = b.read(_Pool.JOB, PTR), b.read(_Pool.CHUNKS)
-                with b.when(b.call("part", I64, job, chunk, chunks, thread) > 0):
-                    b.write(_Pool.FAILED, 1)
-                b.add(_Pool.DONE, 1)
+                run_chunk(b, b.read(_Pool.TASK, PTR), chunk, thread)
+                done.value += 1
+    with b.when(done.value > 0):
+        b.add(_Pool.DONE, done.value)
     return b
 
 
 def _worker(host: Host) -> Builder:
-    b = _Function("worker", [I64], host)
+    b = PoolBuilder("worker", [I64], host)
     (thread,) = b.parameters
     with b.repeat():
         b.call_void("drain", thread)
@@ -202,89 +190,70 @@ def _worker(host: Host) -> Builder:
             b.pause()
             spins.value += 1
             waiting.value = ~_on_offer(b.read(_Pool.TICKET), thread) & (spins.value < _SPINS)
-        with b.when(spins.value >= _SPINS), b.locked():
-            b.add(_Pool.SLEEPERS, 1)
-            with b.when(~_on_offer(b.read(_Pool.TICKET), thread)):
-                b.ask(b.threads.wait)
-            b.add(_Pool.SLEEPERS, -1)
+        with b.when(spins.value >= _SPINS):
+            with b.locked():
+                b.add(_Pool.SLEEPERS, 1)
+                is_wanted = thread < b.read(_Pool.HELD)
+                with b.when(~is_wanted):
+                    b.ask(b.threads.wait)
+                b.add(_Pool.SLEEPERS, -1)
+            with b.when(is_wanted):  # the caller may be waiting for this very CPU
+                b.ask(b.threads.give_way)
     return b
 
 
-def _hire(b: _Function, workers: Value) -> None:
-    """Start workers up to `workers`. If the system refuses one, the others do its chunks."""
-    with b.loop(b.read(_Pool.WORKERS), workers) as hired:
-        handle, start = b.word(_Pool.NEW_THREAD), Value(b, PTR, "@worker")
-        b.ask(b.threads.start, handle=handle, function=start, argument=b.value(hired + 1, I64))
-        b.write(_Pool.WORKERS, hired + 1)
+def functions(host: Host) -> list[Builder]:
+    """What the code below calls."""
+    return [_part(host), _drain(host), _worker(host)]
 
 
-def _run(host: Host) -> Builder:
-    """`run(job)` does the whole job, and returns 1 if memory ran out."""
-    b = _Function("run", [PTR], host)
-    (job,) = b.parameters
-    threads, zero, one = b.job(job, Job.THREADS), b.constant(I64, 0), b.constant(I64, 1)
-    pooled, failed = b.var(threads > 1), b.var(0)
-    with b.when(pooled.value):
-        pooled.value = b.swap(_Pool.BUSY, 0, 1)
-    with b.when(~pooled.value):
-        failed.value = b.call("part", I64, job, zero, one, zero)
-    with b.when(pooled.value):
-        _hire(b, threads - 1)
-        chunks = b.min(b.job(job, Job.ITEMS), threads * _CHUNKS_A_THREAD)
-        b.write(_Pool.JOB, job)
-        b.write(_Pool.CHUNKS, chunks)
-        b.write(_Pool.DONE, 0)
-        b.write(_Pool.FAILED, 0)
-        b.write(_Pool.TICKET, (threads - 1) << 32 | chunks << 16, "seq_cst")
+def try_to_hold(b: PoolBuilder, threads: Value) -> Value:
+    """Take the pool and wake its workers, unless another caller has it."""
+    is_ours = b.swap(_Pool.HELD, 0, threads)
+    with b.when(is_ours):
+        # If the system refuses a thread, the others do its chunks.
+        with b.loop(b.read(_Pool.WORKERS), threads - 1) as hired:
+            handle, start = b.word(_Pool.NEW_THREAD), Value(b, PTR, "@worker")
+            b.ask(b.threads.start, handle=handle, function=start, argument=b.value(hired + 1, I64))
+            b.write(_Pool.WORKERS, hired + 1)
         with b.when(b.read(_Pool.SLEEPERS) > 0), b.locked():
             b.ask(b.threads.wake_all)
-        b.call_void("drain", zero)
-        spins = b.var(0)
-        with b.repeat() as waiting:
-            b.pause()
-            spins.value += 1
-            with b.when(spins.value > _SPINS):  # the worker may be waiting for this very CPU
-                b.ask(b.threads.give_way)
-            waiting.value = b.read(_Pool.DONE) < chunks
-        failed.value = b.read(_Pool.FAILED)
-        b.write(_Pool.BUSY, 0)
-    b.result = failed.value
-    return b
+    return is_ours
 
 
-def pool_ir(host: Host) -> str:
-    return module(*(emit(host) for emit in (_part, _share, _drain, _worker, _run)))
+def release(b: PoolBuilder) -> None:
+    b.write(_Pool.HELD, 0)
 
 
-class _EntryPoints:
-    def __init__(self) -> None:
-        # Neither the pool nor its code is ever freed: workers may spin while Python exits.
-        calloc = ct.CFUNCTYPE(ct.c_void_p, ct.c_size_t, ct.c_size_t)(("calloc", system.libc))
-        self._pool = calloc(_Pool.SIZE, 8)
-        ct.c_int64.from_address(self._pool + 8 * _Pool.SCRATCH_KEY).value = system.new_local_key()
-        self._reset()
-        system.at_fork(after_in_child=self._reset)
-        host = Host(llvm.host_arch(), system.THREADS, self._pool)
-        code = llvm.host_code(pool_ir(host), BASELINES[host.arch])
-        library = llvm.Library(code, ["share", "run"])
-        library.keep_forever()
-        self.share_address = library.addresses["share"]
-        # Declared argument types would double a call's cost. Pass a job as an array, or by byref.
-        self.share = ct.CFUNCTYPE(ct.c_int)(self.share_address)
-        self.run = ct.CFUNCTYPE(ct.c_int)(library.addresses["run"])
-
-    def _word(self, field: _Pool) -> ct.c_void_p:
-        return ct.c_void_p(self._pool + 8 * field)
-
-    def _reset(self) -> None:
-        """An idle pool with no workers, which is also what a forked child must start from."""
-        ct.memset(self._pool, 0, 8 * _Pool.SCRATCH_KEY)
-        system.init_locks(self._word(_Pool.MUTEX), self._word(_Pool.CONDITION))
+def run_together(b: PoolBuilder, task: Value, threads: Value) -> None:
+    """Do a task with the held pool, and wait until all of it is done."""
+    most_chunks = b.get(b.get(task, Task.JOB, PTR), Job.MOST_CHUNKS)
+    chunks = b.max(b.min(most_chunks // threads, _CHUNKS_A_THREAD), 1) * threads
+    # Few and long items are shared more evenly one by one.
+    is_coarse = most_chunks.eq(b.get(b.get(task, Task.JOB, PTR), Job.ITEMS))
+    chunks = b.select(is_coarse, b.min(most_chunks, threads * _CHUNKS_A_THREAD), chunks)
+    b.put(task, Task.CHUNKS, chunks)
+    b.write(_Pool.DONE, 0)
+    b.write(_Pool.TASK, task)
+    b.write(_Pool.TICKET, (threads - 1) << 32 | chunks << 16)
+    b.call_void("drain", b.constant(I64, 0))
+    spins = b.var(0)
+    with b.when(b.read(_Pool.DONE) < chunks), b.repeat() as waiting:
+        b.pause()
+        spins.value += 1
+        with b.when(spins.value > _SPINS):  # a worker may be waiting for this very CPU
+            b.ask(b.threads.give_way)
+        waiting.value = b.read(_Pool.DONE) < chunks
 
 
-_entry_points = cache(_EntryPoints)
+def set_up(pool: int) -> None:
+    """Prepare the words at this address, and again in a forked child, which has no workers."""
 
+    def reset() -> None:
+        ct.memset(pool, 0, 8 * _Pool.SCRATCH_KEY)
+        mutex, condition = (ct.c_void_p(pool + 8 * at) for at in (_Pool.MUTEX, _Pool.CONDITION))
+        system.init_locks(mutex, condition)
 
-def entry_points() -> _EntryPoints:
-    with llvm.lock:
-        return _entry_points()
+    ct.c_int64.from_address(pool + 8 * _Pool.SCRATCH_KEY).value = system.new_local_key()
+    reset()
+    system.at_fork(after_in_child=reset)

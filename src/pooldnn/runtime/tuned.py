@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes as ct
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -10,8 +11,10 @@ from typing import Any
 from pooldnn.codegen.isa import Isa
 from pooldnn.kernel.plan import Plan, Problem, Refusal, cheapest, cost
 from pooldnn.kernel.program import Program
+from pooldnn.runtime.call import KernelCall, Step, raise_out_of_memory
 from pooldnn.runtime.float_mode import default_mode
-from pooldnn.runtime.native import NativeKernel
+from pooldnn.runtime.implementation import Kernel, Tensors
+from pooldnn.runtime.native import load
 
 Strategies = tuple[type[Plan], ...]
 
@@ -78,5 +81,12 @@ class Tuned:
     def program(self, desc: Any) -> Program:
         return Program.of(self.plan(desc), self.isa)
 
-    def build(self, desc: Any) -> NativeKernel:
-        return NativeKernel(self.program(desc))
+    def build(self, desc: Any) -> Kernel:
+        (kernel,) = load([self.program(desc)])
+
+        def run_share(tensors: Tensors, thread_id: int, num_threads: int) -> None:
+            call = KernelCall([Step(kernel, tensors)], 1)
+            if kernel.entry.share(ct.c_void_p(call.first_job), thread_id, num_threads):
+                raise_out_of_memory()
+
+        return run_share

@@ -18,7 +18,7 @@ from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.memory_desc import MemoryDesc, format_tag
 from pooldnn.functional.arrays import default_engine
-from pooldnn.integrations.torch.team import Runner
+from pooldnn.integrations.torch.torch_threads import Runner
 from pooldnn.pooling.desc import PoolingDesc, Propagation
 from pooldnn.runtime.dispatch import PrimitiveDesc
 from pooldnn.runtime.primitive import Primitive

@@ -1,0 +1,49 @@
+"""The 64-bit words through which Python tells compiled code what to run.
+
+A table is made once and never written again, so any number of threads may run it. All that
+differs from run to run is in the frame.
+"""
+
+from enum import IntEnum
+
+
+class Frame(IntEnum):
+    """One run of a table."""
+
+    TABLE = 0
+    THREADS = 1
+    ZERO = 2  # the base of an argument that is the same on every run
+    BUFFERS = 3  # their addresses
+
+
+class Table(IntEnum):
+    """Kernels to run in turn."""
+
+    STEPS = 0
+    MOST_THREADS = 1  # of any job
+    MOST_ARGUMENTS = 2
+    PARALLEL_FOR = 3  # another library's threads, or null for the pool
+    JOBS = 4  # one after another
+
+
+class Job(IntEnum):
+    """One step of a table."""
+
+    KERNEL = 0
+    ITEMS = 1
+    SCRATCH_BYTES = 2  # for one thread
+    SCRATCHPAD = 3
+    SCRATCHPAD_SLOTS = 4  # threads past these use their own memory
+    THREADS = 5  # the most that repay their cost
+    MOST_CHUNKS = 6
+    ARGUMENT_COUNT = 7
+    ARGUMENTS = 8  # each one's number, and then for each the word of the frame to add to it
+
+
+class Task(IntEnum):
+    """A job while it runs, on its caller's stack."""
+
+    JOB = 0
+    CHUNKS = 1
+    FAILED = 2
+    ARGUMENTS = 3  # as the kernel reads them

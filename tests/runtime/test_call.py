@@ -1,0 +1,52 @@
+"""Many kernels as one call."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import pooldnn as dnn
+from pooldnn.core import pointers
+from pooldnn.runtime.call import KernelCall, Place, Step
+from pooldnn.runtime.primitive import native_kernel
+
+SHAPE = 2, 16, 128, 128
+HALVINGS = 6  # from a step that threads share down to one that they do not
+
+
+def halvings(threads):
+    """From buffer 0 to buffer 1, through two halves of buffer 2 in turn."""
+    steps, src, here = [], dnn.MemoryDesc(SHAPE, "f32", "nchw"), Place(0)
+    half = src.nbytes // 4
+    for index in range(HALVINGS):
+        pd = dnn.PrimitiveDesc(dnn.PoolingDesc(alg="max", src=src, kernel=2))
+        there = Place(1) if index == HALVINGS - 1 else Place(2, index % 2 * half)
+        steps.append(Step(native_kernel(dnn.Primitive(pd)), {"src": here, "dst": there}))
+        src, here = pd.dst_desc, there
+    return KernelCall(steps, threads, buffers=3)
+
+
+def is_right(call, seed):
+    x = np.random.default_rng(seed).random(SHAPE, np.float32)
+    y, between = np.zeros((2, 16, 2, 2), np.float32), np.zeros(x.nbytes // 2, np.uint8)
+    call(x.ctypes.data, y.ctypes.data, between.ctypes.data)
+    return np.array_equal(y, x.reshape(2, 16, 2, 64, 2, 64).max((3, 5)))
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_each_step_sees_all_of_the_one_before(threads):
+    call = halvings(threads)
+    assert all(is_right(call, seed) for seed in range(8))
+
+
+def test_threads_run_one_call_on_buffers_of_their_own():
+    call = halvings(2)
+    with ThreadPoolExecutor(4) as threads:
+        assert all(threads.map(is_right, [call] * 24, range(24)))
+
+
+def test_an_address_is_numpys_own_and_a_wrong_guess_is_noticed(monkeypatch):
+    view = np.zeros((3, 4))[::-1, 1:]
+    assert pointers.address_of(view) == view.ctypes.data
+    monkeypatch.setattr(pointers, "_OBJECT_HEADER", 0)
+    assert not pointers._can_read_objects()
