@@ -1,0 +1,1 @@
+"""Whole networks: graph, passes, layouts, steps, memory plan."""
