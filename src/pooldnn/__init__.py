@@ -1,6 +1,7 @@
 """Neural-network primitives, compiled at run time for the CPU at hand."""
 
 import pooldnn.convolution.registry
+import pooldnn.eltwise.registry
 import pooldnn.pooling.registry  # noqa: F401 - each registry defines its primitive
 from pooldnn import post_op
 from pooldnn.convolution.desc import ConvolutionDesc, DeconvolutionDesc
@@ -8,6 +9,7 @@ from pooldnn.core.attributes import Attributes, Quantization
 from pooldnn.core.errors import Error, InvalidArguments, Status, Unimplemented
 from pooldnn.core.memory import Memory, reorder
 from pooldnn.core.memory_desc import MemoryDesc
+from pooldnn.eltwise.desc import EltwiseDesc
 from pooldnn.exporting import export
 from pooldnn.functional.convolution import conv, conv_transpose
 from pooldnn.functional.pooling import (
@@ -30,6 +32,7 @@ __all__ = [
     "Attributes",
     "ConvolutionDesc",
     "DeconvolutionDesc",
+    "EltwiseDesc",
     "Engine",
     "Error",
     "Implementation",

@@ -56,7 +56,7 @@ def test_a_dtype_has_four_spellings(dtype):
         ({"tag": None}, "exactly one"),
         ({"strides": (1, 1, 1, 1)}, "exactly one"),
         ({"tag": None, "strides": (1, 1)}, r"strides=\(1, 1\)"),
-        ({"dims": (4, 4)}, r"dims=\(4, 4\)"),
+        ({"dims": (4,)}, r"dims=\(4,\)"),
         ({"dims": (1, 1, -4, 4)}, "dims=-4"),
         ({"dims": (1, 1, 4.0, 4)}, "dims=4.0"),
         ({"layout": "nchw"}, "layout"),

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Any
 
 import numpy as np
+from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from pooldnn.core import checks
 from pooldnn.core.dtypes import DType
@@ -14,8 +15,10 @@ from pooldnn.core.errors import invalid
 from pooldnn.core.memory_desc import MemoryDesc, require_layout
 from pooldnn.core.model import Model
 from pooldnn.core.post_ops import PostOpKind as PostOpKind  # released pickles name it here
+from pooldnn.core.post_ops import Step
 
 MAX_POST_OPS = 32
+_KINDS_OF_FORMAT_1 = "relu", "clip", "linear", "add", "mul"
 _F32_TINY, _F32_MAX = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
 
 
@@ -72,11 +75,13 @@ class PostOp(Model):
     alpha: float = 0.0
     beta: float = 0.0
     operand: MemoryDesc | None = None
+    quant: Quantization | None = None  # the operand's
 
     @classmethod
     def _normalize(cls, given: dict[str, Any]) -> dict[str, Any]:
         kind = checks.choice("kind", given["kind"], PostOpKind)
         names = ("low", "high") if kind == "clip" else ("alpha", "beta")
+        names = ("exponent", "beta") if kind == "pow" else names
         for field, name in zip(("alpha", "beta"), names, strict=True):
             given[field] = checks.real(name, given.get(field, 0.0))
             if kind != "clip" and not math.isfinite(given[field]):
@@ -88,7 +93,28 @@ class PostOp(Model):
             given["operand"] = require_layout("operand", MemoryDesc._coerce("operand", operand))
         elif operand is not None:
             raise invalid("operand", operand, f"{kind} takes none")
+        if (quant := given.get("quant")) is not None:
+            if not kind.takes_operand:
+                raise invalid("quant", quant, f"{kind} has no operand to dequantize")
+            per_tensor("quant", Quantization._coerce("quant", quant), given["operand"].dtype)
         return given
+
+    @property
+    def _own_format(self) -> int:
+        return 1 if self.kind in _KINDS_OF_FORMAT_1 and self.quant is None else 2
+
+    @model_serializer(mode="wrap")
+    def _without_unused_quant(self, serialize: SerializerFunctionWrapHandler) -> Any:
+        """Format 1 has no such field."""
+        fields = serialize(self)
+        if self.quant is None:
+            fields.pop("quant", None)
+        return fields
+
+
+def step_of(op: PostOp) -> Step:
+    quant = per_tensor("quant", op.quant, op.operand.dtype) if op.operand else (1.0, 0)
+    return Step(op.kind, op.alpha, op.beta, *quant)
 
 
 class Attributes(Model):

@@ -21,7 +21,7 @@ _BLOCKED_TAG = re.compile(r"nC(w|hw|dhw)([1-9][0-9]{0,8})c")
 
 def format_tag(rank: int, *, channels_last: bool = False, block: int | None = None) -> str:
     """The tag of a dense layout with `rank` spatial axes."""
-    spatial = "dhw"[-rank:]
+    spatial = "dhw"[-rank:] if rank else ""
     if block:
         return f"nC{spatial}{block}c"
     return f"n{spatial}c" if channels_last else f"nc{spatial}"
@@ -42,15 +42,17 @@ def _block_of(tag: object, rank: int) -> int | None:
             return None
         if (match := _BLOCKED_TAG.fullmatch(tag)) and len(match[1]) == rank:
             return int(match[2])
+    if not rank:
+        raise invalid("tag", tag, "a tensor of rank 2 takes nc or any")
     known = ", ".join((*plain, format_tag(rank, block=16)))
     raise invalid("tag", tag, f"a tensor of rank {rank + 2} takes {known} (any block size) or any")
 
 
 class MemoryDesc(Versioned):
-    """A tensor's logical dims (N, C, then one to three spatial axes), dtype and layout.
+    """A tensor's logical dims (N, C, then up to three spatial axes), dtype and layout.
 
-    The layout is a `tag` such as `nchw`, `nhwc` or `nChw16c`, or `strides` in elements. Strides
-    with a `block` describe blocked channels; the C stride then steps from block to block.
+    The layout is a `tag` such as `nc`, `nchw`, `nhwc` or `nChw16c`, or `strides` in elements.
+    Strides with a `block` describe blocked channels; the C stride then steps from block to block.
     """
 
     dims: tuple[int, ...]
@@ -70,8 +72,8 @@ class MemoryDesc(Versioned):
     @classmethod
     def _normalize(cls, given: dict[str, Any]) -> dict[str, Any]:
         dims, tag, strides = given["dims"], given.get("tag"), given.get("strides")
-        if not checks.is_sequence(dims) or not 3 <= len(dims) <= 5:
-            raise invalid("dims", dims, "must be N, C and one to three spatial axes")
+        if not checks.is_sequence(dims) or not 2 <= len(dims) <= 5:
+            raise invalid("dims", dims, "must be N, C and up to three spatial axes")
         given["dims"] = tuple(checks.integer("dims", extent, 0, _MAX_EXTENT) for extent in dims)
         given["dtype"] = parse_dtype(given["dtype"])
         if (tag is None) == (strides is None):
@@ -90,7 +92,13 @@ class MemoryDesc(Versioned):
         )
         if given.get("block") is not None:
             given["block"] = checks.integer("block", given["block"])
+            if len(dims) == 2:
+                raise invalid("block", given["block"], "needs a spatial axis")
         return given
+
+    @property
+    def _own_format(self) -> int:
+        return 2 if len(self.dims) == 2 else 1
 
     def __repr__(self) -> str:
         block = f", block={self.block}" if self.given_block else ""
@@ -169,6 +177,13 @@ def dense_like(md: MemoryDesc, dims: Sequence[int], dtype: DType) -> MemoryDesc:
 def require_layout(field: str, md: MemoryDesc) -> MemoryDesc:
     if checks.instance(field, md, MemoryDesc).tag == "any":
         raise invalid(field, md, "the tag any is only for a descriptor's dst")
+    return md
+
+
+def require_spatial(field: str, md: MemoryDesc) -> MemoryDesc:
+    """A tensor with a layout, over which a window can slide."""
+    if len(require_layout(field, md).dims) == 2:
+        raise invalid(field, md, "its dims must be N, C and one to three spatial axes")
     return md
 
 

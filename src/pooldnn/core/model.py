@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.lazy import cached_property, lock
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest
 
 if TYPE_CHECKING:
     from pydantic._internal._model_construction import ModelMetaclass
@@ -80,6 +80,21 @@ class Model(BaseModel, metaclass=_Metaclass):
         fields = type(self).model_fields
         return {fields[name].alias or name: getattr(self, name) for name in self.model_fields_set}
 
+    @property
+    def _own_format(self) -> int:
+        """The oldest format that describes this model, leaving aside the models inside it."""
+        return 1
+
+    def _format(self) -> int:
+        """The oldest format that describes it whole."""
+        version = self._own_format
+        for name in self.model_fields_set:
+            value = getattr(self, name)
+            for part in value if type(value) is tuple else (value,):
+                if isinstance(type(part), _Metaclass):
+                    version = max(version, part._format())
+        return version
+
     def __setattr__(self, name: str, value: object) -> None:
         raise invalid(name, value, f"a {type(self).__name__} is frozen; use model_copy(update=...)")
 
@@ -99,8 +114,8 @@ class Model(BaseModel, metaclass=_Metaclass):
         for name, value in given.items():
             _require_text_keys(name, value)
         version = given.get("format_version", FORMAT_VERSION)
-        if not isinstance(version, int) or version != FORMAT_VERSION:
-            complaint = f"this pooldnn reads version {FORMAT_VERSION}; a newer one needs an upgrade"
+        if not isinstance(version, int) or not 1 <= version <= FORMAT_VERSION:
+            complaint = f"this pooldnn reads 1 to {FORMAT_VERSION}; a newer one needs an upgrade"
             raise invalid("format_version", version, complaint)
         for name, field in cls.model_fields.items():
             if name not in given and field.is_required():
@@ -149,6 +164,14 @@ class Model(BaseModel, metaclass=_Metaclass):
 
 
 class Versioned(Model):
-    """A model that users store on its own, so its JSON says which format it is in."""
+    """A model that users store on its own, so its JSON says which format it is in.
 
-    format_version: int = Field(default=FORMAT_VERSION, repr=False)
+    That is the oldest format which describes it, so that older releases open all that they can.
+    """
+
+    format_version: int = Field(default=1, repr=False)
+
+    @model_validator(mode="after")
+    def _stamp(self) -> Self:
+        vars(self)["format_version"] = self._format()
+        return self

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from pooldnn.core import numerics
-from pooldnn.core.attributes import Attributes, Rounding, fixed_point_of
+from pooldnn.core.attributes import Attributes, Rounding, fixed_point_of, step_of
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.post_ops import Step
 
@@ -48,7 +48,7 @@ class OutputStage:
         cls, attr: Attributes, dtype: DType, real: DType, quant: tuple[float, int]
     ) -> OutputStage:
         """For a result whose unit is 1. `quant` is dst's scale and zero point."""
-        steps = tuple(Step(op.kind, op.alpha, op.beta) for op in attr.post_ops)
+        steps = tuple(map(step_of, attr.post_ops))
         stage = cls(Arithmetic.real, dtype, real, 1.0, steps, *quant, attr.rounding)
         if not (fixed := fixed_point_of(attr)):
             return stage
@@ -90,7 +90,7 @@ class OutputStage:
         number, remaining = self.real.numpy.type, iter(operands)
         x = result.astype(number) * np.asarray(self.unit, number) / divisor.astype(number)
         for step in self.post_ops:
-            x = step.apply(x, next(remaining).astype(number) if step.takes_operand else None)
+            x = step.apply(x, next(remaining) if step.takes_operand else None)
         if not self.dtype.is_float:
             x = x / number(self.scale) + number(self.zero_point)
         return numerics.cast(x, self.dtype, self.rounding)

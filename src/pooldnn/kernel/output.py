@@ -19,6 +19,7 @@ from pooldnn.codegen.values import I32, I64, U64, Operand, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.core.dtypes import DType
 from pooldnn.core.output_stage import Arithmetic, OutputStage
+from pooldnn.core.post_ops import Step
 from pooldnn.kernel import post_ops
 
 
@@ -52,11 +53,17 @@ def _through_floats(b: VectorBuilder, stage: OutputStage, result: Result) -> Val
     x = result.x.to(real) * result.number(stage, "unit", real) / result.divisor
     for step in stage.post_ops:
         if step.takes_operand:
-            y = to_float(b, *result.operand(next(operands)), real)
+            y = _dequantized(b, step, *result.operand(next(operands)), real)
             x = post_ops.BINARY[step.kind](b, x, y)
         else:
             x = post_ops.UNARY[step.kind](b, x, step.alpha, step.beta)
     return from_float(b, x / stage.scale + stage.zero_point, stage.dtype, stage.rounding)
+
+
+def _dequantized(b: VectorBuilder, step: Step, stored: Value, dtype: DType, real: Type) -> Value:
+    if step.zero_point and dtype.size == 4:  # a float may hold the difference, but neither term
+        return (stored.to(I64) - step.zero_point).to(real) * step.scale
+    return (to_float(b, stored, dtype, real) - step.zero_point) * step.scale
 
 
 def _quotient(b: VectorBuilder, stage: OutputStage, result: Result, x: Value) -> Value:

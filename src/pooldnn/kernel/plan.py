@@ -87,6 +87,14 @@ class Plan(ABC):
         """For one thread."""
         return 0
 
+    @property
+    def writes_once(self) -> bool:
+        """Whether no operand's element is read after dst's has been written: an operand may be dst.
+
+        A last vector that overlaps the one before breaks this, and so does a tile that is redone.
+        """
+        return False
+
     @abstractmethod
     def emit(self, b: KernelBuilder) -> None: ...
 

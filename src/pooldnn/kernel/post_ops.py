@@ -6,22 +6,50 @@ from collections.abc import Callable
 
 from pooldnn.codegen.values import Value
 from pooldnn.codegen.vectors import VectorBuilder
+from pooldnn.kernel import transcendental
+from pooldnn.kernel.transcendental import at_least, at_most, clip
 
 
 def _relu(b: VectorBuilder, x: Value, alpha: float, _: float) -> Value:
-    return b.select(x < 0, x * alpha, x) if alpha else b.max(b.constant(x.type, 0), x)
+    return b.select(x < 0, x * alpha, x) if alpha else at_least(b, x, 0)
 
 
-def _clip(b: VectorBuilder, x: Value, low: float, high: float) -> Value:
-    return b.min(b.constant(x.type, high), b.max(b.constant(x.type, low), x))
+def _hardswish(b: VectorBuilder, x: Value, *_: float) -> Value:
+    x = at_least(b, x, -3)
+    return x * (at_most(b, x + 3, 6) * (1 / 6))
 
 
+# From x, alpha and beta.
 UNARY: dict[str, Callable[[VectorBuilder, Value, float, float], Value]] = {
     "relu": _relu,
-    "clip": _clip,
+    "clip": clip,
     "linear": lambda b, x, alpha, beta: x * alpha + beta,
+    "sigmoid": lambda b, x, *_: transcendental.sigmoid(b, x),
+    "tanh": lambda b, x, *_: transcendental.tanh(b, x),
+    "swish": lambda b, x, *_: transcendental.swish(b, x),
+    "hardswish": _hardswish,
+    "hardsigmoid": lambda b, x, alpha, beta: clip(b, x * alpha + beta, 0, 1),
+    "gelu": lambda b, x, *_: transcendental.gelu(b, x),
+    "gelu_tanh": lambda b, x, *_: transcendental.gelu_tanh(b, x),
+    "exp": lambda b, x, *_: transcendental.exp(b, x),
+    "sqrt": lambda b, x, *_: b.intrinsic("sqrt", x),
+    "abs": lambda b, x, *_: b.intrinsic("fabs", x),
+    "pow": lambda b, x, exponent, _: transcendental.power(b, x, exponent),
+    "erf": lambda b, x, *_: transcendental.erf(b, x),
+    "log": lambda b, x, *_: transcendental.log(b, x),
+    "floor": lambda b, x, *_: b.intrinsic("floor", x),
+    "ceil": lambda b, x, *_: b.intrinsic("ceil", x),
+    "elu": lambda b, x, alpha, _: b.select(x < 0, transcendental.expm1(b, x) * alpha, x),
+    "softplus": lambda b, x, *_: transcendental.softplus(b, x),
 }
 BINARY: dict[str, Callable[[VectorBuilder, Value, Value], Value]] = {
     "add": lambda b, x, y: x + y,
+    "sub": lambda b, x, y: x - y,
     "mul": lambda b, x, y: x * y,
+    "div": lambda b, x, y: x / y,
+    "maximum": lambda b, x, y: b.select(x.eq(x), b.max(x, y), x),
+    "minimum": lambda b, x, y: b.select(x.eq(x), b.min(x, y), x),
+    "prelu": lambda b, x, y: b.select(x < 0, x * y, x),
+    "rsub": lambda b, x, y: y - x,
+    "rdiv": lambda b, x, y: y / x,
 }

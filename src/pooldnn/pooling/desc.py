@@ -23,7 +23,7 @@ from pooldnn.core.memory_desc import (
     MemoryDesc,
     dense_like,
     require_distinct_elements,
-    require_layout,
+    require_spatial,
     resolve_dst,
 )
 from pooldnn.core.model import unnormalized
@@ -77,7 +77,7 @@ class PoolingDesc(Descriptor):
 
     @classmethod
     def _normalize(cls, given: dict[str, Any]) -> dict[str, Any]:
-        src = given["src"] = require_layout("src", MemoryDesc._coerce("src", given["src"]))
+        src = given["src"] = require_spatial("src", MemoryDesc._coerce("src", given["src"]))
         rank = len(src.dims) - 2
         given["alg"] = checks.choice("alg", given["alg"], Algorithm)
         for name in "kernel", "stride", "output_size":
