@@ -2,7 +2,10 @@
 
 import pooldnn.convolution.registry
 import pooldnn.eltwise.registry
-import pooldnn.pooling.registry  # noqa: F401 - each registry defines its primitive
+import pooldnn.inner_product.registry
+import pooldnn.pooling.registry
+import pooldnn.resampling.registry
+import pooldnn.softmax.registry  # noqa: F401 - each registry defines its primitive
 from pooldnn import post_op
 from pooldnn.convolution.desc import ConvolutionDesc, DeconvolutionDesc
 from pooldnn.core.attributes import Attributes, Quantization
@@ -22,11 +25,14 @@ from pooldnn.functional.pooling import (
     min_pool,
     sum_pool,
 )
+from pooldnn.inner_product.desc import InnerProductDesc
 from pooldnn.pooling.desc import PoolingDesc
+from pooldnn.resampling.desc import ResamplingDesc
 from pooldnn.runtime.dispatch import PrimitiveDesc, candidates
 from pooldnn.runtime.engine import Engine, Stream
 from pooldnn.runtime.implementation import Implementation
 from pooldnn.runtime.primitive import Primitive
+from pooldnn.softmax.desc import SoftmaxDesc
 
 __all__ = [
     "Attributes",
@@ -36,6 +42,7 @@ __all__ = [
     "Engine",
     "Error",
     "Implementation",
+    "InnerProductDesc",
     "InvalidArguments",
     "Memory",
     "MemoryDesc",
@@ -43,6 +50,8 @@ __all__ = [
     "Primitive",
     "PrimitiveDesc",
     "Quantization",
+    "ResamplingDesc",
+    "SoftmaxDesc",
     "Status",
     "Stream",
     "Unimplemented",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -62,9 +62,15 @@ class Model(BaseModel, metaclass=_Metaclass):
         ignored_types=(cached_property,),
     )
 
+    _positional: ClassVar[tuple[str, ...]] = ()  # the fields that need no keyword, in order
+
     def __init__(self, /, *positional: Any, **fields: Any) -> None:
-        if positional:
-            raise invalid(type(self).__name__, positional, "takes these by keyword")
+        if extra := positional[len(self._positional) :]:
+            raise invalid(type(self).__name__, extra, "takes these by keyword")
+        for name, value in zip(self._positional, positional, strict=False):
+            if name in fields:
+                raise invalid(name, fields[name], "is also given by position")
+            fields[name] = value
         with _own_errors(type(self).__name__):
             super().__init__(**fields)
         # A default that follows another field, as stride does kernel, must follow it in a copy too.

@@ -1,0 +1,86 @@
+"""What primitives share that have no weights, and work on the real values of one tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from pooldnn.core.attributes import (
+    Attributes,
+    Quantization,
+    operand_descs,
+    per_tensor,
+    require_broadcastable,
+)
+from pooldnn.core.descriptor import Descriptor, stage_of
+from pooldnn.core.dtypes import Array, DType
+from pooldnn.core.errors import invalid
+from pooldnn.core.lazy import cached_property
+from pooldnn.core.memory import assign, logical
+from pooldnn.core.memory_desc import MemoryDesc, require_layout
+from pooldnn.core.output_stage import OutputStage
+
+
+class RealDesc(Descriptor):
+    """src is dequantized as it is read, and the result goes through the output stage."""
+
+    src: MemoryDesc
+    dst: MemoryDesc | None = None
+    attr: Attributes = Field(default_factory=Attributes)
+
+    @classmethod
+    def _normalize(cls, given: dict[str, Any]) -> dict[str, Any]:
+        given["src"] = require_layout("src", MemoryDesc._coerce("src", given["src"]))
+        return given
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.attr.weights_quant:
+            raise invalid("weights_quant", self.attr.weights_quant, "this problem has no weights")
+        require_broadcastable(self.attr, self.dst_desc)
+        src_quant_of(self)
+        self._stage  # noqa: B018 - reading it checks dst's quantization
+        return self
+
+    @property
+    def _own_format(self) -> int:
+        return 2
+
+    @property
+    def src_desc(self) -> MemoryDesc:
+        """The input."""
+        return self.src
+
+    @property
+    def _dst_quant(self) -> Quantization | None:
+        return self.attr.dst_quant
+
+    @cached_property
+    def _stage(self) -> OutputStage:
+        dtypes = self.src.dtype, self.dst_desc.dtype
+        is_wide = any(dtype.size >= 4 and dtype != DType.f32 for dtype in dtypes)
+        quant = per_tensor("dst_quant", self._dst_quant, dtypes[1])
+        return OutputStage.of(self.attr, dtypes[1], DType.f64 if is_wide else DType.f32, quant)
+
+
+def src_quant_of(desc: RealDesc) -> tuple[float, int]:
+    return per_tensor("src_quant", desc.attr.src_quant, desc.src.dtype)
+
+
+def tensors_of(desc: RealDesc) -> dict[str, MemoryDesc]:
+    return {"src": desc.src, "dst": desc.dst_desc, **operand_descs(desc.attr)}
+
+
+def real_values(desc: RealDesc, stored: Array) -> Array:
+    """Elements of src as the f64 numbers that they stand for."""
+    scale, zero_point = src_quant_of(desc)
+    return (stored.astype(np.float64) - zero_point) * stage_of(desc).real.numpy.type(scale)
+
+
+def write_result(desc: RealDesc, tensors: Mapping[str, Array], result: Array) -> None:
+    """Take a whole result, in logical order, through the output stage to dst."""
+    operands = [logical(tensors[name], md) for name, md in operand_descs(desc.attr).items()]
+    assign(tensors["dst"], desc.dst_desc, stage_of(desc).apply(result, operands))

@@ -1,0 +1,1 @@
+"""The inner product, which runs on the kernels of convolution."""

@@ -1,0 +1,105 @@
+"""The ranking of inner product implementations: direct convolution's, on a translated problem."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from pooldnn.codegen.isa import Isa
+from pooldnn.convolution import registry as convolution
+from pooldnn.convolution.desc import weights_shape
+from pooldnn.convolution.weights import (
+    PackedWeights,
+    PlainWeights,
+    WeightsArgument,
+    copied,
+    plain_weights,
+)
+from pooldnn.core.attributes import operand_descs
+from pooldnn.core.errors import InvalidArguments
+from pooldnn.core.memory import as_array
+from pooldnn.core.memory_desc import MemoryDesc
+from pooldnn.inner_product.desc import (
+    InnerProductDesc,
+    as_convolution,
+    in_run_order,
+    inputs_of,
+    run_order,
+)
+from pooldnn.inner_product.reference import ReferenceKernel
+from pooldnn.kernel.plan import Problem
+from pooldnn.runtime.implementation import Argument, Definition, Implementation, Reference, define
+from pooldnn.runtime.tuned import Family, Tuned
+
+
+@cache
+def _direct(isa: Isa) -> Family:
+    tuned = (impl for impl in convolution.ranking([isa]) if isinstance(impl, Tuned))
+    return next(impl.family for impl in tuned if impl.family.name == "jit_direct")
+
+
+def _declines(desc: InnerProductDesc, isa: Isa) -> str | None:
+    return _direct(isa).gate(as_convolution(desc), isa)
+
+
+def _problem(desc: InnerProductDesc, isa: Isa) -> Problem:
+    return _direct(isa).problem(as_convolution(desc), isa)
+
+
+def ranking(isas: Sequence[Isa]) -> list[Implementation]:
+    tuned = [
+        Tuned(Family("jit_matrix", _declines, _problem, _direct(isa).strategies), isa)
+        for isa in isas
+    ]
+    return [*tuned, Reference(ReferenceKernel)]
+
+
+def _as_direct(impl: Tuned) -> Tuned:
+    return replace(impl, family=_direct(impl.isa))
+
+
+def _direct_weights(desc: InnerProductDesc, impl: Tuned) -> WeightsArgument:
+    argument = convolution.arguments(as_convolution(desc), _as_direct(impl))["weights"]
+    assert isinstance(argument, WeightsArgument)
+    return argument
+
+
+def _weights_key(desc: InnerProductDesc, impl: Implementation) -> Hashable:
+    src = desc.src
+    if isinstance(impl, Tuned):
+        return _direct_weights(desc, impl).key, src.dims[1:], src.block, run_order(src)
+    return impl.name, desc.out_channels, src.dims[1:], src.dtype, desc.attr.weights_quant
+
+
+def arguments(desc: InnerProductDesc, impl: Implementation) -> dict[str, Argument]:
+    matrix = MemoryDesc((desc.out_channels, inputs_of(desc)), desc.src.dtype, "nc")
+    return {
+        "src": Argument(desc.src),
+        "dst": Argument(desc.dst_desc, output=True),
+        **{name: Argument(md) for name, md in operand_descs(desc.attr).items()},
+        "weights": WeightsArgument(matrix, key=_weights_key(desc, impl)),
+    }
+
+
+def pack_weights(
+    desc: InnerProductDesc, impl: Implementation, weights: object, bias: object
+) -> PackedWeights:
+    matrix, shape = as_array("weights", weights), (desc.out_channels, inputs_of(desc))
+    if matrix.shape != shape:
+        raise InvalidArguments(f"weights has shape {matrix.shape}, but the problem needs {shape}")
+    translated = as_convolution(desc)
+    if isinstance(impl, Tuned):
+        filters = in_run_order(desc, matrix).reshape(weights_shape(translated))
+        packed = convolution.pack_weights(translated, _as_direct(impl), filters, bias)
+        array = _direct_weights(desc, impl).resolve("weights", packed)
+    else:
+        plain = np.asarray(matrix).view(PlainWeights)
+        plain.bias = plain_weights(translated, matrix.reshape(weights_shape(translated)), bias).bias
+        array = copied(plain)
+    return PackedWeights(array, _weights_key(desc, impl), f"{shape} for {impl.name} on {desc.src}")
+
+
+define(InnerProductDesc, Definition(ranking, arguments, pack_weights=pack_weights))

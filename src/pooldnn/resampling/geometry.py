@@ -1,0 +1,82 @@
+"""Where in the input each output lies, and which pixel is nearest to it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+
+from pooldnn.core.dtypes import Array, DType
+
+_TIE = 1e-6  # ONNX Runtime's tolerance for a position half way between two pixels
+
+
+class Coordinates(StrEnum):
+    half_pixel = "half_pixel"
+    half_pixel_symmetric = "half_pixel_symmetric"
+    pytorch_half_pixel = "pytorch_half_pixel"
+    align_corners = "align_corners"
+    asymmetric = "asymmetric"
+
+
+class NearestMode(StrEnum):
+    round_prefer_floor = "round_prefer_floor"
+    round_prefer_ceil = "round_prefer_ceil"
+    floor = "floor"
+    ceil = "ceil"
+
+    @property
+    def takes_ceiling(self) -> bool:
+        """The nearest pixel is the ceiling of the nudged position, or else its floor."""
+        return self in (NearestMode.ceil, NearestMode.round_prefer_floor)
+
+    def nudge(self, precision: DType) -> float:
+        half = 0.5 + _TIE * (precision == DType.f32)
+        return {"round_prefer_floor": -half, "round_prefer_ceil": half}.get(self, 0.0)
+
+    def pixels(self, positions: Array, precision: DType) -> Array:
+        """They may lie outside the input."""
+        nudged = positions.astype(np.float64) + self.nudge(precision)
+        return np.asarray(np.ceil(nudged) if self.takes_ceiling else np.floor(nudged), np.intp)
+
+
+@dataclass(frozen=True)
+class AxisMap:
+    """Output i lies at `(i + centre) * times / over - centre + shift`.
+
+    Without a scale, `times` and `over` are integers. The division is then the only step that can
+    round, so in f64 a position on a pixel, or half way between two, comes out exactly.
+    """
+
+    size: int
+    out: int
+    centre: float
+    times: float
+    over: float
+    shift: float = 0.0
+
+    @classmethod
+    def of(cls, size: int, out: int, coordinates: str, scale: float | None = None) -> AxisMap:
+        if coordinates == Coordinates.align_corners:
+            return cls(size, out, 0, size - 1, max(out - 1, 1))
+        times, over = (size, out) if scale is None else (1, scale)
+        is_one_pixel = coordinates == Coordinates.pytorch_half_pixel and out == 1
+        if coordinates == Coordinates.asymmetric or is_one_pixel:
+            return cls(size, out, 0, times, over)
+        if coordinates == Coordinates.half_pixel_symmetric and scale is not None:
+            return cls(size, out, 0.5, times, over, (size - out / scale) / 2)
+        return cls(size, out, 0.5, times, over)
+
+    @property
+    def is_identity(self) -> bool:
+        return self.size == self.out and (self.size == 1 or self.times == self.over)
+
+    def position(self, outputs: Any) -> Any:
+        """In the precision of `outputs`: an array, or a value of a kernel."""
+        return (outputs + self.centre) * self.times / self.over - self.centre + self.shift
+
+    @np.errstate(all="ignore")
+    def positions(self, precision: DType = DType.f64) -> Array:
+        return np.asarray(self.position(np.arange(self.out).astype(precision.numpy)))
