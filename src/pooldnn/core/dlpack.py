@@ -92,6 +92,8 @@ def _as_stored(tensor: Any, may_copy: bool) -> Any:
     """A PyTorch tensor whose memory says all. Its export would drop these two in silence."""
     if sys.modules["torch"].autograd.forward_ad.unpack_dual(tensor).tangent is not None:
         raise BufferError("it carries a forward-mode tangent; use tensor.detach()")
+    if tensor.is_meta:  # on Windows, PyTorch corrupts the heap as it refuses this export
+        raise BufferError("it is on the meta device")
     if not tensor.is_neg():
         return tensor
     if not may_copy:
