@@ -23,7 +23,7 @@ def channels_last_pool(dims):
 def wide(desc):
     """A primitive that needs scratch memory."""
     window = {"kernel": 41, "stride": 1, "padding": 20}
-    pd = dnn.PrimitiveDesc(desc.model_copy(update=window), dnn.Engine(threads=2), impl="vec_nchw")
+    pd = dnn.PrimitiveDesc(desc.model_copy(update=window), dnn.Engine(threads=2))
     assert pd.scratchpad_size(1) > 0
     return dnn.Primitive(pd)
 
