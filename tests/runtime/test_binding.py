@@ -22,7 +22,7 @@ def channels_last_pool(dims):
 @pytest.fixture
 def wide(desc):
     """A primitive that needs scratch memory."""
-    window = {"kernel": 41, "stride": 1, "padding": 20}
+    window = {"kernel": 21, "stride": 1, "padding": 10}
     pd = dnn.PrimitiveDesc(desc.model_copy(update=window), dnn.Engine(threads=2))
     assert pd.scratchpad_size(1) > 0
     return dnn.Primitive(pd)
