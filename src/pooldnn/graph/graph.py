@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,8 @@ class Graph:
         self._inputs: dict[str, Value] = {}
         self._outputs: dict[str, Value] = {}
         self._nodes: list[Node] = []
-        self._values: set[Value] = set()
+        self._values: dict[Value, Node | None] = {}  # each with the node that makes it
+        self._default_name: str | None = None
 
     def input(self, name: str, desc: MemoryDesc | Sequence[int], dtype: Any = None) -> Value:
         """Declare an input by its MemoryDesc, or by a shape of any rank and a dtype."""
@@ -47,7 +48,7 @@ class Graph:
         else:
             value = Value(_shape("desc", desc), parse_dtype(dtype))
         self._inputs[name] = value
-        self._values.add(value)
+        self._values[value] = None
         return value
 
     def output(self, name: str, value: Any) -> None:
@@ -149,12 +150,13 @@ class Graph:
 
     def _append(self, node: Node) -> Value:
         self._nodes.append(node)
-        self._values.add(node.output)
+        self._values[node.output] = node
         return node.output
 
     def _names(self, name: str | None, op: object) -> tuple[str]:
         if name is None:
-            name = f"{type(op).__name__.removesuffix('Desc').lower()}{len(self._nodes)}"
+            kind = type(op).__name__.removesuffix("Desc").lower()
+            name = self._default_name or f"{kind}{len(self._nodes)}"
         return (checks.instance("name", name, str),)
 
     def _require_new(self, name: str) -> None:
@@ -182,6 +184,21 @@ class Graph:
 def contents_of(graph: Graph) -> tuple[dict[str, Value], list[Node], dict[str, Value]]:
     """Its inputs, its nodes in an order in which they can run, and its outputs."""
     return dict(graph._inputs), list(graph._nodes), dict(graph._outputs)
+
+
+def producer_of(graph: Graph, value: Value) -> Node | None:
+    """None for an input or a constant."""
+    return graph._values.get(value)
+
+
+@contextmanager
+def naming(graph: Graph, name: str) -> Iterator[None]:
+    """Name the operations that a front end adds for one node of its own."""
+    outer, graph._default_name = graph._default_name, name
+    try:
+        yield
+    finally:
+        graph._default_name = outer
 
 
 def _shape(field: str, dims: Any, least: int = 0) -> Shape:
