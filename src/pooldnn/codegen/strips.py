@@ -39,6 +39,11 @@ class Strip:
     shape: Type
     length: Int
 
+    @property
+    def padded(self) -> Strip:
+        """For memory that has room for a whole fixed vector, which is quicker than a masked one."""
+        return self if self.shape.scalable else Strip(self.b, self.shape, self.shape.lanes)
+
     def lane_numbers(self, element: Type) -> Value:
         kind = element.like(self.shape)
         if not kind.scalable:

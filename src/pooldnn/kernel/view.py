@@ -46,7 +46,7 @@ class Tensor:
 
     def at(self, *place: Int) -> Value:
         """An element's address. What is constant goes last, into the instruction's displacement."""
-        terms = [at * step for at, step in zip(place, self.view.strides, strict=True) if step]
+        terms = [at * step for at, step in zip(place, self.view.strides, strict=True) if step != 0]
         address = self.address
         for term in reversed(terms):
             if isinstance(term, Value):

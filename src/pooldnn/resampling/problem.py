@@ -1,0 +1,73 @@
+"""A resampling as the strategies see it: images of three spatial axes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from pooldnn.codegen.isa import Isa
+from pooldnn.codegen.strips import Strip
+from pooldnn.codegen.values import Type, Value
+from pooldnn.core.real_desc import tensors_of
+from pooldnn.kernel.real import RealProblem, RealTensors, block_of, blocked_strides
+from pooldnn.kernel.sizes import RunTime
+from pooldnn.kernel.split import Split
+from pooldnn.kernel.view import Place, View
+from pooldnn.resampling.desc import Algorithm, ResamplingDesc, axis_maps, only_copies, precision_of
+from pooldnn.resampling.geometry import AxisMap
+from pooldnn.resampling.taps import TABLE_OUTPUTS, Sampling
+
+CHANNELS, WIDTH = 1, 4  # of the axes of an image: `BLOCKS`, channels, depth, height, width
+
+
+@dataclass(frozen=True)
+class Problem(RealProblem):
+    channels: int
+    axes: tuple[Sampling, ...]
+    is_linear: bool
+    only_copies: bool
+
+    @classmethod
+    def of(cls, desc: ResamplingDesc, isa: Isa) -> Problem:
+        missing, views = 3 - len(desc.output_size), []
+        for name, md in tensors_of(desc).items():
+            batch, channel, *spatial, blocks = blocked_strides(md, block_of(desc))
+            strides = blocks, channel, *(0,) * missing, *spatial
+            views.append(View(name, md.dtype, strides, (RunTime(batch),)))
+        maps = [AxisMap.of(1, 1, desc.coordinates)] * missing + axis_maps(desc)
+        is_linear = desc.alg == Algorithm.linear
+        nearest = None if is_linear else desc.nearest_mode
+        return cls.with_views(
+            desc,
+            isa=isa,
+            planes=(RunTime(desc.src.dims[0]),),
+            views=tuple(views),
+            channels=desc.src.dims[1],
+            axes=tuple(Sampling.of(axis, nearest, precision_of(desc)) for axis in maps),
+            is_linear=is_linear,
+            only_copies=only_copies(desc),
+        )
+
+    @property
+    def label(self) -> str:
+        return f"resample_{'linear' if self.is_linear else 'nearest'}_{self.views[0].dtype}"
+
+    @property
+    def columns(self) -> Split:
+        """Into the parts of a row that one table serves."""
+        return Split(self.axes[2].out, TABLE_OUTPUTS)
+
+    @property
+    def pixels(self) -> int:
+        return math.prod(axis.out for axis in self.axes)
+
+    @property
+    def element(self) -> Type:
+        """Of what `read` gives."""
+        return self.views[0].element if self.only_copies else self.real
+
+    def read(self, tensors: RealTensors, strip: Strip, address: Value) -> Value:
+        return (tensors.load_stored if self.only_copies else tensors.load)(strip, address)
+
+    def write(self, tensors: RealTensors, strip: Strip, place: Place, x: Value) -> None:
+        (tensors.store_stored if self.only_copies else tensors.store)(strip, place, x)

@@ -1,0 +1,137 @@
+"""The inputs that each output reads along an axis. Kernels work them out, into small tables."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import struct
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pooldnn.codegen.conversions import storage
+from pooldnn.codegen.values import F64, I32, I64, Int, Type, Value
+from pooldnn.codegen.vectors import VectorBuilder
+from pooldnn.core.dtypes import DType
+from pooldnn.kernel.plan import KernelBuilder
+from pooldnn.kernel.sizes import RunTime
+from pooldnn.resampling.geometry import AxisMap, NearestMode
+
+TABLE_OUTPUTS = 1024
+_INDEX_BYTES = TABLE_OUTPUTS * I32.size
+_TABLE_BYTES = _INDEX_BYTES + TABLE_OUTPUTS * F64.size
+TABLES_BYTES = 3 * _TABLE_BYTES  # they begin the scratch
+_WIDEST_VECTOR = 16  # a table is filled up to a whole one
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """One axis, with all its numbers left to run time."""
+
+    size: int
+    out: int
+    map_bits: tuple[int, ...]  # the `AxisMap`'s four numbers as f64, or none for the identity
+    nearest: NearestMode | None
+    precision: DType
+
+    @classmethod
+    def of(cls, axis: AxisMap, nearest: NearestMode | None, precision: DType) -> Sampling:
+        numbers = axis.centre, axis.times, axis.over, axis.shift
+        bits = () if axis.is_identity else struct.unpack("4q", struct.pack("4d", *numbers))
+        sizes = (1, 1) if axis.size == axis.out == 1 else (RunTime(axis.size), RunTime(axis.out))
+        return cls(*sizes, tuple(map(RunTime, bits)), nearest, precision)
+
+    @property
+    def taps(self) -> int:
+        return 2 if self.map_bits and not self.nearest else 1
+
+    def reach(self, outputs: int) -> int:
+        """At least the distance between the first taps of the ends of so many outputs."""
+        if not self.map_bits:
+            return outputs - 1
+        _, times, over, shift = struct.unpack("4d", struct.pack("4q", *self.map_bits))
+        rounding = 1 + int(self.size + abs(shift)) // 2**20
+        return min(math.ceil((outputs - 1) * times / over) + rounding, self.size - 1)
+
+    def locate(self, b: VectorBuilder, output: Value) -> tuple[Value, Value]:
+        """The first tap, and the f64 weight of the one after it."""
+        precision = storage(self.precision)
+        numbers = (b.value(bits, I64).view(F64).to(precision) for bits in self.map_bits)
+        axis = AxisMap(self.size, self.out, *numbers)  # type: ignore[arg-type]
+        position = axis.position(output.to(precision)).to(F64)
+        if self.nearest:
+            position += self.nearest.nudge(self.precision)
+        position = b.min(b.max(position, 0), b.value(self.size - 1, I64).to(F64))
+        below = position.to(I32)
+        rest = position - below.to(F64)
+        if self.nearest and self.nearest.takes_ceiling:
+            below += (rest > 0).to(I32)
+        return below, rest
+
+
+class Tap(NamedTuple):
+    index: Int
+    weight: Value | int
+
+
+Source = tuple[list[Int], Value | int]  # a tap of several axes: its coordinates and weight
+
+
+class Table:
+    """The taps of a range of outputs along one axis. Make it outside the loop over work items."""
+
+    def __init__(self, b: KernelBuilder, axis: Sampling, number: int, real: Type) -> None:
+        self.b, self.axis, self.real = b, axis, real
+        self.indices = b.scratch.at(number * _TABLE_BYTES)
+        self.weights = self.indices.at(_INDEX_BYTES)
+        self._first = b.var(-1)
+
+    def cover(self, output: Int) -> Int:
+        """Hold the range that has this output, and give its entry."""
+        b, entry = self.b, output % TABLE_OUTPUTS
+        if not self.axis.map_bits:
+            return entry
+        first = b.value(output - entry, I64)
+        with b.when(first.ne(self._first.value), rarely=True):
+            self._first.value = first
+            with b.loop(0, b.min(self.axis.out - first + _WIDEST_VECTOR, TABLE_OUTPUTS)) as at:
+                index, weight = self.axis.locate(b, first + at)
+                b.store(self.indices.at(at, I32), index)
+                if self.axis.taps > 1:
+                    b.store(self.weights.at(at, self.real), weight.to(self.real))
+        return entry
+
+    def first_tap(self, output: Int, entry: Int) -> Int:
+        if not self.axis.map_bits:
+            return output
+        return self.b.load(self.indices.at(entry, I32), I32).to(I64)
+
+    def taps(self, output: Int, entry: Int | None = None) -> list[Tap]:
+        """Give the `entry` if the table is known to hold it."""
+        entry = self.cover(output) if entry is None else entry
+        index = self.first_tap(output, entry)
+        if self.axis.taps == 1:
+            return [Tap(index, 1)]
+        weight = self.b.load(self.weights.at(entry, self.real), self.real)
+        return [Tap(index, 1 - weight), Tap(self.b.min(index + 1, self.axis.size - 1), weight)]
+
+
+def tables_for(b: KernelBuilder, axes: Sequence[Sampling], real: Type) -> list[Table]:
+    return [Table(b, axis, number, real) for number, axis in enumerate(axes)]
+
+
+def crossed(*axes: Sequence[Tap]) -> list[Source]:
+    """Each combination of the taps of several axes."""
+    return [
+        ([tap.index for tap in taps], math.prod(tap.weight for tap in taps))
+        for taps in itertools.product(*axes)
+    ]
+
+
+def weighted_sum(b: VectorBuilder, terms: Iterable[tuple[Value, Value | int]]) -> Value:
+    """A lone term of weight 1 keeps its bits."""
+    (x, weight), *rest = terms
+    total = x * weight
+    for x, weight in rest:
+        total = b.fma(x, b.value(weight, x.type), total)
+    return total

@@ -1,0 +1,21 @@
+"""Softmax, resampling and inner product on NEON and RVV, under QEMU."""
+
+import os
+
+import pytest
+from linked import check, engine_for
+from network_cases import CASES, every_strategy
+
+SEEDS = range(*map(int, os.environ.get("POOLDNN_EXPORT_SEEDS", "0:4").split(":")))
+
+
+@pytest.mark.parametrize("isa", ["neon", "rv64gcv"])
+def test_random_problems(isa, tmp_path):
+    cases = [
+        (pd, problem, oracle)
+        for make in CASES.values()
+        for problem, oracle in map(make, SEEDS)
+        for pd in every_strategy(problem.desc, engine_for(isa))
+    ]
+    assert {pd._program.plan.name for pd, _, _ in cases} >= {"along", "across", "channels", "rows"}
+    check(isa, cases, tmp_path)
