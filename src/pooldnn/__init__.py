@@ -10,9 +10,10 @@ from pooldnn import post_op
 from pooldnn.convolution.desc import ConvolutionDesc, DeconvolutionDesc
 from pooldnn.core.attributes import Attributes, Quantization
 from pooldnn.core.errors import Error, InvalidArguments, Status, Unimplemented
-from pooldnn.core.memory import Memory, reorder
+from pooldnn.core.memory import Memory
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.eltwise.desc import EltwiseDesc
+from pooldnn.eltwise.reorder import reorder
 from pooldnn.exporting import export
 from pooldnn.functional.convolution import conv, conv_transpose
 from pooldnn.functional.pooling import (

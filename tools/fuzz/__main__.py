@@ -8,7 +8,7 @@ import traceback
 from collections import Counter
 
 from pooldnn.runtime.entry import entry_points
-from tools.fuzz import convolution, convolution_oracle, pooling, pooling_oracle
+from tools.fuzz import convolution, convolution_oracle, eltwise, pooling, pooling_oracle
 from tools.fuzz.comparing import Mismatch
 from tools.fuzz.problem import Dice
 from tools.fuzz.running import ISAS, engine_for, exercise, tuned_acceptors
@@ -16,6 +16,7 @@ from tools.fuzz.running import ISAS, engine_for, exercise, tuned_acceptors
 PRIMITIVES = {
     "pooling": (pooling.generate, pooling_oracle.Oracle),
     "convolution": (convolution.generate, convolution_oracle.Oracle),
+    "eltwise": (eltwise.generate, eltwise.Oracle),
 }
 _CPU_SECONDS = 60  # a kernel or a compilation that takes longer has hung
 

@@ -6,15 +6,9 @@ import ml_dtypes
 import numpy as np
 
 from tools.fuzz.comparing import require_between
+from tools.fuzz.post_ops import propagate
 
 _S32 = -(2**31), 2**31 - 1
-_POST_OPS = {
-    "relu": lambda x, op, _: np.where(x < 0, op.alpha * x if op.alpha else 0, x),
-    "clip": lambda x, op, _: np.minimum(np.maximum(x, op.alpha), op.beta),
-    "linear": lambda x, op, _: op.alpha * x + op.beta,
-    "add": lambda x, _, operand: x + operand,
-    "mul": lambda x, _, operand: x * operand,
-}
 _ROUNDINGS = {
     "floor": np.floor,
     "half_even": np.round,
@@ -112,19 +106,20 @@ class OutputStage:
         def widened(error, x):
             return np.where(np.isfinite(x), error + 2 * eps * np.abs(x) + float(info.tiny), 0)
 
-        error, overflowed = widened(error, real), False
+        error, is_open = widened(error, real), False
         for op in self.attr.post_ops:
-            overflowed |= np.isfinite(real) & (np.abs(real) > info.max)
-            operand = next(operands).astype(np.float64) if op.operand else None
-            slope = {"relu": max(1, abs(op.alpha)), "linear": abs(op.alpha)}.get(op.kind, 1)
-            error = widened(error, real) * (np.abs(operand) if op.kind == "mul" else slope)
-            real = _POST_OPS[op.kind](real, op, operand)
-            error = widened(error + eps * abs(op.beta) if op.kind == "linear" else error, real)
+            is_open |= np.isfinite(real) & (np.abs(real) > info.max)
+            operand = None
+            if op.operand:
+                scale, zero_point = scale_and_zero_point(op.quant)
+                operand = scale * (next(operands).astype(np.float64) - zero_point)
+            real, error, is_unknown = propagate(op, real, widened(error, real), operand, eps)
+            error, is_open = widened(error, real), is_open | is_unknown
         scale, zero_point = scale_and_zero_point(self.quant)
         error = widened(error + 2 * eps * abs(zero_point) * scale, real)
         if self.attr.post_ops:
-            overflowed |= np.isfinite(real) & (np.abs(real) > info.max)
-        return Range(self._stored(real - error), self._stored(real + error), overflowed)
+            is_open |= np.isfinite(real) & (np.abs(real) > info.max)
+        return Range(self._stored(real - error), self._stored(real + error), is_open)
 
     def _stored(self, real):
         if self.dtype.is_float:

@@ -4,10 +4,11 @@ import ml_dtypes
 import numpy as np
 
 import pooldnn as dnn
-from pooldnn.core.attributes import FixedPoint, FixedPointAttributes, Rounding
+from pooldnn.core.attributes import FixedPoint, FixedPointAttributes, PostOp, Rounding
 from pooldnn.core.dtypes import DType
 from pooldnn.core.memory_desc import format_tag
 from pooldnn.core.numerics import cast
+from pooldnn.core.post_ops import PostOpKind
 
 FLOATS = {DType.f32: 8, DType.bf16: 3, DType.f16: 2, DType.f64: 2}
 INTEGERS = {DType.u8: 5, DType.s8: 4, DType.s16: 1.5, DType.u16: 1.5, DType.s32: 1.5}
@@ -33,7 +34,7 @@ def random_channels(dice, order):
 
 def random_layout(dice, dims, dtype, order, *, output=False):
     """A dense tensor or a view of one. Only an input may repeat its elements."""
-    rank, block = len(dims) - 2, order if isinstance(order, int) else None
+    rank, block = len(dims) - 2, order if isinstance(order, int) and len(dims) > 2 else None
     is_view = dice.chance(0.3)
     if not is_view and order not in ("fortran", "shuffled"):
         tag = format_tag(rank, channels_last=order == "last", block=block)
@@ -117,20 +118,29 @@ def random_quantization(dice, dtype):
 
 
 def random_post_op(dice, dst_dims, order):
-    kind = dice.choice(["relu", "clip", "linear", "add", "mul"])
+    kind = dice.choice(["relu", "clip", "linear", "add", "mul"] * 4 + list(PostOpKind))
     if kind == "relu":
         return dnn.post_op.relu(dice.choice([0, 0, 0.1, -2]))
     if kind == "clip":
         return dnn.post_op.clip(*dice.choice([(0, 6), (-1.5, 0.25), (-np.inf, 1), (3, np.inf)]))
     if kind == "linear":
         return dnn.post_op.linear(dice.uniform(-3, 3), dice.uniform(-10, 10))
+    if kind == "hardsigmoid":
+        return dnn.post_op.hardsigmoid(dice.choice([0.2, 1 / 6]), 0.5)
+    if kind == "pow":
+        return dnn.post_op.pow(dice.choice([2, 3, 0.5, -0.75, -1, 0, 2.2, 9]))
+    if kind == "elu":
+        return dnn.post_op.elu(dice.choice([1, 0.3]))
+    if not PostOpKind(kind).takes_operand:
+        return PostOp(kind=kind)
     kept = dice.choice([0, 0.5, 0.5, 1])
     dims = [extent if dice.chance(kept) else 1 for extent in dst_dims]
     if dice.chance(0.3):
         dims = [1, dst_dims[1], *(1 for _ in dst_dims[2:])]
     dtype = DType.f32 if dice.chance(0.6) else dice.weighted(FLOATS | INTEGERS)
     order = order if dice.chance(0.7) else random_order(dice)
-    return getattr(dnn.post_op, kind)(random_layout(dice, dims, dtype, order))
+    quant = random_quantization(dice, dtype) if not dtype.is_float and dice.chance(0.6) else None
+    return getattr(dnn.post_op, kind)(random_layout(dice, dims, dtype, order), quant)
 
 
 def random_fixed_point(dice):

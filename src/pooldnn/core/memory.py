@@ -11,8 +11,7 @@ import numpy as np
 from pooldnn.core.dlpack import from_dlpack
 from pooldnn.core.dtypes import Array, parse_dtype
 from pooldnn.core.errors import InvalidArguments, OutOfMemory, invalid, own_memory_errors
-from pooldnn.core.memory_desc import MemoryDesc, require_distinct_elements, require_layout
-from pooldnn.core.numerics import cast
+from pooldnn.core.memory_desc import MemoryDesc, require_layout
 
 ALIGNMENT = 64
 _MOST_AXES = 64  # NumPy's limit
@@ -229,17 +228,3 @@ def _overlap(first: Array, second: Array) -> bool:
         return bool(np.shares_memory(first, second, max_work=100_000))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
-
-
-@own_memory_errors()
-def reorder(x: Any, src_desc: MemoryDesc, dst_desc: MemoryDesc, out: Any = None) -> Any:
-    """Return `x` in another layout or dtype. Integers round half to even and saturate."""
-    src = physical("x", x, require_layout("src_desc", src_desc))
-    if require_layout("dst_desc", dst_desc).dims != src_desc.dims:
-        raise invalid("dst_desc", dst_desc, f"must have src_desc's dims {src_desc.dims}")
-    require_distinct_elements("dst_desc", dst_desc)
-    target = Memory(dst_desc) if out is None else out
-    dst = physical("out", target, dst_desc)
-    require_writable("out", dst, {"x": src})
-    assign(dst, dst_desc, cast(logical(src, src_desc), dst_desc.dtype))
-    return in_convention_of(x, is_physical(x, src_desc), target) if out is None else out

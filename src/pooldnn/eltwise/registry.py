@@ -1,21 +1,44 @@
-"""The ranking of eltwise implementations."""
+"""The ranking of eltwise implementations, and their gate."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from pooldnn.codegen.isa import Isa
-from pooldnn.eltwise.desc import EltwiseDesc, tensors_of
+from pooldnn.core.descriptor import stage_of
+from pooldnn.eltwise.desc import EltwiseDesc, src_zero_point, tensors_of
+from pooldnn.eltwise.plan import ByPixels, ByRows, BySquares
+from pooldnn.eltwise.problem import Problem, channel_units
 from pooldnn.eltwise.reference import ReferenceKernel
 from pooldnn.runtime.implementation import Argument, Definition, Implementation, Reference, define
+from pooldnn.runtime.tuned import Family, Tuned
+
+
+def _declines(desc: EltwiseDesc, isa: Isa) -> str | None:
+    for larger, smaller in itertools.pairwise(channel_units(desc)):
+        if larger % smaller:
+            return f"It needs channel blocks that divide one another, not {smaller} and {larger}."
+    src = desc.src.dtype
+    if src.size == 8 and not src.is_float and (src_zero_point(desc) or stage_of(desc).zero_point):
+        return f"It has no integers wide enough for {src} and a zero point."
+    if max(md.nbytes for md in tensors_of(desc).values()) >= 2**62:
+        return "Its offsets have 64 bits, too few for these tensors."
+    return None
+
+
+_FAMILY = Family("jit_eltwise", _declines, Problem.of, (ByRows, BySquares, ByPixels))
 
 
 def ranking(isas: Sequence[Isa]) -> list[Implementation]:
-    return [Reference(ReferenceKernel)]
+    return [*(Tuned(_FAMILY, isa) for isa in isas), Reference(ReferenceKernel)]
 
 
 def arguments(desc: EltwiseDesc, impl: Implementation) -> dict[str, Argument]:
-    return {name: Argument(md, output=name == "dst") for name, md in tensors_of(desc).items()}
+    return {
+        name: Argument(md, output=name == "dst", may_be_dst=name == "src")
+        for name, md in tensors_of(desc).items()
+    }
 
 
 define(EltwiseDesc, Definition(ranking, arguments))

@@ -53,6 +53,7 @@ class Argument:
 
     md: MemoryDesc
     output: bool = False
+    may_be_dst: bool = False  # byte for byte, as every post-op's operand may
 
     def resolve(self, name: str, given: object) -> Array:
         return physical(name, given, self.md)

@@ -27,6 +27,7 @@ from pooldnn.runtime.engine import Stream, Timing
 from pooldnn.runtime.environment import log
 from pooldnn.runtime.float_mode import default_mode
 from pooldnn.runtime.implementation import Kernel, Tensors, definition_of
+from pooldnn.runtime.in_place import copying_first, inputs_in_dst
 from pooldnn.runtime.native import NativeKernel, load
 
 _ShareFunction = ct.CFUNCTYPE(None, ct.c_void_p, ct.c_int, ct.c_int)
@@ -63,13 +64,19 @@ class Primitive:
         if missing := [name for name in self._arguments if name not in given]:
             raise InvalidArguments(f"{missing[0]} is missing: {self._arguments[missing[0]].md}")
         arrays = {name: spec.resolve(name, given[name]) for name, spec in self._arguments.items()}
+        in_dst = inputs_in_dst(self._arguments, arrays)
+        apart = {name: array for name, array in arrays.items() if name not in in_dst}
         for name, spec in self._arguments.items():
             if spec.output:
-                require_writable(name, arrays[name], arrays)
+                require_writable(name, arrays[name], apart)
         if scratchpad is not None:
             scratchpad = bytes_of("scratchpad", scratchpad)
             require_writable("scratchpad", scratchpad, arrays)
-        return BoundPrimitive(self.pd, self._kernel, arrays, scratchpad)
+        kernel, native = self._kernel, native_kernel(self)
+        if in_dst and not (native and native.program.plan.writes_once):
+            copies = {name: uninitialized(self._arguments[name].md).array for name in in_dst}
+            kernel = copying_first(copies, BoundPrimitive(self.pd, kernel, arrays | copies, None))
+        return BoundPrimitive(self.pd, kernel, arrays, scratchpad)
 
     def execute(self, stream: Stream, **tensors: Any) -> None:
         """Bind the tensors and run once on `stream`."""

@@ -1,0 +1,137 @@
+"""An eltwise descriptor as boxes: nests of strided axes, merged as far as they go."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from pooldnn.codegen.conversions import storage, to_float
+from pooldnn.codegen.isa import Isa
+from pooldnn.codegen.values import I32, I64, Value
+from pooldnn.codegen.vectors import VectorBuilder
+from pooldnn.core.descriptor import stage_of
+from pooldnn.core.memory_desc import MemoryDesc
+from pooldnn.core.output_stage import Arithmetic, OutputStage
+from pooldnn.eltwise.desc import EltwiseDesc, src_zero_point, tensors_of
+from pooldnn.kernel.output import Result, finish
+from pooldnn.kernel.view import View, moving_strides
+
+SRC, DST, FIRST_OPERAND = range(3)  # the order of the tensors
+
+
+@dataclass(frozen=True)
+class Dim:
+    extent: int
+    strides: tuple[int, ...]  # in each tensor
+
+
+@dataclass(frozen=True)
+class Box:
+    """Elements that one loop nest reaches. A tensor is one box, unless a block is part full."""
+
+    dims: tuple[Dim, ...]  # at least two, with dst's longest stride first
+    starts: tuple[int, ...]  # the offset of the first element in each tensor
+    is_padding: bool = False  # dst's lanes past its last channel, which get zeros
+
+    @classmethod
+    def of(cls, dims: Sequence[Dim], starts: Sequence[int], *, is_padding: bool = False) -> Box:
+        kept: list[Dim] = []
+        for dim in sorted(dims, key=lambda dim: -abs(dim.strides[DST])):
+            if dim.extent == 1:
+                continue
+            if kept and kept[-1].strides == tuple(step * dim.extent for step in dim.strides):
+                kept[-1] = Dim(kept[-1].extent * dim.extent, dim.strides)
+            else:
+                kept.append(dim)
+        single = Dim(1, (0,) * len(starts))
+        return cls((*[single] * (2 - len(kept)), *kept), tuple(starts), is_padding)
+
+    @property
+    def elements(self) -> int:
+        return math.prod(dim.extent for dim in self.dims)
+
+
+def channel_units(desc: EltwiseDesc) -> list[int]:
+    """The tensors' channel blocks, largest first, and 1. Each must divide the one before."""
+    blocks = {md.block or 1 for md in tensors_of(desc).values() if md.dims[1] > 1}
+    return sorted(blocks | {1}, reverse=True)
+
+
+def _channel_offset(md: MemoryDesc, channel: int) -> int:
+    block, lane = divmod(channel, md.block or 1)
+    return (block * md.strides[1] + lane) * (md.dims[1] > 1)
+
+
+def _boxes(desc: EltwiseDesc) -> Iterator[Box]:
+    """Whole blocks of the largest unit first, then of the next in what is left, and so on."""
+    tensors, dst, units = list(tensors_of(desc).values()), desc.dst_desc, channel_units(desc)
+    strides = zip(*map(moving_strides, tensors), strict=True)
+    batch, channels, *spatial = map(Dim, dst.dims, strides)
+
+    def offsets(channel: int) -> tuple[int, ...]:
+        return tuple(_channel_offset(md, channel) for md in tensors)
+
+    within = [Dim(outer // inner, offsets(inner)) for outer, inner in itertools.pairwise(units)]
+    done = 0
+    for level, unit in enumerate(units):
+        if count := (channels.extent - done) // unit:
+            dims = [batch, Dim(count, offsets(unit)), *within[level:], *spatial]
+            yield Box.of(dims, offsets(done))
+            done += count * unit
+
+    def in_dst(number: int) -> tuple[int, ...]:
+        return tuple(number * (tensor == DST) for tensor in range(len(tensors)))
+
+    if dst.block and done % dst.block:
+        blocks, used = divmod(done, dst.block)
+        dims = [Dim(dim.extent, in_dst(dim.strides[DST])) for dim in (batch, *spatial)]
+        start = in_dst(blocks * dst.strides[1] + used)
+        yield Box.of([*dims, Dim(dst.block - used, in_dst(1))], start, is_padding=True)
+
+
+@dataclass(frozen=True)
+class Problem:
+    isa: Isa
+    stage: OutputStage
+    zero_point: int  # src's
+    views: tuple[View, ...]  # their strides are in the boxes
+    boxes: tuple[Box, ...]
+    planes: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, desc: EltwiseDesc, isa: Isa) -> Problem:
+        views = tuple(View(name, md.dtype) for name, md in tensors_of(desc).items())
+        boxes = () if 0 in desc.src.dims else tuple(_boxes(desc))
+        return cls(isa, stage_of(desc), src_zero_point(desc), views, boxes)
+
+    @property
+    def label(self) -> str:
+        return f"eltwise_{self.views[SRC].dtype}_{self.stage.dtype}"
+
+    @property
+    def is_copy(self) -> bool:
+        stage = self.stage
+        is_alike = (self.views[SRC].dtype, self.zero_point) == (stage.dtype, stage.zero_point)
+        return is_alike and stage.changes_nothing
+
+    @property
+    def lane_bytes(self) -> int:
+        """The widest form that an element takes on its way."""
+        stored = max(view.dtype.size for view in self.views)
+        return stored if self.is_copy else max(stored, self.stage.real.size)
+
+    def compute(self, b: VectorBuilder, load: Callable[[int], Value]) -> Value:
+        """A vector as dst stores it. `load` gives its lanes in the tensor of that number."""
+        x, dtype, stage = load(SRC), self.views[SRC].dtype, self.stage
+        if self.is_copy:
+            return x
+        is_exact = stage.arithmetic == Arithmetic.exact
+        if self.zero_point or (is_exact and stage.zero_point):
+            is_long = dtype.size >= 4 or (is_exact and stage.dtype.size >= 4)
+            x = x.to(I64 if is_long else I32) - self.zero_point
+        elif not is_exact:
+            x = to_float(b, x, dtype, storage(stage.real))
+        operands = self.views[FIRST_OPERAND:]
+        return finish(b, stage, Result(x, lambda i: (load(FIRST_OPERAND + i), operands[i].dtype)))
