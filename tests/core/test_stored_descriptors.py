@@ -8,7 +8,8 @@ import pytest
 
 import pooldnn as dnn
 
-STORED = json.loads((Path(__file__).parents[1] / "data" / "descriptors_v1.json").read_text())
+DATA = Path(__file__).parents[1] / "data"
+STORED, STORED_2 = (json.loads((DATA / f"descriptors_v{n}.json").read_text()) for n in (1, 2))
 IMAGE = dnn.MemoryDesc((1, 8, 9, 9), "f32", "nhwc")
 BYTES = dnn.MemoryDesc((2, 8, 9, 9), "u8", "nChw8c")
 SAMPLES = {
@@ -39,6 +40,36 @@ SAMPLES = {
         src=IMAGE, out_channels=4, kernel=4, stride=2, padding=1, output_padding=1
     ),
 }  # fmt: skip
+ROWS = dnn.MemoryDesc((2, 8), "f32", "nc")
+SWISH = dnn.Attributes(post_ops=[dnn.post_op.swish(), dnn.post_op.gelu("tanh")])
+RESIDUAL = dnn.Attributes(post_ops=[dnn.post_op.add(BYTES, dnn.Quantization(0.5, 7))])
+SAMPLES_2 = {
+    "rows": ROWS,
+    "reorder": dnn.EltwiseDesc(IMAGE, dnn.MemoryDesc(IMAGE.dims, "bf16", "nchw")),
+    "activation": dnn.ConvolutionDesc(src=IMAGE, out_channels=2, kernel=1, attr=SWISH),
+    "quantized_operand": dnn.PoolingDesc(alg="max", src=BYTES, kernel=1, attr=RESIDUAL),
+    "inner_product": dnn.InnerProductDesc(src=IMAGE, out_channels=3),
+    "softmax": dnn.SoftmaxDesc(src=IMAGE),
+    "resampling": dnn.ResamplingDesc(src=IMAGE, output_size=(4, 5)),
+}
+
+
+@pytest.mark.parametrize("name", SAMPLES_2)
+def test_what_format_1_cannot_describe_is_in_format_2(name):
+    sample = SAMPLES_2[name]
+    assert type(sample).model_validate_json(json.dumps(STORED_2[name])) == sample
+    assert json.loads(sample.model_dump_json())["format_version"] == 2
+    assert pickle.loads(pickle.dumps(sample)) == sample
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_what_format_1_describes_is_written_as_it_was(name):
+    assert json.loads(SAMPLES[name].model_dump_json()) == STORED[name]
+
+
+def test_a_copy_has_the_format_of_what_it_holds():
+    old = SAMPLES_2["activation"].model_copy(update={"attr": dnn.Attributes()})
+    assert (old.format_version, old.model_copy(update={"attr": SWISH}).format_version) == (1, 2)
 
 
 @pytest.mark.parametrize("name", SAMPLES)

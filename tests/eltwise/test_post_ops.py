@@ -85,6 +85,15 @@ def test_a_quantized_operand_is_its_real_value(isa, dtype, zero):
     np.testing.assert_array_equal(results(isa, x, op, (steps + zero).astype(dtype)), x - steps / 4)
 
 
+def test_an_integer_dst_has_the_same_bits_on_every_isa():
+    x = np.linspace(-6, 6, 4001, dtype=np.float32)
+    src, dst = (dnn.MemoryDesc((1, x.size), dtype, "nc") for dtype in ("f32", "s32"))
+    steps = [post_op.swish(), post_op.gelu(), post_op.tanh()]
+    attr = dnn.Attributes(post_ops=steps, dst_quant=dnn.Quantization(2**-30))
+    pds = (dnn.PrimitiveDesc(dnn.EltwiseDesc(src, dst, attr), engine_for(isa)) for isa in ISAS)
+    assert len({run_once(pd, {"src": x})["dst"].tobytes() for pd in pds}) == 1
+
+
 FLOATS, BYTES = (dnn.MemoryDesc((1, 4), dtype, "nc") for dtype in ("f32", "u8"))
 BAD = {
     "approximate='fast'": lambda: post_op.gelu("fast"),

@@ -6,6 +6,7 @@ import pooldnn as dnn
 from pooldnn.core.dtypes import DType
 from tools.fuzz.comparing import require_between, require_equal
 from tools.fuzz.output_stage import OutputStage, per_channel, scale_and_zero_point
+from tools.fuzz.post_ops import is_approximate
 from tools.fuzz.running import run_reference
 
 # A direct sum may be off by this many epsilons of its own terms' magnitudes, added up. The worst
@@ -111,5 +112,5 @@ class Oracle:
             self._around(self.sums, error).check("dst", outputs["dst"])
         else:
             self.range.check("dst", outputs["dst"])
-        if not self.desc.src.dtype.is_float:
+        if not (self.desc.src.dtype.is_float or is_approximate(self.desc.attr)):
             require_equal("dst", outputs["dst"], self.expected)

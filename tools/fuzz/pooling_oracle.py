@@ -7,6 +7,7 @@ from pooldnn.core.dtypes import DType
 from pooldnn.core.memory_desc import format_tag
 from tools.fuzz.comparing import require_between, require_equal
 from tools.fuzz.output_stage import OutputStage, scale_and_zero_point
+from tools.fuzz.post_ops import is_approximate
 from tools.fuzz.running import run_reference
 
 _SUMMING = {"alg": "sum", "divisor_override": None}
@@ -62,7 +63,7 @@ class Oracle:
                 continue
             if self.range:
                 self.range.check(name, got)
-            if self.is_bitwise:
+            if self.is_bitwise and not is_approximate(self.desc.attr):
                 require_equal(name, got, self.expected[name])
 
     def _check_winners(self, what, got):

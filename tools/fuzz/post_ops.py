@@ -50,6 +50,11 @@ FUNCTIONS = TRANSCENDENTAL | {
 _DIPPING = "swish", "gelu", "gelu_tanh", "hardswish"  # not monotonic, and no steeper than 1.5
 
 
+def is_approximate(attr):
+    """Whether a kernel's bits may differ from the reference's, even on integers."""
+    return any(op.kind in TRANSCENDENTAL for op in attr.post_ops)
+
+
 def propagate(op, x, error, operand, eps):
     """The result, its error before it is rounded, and where nothing can be said of it."""
     function = FUNCTIONS[op.kind]

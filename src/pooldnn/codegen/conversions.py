@@ -39,6 +39,8 @@ def from_float(
     """Round once. Integers saturate, and NaN becomes 0."""
     kind = storage(dtype)
     if not dtype.is_float:
+        if dtype == DType.s32 and b.isa.arch == "x86_64":
+            return _to_s32(b, round_float(b, x, rounding))
         if dtype.size >= 4 and not x.type.scalable:
             x, kind = round_float(b, x, rounding), kind.like(x.type)
             return b.call(f"llvm.fpto{kind.kind}i.sat.{kind.suffix}.{x.type.suffix}", kind, x)
@@ -54,6 +56,13 @@ def from_float(
     if dtype == DType.bf16:
         return _f32_to_bf16(b, x)
     return x.to(F16).view(U16) if b.isa.converts_f16 else _f32_to_f16(b, x)
+
+
+def _to_s32(b: VectorBuilder, whole: Value) -> Value:
+    """On x86, LLVM's saturating conversion takes one lane at a time."""
+    low, high = I32.bounds
+    inside = b.select(whole < high + 1, b.max(whole, low), 0).to(I32)
+    return b.select(whole >= high + 1, high, inside)
 
 
 def _round_to_odd(b: VectorBuilder, x: Value) -> Value:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from itertools import groupby
 
 from pooldnn.codegen.builder import Builder
@@ -108,6 +110,13 @@ class VectorBuilder(Builder):
         if self.isa.has_fma:
             return self.intrinsic("fma", left, right, addend)
         return left * right + addend
+
+    @contextmanager
+    def unfused(self) -> Iterator[None]:
+        """Within it no multiply-add is fused, so floats get the same bits on every ISA."""
+        isa, self.isa = self.isa, replace(self.isa, has_fma=False)
+        yield
+        self.isa = isa
 
     # Memory
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,7 +42,8 @@ class Result:
 def finish(b: VectorBuilder, stage: OutputStage, result: Result) -> Value:
     """The result as dst stores it."""
     if stage.arithmetic == Arithmetic.real:
-        return _through_floats(b, stage, result)
+        with nullcontext() if stage.dtype.is_float else b.unfused():
+            return _through_floats(b, stage, result)
     if stage.arithmetic == Arithmetic.fixed_point:
         return _fixed_point(b, stage, result)
     x = result.x + result.divisor * stage.zero_point if stage.zero_point else result.x

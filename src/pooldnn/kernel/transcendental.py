@@ -77,7 +77,7 @@ def _nearest_power(b: VectorBuilder, x: Value, factor: float, less: int = 0) -> 
 
 
 def _has_scalef(b: VectorBuilder, x: Value) -> bool:
-    return "avx512dq" in b.isa.features and x.type == F32.vector(16)
+    return b.isa.has_fma and "avx512dq" in b.isa.features and x.type == F32.vector(16)
 
 
 def _avx512(b: VectorBuilder, name: str, x: Value, second: Value) -> Value:
