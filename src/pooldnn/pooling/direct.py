@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.values import Int, Value
 from pooldnn.codegen.vectors import ceil_power_of_two, floor_power_of_two
-from pooldnn.core.window import ceil_div
 from pooldnn.kernel.plan import KernelBuilder
 from pooldnn.kernel.split import Split
 from pooldnn.kernel.view import Place
@@ -22,7 +21,7 @@ from pooldnn.pooling.packing import Lanes, Packing, VectorPlace, per_lane
 from pooldnn.pooling.plan import PackedPlan
 from pooldnn.pooling.problem import Plane, Problem
 from pooldnn.pooling.reduction import Reduction, State, Total, reduction_for
-from pooldnn.pooling.windows import clip, most_taps, real_rows
+from pooldnn.pooling.windows import clip, most_taps, real_rows, usual_taps
 
 _VECTORS_A_STEP = 8  # of the window, added together before they meet the running total
 _STREAM_BYTES = 4096  # shorter streams end before the hardware has caught on
@@ -60,13 +59,17 @@ class Direct(PackedPlan):
 
     @property
     def busy_cycles(self) -> float:
-        problem, across, rows = self.problem, self.problem.axes[2], self.problem.window_rows
-        vectors = ceil_div(most_taps(across), self.pixels_a_vector)
-        runs = rows * ceil_div(vectors, _VECTORS_A_STEP) * (2 if across.is_clipped else 1)
-        stores = runs + 1 if self.scratch_bytes else 0
-        steps = 0.6 * rows * vectors + 1.25 * (runs + stores + math.log2(self.pixels_a_vector))
-        group = steps * reduction_for(problem).step_cycles + 5 * output.cycles(problem)
-        return problem.outputs * (self.channel_groups * group + 0.6 * rows)
+        problem, (depth, height, across) = self.problem, self.problem.axes
+        rows, each = usual_taps(depth, height), self.pixels_a_vector
+        vectors = math.ceil(usual_taps(across) / each)
+        runs = vectors / _VECTORS_A_STEP
+        # A row whose length varies ends in a run for each binary digit of it.
+        digits = min(most_taps(across), _VECTORS_A_STEP * each).bit_length()
+        runs = runs + digits / 2 if across.is_clipped else math.ceil(runs)
+        stores = rows * runs + 1 if self.scratch_bytes else 0
+        steps = rows * (0.75 * vectors + 2.5 * runs) + 0.5 * stores + 1.25 * math.log2(each)
+        group = steps * reduction_for(problem).step_cycles + 2.5 * output.cycles(problem)
+        return problem.outputs * (self.channel_groups * group + 3 * rows + 2)
 
     @property
     def grid(self) -> list[int]:

@@ -74,8 +74,8 @@ class Gather(PackedPlan):
         vectors = self.channel_groups * len(self.packing.vectors(range(problem.extents[2])))
         rows, visits = math.prod(problem.extents[:2]), depth.out * height.out * problem.window_rows
         if problem.has_workspace or not self.row:
-            return vectors * (visits * most_windows(across) * (2 if self.row else 4) + 1.25 * rows)
-        return vectors * (visits + rows * most_windows(across))
+            return vectors * (visits * most_windows(across) * (2.5 if self.row else 8) + rows)
+        return vectors * (visits + rows * most_windows(across)) * 1.25
 
     @property
     def grid(self) -> list[int]:

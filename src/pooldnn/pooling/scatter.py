@@ -79,7 +79,7 @@ class Scatter(PackedPlan):
         problem = self.problem
         added = problem.outputs * most_taps(problem.axes[0]) * problem.channels
         vectors = math.prod(problem.extents) * problem.channels / self.packing.lanes
-        return 4 * added + 12 * vectors
+        return 6 * added + 8 * vectors
 
     @property
     def grid(self) -> list[int]:

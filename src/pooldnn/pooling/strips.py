@@ -93,15 +93,15 @@ class Strips(PoolingPlan):
     def busy_cycles(self) -> float:
         problem, isa, count = self.problem, self.problem.isa, self._extents[self.along]
         lanes, elements = least_lanes(isa, self.shape), problem.outputs * problem.channels
-        tap = 4 * reduction_for(problem).step_cycles
+        tap = 5 * reduction_for(problem).step_cycles
         is_masked = self.along in self.axes and self.axes[self.along].is_clipped
         has_masks = isa.scalable or problem.src.element.bits >= (isa.masked_load_bits or 128)
         if self.src_step != 1 or (is_masked and not has_masks):
             tap += 0.75 * lanes  # they are loaded one by one
         if self.along == TAPS:
             return elements * (problem.window_rows * ceil_div(count, lanes) * tap + 20)
-        vector = problem.real_taps * tap + output.cycles(problem)
-        return elements / count * (ceil_div(count, lanes) * vector + 3)
+        vector = problem.real_taps * tap + 0.5 * output.cycles(problem)
+        return elements / count * (ceil_div(count, lanes) * vector + 2)
 
     @property
     def grid(self) -> list[int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -24,6 +25,12 @@ class Span(NamedTuple):
 def most_taps(axis: Axis) -> int:
     """The most inputs that one window can hold."""
     return min(axis.kernel, ceil_div(axis.size, axis.dilation))
+
+
+def usual_taps(*axes: Axis) -> float:
+    """About how many inputs the average window holds, from a few of them."""
+    samples = ([len(axis.taps(axis.out * i // 8)) for i in (1, 3, 5, 7)] for axis in axes)
+    return math.prod(max(1, sum(counts) / len(counts)) for counts in samples)
 
 
 def most_windows(axis: Axis) -> int:

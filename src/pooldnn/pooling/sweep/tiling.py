@@ -17,11 +17,12 @@ from pooldnn.pooling.packing import Packing
 from pooldnn.pooling.plan import PackedPlan
 from pooldnn.pooling.problem import Problem
 from pooldnn.pooling.reduction import reduction_for
+from pooldnn.pooling.windows import usual_taps
 
 _MOST_UNROLLED_ROWS = 32
 _WIDEST_KERNEL = 64
 _SPARSEST_ROW = 8
-_CACHE_WAYS = 12
+_CACHE_WAYS = 12  # more rows than this, read side by side, evict one another
 _ROWS_IN_REGISTERS = 3  # of an overlapping window; the columns of a taller one are staged
 # Sizes of code, in vector operations. They bound the time to compile.
 _CHUNK_OPERATIONS, _ROW_OPERATIONS, _MOST_OPERATIONS = 200, 600, 2500
@@ -71,13 +72,18 @@ class Tiling(PackedPlan):
         problem, (depth, height, across) = self.problem, self.problem.axes
         pixels = across.out if self.stage else min(self.row.size, across.out)
         loaded, stored, along = _chunk_vectors(problem, self.packing, pixels)
-        rows = _rows_read(problem, self.rows) if self.rows else problem.window_rows
-        evict_each_other = rows > _CACHE_WAYS and not (self.stage or self.packing.spans_pixels)
-        down = rows * (4.5 if evict_each_other else 1.5) + (4 * self.height if self.stage else 0)
-        shuffles = 0.5 * across.kernel * self.packing.spans_pixels
+        rows = _rows_read(problem, self.rows) if self.rows else usual_taps(depth, height)
+        if not self.rows:
+            hops = self.channel_groups > 1
+            down = rows * (2.5 + hops + 3 / loaded)
+        elif self.stage:
+            down = 1.5 * rows + 4 * self.height
+        else:
+            down = 1.5 * rows + 3 * max(rows - _CACHE_WAYS, 0)
+        shuffles = 0.6 * across.kernel * self.packing.spans_pixels
         written = stored * self.height
-        steps = loaded * down + written * (0.75 * along + shuffles)
-        chunk = steps * reduction_for(problem).step_cycles + 1.25 * written * output.cycles(problem)
+        steps = loaded * down + written * (0.4 * along + shuffles)
+        chunk = steps * reduction_for(problem).step_cycles + 1.5 * written * output.cycles(problem)
         tiles = depth.out * ceil_div(height.out, self.height)
         return tiles * self.channel_groups * across.out / pixels * chunk
 

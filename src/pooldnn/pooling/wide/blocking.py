@@ -15,7 +15,7 @@ from pooldnn.pooling.packing import Packing
 from pooldnn.pooling.plan import PackedPlan
 from pooldnn.pooling.problem import Problem
 from pooldnn.pooling.reduction import reduction_for
-from pooldnn.pooling.windows import most_taps, most_windows
+from pooldnn.pooling.windows import most_windows, usual_taps
 
 RADIX = 4  # each pass along a row makes windows this many times as wide
 UNROLL = 4
@@ -66,14 +66,16 @@ class Blocking(PackedPlan):
     def busy_cycles(self) -> float:
         (depth, height, across), packing = self.problem.axes, self.packing
         line, written = (len(packing.vectors(range(n))) for n in (self.line_pixels, self.pixels))
-        slabs_read = most_taps(depth) + 2 * (self.slabs - 1) * depth.stride
-        rows_read = slabs_read * (most_taps(height) + (self.rows - 1) * height.stride)
-        rows_pooled = (2 * self.slabs - 1) * self.rows
+        slabs = min(usual_taps(depth) + 2 * (self.slabs - 1) * depth.stride, 2 * depth.size)
+        rows = min(usual_taps(height) + (self.rows - 1) * height.stride, height.size)
+        real = min(line, len(packing.vectors(range(across.size))))
         # Where vectors span pixels, the passes' loads straddle cache lines.
-        passes = line * len(self.widths) * (3 if packing.spans_pixels else 2.5)
-        along = passes + written * (4 * across.stride + 1.25 * output.cycles(self.problem))
-        block = rows_read * (1.5 * line + 8) + rows_pooled * (along + 20)
-        return math.prod(self.grid) * self.channel_groups * block
+        passes = line * len(self.widths) * (5 if packing.spans_pixels else 4)
+        along = passes + written * (2 * across.stride + output.cycles(self.problem))
+        down = slabs * rows * (0.75 * real + 10)
+        block = down + (2 * self.slabs - 1) * self.rows * (along + 12)
+        blocks = math.prod(self.grid) * height.out / round_up(height.out, self.rows)
+        return blocks * self.channel_groups * block
 
     @property
     def shape(self) -> tuple[int, int, int]:
