@@ -9,6 +9,7 @@ from pooling_checks import BEST_ISA, assert_gives, check_on_random_data, tensor
 import pooldnn as dnn
 from pooldnn.kernel.view import CHANNELS, HEIGHT, WIDTH
 from pooldnn.pooling import problem, registry, strips
+from tools.bench import choices
 from tools.fuzz import pooling
 from tools.fuzz.pooling_oracle import Oracle
 from tools.fuzz.problem import Dice, Problem
@@ -160,6 +161,15 @@ def test_scattered_gradients(isa, dims, dtype, layout, window, garbage):
     case = Problem(0, desc, inputs, has_answer=not garbage)
     pd = dnn.PrimitiveDesc(desc, engine_for(isa, threads=2), strategy="scatter")
     exercise(pd, case, Oracle(case))
+
+
+@pytest.mark.parametrize(
+    ("label", "rivals"), [("global3 last f32", {"direct", "strips"}), ("3x3.thin last", {"direct"})]
+)
+def test_the_choices_benchmark_times_the_rivals(label, rivals):
+    (desc,) = (desc for name, desc in choices.problems() if name.startswith(label))
+    outcome = choices.outcome_of(desc)
+    assert outcome.seconds.keys() > rivals and outcome.chosen in outcome.seconds
 
 
 def test_scratch_is_a_few_rows_whatever_the_strides():

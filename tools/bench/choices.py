@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 import pooldnn as dnn
+from pooldnn.convolution.desc import weights_shape
 from pooldnn.core.memory import assign
 from pooldnn.core.memory_desc import format_tag
 from tools.bench.cases import DECONV, LAYERS
@@ -98,7 +99,7 @@ def _tensors(pd):
 
 def _bound(pd, tensors):
     if not isinstance(pd.desc, dnn.PoolingDesc):
-        weights = np.ones(pd.desc._weights_shape, np.float32)
+        weights = np.ones(weights_shape(pd.desc), np.float32)
         tensors = tensors | {"weights": pd.pack_weights(weights)}
     return dnn.Primitive(pd).bind(**tensors)
 

@@ -33,6 +33,7 @@ _POOLS = {
     "pillar": ((1, 2, 40, 5, 5), _window(3, 2)),
     "17x17": ((1, 9, 45, 70), _window(17, 1, 8)),
     "deep": ((1, 9, 23, 9, 21), _window((8, 5, 3), 1, "same")),
+    "35x35": ((1, 9, 45, 70), _window(35, 1, 17)),
     "global": ((2, 70, 7, 7), {"output_size": 1}),
     "large_global": ((1, 3, 61, 67), {"output_size": 1}),
     "bins": ((1, 20, 13, 17), {"output_size": (3, 5)}),
