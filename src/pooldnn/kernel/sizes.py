@@ -10,7 +10,11 @@ from collections.abc import Callable
 from dataclasses import fields, is_dataclass, replace
 from typing import Any, TypeVar
 
+from pooldnn.codegen.isa import Isa
+
 Tree = TypeVar("Tree")
+
+_LEAVES = (int, float, str, Isa)  # most of a plan, and known to hold no size
 
 
 class RunTime(int):
@@ -28,7 +32,7 @@ def with_sizes(tree: Tree, substitute: Callable[[int], object]) -> Tree:
         if type(node) is tuple:
             items = tuple(map(visit, node))
             return node if all(new is old for new, old in zip(items, node, strict=True)) else items
-        if is_dataclass(node):
+        if not isinstance(node, _LEAVES) and is_dataclass(node):
             parts = ((field.name, getattr(node, field.name)) for field in fields(node))
             changed = {name: new for name, old in parts if (new := visit(old)) is not old}
             return replace(node, **changed) if changed else node  # type: ignore[type-var]

@@ -11,6 +11,7 @@ from typing import ClassVar, Self
 
 from pooldnn.codegen.loops import covering
 from pooldnn.codegen.values import Int
+from pooldnn.core.lazy import cached_property
 from pooldnn.kernel.plan import KernelBuilder, Plan, Refusal
 from pooldnn.pooling.packing import Packing
 from pooldnn.pooling.problem import Plane, Problem
@@ -40,7 +41,7 @@ class PoolingPlan(Plan):
     def busy_cycles(self) -> float:
         """For one plane, if memory kept up. `tools.bench choices` checks the constants."""
 
-    @property
+    @cached_property
     def cycles(self) -> float:
         """Waiting for memory hides most of the arithmetic, or the other way round."""
         return math.hypot(self.problem.memory_cycles, self.busy_cycles)

@@ -13,6 +13,7 @@ from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.values import I64, Value
 from pooldnn.core.attributes import operand_descs
 from pooldnn.core.descriptor import axes_of, stage_of
+from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory_desc import MemoryDesc, is_channels_last
 from pooldnn.core.output_stage import OutputStage
 from pooldnn.core.window import Axis, ceil_div
@@ -56,7 +57,7 @@ class Problem:
     def dst(self) -> View:
         return self.views[1]
 
-    @property
+    @cached_property
     def has_workspace(self) -> bool:
         return any(view.name == "workspace" for view in self.views)
 
@@ -83,7 +84,7 @@ class Problem:
     def pixel_bytes(self) -> int:
         return self.channels * self.src.dtype.size
 
-    @property
+    @cached_property
     def memory_cycles(self) -> float:
         """The time to move one plane of each tensor."""
         written = self.outputs * sum(view.dtype.size for view in self.views[1:])

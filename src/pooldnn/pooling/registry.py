@@ -31,6 +31,7 @@ from pooldnn.runtime.implementation import (
 from pooldnn.runtime.tuned import Family, Tuned
 
 _RV64_MAX_KERNEL_WIDTH = 32
+_NO_ATTRIBUTES = Attributes()
 _UNTUNED_SRC = (DType.s64, DType.u64, DType.u32)
 _UNTUNED_DST = (DType.u64, DType.u32)
 
@@ -51,7 +52,7 @@ def _vec_nchw_declines(desc: PoolingDesc, isa: Isa) -> str | None:
         return f"It takes no dilation, and this problem has {desc.dilation}."
     if any(axis.adaptive for axis in axes_of(desc)):
         return "It takes no adaptive windows of uneven size."
-    if desc.attr != Attributes():
+    if desc.attr != _NO_ATTRIBUTES:
         return "It takes no attributes."
     if 0 in src.dims:
         return "It takes no zero dimension."
@@ -78,7 +79,7 @@ def _generator_declines(desc: PoolingDesc, isa: Isa) -> str | None:
     """What no generated kernel covers, in any family."""
     src, dst = desc.src, desc.dst_desc
     operands = operand_descs(desc.attr).values()
-    only_compares = desc.alg.is_extremum and src.dtype == dst.dtype and desc.attr == Attributes()
+    only_compares = desc.alg.is_extremum and src.dtype == dst.dtype and desc.attr == _NO_ATTRIBUTES
     if (src.dtype in _UNTUNED_SRC or dst.dtype in _UNTUNED_DST) and not only_compares:
         return f"It has no arithmetic from {src.dtype} to {dst.dtype}."
     if dst.dtype == DType.boolean and src.dtype != DType.boolean:

@@ -55,8 +55,7 @@ class Tuned:
         return {strategy.name: _plan(strategy, problem) for strategy in self.family.strategies}
 
     def choice(self, desc: Any) -> Plan | Refusal:
-        if reason := self.family.gate(desc, self.isa):
-            return reason
+        """For a problem that passed the gate."""
         answers = self.answers(desc)
         if self.strategy:
             return answers.get(self.strategy, f"Its strategies are {', '.join(answers)}.")
@@ -70,7 +69,7 @@ class Tuned:
         return best
 
     def declines(self, desc: Any) -> Refusal | None:
-        choice = self.choice(desc)
+        choice = self.family.gate(desc, self.isa) or self.choice(desc)
         return None if isinstance(choice, Plan) else choice
 
     def plan(self, desc: Any) -> Plan:
