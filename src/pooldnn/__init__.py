@@ -6,7 +6,7 @@ import pooldnn.inner_product.registry
 import pooldnn.pooling.registry
 import pooldnn.resampling.registry
 import pooldnn.softmax.registry  # noqa: F401 - each registry defines its primitive
-from pooldnn import post_op
+from pooldnn import post_op, retired
 from pooldnn.convolution.desc import ConvolutionDesc, DeconvolutionDesc
 from pooldnn.core.attributes import Attributes, Quantization
 from pooldnn.core.errors import Error, InvalidArguments, Status, Unimplemented
@@ -34,6 +34,8 @@ from pooldnn.runtime.engine import Engine, Stream
 from pooldnn.runtime.implementation import Implementation
 from pooldnn.runtime.primitive import Primitive
 from pooldnn.softmax.desc import SoftmaxDesc
+
+retired.install()
 
 __all__ = [
     "Attributes",

@@ -1,4 +1,5 @@
 import copy
+import ctypes as ct
 import io
 import pickle
 from itertools import permutations
@@ -13,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import pooldnn as dnn
-from pooldnn.integrations.torch import convert, operators, torch_threads
+from pooldnn.integrations.torch import convert, operators, plans, torch_threads
 from pooldnn.integrations.torch.plans import Window
 
 
@@ -312,13 +313,16 @@ def test_mistakes_get_pytorchs_own_error(module):
 
 
 def test_shares_run_on_pytorchs_threads(monkeypatch):
-    counts, parallel_for = [], torch_threads._parallel_for
+    signature = ct.CFUNCTYPE(ct.c_int32, *[ct.c_int64] * 3, ct.c_void_p, ct.c_void_p)
+    counts, parallel_for = [], signature(torch_threads.PARALLEL_FOR)
 
+    @signature
     def recording(begin, end, *others):
         counts.append(end)
         return parallel_for(begin, end, *others)
 
-    monkeypatch.setattr(torch_threads, "_parallel_for", recording)
+    monkeypatch.setattr(torch_threads, "PARALLEL_FOR", ct.cast(recording, ct.c_void_p).value)
+    monkeypatch.setattr(plans, "forward", plans.Forward)  # no kept plan may hold that address
     x = torch.randn(4, 32, 64, 64)
     for threads in 1, 2, 3:
         torch.set_num_threads(threads)

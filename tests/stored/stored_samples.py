@@ -140,6 +140,9 @@ def write(folder):
     samples |= {f"primitive_desc_{name}": chosen(name) for name in CHOICES}
     samples |= {f"primitive_{name}": dnn.Primitive(chosen(name)) for name in CHOICES}
     samples["networks"] = nn.ModuleList(convert(network(rank)) for rank in (1, 2, 3))
+    samples["packed_weights"] = chosen("convolution").pack_weights(
+        **weights_and_bias(PROBLEMS["convolution"])
+    )
     folder.mkdir()
     for name, sample in samples.items():
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(sample))

@@ -1,5 +1,6 @@
 """What a release pickled must still open and run. Add samples; never change one."""
 
+import io
 import pickle
 from pathlib import Path
 
@@ -118,3 +119,30 @@ def test_a_converted_model(saved_by, rank):
     got, expected = ours(x), samples.network(rank)(x)
     torch.testing.assert_close(got, expected)
     torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in (got, expected)))
+
+
+@pytest.mark.parametrize("name", samples.CHOICES)
+def test_todays_pickles_name_only_what_users_can(name):
+    modules = set()
+
+    class Recording(pickle.Unpickler):
+        def find_class(self, module, name):
+            modules.add(module)
+            return super().find_class(module, name)
+
+    pd = samples.chosen(name)
+    assert pd.scratchpad_size() >= 0  # which makes its plan
+    copy = Recording(io.BytesIO(pickle.dumps(pd))).load()
+    assert (copy.desc, copy.impl_name) == (pd.desc, pd.impl_name)
+    homes = ".desc", ".dispatch", ".engine", "builtins"
+    assert all(module.endswith(homes) or ".core." in module for module in modules), modules
+
+
+def test_a_later_choice_survives_pickling():
+    pd = dnn.PrimitiveDesc(samples.PROBLEMS["max"], dnn.Engine(isa=samples.ISA)).next_impl()
+    assert pickle.loads(pickle.dumps(pd)).impl_name == pd.impl_name
+
+
+def test_weights_that_a_release_packed_are_refused():
+    with pytest.raises(dnn.InvalidArguments, match="packed by another release"):
+        stored("packed_weights")

@@ -47,11 +47,15 @@ class PackedWeights:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """NumPy's copies and pickles keep neither a subclass's attributes nor alignment."""
+        if "bias" not in state:
+            raise InvalidArguments(
+                f"the weights for {state['_label']} were packed by another release; pack them again"
+            )
         given = state["_array"]
         array = aligned_bytes(given.nbytes, zeroed=False).view(given.dtype).reshape(given.shape)
         array[...] = given
-        if (bias := state.get("bias")) is not None:
-            array = _with_bias(array, bias)
+        if state["bias"] is not None:
+            array = _with_bias(array, state["bias"])
         vars(self).update(_array=array, _key=state["_key"], _label=state["_label"])
 
     def __repr__(self) -> str:

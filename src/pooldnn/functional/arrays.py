@@ -15,7 +15,7 @@ from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.memory import Memory, aligned_bytes, logical, require_writable, shared_array
 from pooldnn.core.memory import as_array as as_array
 from pooldnn.runtime.call import KernelCall, Place, Step
-from pooldnn.runtime.engine import Engine
+from pooldnn.runtime.engine import Engine, logged_by, registered_on
 from pooldnn.runtime.primitive import Primitive, native_kernel
 
 Plan = TypeVar("Plan")
@@ -73,7 +73,7 @@ def check_output(out: Array, shape: tuple[int, ...], dtype: DType, **inputs: Arr
 def unchecked(primitive: Primitive, **others: Array) -> Callable[[Array, Array], None] | None:
     """Runs from any src to any dst that fit. None where Python must run or log the call."""
     kernel, engine = native_kernel(primitive), primitive.pd.engine
-    if kernel is None or engine._verbose:
+    if kernel is None or logged_by(engine):
         return None
     step = Step(kernel, {"src": Place(0), "dst": Place(1), **others})
     return KernelCall([step], engine.threads, buffers=2).on_arrays
@@ -100,7 +100,7 @@ def remembered(make_plan: Callable[..., Plan]) -> Callable[..., Plan]:
         if not _SCALARS.issuperset(kinds):
             values = [x if type(x) in _SCALARS else _spelling(x) for x in values]
         # A choice made before `register` is stale after it.
-        key = engine, len(engine._registered), facts, tuple(options), kinds, tuple(values)
+        key = engine, len(registered_on(engine)), facts, tuple(options), kinds, tuple(values)
         try:
             found = plans.get(key)
         except (TypeError, ValueError):

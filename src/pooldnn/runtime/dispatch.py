@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,10 +15,10 @@ from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.kernel.plan import Plan, cost
 from pooldnn.kernel.program import Program
-from pooldnn.runtime.engine import Engine
+from pooldnn.runtime.engine import Engine, isas_of, logged_by, registered_on
 from pooldnn.runtime.environment import log
 from pooldnn.runtime.float_mode import default_mode
-from pooldnn.runtime.implementation import Implementation, definition_of
+from pooldnn.runtime.implementation import Argument, Implementation, definition_of
 from pooldnn.runtime.native import scratch_stride
 from pooldnn.runtime.tuned import Tuned
 
@@ -36,7 +35,7 @@ class Candidate:
 def _ranking(desc: Descriptor, engine: Engine) -> list[Implementation]:
     checks.instance("desc", desc, Descriptor)  # type: ignore[type-abstract]
     checks.instance("engine", engine, Engine)
-    return [*engine._registered, *definition_of(desc).ranking(engine._isas)]
+    return [*registered_on(engine), *definition_of(desc).ranking(isas_of(engine))]
 
 
 def _ask(impl: Implementation, desc: Descriptor) -> Candidate:
@@ -78,7 +77,7 @@ class PrimitiveDesc:
         strategy: str | None = None,
     ) -> None:
         self._desc, self._engine = desc, Engine() if engine is None else engine
-        self._ranking = _ranking(desc, self.engine)
+        self._ranking, self._strategy = _ranking(desc, self.engine), strategy
         if strategy is not None:
             checks.instance("strategy", strategy, str)
             tuned = (other for other in self._ranking if isinstance(other, Tuned))
@@ -99,7 +98,7 @@ class PrimitiveDesc:
         for rank, impl in enumerate(self._ranking):
             if rank >= start and self._filter in impl.name:
                 answer = _ask(impl, self.desc)
-                if "dispatch" in self.engine._verbose:
+                if "dispatch" in logged_by(self.engine):
                     log.info("pooldnn,dispatch,%s,%s", impl.name, answer.reason or "chosen")
                 yield rank, answer
 
@@ -145,8 +144,8 @@ class PrimitiveDesc:
         """The same problem on the next implementation that accepts it, or None."""
         for rank, answer in self._answers(self._rank + 1):
             if answer.reason is None:
-                following = copy.copy(self)
-                following._rank = rank
+                following = object.__new__(type(self))
+                vars(following).update(vars(self), _rank=rank)
                 vars(following).pop("_program", None)
                 return following
         return None
@@ -193,5 +192,38 @@ class PrimitiveDesc:
         ir = module(self._program.builder())
         return ir if kind == "ir" else llvm.assembly(ir, self._program.isa)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """What was asked for, and the name of the answer. Plans change between releases."""
+        asked = {name: vars(self)[name] for name in ("_desc", "_engine", "_filter", "_strategy")}
+        return asked | {"chosen": self.impl_name}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The same implementation if it still accepts, and otherwise the first that does."""
+        # Release 0.1.0 stored its whole ranking.
+        chosen = state.get("chosen") or state["_ranking"][state["_rank"]].name
+        options = {"impl": state["_filter"], "strategy": state.get("_strategy")}
+        PrimitiveDesc.__init__(self, state["_desc"], state["_engine"], **options)
+        if self.impl_name != chosen:
+            later = self._answers(self._rank + 1)
+            ranks = (rank for rank, answer in later if answer.name == chosen and not answer.reason)
+            self._rank = next(ranks, self._rank)
+
     def __repr__(self) -> str:
         return f"PrimitiveDesc({self.desc!r}, impl={self.impl_name!r})"
+
+
+def implementation_of(pd: PrimitiveDesc) -> Implementation:
+    return pd._impl  # noqa: SLF001
+
+
+def ranking_of(pd: PrimitiveDesc) -> list[Implementation]:
+    return pd._ranking  # noqa: SLF001
+
+
+def program_of(pd: PrimitiveDesc) -> Program | None:
+    """None unless the kernel is generated."""
+    return pd._program  # noqa: SLF001
+
+
+def arguments_of(pd: PrimitiveDesc) -> dict[str, Argument]:
+    return definition_of(pd.desc).arguments(pd.desc, implementation_of(pd))

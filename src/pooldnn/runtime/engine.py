@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from pooldnn.codegen.isa import at_or_below
+from pooldnn.codegen.isa import Isa, at_or_below
 from pooldnn.core import checks
 from pooldnn.core.errors import invalid
 from pooldnn.runtime import environment
@@ -56,8 +56,30 @@ class Engine:
             raise invalid("implementation", implementation, "needs a name, declines and build")
         self._registered = (implementation, *self._registered)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The ISA by its name alone: the rows of the table change between releases."""
+        return {name: value for name, value in vars(self).items() if name != "_isas"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _isas=at_or_below(state["_isa"]))
+
     def __repr__(self) -> str:
         return f"Engine(isa={self.isa!r}, threads={self.threads})"
+
+
+def isas_of(engine: Engine) -> tuple[Isa, ...]:
+    """The candidates, best first."""
+    return engine._isas  # noqa: SLF001
+
+
+def registered_on(engine: Engine) -> tuple[Implementation, ...]:
+    """The user's own implementations, newest first."""
+    return engine._registered  # noqa: SLF001
+
+
+def logged_by(engine: Engine) -> frozenset[str]:
+    """The topics of POOLDNN_VERBOSE."""
+    return engine._verbose  # noqa: SLF001
 
 
 class Timing(NamedTuple):

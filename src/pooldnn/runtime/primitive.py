@@ -22,11 +22,11 @@ from pooldnn.core.memory import (
 )
 from pooldnn.runtime.cache import kernels
 from pooldnn.runtime.call import KernelCall, Step, raise_out_of_memory
-from pooldnn.runtime.dispatch import PrimitiveDesc
-from pooldnn.runtime.engine import Stream, Timing
+from pooldnn.runtime.dispatch import PrimitiveDesc, arguments_of, implementation_of, program_of
+from pooldnn.runtime.engine import Stream, Timing, logged_by
 from pooldnn.runtime.environment import log
 from pooldnn.runtime.float_mode import default_mode
-from pooldnn.runtime.implementation import Kernel, Tensors, definition_of
+from pooldnn.runtime.implementation import Kernel, Tensors
 from pooldnn.runtime.in_place import copying_first, inputs_in_dst
 from pooldnn.runtime.native import NativeKernel, load
 
@@ -38,11 +38,11 @@ class Primitive:
 
     def __init__(self, pd: PrimitiveDesc) -> None:
         self._pd = checks.instance("pd", pd, PrimitiveDesc)
-        self._arguments = definition_of(pd.desc).arguments(pd.desc, pd._impl)
+        self._arguments = arguments_of(pd)
         started, compilations = time.perf_counter(), kernels.compilations
-        program = pd._program
-        self._kernel = load([program])[0] if program else pd._impl.build(pd.desc)
-        if "profile_create" in pd.engine._verbose:
+        program = program_of(pd)
+        self._kernel = load([program])[0] if program else implementation_of(pd).build(pd.desc)
+        if "profile_create" in logged_by(pd.engine):
             cached = program and compilations == kernels.compilations
             _log_time(f"create:cache_{'hit' if cached else 'miss'}", pd, started)
 
@@ -101,11 +101,8 @@ class Primitive:
 
 def native_kernel(primitive: Primitive) -> NativeKernel | None:
     """Its kernel, if that is generated code."""
-    return primitive._kernel if isinstance(primitive._kernel, NativeKernel) else None
-
-
-def argument_names(primitive: Primitive) -> list[str]:
-    return list(primitive._arguments)
+    kernel = primitive._kernel  # noqa: SLF001
+    return kernel if isinstance(kernel, NativeKernel) else None
 
 
 def _flatten(tensors: dict[str, Any]) -> dict[str, Any]:
@@ -149,7 +146,7 @@ class BoundPrimitive:
         self._lease = lease = Lease({**tensors, **extra})
         self._share, self._run = lease.guarding(self._share), lease.guarding(self._run)
         # A run on up to this many threads needs no check and no log.
-        self._quick_threads = 0 if "profile_exec" in pd.engine._verbose else checks.LIMIT
+        self._quick_threads = 0 if "profile_exec" in logged_by(pd.engine) else checks.LIMIT
         if scratchpad is not None and (each := pd.scratchpad_size(1)):
             self._quick_threads = min(self._quick_threads, scratchpad.size // each)
         self._is_quick = pd.engine.threads <= self._quick_threads
@@ -181,7 +178,7 @@ class BoundPrimitive:
         self._require_scratchpad(threads)
         started = time.perf_counter()
         failed = run()
-        if "profile_exec" in self._pd.engine._verbose:
+        if "profile_exec" in logged_by(self._pd.engine):
             _log_time("exec", self._pd, started)
         return failed
 

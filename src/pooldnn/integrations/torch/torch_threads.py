@@ -12,7 +12,8 @@ from typing import Any
 import torch
 
 from pooldnn.runtime.call import KernelCall, Place, Step
-from pooldnn.runtime.primitive import Primitive, argument_names, native_kernel
+from pooldnn.runtime.dispatch import arguments_of
+from pooldnn.runtime.primitive import Primitive, native_kernel
 
 PARALLEL_FOR = ct.cast(ct.CDLL(torch._C.__file__).torch_parallel_for, ct.c_void_p).value or 0
 
@@ -21,7 +22,7 @@ class Runner:
     """Runs a primitive on tensors that are known to fit its descriptors."""
 
     def __init__(self, primitive: Primitive) -> None:
-        self.primitive, self._names, self._call = primitive, argument_names(primitive), None
+        self.primitive, self._names, self._call = primitive, list(arguments_of(primitive.pd)), None
         if kernel := native_kernel(primitive):
             step = Step(kernel, {name: Place(index) for index, name in enumerate(self._names)})
             self._call = KernelCall([step], 1, buffers=len(self._names), parallel_for=PARALLEL_FOR)
