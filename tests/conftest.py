@@ -7,6 +7,8 @@ import os
 
 import pytest
 
+import tools  # noqa: F401 - it gives this run a cache folder of its own
+
 
 def _fail_if_skipped(report):
     if os.environ.get("POOLDNN_TESTS_MUST_RUN") != "1":

@@ -113,7 +113,7 @@ def distinct_primitives(count=10_000):
             sizes.append(_resident_megabytes())
     growth = 1024 * (sizes[3] - sizes[1]) / (count / 2)
     print("MB after each quarter:", *map(round, sizes), f"({growth:.1f} KB a kernel at the end)")
-    assert (kernels.compilations, len(kernels)) == (count, kernels.capacity)
+    assert kernels.compilations == count and len(kernels) <= kernels.capacity
     assert growth < 4
 
 

@@ -4,6 +4,7 @@ from convolution_cases import assert_close, normal
 from numpy.testing import assert_array_equal
 
 import pooldnn as dnn
+from pooldnn.core.cache import Cache
 from pooldnn.functional import packing
 
 torch = pytest.importorskip("torch")
@@ -55,7 +56,7 @@ def test_an_empty_batch():
 
 
 def test_weights_too_large_to_keep_live_through_their_run(monkeypatch):
-    monkeypatch.setattr(packing, "_MOST_BYTES", 0)
+    monkeypatch.setattr(packing._kept, "capacity", 0)
     x, w = normal(1, 512, 3), normal(512, 512, 3)
     assert_close(dnn.conv(x, w), _torch("conv", x, w))
 
@@ -79,7 +80,7 @@ def test_unchanged_weights_are_packed_once_within_a_memory_limit(monkeypatch):
     monkeypatch.setattr(
         dnn.PrimitiveDesc, "pack_weights", lambda *a: packings.append(a) or pack(*a)
     )
-    monkeypatch.setattr(packing, "_kept", {})
+    monkeypatch.setattr(packing, "_kept", Cache(100_000))
     monkeypatch.setattr(packing, "_MOST_BYTES", 100_000)
     x, layers = normal(1, 64, 5), [normal(64, 64, 1, seed=seed) for seed in range(9)]
     for w in layers[:2] * 3:
@@ -87,7 +88,7 @@ def test_unchanged_weights_are_packed_once_within_a_memory_limit(monkeypatch):
     assert len(packings) == 2
     for w in layers:
         dnn.conv(x, w)
-    assert 0 < sum(entry.nbytes for entry in packing._kept.values()) <= 100_000
+    assert 0 < sum(entry.weight for entry in packing._kept._entries.values()) <= 100_000
 
 
 @pytest.mark.parametrize(

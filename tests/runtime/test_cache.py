@@ -1,7 +1,6 @@
 import gc
 import pickle
 import weakref
-from collections import OrderedDict
 
 import numpy as np
 import pytest
@@ -19,7 +18,8 @@ def compiles(**fields):
 @pytest.fixture
 def cache_of_two(monkeypatch):
     monkeypatch.setattr(kernels, "capacity", 2)
-    monkeypatch.setattr(kernels, "_libraries", OrderedDict())
+    monkeypatch.setattr(kernels, "_entries", {})
+    monkeypatch.setenv("POOLDNN_CACHE_DIR", "")
 
 
 @pytest.mark.parametrize("tag", ["nchw", "nhwc", "nChw8c"])
@@ -40,7 +40,7 @@ def test_the_least_recently_used_kernel_goes_first(cache_of_two, desc):
 
 def test_an_evicted_kernel_lives_as_long_as_its_user(cache_of_two, desc, x, y, expected):
     run = dnn.Primitive(dnn.PrimitiveDesc(desc)).bind(src=x, dst=y)
-    library = weakref.ref(*kernels._libraries.values())
+    library = weakref.ref(*(entry.value for entry in kernels._entries.values()))
     for alg in "min", "sum", "lp":
         assert compiles(alg=alg, src=desc.src, kernel=2)
     gc.collect()

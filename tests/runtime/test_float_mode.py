@@ -2,7 +2,6 @@
 
 import ctypes as ct
 import sys
-from collections import OrderedDict
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
@@ -84,7 +83,8 @@ def test_a_share_from_compiled_code_runs_in_the_default_mode(mode):
 @pytest.mark.parametrize("primitive", [pooling, convolution], ids=["pooling", "convolution"])
 def test_a_kernel_made_in_another_mode_gives_the_same_bits(monkeypatch, primitive):
     def outputs(problem):
-        monkeypatch.setattr(kernels, "_libraries", OrderedDict())
+        monkeypatch.setattr(kernels, "_entries", {})
+        monkeypatch.setenv("POOLDNN_CACHE_DIR", "")
         results = run_once(dnn.PrimitiveDesc(problem.desc.model_copy()), problem.inputs)
         return {name: values.tobytes() for name, values in results.items()}
 

@@ -1,5 +1,6 @@
 """What a call, a compilation and an import cost."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -39,6 +40,12 @@ def _create(case: Case, batch: int) -> float:
     return 1e3 * (time.perf_counter() - start)
 
 
+def _first_result(cache: str) -> float:
+    command, settings = [sys.executable, "-c", _FIRST_RESULT], {"POOLDNN_CACHE_DIR": cache}
+    runs = (subprocess.check_output(command, env=os.environ | settings) for _ in range(3))
+    return statistics.median(map(float, runs))
+
+
 def measure() -> Iterator[Figure]:
     x, y = np.ones((1, 1, 4, 4), np.float32), np.empty((1, 1, 2, 2), np.float32)
     desc = dnn.PoolingDesc(alg="max", src=dnn.MemoryDesc(x.shape, "f32", "nchw"), kernel=2)
@@ -57,6 +64,7 @@ def measure() -> Iterator[Figure]:
     yield Figure("kernels compiled for new batch sizes", kernels.compilations - before, "", 0)
     yield Figure("creating a primitive whose kernel is cached", again, "ms")
 
-    starts = [subprocess.check_output([sys.executable, "-c", _FIRST_RESULT]) for _ in range(3)]
-    first = statistics.median(map(float, starts))
-    yield Figure("from import to the first result", first, "s", at_most=1)
+    cold = _first_result(cache="")
+    yield Figure("from import to the first result", cold, "s", at_most=1)
+    warm = _first_result(cache=os.environ["POOLDNN_CACHE_DIR"])
+    yield Figure("the same with the kernel on disk", warm, "s")

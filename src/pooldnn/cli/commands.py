@@ -20,6 +20,7 @@ import typer
 from typer import Argument, Option
 
 import pooldnn
+from pooldnn.cli import cache as disk_cache
 from pooldnn.cli import report
 from pooldnn.cli.bench import measure
 from pooldnn.cli.benchdnn import Problem, parse_problem, read_batch
@@ -247,6 +248,15 @@ def run(
     }
     shape, dtype = pool_file(source, target, engine_for(isa, threads), options)
     typer.echo(f"wrote {target}: {dtype} {shape}")
+
+
+@_command
+def cache(action: Annotated[str, Argument(help="show or clear.")] = "show") -> None:
+    """Show the folder in which compiled kernels are kept, or clear it."""
+    if action not in ("show", "clear"):
+        raise invalid("action", action, "must be show or clear")
+    for line in disk_cache.describe(clear=action == "clear"):
+        typer.echo(line)
 
 
 def _sizes(option: str, text: str | None) -> Any:

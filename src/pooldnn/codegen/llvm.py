@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as binding
+from llvmlite.utils import get_library_name
 
 from pooldnn.codegen.isa import ISAS, Isa
 from pooldnn.core import system
-from pooldnn.core.lazy import lock as lock
+from pooldnn.core.lazy import compiling
+
+_MOST_THREADS = 4  # Python writes IR no faster than these compile it
 
 _unused_handles: list[Any] = []
+_idle_machines: dict[tuple[Isa, str], list[Any]] = {}
 
 
 @cache
@@ -27,15 +33,16 @@ def _initialize() -> None:
 @cache
 def host_isas() -> tuple[Isa, ...]:
     """The ISAs that this machine runs, best first."""
-    with lock:
+    with compiling:
         # Every AArch64 has NEON, and LLVM lists no features on some systems.
         features = {**binding.get_host_cpu_features(), "neon": True}
     ours = (isa for isa in ISAS.values() if isa.arch == host_arch())
     return tuple(isa for isa in ours if all(map(features.get, isa.features)))
 
 
+@cache
 def host_cpu() -> str:
-    with lock:
+    with compiling:
         return str(binding.get_host_cpu_name())
 
 
@@ -45,7 +52,7 @@ def version() -> str:
 
 @cache
 def host_triple() -> str:
-    with lock:
+    with compiling:
         return str(binding.get_process_triple())
 
 
@@ -57,9 +64,7 @@ def _elf_triple(isa: Isa) -> str:
     return f"{isa.arch}-unknown-linux-gnu"
 
 
-@cache
-def _machine(isa: Isa, triple: str) -> Any:
-    _initialize()
+def _new_machine(isa: Isa, triple: str) -> Any:
     features = *isa.features, *(f"reserve-{register}" for register in isa.reserved)
     together = system.loads_in_one_piece(triple)
     return binding.Target.from_triple(triple).create_target_machine(
@@ -74,24 +79,41 @@ def _machine(isa: Isa, triple: str) -> Any:
 
 @contextmanager
 def _parsed(ir: str, isa: Isa, triple: str) -> Iterator[tuple[Any, Any]]:
-    """No optimisation passes run: the IR is already what we want, and a pass manager leaks."""
-    with lock:
-        machine = _machine(isa, triple)
+    """A machine and a module that no other thread uses.
+
+    No optimisation passes run: the IR is already what we want, and a pass manager leaks.
+    """
+    idle = _idle_machines.setdefault((isa, triple), [])
+    try:
+        machine = idle.pop()
+    except IndexError:
+        machine = _new_machine(isa, triple)
+    try:
         with binding.create_context() as context:
             header = f'target datalayout = "{machine.target_data}"\ntarget triple = "{triple}"\n'
             with binding.parse_assembly(header + ir, context) as module:
                 module.verify()
                 yield machine, module
+    finally:
+        idle.append(machine)
+
+
+@contextmanager
+def _compiling() -> Iterator[None]:
+    with compiling:
+        _initialize()
+        host_isas()  # so that making an engine meanwhile has nothing to wait for
+        yield
 
 
 def assembly(ir: str, isa: Isa) -> str:
-    with _parsed(ir, isa, _elf_triple(isa)) as (machine, module):
+    with _compiling(), _parsed(ir, isa, _elf_triple(isa)) as (machine, module):
         return str(machine.emit_assembly(module))
 
 
 def object_code(ir: str, isa: Isa, triple: str | None = None) -> bytes:
     """An object file, on any host. By default it is position-independent ELF for Linux."""
-    with _parsed(ir, isa, triple or _elf_triple(isa)) as (machine, module):
+    with _compiling(), _parsed(ir, isa, triple or _elf_triple(isa)) as (machine, module):
         return bytes(machine.emit_object(module))
 
 
@@ -100,29 +122,98 @@ def host_code(ir: str, isa: Isa) -> bytes:
     return object_code(ir, isa, system.loadable_triple(host_triple()))
 
 
+@cache
+def _unlocked() -> ctypes.CDLL:
+    """llvmlite's C functions, without the lock that it puts around every call.
+
+    LLVM itself only asks that threads share no context and no target machine.
+    """
+    library = ctypes.CDLL(str(Path(binding.__file__).with_name(get_library_name())))
+    library.LLVMPY_TargetMachineEmitToMemory.restype = ctypes.c_void_p
+    library.LLVMPY_GetBufferStart.restype = ctypes.c_void_p
+    library.LLVMPY_GetBufferSize.restype = ctypes.c_size_t
+    return library
+
+
+def _emit_beside_others(ir: str, isa: Isa, triple: str) -> bytes:
+    c, error = _unlocked(), ctypes.c_char_p()
+    with _parsed(ir, isa, triple) as (machine, module):
+        address = c.LLVMPY_TargetMachineEmitToMemory(machine, module, 1, ctypes.byref(error))
+    if not address:
+        raise RuntimeError(error.value)
+    buffer = ctypes.c_void_p(address)
+    code = ctypes.string_at(c.LLVMPY_GetBufferStart(buffer), c.LLVMPY_GetBufferSize(buffer))
+    c.LLVMPY_DisposeMemoryBuffer(buffer)
+    return code
+
+
+def compile_for_host(
+    texts: Iterable[tuple[str, Isa]], count: int, receive: Callable[[int, bytes], None]
+) -> None:
+    """`host_code` of `count` texts, on several cores while this thread draws the next text.
+
+    `receive(number, code)` is called on this thread, in order.
+    """
+    threads = min(count, system.usable_cpus(), _MOST_THREADS)
+    if threads <= 1:
+        for number, (ir, isa) in enumerate(texts):
+            receive(number, host_code(ir, isa))
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    # The workers take no lock of ours: this thread holds it for them, so that a fork waits.
+    with _compiling():
+        triple, workers = system.loadable_triple(host_triple()), ThreadPoolExecutor(threads)
+        futures, received = [], 0
+        try:
+            for ir, isa in texts:
+                futures.append(workers.submit(_emit_beside_others, ir, isa, triple))
+                while received < len(futures) and futures[received].done():
+                    receive(received, futures[received].result())
+                    received += 1
+            for number in range(received, count):
+                receive(number, futures[number].result())
+        finally:
+            workers.shutdown(cancel_futures=True)
+
+
+class Linker:
+    """It keeps 9 KB of every library that it ever loaded, so only those of one batch share one."""
+
+    def __init__(self) -> None:
+        with _compiling():
+            # Unloading waits until here: a finalizer may run in a thread that holds other locks.
+            while _unused_handles:
+                _unused_handles.pop(0).close()
+            together = system.loads_in_one_piece(host_triple())
+            self._handle = binding.create_lljit_compiler(use_jit_link=together)
+        self._numbers = itertools.count()
+        weakref.finalize(self, _unused_handles.append, self._handle).atexit = False
+
+    def link(self, code: bytes, symbols: Sequence[str]) -> Any:
+        builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for symbol, address in system.pinned_symbols().items():
+            builder.import_symbol(symbol, address)
+        for symbol in symbols:
+            builder.export_symbol(symbol)
+        with compiling:
+            return builder.link(self._handle, f"pooldnn{next(self._numbers)}")
+
+
+def _retire(tracker: Any, _linker: Linker) -> None:
+    """The linker is held until now, so that it closes after its libraries."""
+    _unused_handles.append(tracker)
+
+
 class Library:
     """`host_code` loaded into this process. It stays loaded for as long as this object lives."""
 
-    def __init__(self, code: bytes, symbols: Sequence[str]) -> None:
-        with lock:
-            _initialize()
-            # Unloading waits until here: a finalizer may run in a thread that holds other locks.
-            while _unused_handles:
-                for handle in _unused_handles.pop():
-                    handle.close()
-            builder = binding.JITLibraryBuilder().add_object_img(code)
-            builder.add_current_process()
-            for symbol, address in system.pinned_symbols().items():
-                builder.import_symbol(symbol, address)
-            for symbol in symbols:
-                builder.export_symbol(symbol)
-            # A linker keeps 9 KB of every library that it ever loaded, so each has its own.
-            together = system.loads_in_one_piece(host_triple())
-            linker = binding.create_lljit_compiler(use_jit_link=together)
-            tracker = builder.link(linker, "pooldnn")
+    def __init__(self, code: bytes, symbols: Sequence[str], linker: Linker | None = None) -> None:
+        linker = linker or Linker()
+        tracker = linker.link(code, symbols)
         self.addresses: Mapping[str, int] = {symbol: tracker[symbol] for symbol in symbols}
+        weakref.finalize(self, _retire, tracker, linker).atexit = False
         self._handles = tracker, linker
-        weakref.finalize(self, _unused_handles.append, self._handles).atexit = False
 
     def keep_forever(self) -> None:
         """Keep the code loaded even while the interpreter shuts down."""

@@ -62,6 +62,10 @@ class PackedWeights:
         return f"PackedWeights({self._label})"
 
 
+def array_of(weights: PackedWeights) -> Array:
+    return weights._array  # noqa: SLF001
+
+
 @dataclass(frozen=True)
 class WeightsArgument(Argument):
     key: Hashable = None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import secrets
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -11,6 +10,8 @@ from pathlib import Path
 from typing import IO
 
 from pooldnn.core import system
+
+STAGED_PREFIX = ".pooldnn-"
 
 
 @contextmanager
@@ -20,7 +21,7 @@ def replacing(paths: Sequence[Path]) -> Iterator[list[IO[bytes]]]:
     Until then the system deletes them with the process, even one that is killed outright. A path
     that is a link is itself replaced.
     """
-    staged = [path.with_name(f".pooldnn-{secrets.token_hex(8)}") for path in paths]
+    staged = [path.with_name(STAGED_PREFIX + os.urandom(8).hex()) for path in paths]
     try:
         with ExitStack() as stack:
             files = [stack.enter_context(system.transient_file(path.parent)) for path in paths]

@@ -4,14 +4,34 @@
 
 import functools
 import threading
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pooldnn.core import system
 
-# Held while compiling, importing or building a validator, and across a fork. Each of those takes
-# locks of its own, which a child would inherit held by a thread that it does not have.
-lock = threading.RLock()
-system.at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+# Importing, building a validator and compiling each take locks of their own, which a forked child
+# would inherit held by a thread that it does not have. So a fork waits for these two.
+lock = threading.RLock()  # for short work, such as describing a problem
+compiling = threading.RLock()  # its holder may take `lock`, but not the other way round
+for _each in lock, compiling:  # a fork takes the last first
+    system.at_fork(
+        before=_each.acquire, after_in_parent=_each.release, after_in_child=_each.release
+    )
+
+Result = TypeVar("Result")
+
+
+def compiled_once(make: Callable[[], Result]) -> Callable[[], Result]:
+    """`make()`, run once in the process. After that, a caller waits for nobody."""
+    made = functools.cache(make)
+
+    @functools.cache
+    def result() -> Result:
+        with compiling:
+            return made()
+
+    return result
+
 
 if TYPE_CHECKING:
     from functools import cached_property as cached_property

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pooldnn.core import checks
+from pooldnn.core.cache import Cache
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.memory import Memory, aligned_bytes, logical, require_writable, shared_array
@@ -92,7 +93,7 @@ def _spelling(value: Any, depth: int = 2) -> Any:
 
 def remembered(make_plan: Callable[..., Plan]) -> Callable[..., Plan]:
     """Cache `make_plan(options, engine, *facts)`. Options are as the user wrote them."""
-    plans: dict[object, Plan] = {}
+    plans: Cache[Plan] = Cache(_PLANS_KEPT)
 
     def plan(options: dict[str, Any], engine: Engine, *facts: Hashable) -> Plan:
         values: Iterable[Any] = options.values()
@@ -105,10 +106,6 @@ def remembered(make_plan: Callable[..., Plan]) -> Callable[..., Plan]:
             found = plans.get(key)
         except (TypeError, ValueError):
             return make_plan(options, engine, *facts)  # which says what is wrong with them
-        if found is None:
-            if len(plans) >= _PLANS_KEPT:
-                plans.clear()  # their kernels stay in the cache
-            found = plans[key] = make_plan(options, engine, *facts)
-        return found
+        return plans.put(key, make_plan(options, engine, *facts)) if found is None else found
 
     return plan

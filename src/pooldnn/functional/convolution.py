@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pooldnn.convolution.desc import BaseConvolutionDesc, ConvolutionDesc, DeconvolutionDesc
-from pooldnn.convolution.weights import PackedWeights, bias_dtypes, weights_dtypes
+from pooldnn.convolution.weights import PackedWeights, array_of, bias_dtypes, weights_dtypes
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments
@@ -131,7 +131,7 @@ class _Call:
 
     def prepare(self, weights: PackedWeights) -> Runner:
         primitive = self._primitive
-        if run := arrays.unchecked(primitive, weights=weights._array):
+        if run := arrays.unchecked(primitive, weights=array_of(weights)):
             return run
         return lambda x, y: primitive.bind(src=x, weights=weights, dst=y)()
 

@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pooldnn.convolution.weights import PackedWeights
+from pooldnn.convolution.weights import PackedWeights, array_of
+from pooldnn.core.cache import Cache
 from pooldnn.core.dtypes import Array
 from pooldnn.runtime.dispatch import PrimitiveDesc
 
 _MOST_BYTES = 256 << 20
-_MOST_ENTRIES = 256
+_MOST_ENTRIES = 1024
 
 
 Runner = Callable[[Array, Array], None]  # from src to dst
@@ -25,11 +26,9 @@ Runner = Callable[[Array, Array], None]  # from src to dst
 class _Entry(NamedTuple):
     sources: list[bytearray]
     runner: Runner
-    nbytes: int
 
 
-# The least recently used first. Each use of it is one atomic step, so threads need no lock.
-_kept: dict[object, _Entry] = {}
+_kept: Cache[_Entry] = Cache(_MOST_BYTES)
 
 
 def with_weights(
@@ -42,25 +41,15 @@ def with_weights(
     given = [weights] if bias is None else [weights, bias]
     # The address tells apart the layers of one shape, which would otherwise evict each other.
     key = pd, weights.ctypes.data, *[(a.dtype, a.shape, a.strides) for a in given]
-    entry = _kept.pop(key, None)
+    entry = _kept.get(key)
     if entry and entry.sources == list(map(_bytes_of, given)):
-        _kept[key] = entry
         return entry.runner
     packed = pd.pack_weights(weights, bias)
     sources, runner = [bytearray(_bytes_of(array)) for array in given], prepare(packed)
-    _kept[key] = _Entry(sources, runner, sum(map(len, sources)) + packed._array.nbytes)
-    _evict()
+    nbytes = sum(map(len, sources)) + array_of(packed).nbytes
+    _kept.put(key, _Entry(sources, runner), max(nbytes, _MOST_BYTES // _MOST_ENTRIES))
     return runner
 
 
 def _bytes_of(array: Array) -> memoryview:
     return array.ravel("K").view(np.uint8).data
-
-
-def _evict() -> None:
-    total = 0
-    for newer, (key, entry) in enumerate(reversed(_kept.copy().items())):
-        total += entry.nbytes
-        if total > _MOST_BYTES or newer >= _MOST_ENTRIES:
-            _kept.pop(key, None)
-            total -= entry.nbytes

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any, Self
 
 from pydantic import Field, model_validator
@@ -13,6 +12,7 @@ from pydantic import Field, model_validator
 from pooldnn.convolution.desc import ConvolutionDesc
 from pooldnn.core import checks
 from pooldnn.core.attributes import Attributes, require_broadcastable
+from pooldnn.core.cache import memoized
 from pooldnn.core.descriptor import Descriptor, stage_of
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import invalid
@@ -118,7 +118,7 @@ def _flattened(src: MemoryDesc) -> MemoryDesc:
     return MemoryDesc(dims, src.dtype, strides=(src.strides[0], step))
 
 
-@lru_cache(_KEPT)
+@memoized(_KEPT)
 def as_convolution(desc: InnerProductDesc) -> ConvolutionDesc:
     """On the same memory. The batch becomes an axis of pixels, so that they share each weight.
 

@@ -13,7 +13,7 @@ import numba
 import numpy as np
 
 from pooldnn.core.dtypes import Array
-from pooldnn.core.lazy import lock
+from pooldnn.core.lazy import compiling
 
 Tables = tuple[Array, Array, Array]
 Function = TypeVar("Function", bound=Callable[..., object])
@@ -27,7 +27,7 @@ def _compiled(function: Function) -> Function:
     dispatcher: Any = _helper(function)
 
     def call(*arguments: object) -> None:
-        with lock:
+        with compiling:
             loop = dispatcher.compile(tuple(map(numba.typeof, arguments)))
         loop(*arguments)
 

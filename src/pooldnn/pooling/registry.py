@@ -10,7 +10,7 @@ from pooldnn.core.checks import LIMIT
 from pooldnn.core.descriptor import axes_of
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import invalid
-from pooldnn.core.lazy import lock
+from pooldnn.core.lazy import compiling
 from pooldnn.core.memory_desc import format_tag, is_channels_last, matches_tag
 from pooldnn.pooling.desc import PoolingDesc, taps_of
 from pooldnn.pooling.direct import Direct
@@ -110,7 +110,7 @@ def _has_no_gradient(desc: PoolingDesc) -> str | None:
 
 
 def _build_reference(desc: PoolingDesc) -> Kernel:
-    with lock:
+    with compiling:
         from pooldnn.pooling.reference import ReferenceKernel  # numba is slow to import
 
     return ReferenceKernel(desc)

@@ -1,40 +1,47 @@
-"""Compiled kernels, the least recently used first to go."""
+"""The kernels that this process has loaded."""
 
 from __future__ import annotations
 
-from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+from functools import partial
 
 from pooldnn.codegen import llvm
 from pooldnn.codegen.builder import module
+from pooldnn.core.cache import Cache
+from pooldnn.core.lazy import compiling
 from pooldnn.kernel.program import Program
+from pooldnn.runtime.compiling import Source, object_files
 from pooldnn.runtime.float_mode import default_mode
 
 
-class KernelCache:
+def _ir(program: Program) -> str:
+    return module(program.builder())
+
+
+class KernelCache(Cache[llvm.Library]):
     """An evicted kernel stays loaded until the last primitive that uses it is dropped."""
 
-    def __init__(self, capacity: int) -> None:
-        self.capacity = capacity
-        self.compilations = 0
-        self._libraries: OrderedDict[object, llvm.Library] = OrderedDict()
+    compilations = 0  # what came from the disk does not count
 
-    def __len__(self) -> int:
-        return len(self._libraries)
+    def libraries(self, programs: Sequence[Program]) -> list[llvm.Library]:
+        """Only a miss waits for another thread's compilation."""
+        keys = [(program.name, program.isa, program.code) for program in programs]
+        found = [self.get(key) for key in keys]
+        missing = {key: p for key, p, hit in zip(keys, programs, found, strict=True) if not hit}
+        loaded = self._load(missing) if missing else {}  # type: ignore[arg-type]
+        return [hit or loaded[key] for key, hit in zip(keys, found, strict=True)]
 
-    def get(self, program: Program) -> llvm.Library:
-        key = program.name, program.isa, program.code
-        with llvm.lock:
-            if key in self._libraries:
-                self._libraries.move_to_end(key)
-                return self._libraries[key]
-            with default_mode():
-                code = llvm.host_code(module(program.builder()), program.isa)
-            library = llvm.Library(code, [program.name])
-            self._libraries[key] = library
-            self.compilations += 1
-            while len(self._libraries) > self.capacity:
-                self._libraries.popitem(last=False)
-            return library
+    def _load(self, programs: dict[Hashable, Program]) -> dict[Hashable, llvm.Library]:
+        with compiling, default_mode():
+            loaded = {key: library for key in programs if (library := self.get(key))}
+            missing = {key: program for key, program in programs.items() if key not in loaded}
+            sources = [Source(key, p.isa, partial(_ir, p)) for key, p in missing.items()]
+            codes, compiled = object_files(sources)
+            self.compilations += compiled
+            linker = llvm.Linker()
+            for (key, program), code in zip(missing.items(), codes, strict=True):
+                loaded[key] = self.put(key, llvm.Library(code, [program.name], linker))
+            return loaded
 
 
 kernels = KernelCache(capacity=1024)

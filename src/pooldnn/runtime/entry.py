@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import ctypes as ct
-from functools import cache
 
 from pooldnn.codegen import llvm
 from pooldnn.codegen.builder import Builder, module
-from pooldnn.codegen.isa import BASELINES
 from pooldnn.codegen.values import BOOL, I32, I64, PTR, Value
 from pooldnn.core import system
+from pooldnn.core.lazy import compiled_once
 from pooldnn.runtime import threads as pool
+from pooldnn.runtime.compiling import lasting_library
 from pooldnn.runtime.threads import Host, PoolBuilder
 from pooldnn.runtime.words import Frame, Job, Table, Task
 
@@ -92,9 +92,7 @@ def entry_ir(host: Host) -> str:
 class _EntryPoints:
     def __init__(self) -> None:
         host = Host(llvm.host_arch(), system.THREADS)
-        code = llvm.host_code(entry_ir(host), BASELINES[host.arch])
-        library = llvm.Library(code, ["share", "run", "pool"])
-        library.keep_forever()  # workers may spin while Python exits
+        library = lasting_library("entry", lambda: entry_ir(host), ["share", "run", "pool"])
         pool.set_up(library.addresses["pool"])
         self.share_address = library.addresses["share"]
         # Declared argument types would double a call's cost. Pass words as bytes, or by byref.
@@ -102,9 +100,4 @@ class _EntryPoints:
         self.run = ct.CFUNCTYPE(ct.c_int)(library.addresses["run"])
 
 
-_entry_points = cache(_EntryPoints)
-
-
-def entry_points() -> _EntryPoints:
-    with llvm.lock:
-        return _entry_points()
+entry_points = compiled_once(_EntryPoints)

@@ -8,12 +8,12 @@ from __future__ import annotations
 import ctypes as ct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
 
 from pooldnn.codegen import llvm
 from pooldnn.codegen.builder import Builder, module
-from pooldnn.codegen.isa import BASELINES
 from pooldnn.codegen.values import I32, I64, PTR, Value
+from pooldnn.core.lazy import compiled_once
+from pooldnn.runtime.compiling import lasting_library
 
 # The default, and the bits that are no sticky flags: of MXCSR, of FPCR, and of LLVM's rounding.
 _DEFAULTS = {"x86_64": (0x1F80, 0xFFC0), "aarch64": (0, -1), "riscv64": (1, -1)}
@@ -60,16 +60,19 @@ def emit_default_mode(b: Builder, arch: str) -> Iterator[None]:
         register.write(callers)
 
 
-@cache
-def _exchange(arch: str) -> Callable[[int], int]:
-    """Sets this thread's mode and returns the old one. C has no portable way for subnormals."""
+def _exchange_ir() -> str:
     b = Builder("exchange", [I64])
-    register = _Register(b, arch)
+    register = _Register(b, llvm.host_arch())
     b.result = register.read()
     register.write(b.parameters[0])
-    library = llvm.Library(llvm.host_code(module(b), BASELINES[arch]), [b.name])
-    library.keep_forever()
-    return ct.CFUNCTYPE(ct.c_int64, ct.c_int64)(library.addresses[b.name])
+    return module(b)
+
+
+@compiled_once
+def _exchange() -> Callable[[int], int]:
+    """Sets this thread's mode and returns the old one. C has no portable way for subnormals."""
+    library = lasting_library("exchange", _exchange_ir, ["exchange"])
+    return ct.CFUNCTYPE(ct.c_int64, ct.c_int64)(library.addresses["exchange"])
 
 
 @contextmanager
@@ -79,8 +82,8 @@ def default_mode() -> Iterator[None]:
     if arch not in _DEFAULTS:
         yield
         return
-    callers = _exchange(arch)(_DEFAULTS[arch][0])
+    callers = _exchange()(_DEFAULTS[arch][0])
     try:
         yield
     finally:
-        _exchange(arch)(callers)
+        _exchange()(callers)

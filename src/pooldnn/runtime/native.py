@@ -36,4 +36,4 @@ def load(programs: Sequence[Program]) -> list[NativeKernel]:
                 f"the kernel cannot run here: this host lacks {isa.name}. "
                 "It can still be exported, or read with source()."
             )
-    return [NativeKernel(program, kernels.get(program)) for program in programs]
+    return list(map(NativeKernel, programs, kernels.libraries(programs)))

@@ -5,10 +5,10 @@ from __future__ import annotations
 import ctypes as ct
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 from pooldnn.codegen.isa import Isa
+from pooldnn.core.cache import memoized
 from pooldnn.kernel.plan import Plan, Problem, Refusal, cheapest, cost
 from pooldnn.kernel.program import Program
 from pooldnn.runtime.call import KernelCall, Step, raise_out_of_memory
@@ -31,7 +31,7 @@ class Family:
     rivals: Callable[[Any], Strategies] | None = None
 
 
-@lru_cache(_PLANS_KEPT)
+@memoized(_PLANS_KEPT)
 @default_mode()
 def _plan(strategy: type[Plan], problem: Problem) -> Plan | Refusal:
     return strategy.of(problem)

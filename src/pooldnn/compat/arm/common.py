@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from pooldnn.compat.arm.problem import Nhwc, Problem, Shapes, values_of
 from pooldnn.compat.arm.types import Nothing, PaddingValues, PoolingArgs, Requantize32
 from pooldnn.compat.buffers import elements, raw_bytes, typed
 from pooldnn.core import checks
+from pooldnn.core.cache import memoized
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.memory import Memory, physical, require_writable
@@ -37,8 +37,8 @@ class PoolingCommon:
         engine = Engine() if engine is None else engine
         self._problem = Problem(args, input_type, output_type, output_stage, engine)
         self._shapes = self._problem.shapes
-        self._dispatch = lru_cache(_SHAPES_KEPT)(self._problem.select)
-        self._primitive = lru_cache(_SHAPES_KEPT)(lambda shapes: Primitive(self._dispatch(shapes)))
+        self._dispatch = memoized(_SHAPES_KEPT)(self._problem.select)
+        self._primitive = memoized(_SHAPES_KEPT)(lambda shapes: Primitive(self._dispatch(shapes)))
         self.impl_name = self._dispatch(self._shapes).impl_name
 
     def get_working_size(self, num_threads: int) -> int:

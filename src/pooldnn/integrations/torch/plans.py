@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from pooldnn.core.cache import memoized
 from pooldnn.core.descriptor import axes_of
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments
@@ -48,7 +49,7 @@ class Window(NamedTuple):
     divisor_override: int | None = None
 
 
-@lru_cache(PLANS_KEPT)
+@memoized(PLANS_KEPT)
 def describe(
     shape: tuple[int, ...], dtype: torch.dtype, channels_last: bool, prop: str, window: Window
 ) -> PoolingDesc:
@@ -120,9 +121,13 @@ class Forward:
     """Pools tensors of one shape, strides and dtype."""
 
     def __init__(
-        self, shape: torch.Size, strides: tuple[int, ...], dtype: torch.dtype,
-        keep_winners: bool, window: Window,
-    ) -> None:  # fmt: skip
+        self,
+        shape: torch.Size,
+        strides: tuple[int, ...],
+        dtype: torch.dtype,
+        keep_winners: bool,
+        window: Window,
+    ) -> None:
         x = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
         channels_last = is_channels_last(x)
         prop = "forward_training" if keep_winners else "forward_inference"
@@ -167,4 +172,4 @@ class Backward:
         return dx
 
 
-forward, backward = lru_cache(PLANS_KEPT)(Forward), lru_cache(PLANS_KEPT)(Backward)
+forward, backward = memoized(PLANS_KEPT)(Forward), memoized(PLANS_KEPT)(Backward)
