@@ -26,6 +26,8 @@ from pooldnn.functional.pooling import (
     min_pool,
     sum_pool,
 )
+from pooldnn.graph.graph import Graph
+from pooldnn.graph.network import Network
 from pooldnn.inner_product.desc import InnerProductDesc
 from pooldnn.pooling.desc import PoolingDesc
 from pooldnn.resampling.desc import ResamplingDesc
@@ -44,11 +46,13 @@ __all__ = [
     "EltwiseDesc",
     "Engine",
     "Error",
+    "Graph",
     "Implementation",
     "InnerProductDesc",
     "InvalidArguments",
     "Memory",
     "MemoryDesc",
+    "Network",
     "PoolingDesc",
     "Primitive",
     "PrimitiveDesc",

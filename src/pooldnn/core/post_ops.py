@@ -14,6 +14,8 @@ from pooldnn.core.dtypes import Array
 
 # GELU's approximation is x * sigmoid(slope * (x + cubic * x³)).
 GELU_SLOPE, GELU_CUBIC = math.sqrt(8 / math.pi), 0.044715
+# As the alpha of swish, hardswish or GELU: NaN at -inf, like the product that a graph spelled out.
+AS_PRODUCT = 1.0
 
 
 class PostOpKind(StrEnum):
@@ -56,9 +58,9 @@ def _sigmoid(x: Array) -> Array:
     return np.asarray(np.exp(-np.logaddexp(0, -x)))
 
 
-def _gated(x: Array, gate: Array) -> Array:
+def _gated(x: Array, gate: Array, alpha: float) -> Array:
     """`x * gate`, with its limit where the gate closes on -inf."""
-    return np.where(gate == 0, -0.0, x * gate)
+    return x * gate if alpha == AS_PRODUCT else np.where(gate == 0, -0.0, x * gate)
 
 
 _erf, _erfc = (np.vectorize(function, otypes=[float]) for function in (math.erf, math.erfc))
@@ -67,9 +69,9 @@ _erf, _erfc = (np.vectorize(function, otypes=[float]) for function in (math.erf,
 _FUNCTIONS: dict[str, Callable[[Array, float], Array]] = {
     "sigmoid": lambda x, _: _sigmoid(x),
     "tanh": lambda x, _: np.tanh(x),
-    "swish": lambda x, _: _gated(x, _sigmoid(x)),
-    "gelu": lambda x, _: _gated(x, _erfc(-x / math.sqrt(2)) / 2),
-    "gelu_tanh": lambda x, _: _gated(x, _sigmoid(GELU_SLOPE * (x + GELU_CUBIC * x**3))),
+    "swish": lambda x, alpha: _gated(x, _sigmoid(x), alpha),
+    "gelu": lambda x, alpha: _gated(x, _erfc(-x / math.sqrt(2)) / 2, alpha),
+    "gelu_tanh": lambda x, alpha: _gated(x, _sigmoid(GELU_SLOPE * (x + GELU_CUBIC * x**3)), alpha),
     "exp": lambda x, _: np.exp(x),
     "pow": lambda x, exponent: np.sqrt(x) if exponent == 0.5 else np.float_power(x, exponent),
     "erf": lambda x, _: _erf(x),
@@ -82,7 +84,7 @@ _UNARY: dict[str, Callable[[Array, Any, Any], Array]] = {
     "relu": lambda x, alpha, _: np.where(x < 0, x * alpha if alpha else alpha, x),
     "clip": np.clip,
     "linear": lambda x, alpha, beta: x * alpha + beta,
-    "hardswish": lambda x, *_: _gated(x, np.clip(x + 3, 0, 6) * (1 / 6)),
+    "hardswish": lambda x, alpha, _: _gated(x, np.clip(x + 3, 0, 6) * (1 / 6), alpha),
     "hardsigmoid": lambda x, alpha, beta: np.clip(x * alpha + beta, 0, 1),
     "sqrt": lambda x, *_: np.sqrt(x),
     "abs": lambda x, *_: np.abs(x),

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pooldnn.convolution.desc import BaseConvolutionDesc
+from pooldnn.convolution.desc import BaseConvolutionDesc, weights_shape
 from pooldnn.convolution.weights import plain_weights
 from pooldnn.core import checks
 from pooldnn.core.attributes import operand_descs
@@ -18,7 +18,8 @@ from pooldnn.core.dtypes import Array, parse_dtype
 from pooldnn.core.errors import InvalidArguments, invalid, own_memory_errors
 from pooldnn.core.memory import as_array, logical, physical
 from pooldnn.core.memory_desc import MemoryDesc, dense_like, require_layout
-from pooldnn.graph.nodes import Concat, Node, Reshape, Shape, Slice, Transpose, Value
+from pooldnn.graph.nodes import Concat, Draft, Node, Reshape, Shape, Slice, Transpose, Value
+from pooldnn.inner_product.desc import InnerProductDesc, as_convolution, inputs_of
 from pooldnn.runtime.implementation import definition_of
 
 _MOST_AXES = 32
@@ -86,8 +87,8 @@ class Graph:
         elif weights is None:
             raise InvalidArguments(f"weights is missing: {kind} needs them")
         weights, bias = _parameter("weights", weights), _parameter("bias", bias)
-        if isinstance(desc, BaseConvolutionDesc):
-            plain_weights(desc, weights, bias)
+        if weights is not None:
+            _check_weights(desc, weights, bias)
         output = Value(desc.dst_desc.dims, desc.dst_desc.dtype, desc.dst_desc)
         names = self._names(name, desc)
         return self._append(Node(desc, tuple(inputs), output, names, weights, bias))
@@ -181,9 +182,8 @@ class Graph:
         return value
 
 
-def contents_of(graph: Graph) -> tuple[dict[str, Value], list[Node], dict[str, Value]]:
-    """Its inputs, its nodes in an order in which they can run, and its outputs."""
-    return dict(graph._inputs), list(graph._nodes), dict(graph._outputs)
+def contents_of(graph: Graph) -> Draft:
+    return Draft(dict(graph._inputs), list(graph._nodes), dict(graph._outputs))
 
 
 def producer_of(graph: Graph, value: Value) -> Node | None:
@@ -215,6 +215,16 @@ def _axis(field: str, axis: object, value: Value) -> int:
 def _resized(value: Value, axis: int, extent: int) -> Value:
     shape = (*value.shape[:axis], extent, *value.shape[axis + 1 :])
     return Value(shape, value.dtype, value.layout and dense_like(value.layout, shape, value.dtype))
+
+
+def _check_weights(desc: Descriptor, weights: Array, bias: Array | None) -> None:
+    if isinstance(desc, InnerProductDesc):
+        if weights.shape != (shape := (desc.out_channels, inputs_of(desc))):
+            raise invalid("weights.shape", weights.shape, f"the problem needs {shape}")
+        desc = as_convolution(desc)
+        weights = weights.reshape(weights_shape(desc))
+    if isinstance(desc, BaseConvolutionDesc):
+        plain_weights(desc, weights, bias)
 
 
 def _parameter(field: str, given: Any) -> Array | None:

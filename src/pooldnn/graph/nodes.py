@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
+from pooldnn.core.attributes import PostOp
 from pooldnn.core.descriptor import Descriptor
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments
@@ -34,13 +38,17 @@ class Value:
         """Its dims, dtype and layout, to describe a primitive that reads it."""
         if len(self.shape) not in PRIMITIVE_RANKS:
             raise InvalidArguments(f"{self} has no MemoryDesc; reshape it to 2 to 5 axes first")
-        rank = len(self.shape) - 2
-        return self.layout or MemoryDesc(self.shape, self.dtype, format_tag(rank) if rank else "nc")
+        return self.layout or MemoryDesc(self.shape, self.dtype, format_tag(len(self.shape) - 2))
 
     @property
     def size(self) -> int:
         """The number of elements."""
         return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """Its size when it is dense."""
+        return self.size * self.dtype.size
 
     def __repr__(self) -> str:
         return f"Value({self.shape}, {self.dtype!r})"
@@ -81,3 +89,50 @@ class Node:
     @property
     def src(self) -> Value:
         return self.inputs[0]
+
+    @property
+    def desc(self) -> Any:
+        """A primitive's descriptor, whose fields depend on its kind."""
+        return self.op
+
+    @property
+    def links(self) -> list[Link]:
+        """A primitive's post-ops, each with its operand."""
+        operands = iter(self.inputs[1:])
+        return [Link(op, next(operands) if op.operand else None) for op in self.desc.attr.post_ops]
+
+    def with_links(self, links: Sequence[Link]) -> Node:
+        attr = self.desc.attr.model_copy(update={"post_ops": [link.op for link in links]})
+        operands = (link.operand for link in links if link.operand)
+        desc = self.desc.model_copy(update={"attr": attr})
+        return replace(self, op=desc, inputs=(self.src, *operands))
+
+    def described(self, dst: MemoryDesc, inputs: Sequence[MemoryDesc]) -> Descriptor:
+        """A primitive's descriptor in these layouts."""
+        attr, operands = self.desc.attr, iter(inputs[1:])
+        if len(inputs) > 1:
+            post_ops = [
+                op.model_copy(update={"operand": next(operands)}) if op.operand else op
+                for op in attr.post_ops
+            ]
+            attr = attr.model_copy(update={"post_ops": post_ops})
+        assert isinstance(self.op, Descriptor)
+        return self.op.model_copy(update={"src": inputs[0], "dst": dst, "attr": attr})
+
+
+class Link(NamedTuple):
+    op: PostOp
+    operand: Value | None = None
+
+
+class Draft(NamedTuple):
+    """A graph's contents, as passes take and give them. Nodes are in an order that can run."""
+
+    inputs: dict[str, Value]
+    nodes: list[Node]
+    outputs: dict[str, Value]
+
+    def uses(self) -> Counter[Value]:
+        """How often each value is read, by a node or as an output."""
+        read = (value for node in self.nodes for value in node.inputs)
+        return Counter([*read, *self.outputs.values()])

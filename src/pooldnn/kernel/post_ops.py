@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from pooldnn.codegen.values import Value
 from pooldnn.codegen.vectors import VectorBuilder
+from pooldnn.core.post_ops import AS_PRODUCT
 from pooldnn.kernel import transcendental
 from pooldnn.kernel.transcendental import at_least, at_most, clip
 
@@ -14,7 +15,19 @@ def _relu(b: VectorBuilder, x: Value, alpha: float, _: float) -> Value:
     return b.select(x < 0, x * alpha, x) if alpha else at_least(b, x, 0)
 
 
-def _hardswish(b: VectorBuilder, x: Value, *_: float) -> Value:
+def _swish(b: VectorBuilder, x: Value, alpha: float, _: float) -> Value:
+    return x * transcendental.sigmoid(b, x) if alpha == AS_PRODUCT else transcendental.swish(b, x)
+
+
+def _gated(function: Callable[[VectorBuilder, Value], Value]) -> Callable[..., Value]:
+    def emit(b: VectorBuilder, x: Value, alpha: float, _: float) -> Value:
+        y = function(b, x)
+        return at_most(b, x, 0) * 0.0 + y if alpha == AS_PRODUCT else y
+
+    return emit
+
+
+def _hardswish(b: VectorBuilder, x: Value) -> Value:
     x = at_least(b, x, -3)
     return x * (at_most(b, x + 3, 6) * (1 / 6))
 
@@ -26,11 +39,11 @@ UNARY: dict[str, Callable[[VectorBuilder, Value, float, float], Value]] = {
     "linear": lambda b, x, alpha, beta: x * alpha + beta,
     "sigmoid": lambda b, x, *_: transcendental.sigmoid(b, x),
     "tanh": lambda b, x, *_: transcendental.tanh(b, x),
-    "swish": lambda b, x, *_: transcendental.swish(b, x),
-    "hardswish": _hardswish,
+    "swish": _swish,
+    "hardswish": _gated(_hardswish),
     "hardsigmoid": lambda b, x, alpha, beta: clip(b, x * alpha + beta, 0, 1),
-    "gelu": lambda b, x, *_: transcendental.gelu(b, x),
-    "gelu_tanh": lambda b, x, *_: transcendental.gelu_tanh(b, x),
+    "gelu": _gated(transcendental.gelu),
+    "gelu_tanh": _gated(transcendental.gelu_tanh),
     "exp": lambda b, x, *_: transcendental.exp(b, x),
     "sqrt": lambda b, x, *_: b.intrinsic("sqrt", x),
     "abs": lambda b, x, *_: b.intrinsic("fabs", x),

@@ -1,0 +1,184 @@
+"""A graph made ready to run."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pooldnn.core import checks
+from pooldnn.core.dtypes import Array
+from pooldnn.core.errors import InvalidArguments, OutOfMemory, invalid, own_memory_errors, quoted
+from pooldnn.core.lease import Lease
+from pooldnn.core.memory import Memory, aligned_bytes, require_writable
+from pooldnn.core.pointers import address_of
+from pooldnn.graph.execution import Executable, Run
+from pooldnn.graph.graph import Graph, contents_of
+from pooldnn.graph.lowering import lower
+from pooldnn.graph.passes import optimize
+from pooldnn.graph.ports import Port
+from pooldnn.graph.report import table_of
+from pooldnn.graph.schedule import FIRST_PORT, Schedule, schedule
+from pooldnn.runtime.engine import Engine
+from pooldnn.runtime.float_mode import default_mode
+
+MEMORY_LIMIT = 8 << 30
+
+
+class StepTiming(NamedTuple):
+    """How long one step of a network took."""
+
+    name: str
+    seconds: float
+
+
+class Network:
+    """A graph, optimised, planned and compiled. Threads may call one network at once.
+
+    `alg="direct"` keeps Winograd out of it. If its weights, activations and outputs need more than
+    `memory_limit` bytes, it is refused before they are allocated.
+    """
+
+    @own_memory_errors()
+    @default_mode()
+    def __init__(
+        self,
+        graph: Graph,
+        engine: Engine | None = None,
+        *,
+        alg: str = "auto",
+        memory_limit: int = MEMORY_LIMIT,
+    ) -> None:
+        draft = contents_of(checks.instance("graph", graph, Graph))
+        engine = Engine() if engine is None else checks.instance("engine", engine, Engine)
+        limit = checks.integer("memory_limit", memory_limit, 0, 2**63 - 1)
+        if not isinstance(alg, str) or alg not in ("auto", "direct"):
+            raise invalid("alg", alg, "must be auto or direct")
+        if not draft.outputs:
+            raise InvalidArguments("the graph has no output")
+        self._inputs = [Port(*item) for item in draft.inputs.items()]
+        self._outputs = [Port(*item) for item in draft.outputs.items()]
+        self._has_two_forms = any(port.is_channels_last for port in self._outputs)
+
+        declared = list(draft.outputs.values())
+        steps = lower(optimize(draft, direct=alg == "direct"), declared, engine)
+        self._schedule = schedule(steps, sum(port.nbytes for port in self._outputs), limit)
+        buffers = FIRST_PORT + len(self._inputs) + len(self._outputs)
+        self._executable = Executable(self._schedule.steps, engine.threads, buffers)
+        self._constants = address_of(self._schedule.constants)
+        self._idle_arenas = [self._new_arena()]
+
+    @property
+    def input_names(self) -> list[str]:
+        """In the order that a call takes them."""
+        return [port.name for port in self._inputs]
+
+    @property
+    def output_names(self) -> list[str]:
+        """In the order that a call returns them."""
+        return [port.name for port in self._outputs]
+
+    @property
+    def memory_bytes(self) -> int:
+        """The activations and the scratch of one run, without weights, inputs and outputs."""
+        return self._schedule.arena_bytes + self._schedule.scratch_bytes
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        """Run on inputs given by order or by name. Return a new array, or a tuple of several."""
+        if named or len(inputs) != len(self._inputs):
+            inputs = _in_order(self._inputs, inputs, named)
+        try:
+            arrays = list(map(Port.readable, self._inputs, inputs))
+            results = [port.new() for port in self._outputs]
+        except MemoryError as error:
+            raise OutOfMemory(str(error)) from None
+        self._run(self._executable.runs, *map(address_of, arrays + results))
+        if inputs and (self._has_two_forms or type(inputs[0]) is not np.ndarray):
+            results = self._in_form_of(inputs[0], results)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def bind(self, /, **tensors: Any) -> Callable[[], None]:
+        """Check every input and output once, and return a callable that runs on their memory."""
+        ports = self._inputs + self._outputs
+        given = zip(ports, _in_order(ports, (), tensors), strict=True)
+        arrays = {repr(port.name): port.shared(tensor) for port, tensor in given}
+        for field in list(arrays)[len(self._inputs) :]:
+            require_writable(field, arrays[field], arrays)
+        run = partial(self._run, self._executable.runs, *map(address_of, arrays.values()))
+        return _Bound(run, arrays)
+
+    def explain(self) -> str:
+        """A table of the steps: implementation, layouts, post-ops, and the nodes fused in each."""
+        return table_of(self._schedule)
+
+    @own_memory_errors()
+    def profile(self, /, *inputs: Any, **named: Any) -> list[StepTiming]:
+        """Run once, step by step, and return each step's name and seconds."""
+        arrays = list(map(Port.readable, self._inputs, _in_order(self._inputs, inputs, named)))
+        arrays += [port.new() for port in self._outputs]
+        timings = []
+
+        def timed(name: str, run: Run, *addresses: int) -> None:
+            started = time.perf_counter()
+            run(*addresses)
+            timings.append(StepTiming(name, time.perf_counter() - started))
+
+        steps = zip(self._schedule.steps, self._executable.one_by_one(), strict=True)
+        self._run([partial(timed, step.name, run) for step, run in steps], *map(address_of, arrays))
+        return timings
+
+    def _run(self, runs: Sequence[Run], *ports: int) -> None:
+        try:
+            arena = self._idle_arenas.pop()
+        except IndexError:  # other threads have them all
+            arena = self._new_arena()
+        try:
+            for run in runs:
+                run(address_of(arena), self._constants, *ports)
+        finally:
+            self._idle_arenas.append(arena)
+
+    def _new_arena(self) -> Array:
+        return aligned_bytes(self._schedule.arena_bytes, zeroed=False)
+
+    def _in_form_of(self, first: object, results: list[Array]) -> list[Any]:
+        """As a primitive's result: a Memory, or physical or logical, as the first input came."""
+        if self._inputs[0].came_physical(first):
+            return results
+        convert = Port.as_memory if isinstance(first, Memory) else Port.in_logical_order
+        return list(map(convert, self._outputs, results))
+
+    def __repr__(self) -> str:
+        return f"Network({self.input_names} -> {self.output_names})"
+
+
+class _Bound:
+    """A run that holds its tensors' memory."""
+
+    def __init__(self, run: Callable[[], None], arrays: dict[str, Array]) -> None:
+        self._arrays, self._lease = arrays, Lease(arrays)
+        self._run = self._lease.guarding(run)
+
+    def __call__(self) -> None:
+        self._run()
+
+
+def schedule_of(network: Network) -> Schedule:
+    return network._schedule
+
+
+def _in_order(ports: list[Port], first: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+    names = [port.name for port in ports]
+    rest = names[len(first) :]
+    if len(first) > len(names):
+        complaint = f"{len(first)} tensors are too many"
+    elif extra := named.keys() - rest:
+        complaint = f"{quoted(min(extra))} is {'given twice' if min(extra) in names else 'unknown'}"
+    elif missing := [name for name in rest if name not in named]:
+        complaint = f"{quoted(missing[0])} is missing"
+    else:
+        return *first, *(named[name] for name in rest)
+    raise InvalidArguments(f"{complaint}: the network takes {quoted(names)}")

@@ -1,0 +1,37 @@
+"""The rewrites of a graph, one rule a file, and the order in which they run."""
+
+from __future__ import annotations
+
+from pooldnn.graph.nodes import Draft
+from pooldnn.graph.passes.collapse_scales import collapse_scales
+from pooldnn.graph.passes.drop_dead import drop_dead
+from pooldnn.graph.passes.fold_constants import fold_constants
+from pooldnn.graph.passes.fold_padding import fold_padding
+from pooldnn.graph.passes.fold_scales import fold_scales
+from pooldnn.graph.passes.forbid_winograd import forbid_winograd
+from pooldnn.graph.passes.fuse_eltwise import fuse_eltwise
+from pooldnn.graph.passes.join_slices import join_slices
+from pooldnn.graph.passes.merge_views import merge_views
+from pooldnn.graph.passes.pool_first import pool_first
+from pooldnn.graph.passes.recognise_activations import recognise_activations
+from pooldnn.graph.passes.split_chains import split_chains
+
+PASSES = (
+    drop_dead,
+    fold_constants,
+    join_slices,
+    merge_views,
+    fold_padding,
+    split_chains,
+    recognise_activations,  # before their constants are collapsed with a neighbour's
+    collapse_scales,
+    fold_scales,
+    pool_first,
+    fuse_eltwise,
+)
+
+
+def optimize(draft: Draft, *, direct: bool = False) -> Draft:
+    for run_pass in (forbid_winograd, *PASSES) if direct else PASSES:
+        draft = run_pass(draft)
+    return draft

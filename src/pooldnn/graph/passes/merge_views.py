@@ -1,0 +1,34 @@
+"""Make one node of two reshapes or two transposes, and drop a node that moves nothing."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from pooldnn.graph.nodes import Concat, Node, Reshape, Slice, Transpose
+from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
+
+
+@at_every_node
+def merge_views(node: Node, sweep: Sweep) -> Answer:
+    if _moves_nothing(node):
+        return node.src
+    if not (before := sweep.producer(node.src)):
+        return None
+    match before.op, node.op:
+        case Reshape(), Reshape():
+            return [replace(node, inputs=before.inputs)]
+        case Transpose(first), Transpose(second):
+            both = Transpose(tuple(first[axis] for axis in second))
+            return [replace(node, op=both, inputs=before.inputs)]
+    return None
+
+
+def _moves_nothing(node: Node) -> bool:
+    match node.op:
+        case Reshape() | Concat():
+            return node.output.shape == node.src.shape
+        case Transpose(axes):
+            return list(axes) == sorted(axes)
+        case Slice(axis, indices):
+            return indices == range(node.src.shape[axis])
+    return False

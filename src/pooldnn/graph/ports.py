@@ -1,0 +1,100 @@
+"""A network's inputs and outputs: checking the caller's tensors, and making new ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pooldnn.core.dtypes import Array
+from pooldnn.core.errors import InvalidArguments, quoted
+from pooldnn.core.memory import (
+    Memory,
+    as_array,
+    assign,
+    logical,
+    physical,
+    shared_array,
+    uninitialized,
+)
+from pooldnn.core.memory_desc import dense_strides, require_distinct_elements
+from pooldnn.graph.nodes import PRIMITIVE_RANKS, Value
+
+
+class Port:
+    def __init__(self, name: str, value: Value) -> None:
+        self.name, self._field = name, quoted(name)
+        self._md = md = value.desc if len(value.shape) in PRIMITIVE_RANKS else None
+        self._dims, self._dtype = value.shape, value.dtype.numpy
+        self._shape = md.shape if md else value.shape
+        self.nbytes = md.nbytes if md else value.nbytes
+        self.new: Callable[[], Array] = partial(np.empty, self._shape, self._dtype)
+        steps = dense_strides(self._shape)[: len(self._shape)]
+        self._strides: tuple[int, ...] | None = tuple(n * value.dtype.size for n in steps)
+        if md and not md.tag:
+            self.new, self._strides = lambda: uninitialized(md).array, None
+        self.is_channels_last = bool(md and md.tag and md.tag.endswith("wc"))
+
+    def shared(self, given: object) -> Array:
+        """The tensor's own memory, in its physical shape."""
+        if self._md:
+            return physical(self._field, given, self._md)
+        array = self._checked(shared_array(self._field, given), self._dims)
+        if not array.flags.c_contiguous:
+            raise InvalidArguments(f"{self._field} must be contiguous in C order")
+        return array
+
+    def readable(self, given: Any) -> Array:
+        """The same, or a copy if its strides are others."""
+        if (
+            type(given) is np.ndarray
+            and given.strides == self._strides
+            and given.shape == self._shape
+            and given.dtype == self._dtype
+        ):
+            return given
+        with suppress(InvalidArguments):
+            return self.shared(given)
+        is_physical = self.came_physical(given)
+        array = self._checked(
+            as_array(self._field, given), self._shape if is_physical else self._dims
+        )
+        copy = self.new()
+        if self._md and not self._md.tag:
+            require_distinct_elements(self._field, self._md)
+        if self._md and not is_physical:
+            assign(copy, self._md, array)
+        else:
+            copy[...] = array
+        return copy
+
+    def came_physical(self, given: object) -> bool:
+        """Whether it has the shape of the memory, and not N, C, spatial. Strides settle a tie."""
+        if not isinstance(given, np.ndarray) or given.shape != self._shape:
+            return False
+        if not self.is_channels_last or self._shape != self._dims or given.flags.c_contiguous:
+            return True
+        return not np.moveaxis(given, 1, -1).flags.c_contiguous
+
+    def in_logical_order(self, array: Array) -> Array:
+        return logical(array, self._md) if self._md and self.is_channels_last else array
+
+    def as_memory(self, array: Array) -> Any:
+        if not self._md:
+            return array
+        if self._md.tag:
+            return Memory(self._md, array)
+        memory = uninitialized(self._md)
+        memory.array[...] = array
+        return memory
+
+    def _checked(self, array: Array, shape: tuple[int, ...]) -> Array:
+        if array.dtype != self._dtype:
+            raise InvalidArguments(f"{self._field} has dtype {array.dtype}, not {self._dtype}")
+        if array.shape != shape:
+            wanted = " or ".join(map(str, dict.fromkeys([self._shape, self._dims])))
+            raise InvalidArguments(f"{self._field} has shape {array.shape}, not {wanted}")
+        return array
