@@ -243,13 +243,15 @@ class Builder:
         self._start(after)
 
     @contextmanager
-    def loop(self, start: Int, stop: Int, step: Int = 1) -> Iterator[Int]:
+    def loop(
+        self, start: Int, stop: Int, step: Int = 1, *, never_empty: bool = False
+    ) -> Iterator[Int]:
         """`for i in range(start, stop, step)`, with a positive step. One known pass is no loop."""
         known = all(isinstance(number, int) for number in (start, stop, step))
         if known and start < stop <= start + step:
             yield start
             return
-        with self._scope() if _known_true(start < stop) else self.when(start < stop):
+        with self._scope() if never_empty or _known_true(start < stop) else self.when(start < stop):
             counter = self.var(start)
             with self.repeat() as again:
                 index = counter.value

@@ -191,7 +191,7 @@ class VectorBuilder(Builder):
         zero, volatile = self.constant(U8, 0), self.constant(BOOL, False)
         self.call_void("llvm.memset.p0.i64", address, zero, self.value(count, I64), volatile)
 
-    def prefetch(self, address: Value, *, write: bool = False) -> None:
-        """A hint, which may point anywhere."""
-        options = (self.constant(I32, option) for option in (write, 3, 1))
+    def prefetch(self, address: Value, *, write: bool = False, level: int = 1) -> None:
+        """A hint, which may point anywhere, to fill the cache of that level."""
+        options = (self.constant(I32, option) for option in (write, 4 - level, 1))
         self.call_void(f"llvm.prefetch.{PTR.suffix}", address, *options)

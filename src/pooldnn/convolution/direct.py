@@ -4,256 +4,323 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from pooldnn.codegen.loops import blocks
 from pooldnn.codegen.values import Int, Value
 from pooldnn.convolution.image import Image, Outputs
-from pooldnn.convolution.panels import Panel, Panels
+from pooldnn.convolution.panels import FEWEST_RUN_TIME_CHANNELS, Panel, Panels
 from pooldnn.convolution.plan import ConvolutionPlan
 from pooldnn.convolution.problem import Problem
 from pooldnn.convolution.staging import Channels, Patch, StagedSums, pitch_for, staging_cycles
 from pooldnn.convolution.windows import Taps, Windows, each_tap
 from pooldnn.core.dtypes import Array
-from pooldnn.core.lazy import cached_property
+from pooldnn.core.window import ceil_div
 from pooldnn.kernel.plan import KernelBuilder
+from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
-from pooldnn.kernel.tile import Sums
+from pooldnn.kernel.tile import UNROLL, MatrixTile, Stream, Sums
 from pooldnn.kernel.view import CHANNELS, WIDTH, Place
 
-_PATCH_BYTES = 192 << 10  # leaves room for a panel in the second-level cache
-_FEWEST_STEPS_SKIPPED = 32
-_MOST_INPUTS_JOINED = 128
+# A patch and two slices of weights share the second-level cache.
+_PATCH_BYTES, _SLICE_BYTES = 192 << 10, 128 << 10
+_MOST_ROWS = 8  # each row of a tile keeps its address in a register
+_FEW_INPUTS = 32
 _MOST_OUTPUTS = 256  # pixels of an item
 _FEWEST_POSITIONS = 48  # fewer do not repay fetching the weights
 
+_Position = tuple[Int, Int]  # a row and a column within an item
 
-class _Block(NamedTuple):
-    """The positions of one matrix tile, within an item."""
 
-    row: Int
-    column: Int
-    height: int
-    width: int
+class _Pass(NamedTuple):
+    """One slice of one panel, over the positions of one phase of an item."""
 
-    @property
-    def positions(self) -> list[tuple[int, int]]:
-        return [(i, j) for i in range(self.height) for j in range(self.width)]
+    inputs: Value
+    weights: Value
+    taps: Sequence[Taps]
+    corner: Sequence[Int]  # the item's first position
+    ahead: Stream
 
 
 @dataclass(frozen=True)
 class Direct(ConvolutionPlan):
-    """An item is `rows` by `columns` positions at one depth, for some output channels.
+    """An item is a block of positions at one depth, for some output channels.
 
-    Tiles lie along a row. The columns that are left over get tiles of several rows.
+    Tiles take its positions in order, across the ends of rows, so any size fills them.
     """
 
     name = "direct"
 
     panels: Panels
-    rows: Split
-    columns: Split
+    windows: tuple[Windows, ...]  # of one item
+    patch: Patch | None  # or else tiles read src in place
+    slices: int  # a deep panel is cut across its inputs, and its sums wait in scratch between
+    joined_taps: int  # of a row, that read one run of adjacent inputs; it helps few channels
+    skips_padding: bool
 
     @classmethod
-    def variants(cls, problem: Problem) -> Iterator[Direct]:
-        down, right = problem.windows(1), problem.windows(2)
-        reach = problem.windows(0).band.total * math.prod(
-            problem.windows(axis, 8).band.total / 8 for axis in (1, 2)
+    def variants(cls, problem: Problem) -> list[Direct]:
+        inputs, row = problem.inputs, problem.axes[2]
+        tile = MatrixTile.best(problem.isa, problem.factor, inputs, problem.outputs, _MOST_ROWS)
+        groups = Panels.of(problem, tile).groups.size
+        windows = _item_windows(problem, tile, groups * inputs * tile.input.size)
+        pitch = pitch_for(groups * inputs, tile.input)
+        are_adjacent = pitch == inputs and not problem.transposed and row.dilation == 1
+        joins = are_adjacent and inputs < _FEW_INPUTS and row.kernel >= row.stride
+        joined, slices = row.kernel if joins else 1, _slices(problem, tile)
+        if joined > 1:
+            windows = *windows[:2], replace(windows[2], is_sparse=False)
+        in_place = all(along.is_pointwise for along in windows) and problem.is_readable(CHANNELS)
+        problem = _at_any_channels(problem.at_any_size(), tile, may_vary_inputs=joined == 1)
+        windows = tuple(
+            replace(along, axis=axis, count=RunTime(along.count) if along.positions > 1 else 1)
+            for along, axis in zip(windows, problem.axes, strict=True)
         )
-        for panels in Panels.choices(problem):
-            tile = panels.tile
-            position_bytes = reach * problem.inputs * panels.groups.size * tile.input.size
-            most = min(_PATCH_BYTES // position_bytes, _MOST_OUTPUTS // down.phases // right.phases)
-            most = max(int(most), _FEWEST_POSITIONS)
-            columns = Split.evenly(right.positions, most * 5 // 4, tile.rows)
-            stack = tile.rows // (right.positions % tile.rows or tile.rows)
-            rows = max(1, most // columns.size)
-            yield cls(
-                problem, panels, Split.evenly(down.positions, rows, min(stack, rows)), columns
-            )
+        number = type(problem.inputs)  # a `RunTime`, or not
+        bands = tuple(along.band.at_any_length() for along in windows)
+        patch = None if in_place else Patch(bands, number(pitch), tile.input)
+        skips = inputs >= _FEW_INPUTS and not in_place
+        return [
+            cls(problem, Panels.of(problem, tile), windows, patch, number(slices), joined, skips)
+        ]
 
     def emit(self, b: KernelBuilder) -> None:
-        panels, (deep, down, right) = self.panels, self._windows
-        staged = b.scratch.at(self._patch_bytes)
+        panels, (deep, down, right) = self.panels, self.windows
         with self.work_items(b) as item:
-            image, (depth, rows, columns, *channels) = (
-                Image(b, self.problem, item),
-                item.coordinates,
-            )
-            corner = depth, rows * self.rows.size, columns * self.columns.size
-            inputs = self._inputs(image, corner, panels.item_inputs(b, channels[0]), item.is_fresh)
+            image = Image(b, self.problem, item)
+            depth, band, strip, groups, some_panels = item.coordinates
+            corner = depth, band * down.count, strip * right.count
+            inputs = self._inputs(image, corner, panels.item_inputs(b, groups), item.is_fresh)
+            outputs = panels.item_outputs(b, groups, some_panels)
             top, left = corner[1] * down.phases, corner[2] * right.phases
-            extents = self.rows.length(b, rows), self.columns.length(b, columns)
-            outputs = panels.item_outputs(b, *channels)
             for d, depth_taps in deep.each_output(b, depth):
-                for panel in panels.each(b, *channels):
-                    x = inputs.at(panel.first_input, panels.tile.input)
-                    weights = image.filters.at(panel.number * self._panel_bytes)
-                    with b.loop(0, down.phases) as i, b.loop(0, right.phases) as j:
-                        taps = depth_taps, down.taps(b, i), right.taps(b, j)
-                        for block in self._each_block(b, *extents):
-                            h, w = block.row * down.phases + i, block.column * right.phases + j
-                            place = outputs.first + panel.first_output, d, top + h, left + w
-                            if self._writes_in_place:
-                                image.prefetch(place, self._pixels(block), panels.tile.width)
-                            needed = self._needed(b, taps, corner, block)
-                            sums = self._multiply(b, x, weights, needed, block)
-                            if self._writes_in_place:
-                                self._finish(image, sums, block, place, panel)
-                            else:
-                                to = self._staged.at(staged, h, w, panel.first_output)
-                                offsets = [self._staged.offset(*at) for at in self._pixels(block)]
-                                panels.tile.store(b, sums, to, offsets)
-                if not self._writes_in_place:
-                    self._staged.scatter(image, staged, (d, top, left), outputs)
+                origin = outputs.first, d, top, left
+                for panel in panels.each(b, groups, some_panels):
+                    for part, x, weights, ahead in self._each_slice(image, panel, inputs):
+                        for i, rows, row_taps in down.each_phase(b, corner[1]):
+                            for j, columns, column_taps in right.each_phase(b, corner[2]):
+                                taps = depth_taps, row_taps, column_taps
+                                one_pass = _Pass(x, weights, taps, corner, ahead)
+                                for first, positions in self._each_tile(b, rows, columns):
+                                    pixels = [
+                                        (h * down.phases + i, w * right.phases + j)
+                                        for h, w in positions
+                                    ]
+                                    sums = self._resume(b, part, first, len(positions))
+                                    self._multiply(b, sums, one_pass, positions)
+                                    with b.when(self._suspend(b, part, first, sums)):
+                                        self._finish(image, sums, panel, origin, pixels)
+                if not _finishes_in_registers(self.problem):
+                    self._staged.scatter(image, self._sums(b), origin[1:], outputs)
 
     @property
     def cycles(self) -> float:
-        problem, tile = self.problem, self.panels.tile
-        phases = math.prod(along.phases for along in self._windows)
-        steps = math.prod(problem.kernel) * tile.steps(problem.inputs) / phases
-        if tile.steps(problem.inputs) >= _FEWEST_STEPS_SKIPPED:
-            steps *= problem.windows(0).real_share * problem.windows(1).real_share
+        problem, (deep, down, right) = self.problem, self.windows
+        steps: float = math.prod(problem.kernel) // self.joined_taps * self._run_steps * self.slices
+        if self.skips_padding:
+            steps *= deep.real_share * down.real_share
+        phases = deep.phases * down.phases * right.phases
         slab = sum(
-            across * items * down * self.panels.cycles(height * width, steps)
-            for width, across in Split(self.columns.total, tile.rows).lengths
-            for rows, items in self.rows.lengths
-            for height, down in Split(rows, self._stack(width)).lengths
+            items * across * self.panels.cycles(rows * columns, steps / phases)
+            for rows, items in Split(down.positions, down.count).lengths
+            for columns, across in Split(right.positions, right.count).lengths
         )
-        slabs = phases * problem.groups * problem.windows(0).positions
-        return slab * slabs + staging_cycles(problem)
+        return slab * phases * problem.groups * deep.positions + staging_cycles(problem)
 
     @property
     def grid(self) -> tuple[int, ...]:
-        return self._windows[0].positions, self.rows.count, self.columns.count, *self.panels.grid
+        blocks = (ceil_div(along.positions, along.count) for along in self.windows)
+        return *blocks, *self.panels.grid
 
     @property
     def scratch_bytes(self) -> int:
-        return self._patch_bytes + (0 if self._writes_in_place else self._staged.nbytes)
+        staged = 0 if _finishes_in_registers(self.problem) else self._staged.nbytes
+        return self._patch_bytes + self._waiting_bytes + staged
 
     def pack(self, filters: Array) -> list[Array]:
-        runs = *filters.shape[:2], 1, -1, self._joined_taps * self.problem.inputs
-        return [self.panels.pack(filters.transpose(0, 1, 3, 4, 5, 2).reshape(runs))]
+        """Runs are (slices, taps)."""
+        channels, inputs = filters.shape[:2], self.problem.inputs // self.slices
+        by_slice = filters.reshape(*channels, self.slices, inputs, -1).swapaxes(3, 4)
+        return [self.panels.pack(by_slice.reshape(*channels, 1, -1, self.joined_taps * inputs))]
 
-    # Where inputs and sums lie
-
-    @cached_property
-    def _windows(self) -> tuple[Windows, ...]:
-        return self.problem.plane_windows(self.rows.size, self.columns.size)
-
-    @cached_property
-    def _reads_in_place(self) -> bool:
-        problem, is_pointwise = self.problem, all(along.is_pointwise for along in self._windows)
-        return is_pointwise and problem.is_readable(CHANNELS) and not problem.collides(WIDTH)
-
-    @cached_property
-    def _writes_in_place(self) -> bool:
-        """Whether sums go from their registers to dst, with no stop in scratch."""
-        problem = self.problem
-        sizes = zip(problem.dst_sizes, self._windows, strict=True)
-        has_every_phase = all(size % along.phases == 0 for size, along in sizes)
-        return problem.finishes_in_registers and problem.dst.is_channels_last and has_every_phase
-
-    @cached_property
-    def _patch(self) -> Patch:
-        element = self.panels.tile.input
-        pitch = pitch_for(self.panels.groups.size * self.problem.inputs, element)
-        return Patch(tuple(along.band for along in self._windows), pitch, element)
+    # Scratch holds the patch, the sums that wait for the next slice, and the finished sums.
 
     @property
     def _patch_bytes(self) -> int:
-        return 0 if self._reads_in_place else self._patch.nbytes
+        return self.patch.nbytes if self.patch else 0
 
-    @cached_property
+    @property
+    def _waiting_bytes(self) -> int:
+        tile, (_, down, right) = self.panels.tile, self.windows
+        return (down.count * right.count + tile.rows) * tile.row_bytes if self._is_sliced else 0
+
+    @property
     def _staged(self) -> StagedSums:
-        (_, down, right), element = self._windows, self.panels.tile.sum
+        (_, down, right), element = self.windows, self.panels.tile.sum
         pitch = self.panels.sums_pitch(self.problem.isa.vector_bytes // element.size)
         return StagedSums(down.count * down.phases, right.count * right.phases, pitch, element)
 
+    def _sums(self, b: KernelBuilder) -> Value:
+        return b.scratch.at(self._patch_bytes + self._waiting_bytes)
+
     @property
-    def _joined_taps(self) -> int:
-        """How many taps of a row read one run of adjacent inputs, which helps few channels."""
-        axis, problem = self.problem.axes[2], self.problem
-        adjacent = self._patch.pitch == problem.inputs and self._patch.bands[2].gap == 0
-        adjacent &= axis.dilation == 1 and not problem.transposed
-        return axis.kernel if adjacent and problem.inputs < _MOST_INPUTS_JOINED else 1
+    def _is_sliced(self) -> bool:
+        return type(self.slices) is not int or self.slices > 1
 
     @property
     def _run_steps(self) -> int:
-        return self.panels.tile.steps(self._joined_taps * self.problem.inputs)
-
-    @property
-    def _panel_bytes(self) -> int:
-        runs = math.prod(self.problem.kernel) // self._joined_taps
-        return runs * self._run_steps * self.panels.tile.step_bytes
+        return self.panels.tile.steps(self.joined_taps * self.problem.inputs // self.slices)
 
     # The steps of `emit`
 
     def _inputs(
         self, image: Image, corner: Sequence[Int], channels: Channels, is_fresh: Value
     ) -> Value:
-        origin = [along.origin(at) for along, at in zip(self._windows, corner, strict=True)]
-        if self._reads_in_place:
+        origin = [along.origin(at) for along, at in zip(self.windows, corner, strict=True)]
+        if not self.patch:
             return image.src.at(channels.first, *origin)
         with image.b.when(is_fresh):
-            self._patch.gather(image, image.b.scratch, origin, channels)
+            self.patch.gather(image, image.b.scratch, origin, channels)
         return image.b.scratch
 
-    def _stack(self, width: int) -> int:
-        """The rows of a block that is `width` columns wide."""
-        most = self.panels.tile.rows
-        return 1 if width == most else Split.evenly(self.rows.size, most // width).size
+    def _each_slice(
+        self, image: Image, panel: Panel, inputs: Value
+    ) -> Iterator[tuple[Int, Value, Value, Stream]]:
+        """Its number, inputs and weights, and the stream that fetches the next one's weights."""
+        b, tile, (_, down, right) = image.b, self.panels.tile, self.windows
+        runs = math.prod(self.problem.kernel) // self.joined_taps
+        nbytes = runs * tile.step_bytes * self._run_steps
+        with b.loop(0, self.slices) as part:
+            x = inputs.at(panel.first_input + part * (self._run_steps * tile.depth), tile.input)
+            weights = image.filters.at((panel.number * self.slices + part) * nbytes)
+            yield part, x, weights, tile.following(b, weights.at(nbytes), down.count * right.count)
 
-    def _each_block(self, b: KernelBuilder, rows: Int, columns: Int) -> Iterator[_Block]:
-        most, heights = self.panels.tile.rows, (self.rows.size, self.rows.last)
-        whole = columns // most * most
-        if self.columns.size >= most:
-            with b.loop(0, rows) as row, b.loop(0, whole, most) as column:
-                yield _Block(row, column, 1, most)
-        if width := self.columns.total % most:
-            with b.when(whole < columns):
-                for row, height in blocks(b, rows, self._stack(width), heights):
-                    yield _Block(row, whole, height, width)
+    def _each_tile(
+        self, b: KernelBuilder, rows: Int, columns: Int
+    ) -> Iterator[tuple[Int, list[_Position]]]:
+        """The rows that the last tile has to spare repeat the last position."""
+        count, (is_one_row, is_one_column) = (
+            rows * columns,
+            (w.count == 1 for w in self.windows[1:]),
+        )
+        for first, height in self.panels.tile.each(b, count):
+            if is_one_row or is_one_column:
+                numbers = [b.min(first + i, count - 1) for i in range(height)]
+                yield first, [(0, n) if is_one_row else (n, 0) for n in numbers]
+                continue
+            positions = [(first // columns, first % columns)]
+            for i in range(1, height):
+                (h, w), goes_on = positions[-1], b.compare("lt", first + i, count)
+                w = w + b.select(goes_on, 1, 0)
+                wraps = w.eq(columns)
+                positions.append((h + b.select(wraps, 1, 0), b.select(wraps, 0, w)))
+            yield first, positions
 
-    def _pixels(self, block: _Block) -> list[tuple[int, int]]:
-        """The outputs of a block, as rows and columns from its first."""
-        _, down, right = self._windows
-        return [(i * down.phases, j * right.phases) for i, j in block.positions]
+    def _waiting(self, b: KernelBuilder, first: Int) -> Value:
+        return b.scratch.at(self._patch_bytes + first * self.panels.tile.row_bytes)
 
-    def _needed(
-        self, b: KernelBuilder, taps: Sequence[Taps], corner: Sequence[Int], block: _Block
-    ) -> list[Taps]:
-        """The taps that a block loops over. Skipping padding pays where a tap is a long run."""
-        needed, starts = list(taps), (corner[0], corner[1] + block.row, corner[2] + block.column)
-        for axis, count in enumerate((1, block.height, block.width)):
-            along = self._windows[axis]
-            if axis == 2 and self._joined_taps > 1:
-                needed[axis] = taps[axis].within(0, 1)
-            elif self._run_steps >= _FEWEST_STEPS_SKIPPED and along.axis.kernel > along.phases:
-                needed[axis] = along.real_taps(b, taps[axis], starts[axis], count)
-        return needed
+    def _resume(self, b: KernelBuilder, part: Int, first: Int, rows: int) -> Sums:
+        sums = self.panels.tile.zeros(b, rows)
+        if self._is_sliced:
+            with b.when(part > 0):
+                for total, address in self.panels.tile.spilled(sums, self._waiting(b, first)):
+                    total.value = b.load(address, total.value.type)
+        return sums
+
+    def _suspend(self, b: KernelBuilder, part: Int, first: Int, sums: Sums) -> Value | bool:
+        """Put the sums aside if slices remain, and tell whether none does."""
+        if not self._is_sliced:
+            return True
+        with b.when(part < self.slices - 1):
+            for total, address in self.panels.tile.spilled(sums, self._waiting(b, first)):
+                b.store(address, total.value)
+        return part >= self.slices - 1
 
     def _multiply(
-        self, b: KernelBuilder, x: Value, w: Value, taps: Sequence[Taps], block: _Block
-    ) -> Sums:
-        tile, (_, down, right), joined = self.panels.tile, self._windows, self._joined_taps
-        in_src = self.problem.src_steps(self._windows)
-        strides = in_src if self._reads_in_place else self._patch.strides
+        self, b: KernelBuilder, sums: Sums, one_pass: _Pass, positions: Sequence[_Position]
+    ) -> None:
+        tile, (_, down, right), joined = self.panels.tile, self.windows, self.joined_taps
+        strides = self.patch.strides if self.patch else self.problem.src_steps(self.windows)
         _, kernel_rows, kernel_columns = self.problem.kernel
         run_strides = kernel_rows * kernel_columns // joined, kernel_columns // joined, 1
         row, column = down.advance * strides[1], right.advance * strides[2]
-        offsets = [i * row + j * column for i, j in block.positions]
-        sums = tile.zeros(b, len(offsets))
-        x = x.at(block.row * row + block.column * column, tile.input)
+        starts = [one_pass.inputs.at(h * row + w * column, tile.input) for h, w in positions]
+        taps = self._needed_taps(b, one_pass, positions[0], positions[-1])
         with each_tap(b, taps, strides, run_strides) as (element, run):
-            panel = w.at(run * (self._run_steps * tile.step_bytes))
-            tile.accumulate(sums, x.at(element, tile.input), offsets, panel, self._run_steps)
-        return sums
+            panel = one_pass.weights.at(run * (self._run_steps * tile.step_bytes))
+            rows = [start.at(element, tile.input) for start in starts]
+            tile.accumulate(sums, rows, panel, self._run_steps, one_pass.ahead)
 
-    def _finish(self, image: Image, sums: Sums, block: _Block, place: Place, panel: Panel) -> None:
-        tile, rows = self.panels.tile, list(zip(self._pixels(block), sums, strict=True))
-        for width in self.panels.widths(image.b, panel):
+    def _needed_taps(
+        self, b: KernelBuilder, one_pass: _Pass, first: _Position, last: _Position
+    ) -> list[Taps]:
+        taps, (depth, top, left) = list(one_pass.taps), one_pass.corner
+        if self.joined_taps > 1:
+            taps[2] = taps[2].within(0, 1)
+        if not self.skips_padding:
+            return taps
+        in_one_row = b.compare("eq", first[0], last[0])
+        columns = (
+            b.select(in_one_row, first[1], 0),
+            b.select(in_one_row, last[1], self.windows[2].count - 1),
+        )
+        ends = (depth, depth), (top + first[0], top + last[0]), [left + at for at in columns]
+        return [
+            along.real_taps(b, own, *span) if along.axis.kernel > along.phases else own
+            for along, own, span in zip(self.windows, taps, ends, strict=True)
+        ]
+
+    def _finish(
+        self, image: Image, sums: Sums, panel: Panel, origin: Place, pixels: Sequence[_Position]
+    ) -> None:
+        b, tile = image.b, self.panels.tile
+        if not _finishes_in_registers(self.problem):
+            rows = [self._staged.at(self._sums(b), h, w, panel.first_output) for h, w in pixels]
+            tile.store(b, sums, rows)
+            return
+        place = origin[CHANNELS] + panel.first_output, *origin[1:]
+        for width in self.panels.widths(b, panel):
             for vector, c in enumerate(range(0, width, tile.lanes)):
-                totals = {(c, 0, *at): tile.total(image.b, row[vector]) for at, row in rows}
-                image.store(totals, Outputs(place, CHANNELS, min(tile.lanes, width - c)))
+                totals = (tile.total(b, row[vector]) for row in sums)
+                image.store(
+                    {(c, 0, *at): x for at, x in zip(pixels, totals, strict=True)},
+                    Outputs(place, CHANNELS, min(tile.lanes, width - c)),
+                )
+
+
+def _finishes_in_registers(problem: Problem) -> bool:
+    """Whether sums go from their registers to dst, with no stop in scratch."""
+    return problem.finishes_in_registers and problem.dst.is_channels_last
+
+
+def _item_windows(problem: Problem, tile: MatrixTile, pixel_bytes: int) -> tuple[Windows, ...]:
+    down, right = problem.windows(1), problem.windows(2)
+    reach = math.prod(problem.windows(axis, 8).band.total / 8 for axis in (1, 2))
+    fitting = _PATCH_BYTES // (problem.windows(0).band.total * reach * pixel_bytes)
+    most = max(int(min(fitting, _MOST_OUTPUTS // down.phases // right.phases)), _FEWEST_POSITIONS)
+    columns = Split.evenly(right.positions, most * 5 // 4, tile.rows).size
+    rows = Split.evenly(down.positions, ceil_div(most, columns)).size
+    return problem.plane_windows(rows, columns)
+
+
+def _slices(problem: Problem, tile: MatrixTile) -> int:
+    """As few even slices as fit the cache, if the inputs divide so."""
+    panel_bytes = math.prod(problem.kernel) * tile.steps(problem.inputs) * tile.step_bytes
+    fewest = 1 if problem.transposed else ceil_div(panel_bytes, _SLICE_BYTES)
+    counts = range(fewest, min(2 * fewest, problem.inputs // _FEW_INPUTS) + 1)
+    return next((n for n in counts if problem.inputs % (n * UNROLL * tile.depth) == 0), 1)
+
+
+def _at_any_channels(problem: Problem, tile: MatrixTile, *, may_vary_inputs: bool) -> Problem:
+    """Channels that fill whole steps and panels are run-time numbers, so layers share kernels."""
+    views = list(problem.views)
+    inputs, outputs = problem.inputs, problem.outputs
+    if problem.groups > 1 or not (problem.src.is_channels_last and _finishes_in_registers(problem)):
+        return problem
+    if may_vary_inputs and inputs >= FEWEST_RUN_TIME_CHANNELS:
+        inputs = inputs if inputs % (UNROLL * tile.depth) else RunTime(inputs)
+    for index, view in enumerate(views[:-1]):
+        if view.is_channels_last and (index or type(inputs) is RunTime):
+            views[index] = view.with_run_time_strides([WIDTH])
+    outputs = outputs if outputs % tile.width else RunTime(outputs)
+    return replace(problem, inputs=inputs, outputs=outputs, views=tuple(views))

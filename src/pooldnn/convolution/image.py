@@ -18,7 +18,7 @@ from pooldnn.kernel.output import Result, finish
 from pooldnn.kernel.plan import Item, KernelBuilder
 from pooldnn.kernel.view import CHANNELS, Place
 
-Shift = tuple[int, int, int, int]  # a `Place` that is known while emitting
+Shift = tuple[int, Int, Int, Int]  # a `Place` whose channel is known while emitting
 
 
 class Outputs(NamedTuple):
@@ -44,7 +44,7 @@ class Image:
         wide = stored.to(I32 if element.is_float else element)
         return (wide - self.problem.src_zero_point).to(element)
 
-    def load(self, strip: Strip, address: Value, step: int, element: Type) -> Value:
+    def load(self, strip: Strip, address: Value, step: Int, element: Type) -> Value:
         return self.as_input(strip.load(address, self.src.view.element, step), element)
 
     def store(self, sums: dict[Shift, Value], outputs: Outputs, count: Int | None = None) -> None:
@@ -65,17 +65,23 @@ class Image:
             address = operands[index].at(*shift)
             return strip.load(address, view.element, view.strides[along] * step), view.dtype
 
-        # The first vector is never skipped, so the others may reuse the numbers that it loads.
-        assert count is None or len({shift[CHANNELS] for shift in sums}) == 1
-        for index, (shift, x) in enumerate(sums.items()):
+        def finished(shift: Shift) -> Value:
             numbers = partial(table, shift[CHANNELS])
-            bias = numbers(BIAS, x.type.element)
-            with b.when(count is None or not index or count > index):
-                x = self._with_bias(x, bias)
-                if self.problem.has_bias_excess:
-                    x = x.to(self.problem.real) + numbers(BIAS_EXCESS, self.problem.real)
-                y = finish(b, self.problem.stage, Result(x, partial(operand, shift), numbers))
+            x = self._with_bias(sums[shift], numbers(BIAS, strip.shape.element))
+            if self.problem.has_bias_excess:
+                x = x.to(self.problem.real) + numbers(BIAS_EXCESS, self.problem.real)
+            return finish(b, self.problem.stage, Result(x, partial(operand, shift), numbers))
+
+        if count is None:
+            # Every load goes first: an operand may be dst, and two sums may be one output's.
+            for shift, y in [(shift, finished(shift)) for shift in sums]:
                 strip.store(dst.at(*shift), y, dst.view.strides[along] * step)
+            return
+        # The first vector is never skipped, so the others may reuse the numbers that it loads.
+        assert len({shift[CHANNELS] for shift in sums}) == 1
+        for index, shift in enumerate(sums):
+            with b.when(not index or count > index):
+                strip.store(dst.at(*shift), finished(shift), dst.view.strides[along] * step)
 
     def _with_bias(self, x: Value, bias: Value) -> Value:
         b, stage = self.b, self.problem.stage
@@ -87,7 +93,7 @@ class Image:
         low, high = I32.bounds
         return b.min(b.max(x, low - b.min(bias, 0)), high - b.max(bias, 0)) + bias
 
-    def prefetch(self, place: Place, pixels: Sequence[tuple[int, int]], channels: int) -> None:
+    def prefetch(self, place: Place, pixels: Sequence[tuple[Int, Int]], channels: int) -> None:
         """So many channels of dst, at each row and column from `place`."""
         dst = self.dst.shifted(*place)
         for pixel in pixels:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pooldnn.codegen.builder import Builder
-from pooldnn.codegen.values import I16, Int, Value
+from pooldnn.codegen.values import Int, Value
 from pooldnn.convolution.problem import Problem
 from pooldnn.convolution.staging import Channels
 from pooldnn.core.dtypes import Array
@@ -17,6 +17,7 @@ from pooldnn.core.window import ceil_div, round_up
 from pooldnn.kernel.split import Split
 from pooldnn.kernel.tile import MatrixTile
 
+FEWEST_RUN_TIME_CHANNELS = 16
 _ITEM_CHANNELS = 64
 
 
@@ -41,20 +42,18 @@ class Panels:
     panels: Split  # of one group
 
     @classmethod
-    def choices(cls, problem: Problem) -> Iterator[Panels]:
+    def of(cls, problem: Problem, tile: MatrixTile) -> Panels:
         inputs, outputs = problem.inputs, problem.outputs
         groups = Split.evenly(problem.groups, _ITEM_CHANNELS // max(outputs, inputs))
-        element = I16 if problem.is_integer else problem.real
-        for tile in MatrixTile.choices(problem.isa, element, inputs, outputs):
-            panels = Split.evenly(ceil_div(outputs, tile.width), _ITEM_CHANNELS // tile.width)
-            yield cls(tile, inputs, outputs, groups, panels)
+        count = type(outputs)(ceil_div(outputs, tile.width))  # a `RunTime` if the outputs are
+        return cls(tile, inputs, outputs, groups, Split.evenly(count, _ITEM_CHANNELS // tile.width))
 
     @property
     def grid(self) -> tuple[int, int]:
         return self.groups.count, self.panels.count
 
     def cycles(self, rows: int, steps: float) -> float:
-        """An estimate for one tile of every panel of a group."""
+        """An estimate for so many rows of every panel of a group."""
         return self.tile.cycles(rows, steps) * self.panels.total
 
     def sums_pitch(self, lanes: int) -> int:
@@ -64,7 +63,8 @@ class Panels:
 
     def _of_groups(self, b: Builder, block: Int, each: int) -> Channels:
         first, number = block * self.groups.size, self.groups.length(b, block)
-        return Channels(first * each, number * each, self.groups.last * each)
+        fewest = self.groups.last * each if isinstance(each, int) else FEWEST_RUN_TIME_CHANNELS
+        return Channels(first * each, number * each, fewest)
 
     def item_inputs(self, b: Builder, groups: Int) -> Channels:
         return self._of_groups(b, groups, self.inputs)
@@ -105,6 +105,9 @@ class Panels:
     def widths(self, b: Builder, panel: Panel) -> Iterator[int]:
         """Emit the body for each number of real outputs that a panel can have."""
         split = Split(self.outputs, self.tile.width)
+        if not isinstance(self.outputs, int):  # they then fill whole panels
+            yield split.size
+            return
         if len(split.lengths) == 1:
             yield split.last
             return

@@ -73,7 +73,7 @@ class Planar(ConvolutionPlan):
         phases, plans = problem.windows(2).phases, []
         if problem.src.is_channels_last or problem.dst.is_channels_last:
             return "It needs src and dst planar."
-        if not problem.finishes_in_registers:
+        if problem.is_integer or not (problem.dst.dtype.is_float and problem.finishes_in_registers):
             return "It needs floats, and a short output stage."
         if problem.transposed and max(phases, problem.kernel[2]) > _MOST_PHASED_TAPS:
             return f"It unrolls at most {_MOST_PHASED_TAPS} taps or phases of a row."

@@ -11,7 +11,7 @@ import numpy as np
 from pooldnn.codegen.caches import PAGE
 from pooldnn.codegen.conversions import storage
 from pooldnn.codegen.isa import Isa
-from pooldnn.codegen.values import Type
+from pooldnn.codegen.values import I16, Type
 from pooldnn.convolution.desc import BaseConvolutionDesc, DeconvolutionDesc, src_quant, tensors_of
 from pooldnn.convolution.windows import Band, PhasedWindows, Windows
 from pooldnn.core.descriptor import axes_of, stage_of
@@ -20,7 +20,7 @@ from pooldnn.core.output_stage import Arithmetic, OutputStage
 from pooldnn.core.window import Axis, round_up
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.tile import narrowest_vector
-from pooldnn.kernel.view import StridedAxis, View, merged, moving_strides
+from pooldnn.kernel.view import CHANNELS, DEPTH, HEIGHT, StridedAxis, View, merged, moving_strides
 
 _MOST_STEPS_IN_REGISTERS = 4
 
@@ -88,8 +88,30 @@ class Problem:
         return storage(self.stage.real)
 
     @property
+    def factor(self) -> Type:
+        """What a matrix tile multiplies."""
+        return I16 if self.is_integer else self.real
+
+    @property
     def lanes(self) -> int:
         return self.isa.vector_bytes // self.real.size
+
+    def at_any_size(self) -> Problem:
+        """With the picture's sizes, and the strides that follow from them, as run-time numbers."""
+
+        def sized(axis: Axis, is_row: bool) -> Axis:
+            if axis.size == axis.out == 1:
+                return axis
+            before = axis.before if is_row or self.transposed else RunTime(axis.before)
+            size, out = RunTime(axis.size), RunTime(axis.out)
+            return replace(axis, size=size, out=out, before=before, after=0)
+
+        def strided(view: View) -> View:
+            is_planar = view.strides and not view.is_channels_last
+            return view.with_run_time_strides([DEPTH, HEIGHT, *[CHANNELS] * bool(is_planar)])
+
+        axes = tuple(sized(axis, index == 2) for index, axis in enumerate(self.axes))
+        return replace(self, axes=axes, views=tuple(map(strided, self.views)))
 
     def narrowed(self, lanes: int) -> Problem:
         """With the narrowest vectors that have so many lanes."""
@@ -99,7 +121,7 @@ class Problem:
     @property
     def finishes_in_registers(self) -> bool:
         """Whether the output stage is short enough to repeat for every sum of a tile."""
-        is_plain = not self.is_integer and self.dst.dtype.is_float
+        is_plain = self.stage.arithmetic != Arithmetic.fixed_point
         return is_plain and len(self.stage.post_ops) <= _MOST_STEPS_IN_REGISTERS
 
     def is_readable(self, along: int) -> bool:
@@ -129,7 +151,7 @@ class Problem:
         return windows * self.groups * self.inputs * self.outputs
 
     def windows(self, axis: int, count: int = 1) -> Windows:
-        return (PhasedWindows if self.transposed else Windows)(self.axes[axis], count)
+        return (PhasedWindows if self.transposed else Windows).of(self.axes[axis], count)
 
     def plane_windows(self, rows: int, columns: int) -> tuple[Windows, ...]:
         """For so many positions at one depth."""

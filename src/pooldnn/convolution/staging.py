@@ -20,6 +20,7 @@ from pooldnn.core.window import round_up
 from pooldnn.kernel.view import CHANNELS, WIDTH, Tensor
 
 _MOST_LANES = 16
+_FEW_CHANNELS = 4  # picking their lanes beats transposing a whole square
 _COPY, _TRANSPOSITION = 1.5, 6.5  # cycles a vector
 _CONFLICT_BYTES = 1024  # pixels a multiple of this apart compete for a few sets of the cache
 
@@ -115,6 +116,12 @@ class Patch:
         wide, step = Type(element.kind, max(32, element.bits)), src.view.strides[WIDTH]
         step *= self.bands[2].step
         planes = [image.load(row, src.at(c, 0, 0, 0), step, wide) for c in range(channels)]
+        if channels == self.pitch <= _FEW_CHANNELS:
+            count, lanes = channels * row.length, row.shape.lanes
+            for at in range(0, count, lanes):
+                x = b.pick([(planes[i % channels], i // channels) for i in range(at, at + lanes)])
+                Strip(b, row.shape, min(lanes, count - at)).store(to.at(at, element), x.to(element))
+            return
         pixels = transpose(b, planes + planes[-1:] * (row.shape.lanes - channels))
         for i, x in enumerate(pixels):
             if i < row.length:
@@ -178,9 +185,6 @@ class StagedSums:
     @property
     def nbytes(self) -> int:
         return self._own_bytes + self._planar_row * ALIGNMENT
-
-    def offset(self, row: int, column: int) -> int:
-        return (row * self.columns + column) * self.pitch
 
     def at(self, sums: Value, row: Int, column: Int, channel: Int = 0) -> Value:
         return sums.at((row * self.columns + column) * self.pitch + channel, self.element)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from pooldnn.codegen.builder import Builder
 from pooldnn.codegen.loops import steps_within
 from pooldnn.codegen.values import Int
 from pooldnn.core.window import Axis, Position, ceil_div
+from pooldnn.kernel.sizes import RunTime
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,9 @@ class Band:
     def total(self) -> int:
         return self.runs * self.length
 
+    def at_any_length(self) -> Band:
+        return replace(self, length=RunTime(self.length)) if self.length > 1 else self
+
 
 class Taps(NamedTuple):
     """The kernel's taps `first + j * step` meet a band's elements `offset + j * spacing`."""
@@ -35,7 +39,7 @@ class Taps(NamedTuple):
     first: Int
     step: int
     offset: Int
-    spacing: int
+    spacing: Int
 
     def within(self, first: Int, stop: Int) -> Taps:
         start, offset = self.first + first * self.step, self.offset + first * self.spacing
@@ -63,6 +67,12 @@ class Windows:
 
     axis: Axis
     count: int
+    is_sparse: bool  # stride or dilation leaves most of their span unread
+
+    @classmethod
+    def of(cls, axis: Axis, count: int) -> Windows:
+        span = (count - 1) * axis.stride + axis.extent
+        return cls(axis, count, span > axis.kernel * count)
 
     @property
     def phases(self) -> int:
@@ -80,9 +90,20 @@ class Windows:
     def each_output(self, b: Builder, position: Int) -> Iterator[tuple[Int, Taps]]:
         """Emit the body for each output of a position, with the taps that land on it."""
         first = position * self.phases
-        is_whole = self.outputs % self.phases == 0
+        is_whole = self.phases == 1 or self.outputs % self.phases == 0
         with b.loop(0, self.phases if is_whole else b.min(self.phases, self.outputs - first)) as j:
             yield first + j, self.taps(b, j)
+
+    def each_phase(self, b: Builder, first: Int) -> Iterator[tuple[Int, Int, Taps]]:
+        """Emit the body for each phase, with how many of the positions from `first` have it."""
+        with b.loop(0, self.phases) as phase:
+            positions = (self.outputs + (self.phases - 1) - phase) // self.phases
+            is_single = self.count == 1 and self.phases == 1
+            yield (
+                phase,
+                1 if is_single else b.min(self.count, positions - first),
+                self.taps(b, phase),
+            )
 
     @property
     def is_pointwise(self) -> bool:
@@ -92,12 +113,11 @@ class Windows:
 
     @property
     def band(self) -> Band:
-        """The whole span, or a run for each tap where stride or dilation leaves most unread."""
+        """The whole span, or a run for each tap."""
         axis = self.axis
-        span = (self.count - 1) * axis.stride + axis.extent
-        if span <= axis.kernel * self.count:
-            return Band(span)
-        return Band(self.count, axis.stride, axis.kernel, axis.dilation)
+        if self.is_sparse:
+            return Band(self.count, axis.stride, axis.kernel, axis.dilation)
+        return Band((self.count - 1) * axis.stride + axis.extent)
 
     @property
     def advance(self) -> int:
@@ -116,9 +136,9 @@ class Windows:
         """At most this share of a position's taps meets src."""
         return min(1, ceil_div(self.axis.size, self.axis.dilation) / self.axis.kernel)
 
-    def real_taps(self, b: Builder, taps: Taps, position: Int, count: int) -> Taps:
-        """Less those at either end that meet only padding, for `count` positions from this one."""
-        axis, ends = self.axis, (position + (count - 1), position)
+    def real_taps(self, b: Builder, taps: Taps, lowest: Int, highest: Int) -> Taps:
+        """Less those at either end that meet only padding, at all these positions."""
+        axis, ends = self.axis, (highest, lowest)
         (first, _), (_, stop) = (
             steps_within(b, self.origin(end), axis.dilation, axis.kernel, axis.size) for end in ends
         )
@@ -176,13 +196,12 @@ class PhasedWindows(Windows):
     def real_share(self) -> float:
         return min(1, self.axis.out / self.positions)
 
-    def real_taps(self, b: Builder, taps: Taps, position: Int, count: int) -> Taps:
+    def real_taps(self, b: Builder, taps: Taps, lowest: Int, highest: Int) -> Taps:
         """Taps walk back through src, so inputs are counted from its end."""
-        size, ends = self.axis.out, (position, position + (count - 1))
+        step = self.axis.dilation // math.gcd(self.axis.stride, self.axis.dilation)
+        size, ends = self.axis.out, (lowest, highest)
         (first, _), (_, stop) = (
-            steps_within(
-                b, size - 1 - self.origin(end) - taps.offset, -taps.spacing, taps.number, size
-            )
+            steps_within(b, size - 1 - self.origin(end) - taps.offset, step, taps.number, size)
             for end in ends
         )
         return taps.within(first, stop)

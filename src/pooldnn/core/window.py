@@ -15,7 +15,7 @@ _PADDING_NAMES = ("valid", "same", "same_upper", "same_lower")
 
 
 def ceil_div(numerator: int, denominator: int) -> int:
-    return -(-numerator // denominator)
+    return (numerator + (denominator - 1)) // denominator
 
 
 def round_up(number: int, multiple: int) -> int:

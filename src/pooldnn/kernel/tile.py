@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
 
 from pooldnn.codegen.builder import Var
 from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.isa import Isa
+from pooldnn.codegen.loops import blocks
 from pooldnn.codegen.values import I32, Int, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder, ceil_power_of_two
 from pooldnn.core.window import ceil_div
 
-FAR_BYTES_A_CYCLE = 8  # from beyond the second-level cache
-_NEAR_BYTES = 512 << 10  # a larger panel has left that cache when the next tile wants it
 _LATENCY = 4.5  # cycles from one sum to the next, on a CPU with two FMA and two load ports
-_UNROLL, _UNROLL_WHOLE = 4, 12
-_PREFETCH_BYTES = 2048
+UNROLL = 4  # steps of one pass of the loop; a run-time number of steps is a multiple of it
+_UNROLL_WHOLE = 12
 _MOST_ROWS, _MOST_VECTORS = 14, 4
 _NARROWEST_BYTES = 16
+_FEWEST_TILES_PACED = 3  # with fewer over a panel, part of the next is left to the hardware
 
 Sums = list[list[Var]]  # for each row, its vectors
+Count = TypeVar("Count", int, Value)
 
 
 def narrowest_vector(isa: Isa, nbytes: int) -> int:
@@ -41,6 +44,17 @@ def step_cycles(rows: int, vectors: int) -> float:
     return max(_LATENCY, rows * vectors / 2, loads * 0.6) + loads / 20
 
 
+class Stream(NamedTuple):
+    """Memory that is fetched into the second-level cache while tiles multiply.
+
+    In a network, weights come from main memory. Asked for at an even pace, they cost no time.
+    """
+
+    address: Var
+    pace: Int  # bytes a step
+    most_pace: float
+
+
 @dataclass(frozen=True)
 class MatrixTile:
     """Up to `rows` by `vectors` sums. Each step broadcasts `depth` inputs of each row.
@@ -56,18 +70,27 @@ class MatrixTile:
     rows: int
 
     @classmethod
-    def choices(cls, isa: Isa, element: Type, inputs: int, outputs: int) -> Iterator[MatrixTile]:
+    def best(
+        cls, isa: Isa, element: Type, inputs: int, outputs: int, rows: int = _MOST_ROWS
+    ) -> MatrixTile:
+        """The channels alone decide, so that packed weights fit a picture of any size."""
         size = max(element.size, I32.size)
         widest = isa.vector_bytes // size
         shapes = [(narrowest_vector(isa, outputs * size) // size, size // element.size)]
         if element.is_float and outputs % widest:
             # A step that ran past the inputs would bring in a neighbour's NaN.
             shapes += [(widest // n, n) for n in (2, 4) if n < widest and inputs % n == 0]
-        for lanes, depth in shapes:
-            for vectors in range(1, min(_MOST_VECTORS, ceil_div(outputs, lanes)) + 1):
-                most = most_rows(isa, element, vectors)
-                for rows in range(most, most // 2, -1):
-                    yield cls(element, lanes, depth, vectors, rows)
+        tiles = (
+            cls(element, lanes, depth, vectors, min(rows, most_rows(isa, element, vectors)))
+            for lanes, depth in shapes
+            for vectors in range(1, min(_MOST_VECTORS, ceil_div(outputs, lanes)) + 1)
+        )
+
+        def cycles_a_row(tile: MatrixTile) -> float:
+            one = tile.cycles(tile.rows, tile.steps(inputs))
+            return one * ceil_div(outputs, tile.width) / tile.rows
+
+        return min(tiles, key=cycles_a_row)
 
     @property
     def sum(self) -> Type:
@@ -91,45 +114,79 @@ class MatrixTile:
     def steps(self, inputs: int) -> int:
         return ceil_div(inputs, self.depth)
 
-    def cycles(self, rows: int, steps: float) -> float:
-        step = step_cycles(rows, self.vectors)
-        if steps * self.step_bytes > _NEAR_BYTES:
-            step = max(step, self.step_bytes / FAR_BYTES_A_CYCLE)
-        return steps * step + rows * self.vectors * (self._partial_sums.bit_length() - 1) * 2
+    def cycles(self, count: int, steps: float) -> float:
+        """An estimate for `count` rows of one panel."""
+        full = ceil_div(self._in_full_tiles(count), self.rows)
+        short = ceil_div(max(0, count - full * self.rows), self._short)
+        adding_partials = self.vectors * (self._partial_sums.bit_length() - 1) * 2
+        return sum(
+            tiles * (steps * step_cycles(rows, self.vectors) + rows * adding_partials)
+            for rows, tiles in ((self.rows, full), (min(count, self._short), short))
+        )
+
+    # Any number of rows is covered by tiles of two heights, with few to spare.
+
+    @property
+    def _short(self) -> int:
+        return ceil_div(2 * self.rows, 3)
+
+    def _in_full_tiles(self, count: Count) -> Count:
+        """The rest, and then a full tile too, go to short tiles if that leaves fewer spare rows."""
+        rest = count % self.rows
+        takes_two = (rest > 0) & (rest <= 2 * self._short - self.rows) & (count > self.rows)
+        return count - _where(rest <= self._short, rest) - _where(takes_two, self.rows)
+
+    def each(self, b: VectorBuilder, count: Int) -> Iterator[tuple[Int, int]]:
+        """Emit the body for each tile's first row and height. The last may reach past `count`."""
+        if isinstance(count, int):
+            yield from blocks(b, count, self.rows, [count])
+            return
+        full = self._in_full_tiles(count)
+        for start, stop, rows in (0, full, self.rows), (full, count, self._short):
+            with b.loop(start, stop, rows) as first:
+                yield first, rows
+
+    def following(self, b: VectorBuilder, weights: Value, count: Int) -> Stream:
+        """Fetches one panel from `weights` on, while `count` rows pass over another."""
+        tiles = b.max(ceil_div(count, self.rows), 1)
+        pace = (self.step_bytes + (tiles - 1)) // tiles
+        return Stream(b.var(weights), pace, self.step_bytes / _FEWEST_TILES_PACED)
 
     def zeros(self, b: VectorBuilder, rows: int) -> Sums:
         kind = self.sum.vector(self.lanes * self._partial_sums)
         return [[b.var(0, kind) for _ in range(self.vectors)] for _ in range(rows)]
 
     def accumulate(
-        self, sums: Sums, inputs: Value, offsets: Sequence[int], panel: Value, steps: int
+        self, sums: Sums, rows: Sequence[Value], panel: Value, steps: Int, *streams: Stream
     ) -> None:
-        """Add `steps` steps. Each row's inputs are adjacent, and start at its offset."""
-        b = inputs.builder
+        """Add `steps` steps. Each row's inputs are adjacent, and start at its address."""
+        b, kind = panel.builder, self.input.vector(self.lanes * self.depth)
         assert isinstance(b, VectorBuilder)
 
         def run(first: Int, count: int) -> None:
-            x, w = inputs.at(first * self.depth, self.input), panel.at(first * self.step_bytes)
+            starts = [row.at(first * self.depth, self.input) for row in rows]
+            w, each = panel.at(first * self.step_bytes), self.step_bytes // self.vectors
             for step in range(count):
-                weights = self._load_weights(b, w, step * self.step_bytes)
-                for row, offset in zip(sums, offsets, strict=True):
-                    scalars = self._broadcast(b, x.at(step * self.depth + offset, self.input))
+                offsets = range(step * self.step_bytes, (step + 1) * self.step_bytes, each)
+                weights = [b.load(w.at(offset), kind) for offset in offsets]
+                for address, _, most in streams:
+                    lines = (math.ceil(n * most / CACHE_LINE) for n in (step, step + 1))
+                    for line in range(*lines):
+                        b.prefetch(address.value.at(line * CACHE_LINE), level=2)
+                for row, start in zip(sums, starts, strict=True):
+                    scalars = self._broadcast(b, start.at(step * self.depth, self.input))
                     for total, vector in zip(row, weights, strict=True):
                         total.value = _multiply_add(b, scalars, vector, total.value)
+            for address, pace, _ in streams:
+                address.value = address.value.at(pace * count)
 
-        looped = 0 if steps <= _UNROLL_WHOLE else steps // _UNROLL * _UNROLL
-        if looped:
-            with b.loop(0, looped, _UNROLL) as first:
-                run(first, _UNROLL)
-        run(looped, steps - looped)
-
-    def _load_weights(self, b: VectorBuilder, panel: Value, at: int) -> list[Value]:
-        kind, weights = self.input.vector(self.lanes * self.depth), []
-        for offset in range(at, at + self.step_bytes, self.step_bytes // self.vectors):
-            weights.append(b.load(panel.at(offset), kind))
-            if offset % CACHE_LINE == 0:
-                b.prefetch(panel.at(offset + _PREFETCH_BYTES))
-        return weights
+        rest = 0
+        if isinstance(steps, int):
+            rest = steps if steps <= _UNROLL_WHOLE else steps % UNROLL
+        if not isinstance(steps, int) or steps > rest:
+            with b.loop(0, steps - rest, UNROLL, never_empty=True) as first:
+                run(first, UNROLL)
+        run(steps - rest, rest)
 
     def _broadcast(self, b: VectorBuilder, address: Value) -> Value:
         """The inputs of one step, once for each output of a vector."""
@@ -148,10 +205,27 @@ class MatrixTile:
             x = x + b.opaque(b.shuffle(x, None, [lane ^ 1 << bit for lane in lanes]))
         return b.shuffle(x, None, lanes[:: self._partial_sums])
 
-    def store(self, b: VectorBuilder, sums: Sums, to: Value, offsets: Sequence[int]) -> None:
-        for row, offset in zip(sums, offsets, strict=True):
+    def store(self, b: VectorBuilder, sums: Sums, rows: Sequence[Value]) -> None:
+        for row, to in zip(sums, rows, strict=True):
             for vector, total in enumerate(row):
-                b.store(to.at(offset + vector * self.lanes, self.sum), self.total(b, total))
+                b.store(to.at(vector * self.lanes, self.sum), self.total(b, total))
+
+    @property
+    def row_bytes(self) -> int:
+        """Of unfinished sums."""
+        return self.width * self._partial_sums * self.sum.size
+
+    def spilled(self, sums: Sums, address: Value) -> Iterator[tuple[Var, Value]]:
+        """Each of the unfinished sums, and its place in memory."""
+        for index, total in enumerate(total for row in sums for total in row):
+            yield total, address.at(index * (self.row_bytes // self.vectors))
+
+
+def _where(condition: Value | bool, number: Int) -> Any:
+    """`number`, or else 0."""
+    if isinstance(condition, Value):
+        return condition.builder.select(condition, number, 0)
+    return number * condition
 
 
 def _multiply_add(b: VectorBuilder, x: Value, w: Value, total: Value) -> Value:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from pooldnn.codegen.conversions import storage
@@ -10,6 +10,7 @@ from pooldnn.codegen.values import Int, Type, Value
 from pooldnn.core.dtypes import DType
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.window import Axis
+from pooldnn.kernel.sizes import RunTime
 
 CHANNELS, DEPTH, HEIGHT, WIDTH = range(4)  # the axes of a plane that windows slide over
 Place = Sequence[Int]  # a coordinate on each axis of a plane
@@ -30,8 +31,18 @@ class View:
 
     @property
     def is_channels_last(self) -> bool:
-        channel, pixel = abs(self.strides[CHANNELS]), abs(self.strides[WIDTH])
-        return channel != 0 and (pixel == 0 or channel < pixel)
+        """Of the two strides, only the longer may be a run-time value."""
+        channel, pixel = self.strides[CHANNELS], self.strides[WIDTH]
+        if not isinstance(channel, int) or channel == 0:
+            return False
+        return not isinstance(pixel, int) or pixel == 0 or abs(channel) < abs(pixel)
+
+    def with_run_time_strides(self, axes: Iterable[int]) -> View:
+        """A stride of 0 stays a constant."""
+        strides = list(self.strides)
+        for axis in axes if strides else ():
+            strides[axis] = RunTime(strides[axis]) or 0
+        return replace(self, strides=tuple(strides))
 
     def offset(self, place: Place) -> Int:
         return sum(at * stride for at, stride in zip(place, self.strides, strict=True) if stride)

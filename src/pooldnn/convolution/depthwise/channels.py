@@ -10,17 +10,19 @@ import numpy as np
 from pooldnn.codegen.builder import Var
 from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.loops import pieces, steps_within
-from pooldnn.codegen.values import Int, Value
-from pooldnn.convolution.depthwise.sliding import Sliding
+from pooldnn.codegen.values import U64, Int, Type, Value
+from pooldnn.convolution.depthwise.sliding import Sliding, most_sums
 from pooldnn.convolution.image import Image, Outputs
 from pooldnn.convolution.problem import Problem
 from pooldnn.core.dtypes import Array
-from pooldnn.core.window import Axis, ceil_div
+from pooldnn.core.window import Axis, round_up
 from pooldnn.kernel.plan import KernelBuilder, Refusal
 from pooldnn.kernel.split import Split
 from pooldnn.kernel.view import CHANNELS, WIDTH, Tensor
 
 _COLLIDING_BYTES = 512
+_MOST_OUTPUTS = 8  # of a block; a longer one redoes too much at the end of a short row
+_BLOCKS_AN_ITEM = 16
 
 
 def _paired(problem: Problem) -> Problem:
@@ -35,25 +37,28 @@ def _paired(problem: Problem) -> Problem:
 
 @dataclass(frozen=True)
 class AlongChannels(Sliding):
-    """An item is a block of one row. Each border block has its own code with the padding left
-    out, and the interior needs no check."""
+    """An item is a stretch of one row. Its last block backs up to end where the row does."""
 
     name = "along_channels"
 
+    overhang: int  # how far the last window reaches into the padding
+
     @classmethod
     def variants(cls, problem: Problem) -> list[AlongChannels] | Refusal:
-        return cls(_paired(problem).narrowed(problem.groups * problem.outputs)).if_short()
+        problem = _paired(problem).narrowed(problem.groups * problem.outputs)
+        row, sized = problem.axes[2], problem.at_any_size()
+        most = min(_MOST_OUTPUTS, most_sums(problem, row))
+        if row.out < most - 1:
+            return cls(replace(sized, axes=(*sized.axes[:2], row)), row.out, 0).if_short()
+        block = min(most, most - 1, key=lambda size: (round_up(row.out, size), size > row.out))
+        return cls(sized, block, row.after).if_short()
 
     def emit(self, b: KernelBuilder) -> None:
-        interior, blocks = self._interior, self.blocks
         with self.work_items(b) as item:
-            image, (d, h, block) = Image(b, self.problem, item), item.coordinates
-            for border in *range(interior.start), *range(interior.stop, blocks.count):
-                with b.when(b.compare("eq", block, border)):
-                    self._block(image, d, h, border * blocks.size)
-            if interior:
-                with b.when((block >= interior.start) & (block < interior.stop)):
-                    self._block(image, d, h, block * blocks.size)
+            image, (d, h, stretch) = Image(b, self.problem, item), item.coordinates
+            first, stop = self._stretches.bounds(b, stretch)
+            with b.loop(first, stop, self.block) as w:
+                self._block(image, d, h, b.min(w, stop - self.block))
 
     @property
     def cycles(self) -> float:
@@ -64,7 +69,7 @@ class AlongChannels(Sliding):
 
     @property
     def grid(self) -> tuple[int, ...]:
-        return *self.problem.dst_sizes[:2], self.blocks.count
+        return *self.problem.dst_sizes[:2], self._stretches.count
 
     def pack(self, filters: Array) -> list[Array]:
         """(vectors, taps, lanes). The last vector overlaps the one before, as in `pieces`."""
@@ -79,8 +84,8 @@ class AlongChannels(Sliding):
         return self.problem.axes[2]
 
     @property
-    def copies(self) -> int:
-        return 1 + self.blocks.count - len(self._interior)
+    def _stretches(self) -> Split:
+        return Split(self.sliding_axis.out, _BLOCKS_AN_ITEM * self.block, long_last=True)
 
     @property
     def _channels(self) -> Split:
@@ -89,18 +94,11 @@ class AlongChannels(Sliding):
         total = problem.groups * problem.outputs
         return Split(total, min(total, problem.lanes // problem.outputs * problem.outputs))
 
-    @property
-    def _interior(self) -> range:
-        """The whole blocks that read no padding."""
-        outputs, size = self.sliding_axis.interior, self.blocks.size
-        first = ceil_div(outputs.start, size)
-        return range(first, max(first, outputs.stop // size))
-
     def _block(self, image: Image, d: Int, h: Int, w: Int) -> None:
         b, problem, real = image.b, self.problem, self.problem.real
         (depth, height, axis), channels, lanes = problem.axes, self._channels, problem.lanes
         start, kind = axis.start(w), real.vector(lanes)
-        count = min(self.blocks.size, axis.out - w) if isinstance(w, int) else self.blocks.size
+        span = (self.block - 1) * axis.stride + axis.extent
         slabs, rows = (
             steps_within(b, along.start(o), along.dilation, along.kernel, along.size)
             for along, o in ((depth, d), (height, h))
@@ -110,17 +108,25 @@ class AlongChannels(Sliding):
             step = row.view.strides[CHANNELS]
             offsets = [i // problem.outputs * step if i < width else None for i in range(lanes)]
 
-            def load(index: int) -> Value | None:
-                if isinstance(start, int) and not 0 <= start + index < axis.size:
-                    return None
-                stored = b.load_lanes(row.at(0, 0, 0, index), row.view.element, offsets)
+            def read(column: Int) -> Value:
+                stored = b.load_lanes(row.at(0, 0, 0, column), row.view.element, offsets)
                 return image.as_input(stored, real)
+
+            def load(index: int) -> Value | None:
+                if isinstance(start, int):
+                    return read(index) if 0 <= start + index < axis.size else None
+                if axis.before <= index < span - self.overhang:
+                    return read(index)
+                bits = Type("s", real.bits)
+                is_real = ((start + index).view(U64) < axis.size).view(Type("s", 1))
+                x = read(b.select(is_real, index, 0 - start))
+                return (x.view(bits) & is_real.to(bits)).view(real)
 
             self.slide(b, sums, load, lambda tap: b.load(weights.at(tap * lanes, real), kind))
 
         for c, width in pieces(b, 0, channels.total, channels.size):
             vector = (c + (channels.size - 1)) // channels.size
-            sums = self.zeros(b, count)
+            sums = self.zeros(b, self.block)
             with b.loop(*slabs) as kd, b.loop(*rows) as kh:
                 slab = depth.start(d) + kd * depth.dilation
                 line = height.start(h) + kh * height.dilation

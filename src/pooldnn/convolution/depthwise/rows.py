@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pooldnn.codegen.builder import Var
 from pooldnn.codegen.loops import pieces, unrolled
 from pooldnn.codegen.values import Int, Value
-from pooldnn.convolution.depthwise.sliding import Sliding
+from pooldnn.convolution.depthwise.sliding import Sliding, most_sums
 from pooldnn.convolution.image import Image, Outputs
 from pooldnn.convolution.problem import Problem
 from pooldnn.convolution.staging import Channels, Patch
@@ -32,10 +32,12 @@ class AlongRows(Sliding):
 
     @classmethod
     def variants(cls, problem: Problem) -> list[AlongRows] | Refusal:
-        return cls(problem.narrowed(problem.axes[2].out)).if_short()
+        _, down, right = problem.axes
+        block = Split.evenly(down.out, most_sums(problem, down)).size
+        return cls(problem.narrowed(right.out), block).if_short()
 
     def emit(self, b: KernelBuilder) -> None:
-        problem, size = self.problem, self.blocks.size
+        problem, size = self.problem, self.block
         with self.work_items(b) as item:
             image, (group, d, rows, columns, repeat) = Image(b, problem, item), item.coordinates
             c = group * problem.outputs + repeat
@@ -50,7 +52,7 @@ class AlongRows(Sliding):
                     image.store(
                         {(0, 0, i, 0): x for i, x in enumerate(totals)},
                         Outputs((c, d, top + h, left + w), WIDTH, width),
-                        None if self.blocks.last == size else height - h,
+                        None if self.sliding_axis.out % size == 0 else height - h,
                     )
 
     @property
@@ -88,12 +90,12 @@ class AlongRows(Sliding):
     def _rows(self) -> Split:
         _, height, width = self.problem.axes
         most = _PATCH_ELEMENTS // (self._columns.size * width.stride * height.stride)
-        return Split.evenly(height.out, most, self.blocks.size)
+        return Split.evenly(height.out, most, self.block)
 
     @cached_property
     def _patch(self) -> Patch:
         problem, height = self.problem, self.sliding_axis
-        rows = round_up(self._rows.size, self.blocks.size)
+        rows = round_up(self._rows.size, self.block)
         lines = Band((rows - 1) * height.stride + height.extent)
         bands = problem.windows(0).band, lines, problem.dealt_row(self._columns.size)
         return Patch(bands, 1, problem.real)
@@ -101,7 +103,7 @@ class AlongRows(Sliding):
     def _block(self, image: Image, c: Int, h: Int, w: Int) -> list[Var]:
         b, real, (depth, height, width) = image.b, self.problem.real, self.problem.axes
         kind, (slab, row, _) = real.vector(self.problem.lanes), self._patch.strides
-        sums, spacing = self.zeros(b, self.blocks.size), self.problem.windows(0).taps(b, 0).spacing
+        sums, spacing = self.zeros(b, self.block), self.problem.windows(0).taps(b, 0).spacing
 
         def add_column(inputs: Value, weights: Value) -> None:
             def weight(tap: int) -> Value:

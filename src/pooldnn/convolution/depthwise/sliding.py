@@ -10,7 +10,7 @@ from typing import Self
 from pooldnn.codegen.builder import Var
 from pooldnn.codegen.values import I32, Value
 from pooldnn.convolution.plan import ConvolutionPlan
-from pooldnn.core.lazy import cached_property
+from pooldnn.convolution.problem import Problem
 from pooldnn.core.window import Axis
 from pooldnn.kernel.plan import KernelBuilder, Refusal
 from pooldnn.kernel.split import Split
@@ -21,41 +21,36 @@ _MOST_UNROLLED_PRODUCTS = 2500
 _CYCLES_A_PRODUCT = 0.6  # of vectors
 
 
+def _taps_held(problem: Problem, axis: Axis) -> int:
+    """The taps whose weights are in registers together."""
+    return Split.evenly(axis.kernel, min(_MOST_TAPS_HELD, problem.isa.registers // 2 - 1)).size
+
+
+def most_sums(problem: Problem, axis: Axis) -> int:
+    isa = problem.isa
+    spare = 1 + problem.is_integer + (not isa.has_fma)
+    return min(isa.registers - _taps_held(problem, axis) - spare, _MOST_SUMS)
+
+
 @dataclass(frozen=True)
 class Sliding(ConvolutionPlan):
     """8-bit products are summed as f32 too, which is exact while the sums stay below 2**24."""
+
+    block: int  # the outputs whose sums are in registers together
 
     @property
     @abstractmethod
     def sliding_axis(self) -> Axis: ...
 
-    @property
-    def copies(self) -> int:
-        """How often the code of a block is emitted."""
-        return 1
-
     def if_short(self) -> list[Self] | Refusal:
         if self.problem.transposed:
             return "It takes no deconvolution."
-        if self.blocks.size * self.sliding_axis.kernel * self.copies > _MOST_UNROLLED_PRODUCTS:
-            return "The window or its borders are too wide to unroll."
+        if self.block * self.sliding_axis.kernel > _MOST_UNROLLED_PRODUCTS:
+            return "The window is too wide to unroll."
         return [self]
 
     def product_cycles(self, used_lanes: float) -> float:
         return self.problem.products / used_lanes * _CYCLES_A_PRODUCT
-
-    @cached_property
-    def _held(self) -> Split:
-        """The taps whose weights are in registers together."""
-        most = min(_MOST_TAPS_HELD, self.problem.isa.registers // 2 - 1)
-        return Split.evenly(self.sliding_axis.kernel, most)
-
-    @cached_property
-    def blocks(self) -> Split:
-        """The outputs whose sums are in registers together."""
-        isa = self.problem.isa
-        free = isa.registers - self._held.size - 1 - self.problem.is_integer - (not isa.has_fma)
-        return Split.evenly(self.sliding_axis.out, min(free, _MOST_SUMS))
 
     def zeros(self, b: KernelBuilder, count: int) -> list[Var]:
         return [b.var(0, self.problem.real.vector(self.problem.lanes)) for _ in range(count)]
@@ -69,9 +64,10 @@ class Sliding(ConvolutionPlan):
     ) -> None:
         """`load(i)` is the i-th input from the first window's start, or None for padding."""
         axis = self.sliding_axis
-        for first in range(0, axis.kernel, self._held.size):
+        held = _taps_held(self.problem, axis)
+        for first in range(0, axis.kernel, held):
             uses: dict[int, list[tuple[Var, Value]]] = {}
-            for tap in range(first, min(axis.kernel, first + self._held.size)):
+            for tap in range(first, min(axis.kernel, first + held)):
                 w = weight(tap)
                 for o, total in enumerate(sums):
                     uses.setdefault(o * axis.stride + tap * axis.dilation, []).append((total, w))

@@ -13,7 +13,6 @@ import numpy as np
 
 from pooldnn.codegen.builder import Var
 from pooldnn.codegen.caches import spread
-from pooldnn.codegen.loops import blocks
 from pooldnn.codegen.values import Int, Value
 from pooldnn.convolution.desc import WINOGRAD_UNITS, BaseConvolutionDesc, DeconvolutionDesc
 from pooldnn.convolution.image import Image
@@ -26,18 +25,19 @@ from pooldnn.convolution.winograd.cook_toom import Transforms, transforms
 from pooldnn.convolution.winograd.redo import any_not_finite, plain_filters, redo_pixel
 from pooldnn.convolution.winograd.transforms import transform_inputs, transform_products
 from pooldnn.core.dtypes import Array
-from pooldnn.core.lazy import cached_property
-from pooldnn.core.window import ceil_div, round_up
+from pooldnn.core.window import Axis, ceil_div, round_up
 from pooldnn.kernel.plan import KernelBuilder
+from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
-from pooldnn.kernel.tile import FAR_BYTES_A_CYCLE
+from pooldnn.kernel.tile import MatrixTile
 
 _LEAST_GAIN = 1.1  # over a direct kernel, which is more accurate
 _OVERFLOW_MARGIN = 2.0**16  # more than any output of a tile can exceed its corners by
 _TRANSFORMED_BYTES = 192 << 10
 _CYCLES_A_POINT = {4: 2.6, 6: 3.4, 8: 5.2}  # to transform a vector; large tiles spill
-_NEAR_BYTES, _WAIT_A_BYTE = 256 << 10, 1 / 40  # each item fetches larger weights anew
-_FAR_BYTES = 8 << 20  # large tiles make large weights, which then come in too slowly to hide
+_NEAR_BYTES, _WAIT_A_BYTE = 512 << 10, 1 / 60  # each item fetches larger weights anew
+_MEMORY_BYTES_A_CYCLE = 10
+_NEAREST_PREFETCH = 4096
 _FEWEST_TILES, _MOST_TILES = 24, 36  # of an item; fewer do not repay fetching the weights
 
 
@@ -62,23 +62,39 @@ def why_no_winograd(desc: BaseConvolutionDesc) -> str | None:
 class Tiling:
     """One axis in tiles of `side` inputs. A position has one output for each phase."""
 
+    axis: Axis
+    transposed: bool
     side: int
-    taps: int  # of one phase
-    phases: int
-    positions: int
-    first_input: int
-    first_output: int  # a deconvolution's first position may begin in the cropped margin
 
     @classmethod
     def of(cls, problem: Problem, index: int, unit: int) -> Tiling:
         axis = problem.axes[index]
-        taps = ceil_div(axis.kernel, axis.stride)
-        side = unit if taps > 1 else 1
-        if not problem.transposed:
-            return cls(side, taps, 1, axis.out, -axis.before, 0)
-        skipped, cropped = divmod(axis.before, axis.stride)
-        positions = ceil_div(axis.size + cropped, axis.stride)
-        return cls(side, taps, axis.stride, positions, skipped - taps + 1, -cropped)
+        return cls(axis, problem.transposed, unit if axis.kernel > axis.stride else 1)
+
+    @property
+    def phases(self) -> int:
+        return self.axis.stride
+
+    @property
+    def taps(self) -> int:
+        """Of one phase."""
+        return ceil_div(self.axis.kernel, self.phases)
+
+    @property
+    def _cropped(self) -> int:
+        """A deconvolution's first position may begin in the cropped margin."""
+        return self.axis.before % self.phases if self.transposed else 0
+
+    @property
+    def positions(self) -> int:
+        axis = self.axis
+        return ceil_div(axis.size + self._cropped, self.phases) if self.transposed else axis.out
+
+    def input(self, position: Int) -> Int:
+        """The first that a position reads."""
+        if self.transposed:
+            return position + (self.axis.before // self.phases - self.taps + 1)
+        return position - self.axis.before
 
     @property
     def step(self) -> int:
@@ -91,19 +107,19 @@ class Tiling:
 
     def output(self, position: Int) -> Int:
         """The first of a position's outputs."""
-        return position * self.phases + self.first_output
+        return position * self.phases - self._cropped
 
     @property
     def transforms(self) -> Transforms:
         return transforms(self.side, self.taps)
 
-    def weights_matrix(self, kernel: int, transposed: bool) -> Array:
+    def weights_matrix(self) -> Array:
         """(phases, side, kernel). A deconvolution's phase has every stride-th tap, reversed."""
         matrix = np.zeros((self.phases, self.side, self.taps * self.phases))
         one = np.array(self.transforms.weights, float)
         for phase in range(self.phases):
-            matrix[phase, :, phase :: self.phases] = one[:, ::-1] if transposed else one
-        return matrix[..., :kernel]
+            matrix[phase, :, phase :: self.phases] = one[:, ::-1] if self.transposed else one
+        return matrix[..., : self.axis.kernel]
 
 
 @dataclass(frozen=True)
@@ -117,18 +133,26 @@ class Winograd(ConvolutionPlan):
     right: Tiling
     rows: Split
     columns: Split
+    capacity: int  # the tiles that scratch has room for
 
     @classmethod
     def variants(cls, problem: Problem) -> Iterator[Winograd]:
+        problem = problem.at_any_size()
+        tile = MatrixTile.best(problem.isa, problem.real, problem.inputs, problem.outputs)
+        panels = Panels.of(problem, tile)
+        channels = problem.windows(0).band.total * panels.groups.size * problem.inputs
         for unit in [problem.winograd_unit] if problem.winograd_unit else WINOGRAD_UNITS:
             down, right = (Tiling.of(problem, axis, unit) for axis in (1, 2))
-            for panels in Panels.choices(problem) if unit > right.taps else ():
-                channels = problem.windows(0).band.total * panels.groups.size * problem.inputs
-                most = _TRANSFORMED_BYTES // (down.side * right.side * channels * problem.real.size)
-                most = min(max(most, _FEWEST_TILES), _MOST_TILES)
-                columns = Split.evenly(right.tiles, most * 5 // 4, panels.tile.rows)
-                rows = Split.evenly(down.tiles, ceil_div(most, columns.size))
-                yield cls(problem, panels, down, right, rows, columns)
+            if unit <= right.taps:
+                continue
+            most = _TRANSFORMED_BYTES // (down.side * right.side * channels * problem.real.size)
+            most = round_up(min(max(most, _FEWEST_TILES), _MOST_TILES), tile.rows)
+            shapes = (Split.evenly(right.tiles, most // rows).size for rows in range(1, 5))
+            for columns in dict.fromkeys(shapes):
+                rows = Split.evenly(down.tiles, most // columns).size
+                sides = (down.tiles, rows), (right.tiles, columns)
+                splits = [Split(RunTime(total), RunTime(size)) for total, size in sides]
+                yield cls(problem, panels, down, right, splits[0], splits[1], most + tile.rows)
 
     def emit(self, b: KernelBuilder) -> None:
         problem, panels, down, right = self.problem, self.panels, self.down, self.right
@@ -140,7 +164,7 @@ class Winograd(ConvolutionPlan):
             tiles = self.rows.length(b, rows), self.columns.length(b, columns)
             with b.when(item.is_fresh):
                 inputs = panels.item_inputs(b, channels[0])
-                origin = deep.origin(depth), top + down.first_input, left + right.first_input
+                origin = deep.origin(depth), down.input(top), right.input(left)
                 self._patch.gather(image, self._products(b), origin, inputs)
                 self._transform_inputs(b, tiles, inputs.number)
             outputs = panels.item_outputs(b, *channels)
@@ -164,21 +188,20 @@ class Winograd(ConvolutionPlan):
         matrices = self._points * phases * problem.groups
         inputs = problem.kernel[0] * problem.inputs
         steps = tile.steps(inputs) + 4  # starting and storing a tile cost about four
-        multiplying = matrices * sum(
-            items * number * self.panels.cycles(rows, steps)
-            for tiles, items in self._tile_counts
-            for rows, number in Split(tiles, tile.rows).lengths
-        )
+        items = [(h * w, i * j) for h, i in self.rows.lengths for w, j in self.columns.lengths]
+        multiplying = matrices * sum(n * self.panels.cycles(tiles, steps) for tiles, n in items)
+        # The first item fetches the weights from main memory, and the others from a cache.
         weights_bytes = matrices * inputs * problem.outputs * problem.real.size
-        fetched = self.rows.count * self.columns.count * weights_bytes
+        count = self.rows.count * self.columns.count
+        multiplying += max(0, weights_bytes / _MEMORY_BYTES_A_CYCLE - multiplying / count)
         if weights_bytes > _NEAR_BYTES:
-            multiplying += fetched * _WAIT_A_BYTE
-        if weights_bytes > _FAR_BYTES:
-            multiplying = max(multiplying, fetched / FAR_BYTES_A_CYCLE)
+            multiplying += count * weights_bytes * _WAIT_A_BYTE
         channels = depth.band.total * problem.inputs, depth.phases * phases * problem.outputs
         vectors = sum(ceil_div(count * problem.groups, problem.lanes) for count in channels)
         transforming = self.down.tiles * self.right.tiles * vectors * self._points
-        slab = multiplying + transforming * _CYCLES_A_POINT[self.right.side]
+        _, rows, columns = self._patch.bands
+        copying = count * rows.total * columns.total * ceil_div(channels[0], problem.lanes)
+        slab = multiplying + transforming * _CYCLES_A_POINT[self.right.side] + copying / 2
         return (depth.positions * slab + staging_cycles(problem)) * _LEAST_GAIN
 
     @property
@@ -193,8 +216,7 @@ class Winograd(ConvolutionPlan):
 
     def pack(self, filters: Array) -> list[Array]:
         *channels, depth, height, width = filters.shape
-        down = self.down.weights_matrix(height, self.problem.transposed)
-        right = self.right.weights_matrix(width, self.problem.transposed)
+        down, right = self.down.weights_matrix(), self.right.weights_matrix()
         both = np.einsum("pah,qbw->pqabhw", down, right).reshape(-1, height * width)
         taps = self.panels.pack(filters.reshape(*channels, depth, -1).transpose(0, 1, 4, 3, 2))
         taps = taps.reshape(*taps.shape[:2], height * width, -1)
@@ -205,22 +227,17 @@ class Winograd(ConvolutionPlan):
     def _points(self) -> int:
         return self.down.side * self.right.side
 
-    @property
-    def _tile_counts(self) -> list[tuple[int, int]]:
-        """The tiles of an item, and how many items at one depth have that many."""
-        return [(h * w, i * j) for h, i in self.rows.lengths for w, j in self.columns.lengths]
-
     # Scratch holds the transformed inputs as (points, depth, tiles, channels), their products with
     # the weights as (points, tiles, channels), and the sums. The patch lies over the last two.
 
-    @cached_property
+    @property
     def _patch(self) -> Patch:
         sides = (self.down, self.rows), (self.right, self.columns)
         bands = (Band(split.size * tiling.step + tiling.taps - 1) for tiling, split in sides)
         pitch = pitch_for(self.panels.groups.size * self.problem.inputs, self.problem.real)
         return Patch((self.problem.windows(0).band, *bands), pitch, self.problem.real)
 
-    @cached_property
+    @property
     def _staged(self) -> StagedSums:
         sides = (self.down, self.rows), (self.right, self.columns)
         rows, columns = (split.size * tiling.step * tiling.phases for tiling, split in sides)
@@ -233,14 +250,14 @@ class Winograd(ConvolutionPlan):
 
     @property
     def _slab_stride(self) -> int:
-        return self.rows.size * self.columns.size * self._input_pitch
+        return self.capacity * self._input_pitch
 
     def _point_bytes(self, pitch: int) -> int:
-        return spread(self.rows.size * self.columns.size * pitch * self.problem.real.size)
+        return spread(self.capacity * pitch * self.problem.real.size)
 
     @property
     def _input_point_bytes(self) -> int:
-        return self._point_bytes(self._patch.bands[0].total * self._input_pitch)
+        return self._point_bytes(self.problem.windows(0).band.total * self._input_pitch)
 
     def _products(self, b: KernelBuilder) -> Value:
         return b.scratch.at(self._points * self._input_point_bytes)
@@ -273,17 +290,16 @@ class Winograd(ConvolutionPlan):
         inputs = b.scratch.at(point * self._input_point_bytes).at(panel.first_input, real)
         weights = image.filters.at(panel.number * self._panel_bytes)
         to = self._products(b).at(point * self._point_bytes(pitch)).at(panel.first_output, real)
-        for first, rows in blocks(b, tiles, tile.rows, [n for n, _ in self._tile_counts]):
-            sums, x = tile.zeros(b, rows), inputs.at(first * self._input_pitch, real)
+        ahead = tile.following(b, weights.at(max(self._panel_bytes, _NEAREST_PREFETCH)), tiles)
+        for first, count in tile.each(b, tiles):
+            sums, x = tile.zeros(b, count), inputs.at(first * self._input_pitch, real)
             with b.loop(0, taps.number) as j:
-                tile.accumulate(
-                    sums,
-                    x.at((taps.offset + j * taps.spacing) * self._slab_stride, real),
-                    [i * self._input_pitch for i in range(rows)],
-                    weights.at((taps.first + j * taps.step) * (steps * tile.step_bytes)),
-                    steps,
-                )
-            tile.store(b, sums, to.at(first * pitch, real), [i * pitch for i in range(rows)])
+                slab = x.at((taps.offset + j * taps.spacing) * self._slab_stride, real)
+                rows = [slab.at(i * self._input_pitch, real) for i in range(count)]
+                run = weights.at((taps.first + j * taps.step) * (steps * tile.step_bytes))
+                tile.accumulate(sums, rows, run, steps, ahead)
+            corner = to.at(first * pitch, real)
+            tile.store(b, sums, [corner.at(i * pitch, real) for i in range(count)])
 
     @property
     def _panel_bytes(self) -> int:
