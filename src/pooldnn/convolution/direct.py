@@ -12,14 +12,21 @@ from pooldnn.convolution.image import Image, Outputs
 from pooldnn.convolution.panels import FEWEST_RUN_TIME_CHANNELS, Panel, Panels
 from pooldnn.convolution.plan import ConvolutionPlan
 from pooldnn.convolution.problem import Problem
-from pooldnn.convolution.staging import Channels, Patch, StagedSums, pitch_for, staging_cycles
+from pooldnn.convolution.staging import (
+    Channels,
+    Patch,
+    StagedSums,
+    pitch_for,
+    scatters_once,
+    staging_cycles,
+)
 from pooldnn.convolution.windows import Taps, Windows, each_tap
 from pooldnn.core.dtypes import Array
 from pooldnn.core.window import ceil_div
 from pooldnn.kernel.plan import KernelBuilder
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
-from pooldnn.kernel.tile import UNROLL, MatrixTile, Stream, Sums
+from pooldnn.kernel.tile import UNROLL, MatrixTile, Shape, Stream, Sums
 from pooldnn.kernel.view import CHANNELS, WIDTH, Place
 
 # A patch and two slices of weights share the second-level cache.
@@ -61,7 +68,8 @@ class Direct(ConvolutionPlan):
     @classmethod
     def variants(cls, problem: Problem) -> list[Direct]:
         inputs, row = problem.inputs, problem.axes[2]
-        tile = MatrixTile.best(problem.isa, problem.factor, inputs, problem.outputs, _MOST_ROWS)
+        shape = Shape(problem.outputs, math.prod(problem.kernel), inputs)
+        tile = MatrixTile.best(problem.isa, problem.factor, shape, _MOST_ROWS)
         groups = Panels.of(problem, tile).groups.size
         windows = _item_windows(problem, tile, groups * inputs * tile.input.size)
         pitch = pitch_for(groups * inputs, tile.input)
@@ -106,6 +114,7 @@ class Direct(ConvolutionPlan):
                                         (h * down.phases + i, w * right.phases + j)
                                         for h, w in positions
                                     ]
+                                    self._prefetch(image, panel, origin, pixels)
                                     sums = self._resume(b, part, first, len(positions))
                                     self._multiply(b, sums, one_pass, positions)
                                     with b.when(self._suspend(b, part, first, sums)):
@@ -136,6 +145,10 @@ class Direct(ConvolutionPlan):
     def scratch_bytes(self) -> int:
         staged = 0 if _finishes_in_registers(self.problem) else self._staged.nbytes
         return self._patch_bytes + self._waiting_bytes + staged
+
+    @property
+    def writes_once(self) -> bool:
+        return _finishes_in_registers(self.problem) or scatters_once(self.problem)
 
     def pack(self, filters: Array) -> list[Array]:
         """Runs are (slices, taps)."""
@@ -216,6 +229,13 @@ class Direct(ConvolutionPlan):
                 positions.append((h + b.select(wraps, 1, 0), b.select(wraps, 0, w)))
             yield first, positions
 
+    def _prefetch(
+        self, image: Image, panel: Panel, origin: Place, pixels: Sequence[_Position]
+    ) -> None:
+        if _finishes_in_registers(self.problem):
+            place = origin[CHANNELS] + panel.first_output, *origin[1:]
+            image.prefetch(place, pixels, self.panels.tile.width)
+
     def _waiting(self, b: KernelBuilder, first: Int) -> Value:
         return b.scratch.at(self._patch_bytes + first * self.panels.tile.row_bytes)
 
@@ -246,10 +266,15 @@ class Direct(ConvolutionPlan):
         row, column = down.advance * strides[1], right.advance * strides[2]
         starts = [one_pass.inputs.at(h * row + w * column, tile.input) for h, w in positions]
         taps = self._needed_taps(b, one_pass, positions[0], positions[-1])
+        streams = [one_pass.ahead]
+        if not self.patch:  # the inputs of the tile after the next
+            later = starts[0].at(2 * len(starts) * column, tile.input)
+            pace = len(starts) * tile.depth * tile.input.size
+            streams.append(Stream(b.var(later), pace, pace))
         with each_tap(b, taps, strides, run_strides) as (element, run):
             panel = one_pass.weights.at(run * (self._run_steps * tile.step_bytes))
             rows = [start.at(element, tile.input) for start in starts]
-            tile.accumulate(sums, rows, panel, self._run_steps, one_pass.ahead)
+            tile.accumulate(sums, rows, panel, self._run_steps, *streams)
 
     def _needed_taps(
         self, b: KernelBuilder, one_pass: _Pass, first: _Position, last: _Position

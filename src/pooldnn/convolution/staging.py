@@ -35,6 +35,11 @@ def staging_cycles(problem: Problem) -> float:
     return (read * src + written * dst) * problem.groups / problem.lanes
 
 
+def scatters_once(problem: Problem) -> bool:
+    """Whether no vector of `StagedSums.scatter` overlaps the one before."""
+    return problem.dst.is_channels_last and problem.outputs % _MOST_LANES == 0
+
+
 def pitch_for(channels: int, element: Type) -> int:
     """The elements from one pixel of scratch to the next."""
     conflicts = channels * element.size % _CONFLICT_BYTES == 0

@@ -44,6 +44,14 @@ def step_cycles(rows: int, vectors: int) -> float:
     return max(_LATENCY, rows * vectors / 2, loads * 0.6) + loads / 20
 
 
+class Shape(NamedTuple):
+    """Of the weights."""
+
+    outputs: int
+    runs: int  # of adjacent inputs
+    inputs: int  # of one run
+
+
 class Stream(NamedTuple):
     """Memory that is fetched into the second-level cache while tiles multiply.
 
@@ -70,10 +78,9 @@ class MatrixTile:
     rows: int
 
     @classmethod
-    def best(
-        cls, isa: Isa, element: Type, inputs: int, outputs: int, rows: int = _MOST_ROWS
-    ) -> MatrixTile:
+    def best(cls, isa: Isa, element: Type, shape: Shape, rows: int = _MOST_ROWS) -> MatrixTile:
         """The channels alone decide, so that packed weights fit a picture of any size."""
+        outputs, runs, inputs = shape
         size = max(element.size, I32.size)
         widest = isa.vector_bytes // size
         shapes = [(narrowest_vector(isa, outputs * size) // size, size // element.size)]
@@ -87,7 +94,7 @@ class MatrixTile:
         )
 
         def cycles_a_row(tile: MatrixTile) -> float:
-            one = tile.cycles(tile.rows, tile.steps(inputs))
+            one = tile.cycles(tile.rows, runs * tile.steps(inputs))
             return one * ceil_div(outputs, tile.width) / tile.rows
 
         return min(tiles, key=cycles_a_row)

@@ -17,6 +17,7 @@ from pooldnn.convolution.problem import Problem
 from pooldnn.core.dtypes import Array
 from pooldnn.core.window import Axis, round_up
 from pooldnn.kernel.plan import KernelBuilder, Refusal
+from pooldnn.kernel.prefetch import look_ahead
 from pooldnn.kernel.split import Split
 from pooldnn.kernel.view import CHANNELS, WIDTH, Tensor
 
@@ -94,6 +95,15 @@ class AlongChannels(Sliding):
         total = problem.groups * problem.outputs
         return Split(total, min(total, problem.lanes // problem.outputs * problem.outputs))
 
+    def _prefetch(self, image: Image, output: tuple[Int, Int, Int], c: Int) -> None:
+        """The rows of src that the row before did not read, and dst."""
+        (depth, height, axis), (d, h, w), lanes = self.problem.axes, output, self.problem.lanes
+        for back in range(min(height.stride, height.kernel)):
+            line = height.start(h) + (height.kernel - 1 - back) * height.dilation
+            run = image.src.shifted(0, depth.start(d), line, axis.start(w))
+            look_ahead(image.b, run, self.block * min(axis.stride, axis.kernel), c, lanes)
+        look_ahead(image.b, image.dst.shifted(0, *output), self.block, c, lanes, write=True)
+
     def _block(self, image: Image, d: Int, h: Int, w: Int) -> None:
         b, problem, real = image.b, self.problem, self.problem.real
         (depth, height, axis), channels, lanes = problem.axes, self._channels, problem.lanes
@@ -126,6 +136,7 @@ class AlongChannels(Sliding):
 
         for c, width in pieces(b, 0, channels.total, channels.size):
             vector = (c + (channels.size - 1)) // channels.size
+            self._prefetch(image, (d, h, w), c)
             sums = self.zeros(b, self.block)
             with b.loop(*slabs) as kd, b.loop(*rows) as kh:
                 slab = depth.start(d) + kd * depth.dilation

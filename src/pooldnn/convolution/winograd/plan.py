@@ -19,7 +19,14 @@ from pooldnn.convolution.image import Image
 from pooldnn.convolution.panels import Panel, Panels
 from pooldnn.convolution.plan import ConvolutionPlan
 from pooldnn.convolution.problem import Problem
-from pooldnn.convolution.staging import Channels, Patch, StagedSums, pitch_for, staging_cycles
+from pooldnn.convolution.staging import (
+    Channels,
+    Patch,
+    StagedSums,
+    pitch_for,
+    scatters_once,
+    staging_cycles,
+)
 from pooldnn.convolution.windows import Band, Taps
 from pooldnn.convolution.winograd.cook_toom import Transforms, transforms
 from pooldnn.convolution.winograd.redo import any_not_finite, plain_filters, redo_pixel
@@ -29,7 +36,7 @@ from pooldnn.core.window import Axis, ceil_div, round_up
 from pooldnn.kernel.plan import KernelBuilder
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
-from pooldnn.kernel.tile import MatrixTile
+from pooldnn.kernel.tile import MatrixTile, Shape
 
 _LEAST_GAIN = 1.1  # over a direct kernel, which is more accurate
 _OVERFLOW_MARGIN = 2.0**16  # more than any output of a tile can exceed its corners by
@@ -138,7 +145,7 @@ class Winograd(ConvolutionPlan):
     @classmethod
     def variants(cls, problem: Problem) -> Iterator[Winograd]:
         problem = problem.at_any_size()
-        tile = MatrixTile.best(problem.isa, problem.real, problem.inputs, problem.outputs)
+        tile = MatrixTile.best(problem.isa, problem.real, Shape(problem.outputs, 1, problem.inputs))
         panels = Panels.of(problem, tile)
         channels = problem.windows(0).band.total * panels.groups.size * problem.inputs
         for unit in [problem.winograd_unit] if problem.winograd_unit else WINOGRAD_UNITS:
@@ -213,6 +220,10 @@ class Winograd(ConvolutionPlan):
     def scratch_bytes(self) -> int:
         later = self._points * self._point_bytes(self._staged.pitch) + self._staged.nbytes
         return self._points * self._input_point_bytes + max(self._patch.nbytes, later)
+
+    @property
+    def writes_once(self) -> bool:
+        return scatters_once(self.problem)
 
     def pack(self, filters: Array) -> list[Array]:
         *channels, depth, height, width = filters.shape

@@ -14,11 +14,11 @@ from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.loops import covering
 from pooldnn.codegen.values import I64, Int, Value
 from pooldnn.core.window import Axis
+from pooldnn.kernel.prefetch import AHEAD_BYTES, look_ahead
 from pooldnn.kernel.view import DEPTH, HEIGHT, Tensor
 from pooldnn.pooling import output
 from pooldnn.pooling.chunks import Chunk
 from pooldnn.pooling.packing import Lanes, VectorPlace, offsets_of, per_lane, span_per_lane
-from pooldnn.pooling.prefetch import AHEAD_BYTES, look_ahead
 from pooldnn.pooling.problem import Plane
 from pooldnn.pooling.reduction import Reduction, State, Total
 from pooldnn.pooling.rows import Row, Rows, sliding

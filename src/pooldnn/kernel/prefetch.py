@@ -20,6 +20,8 @@ def look_ahead(
     of the later run instead, so that memory is still asked for in order.
     """
     size, strides = run.view.dtype.size, run.view.strides
+    if not isinstance(strides[CHANNELS], int):
+        return  # planes that lie far apart
     if not 0 < strides[WIDTH] * size < 2**20 or strides[CHANNELS] > 1:
         return
     part = run.address.at(channel * (pixels * size))
