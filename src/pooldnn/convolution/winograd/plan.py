@@ -29,7 +29,7 @@ from pooldnn.convolution.staging import (
 )
 from pooldnn.convolution.windows import Band, Taps
 from pooldnn.convolution.winograd.cook_toom import Transforms, transforms
-from pooldnn.convolution.winograd.redo import any_not_finite, plain_filters, redo_pixel
+from pooldnn.convolution.winograd.redo import not_finite, plain_filters, redo_pixel
 from pooldnn.convolution.winograd.transforms import transform_inputs, transform_products
 from pooldnn.core.dtypes import Array
 from pooldnn.core.window import Axis, ceil_div, round_up
@@ -184,7 +184,7 @@ class Winograd(ConvolutionPlan):
                             self._multiply(image, point, panel, depth_taps, tiles[0] * tiles[1])
                     self._transform_products(b, phase, tiles, outputs.number, watch)
                 corner = d, down.output(top), right.output(left)
-                with b.when(any_not_finite(b, watch.value), rarely=True):
+                with b.when(b.any(not_finite(b, watch.value)), rarely=True):
                     self._redo(image, corner, outputs)
                 self._staged.scatter(image, self._sums(b), corner, outputs)
 

@@ -19,8 +19,8 @@ def plain_filters(filters: Array) -> Array:
     return filters.transpose(3, 4, 5, 2, 0, 1)
 
 
-def any_not_finite(b: KernelBuilder, x: Value) -> Value:
-    return b.any(~(b.intrinsic("fabs", x) < math.inf))
+def not_finite(b: KernelBuilder, x: Value) -> Value:
+    return ~(b.intrinsic("fabs", x) < math.inf)
 
 
 def redo_pixel(
@@ -33,7 +33,9 @@ def redo_pixel(
         c, address = channels.first + done.value, sums.at(done.value, real)
         in_group = problem.outputs - c % problem.outputs
         length = b.min(b.min(in_group, channels.number - done.value), problem.lanes)
-        with b.when(any_not_finite(b, b.load(address, kind))):
+        old = b.load(address, kind)
+        spoiled = not_finite(b, Strip(b, kind, length).over(old, b.constant(kind, 0)))
+        with b.when(b.any(spoiled)):
             total = b.var(0, kind)
             with _each_real_tap(image, pixel) as (tap, source), b.loop(0, problem.inputs) as i:
                 place = c // problem.outputs * problem.inputs + i, *source
@@ -41,7 +43,7 @@ def redo_pixel(
                 row = (tap * problem.inputs + i) * (problem.groups * problem.outputs)
                 w = b.load(filters.at(row + c, real), kind)
                 total.value = b.fma(b.value(x, kind), w, total.value)
-            b.store(address, Strip(b, kind, length).over(total.value, b.load(address, kind)))
+            b.store(address, b.select(spoiled, total.value, old))
         done.value += length
         again.value = done.value < channels.number
 
