@@ -120,6 +120,9 @@ class Value:
     def __mod__(self, other: Operand) -> Value:
         return self.builder.binary("urem", self, other)
 
+    def __rmod__(self, other: int) -> Value:
+        return self.builder.binary("urem", other, self)
+
     def __and__(self, other: Operand) -> Value:
         return self.builder.binary("and", self, other)
 

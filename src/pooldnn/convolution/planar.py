@@ -297,5 +297,5 @@ class Planar(ConvolutionPlan):
                 for vectors, length in (range(whole), lanes), ([whole], rest):
                     if vectors and length:
                         columns = {i * lanes * stride + phase: sums[i].value for i in vectors}
-                        totals = {(channel, 0, 0, w): x for w, x in columns.items()}
-                        image.store(totals, Outputs(place, WIDTH, length, stride))
+                        outputs = Outputs(place, WIDTH, length, stride)
+                        image.store({(channel, 0, 0, w): x for w, x in columns.items()}, outputs)

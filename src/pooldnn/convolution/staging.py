@@ -122,6 +122,7 @@ class Patch:
         step *= self.bands[2].step
         planes = [image.load(row, src.at(c, 0, 0, 0), step, wide) for c in range(channels)]
         if channels == self.pitch <= _FEW_CHANNELS:
+            assert isinstance(row.length, int)
             count, lanes = channels * row.length, row.shape.lanes
             for at in range(0, count, lanes):
                 x = b.pick([(planes[i % channels], i // channels) for i in range(at, at + lanes)])

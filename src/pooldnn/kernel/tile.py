@@ -141,7 +141,8 @@ class MatrixTile:
         """The rest, and then a full tile too, go to short tiles if that leaves fewer spare rows."""
         rest = count % self.rows
         takes_two = (rest > 0) & (rest <= 2 * self._short - self.rows) & (count > self.rows)
-        return count - _where(rest <= self._short, rest) - _where(takes_two, self.rows)
+        in_short: Count = _where(rest <= self._short, rest) + _where(takes_two, self.rows)
+        return count - in_short
 
     def each(self, b: VectorBuilder, count: Int) -> Iterator[tuple[Int, int]]:
         """Emit the body for each tile's first row and height. The last may reach past `count`."""
@@ -155,7 +156,7 @@ class MatrixTile:
 
     def following(self, b: VectorBuilder, weights: Value, count: Int) -> Stream:
         """Fetches one panel from `weights` on, while `count` rows pass over another."""
-        tiles = b.max(ceil_div(count, self.rows), 1)
+        tiles = b.max((count + (self.rows - 1)) // self.rows, 1)
         pace = (self.step_bytes + (tiles - 1)) // tiles
         return Stream(b.var(weights), pace, self.step_bytes / _FEWEST_TILES_PACED)
 

@@ -128,7 +128,7 @@ class AlongChannels(Sliding):
                 if axis.before <= index < span - self.overhang:
                     return read(index)
                 bits = Type("s", real.bits)
-                is_real = ((start + index).view(U64) < axis.size).view(Type("s", 1))
+                is_real = b.compare("lt", (start + index).view(U64), axis.size).view(Type("s", 1))
                 x = read(b.select(is_real, index, 0 - start))
                 return (x.view(bits) & is_real.to(bits)).view(real)
 
@@ -144,5 +144,8 @@ class AlongChannels(Sliding):
                 first_tap = ((vector * depth.kernel + kd) * height.kernel + kh) * axis.kernel
                 row = image.src.shifted(c // problem.outputs, slab, line, start)
                 add_row(sums, row, image.filters.at(first_tap * lanes, real), width)
-            totals = {(0, 0, 0, i): x for i, x in enumerate(self.totals(b, sums))}
-            image.store(totals, Outputs((c, d, h, w), CHANNELS, width))
+            totals, outputs = (
+                enumerate(self.totals(b, sums)),
+                Outputs((c, d, h, w), CHANNELS, width),
+            )
+            image.store({(0, 0, 0, i): x for i, x in totals}, outputs)
