@@ -12,9 +12,8 @@ from pooldnn.core.memory import Memory
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.graph.schedule import PlacedStep
 from pooldnn.runtime import call
-from pooldnn.runtime.dispatch import implementation_of, program_of
+from pooldnn.runtime.dispatch import arguments_of, implementation_of, program_of
 from pooldnn.runtime.float_mode import default_mode
-from pooldnn.runtime.implementation import definition_of
 from pooldnn.runtime.native import load
 
 Run = Callable[..., None]
@@ -50,9 +49,8 @@ class _PythonStep:
     """A step of the reference or of a user's implementation, which take arrays."""
 
     def __init__(self, step: PlacedStep) -> None:
-        desc, impl = step.pd.desc, implementation_of(step.pd)
-        self._kernel, self._tensors = impl.build(desc), step.tensors
-        self._arguments = definition_of(desc).arguments(desc, impl)
+        self._kernel = implementation_of(step.pd).build(step.pd.desc)
+        self._tensors, self._arguments = step.tensors, arguments_of(step.pd)
 
     @own_memory_errors()
     @default_mode()

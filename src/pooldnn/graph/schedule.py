@@ -15,8 +15,7 @@ from pooldnn.graph.locations import Buffer, Location
 from pooldnn.graph.lowering import Names, Step, blaming
 from pooldnn.graph.memory_plan import plan_memory
 from pooldnn.runtime.call import Place
-from pooldnn.runtime.dispatch import PrimitiveDesc, implementation_of, program_of
-from pooldnn.runtime.implementation import definition_of
+from pooldnn.runtime.dispatch import PrimitiveDesc, arguments_of, program_of
 
 # A run's buffers: these two, then the inputs, then the outputs.
 ARENA, CONSTANTS, FIRST_PORT = range(3)
@@ -77,8 +76,7 @@ def _constant_bytes(steps: Sequence[Step]) -> int:
 
 
 def _packed(step: Step) -> Array:
-    desc = step.pd.desc
-    argument = definition_of(desc).arguments(desc, implementation_of(step.pd))["weights"]
+    argument = arguments_of(step.pd)["weights"]
     with blaming(step.names):
         return argument.resolve("weights", step.pd.pack_weights(step.weights, step.bias))
 

@@ -227,12 +227,3 @@ def program_of(pd: PrimitiveDesc) -> Program | None:
 
 def arguments_of(pd: PrimitiveDesc) -> dict[str, Argument]:
     return definition_of(pd.desc).arguments(pd.desc, implementation_of(pd))
-
-
-def program_of(pd: PrimitiveDesc) -> Program | None:
-    """Its kernel, if that is generated code."""
-    return pd._program
-
-
-def implementation_of(pd: PrimitiveDesc) -> Implementation:
-    return pd._impl
