@@ -11,6 +11,7 @@ from tools.bench.cases import ISA, LAYERS, suites
 _RACES = suites(LAYERS)
 # Modules here whose `measure()` yields figures.
 _MEASUREMENTS = {
+    "eltwise": "activations, sums and reorders, beside NumPy and PyTorch",
     "overheads": "what a call, a compilation and an import cost",
     "images": "large pictures, beside SciPy and scikit-image",
     "qlinear_conv": "8-bit convolution beside ONNX Runtime's QLinearConv",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Self
 
+from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.strips import Strip
 from pooldnn.codegen.transpose import transpose
 from pooldnn.codegen.values import I32, Int, Value
@@ -17,7 +18,7 @@ from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
 
 _LONGEST_SIDE = 16
-_ROWS, _COLUMNS = 64, 64  # of a work item
+_ITEM_SIDE = 256
 
 
 def _is_crosswise(across: int, along: int) -> bool:
@@ -55,10 +56,12 @@ class Squares(Walk):
             for tensor, stride in enumerate(along.strides)
         )
         squares = box.elements // (rows * columns) * ceil_div(rows, side) * ceil_div(columns, side)
+        # Follow few streams along the longer axis. Beyond the cache, that halves the time.
+        width = CACHE_LINE // problem.views[DST].dtype.size if rows > columns else _ITEM_SIDE
         return cls(
             box=cls.arranged(box, (axis, len(box.dims) - 1), across, along),
-            rows=Split(across.extent, _ROWS, long_last=True),
-            columns=Split(along.extent, _COLUMNS, long_last=True),
+            rows=Split(across.extent, _ITEM_SIDE, long_last=True),
+            columns=Split(along.extent, max(side, width), long_last=True),
             lanes=side,
             cycles=RunTime(squares * side * vector),
         )
