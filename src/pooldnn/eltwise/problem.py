@@ -14,7 +14,8 @@ from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.core.descriptor import stage_of
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.output_stage import Arithmetic, OutputStage
-from pooldnn.eltwise.desc import EltwiseDesc, src_zero_point, tensors_of
+from pooldnn.core.real_desc import src_quant_of, tensors_of
+from pooldnn.eltwise.desc import EltwiseDesc
 from pooldnn.kernel.output import Result, finish
 from pooldnn.kernel.view import View, moving_strides
 
@@ -104,7 +105,7 @@ class Problem:
     def of(cls, desc: EltwiseDesc, isa: Isa) -> Problem:
         views = tuple(View(name, md.dtype) for name, md in tensors_of(desc).items())
         boxes = () if 0 in desc.src.dims else tuple(_boxes(desc))
-        return cls(isa, stage_of(desc), src_zero_point(desc), views, boxes)
+        return cls(isa, stage_of(desc), src_quant_of(desc)[1], views, boxes)
 
     @property
     def label(self) -> str:

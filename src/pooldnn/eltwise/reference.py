@@ -8,7 +8,8 @@ from pooldnn.core.descriptor import stage_of
 from pooldnn.core.dtypes import Array
 from pooldnn.core.memory import assign, logical
 from pooldnn.core.numerics import cast
-from pooldnn.eltwise.desc import EltwiseDesc, src_zero_point, tensors_of
+from pooldnn.core.real_desc import src_quant_of, tensors_of
+from pooldnn.eltwise.desc import EltwiseDesc
 from pooldnn.runtime.implementation import Tensors
 
 
@@ -29,7 +30,7 @@ class ReferenceKernel:
         assign(tensors["dst"][images], desc.dst_desc, self._finish(x, operands))
 
     def _finish(self, x: Array, operands: list[Array]) -> Array:
-        stage, zero_point = stage_of(self.desc), src_zero_point(self.desc)
+        stage, zero_point = stage_of(self.desc), src_quant_of(self.desc)[1]
         if stage.changes_nothing and not zero_point and not stage.zero_point:
             return cast(x, stage.dtype)
         if not self.desc.src.dtype.is_float:

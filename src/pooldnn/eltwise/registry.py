@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from pooldnn.codegen.isa import Isa
 from pooldnn.core.descriptor import stage_of
-from pooldnn.eltwise.desc import EltwiseDesc, src_zero_point, tensors_of
+from pooldnn.core.real_desc import src_quant_of, tensors_of
+from pooldnn.eltwise.desc import EltwiseDesc
 from pooldnn.eltwise.plan import ByPixels, ByRows, BySquares
 from pooldnn.eltwise.problem import Problem, channel_units
 from pooldnn.eltwise.reference import ReferenceKernel
@@ -20,7 +21,7 @@ def _declines(desc: EltwiseDesc, isa: Isa) -> str | None:
         if larger % smaller:
             return f"It needs channel blocks that divide one another, not {smaller} and {larger}."
     src = desc.src.dtype
-    if src.size == 8 and not src.is_float and (src_zero_point(desc) or stage_of(desc).zero_point):
+    if src.size == 8 and not src.is_float and (src_quant_of(desc)[1] or stage_of(desc).zero_point):
         return f"It has no integers wide enough for {src} and a zero point."
     if max(md.nbytes for md in tensors_of(desc).values()) >= 2**62:
         return "Its offsets have 64 bits, too few for these tensors."
