@@ -1,0 +1,53 @@
+"""Matrix products with a constant."""
+
+from __future__ import annotations
+
+from math import prod
+
+import numpy as np
+
+from pooldnn.convolution.desc import ConvolutionDesc
+from pooldnn.core.dtypes import Array
+from pooldnn.core.errors import InvalidArguments, Unimplemented
+from pooldnn.graph.graph import Graph
+from pooldnn.graph.nodes import Value
+from pooldnn.graph.operators import views
+from pooldnn.graph.operators.views import Operand
+from pooldnn.inner_product.desc import InnerProductDesc
+
+
+def matmul(graph: Graph, a: Operand, b: Operand, bias: Array | None = None) -> Value:
+    """`a @ b` as in NumPy, where one of them is a constant matrix or vector."""
+    if isinstance(b, np.ndarray):
+        x, constant, axis = views.as_value(graph, a), b, -1
+    elif isinstance(a, np.ndarray):
+        x, constant, axis = b, a, max(-2, -len(b.shape))
+    else:
+        raise Unimplemented("neither of its factors is a constant")
+    if not constant.ndim or not x.shape:
+        raise InvalidArguments("a matrix product takes no scalars")
+    if prod(constant.shape[:-2]) != 1 or constant.ndim > max(2, len(x.shape)):
+        raise Unimplemented(f"its constant has shape {constant.shape}, and is not one matrix")
+    matrix = constant.reshape(constant.shape[-2:])
+    weights = np.atleast_2d(matrix.T if constant is b else matrix)
+    if weights.shape[1] != x.shape[axis]:
+        raise InvalidArguments(f"the shapes {a.shape} and {b.shape} do not multiply")
+    y = linear(graph, x, weights, bias, axis)
+    if matrix.ndim == 2:
+        return y
+    return views.reshape(graph, y, np.delete(y.shape, axis).tolist())
+
+
+def linear(graph: Graph, x: Value, weights: Array, bias: Array | None, axis: int = -1) -> Value:
+    """A fully connected layer along one axis. `weights` is (outputs, inputs)."""
+    if 3 <= len(x.shape) <= 5:  # as a convolution, it keeps the pixels apart for what follows
+        image = views.move_axis(graph, x, axis, 1)
+        desc = ConvolutionDesc(
+            src=image.desc, out_channels=len(weights), kernel=(1,) * (len(x.shape) - 2)
+        )
+        filters = weights.reshape(weights.shape + desc.kernel)
+        return views.move_axis(graph, graph.add(desc, image, weights=filters, bias=bias), 1, axis)
+    x = views.move_axis(graph, x, axis, -1)
+    rows = views.reshape(graph, x, (prod(x.shape[:-1]), x.shape[-1]))
+    y = graph.add(InnerProductDesc(rows.desc, len(weights)), rows, weights=weights, bias=bias)
+    return views.move_axis(graph, views.reshape(graph, y, (*x.shape[:-1], len(weights))), -1, axis)

@@ -1,0 +1,132 @@
+"""Normalisations, and softmax.
+
+A variance is that of the differences from the mean, found in a second pass: the mean of the squares
+less the square of the mean would cancel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from pooldnn import post_op
+from pooldnn.core import checks
+from pooldnn.core.dtypes import Array, DType
+from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.graph.graph import Graph
+from pooldnn.graph.nodes import PRIMITIVE_RANKS, Value
+from pooldnn.graph.operators import views
+from pooldnn.graph.operators.elementwise import Step, apply, cast, expand
+from pooldnn.graph.operators.reduction import pool_across, reduce
+from pooldnn.graph.operators.views import Operand
+from pooldnn.softmax.desc import SoftmaxDesc
+
+
+@dataclass(frozen=True)
+class Affine:
+    """The end of every normalisation: `x / sqrt(variance + epsilon) * scale + bias`."""
+
+    scale: Operand | None
+    bias: Operand | None
+    epsilon: float
+
+    def steps(self, arranged: Callable[[Operand], Operand] = lambda x: x) -> list[Step]:
+        pairs = ("mul", self.scale), ("add", self.bias)
+        return [(kind, arranged(operand)) for kind, operand in pairs if operand is not None]
+
+
+def batch_norm(graph: Graph, x: Value, mean: Array, variance: Array, affine: Affine) -> Value:
+    """With known statistics, and a constant scale and bias."""
+    given = mean, variance, affine.scale, affine.bias
+    mean, variance, scale, bias = (
+        np.asarray(default if each is None else _by_channel(graph, x, each), np.float64)
+        for each, default in zip(given, (0, 1, 1, 0), strict=True)
+    )
+    with np.errstate(all="ignore"):
+        factor = scale / np.sqrt(variance + affine.epsilon)
+        return apply(graph, x, ("mul", factor), ("add", bias - mean * factor))
+
+
+def group_norm(graph: Graph, x: Value, groups: int, affine: Affine) -> Value:
+    """With a group for each channel it is instance normalisation."""
+    if len(x.shape) < 2 or x.shape[1] % checks.integer("groups", groups):
+        raise invalid("groups", groups, f"must divide the channels of the shape {x.shape}")
+    batch, channels, *spatial = x.shape
+
+    def over_groups(kind: str, y: Value) -> Value:
+        """For each channel, its group's result. Grouping the pixels first would copy them."""
+        planes = reduce(graph, kind, y, range(2, len(y.shape)))
+        if groups == channels:
+            return planes
+        table = views.reshape(graph, planes, (batch, groups, channels // groups))
+        repeated = expand(graph, reduce(graph, kind, table, [2]), table.shape)
+        return views.reshape(graph, repeated, planes.shape)
+
+    steps = affine.steps(lambda operand: _by_channel(graph, x, operand))
+    count = channels // groups * prod(spatial)
+    return _standardized(graph, x, over_groups, count, affine.epsilon, steps)
+
+
+def layer_norm(graph: Graph, x: Value, first_axis: int, affine: Affine) -> Value:
+    """Over the axes from that one on."""
+    axes = range(views.axis_of(x, first_axis), len(x.shape))
+
+    def over_axes(kind: str, y: Value) -> Value:
+        return reduce(graph, kind, y, axes)
+
+    count = prod(x.shape[axes.start :])
+    return _standardized(graph, x, over_axes, count, affine.epsilon, affine.steps())
+
+
+def _standardized(
+    graph: Graph,
+    x: Value,
+    reduced: Callable[[str, Value], Value],
+    count: int,
+    epsilon: float,
+    steps: list[Step],
+) -> Value:
+    wide = _widened(graph, x)
+    centred = apply(graph, wide, ("sub", reduced("mean", wide)))
+    variance = post_op.pow(2), post_op.linear(1 / count, epsilon)
+    factor = apply(graph, reduced("norm", centred), *variance, post_op.sqrt(), post_op.pow(-1))
+    return apply(graph, centred, ("mul", factor), *steps, dtype=x.dtype)
+
+
+def local_response_norm(
+    graph: Graph, x: Value, size: int, alpha: float, beta: float, bias: float
+) -> Value:
+    """`x / (bias + alpha * mean of the squares of size channels) ** beta`."""
+    wide, padding = _widened(graph, x), [((size - 1) // 2, size // 2)]
+    window = {"alg": "sum", "kernel": size, "stride": 1, "padding": padding}
+    sums = pool_across(graph, apply(graph, wide, post_op.pow(2)), [views.axis_of(x, 1)], **window)
+    steps = post_op.linear(alpha / size, bias), post_op.pow(-beta), ("mul", wide)
+    return apply(graph, sums, *steps, dtype=x.dtype)
+
+
+def softmax(graph: Graph, x: Value, axis: int, *, log: bool = False) -> Value:
+    src, order = views.untransposed(graph, x)
+    shape, axis = src.shape, order[views.axis_of(x, axis)]
+    if len(shape) not in PRIMITIVE_RANKS:
+        merged = prod(shape[:axis]), shape[axis], prod(shape[axis + 1 :])
+        src, axis = views.reshape(graph, src, merged), 1
+    y = graph.add(SoftmaxDesc(src.desc, axis, log), src=src)
+    return views.transpose(graph, views.reshape(graph, y, shape), order)
+
+
+def _widened(graph: Graph, x: Value) -> Value:
+    """Squares overflow 16 bits."""
+    return x if x.dtype == DType.f64 else cast(graph, x, DType.f32)
+
+
+def _by_channel(graph: Graph, x: Value, vector: Operand) -> Operand:
+    channels = x.shape[1] if len(x.shape) > 1 else 1
+    if vector.shape != (channels,):
+        raise InvalidArguments(f"a parameter has shape {vector.shape}, for {channels} channels")
+    shape = (channels,) + (1,) * (len(x.shape) - 2)
+    return (
+        views.reshape(graph, vector, shape) if isinstance(vector, Value) else vector.reshape(shape)
+    )
