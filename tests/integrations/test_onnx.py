@@ -35,10 +35,11 @@ def test_every_operator_has_node_tests():
 @pytest.mark.parametrize("case", NODE_TESTS, ids=lambda case: case.name)
 def test_onnx_node_test(case):
     prepared = backend.prepare(case.model)
-    assert all(type(op).__module__.startswith("pooldnn") for op in prepared._evaluator.rt_nodes_)
     for inputs, outputs in case.data_sets:
         for got, expected in zip(prepared.run(inputs), outputs, strict=True):
             np.testing.assert_allclose(got, expected, case.rtol, case.atol, strict=True)
+    loaded = [op for each in prepared._evaluator._loaded.values() for op in each.rt_nodes_]
+    assert all(type(op).__module__.startswith("pooldnn") for op in loaded)
 
 
 @pytest.mark.parametrize("case", RESIZE_TESTS, ids=lambda case: case.name)

@@ -13,3 +13,4 @@ class Operator(OpRun):
     """The evaluator finds an operator by its class's name."""
 
     engine: ClassVar[Engine]
+    alg: ClassVar[str]

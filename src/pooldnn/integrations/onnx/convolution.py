@@ -87,7 +87,7 @@ class _Convolution(Operator):
         attributes: dict[str, Any], **quants: tuple[Any, ...],
     ) -> tuple[Array]:  # fmt: skip
         x, dtype = as_array("X", x), dtype.newbyteorder("=")
-        fields = self._fields(x.shape, w.shape, attributes)
+        fields = self._fields(x.shape, w.shape, attributes) | {"alg": self.alg}
         primitive = _primitive(
             self._kind, self.engine, x.shape, x.dtype, dtype, tuple(quants.items()), **fields
         )

@@ -7,7 +7,16 @@ from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
 
-from onnx import IR_VERSION, FunctionProto, GraphProto, ModelProto, NodeProto, checker, helper
+from onnx import (
+    IR_VERSION,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    checker,
+    helper,
+)
 
 from pooldnn.core import checks
 from pooldnn.core.errors import InvalidArguments, quoted
@@ -42,6 +51,15 @@ def all_nodes(graph: GraphProto | FunctionProto) -> Iterator[NodeProto]:
         yield node
 
 
+def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    """Initializers and attributes, at any depth."""
+    graphs = [model.graph]
+    for node in _nodes_and_functions(model):
+        graphs += subgraphs(node)
+        yield from (t for each in node.attribute for t in (each.t, *each.tensors))
+    yield from (tensor for graph in graphs for tensor in graph.initializer)
+
+
 def checked(model: ModelProto) -> ModelProto:
     """The model, if it is valid."""
     checks.instance("model", model, ModelProto)
@@ -71,7 +89,7 @@ def checked_node(node: NodeProto, opset: int) -> NodeProto:
 def _validating(what: str) -> Iterator[None]:
     try:
         yield
-    except checker.ValidationError as error:
+    except (checker.ValidationError, ValueError) as error:
         raise InvalidArguments(f"the {what} is invalid: {error}") from None
 
 

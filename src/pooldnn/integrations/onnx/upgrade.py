@@ -1,14 +1,13 @@
 """Bring a model to one opset, so that nothing after it needs to know the older ones.
 
-ONNX's version converter does the work, on a copy that has no weights. The nodes that it gets wrong
-are rewritten first, by the rules of `old_operators`.
+ONNX's version converter does the work. The nodes that it gets wrong are rewritten first, by the
+rules of `old_operators`.
 """
 
 from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterable
-from math import prod
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, checker, helper
 from onnx.inliner import inline_local_functions, inline_selected_functions
@@ -22,7 +21,6 @@ from pooldnn.integrations.onnx.rewriting import UPGRADED, Names, Scope
 
 OPSET = 29
 _IR_VERSION = 14
-_LARGEST_SHAPE_DATA = 64  # elements; shape inference reads sizes, axes and pads from constants
 _FAILURES = ConvertError, InferenceError, checker.ValidationError, RuntimeError
 
 
@@ -36,12 +34,11 @@ def upgraded(model: ModelProto) -> ModelProto:
     is_current = any(not each.domain and each.version >= OPSET for each in model.opset_import)
     if is_current and not model.functions:
         return model
-    result, weights = _without_weights(model, opsets)
+    result = _copy(model, opsets)
     if result.functions:
         result = _inlined(result)
     if opsets[""] < OPSET:
         result = _converted(result, opsets[""])
-    result.graph.initializer.extend(weights)
     for field in "input", "output":
         result.graph.ClearField(field)
         getattr(result.graph, field).extend(getattr(model.graph, field))
@@ -57,22 +54,11 @@ def _opsets(model: ModelProto) -> dict[str, int]:
     return opsets
 
 
-def _without_weights(
-    model: ModelProto, opsets: dict[str, int]
-) -> tuple[ModelProto, list[TensorProto]]:
-    """A copy that takes its weights as inputs, and those weights."""
+def _copy(model: ModelProto, opsets: dict[str, int]) -> ModelProto:
     graph = model.graph
-    small: list[TensorProto] = []
-    weights: list[TensorProto] = []
-    for tensor in graph.initializer:
-        is_small = prod(tensor.dims) <= _LARGEST_SHAPE_DATA and not tensor.external_data
-        (small if is_small else weights).append(tensor)
-    inputs = {value.name: value for value in graph.input}
-    for tensor in weights:
-        inputs.setdefault(tensor.name, _declaration(tensor))
     # Stated shapes are often stale, and inference stops where it disagrees with one.
     outputs = [ValueInfoProto(name=value.name) for value in graph.output]
-    light = helper.make_graph(graph.node, graph.name, list(inputs.values()), outputs, small)
+    light = helper.make_graph(graph.node, graph.name, graph.input, outputs, graph.initializer)
     light.sparse_initializer.extend(graph.sparse_initializer)
     imports = [helper.make_opsetid(*each) for each in opsets.items()]
     ir_version = max(model.ir_version, _IR_VERSION)
@@ -81,7 +67,7 @@ def _without_weights(
     for function in copy.functions:
         function.ClearField("opset_import")
         function.opset_import.extend(imports)
-    return copy, weights
+    return copy
 
 
 def _declaration(tensor: TensorProto) -> ValueInfoProto:

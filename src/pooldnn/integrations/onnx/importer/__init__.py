@@ -1,0 +1,1 @@
+"""From ONNX's nodes to a `Graph`: one function an operator, and the walk that calls them."""

@@ -1,0 +1,116 @@
+"""Convolution, pooling, matrix products and resizing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from pooldnn.convolution.desc import BaseConvolutionDesc, ConvolutionDesc, DeconvolutionDesc
+from pooldnn.core.errors import Unimplemented, invalid
+from pooldnn.graph.nodes import Value
+from pooldnn.graph.operators.elementwise import apply, binary
+from pooldnn.graph.operators.linear import matmul
+from pooldnn.graph.operators.reduction import reduce
+from pooldnn.graph.operators.views import Operand, transpose
+from pooldnn.integrations.onnx import fields
+from pooldnn.integrations.onnx.importer.call import Call, Importer
+from pooldnn.integrations.onnx.resize import resized_axes
+from pooldnn.pooling.desc import PoolingDesc
+from pooldnn.resampling.desc import ResamplingDesc
+
+
+def _image(call: Call) -> Value:
+    if fields.spatial_rank(call.x.shape) > 3:
+        raise Unimplemented("it has more than three spatial axes")
+    return call.x
+
+
+def _convolution(
+    kind: type[BaseConvolutionDesc], fields_of: Callable[..., fields.Fields], call: Call
+) -> Value:
+    x, weights = _image(call), call.constant(1)
+    desc = kind(src=x.desc, **fields_of(x.shape, weights.shape, call.attributes))
+    return call.graph.add(desc, src=x, weights=weights, bias=call.constant_or(2, None))
+
+
+def _pool(call: Call) -> Value:
+    x = _image(call)
+    window = fields.pooling_fields(call.node.operator, x.shape, call.attributes)
+    return call.graph.add(PoolingDesc(src=x.desc, **window), src=x)
+
+
+def _global_pool(kind: str, call: Call) -> Value:
+    axes = range(2, 2 + fields.spatial_rank(call.x.shape))
+    return reduce(call.graph, kind, call.x, axes, p=call.get("p", 2))
+
+
+def _matmul(call: Call) -> Value:
+    return matmul(call.graph, call.operand(0), call.operand(1))
+
+
+def _gemm(call: Call) -> Value:
+    a, b = (_matrix(call, index, flag) for index, flag in enumerate(("transA", "transB")))
+    alpha, beta, c = call.get("alpha", 1.0), call.get("beta", 1.0), call.optional(2)
+    if alpha != 1:
+        a, b = (each * alpha if isinstance(each, np.ndarray) else each for each in (a, b))
+    if c is None or beta == 0:
+        return matmul(call.graph, a, b)
+    if beta != 1:
+        c = c * beta if isinstance(c, np.ndarray) else binary(call.graph, "mul", c, np.array(beta))
+    if isinstance(b, np.ndarray) and isinstance(c, np.ndarray) and c.shape == b.shape[1:]:
+        return matmul(call.graph, a, b, bias=c)
+    return apply(call.graph, matmul(call.graph, a, b), ("add", c))
+
+
+def _matrix(call: Call, index: int, flag: str) -> Operand:
+    matrix = call.operand(index)
+    if len(matrix.shape) != 2:
+        raise invalid("shape", matrix.shape, "Gemm takes matrices")
+    if not call.get(flag, 0):
+        return matrix
+    return matrix.T if isinstance(matrix, np.ndarray) else transpose(call.graph, matrix, (1, 0))
+
+
+def _resize(call: Call) -> Value:
+    x, mode = call.x, call.get("mode", "nearest")
+    coordinates = call.get("coordinate_transformation_mode", "half_pixel")
+    if mode == "cubic" or coordinates == "tf_crop_and_resize":
+        raise Unimplemented(f"networks do not resize by {mode} with {coordinates}")
+    given = None, call.constant_or(2, None), call.constant_or(3, None)
+    changed = {axis.index: axis for axis in resized_axes(x.shape, given, call.attributes)}
+    if not changed:
+        return x
+    if min(changed) < 2 or len(x.shape) > 5 or any(axis.out == 0 for axis in changed.values()):
+        raise Unimplemented("networks resize only one to three spatial axes, and not to nothing")
+    if mode == "linear" and call.get("antialias", 0) and any(a.scale < 1 for a in changed.values()):
+        raise Unimplemented("networks do not resize with antialias")
+    spatial = range(2, len(x.shape))
+    sizes = [changed[i].out if i in changed else x.shape[i] for i in spatial]
+    scales = [changed[i].scale if i in changed else 1.0 for i in spatial]
+    is_by_size = all(axis.scale == axis.out / axis.size for axis in changed.values())
+    desc = ResamplingDesc(
+        src=x.desc,
+        output_size=sizes,
+        alg=mode,
+        coordinates=coordinates,
+        nearest_mode=call.get("nearest_mode", "round_prefer_floor"),
+        scales=None if is_by_size else scales,
+    )
+    return call.graph.add(desc, src=x)
+
+
+IMPORTERS: dict[str, Importer] = {
+    "Conv": partial(_convolution, ConvolutionDesc, fields.convolution_fields),
+    "ConvTranspose": partial(_convolution, DeconvolutionDesc, fields.deconvolution_fields),
+    "AveragePool": _pool,
+    "LpPool": _pool,
+    "MaxPool": _pool,
+    "GlobalAveragePool": partial(_global_pool, "mean"),
+    "GlobalLpPool": partial(_global_pool, "norm"),
+    "GlobalMaxPool": partial(_global_pool, "max"),
+    "Gemm": _gemm,
+    "MatMul": _matmul,
+    "Resize": _resize,
+}

@@ -1,0 +1,93 @@
+"""What a model says of its inputs, and matching a call's arguments to them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import ValueInfoProto, helper
+
+from pooldnn.core.errors import InvalidArguments, quoted
+
+
+class Form(NamedTuple):
+    """All that planning knows of an array."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+def form_of(value: Any) -> Form | None:
+    """None for ONNX's sequences, maps and absent optionals."""
+    return Form(value.shape, value.dtype) if isinstance(value, np.ndarray | np.generic) else None
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    dtype: np.dtype[Any] | None  # None unless it is a tensor of a known type
+    dims: tuple[int | str, ...] | None  # text is a symbolic size
+
+    @classmethod
+    def of(cls, value: ValueInfoProto) -> Input:
+        tensor = value.type.tensor_type
+        is_typed = tensor.elem_type in helper.get_all_tensor_dtypes()
+        dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type) if is_typed else None
+        # Paddle writes an open size as -1.
+        dims = tuple(
+            dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else _symbol(dim)
+            for dim in tensor.shape.dim
+        )
+        return cls(value.name, dtype, dims if tensor.HasField("shape") else None)
+
+    @property
+    def form(self) -> Form | None:
+        """None if the model leaves anything open."""
+        sizes = tuple(size for size in self.dims or () if isinstance(size, int))
+        return Form(sizes, self.dtype) if self.dtype is not None and sizes == self.dims else None
+
+    def check(self, form: Form | None) -> None:
+        if self.dtype is None:
+            return
+        subject = f"the input {quoted(self.name)}"
+        if form is None:
+            raise InvalidArguments(f"{subject} must be an array of {self.dtype}")
+        if self.dtype.kind != "O" and form.dtype.newbyteorder("=") != self.dtype:
+            raise InvalidArguments(f"{subject} is {form.dtype}, but the model takes {self.dtype}")
+        if self.dims is not None and not _fits(form.shape, self.dims):
+            raise InvalidArguments(
+                f"{subject} has shape {form.shape}, but the model takes {self.dims}"
+            )
+
+
+def _symbol(dim: Any) -> str:
+    return str(dim.dim_param or "?")
+
+
+def _fits(shape: Sequence[int], dims: Sequence[int | str]) -> bool:
+    pairs = zip(shape, dims, strict=False)
+    return len(shape) == len(dims) and all(isinstance(d, str) or d == n for n, d in pairs)
+
+
+def require_known(names: Collection[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise InvalidArguments(f"there is no input {quoted(name)}, only {quoted(list(known))}")
+
+
+def by_name(inputs: Any, required: Sequence[str], known: Collection[str]) -> dict[str, Any]:
+    """From a mapping, a sequence in the order of `required`, or one array."""
+    if isinstance(inputs, np.ndarray):
+        inputs = [inputs]
+    if isinstance(inputs, list | tuple):
+        if len(inputs) != len(required):
+            raise InvalidArguments(f"got {len(inputs)} inputs for {quoted(list(required))}")
+        return dict(zip(required, inputs, strict=True))
+    if not isinstance(inputs, Mapping):
+        raise InvalidArguments(f"inputs={quoted(inputs)}: must be a list, a mapping or an array")
+    require_known(inputs, known)
+    if missing := [name for name in required if name not in inputs]:
+        raise InvalidArguments(f"the input {quoted(missing[0])} is missing")
+    return dict(inputs)

@@ -1,0 +1,52 @@
+"""How networks are made, and keeping them by the shapes that they were made for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from pooldnn.core import checks
+from pooldnn.core.errors import invalid
+from pooldnn.functional.arrays import engine_or_default
+from pooldnn.graph.graph import Graph
+from pooldnn.graph.network import MEMORY_LIMIT, Network
+from pooldnn.integrations.onnx.inputs import Form
+from pooldnn.runtime.engine import Engine
+
+_PLANS_KEPT = 16
+Plan = TypeVar("Plan")
+
+
+@dataclass(frozen=True)
+class Options:
+    engine: Engine
+    alg: str
+    memory_limit: int
+
+    @classmethod
+    def of(cls, **given: Any) -> Options:
+        """Checked now, though a network may be made much later. Others' options are ignored."""
+        if not isinstance(alg := given.get("alg", "auto"), str) or alg not in ("auto", "direct"):
+            raise invalid("alg", alg, "must be auto or direct")
+        limit = checks.integer(
+            "memory_limit", given.get("memory_limit", MEMORY_LIMIT), 0, 2**63 - 1
+        )
+        return cls(engine_or_default(given.get("engine")), alg, limit)
+
+    def network(self, graph: Graph) -> Network:
+        return Network(graph, self.engine, alg=self.alg, memory_limit=self.memory_limit)
+
+
+def planner(make: Callable[[list[Form | None]], Plan]) -> Callable[[Iterable[Any]], Plan]:
+    """From arrays to the plan for their forms. The least recently used plans are dropped."""
+
+    @lru_cache(_PLANS_KEPT)
+    def cached(*forms: tuple[Any, Any]) -> Plan:
+        return make([None if shape is None else Form(shape, dtype) for shape, dtype in forms])
+
+    def plan_for(values: Iterable[Any]) -> Plan:
+        return cached(*[(getattr(x, "shape", None), getattr(x, "dtype", None)) for x in values])
+
+    return plan_for

@@ -1,0 +1,291 @@
+"""`load` takes each operator and each exporter's spelling, and gives ONNX Runtime's results."""
+
+import numpy as np
+import pytest
+from onnx import helper, numpy_helper
+from onnx_models import assert_close, floats, ints, normal, parsed, with_results
+
+import pooldnn as dnn
+from pooldnn.integrations import onnx as backend
+from pooldnn.integrations.onnx.importer.walk import IMPORTERS
+
+X = normal(2, 4, 5, 6)
+CONSTANTS = {
+    **{f"i{n}": ints(n) for n in range(7)},
+    **{f"f{n}": np.float32(n) for n in range(7)},
+    "back": ints(-1),
+    "far": ints(-99),
+    "at0": np.int64(0),
+    "at2": np.int64(2),
+    "half": np.float32(0.5),
+    "root2": np.float32(2**0.5),
+    "eps": np.float32(1e-6),
+    "c3": normal(3),
+    "c4": normal(4),
+    "v4": normal(4) ** 2 + 0.5,
+    "c6": normal(6),
+    "planes": normal(4, 1, 1),
+    "deep": normal(3, 1, 1, 1, 1, 1),
+    "w": normal(4, 4, 3, 3) / 6,
+    "w1": normal(4, 4, 1, 1),
+    "dw": normal(4, 1, 3, 3),
+    "line": normal(3, 4, 2),
+    "cube": normal(3, 4, 2, 2, 2),
+    "m44": normal(4, 4),
+    "m34": normal(3, 4),
+    "m35": normal(3, 5),
+    "m63": normal(6, 3),
+    "m120": normal(120, 3),
+    "pixels": ints(2, 3),
+    "corners": ints(-1, -2),
+    "apart": ints(0, 3),
+    "parts": ints(1, 3),
+    "picks": ints(3, 0, 0, -1, 1, 2).reshape(2, 3),
+    "pads": ints(0, 0, 1, 2, 0, 0, 2, 1),
+    "frame": ints(0, 0, 1, 1, 0, 0, 1, 1),
+    "crops": ints(0, 1, -1, 2, 1, 0, 2, -1),
+    "rows": ints(0, 4, -1),
+    "halves": ints(0, 2, -1),
+    "volume": ints(2, 4, 5, 2, 3),
+    "shuffle": ints(2, 2, 2, 5, 6),
+    "whole": ints(2, 4, 5, 6),
+    "flat": ints(-1, 4),
+    "seven": ints(2, 2, 2, 5, 2, 3, 1),
+    "odd": normal(2, 1, 2, 1, 2, 1, 1),
+    "twice": floats(1, 1, 2, 2),
+    "uneven": floats(1, 1, 1.4, 0.75),
+    "size": ints(7, 9),
+}
+PLAIN = "Abs Ceil Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Mish Neg Relu Selu Sigmoid"
+UNARY = [*PLAIN.split(), "Softplus", "Softsign", "Tanh", "Celu<alpha=2.0>", "Swish<alpha=0.5>"]
+LAST = "c = Conv(x, w1) t = Transpose<perm=[0, 2, 3, 1]>(c)"
+
+# Each statement list makes `y`. Those of one entry go into one model, to save compilations.
+OPERATORS = {
+    "activations": [f"y = {name}(x)" for name in UNARY],
+    "of positives": [f"a = Abs(x) y = {name}(a)" for name in ("Log", "Sqrt", "Reciprocal")],
+    "bounds": [
+        *(f"y = Clip(x, {bounds})" for bounds in ("f0, half", ", half", "f1", "f1, f0")),
+        "m = ReduceMean<keepdims=0>(x) y = Clip(x, m)",
+        "y = PRelu(x, planes)",
+        "y = Pow(x, f3)",
+    ],
+    "either order": [
+        f"y = {name}({operands})"
+        for name in ("Sub", "Div")
+        for operands in ("x, f3", "f3, x", "x, planes", "c6, x")
+    ],
+    "broadcasting": [
+        "y = Max(x, f0, planes)",
+        "y = Min(half, x)",
+        "y = Mean(x, c6, x)",
+        "y = Sum(x)",
+        "a = ReduceMax(x, i2) b = ReduceMin(x, i3) y = Sub(a, b)",
+        "y = Mul(x, deep)",
+        "a = Reshape(x, seven) y = Add(odd, a)",
+        "a = ReduceSum<keepdims=0>(x) y = Div(c3, a)",
+        "a = ReduceMax(x, i1) y = Expand(a, whole)",
+    ],
+    "casts": ["a = Cast<to=11>(x) b = Mul(a, a) y = CastLike(b, x)", "y = Cast<to=10>(x)"],
+    "layers": [
+        "y = Conv<strides=[2, 1], pads=[1, 0, 1, 2]>(x, w, c4)",
+        "y = ConvTranspose<strides=[2, 2], group=4>(x, dw)",
+        "a = Reshape(x, rows) y = Conv(a, line, c3)",
+        "a = Reshape(x, volume) y = Conv(a, cube)",
+    ],
+    "pooling": [
+        *(f"y = {name}Pool<kernel_shape=[2, 3]>(x)" for name in ("Max", "Average", "Lp")),
+        *(f"y = Global{name}Pool(x)" for name in ("Max", "Average", "Lp")),
+    ],
+    "products": [
+        "y = MatMul(x, m63)",
+        "y = MatMul(x, c6)",
+        "y = MatMul(m35, x)",
+        "a = Reshape(x, back) b = Slice(a, i0, i6) y = MatMul(b, m63)",
+        "a = Flatten(x) y = Gemm<alpha=0.5, beta=2.0>(a, m120, c3)",
+        "a = Flatten(x) b = Transpose(a) y = Gemm<transA=1>(b, m120, half)",
+        "a = Reshape(x, flat) y = Gemm<transB=1>(m34, a)",
+    ],
+    "reductions": [
+        "y = ReduceMean<keepdims=0>(x, apart)",
+        "y = ReduceSum(x, i1)",
+        "y = ReduceMax(x, corners)",
+        "y = ReduceL1(x, parts)",
+        "y = ReduceL2<keepdims=0>(x)",
+        "y = ReduceSum<noop_with_empty_axes=1>(x)",
+        "a = Reshape(x, seven) y = ReduceMax(a, parts)",
+    ],
+    "normalisations": [
+        "y = BatchNormalization(x, c4, v4, c4, v4)",
+        "y = InstanceNormalization(x, c4, v4)",
+        "y = GroupNormalization<num_groups=2>(x, c4, v4)",
+        "y = LayerNormalization(x, c6, c6)",
+        "y = LRN<size=3, alpha=0.5>(x)",
+    ],
+    "softmax": [
+        "y = Softmax<axis=1>(x)",
+        "y = LogSoftmax(x)",
+        "a = Reshape(x, seven) y = Softmax<axis=3>(a)",
+        f"{LAST} y = Softmax(t)",
+    ],
+    "resizing": [
+        "y = Resize(x, , twice)",
+        'y = Resize<mode="linear">(x, , uneven)',
+        "y = Resize<axes=[2, 3]>(x, , , size)",
+    ],
+    "padding": [
+        *(f'y = Pad<mode="{mode}">(x, pads)' for mode in ("edge", "reflect", "wrap")),
+        "y = Pad(x, crops, f3)",
+        "y = Pad(x, parts, , back)",
+    ],
+    "movement": [
+        "a, y = Split<axis=1>(x, parts)",
+        "a, y = Split<axis=2, num_outputs=2>(x)",
+        "y = Slice(x, back, far, i3, back)",
+        "y = Slice(x, i1, i6, i2, i2)",
+        "y = Gather<axis=1>(x, picks)",
+        "a = Unsqueeze(x, apart) y = Squeeze(a, i3)",
+        "a = Dropout(x) y = Identity(a)",
+        "y = Concat<axis=-1>(x, x)",
+        *(f'y = DepthToSpace<blocksize=2, mode="{mode}">(x)' for mode in ("DCR", "CRD")),
+        "a = Slice(x, i1, i5, i2) y = SpaceToDepth<blocksize=2>(a)",
+    ],
+}
+SPELLINGS = {
+    "TorchScript's GELU and layer norm, on channels last": (
+        14,
+        f"""{LAST} m = ReduceMean<axes=[-1]>(t) d = Sub(t, m) s = Pow(d, f2)
+        v = ReduceMean<axes=[-1]>(s) e = Add(v, eps) r = Sqrt(e) n = Div(d, r) p = MatMul(n, m44)
+        b = Add(c4, p) q = Div(b, root2) f = Erf(q) g = Add(f, f1) h = Mul(b, g) k = Mul(h, half)
+        u = Transpose<perm=[0, 3, 1, 2]>(k) y = Add(u, x)""",
+    ),
+    "TorchScript's view, with a computed shape": (
+        11,
+        """p = GlobalAveragePool(x) s = Shape(p) n = Gather(s, at0) u = Unsqueeze<axes=[0]>(n)
+        c = Concat<axis=0>(u, back) r = Reshape(p, c) y = Gemm<transB=1>(r, m34, c3)""",
+    ),
+    "TorchScript's group norm": (
+        13,
+        """r = Reshape(x, halves) o = Constant<value=float[2] {1, 1}>()
+        z = Constant<value=float[2] {0, 0}>() n = InstanceNormalization(r, o, z) s = Shape(x)
+        b = Reshape(n, s) y = Mul(b, planes)""",
+    ),
+    "TorchScript's channel shuffle and interpolation": (
+        13,
+        """r = Reshape(x, shuffle) t = Transpose<perm=[0, 2, 1, 3, 4]>(r) b = Reshape(t, whole)
+        s = Shape(b) h = Slice(s, i0, i2) z = Concat<axis=0>(h, size)
+        y = Resize<mode="linear", coordinate_transformation_mode="pytorch_half_pixel">(b, , , z)""",
+    ),
+    "Dynamo's ConvNeXt block and head": (
+        20,
+        f"""{LAST} n = LayerNormalization(t, v4, c4) p = MatMul(n, m44) b = Add(p, c4) g = Gelu(b)
+        u = Transpose<perm=[0, 3, 1, 2]>(g) k = Mul(u, planes) a = Add(k, x)
+        m = ReduceMean(a, corners) r = Reshape<allowzero=1>(m, flat) y = Gemm<transB=1>(r, m34)""",
+    ),
+    "Paddle's hard swish and bias": (
+        11,
+        """c = Conv(x, w) s = Constant<value=int64[4] {1, 4, 1, 1}>() r = Reshape(c4, s)
+        b = Add(c, r) a = Add(b, f3) l = Clip(a, f0, f6) m = Mul(b, l) d = Div(m, f6)
+        y = Identity(d)""",
+    ),
+    "the zoo's scale layer, dropout and upsampling": (
+        7,
+        """n = BatchNormalization<spatial=1>(x, c4, v4, c4, v4) u = Unsqueeze<axes=[1, 2]>(c4)
+        m = Mul(n, u) s = Sum(m, x) d, mask = Dropout(s)
+        p = Upsample<scales=[1.0, 1.0, 2.0, 2.0]>(d) y = Softmax(p)""",
+    ),
+    "TensorFlow's padding before a stride": (11, "p = Pad(x, pads) y = Conv<strides=[2, 2]>(p, w)"),
+    # Rewrites that other runtimes got wrong.
+    "zeros before a maximum": (
+        17,
+        "a = Abs(x) n = Neg(a) p = Pad(n, frame) y = MaxPool<kernel_shape=[3, 3]>(p)",
+    ),
+    "weights that two convolutions share": (
+        17,
+        """c = Conv(x, w) n = BatchNormalization(c, v4, v4, v4, v4) z = Conv(x, w)
+        y = Concat<axis=0>(n, z, c)""",
+    ),
+    "a tensor joined with itself": (
+        17,
+        """r = Conv(x, w1) c = Concat<axis=1>(r, x, r) s = Add(r, x) p = Relu(c) z = Mul(s, r)
+        y = Concat<axis=1>(p, z)""",
+    ),
+    "the first linear resize": (10, 'y = Resize<mode="linear">(x, twice)'),
+}
+
+
+def side_by_side(bodies, opset=24):
+    """One model with each body's `y` as an output."""
+    model = parsed("", {"x": X}, {}, opset, outputs="")
+    for index, body in enumerate(bodies):
+        for node in parsed(body, {}, {}).graph.node:
+            for names in node.input, node.output:
+                names[:] = [n if n in ("", "x", *CONSTANTS) else f"{n}.{index}" for n in names]
+            model.graph.node.append(node)
+        model.graph.output.add(name=f"y.{index}")
+    read = {name for node in model.graph.node for name in node.input}
+    for name in sorted(read & {*CONSTANTS}):
+        model.graph.initializer.append(numpy_helper.from_array(np.asarray(CONSTANTS[name]), name))
+    return model
+
+
+def agrees(model, x=X):
+    expected = with_results(model, {"x": x})
+    network = backend.load(model)
+    assert isinstance(network, dnn.Network)
+    assert_close(network(x), expected)
+    return network
+
+
+def test_every_importer_has_a_case():
+    models = map(side_by_side, OPERATORS.values())
+    assert {node.op_type for model in models for node in model.graph.node} == {*IMPORTERS}
+
+
+@pytest.mark.parametrize("topic", OPERATORS)
+def test_operators(topic):
+    opset = 21 if topic == "pooling" else 24  # ONNX Runtime lacks a later GlobalLpPool
+    agrees(side_by_side(OPERATORS[topic], opset))
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_spellings(spelling):
+    opset, body = SPELLINGS[spelling]
+    agrees(parsed(body, {"x": X}, CONSTANTS, opset))
+
+
+def test_paddles_weights_in_nodes_and_sizes_of_minus_one():
+    model = parsed("y = Conv(x, w)", {"x": X}, {}, 11)
+    weights = helper.make_node("Constant", [], ["w"], value=numpy_helper.from_array(CONSTANTS["w"]))
+    model.graph.node.insert(0, weights)
+    expected = with_results(model, {"x": X})
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = -1
+    assert_close(backend.load(model)(X), expected)
+
+
+def test_the_zoo_lists_its_weights_as_inputs():
+    model = parsed(
+        "y = Conv(x, w, c4)", {"x": X, "w": CONSTANTS["w"], "c4": CONSTANTS["c4"]}, CONSTANTS, 7
+    )
+    model.ir_version = 3
+    agrees(model)
+
+
+def test_an_image_of_bytes():
+    image = np.arange(120, dtype=np.uint8).reshape(1, 5, 6, 4)
+    body = "t = Transpose<perm=[0, 3, 1, 2]>(x) f = Cast<to=1>(t) d = Div(f, f6) y = Conv(d, w)"
+    agrees(parsed(body, {"x": image}, CONSTANTS), image)
+
+
+def test_outputs_that_are_inputs_constants_or_repeats():
+    agrees(parsed("y = Relu(x) s = Shape(x) z = Identity(y)", {"x": X}, {}, outputs="y s x z"))
+
+
+@pytest.mark.parametrize(("dtype", "mean", "deviation"), [("f4", 1e4, 1), ("f2", 0, 1e3)])
+def test_normalisation_neither_cancels_nor_overflows(dtype, mean, deviation):
+    x = (normal(2, 3, 64) * deviation + mean).astype(dtype)
+    model = parsed("y = LayerNormalization(x, one)", {"x": x}, {"one": np.ones(64, dtype)})
+    with_results(model, {"x": x})
+    wide = x.astype(np.float64)
+    expected = (wide - wide.mean(-1, keepdims=True)) / wide.std(-1, keepdims=True)
+    np.testing.assert_allclose(backend.load(model)(x), expected, atol=5e-3)
