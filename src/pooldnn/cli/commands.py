@@ -24,6 +24,7 @@ from pooldnn.cli import cache as disk_cache
 from pooldnn.cli import report
 from pooldnn.cli.bench import measure
 from pooldnn.cli.benchdnn import Problem, parse_problem, read_batch
+from pooldnn.cli.model import run_model
 from pooldnn.cli.npy import pool_file
 from pooldnn.cli.output import destination, progress_bar, replacing
 from pooldnn.cli.settings import Settings, engine_for, parse_algorithm
@@ -147,8 +148,7 @@ def bench(
 ) -> None:
     """Check problems against the reference and time them. Exits with 1 on a mismatch."""
     settings, engine = Settings.parse(alg, tag, dt), engine_for(isa, threads)
-    if not 0 <= seconds <= _LONGEST_TIMING:
-        raise invalid("--seconds", seconds, f"must be between 0 and {_LONGEST_TIMING}")
+    _require_duration(seconds)
     if impl is not None:
         _require_implementation(impl, engine)
     if csv and json and destination(csv) == destination(json):
@@ -181,6 +181,11 @@ def bench(
     typer.echo(", ".join(f"{count} {status}" for status, count in counts.items()))
     if counts["mismatch"] or counts["failed"]:
         raise typer.Exit(_MISMATCH)
+
+
+def _require_duration(seconds: float) -> None:
+    if not 0 <= seconds <= _LONGEST_TIMING:
+        raise invalid("--seconds", seconds, f"must be between 0 and {_LONGEST_TIMING}")
 
 
 def _listed_problem(text: str) -> Problem:
@@ -256,6 +261,25 @@ def cache(action: Annotated[str, Argument(help="show or clear.")] = "show") -> N
     if action not in ("show", "clear"):
         raise invalid("action", action, "must be show or clear")
     for line in disk_cache.describe(clear=action == "clear"):
+        typer.echo(line)
+
+
+@_command
+def model(
+    file: Annotated[Path, Argument(metavar="FILE.onnx")],
+    shape: Annotated[
+        list[str] | None, Option(help="As 1,3,224,224, or NAME=1,3,224,224 for each input.")
+    ] = None,
+    threads: Threads = None,
+    isa: Isa = None,
+    seconds: Annotated[float, Option(help="How long to time it.")] = 1,
+    explain: Annotated[bool, Option("--explain", help="Show each step's implementation.")] = False,
+    profile: Annotated[bool, Option("--profile", help="Time each step.")] = False,
+) -> None:
+    """Run an ONNX model on random inputs, and time it."""
+    _require_duration(seconds)
+    engine = engine_for(isa, threads)
+    for line in run_model(file, shape or [], engine, seconds, explain=explain, profile=profile):
         typer.echo(line)
 
 

@@ -1,0 +1,144 @@
+"""`pooldnn model`: run an ONNX file on random inputs, and time it."""
+
+from __future__ import annotations
+
+import math
+import re
+import statistics
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pooldnn.convolution.desc import BaseConvolutionDesc, DeconvolutionDesc, weights_shape
+from pooldnn.core.dtypes import Array
+from pooldnn.core.errors import InvalidArguments, Unimplemented, invalid, quoted
+from pooldnn.graph.network import Network, schedule_of
+from pooldnn.graph.report import operation_of, printable
+from pooldnn.inner_product.desc import InnerProductDesc
+from pooldnn.runtime.engine import Engine
+
+if TYPE_CHECKING:
+    from pooldnn.integrations.onnx.inputs import Form
+    from pooldnn.integrations.onnx.model import Model
+
+_FEWEST_RUNS = 3
+
+
+def run_model(
+    path: Path,
+    shapes: Sequence[str],
+    engine: Engine,
+    seconds: float,
+    *,
+    explain: bool,
+    profile: bool,
+) -> Iterator[str]:
+    """The lines of the report, each as soon as it is known."""
+    # ONNX is an extra, and slow to import.
+    from pooldnn.integrations.onnx import backend, loading, model, plans
+
+    started, options = time.perf_counter(), plans.Options.of(engine=engine)
+    source = model.read(path)
+    forms = _closed(source, loading.input_forms(source, _parsed(shapes, source.required)))
+    runner: Any
+    try:
+        runner = loading.SymbolicNetwork(source, options).planned(list(forms.values()))
+        run = partial(runner, *(inputs := list(map(_sample, forms.values()))))
+    except Unimplemented as refusal:
+        if profile:
+            raise Unimplemented(f"--profile needs the model to be one network: {refusal}") from None
+        runner = backend.Prepared(source, options)
+        run = partial(runner.run, inputs := list(map(_sample, forms.values())))
+        yield "Some nodes run on ONNX's evaluator, which is slow. --explain lists them."
+    results = run()
+    ready = time.perf_counter() - started
+    yield from map(partial(_described, "input"), forms, inputs)
+    outputs = results if isinstance(results, tuple) else [results]
+    yield from map(partial(_described, "output"), source.outputs, outputs)
+    if explain:
+        yield f"\n{runner.explain()}\n"
+    if profile:
+        yield from ("", *_profile(runner, inputs, seconds), "")
+    yield f"first result after {ready:.2f} s"
+    if isinstance(runner, Network):
+        yield f"activations and scratch {runner.memory_bytes / 1e6:.1f} MB"
+    times = [_duration(run) for _ in _repeats(seconds)]
+    yield (
+        f"median {1e3 * statistics.median(times):.3f} ms, best {1e3 * min(times):.3f} ms "
+        f"({len(times)} runs, --threads {engine.threads})"
+    )
+
+
+def _parsed(shapes: Sequence[str], names: Sequence[str]) -> dict[str, tuple[int, ...]]:
+    parsed = {}
+    for text in shapes:
+        name, _, sizes = text.rpartition("=")
+        if not name and len(names) != 1:
+            raise invalid("--shape", text, f"must be NAME=SIZES, for one of {quoted(list(names))}")
+        try:
+            listed = re.split(r"\s*[,xX×]\s*|\s+", sizes.strip("()[], "))
+            parsed[name or names[0]] = tuple(map(int, listed))
+        except ValueError:
+            raise invalid("--shape", text, "must be like 1,3,224,224 or x=1x3x224x224") from None
+    return parsed
+
+
+def _closed(source: Model, forms: Mapping[str, Form | None]) -> dict[str, Form]:
+    for name, form in forms.items():
+        if form is None:
+            dims = source.inputs[name].dims
+            raise InvalidArguments(f"the input {quoted(name)} has open sizes {dims}: give --shape")
+    return {name: form for name, form in forms.items() if form}
+
+
+def _sample(form: Form) -> Array:
+    """Integers are often indices, and 0 is always a valid one."""
+    if form.dtype.kind != "f":
+        return np.zeros(*form)
+    return np.asarray(np.random.default_rng(0).standard_normal(form.shape, np.float32), form.dtype)
+
+
+def _described(role: str, name: str, x: Any) -> str:
+    kind = f"{x.dtype} {x.shape}" if isinstance(x, np.ndarray) else type(x).__name__
+    return f"{role:7}{printable(name)}: {kind}"
+
+
+def _repeats(seconds: float) -> Iterator[None]:
+    deadline = time.perf_counter() + seconds
+    yield from [None] * _FEWEST_RUNS
+    while time.perf_counter() < deadline:
+        yield None
+
+
+def _duration(run: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    run()
+    return time.perf_counter() - started
+
+
+def _profile(network: Network, inputs: Sequence[Array], seconds: float) -> Iterator[str]:
+    runs = [[step.seconds for step in network.profile(*inputs)] for _ in _repeats(seconds)]
+    medians = np.median(runs, axis=0)
+    yield f"step {'ms':>9} {'GFLOP/s':>8} {'share':>6}  {'dst':16} {'operation':28} nodes"
+    for index, (step, taken) in enumerate(zip(schedule_of(network).steps, medians, strict=True)):
+        flops = 2 * _products(step.pd.desc)
+        rate = f"{flops / taken / 1e9:.1f}" if flops and taken else "-"
+        dst = "x".join(map(str, step.pd.dst_desc.dims))
+        yield (
+            f"{index:4} {1e3 * taken:9.3f} {rate:>8} {taken / medians.sum():6.1%}  {dst:16} "
+            f"{operation_of(step):28} {printable(step.name)}"
+        )
+
+
+def _products(desc: object) -> int:
+    """Those of the definition: Winograd does fewer, and so may seem to pass the CPU's peak."""
+    if isinstance(desc, InnerProductDesc):
+        return math.prod(desc.src.dims) * desc.out_channels
+    if not isinstance(desc, BaseConvolutionDesc):
+        return 0
+    batch, _, *pixels = (desc.src if isinstance(desc, DeconvolutionDesc) else desc.dst_desc).dims
+    return batch * math.prod(pixels) * math.prod(weights_shape(desc))

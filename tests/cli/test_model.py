@@ -1,0 +1,55 @@
+import numpy as np
+import onnx.parser
+import pytest
+from onnx import numpy_helper
+from typer.testing import CliRunner
+
+from pooldnn.cli.commands import app
+
+
+@pytest.fixture
+def model(tmp_path):
+    def run(body, *options):
+        header = '<ir_version: 8, opset_import: ["": 18]>'
+        proto = onnx.parser.parse_model(f"{header} g (float[N,4,8,8] x) => (float y) {{ {body} }}")
+        proto.graph.initializer.append(numpy_helper.from_array(np.ones((4, 4, 3, 3), "f"), "w"))
+        proto.graph.node[0].name = "first\x1b[2J\nnode"
+        onnx.save(proto, path := tmp_path / "model.onnx")
+        return CliRunner().invoke(app, ["model", str(path), "--seconds", "0", *options])
+
+    return run
+
+
+def test_a_profile_and_an_explanation(model):
+    result = model("c = Conv(x, w) y = Relu(c)", "--shape", "2x4x8x8", "--profile", "--explain")
+    assert result.exit_code == 0, result.output
+    assert "output y: float32 (2, 4, 6, 6)" in result.output
+    (row,) = (line for line in result.output.splitlines() if "100.0%" in line)
+    _, milliseconds, rate, *_ = row.split()
+    assert 2 * 2 * 36 * 144 / float(rate) / 1e6 == pytest.approx(float(milliseconds), 0.5, 1e-3)
+    assert (
+        result.output.count("convolution+relu") == result.output.count(r"first\x1b[2J\nnode") == 2
+    )
+
+
+def test_a_model_that_needs_the_evaluator(model):
+    result = model("c = Conv(x, w) y = Sin(c)", "--shape", "x=1,4,8,8", "--explain")
+    assert result.exit_code == 0, result.output
+    assert "evaluator: Sin node 'y'" in result.output
+    assert "median" in result.output
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ([], "'x' has open sizes ('N', 4, 8, 8): give --shape"),
+        (["--shape", "big"], "--shape='big'"),
+        (["--shape", "z=1,4,8,8"], "no input 'z'"),
+        (["--shape", "1,3,8,8"], "'x' has shape (1, 3, 8, 8)"),
+        (["--shape", "1,4,8,8", "--profile"], "Sin node"),
+    ],
+)
+def test_bad_input(model, options, message):
+    result = model("y = Sin(x)", *options)
+    assert result.exit_code == 2
+    assert message in result.output
