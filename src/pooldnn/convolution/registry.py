@@ -100,7 +100,7 @@ def ranking(isas: Sequence[Isa]) -> list[Implementation]:
     return [*tuned, Reference(ReferenceKernel, _reference_declines)]
 
 
-def _weights_key(desc: BaseConvolutionDesc, impl: Implementation) -> Hashable:
+def weights_key(desc: BaseConvolutionDesc, impl: Implementation) -> Hashable:
     """The whole problem but its batch size: even a post-op can change the kernel's plan."""
     layouts = [(md.dims[1:], md.dtype, md.strides[1:]) for md in tensors_of(desc).values()]
     strategy = impl.plan(desc).name if isinstance(impl, Tuned) else None
@@ -111,7 +111,7 @@ def _weights_key(desc: BaseConvolutionDesc, impl: Implementation) -> Hashable:
 def arguments(desc: BaseConvolutionDesc, impl: Implementation) -> dict[str, Argument]:
     weights = MemoryDesc(weights_shape(desc), desc.src.dtype, format_tag(len(desc.kernel)))
     tensors = {name: Argument(md, output=name == "dst") for name, md in tensors_of(desc).items()}
-    return tensors | {"weights": WeightsArgument(weights, key=_weights_key(desc, impl))}
+    return tensors | {"weights": WeightsArgument(weights, key=weights_key(desc, impl))}
 
 
 def pack_weights(
@@ -120,7 +120,7 @@ def pack_weights(
     plain = plain_weights(desc, weights, bias)
     label = f"{plain.shape} for {impl.name} on {desc.src}"
     if not isinstance(impl, Tuned):
-        return PackedWeights(copied(plain), _weights_key(desc, impl), label)
+        return PackedWeights(copied(plain), weights_key(desc, impl), label)
     plan = impl.plan(desc)
     assert isinstance(plan, ConvolutionPlan)
     problem, stage = plan.problem, stage_of(desc)
@@ -128,7 +128,7 @@ def pack_weights(
     filters = filters.reshape(*filters.shape[:3], *problem.kernel)
     numbers = tables.tables_of(problem, stage, plain.bias, filters)
     array = tables.packed(problem, numbers, plan.pack(filters))
-    return PackedWeights(array, _weights_key(desc, impl), label)
+    return PackedWeights(array, weights_key(desc, impl), label)
 
 
 define(BaseConvolutionDesc, Definition(ranking, arguments, pack_weights=pack_weights))

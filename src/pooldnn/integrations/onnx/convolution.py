@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pooldnn.convolution.desc import BaseConvolutionDesc, ConvolutionDesc, DeconvolutionDesc
+from pooldnn.convolution.registry import weights_key
 from pooldnn.core.attributes import Attributes, Quantization
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import invalid
@@ -16,7 +17,7 @@ from pooldnn.core.memory_desc import MemoryDesc, format_tag
 from pooldnn.functional.arrays import as_array
 from pooldnn.integrations.onnx.base import Operator
 from pooldnn.integrations.onnx.fields import convolution_fields, deconvolution_fields
-from pooldnn.runtime.dispatch import PrimitiveDesc
+from pooldnn.runtime.dispatch import PrimitiveDesc, implementation_of
 from pooldnn.runtime.engine import Engine
 from pooldnn.runtime.primitive import Primitive
 
@@ -97,7 +98,7 @@ class _Convolution(Operator):
     def _weights(self, pd: PrimitiveDesc, w: Array, bias: Array | None) -> Any:
         """A node cannot see which of its inputs are constant, so it packs when they differ."""
         assert isinstance(pd.desc, BaseConvolutionDesc)
-        key = pd.desc._weights_key(pd._impl), _contents(w), _contents(bias)
+        key = weights_key(pd.desc, implementation_of(pd)), _contents(w), _contents(bias)
         packed_for, packed = self._packed
         if key != packed_for:
             packed = pd.pack_weights(w, bias)
