@@ -43,21 +43,36 @@ def emit_passes(tensors: RealTensors, shape: Type, pieces: Callable[[], Iterator
         greatest.value = piece.strip.over(b.max(x, greatest.value), greatest.value)
     peak = _in_every_lane(b, "max", greatest.value) if lanes_are_one_row else greatest.value
 
-    sums = b.var(0, summed.like(shape))
+    # A logarithm near 0 needs what would be lost beside the peak's 1, so those are counted apart.
+    sums, peaks = b.var(0, summed.like(shape)), b.var(0, summed.like(shape))
     for piece in pieces():
         slot = b.scratch.at(piece.slot, real)
-        power = transcendental.exp(b, piece.strip.padded.load(slot, real) - peak)
+        below = piece.strip.padded.load(slot, real) - peak
+        power = transcendental.exp(b, below)
         if not lanes_are_one_row:
             b.prefetch(tensors.dst.at(*piece.place).at(_PREFETCH_BYTES), write=True)
-        if not problem.log:
+        if problem.log:
+            one = b.select(below.eq(0), power, 0)
+            peaks.value = piece.strip.over(peaks.value + one.to(summed), peaks.value)
+            power -= one
+        else:
             piece.strip.padded.store(slot, power)
         sums.value = piece.strip.over(sums.value + power.to(summed), sums.value)
-    total = (_in_every_lane(b, "add", sums.value) if lanes_are_one_row else sums.value).to(real)
 
-    norm = transcendental.log(b, total) if problem.log else 1 / total
+    def total(x: Value) -> Value:
+        return (_in_every_lane(b, "add", x) if lanes_are_one_row else x).to(real)
+
+    rest = total(sums.value)
+    norm = _log1p(b, total(peaks.value) - 1 + rest) if problem.log else 1 / rest
     for piece in pieces():
         x = piece.strip.padded.load(b.scratch.at(piece.slot, real), real)
         tensors.store(piece.strip, piece.place, x - peak - norm if problem.log else x * norm)
+
+
+def _log1p(b: VectorBuilder, u: Value) -> Value:
+    """The second term gives back what rounding took from 1 + u."""
+    total = u + 1
+    return transcendental.log(b, total) + (u - (total - 1)) / total
 
 
 def _in_every_lane(b: VectorBuilder, operation: str, x: Value) -> Value:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -25,5 +26,8 @@ class ReferenceKernel:
         x = real_values(desc, logical(tensors["src"], desc.src))
         x -= x.max(desc.axis, keepdims=True)
         powers = np.exp(x)
-        total = powers.sum(desc.axis, keepdims=True)
-        write_result(desc, tensors, x - np.log(total) if desc.log else powers / total)
+        total = partial(np.sum, axis=desc.axis, keepdims=True)
+        beyond_one = total(x == 0) - 1 + total(powers, where=x != 0)
+        write_result(
+            desc, tensors, x - np.log1p(beyond_one) if desc.log else powers / total(powers)
+        )
