@@ -126,7 +126,9 @@ class VectorBuilder(Builder):
         Unused lanes hold zero or an element of the span.
         """
         used = [offset for offset in offsets if offset is not None]
-        low, span, lanes = min(used), max(used) - min(used) + 1, len(offsets)
+        lanes, low, span = len(offsets), 0, 0
+        if all(isinstance(offset, int) for offset in used):  # a stride may be a run-time value
+            low, span = min(used), max(used) - min(used) + 1
         if span == 1:
             one = self.load(base.at(low, element), element)
             if len(used) > 1:
