@@ -23,6 +23,7 @@ def onnx_node_tests(operators):
 
 
 NODE_TESTS, RESIZE_TESTS = onnx_node_tests(OPERATORS), onnx_node_tests({"Resize"})
+LOG_SOFTMAX_TESTS = [c for c in onnx_node_tests({"LogSoftmax"}) if "small_log" in c.name]
 
 
 def test_every_operator_has_node_tests():
@@ -30,6 +31,7 @@ def test_every_operator_has_node_tests():
     assert {case.model.graph.node[0].op_type for case in NODE_TESTS} == OPERATORS
     assert len(NODE_TESTS) >= 83
     assert len(RESIZE_TESTS) >= 39
+    assert len(LOG_SOFTMAX_TESTS) >= 6
 
 
 @pytest.mark.parametrize("case", NODE_TESTS, ids=lambda case: case.name)
@@ -42,8 +44,8 @@ def test_onnx_node_test(case):
     assert all(type(op).__module__.startswith("pooldnn") for op in loaded)
 
 
-@pytest.mark.parametrize("case", RESIZE_TESTS, ids=lambda case: case.name)
-def test_onnx_node_test_of_resize(case):
+@pytest.mark.parametrize("case", RESIZE_TESTS + LOG_SOFTMAX_TESTS, ids=lambda case: case.name)
+def test_onnx_node_test_of_other_operators(case):
     ((inputs, (expected,)),) = case.data_sets
     (got,) = backend.run_model(case.model, inputs)
     np.testing.assert_allclose(got, expected, case.rtol, case.atol, strict=True)
@@ -207,3 +209,10 @@ X = np.ones((1, 1, 4), np.float32)
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises(dnn.InvalidArguments, match=message):
         call()
+
+
+def test_depthwise_convolution_along_planar_channels():
+    """So short a row puts the lanes across channels, whose stride is known only at run time."""
+    x, w = RNG.standard_normal((1, 2, 5), np.float32), RNG.standard_normal((2, 1, 3), np.float32)
+    expected = torch.conv1d(torch.tensor(x), torch.tensor(w), dilation=2, groups=2)
+    np.testing.assert_allclose(run("Conv", x, w, dilations=[2], group=2).y, expected, atol=1e-5)

@@ -2,9 +2,9 @@
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 import pytest
 from onnx import helper, numpy_helper
+from onnx_models import RNG, assert_close, declaration, floats, ints, normal, onnx_runtime
 
 import pooldnn as dnn
 from pooldnn.integrations import onnx as backend
@@ -12,20 +12,6 @@ from pooldnn.integrations.onnx.protos import all_nodes
 from pooldnn.integrations.onnx.upgrade import OPSET, upgraded
 
 NEWEST = 26  # that ONNX Runtime runs
-RNG = np.random.default_rng(0)
-
-
-def normal(*shape, dtype=np.float32):
-    return RNG.standard_normal(shape).astype(dtype)
-
-
-def ints(*values):
-    return np.array(values, np.int64)
-
-
-def floats(*values):
-    return np.array(values, np.float32)
-
 
 X = normal(2, 4, 5, 6)
 CONSTANTS = {
@@ -74,28 +60,21 @@ def model_of(opset, body, x=X, functions=""):
     header = f'<ir_version: 8, opset_import: ["": {opset}, "local": 1]>'
     model = onnx.parser.parse_model(f"{header} g (x) => (y) {{ {body} }} {functions}")
     graph = model.graph
-    element_type = helper.np_dtype_to_tensor_dtype(x.dtype)
-    graph.input[0].CopyFrom(helper.make_tensor_value_info("x", element_type, [None] * x.ndim))
+    graph.input[0].CopyFrom(declaration("x", x, [None] * x.ndim))
     for name in sorted({name for node in all_nodes(graph) for name in node.input} & {*CONSTANTS}):
         graph.initializer.append(numpy_helper.from_array(np.asarray(CONSTANTS[name]), name))
     return model
 
 
 def declare_output(model, y):
-    element_type = helper.np_dtype_to_tensor_dtype(y.dtype)
-    model.graph.output[0].CopyFrom(helper.make_tensor_value_info("y", element_type, y.shape))
+    model.graph.output[0].CopyFrom(declaration("y", y))
     return model
 
 
 def agrees(model, x=X):
-    options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    (expected,) = ort.InferenceSession(model.SerializeToString(), options).run(None, {"x": x})
+    (expected,) = onnx_runtime(model, {"x": x})
     before = declare_output(model, expected).SerializeToString()
-    (y,) = backend.run_model(model, [x])
-    tolerance = 1e-2 if y.dtype == np.float16 else 1e-4
-    np.testing.assert_allclose(y, expected, tolerance, tolerance, strict=True)
+    assert_close(backend.run_model(model, [x]), [expected])
     assert model.SerializeToString() == before
 
 

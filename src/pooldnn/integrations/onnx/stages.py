@@ -13,7 +13,7 @@ from textwrap import indent
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, TypeProto
 
 from pooldnn.core.errors import Unimplemented
 from pooldnn.graph.network import Network
@@ -59,8 +59,10 @@ def _reason(node: Node, model: Model) -> str | None:
         return None
     if node.operator not in IMPORTERS or slides_too_widely(node.proto):
         return UNKNOWN
-    result = model.types.get(node.outputs[0])
-    if result and result.tensor_type.elem_type not in _HOPEFUL:
+    result = model.types.get(node.outputs[0], TypeProto()).tensor_type.elem_type
+    if node.operator == "Softmax" and result == TensorProto.FLOAT16:
+        return "ONNX's conformance tests round each of its steps to f16, as networks do not"
+    if result not in _HOPEFUL:
         return "its result is not of a float type that networks compute in"
     return None
 
@@ -124,7 +126,7 @@ class Stage:
     def _planned(self, forms: Sequence[Form | None]) -> _Plan:
         work = self._work
         walk = Walk(work.constants, dict(zip(self._variables, forms, strict=True)), work.evaluator)
-        walk.visit(work.nodes, work.outputs)
+        walk.visit(work.nodes, work.outputs, avoiding=work.reasons)
         reasons = {**work.reasons, **{node: str(error) for node, error in walk.refused.items()}}
         rest = Work(walk.left, walk.constants, work.outputs, reasons, work.evaluator)
         outputs = [name for name in rest.variables if name not in self._variables]

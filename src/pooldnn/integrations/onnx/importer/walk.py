@@ -41,7 +41,7 @@ def folded(
 class Walk:
     """After `visit`, each node is folded, `taken` into the graph, or `left` out of it.
 
-    A node is left out if it is `refused`, or reads what such a node makes.
+    A node is left out if it is avoided or `refused`, or reads what such a node makes.
     """
 
     def __init__(
@@ -57,7 +57,12 @@ class Walk:
         self._read: set[str] = set()
 
     def visit(
-        self, nodes: Sequence[Node], outputs: Collection[str], *, past_refusals: bool = False
+        self,
+        nodes: Sequence[Node],
+        outputs: Collection[str],
+        *,
+        avoiding: Collection[Node] = (),
+        past_refusals: bool = False,
     ) -> None:
         """With `past_refusals` it looks for more of them, and the graph is then of no use."""
         self._read = {name for node in nodes for name in node.reads}.union(outputs)
@@ -66,6 +71,8 @@ class Walk:
                 self.left.append(node)
             elif all(name in self.constants for name in node.reads) and can_fold(node):
                 self.constants |= self._evaluator.fold(node, self.constants)
+            elif node in avoiding:
+                self.left.append(node)
             else:
                 self._try(node)
                 if past_refusals and node in self.refused:
