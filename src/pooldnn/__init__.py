@@ -5,7 +5,7 @@ import pooldnn.eltwise.registry
 import pooldnn.inner_product.registry
 import pooldnn.pooling.registry
 import pooldnn.resampling.registry
-import pooldnn.softmax.registry  # noqa: F401 - each registry defines its primitive
+import pooldnn.softmax.registry
 from pooldnn import post_op, retired
 from pooldnn.convolution.desc import ConvolutionDesc, DeconvolutionDesc
 from pooldnn.core.attributes import Attributes, Quantization
@@ -14,7 +14,7 @@ from pooldnn.core.memory import Memory
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.eltwise.desc import EltwiseDesc
 from pooldnn.eltwise.reorder import reorder
-from pooldnn.exporting import export
+from pooldnn.export.writing import export
 from pooldnn.functional.convolution import conv, conv_transpose
 from pooldnn.functional.pooling import (
     adaptive_avg_pool,

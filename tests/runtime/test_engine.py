@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 import pooldnn as dnn
+from pooldnn.codegen import isa as targets
 from pooldnn.codegen import llvm
+from pooldnn.codegen.isa import AVX2, AVX512
 
 
 @pytest.fixture(autouse=True)
@@ -85,3 +87,26 @@ def test_a_stream_times_executions_only_when_asked(pool, x, y, expected, profile
     assert np.array_equal(y, expected)
     timings = [(timing.impl_name, timing.seconds > 0) for timing in stream.timings]
     assert timings == [(pool.pd.impl_name, True)] * 2 * profile
+
+
+@pytest.fixture
+def extensions(monkeypatch):
+    rows = [AVX512.extended("avx512_x", "x"), AVX512, AVX2.extended("avx2_y", "y"), AVX2]
+    monkeypatch.setattr(targets, "ISAS", {isa.name: isa for isa in rows})
+    return rows
+
+
+def test_isas_are_ordered_by_their_features(extensions):
+    below = {isa.name: [each.name for each in targets.at_or_below(isa.name)] for isa in extensions}
+    assert below["avx512_x"] == ["avx512_x", "avx512", "avx2"]
+    assert (below["avx512"], below["avx2_y"]) == (["avx512", "avx2"], ["avx2_y", "avx2"])
+
+
+def test_a_family_that_uses_nothing_of_an_extension_keeps_its_name(extensions, desc):
+    answers = [dnn.candidates(desc, dnn.Engine(isa=isa)) for isa in ("avx512_x", "avx512")]
+    assert answers[0] == answers[1]
+
+
+def test_each_isa_stands_before_all_that_it_covers():
+    for name, isa in targets.ISAS.items():
+        assert targets.at_or_below(name)[0] == isa

@@ -18,7 +18,8 @@ def _runnable_isas():
     isas = {isa.name: isa for isa in llvm.host_isas()}
     if isas and llvm.host_arch() == AVX512.arch and AVX512.name not in isas:
         best = llvm.host_isas()[0]
-        isas["avx512-split"] = dataclasses.replace(AVX512, cpu=best.cpu, features=best.features)
+        tuning = dataclasses.replace(AVX512.tuning, cpu=best.tuning.cpu)
+        isas["avx512-split"] = dataclasses.replace(AVX512, tuning=tuning, features=best.features)
     return isas
 
 

@@ -52,8 +52,8 @@ class Builder:
 
     def effect(self, kind: Type, text: str) -> Value:
         """An instruction that must run each time that it is written, such as a load."""
-        name = self._fresh("%v")
-        self.statement(f"{name} = {text}")
+        name = f"%v{next(self._numbers)}"
+        self._lines.append(f"  {name} = {text}")
         return Value(self, kind, name)
 
     def pure(self, kind: Type, text: str) -> Value:
@@ -83,8 +83,9 @@ class Builder:
         return self.pure(kind, f"shufflevector {first}, {kind} poison, {zeros}")
 
     def _pair(self, left: Operand, right: Operand) -> tuple[Value, Value]:
-        kinds = [operand.type for operand in (left, right) if isinstance(operand, Value)]
-        kind = max(kinds, key=lambda kind: kind.lanes, default=I64)
+        kind = right.type if isinstance(right, Value) else I64
+        if isinstance(left, Value) and left.type.lanes >= kind.lanes:
+            kind = left.type
         return self.value(left, kind), self.value(right, kind)
 
     def binary(self, operation: str, left: Operand, right: Operand) -> Value:
@@ -132,7 +133,7 @@ class Builder:
         return self.pure(kind, f"bitcast {x} to {kind}")
 
     def _call_text(self, name: str, returns: Type | None, arguments: Sequence[Value]) -> str:
-        kinds = ", ".join(str(argument.type) for argument in arguments)
+        kinds = ", ".join([argument.type.text for argument in arguments])
         self.declarations.add(f"declare {returns or 'void'} @{name}({kinds})")
         return f"call {returns or 'void'} @{name}({', '.join(map(str, arguments))})"
 
@@ -288,7 +289,8 @@ class Builder:
         groups = ([item] if isinstance(item, str) else item for item in self._lines)
         returned = "void" if self.result is None else self.result
         body = "\n".join([*itertools.chain.from_iterable(groups), f"  ret {returned}"])
-        body = re.sub(r"%v\d+", lambda match: self._resolve(match[0]), body)
+        if self._aliases:
+            body = re.sub(r"%v\d+", lambda match: self._resolve(match[0]), body)
         kind = "void" if self.result is None else self.result.type
         head = f"define {'internal ' * self.internal}{kind} @{self.name}"
         return f"{head}({', '.join(map(str, self.parameters))}) nounwind {{\n{body}\n}}\n"

@@ -1,4 +1,4 @@
-"""The table of instruction sets, best first within each architecture."""
+"""The targets: architectures, the features that make up each ISA, and how code is tuned for it."""
 
 from __future__ import annotations
 
@@ -8,40 +8,84 @@ from pooldnn.core.errors import invalid
 
 
 @dataclass(frozen=True)
-class Isa:
-    name: str
-    arch: str
-    cpu: str  # LLVM's model to schedule for
-    features: tuple[str, ...]  # LLVM's names; a host must have them all
-    vector_bytes: int  # of a scalable ISA, the least that it guarantees
-    registers: int
+class Architecture:
+    """What all code for one kind of CPU keeps to."""
+
     abi: str = ""
     reserved: tuple[str, ...] = ()  # registers that the code leaves alone
-    scalable: bool = False
+
+
+ARCHITECTURES = {
+    "x86_64": Architecture(),
+    "aarch64": Architecture(reserved=("x18",)),  # Android, Apple and Windows keep it
+    "riscv64": Architecture(abi="lp64d"),
+}
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What is quick. It changes no result, and never whether a host can run the code."""
+
+    cpu: str  # LLVM's model to schedule for
     masked_load_bits: int | None = None  # the narrowest element with a quick masked load
     masked_store_bits: int | None = None
+    shuffles_in_halves: bool = False  # and crosses between a vector's halves only slowly
+
+
+@dataclass(frozen=True)
+class Isa:
+    name: str
+    arch: str  # among ARCHITECTURES
+    features: tuple[str, ...]  # LLVM's names; a host must have them all
+    tuning: Tuning
+    vector_bytes: int  # of a scalable ISA, the least that it guarantees
+    registers: int
+    scalable: bool = False
     has_fma: bool = True
     converts_f16: bool = True
     max_keeps_nan: bool = False
-    shuffles_in_halves: bool = False  # and crosses between a vector's halves only slowly
+    is_extension: bool = False  # only families that name it are ranked at it
+
+    def covers(self, other: Isa) -> bool:
+        """Whether a CPU with this ISA runs `other`'s code. It orders ISAs only in part."""
+        return self.arch == other.arch and set(self.features) >= set(other.features)
+
+    def extended(self, name: str, *features: str) -> Isa:
+        """This ISA with a few more instructions, of which most kernels use none."""
+        return replace(self, name=name, features=(*self.features, *features), is_extension=True)
+
+    @property
+    def masked_load_bits(self) -> int | None:
+        return self.tuning.masked_load_bits
+
+    @property
+    def masked_store_bits(self) -> int | None:
+        return self.tuning.masked_store_bits
+
+    @property
+    def shuffles_in_halves(self) -> bool:
+        return self.tuning.shuffles_in_halves
 
 
 _SSE41 = ("sse3", "ssse3", "sse4.1")
 _AVX2 = (*_SSE41, "avx2", "fma", "f16c", "bmi", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
+_RV64GC = tuple("mafdc")
 
-AVX512 = Isa("avx512", "x86_64", "x86-64-v4", _AVX512, 64, 32, masked_load_bits=8,
-             masked_store_bits=8)  # fmt: skip
+_WITH_MASKS = Tuning("x86-64-v4", masked_load_bits=8, masked_store_bits=8)
 # AVX2's masked store is microcoded on AMD; two overlapping plain stores beat it.
-AVX2 = Isa(
-    "avx2", "x86_64", "x86-64-v3", _AVX2, 32, 16, masked_load_bits=32, shuffles_in_halves=True
-)
-SSE41 = Isa("sse41", "x86_64", "x86-64", _SSE41, 16, 16, has_fma=False, converts_f16=False)
-# Android, Apple and Windows keep x18 for themselves.
-NEON = Isa("neon", "aarch64", "generic", ("neon",), 16, 32, reserved=("x18",), max_keeps_nan=True)
-RV64GCV = Isa("rv64gcv", "riscv64", "generic-rv64", tuple("mafdcv"), 16, 32, abi="lp64d",
-              scalable=True, converts_f16=False)  # fmt: skip
+_IN_HALVES = Tuning("x86-64-v3", masked_load_bits=32, shuffles_in_halves=True)
+_ANY_RISCV = Tuning("generic-rv64")
 
+AVX512 = Isa("avx512", "x86_64", _AVX512, _WITH_MASKS, 64, 32)
+AVX2 = Isa("avx2", "x86_64", _AVX2, _IN_HALVES, 32, 16)
+SSE41 = Isa("sse41", "x86_64", _SSE41, Tuning("x86-64"), 16, 16, has_fma=False, converts_f16=False)
+NEON = Isa("neon", "aarch64", ("neon",), Tuning("generic"), 16, 32, max_keeps_nan=True)
+RV64GCV = Isa(
+    "rv64gcv", "riscv64", (*_RV64GC, "v"), _ANY_RISCV, 16, 32, scalable=True, converts_f16=False
+)
+
+# Best first within each architecture, so an ISA stands before all that it covers.
 ISAS = {isa.name: isa for isa in (AVX512, AVX2, SSE41, NEON, RV64GCV)}
 ANY = "any"  # the reference's ISA, below all others
 
@@ -50,15 +94,12 @@ ANY = "any"  # the reference's ISA, below all others
 BASELINES = {
     "x86_64": replace(SSE41, name="sse2", features=()),
     "aarch64": NEON,
-    "riscv64": replace(RV64GCV, name="rv64gc", features=tuple("mafdc"), scalable=False),
+    "riscv64": replace(RV64GCV, name="rv64gc", features=_RV64GC, scalable=False),
 }
 
 
 def at_or_below(name: object, field: str = "isa") -> tuple[Isa, ...]:
-    """The named ISA and those below it on its architecture, best first."""
+    """The ISAs that the named one covers, best first."""
     if not isinstance(name, str) or name not in (*ISAS, ANY):
         raise invalid(field, name, f"must be one of {', '.join((*ISAS, ANY))}")
-    if name == ANY:
-        return ()
-    family = [isa for isa in ISAS.values() if isa.arch == ISAS[name].arch]
-    return tuple(family[family.index(ISAS[name]) :])
+    return () if name == ANY else tuple(filter(ISAS[name].covers, ISAS.values()))

@@ -14,7 +14,7 @@ from typing import Any
 import llvmlite.binding as binding
 from llvmlite.utils import get_library_name
 
-from pooldnn.codegen.isa import ISAS, Isa
+from pooldnn.codegen.isa import ARCHITECTURES, ISAS, Isa
 from pooldnn.core import system
 from pooldnn.core.lazy import compiling
 
@@ -65,12 +65,13 @@ def _elf_triple(isa: Isa) -> str:
 
 
 def _new_machine(isa: Isa, triple: str) -> Any:
-    features = *isa.features, *(f"reserve-{register}" for register in isa.reserved)
+    architecture = ARCHITECTURES[isa.arch]
+    features = *isa.features, *(f"reserve-{register}" for register in architecture.reserved)
     together = system.loads_in_one_piece(triple)
     return binding.Target.from_triple(triple).create_target_machine(
-        cpu=isa.cpu,
+        cpu=isa.tuning.cpu,
         features=",".join(f"+{feature}" for feature in features),
-        abiname=isa.abi,
+        abiname=architecture.abi,
         opt=2,
         reloc="pic" if together else "static",
         codemodel="small" if together else "large",

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import struct
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from functools import cache
+from typing import Protocol
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from pooldnn.codegen.builder import Builder
+from pooldnn.core.lazy import cached_property
+
+_EXACT_IN_EVERY_FLOAT = 2048
 
 
 @dataclass(frozen=True)
@@ -22,21 +24,25 @@ class Type:
     scalable: bool = False  # `lanes` times the machine's vscale
 
     def __str__(self) -> str:
+        return self.text
+
+    @cached_property
+    def text(self) -> str:
         if self.lanes:
             return f"<{'vscale x ' * self.scalable}{self.lanes} x {self.element}>"
         if self.kind == "f":
             return {16: "half", 32: "float", 64: "double"}[self.bits]
         return "ptr" if self.kind == "p" else f"i{self.bits}"
 
-    @property
+    @cached_property
     def suffix(self) -> str:
         """How an intrinsic's name spells this type."""
         element = {"f": f"f{self.bits}", "p": "p0"}.get(self.kind, f"i{self.bits}")
         return f"{'nx' * self.scalable}v{self.lanes}{element}" if self.lanes else element
 
-    @property
+    @cached_property
     def element(self) -> Type:
-        return Type(self.kind, self.bits)
+        return _shared(self.kind, self.bits)
 
     @property
     def size(self) -> int:
@@ -53,7 +59,7 @@ class Type:
         return low, low + (1 << self.bits) - 1
 
     def vector(self, lanes: int, scalable: bool = False) -> Type:
-        return replace(self, lanes=lanes, scalable=scalable)
+        return _shared(self.kind, self.bits, lanes, scalable)
 
     def like(self, other: Type) -> Type:
         """This element in the shape of `other`."""
@@ -64,11 +70,14 @@ class Type:
         if self.kind == "p":
             return "null"
         if self.is_float:
-            with np.errstate(over="ignore"):
-                rounded = float(np.dtype(f"f{self.size}").type(number))
-            return "0x" + struct.pack(">d", rounded).hex()
+            if not (abs(number) <= _EXACT_IN_EVERY_FLOAT and number == int(number)):
+                with np.errstate(over="ignore"):
+                    number = float(np.dtype(f"f{self.size}").type(number))
+            return "0x" + struct.pack(">d", number).hex()
         return str(int(number) % (1 << self.bits))
 
+
+_shared = cache(Type)  # so that each type spells itself once
 
 F64, F32, F16 = Type("f", 64), Type("f", 32), Type("f", 16)
 I64, I32, I16 = (Type("s", bits) for bits in (64, 32, 16))
@@ -76,19 +85,31 @@ U64, U32, U16, U8 = (Type("u", bits) for bits in (64, 32, 16, 8))
 BOOL, PTR = Type("u", 1), Type("p", 64)
 
 
-@dataclass(frozen=True, eq=False)
+class Emitter(Protocol):
+    """What a value needs of the builder that made it."""
+
+    def binary(self, operation: str, left: Operand, right: Operand) -> Value: ...
+    def compare(self, relation: str, left: Operand, right: Operand) -> Value: ...
+    def convert(self, x: Value, kind: Type) -> Value: ...
+    def bitcast(self, x: Value, kind: Type) -> Value: ...
+    def value(self, operand: Operand, kind: Type) -> Value: ...
+    def pure(self, kind: Type, text: str) -> Value: ...
+    def max(self, left: Value, right: Operand) -> Value: ...
+
+
+@dataclass(eq=False, slots=True)  # never changed, but a frozen one takes thrice as long to make
 class Value:
     """The other operand may be a Python number, or a scalar beside a vector.
 
     `//` and `%` are for non-negative integers. Float comparisons are false on NaN, except `ne`.
     """
 
-    builder: Builder
+    builder: Emitter
     type: Type
     name: str
 
     def __str__(self) -> str:
-        return f"{self.type} {self.name}"
+        return f"{self.type.text} {self.name}"
 
     def __bool__(self) -> bool:
         raise TypeError("a run-time value cannot steer Python; use `when` or `select`")

@@ -22,7 +22,7 @@ from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory_desc import MemoryDesc, require_spatial, resolve_dst
-from pooldnn.core.model import unnormalized
+from pooldnn.core.model import coerced, unnormalized
 from pooldnn.core.output_stage import OutputStage
 from pooldnn.core.window import Axis, Padding, parse_padding, sliding_axes, split_same
 
@@ -52,7 +52,7 @@ class BaseConvolutionDesc(Descriptor):
 
     @classmethod
     def _normalize(cls, given: dict[str, Any]) -> dict[str, Any]:
-        src = given["src"] = require_spatial("src", MemoryDesc._coerce("src", given["src"]))
+        src = given["src"] = require_spatial("src", coerced(MemoryDesc, "src", given["src"]))
         rank = len(src.dims) - 2
         given["out_channels"] = checks.integer("out_channels", given["out_channels"], 0)
         for name in "kernel", "stride", "dilation":

@@ -73,12 +73,12 @@ class WeightsArgument(Argument):
     def resolve(self, name: str, given: object) -> Array:
         if not isinstance(given, PackedWeights):
             raise invalid(name, type(given), "must be what pack_weights returns")
-        if given._key != self.key:
+        if given._key != self.key:  # noqa: SLF001
             raise InvalidArguments(
                 f"{name}={given!r} were packed for another problem or implementation; "
                 "pack them with this primitive's PrimitiveDesc"
             )
-        return given._array
+        return given._array  # noqa: SLF001
 
 
 def _checked(field: str, given: object, shape: tuple[int, ...], dtypes: list[DType]) -> Array:

@@ -13,7 +13,7 @@ from pooldnn.core import checks
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import invalid
 from pooldnn.core.memory_desc import MemoryDesc, require_layout
-from pooldnn.core.model import Model
+from pooldnn.core.model import Model, coerced
 from pooldnn.core.post_ops import PostOpKind as PostOpKind  # released pickles name it here
 from pooldnn.core.post_ops import Step
 
@@ -90,13 +90,13 @@ class PostOp(Model):
             raise invalid("low", given["alpha"], f"exceeds high={given['beta']}")
         operand = given.get("operand")
         if kind.takes_operand:
-            given["operand"] = require_layout("operand", MemoryDesc._coerce("operand", operand))
+            given["operand"] = require_layout("operand", coerced(MemoryDesc, "operand", operand))
         elif operand is not None:
             raise invalid("operand", operand, f"{kind} takes none")
         if (quant := given.get("quant")) is not None:
             if not kind.takes_operand:
                 raise invalid("quant", quant, f"{kind} has no operand to dequantize")
-            per_tensor("quant", Quantization._coerce("quant", quant), given["operand"].dtype)
+            per_tensor("quant", coerced(Quantization, "quant", quant), given["operand"].dtype)
         return given
 
     @property

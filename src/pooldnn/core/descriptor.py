@@ -42,8 +42,8 @@ class Descriptor(Versioned, ABC):
 
 def axes_of(desc: Descriptor) -> tuple[Axis, ...]:
     """The window on each spatial axis. A deconvolution's run from its dst to its src."""
-    return desc._axes
+    return desc._axes  # noqa: SLF001
 
 
 def stage_of(desc: Descriptor) -> OutputStage:
-    return desc._stage
+    return desc._stage  # noqa: SLF001

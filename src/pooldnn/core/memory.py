@@ -11,7 +11,7 @@ import numpy as np
 from pooldnn.core.dlpack import from_dlpack
 from pooldnn.core.dtypes import Array, parse_dtype
 from pooldnn.core.errors import InvalidArguments, OutOfMemory, invalid, own_memory_errors
-from pooldnn.core.memory_desc import MemoryDesc, require_layout
+from pooldnn.core.memory_desc import MemoryDesc, c_is_last_axis, require_layout, shape_strides
 
 ALIGNMENT = 64
 _MOST_AXES = 64  # NumPy's limit
@@ -109,7 +109,7 @@ class Memory:
         raw = aligned_bytes(desc.nbytes) if buffer is None else bytes_of("buffer", buffer)
         if raw.size < desc.nbytes:
             raise InvalidArguments(f"buffer has {raw.size} bytes, but {desc} needs {desc.nbytes}")
-        strides = [stride * desc.dtype.size for stride in desc._shape_strides]
+        strides = [stride * desc.dtype.size for stride in shape_strides(desc)]
         first = sum((1 - n) * s for n, s in zip(desc.shape, strides, strict=True) if s < 0)
         try:
             self.array: Array = np.ndarray(
@@ -136,7 +136,7 @@ class Memory:
         self._without_repeats()[...] = state["array"]
 
     def _without_repeats(self) -> Array:
-        return self.array[tuple(slice(None if step else 1) for step in self.desc._shape_strides)]
+        return self.array[tuple(slice(None if step else 1) for step in shape_strides(self.desc))]
 
     def __repr__(self) -> str:
         return f"Memory({self.desc})"
@@ -155,7 +155,7 @@ def _fits(array: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> boo
 
 
 def is_physical(tensor: object, md: MemoryDesc) -> bool:
-    return isinstance(tensor, np.ndarray) and _fits(tensor, md.shape, md._shape_strides)
+    return isinstance(tensor, np.ndarray) and _fits(tensor, md.shape, shape_strides(md))
 
 
 def physical(field: str, tensor: object, md: MemoryDesc) -> Array:
@@ -174,11 +174,11 @@ def physical(field: str, tensor: object, md: MemoryDesc) -> Array:
     if (may_be_physical or md.block) and is_physical(array, md):
         return array
     if not md.block and _fits(array, md.dims, md.strides):
-        return np.moveaxis(array, 1, -1) if md._c_is_last_axis else array
+        return np.moveaxis(array, 1, -1) if c_is_last_axis(md) else array
     steps = tuple(stride / array.itemsize for stride in array.strides)
     shown = tuple(int(step) if step.is_integer() else step for step in steps)
-    wanted = f"shape {md.shape} with strides {md._shape_strides}"
-    if md._c_is_last_axis:
+    wanted = f"shape {md.shape} with strides {shape_strides(md)}"
+    if c_is_last_axis(md):
         wanted = f"{wanted} or " * may_be_physical + f"shape {md.dims} with strides {md.strides}"
     raise InvalidArguments(
         f"{field} has shape {array.shape} and strides {shown}, but {md} needs {wanted}"
@@ -191,7 +191,7 @@ def logical(array: Array, md: MemoryDesc) -> Array:
         batch, blocks, *spatial, block = array.shape
         merged = np.moveaxis(array, -1, 2).reshape(batch, blocks * block, *spatial)
         return merged[:, : md.dims[1]]
-    return np.moveaxis(array, -1, 1) if md._c_is_last_axis else array
+    return np.moveaxis(array, -1, 1) if c_is_last_axis(md) else array
 
 
 def assign(array: Array, md: MemoryDesc, values: Array) -> None:

@@ -118,7 +118,7 @@ class MemoryDesc(Versioned):
         if self.given_strides is not None:
             return self.given_strides
         dense = dense_strides(self.shape)
-        if self._c_is_last_axis:
+        if c_is_last_axis(self):
             return dense[0], dense[-1], *dense[1:-1]
         return dense[: len(self.dims)]
 
@@ -128,7 +128,7 @@ class MemoryDesc(Versioned):
         batch, channels, *spatial = self.dims
         if self.block:
             return batch, ceil_div(channels, self.block), *spatial, self.block
-        return (batch, *spatial, channels) if self._c_is_last_axis else self.dims
+        return (batch, *spatial, channels) if c_is_last_axis(self) else self.dims
 
     @cached_property
     def nbytes(self) -> int:
@@ -140,20 +140,25 @@ class MemoryDesc(Versioned):
 
     @cached_property
     def _shape_strides(self) -> tuple[int, ...]:
-        """The step of each physical axis, in elements."""
         if self.given_strides is None:
             return dense_strides(self.shape)
         return (*self.given_strides, 1) if self.block else self.given_strides
 
-    @property
-    def _c_is_last_axis(self) -> bool:
-        return self.tag is not None and self.tag.endswith("wc")
+
+def shape_strides(md: MemoryDesc) -> tuple[int, ...]:
+    """The step of each physical axis, in elements."""
+    return md._shape_strides  # noqa: SLF001
+
+
+def c_is_last_axis(md: MemoryDesc) -> bool:
+    """Whether the physical shape has C moved to its end."""
+    return md.tag is not None and md.tag.endswith("wc")
 
 
 def is_channels_last(md: MemoryDesc) -> bool:
     """Whether a pixel's channels lie closer together than any two pixels, with no block."""
     if md.tag or md.block:
-        return md._c_is_last_axis
+        return c_is_last_axis(md)
     pixel_steps = [abs(s) for n, s in zip(md.dims[2:], md.strides[2:], strict=True) if n > 1]
     if md.dims[1] == 1:
         return md.strides[1] == 1
@@ -192,7 +197,7 @@ def require_distinct_elements(field: str, md: MemoryDesc) -> None:
     if 0 in md.dims:
         return
     reach = 0
-    for stride, extent in sorted(zip(map(abs, md._shape_strides), md.shape, strict=True)):
+    for stride, extent in sorted(zip(map(abs, shape_strides(md)), md.shape, strict=True)):
         if extent > 1 and stride <= reach:
             raise invalid(field, md, "the strides of an output must not overlap its elements")
         reach += (extent - 1) * stride

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -98,7 +98,7 @@ class Model(BaseModel, metaclass=_Metaclass):
             value = getattr(self, name)
             for part in value if type(value) is tuple else (value,):
                 if isinstance(type(part), _Metaclass):
-                    version = max(version, part._format())
+                    version = max(version, part._format())  # noqa: SLF001
         return version
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -127,15 +127,6 @@ class Model(BaseModel, metaclass=_Metaclass):
             if name not in given and field.is_required():
                 raise InvalidArguments(f"{cls.__name__} needs {name}")
         return cls._normalize(dict(given))
-
-    @classmethod
-    def _coerce(cls, field: str, value: object) -> Self:
-        """A nested model, from an instance or from its JSON fields."""
-        if isinstance(value, cls):
-            return value
-        if not isinstance(value, dict):
-            raise invalid(field, value, f"must be of type {cls.__name__}")
-        return cls.model_validate(value)
 
     @classmethod
     def model_rebuild(cls, **options: Any) -> bool | None:
@@ -167,6 +158,18 @@ class Model(BaseModel, metaclass=_Metaclass):
         if update is not None and not isinstance(update, Mapping):
             raise invalid("update", update, "must be a dict of fields")
         return self.model_validate({**self._given(), **(update or {})})
+
+
+Nested = TypeVar("Nested", bound=Model)
+
+
+def coerced(kind: type[Nested], field: str, value: object) -> Nested:
+    """A nested model, from an instance or from its JSON fields."""
+    if isinstance(value, kind):
+        return value
+    if not isinstance(value, dict):
+        raise invalid(field, value, f"must be of type {kind.__name__}")
+    return kind.model_validate(value)
 
 
 class Versioned(Model):

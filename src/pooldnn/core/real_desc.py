@@ -21,6 +21,7 @@ from pooldnn.core.errors import invalid
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory import assign, logical
 from pooldnn.core.memory_desc import MemoryDesc, require_layout
+from pooldnn.core.model import coerced
 from pooldnn.core.output_stage import OutputStage
 
 
@@ -33,7 +34,7 @@ class RealDesc(Descriptor):
 
     @classmethod
     def _normalize(cls, given: dict[str, Any]) -> dict[str, Any]:
-        given["src"] = require_layout("src", MemoryDesc._coerce("src", given["src"]))
+        given["src"] = require_layout("src", coerced(MemoryDesc, "src", given["src"]))
         return given
 
     @model_validator(mode="after")

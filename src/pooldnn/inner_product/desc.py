@@ -18,6 +18,7 @@ from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import invalid
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory_desc import MemoryDesc, require_layout, resolve_dst
+from pooldnn.core.model import coerced
 from pooldnn.core.output_stage import OutputStage
 
 _KEPT = 256  # translations
@@ -39,7 +40,7 @@ class InnerProductDesc(Descriptor):
 
     @classmethod
     def _normalize(cls, given: dict[str, Any]) -> dict[str, Any]:
-        given["src"] = require_layout("src", MemoryDesc._coerce("src", given["src"]))
+        given["src"] = require_layout("src", coerced(MemoryDesc, "src", given["src"]))
         given["out_channels"] = checks.integer("out_channels", given["out_channels"], 0)
         return given
 

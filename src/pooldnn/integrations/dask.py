@@ -7,7 +7,6 @@ Indices are positions in the whole array's pooled axes.
 
 from __future__ import annotations
 
-import copy
 import inspect
 import math
 import operator
@@ -25,7 +24,7 @@ from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.functional import arrays, pooling
 from pooldnn.integrations.extras import requiring
 from pooldnn.integrations.tiling import Span, Tiling
-from pooldnn.runtime.engine import Engine
+from pooldnn.runtime.engine import Engine, on_one_thread
 
 with requiring("dask"):
     import dask.array as da
@@ -72,8 +71,7 @@ def _pool(x: Any, out: Any, engine: Engine | None, **options: Any) -> Any:
         complaint = f"must be a Dask array of {wanted}; dask.array.store writes to anything else"
         raise invalid("out", out, complaint)
     if engine is not None:
-        engine = copy.copy(checks.instance("engine", engine, Engine))
-        engine._threads = 1
+        engine = on_one_thread(checks.instance("engine", engine, Engine))
 
     if _PLANS_QUERIES:
         x = x.optimize()  # which settles the names and sizes of its chunks

@@ -26,7 +26,7 @@ from pooldnn.core.memory_desc import (
     require_spatial,
     resolve_dst,
 )
-from pooldnn.core.model import unnormalized
+from pooldnn.core.model import coerced, unnormalized
 from pooldnn.core.output_stage import OutputStage
 from pooldnn.core.window import Axis, Padding, adaptive_axis, parse_padding, sliding_axes
 
@@ -77,7 +77,7 @@ class PoolingDesc(Descriptor):
 
     @classmethod
     def _normalize(cls, given: dict[str, Any]) -> dict[str, Any]:
-        src = given["src"] = require_spatial("src", MemoryDesc._coerce("src", given["src"]))
+        src = given["src"] = require_spatial("src", coerced(MemoryDesc, "src", given["src"]))
         rank = len(src.dims) - 2
         given["alg"] = checks.choice("alg", given["alg"], Algorithm)
         for name in "kernel", "stride", "output_size":
@@ -197,9 +197,9 @@ class PoolingDesc(Descriptor):
 
 def src_quant_of(desc: PoolingDesc) -> tuple[float, int]:
     """The scale and the zero point."""
-    return desc._src_quant
+    return desc._src_quant  # noqa: SLF001
 
 
 def taps_of(desc: PoolingDesc) -> int:
     """Of one window, padding included."""
-    return desc._taps
+    return desc._taps  # noqa: SLF001

@@ -20,7 +20,7 @@ from pooldnn.runtime.environment import log
 from pooldnn.runtime.float_mode import default_mode
 from pooldnn.runtime.implementation import Argument, Implementation, definition_of
 from pooldnn.runtime.native import scratch_stride
-from pooldnn.runtime.tuned import Tuned
+from pooldnn.runtime.tuned import Tuned, adds_nothing
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,8 @@ class Candidate:
 def _ranking(desc: Descriptor, engine: Engine) -> list[Implementation]:
     checks.instance("desc", desc, Descriptor)  # type: ignore[type-abstract]
     checks.instance("engine", engine, Engine)
-    return [*registered_on(engine), *definition_of(desc).ranking(isas_of(engine))]
+    ours = definition_of(desc).ranking(isas_of(engine))
+    return [*registered_on(engine), *(impl for impl in ours if not adds_nothing(impl))]
 
 
 def _ask(impl: Implementation, desc: Descriptor) -> Candidate:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any, NamedTuple
 
 from pooldnn.codegen.isa import Isa, at_or_below
@@ -65,6 +66,12 @@ class Engine:
 
     def __repr__(self) -> str:
         return f"Engine(isa={self.isa!r}, threads={self.threads})"
+
+
+def on_one_thread(engine: Engine) -> Engine:
+    alone = copy.copy(engine)
+    alone._threads = 1  # noqa: SLF001
+    return alone
 
 
 def isas_of(engine: Engine) -> tuple[Isa, ...]:

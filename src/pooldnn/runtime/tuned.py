@@ -29,12 +29,20 @@ class Family:
     strategies: Strategies
     # The strategies of families ranked below it, to which it leaves a problem if they are cheaper.
     rivals: Callable[[Any], Strategies] | None = None
+    extensions: tuple[str, ...] = ()  # the names of those ISAs whose added instructions it uses
 
 
 @memoized(_PLANS_KEPT)
 @default_mode()
 def _plan(strategy: type[Plan], problem: Problem) -> Plan | Refusal:
     return strategy.of(problem)
+
+
+def adds_nothing(impl: object) -> bool:
+    """Whether it would only repeat, under a new name, its family at the ISA that was extended."""
+    if not isinstance(impl, Tuned):
+        return False
+    return impl.isa.is_extension and impl.isa.name not in impl.family.extensions
 
 
 @dataclass(frozen=True)

@@ -138,7 +138,7 @@ def create_pooling(pooling_desc: PoolingDesc, *, engine: Engine | None = None) -
 def destroy_pooling(handle: Pooling) -> None:
     """Drop all that the handle holds. From then on it behaves as a null handle."""
     _live(handle)
-    handle._problem, handle._given, handle._tensors, handle._shares = None, {}, {}, {}
+    handle._problem, handle._given, handle._tensors, handle._shares = None, {}, {}, {}  # noqa: SLF001
 
 
 def as_function(method: Callable[..., Result]) -> Callable[..., Result]:
@@ -157,9 +157,9 @@ def as_function(method: Callable[..., Result]) -> Callable[..., Result]:
 
 
 def _live(handle: object, code: Err = Err.INVALID_HANDLE) -> Problem:
-    if not isinstance(handle, Pooling) or handle._problem is None:
+    if not isinstance(handle, Pooling) or handle._problem is None:  # noqa: SLF001
         raise NativeError(code, "the handle is destroyed, or is not from create_pooling")
-    return handle._problem
+    return handle._problem  # noqa: SLF001
 
 
 def _slot(value: object) -> TensorType:

@@ -10,6 +10,7 @@ import copy
 from collections.abc import Callable, Mapping
 from functools import partial
 
+from pooldnn.codegen.isa import AVX512, at_or_below
 from pooldnn.compat.errors import reported_as
 from pooldnn.compat.libxsmm.mask import MaskCodec, Winners
 from pooldnn.compat.libxsmm.types import (
@@ -49,7 +50,7 @@ _ARGUMENTS = {
 
 
 def _channel_block(channels: int, isa: str) -> int:
-    cap = 64 if isa == "avx512" else 32
+    cap = 64 if AVX512 in at_or_below(isa) else 32
     return channels if channels < cap else min(cap, channels & -channels)
 
 

@@ -168,5 +168,5 @@ def link_tensor(layout: TensorDatalayout, data: Any) -> Tensor:
     with reported_as(Err.INVALID_LAYOUT):
         checks.instance("layout", layout, TensorDatalayout)
     with reported_as(Err.MISMATCH_TENSOR):
-        flat = elements("data", data, layout._element, math.prod(layout.shape))
+        flat = elements("data", data, layout._element, math.prod(layout.shape))  # noqa: SLF001
     return Tensor(layout, flat.reshape(layout.shape))

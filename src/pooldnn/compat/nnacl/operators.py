@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +32,7 @@ _DTYPES = {dtype.numpy: dtype for dtype in (DType.f32, DType.s8)}
 
 
 class _Operator:
-    _translate: ClassVar[Callable[[ConvParameter, DType], BaseConvolutionDesc]]
+    _translate: Callable[[ConvParameter, DType], BaseConvolutionDesc]
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class _Operator:
         dtype = _DTYPES.get(weight.dtype)
         if dtype is None:
             raise InvalidArguments(f"weight has dtype {weight.dtype}, but needs float32 or int8")
-        desc = type(self)._translate(conv_param, dtype)
+        desc = self._translate(conv_param, dtype)
         options = _output_stage(conv_param, dtype) | _winograd(conv_param, desc)
         self._thread_num = checks.integer("thread_num", conv_param.thread_num, 1, MAX_THREADS)
         engine = Engine(threads=self._thread_num) if engine is None else engine
@@ -93,19 +93,19 @@ class Convolution(_Operator):
     and `conv_quant_arg`. An `engine` replaces the default one, which has `thread_num` threads.
     """
 
-    _translate = translation.convolution
+    _translate = staticmethod(translation.convolution)
 
 
 class ConvolutionDepthwise(_Operator):
     """A `Convolution` with one group a channel, whatever `group` says, and (O, H, W, 1) weights."""
 
-    _translate = translation.depthwise
+    _translate = staticmethod(translation.depthwise)
 
 
 class Deconvolution(_Operator):
     """A transposed `Convolution`, with IHWO weights."""
 
-    _translate = translation.deconvolution
+    _translate = staticmethod(translation.deconvolution)
 
 
 def _output_stage(param: ConvParameter, dtype: DType) -> dict[str, Any]:

@@ -80,29 +80,38 @@ class Device:
         self.ddr = aligned_bytes(checks.integer("ddr_size", ddr_size, 0, _ADDRESS_SPACE))
         self.iram = aligned_bytes(checks.integer("iram_size", iram_size, 0, _ADDRESS_SPACE))
         self.last_impl_name: str | None = None
-        self._sep_tensors: dict[Region, bool] = {}  # whether a pooling layer wrote it
+        self._sep_tensors: dict[Region, bool] = {}
 
-    def _rows(self, field: str, region: Region) -> Array:
-        """A view of the tensor with the fill at the end of its rows."""
-        memory, name = (self.iram, "internal RAM") if region.iram else (self.ddr, "DDR")
-        if region.address % _ADDRESS_ALIGNMENT:
-            raise invalid(field, region.address, f"must be a multiple of {_ADDRESS_ALIGNMENT}")
-        if region.end > memory.size:
-            cause = f"the tensor ends at byte {region.end}, outside the {memory.size} of the {name}"
-            raise invalid(field, region.address, cause)
-        row = region.row_bytes // region.dtype.size
-        flat = memory[region.address : region.end].view(region.dtype.numpy)
-        return flat.reshape(*region.shape[:-1], row)
 
-    def _holds_sep_data(self, region: Region) -> bool:
-        return any(map(region.overlaps, self._sep_tensors))
+def sep_tensors(device: Device) -> dict[Region, bool]:
+    """What was written in sep mode, and whether by a pooling layer."""
+    return device._sep_tensors  # noqa: SLF001
 
-    def _finish_write(self, region: Region, rows: Array, *, by_pooling: bool) -> None:
-        rows[..., region.shape[-1] :] = 0
-        for old in list(filter(region.overlaps, self._sep_tensors)):
-            del self._sep_tensors[old]
-        if region.sep_mode:
-            self._sep_tensors[region] = by_pooling
+
+def rows_of(device: Device, field: str, region: Region) -> Array:
+    """A view of the tensor with the fill at the end of its rows."""
+    memory, name = (device.iram, "internal RAM") if region.iram else (device.ddr, "DDR")
+    if region.address % _ADDRESS_ALIGNMENT:
+        raise invalid(field, region.address, f"must be a multiple of {_ADDRESS_ALIGNMENT}")
+    if region.end > memory.size:
+        cause = f"the tensor ends at byte {region.end}, outside the {memory.size} of the {name}"
+        raise invalid(field, region.address, cause)
+    row = region.row_bytes // region.dtype.size
+    flat = memory[region.address : region.end].view(region.dtype.numpy)
+    return flat.reshape(*region.shape[:-1], row)
+
+
+def holds_sep_data(device: Device, region: Region) -> bool:
+    return any(map(region.overlaps, sep_tensors(device)))
+
+
+def finish_write(device: Device, region: Region, rows: Array, *, by_pooling: bool) -> None:
+    rows[..., region.shape[-1] :] = 0
+    written = sep_tensors(device)
+    for old in list(filter(region.overlaps, written)):
+        del written[old]
+    if region.sep_mode:
+        written[region] = by_pooling
 
 
 @cache
@@ -150,9 +159,9 @@ def put_tensor(
     region = locate("addr", addr, tensor.shape, tensor.dtype, iram, sep_mode)
     if sep_mode:
         region.require_sep_fit("sep_mode")
-    rows = device._rows("addr", region)
+    rows = rows_of(device, "addr", region)
     rows[..., : region.shape[-1]] = tensor
-    device._finish_write(region, rows, by_pooling=False)
+    finish_write(device, region, rows, by_pooling=False)
 
 
 def get_tensor(
@@ -165,7 +174,7 @@ def get_tensor(
 ) -> Array:
     """A dense copy of a tensor in the DDR or the internal RAM. Sep-mode data cannot be read."""
     device, region = device_or_default(device), locate("addr", addr, shape, dtype, iram)
-    rows = device._rows("addr", region)
-    if device._holds_sep_data(region):
+    rows = rows_of(device, "addr", region)
+    if holds_sep_data(device, region):
         raise invalid("addr", addr, "holds a sep-mode output, which the CPU cannot access")
     return rows[..., : region.shape[-1]].copy()

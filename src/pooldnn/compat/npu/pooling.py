@@ -7,7 +7,16 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from pooldnn.compat.errors import NativeError, reported_as
-from pooldnn.compat.npu.device import Device, Region, device_or_default, locate
+from pooldnn.compat.npu.device import (
+    Device,
+    Region,
+    device_or_default,
+    finish_write,
+    holds_sep_data,
+    locate,
+    rows_of,
+    sep_tensors,
+)
 from pooldnn.compat.structs import Int8, Struct, UInt8, UInt16
 from pooldnn.core import checks
 from pooldnn.core.attributes import Attributes, FixedPoint, FixedPointAttributes
@@ -89,13 +98,13 @@ def cnn_pool_2d(
     shape = config.in_channel, rows.out, columns.out
     dst = locate("output_addr", output_addr, shape, dtype, config.output_iram, config.out_sep_mode)
     _require_sep_rules(device, src, dst, rows, columns)
-    src_rows, dst_rows = device._rows("input_addr", src), device._rows("output_addr", dst)
+    src_rows, dst_rows = rows_of(device, "input_addr", src), rows_of(device, "output_addr", dst)
     if src.overlaps(dst):
         raise invalid("output_addr", output_addr, f"overlaps the input, which ends at {src.end}")
 
     pd = PrimitiveDesc(_translated(config, src, dst, rows, columns), device.engine)
     Primitive(pd).bind(src=Memory(pd.src_desc, src_rows), dst=Memory(pd.dst_desc, dst_rows))()
-    device._finish_write(dst, dst_rows, by_pooling=True)
+    finish_write(device, dst, dst_rows, by_pooling=True)
     device.last_impl_name = pd.impl_name
     config.out_height, config.out_width = done.out_height, done.out_width
     return ReturnCode.SUCCESS
@@ -136,15 +145,15 @@ def _require_sep_rules(device: Device, src: Region, dst: Region, rows: Axis, col
     if dst.sep_mode:
         dst.require_sep_fit("out_sep_mode")
     if not src.sep_mode:
-        if device._holds_sep_data(src):
+        if holds_sep_data(device, src):
             raise invalid("in_sep_mode", 0, "the input was written in sep mode, so it must be 1")
         return
-    if src not in device._sep_tensors:
+    if src not in sep_tensors(device):
         cause = f"no sep-mode tensor of {src.shape} {src.dtype} lies at {src.address}"
         raise InvalidArguments(f"in_sep_mode: {cause}")
     if rows.stride != 1:
         raise invalid("stride", rows.stride, "a layer with in_sep_mode needs stride 1")
-    if device._sep_tensors[src] and (rows.kernel, columns.kernel) != (1, 1):
+    if sep_tensors(device)[src] and (rows.kernel, columns.kernel) != (1, 1):
         cause = (
             f"a pointwise layer must follow pooling, not a {rows.kernel}×{columns.kernel} window"
         )

@@ -1,0 +1,1 @@
+"""Kernels to take away: an object file and the C header that declares it."""
