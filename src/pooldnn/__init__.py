@@ -1,11 +1,5 @@
 """Neural-network primitives, compiled at run time for the CPU at hand."""
 
-import pooldnn.convolution.registry
-import pooldnn.eltwise.registry
-import pooldnn.inner_product.registry
-import pooldnn.pooling.registry
-import pooldnn.resampling.registry
-import pooldnn.softmax.registry
 from pooldnn import post_op, retired
 from pooldnn.convolution.desc import ConvolutionDesc, DeconvolutionDesc
 from pooldnn.core.attributes import Attributes, Quantization

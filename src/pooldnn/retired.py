@@ -11,6 +11,9 @@ import sys
 from types import ModuleType
 from typing import Any, Self
 
+from pooldnn.core.lazy import lock
+from pooldnn.runtime import implementation
+
 _RETIRED = {
     "codegen.epilogue": "Step",
     "codegen.program": "Program",
@@ -39,7 +42,6 @@ _RETIRED = {
     "pooling.kernels.tiles": "Tiling",
     "pooling.kernels.wide": "Wide",
     "pooling.registry": "Reference _jit_blocked_declines _jit_planar_declines _vec_nchw_declines",
-    "runtime.implementation": "Tuned",
 }
 
 
@@ -62,9 +64,23 @@ def _module(name: str) -> ModuleType:
         return sys.modules.setdefault(name, ModuleType(name))
 
 
+def _revive(path: str) -> None:
+    module = _module(f"pooldnn.{path}")
+    for name in _RETIRED[path].split():
+        # One that is still in use keeps its meaning: pickle only fills in its fields.
+        vars(module).setdefault(name, _StandIn)
+
+
+def _first_retired_name(name: str) -> type[_StandIn]:
+    """`Tuned` comes before the others in a pickle, so they cost nothing until it is asked for."""
+    if name != "Tuned":
+        raise AttributeError(f"module {implementation.__name__!r} has no attribute {name!r}")
+    with lock:
+        for path in _RETIRED:
+            _revive(path)
+    return _StandIn
+
+
 def install() -> None:
-    """A name that is still in use keeps its meaning: pickle only fills in its fields."""
-    for path, names in _RETIRED.items():
-        module = _module(f"pooldnn.{path}")
-        for name in names.split():
-            vars(module).setdefault(name, _StandIn)
+    vars(implementation)["__getattr__"] = _first_retired_name
+    _revive("codegen.epilogue")  # packed weights name it, and must get far enough to be refused

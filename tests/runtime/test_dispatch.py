@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -171,3 +173,10 @@ def test_a_refusal_must_be_a_sentence(desc):
     engine.register(SimpleNamespace(name="mine:any", declines=lambda desc: False, build=print))
     with pytest.raises(dnn.InvalidArguments, match=r"mine:any.declines\(\)=False"):
         dnn.PrimitiveDesc(desc, engine)
+
+
+def test_a_job_imports_only_its_own_primitives_kernels():
+    code = "import sys, pooldnn; pooldnn.max_pool([1.0, 2.0], 2); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert [name for name in modules if name.endswith(".registry")] == ["pooldnn.pooling.registry"]
+    assert not {"numba", "ml_dtypes", "rich"} & set(modules)

@@ -2,6 +2,8 @@
 
 import io
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -143,6 +145,12 @@ def test_a_later_choice_survives_pickling():
     assert pickle.loads(pickle.dumps(pd)).impl_name == pd.impl_name
 
 
-def test_weights_that_a_release_packed_are_refused():
-    with pytest.raises(dnn.InvalidArguments, match="packed by another release"):
-        stored("packed_weights")
+def test_a_new_process_opens_them_and_refuses_a_releases_packed_weights():
+    code = "import pickle, sys; [print(pickle.load(open(p, 'rb'))) for p in sys.argv[1:]]"
+
+    def opened(name):
+        command = [sys.executable, "-c", code, RELEASE / f"{name}.pickle"]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    assert "jit_winograd:sse41" in opened("primitive_desc_winograd").stdout
+    assert "packed by another release; pack them again" in opened("packed_weights").stderr

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
@@ -9,6 +10,7 @@ from typing import Any, Protocol, runtime_checkable
 from pooldnn.codegen.isa import ANY, Isa
 from pooldnn.core.descriptor import Descriptor
 from pooldnn.core.dtypes import Array
+from pooldnn.core.lazy import lock
 from pooldnn.core.memory import physical
 from pooldnn.core.memory_desc import MemoryDesc
 
@@ -74,9 +76,16 @@ _definitions: dict[type, Definition] = {}
 
 
 def define(kind: type[Descriptor], definition: Definition) -> None:
-    """Each primitive's registry calls this once, when `pooldnn` is imported."""
+    """Each primitive's registry calls this once, when it is imported."""
     _definitions[kind] = definition
 
 
 def definition_of(desc: Descriptor) -> Definition:
-    return next(_definitions[kind] for kind in type(desc).__mro__ if kind in _definitions)
+    """A primitive's `registry` lies beside its descriptor, and is imported when first needed."""
+    if definition := _definitions.get(type(desc)):
+        return definition
+    kinds = type(desc).__mro__  # a user's subclass has the definition of ours
+    ours = next(kind for kind in kinds if kind.__module__.startswith("pooldnn."))
+    with lock:
+        importlib.import_module("..registry", ours.__module__)
+    return next(_definitions[kind] for kind in kinds if kind in _definitions)
