@@ -86,7 +86,8 @@ def test_load_sees_past_a_node_that_it_cannot_take():
         ({"shapes": (1, 4, 6, 6)}, "shapes="),
         ({"alg": "fast"}, "alg='fast'"),
         ({"engine": "cpu"}, "engine='cpu'"),
-        ({"memory_limit": 100}, "100"),
+        ({"memory_limit": 100}, "tensor 'w'.*memory_limit=100"),
+        ({"memory_limit": 600}, "600"),
     ],
 )
 def test_bad_options(options, message):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from onnx_models import assert_close, declaration, ints, normal, onnx_runtime, parsed, with_results
 
 import pooldnn as dnn
@@ -60,6 +61,11 @@ def test_random_numbers_are_not_folded():
     assert (prepared.run([X]).y != prepared.run([X]).y).any()
 
 
+def test_another_librarys_tensor_as_an_input():
+    prepared = backend.prepare(parsed("y = Neg(x)", {"x": X}, {}))
+    np.testing.assert_array_equal(prepared.run([torch.tensor(X)]).y, -X)
+
+
 def test_a_constant_output_is_a_new_array():
     prepared = backend.prepare(parsed("y = Neg(w)", {}, CONSTANTS))
     prepared.run([]).y[...] = 0
@@ -71,6 +77,8 @@ def test_large_default_weights_can_be_overridden():
     expected, prepared = with_results(model, {"x": X}), backend.prepare(model)
     assert_close(prepared.run({"x": X, "w": -CONSTANTS["w"]}), [-expected[0]])
     assert_close(prepared.run([X]), expected)
+    with pytest.raises(dnn.InvalidArguments, match="'w' has shape"):
+        prepared.run({"x": X, "w": X})
 
 
 @pytest.fixture

@@ -38,11 +38,13 @@ def run_model(
     profile: bool,
 ) -> Iterator[str]:
     """The lines of the report, each as soon as it is known."""
-    # ONNX is an extra, and slow to import.
-    from pooldnn.integrations.onnx import backend, loading, model, plans
+    try:  # ONNX is an extra, and slow to import
+        from pooldnn.integrations.onnx import backend, loading, model, plans
+    except ModuleNotFoundError as error:
+        raise Unimplemented(str(error)) from None
 
     started, options = time.perf_counter(), plans.Options.of(engine=engine)
-    source = model.read(path)
+    source = model.read(path, options.memory_limit)
     forms = _closed(source, loading.input_forms(source, _parsed(shapes, source.required)))
     runner: Any
     try:

@@ -12,7 +12,7 @@ from onnx.backend import base
 from pooldnn.core import checks
 from pooldnn.core.errors import Error, invalid
 from pooldnn.integrations.onnx.evaluator import Evaluator
-from pooldnn.integrations.onnx.inputs import Form, Input, by_name
+from pooldnn.integrations.onnx.inputs import Form, Input, by_name, form_of
 from pooldnn.integrations.onnx.model import Model, described, read
 from pooldnn.integrations.onnx.plans import Options, planner
 from pooldnn.integrations.onnx.protos import checked_node
@@ -43,10 +43,15 @@ class Prepared(base.BackendRep):
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Take the inputs by name or in order, and return outputs that can be read both ways."""
         values = by_name(inputs, self._required, self._model.inputs)
+        for name, given in values.items():
+            values[name] = self._model.inputs[name].converted(given)
         self._check([values[name] for name in self._required])
         stage: Stage | None = self._first
         if len(values) > len(self._required):
-            stage = self._overridden(frozenset(values).difference(self._required))
+            fed = frozenset(values).difference(self._required)
+            for name in fed:
+                self._model.inputs[name].check(form_of(values[name]))
+            stage = self._overridden(fed)
         while stage:
             stage = stage.run(values)
         return self._outputs(*[values[name] for name in self._model.outputs])
@@ -87,7 +92,10 @@ class Backend(base.Backend):
     def prepare(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> Prepared:
         """Check a model and make it ready to `run` many times."""
         cls._require(device)
-        return Prepared(read(checks.instance("model", model, ModelProto)), Options.of(**kwargs))
+        options = Options.of(**kwargs)
+        return Prepared(
+            read(checks.instance("model", model, ModelProto), options.memory_limit), options
+        )
 
     @classmethod
     def run_node(

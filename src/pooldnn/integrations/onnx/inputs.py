@@ -48,6 +48,15 @@ class Input:
         sizes = tuple(size for size in self.dims or () if isinstance(size, int))
         return Form(sizes, self.dtype) if self.dtype is not None and sizes == self.dims else None
 
+    def converted(self, given: Any) -> Any:
+        """Other libraries' tensors become arrays. Sequences and maps stay as they are."""
+        if self.dtype is None or type(given) is np.ndarray:
+            return given
+        try:
+            return np.asarray(given)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise InvalidArguments(f"the input {quoted(self.name)} is no array: {error}") from None
+
     def check(self, form: Form | None) -> None:
         if self.dtype is None:
             return

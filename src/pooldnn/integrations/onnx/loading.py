@@ -34,7 +34,7 @@ def load(
     `alg` and `memory_limit` are as for `Network`.
     """
     options = Options.of(engine=engine, alg=alg, memory_limit=memory_limit)
-    model = read(path_or_model)
+    model = read(path_or_model, options.memory_limit)
     forms = input_forms(model, {} if shapes is None else shapes)
     symbolic = SymbolicNetwork(model, options)
     if all(forms.values()):
@@ -142,7 +142,7 @@ class SymbolicNetwork:
         if len(inputs) > len(names) or not named.keys().isdisjoint(names[: len(inputs)]):
             raise InvalidArguments(f"got {len(inputs) + len(named)} inputs for {quoted(names)}")
         feed = by_name(dict(zip(names, inputs, strict=False)) | named, names, names)
-        return [as_array(name, feed[name]) for name in names]
+        return [as_array(quoted(name), feed[name]) for name in names]
 
     def _network(self, arrays: Sequence[Any]) -> Network:
         self._latest = network = self._network_for(arrays)

@@ -18,7 +18,7 @@ from onnx.external_data_helper import load_external_data_for_tensor, uses_extern
 from onnx.shape_inference import InferenceError, infer_shapes
 
 from pooldnn.core.dtypes import Array
-from pooldnn.core.errors import InvalidArguments, Unimplemented, invalid, quoted
+from pooldnn.core.errors import InvalidArguments, OutOfMemory, Unimplemented, invalid, quoted
 from pooldnn.integrations.onnx.inputs import Input
 from pooldnn.integrations.onnx.protos import all_nodes, all_tensors, checked, label
 from pooldnn.integrations.onnx.upgrade import upgraded
@@ -73,7 +73,7 @@ def needed(nodes: Iterable[Node], outputs: Collection[str]) -> list[Node]:
     return kept[::-1]
 
 
-def read(source: Any) -> Model:
+def read(source: Any, memory_limit: int) -> Model:
     """From a path or a `ModelProto`, which is left as it is."""
     if isinstance(source, ModelProto):
         proto, folder = source, None
@@ -82,6 +82,7 @@ def read(source: Any) -> Model:
     else:
         raise invalid("model", source, "must be a path or a ModelProto")
     light, weights = _without_weights(proto)
+    _require_room([*weights.values(), *all_tensors(light)], memory_limit)
     for tensor in filter(uses_external_data, all_tensors(light)):
         with _reading(tensor.name, tensor, folder):
             load_external_data_for_tensor(tensor, folder or "")
@@ -148,6 +149,17 @@ def _without_weights(model: ModelProto) -> tuple[ModelProto, dict[str, TensorPro
             graph.input.append(helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
     _require_text(copy)
     return copy, weights
+
+
+def _require_room(tensors: Iterable[TensorProto], limit: int) -> None:
+    """Before any is read, since external weights may be far larger than the model's file."""
+    total, known = 0, helper.get_all_tensor_dtypes()
+    for tensor in tensors:
+        if tensor.data_type in known:
+            total += prod(tensor.dims) * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+        if total > limit:
+            subject = f"the tensor {quoted(tensor.name)} brings the weights to {total} bytes"
+            raise OutOfMemory(f"{subject}, above memory_limit={limit}")
 
 
 def _require_text(model: ModelProto) -> None:
