@@ -95,6 +95,30 @@ def test_a_key_tells_apart_what_only_compares_equal_and_refuses_foreign_code():
     assert fingerprint.fingerprint(dataclass(type("Theirs", (), {}))()) is None
 
 
+@pytest.mark.parametrize("tag", ["nchw", "nhwc"])
+@pytest.mark.parametrize("dtype", ["f32", "u8"])
+def test_every_primitives_kernels_can_be_kept(tag, dtype):
+    src = dnn.MemoryDesc((2, 32, 28, 28), dtype, tag)
+    real = dnn.MemoryDesc(src.dims, "f32", tag)
+    attr = dnn.Attributes(post_ops=[dnn.post_op.relu(0.5), dnn.post_op.swish()])
+    descs = [
+        dnn.PoolingDesc(alg="max", src=src, kernel=3, attr=attr),
+        dnn.PoolingDesc(alg="sum", src=src, output_size=5),
+        dnn.PoolingDesc(alg="max", src=real, kernel=3, prop="backward_data"),
+        dnn.ConvolutionDesc(src=src, out_channels=32, kernel=1, attr=attr),
+        dnn.ConvolutionDesc(src=src, out_channels=32, kernel=3, groups=32),
+        dnn.ConvolutionDesc(src=real, out_channels=32, kernel=3, alg="winograd"),
+        dnn.DeconvolutionDesc(src=src, out_channels=32, kernel=3, stride=2),
+        dnn.EltwiseDesc(src=src, attr=attr),
+        dnn.InnerProductDesc(src=src, out_channels=10),
+        dnn.SoftmaxDesc(src=real),
+        dnn.ResamplingDesc(src=real, output_size=(40, 40), alg="linear"),
+    ]
+    for desc in descs:
+        program = program_of(dnn.PrimitiveDesc(desc, dnn.Engine(isa="avx2")))
+        assert fingerprint.fingerprint(program.code), desc
+
+
 def test_an_empty_name_turns_it_off(folder, monkeypatch, tmp_path):
     monkeypatch.setenv("POOLDNN_CACHE_DIR", "")
     monkeypatch.chdir(tmp_path)

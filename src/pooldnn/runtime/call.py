@@ -55,7 +55,7 @@ class KernelCall:
             words[Table.MOST_ARGUMENTS] = max(words[Table.MOST_ARGUMENTS], job[Job.ARGUMENT_COUNT])
             words += job
         self._table = (ct.c_int64 * len(words))()
-        self._table[:] = words
+        struct.pack_into(f"{len(words)}q", self._table, 0, *words)
         self._address = ct.addressof(self._table)
         self._pack = struct.Struct(f"{Frame.BUFFERS + buffers}q").pack
         self._run = steps[0].kernel.entry.run if steps else lambda _: 0
