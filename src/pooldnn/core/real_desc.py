@@ -78,7 +78,8 @@ def tensors_of(desc: RealDesc) -> dict[str, MemoryDesc]:
 def real_values(desc: RealDesc, stored: Array) -> Array:
     """Elements of src as the f64 numbers that they stand for."""
     scale, zero_point = src_quant_of(desc)
-    return (stored.astype(np.float64) - zero_point) * stage_of(desc).real.numpy.type(scale)
+    unit = float(stage_of(desc).real.numpy.type(scale))
+    return (stored.astype(np.float64) - zero_point) * unit
 
 
 def write_result(desc: RealDesc, tensors: Mapping[str, Array], result: Array) -> None:

@@ -74,12 +74,13 @@ class ResamplingDesc(RealDesc):
 def axis_maps(desc: ResamplingDesc) -> list[AxisMap]:
     scales = desc.scales or (None,) * len(desc.output_size)
     axes = zip(desc.src.dims[2:], desc.output_size, scales, strict=True)
-    return [AxisMap.of(size, out, desc.coordinates, scale) for size, out, scale in axes]
-
-
-def precision_of(desc: ResamplingDesc) -> DType:
-    """Of the positions. ONNX's scales are f32, and 5 pixels times the f32 1.4 make 7 only there."""
-    return DType.f32 if desc.scales and desc.alg == Algorithm.nearest else DType.f64
+    # ONNX's scales are f32, and 5 pixels times the f32 1.4 make 7 only there.
+    return [
+        AxisMap.in_f32(size, out, desc.coordinates, scale)
+        if scale and desc.alg == Algorithm.nearest
+        else AxisMap.of(size, out, desc.coordinates, scale)
+        for size, out, scale in axes
+    ]
 
 
 def only_copies(desc: ResamplingDesc) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
@@ -56,6 +56,8 @@ class AxisMap:
     times: float
     over: float
     shift: float = 0.0
+    arithmetic: DType = DType.f64
+    precision: DType = DType.f64  # to which the position is then rounded
 
     @classmethod
     def of(cls, size: int, out: int, coordinates: str, scale: float | None = None) -> AxisMap:
@@ -69,14 +71,25 @@ class AxisMap:
             return cls(size, out, 0.5, times, over, (size - out / scale) / 2)
         return cls(size, out, 0.5, times, over)
 
+    @classmethod
+    @np.errstate(all="ignore")
+    def in_f32(cls, size: int, out: int, coordinates: str, scale: float) -> AxisMap:
+        """With ONNX Runtime's roundings, which decide the nearest pixel where two nearly tie."""
+        f32 = np.float32
+        axis = replace(cls.of(size, out, coordinates, float(f32(scale))), precision=DType.f32)
+        if coordinates != Coordinates.half_pixel_symmetric:
+            return replace(axis, arithmetic=DType.f32)
+        return replace(axis, shift=float(f32(size) / 2 * (1 - f32(out) / (f32(scale) * f32(size)))))
+
     @property
     def is_identity(self) -> bool:
         return self.size == self.out and (self.size == 1 or self.times == self.over)
 
     def position(self, outputs: Any) -> Any:
-        """In the precision of `outputs`: an array, or a value of a kernel."""
+        """`outputs` is an array, or a value of a kernel, of the type `arithmetic`."""
         return (outputs + self.centre) * self.times / self.over - self.centre + self.shift
 
     @np.errstate(all="ignore")
-    def positions(self, precision: DType = DType.f64) -> Array:
-        return np.asarray(self.position(np.arange(self.out).astype(precision.numpy)))
+    def positions(self) -> Array:
+        exact = self.position(np.arange(self.out).astype(self.arithmetic.numpy))
+        return np.asarray(exact.astype(self.precision.numpy), np.float64)

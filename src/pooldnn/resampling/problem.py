@@ -13,7 +13,7 @@ from pooldnn.kernel.real import RealProblem, RealTensors, block_of, blocked_stri
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
 from pooldnn.kernel.view import Place, View
-from pooldnn.resampling.desc import Algorithm, ResamplingDesc, axis_maps, only_copies, precision_of
+from pooldnn.resampling.desc import Algorithm, ResamplingDesc, axis_maps, only_copies
 from pooldnn.resampling.geometry import AxisMap
 from pooldnn.resampling.taps import TABLE_OUTPUTS, Sampling
 
@@ -43,7 +43,7 @@ class Problem(RealProblem):
             planes=(RunTime(desc.src.dims[0]),),
             views=tuple(views),
             channels=desc.src.dims[1],
-            axes=tuple(Sampling.of(axis, nearest, precision_of(desc)) for axis in maps),
+            axes=tuple(Sampling.of(axis, nearest) for axis in maps),
             is_linear=is_linear,
             only_copies=only_copies(desc),
         )

@@ -9,7 +9,7 @@ import numpy as np
 from pooldnn.core.dtypes import Array
 from pooldnn.core.memory import assign, logical
 from pooldnn.core.real_desc import real_values, write_result
-from pooldnn.resampling.desc import Algorithm, ResamplingDesc, axis_maps, only_copies, precision_of
+from pooldnn.resampling.desc import Algorithm, ResamplingDesc, axis_maps, only_copies
 from pooldnn.resampling.geometry import AxisMap
 from pooldnn.runtime.implementation import Tensors
 
@@ -37,10 +37,9 @@ class ReferenceKernel:
         return x
 
     def _along_last(self, x: Array, axis: AxisMap) -> Array:
-        precision = precision_of(self.desc)
-        positions = axis.positions(precision).astype(np.float64).clip(0, axis.size - 1)
+        positions = axis.positions().clip(0, axis.size - 1)
         if self.desc.alg == Algorithm.nearest:
-            return x.take(self.desc.nearest_mode.pixels(positions, precision), -1)
+            return x.take(self.desc.nearest_mode.pixels(positions, axis.precision), -1)
         below = positions.astype(np.intp)
         weights = positions - below
         return np.asarray(

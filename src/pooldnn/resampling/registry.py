@@ -11,11 +11,13 @@ from pooldnn.resampling.channels import AlongChannels
 from pooldnn.resampling.desc import ResamplingDesc
 from pooldnn.resampling.problem import Problem
 from pooldnn.resampling.reference import ReferenceKernel
-from pooldnn.resampling.rows import AlongRows
+from pooldnn.resampling.rows import AlongRows, Interleaved
 from pooldnn.runtime.implementation import Argument, Definition, Implementation, Reference, define
 from pooldnn.runtime.tuned import Family, Tuned
 
-_FAMILY = Family("jit_resampling", generator_declines, Problem.of, (AlongChannels, AlongRows))
+_FAMILY = Family(
+    "jit_resampling", generator_declines, Problem.of, (AlongChannels, AlongRows, Interleaved)
+)
 
 
 def ranking(isas: Sequence[Isa]) -> list[Implementation]:

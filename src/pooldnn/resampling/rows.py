@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from pooldnn.codegen.permute import can_permute, load_near
 from pooldnn.codegen.strips import Strip, least_lanes, shape_for, strips
 from pooldnn.codegen.values import I32, I64, U32, Int, Type, Value
+from pooldnn.core.checks import LIMIT
 from pooldnn.core.window import ceil_div, round_up
 from pooldnn.kernel.plan import KernelBuilder, Plan, Refusal
 from pooldnn.kernel.real import RealTensors
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
-from pooldnn.resampling.problem import WIDTH, Problem
+from pooldnn.resampling.problem import CHANNELS, WIDTH, Problem
 from pooldnn.resampling.taps import (
     TABLE_OUTPUTS,
     TABLES_BYTES,
@@ -26,6 +28,7 @@ from pooldnn.resampling.taps import (
 _BAND_ROWS = 4  # so that a staged row has reached the cache before it is read unaligned
 _MOST_WINDOWS = 4
 _ROW_CYCLES = 12
+_MOST_INTERLEAVED = 8
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class AlongRows(Plan):
     pitch: int  # of the staged rows
 
     @classmethod
-    def of(cls, problem: Problem) -> AlongRows | Refusal:
+    def of(cls, problem: Problem) -> Self | Refusal:
         if problem.block:
             return "It takes no blocked channels."
         held, right = problem.element if problem.element.size >= 4 else U32, problem.axes[2]
@@ -53,7 +56,7 @@ class AlongRows(Plan):
         windows = right.reach(shape.lanes) // shape.lanes + 1
         if windows > _MOST_WINDOWS or not can_permute(problem.isa, held):
             windows = 0
-        pitch = round_up(right.reach(TABLE_OUTPUTS) + 3, shape.lanes)
+        pitch = round_up(right.reach(TABLE_OUTPUTS) + 1 + 2 * right.group, shape.lanes)
         return cls(problem, held, shape, windows, RunTime(pitch))
 
     def emit(self, b: KernelBuilder) -> None:
@@ -66,8 +69,7 @@ class AlongRows(Plan):
                 self._rows.bounds(b, band),
             )
             right.cover(left)
-            low = right.first_tap(left, 0)
-            high = right.taps(stop - 1, stop - 1 - left)[-1].index
+            low, high = right.span(left, stop)
             depth_taps = deep.taps(d)
             with b.loop(top, bottom) as h:
                 row = staged.at((h - top) * self.pitch, self.held)
@@ -88,19 +90,21 @@ class AlongRows(Plan):
         for w, strip in strips(b, self.shape, 0, count):
             terms = [(problem.read(tensors, strip, x.at(0, 0, 0, 0, w)), k) for x, k in inputs]
             strip.padded.store(row.at(w, self.held), weighted_sum(b, terms).to(self.held))
-        if problem.axes[2].taps > 1:  # the last pixel is its own second tap
-            b.store(row.at(count, self.held), b.load(row.at(count - 1, self.held), self.held))
+        if (right := problem.axes[2]).taps > 1:  # the last pixel is its own second tap
+            for at in range(right.group):
+                last = b.load(row.at(count + (at - right.group), self.held), self.held)
+                b.store(row.at(count + at, self.held), last)
 
     def _picked(self, strip: Strip, table: Table, row: Value, output: Int, entry: Int) -> Value:
         """`row` is where column 0 would be staged."""
         b, held = strip.b, self.held
         if not table.axis.map_bits:
             return strip.padded.load(row.at(output, held), held)
-        first = b.value(table.first_tap(output, entry), I64)
+        first = b.value(table.first_tap(output, entry) - output % table.axis.group, I64)
         offsets = strip.padded.load(table.indices.at(entry, I32), I32) - first.to(I32)
 
         def tap(number: int) -> Value:
-            base = row.at(first, held).at(number, held)
+            base = row.at(first, held).at(number * table.axis.group, held)
             if self.windows:
                 return load_near(b, base, held, offsets, self.windows)
             return b.gather(base, held, strip.over(offsets, b.constant(offsets.type, 0)))
@@ -133,3 +137,24 @@ class AlongRows(Plan):
         reads = deep.taps * down.taps * ceil_div(right.reach(right.out) + 1, lanes) / vectors
         each = problem.access_cycles(WIDTH, lanes, reads) + right.taps * (self.windows or lanes)
         return problem.channels * deep.out * down.out * (_ROW_CYCLES + vectors * each)
+
+
+class Interleaved(AlongRows):
+    """The same for pictures, whose few channels lie in one run with the columns."""
+
+    name = "interleaved"
+
+    @classmethod
+    def of(cls, problem: Problem) -> Self | Refusal:
+        channels, (*others, right) = problem.channels, problem.axes
+        if not 1 < channels <= _MOST_INTERLEAVED or max(right.size, right.out) * channels > LIMIT:
+            return f"It needs 2 to {_MOST_INTERLEAVED} channels, and rows of under 2**31 elements."
+        views = []
+        for view in problem.views:
+            step = view.strides[CHANNELS]
+            if view.strides[WIDTH] != step * channels:
+                return f"It needs the channels of {view.name} in one run with its columns."
+            views.append(replace(view, strides=(*view.strides[:WIDTH], step)))
+        size, out = RunTime(right.size * channels), RunTime(right.out * channels)
+        axes = *others, replace(right, size=size, out=out, group=channels)
+        return super().of(replace(problem, channels=1, views=tuple(views), axes=axes))

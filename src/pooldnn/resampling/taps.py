@@ -32,45 +32,49 @@ class Sampling:
     out: int
     map_bits: tuple[int, ...]  # the `AxisMap`'s four numbers as f64, or none for the identity
     nearest: NearestMode | None
+    arithmetic: DType
     precision: DType
+    group: int = 1  # the elements of a pixel, where the axis runs over channels too
 
     @classmethod
-    def of(cls, axis: AxisMap, nearest: NearestMode | None, precision: DType) -> Sampling:
+    def of(cls, axis: AxisMap, nearest: NearestMode | None) -> Sampling:
         numbers = axis.centre, axis.times, axis.over, axis.shift
         bits = () if axis.is_identity else struct.unpack("4q", struct.pack("4d", *numbers))
         sizes = (1, 1) if axis.size == axis.out == 1 else (RunTime(axis.size), RunTime(axis.out))
-        return cls(*sizes, tuple(map(RunTime, bits)), nearest, precision)
+        return cls(*sizes, tuple(map(RunTime, bits)), nearest, axis.arithmetic, axis.precision)
 
     @property
     def taps(self) -> int:
         return 2 if self.map_bits and not self.nearest else 1
 
     def reach(self, outputs: int) -> int:
-        """At least the distance between the first taps of the ends of so many outputs."""
+        """A bound on the first taps of so many outputs, from the start of the first one's pixel."""
         if not self.map_bits:
-            return outputs - 1
+            return outputs + self.group - 2
         _, times, over, shift = struct.unpack("4d", struct.pack("4q", *self.map_bits))
         rounding = 1 + int(self.size + abs(shift)) // 2**20
-        return min(math.ceil((outputs - 1) * times / over) + rounding, self.size - 1)
+        pixels = math.ceil(math.ceil((outputs - 1) / self.group) * times / over) + rounding
+        return min((pixels + 1) * self.group, self.size) - 1
 
     def locate(self, b: VectorBuilder, output: Value) -> tuple[Value, Value]:
         """The first tap, and the f64 weight of the one after it."""
-        precision = storage(self.precision)
-        numbers = (b.value(bits, I64).view(F64).to(precision) for bits in self.map_bits)
+        arithmetic = storage(self.arithmetic)
+        numbers = (b.value(bits, I64).view(F64).to(arithmetic) for bits in self.map_bits)
         axis = AxisMap(self.size, self.out, *numbers)  # type: ignore[arg-type]
-        position = axis.position(output.to(precision)).to(F64)
+        position = axis.position((output // self.group).to(arithmetic))
+        position = position.to(storage(self.precision)).to(F64)
         if self.nearest:
             position += self.nearest.nudge(self.precision)
-        position = b.min(b.max(position, 0), b.value(self.size - 1, I64).to(F64))
+        position = b.min(b.max(position, 0), b.value(self.size // self.group - 1, I64).to(F64))
         below = position.to(I32)
         rest = position - below.to(F64)
         if self.nearest and self.nearest.takes_ceiling:
             below += (rest > 0).to(I32)
-        return below, rest
+        return below * self.group + (output % self.group).to(I32), rest
 
 
 class Tap(NamedTuple):
-    index: Int
+    at: Int
     weight: Value | int
 
 
@@ -106,6 +110,13 @@ class Table:
             return output
         return self.b.load(self.indices.at(entry, I32), I32).to(I64)
 
+    def span(self, first: Int, stop: Int) -> tuple[Int, Int]:
+        """The first and last input of these outputs, which begin the table, in whole pixels."""
+        axis, last = self.axis, stop - 1
+        low = self.first_tap(first, 0) - first % axis.group
+        high = self.first_tap(last, last - first) - last % axis.group + (axis.taps * axis.group - 1)
+        return low, self.b.min(high, axis.size - 1)
+
     def taps(self, output: Int, entry: Int | None = None) -> list[Tap]:
         """Give the `entry` if the table is known to hold it."""
         entry = self.cover(output) if entry is None else entry
@@ -123,7 +134,7 @@ def tables_for(b: KernelBuilder, axes: Sequence[Sampling], real: Type) -> list[T
 def crossed(*axes: Sequence[Tap]) -> list[Source]:
     """Each combination of the taps of several axes."""
     return [
-        ([tap.index for tap in taps], math.prod(tap.weight for tap in taps))
+        ([tap.at for tap in taps], math.prod(tap.weight for tap in taps))
         for taps in itertools.product(*axes)
     ]
 

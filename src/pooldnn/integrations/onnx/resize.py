@@ -7,7 +7,7 @@ finds sizes and nearest neighbours in f64, where 5 pixels times the f32 scale 1.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,16 +15,11 @@ import numpy as np
 from onnx.numpy_helper import saturate_cast
 from onnx.reference.op_run import OpRun
 
-from pooldnn.core.dtypes import Array
+from pooldnn.core import checks
+from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import invalid
+from pooldnn.resampling.geometry import AxisMap, Coordinates, NearestMode
 
-_TIE = 1e-6  # ONNX Runtime's tolerance for a position half way between two pixels
-_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "round_prefer_floor": lambda position: np.ceil(position - 0.5 - _TIE),
-    "round_prefer_ceil": lambda position: np.floor(position + 0.5 + _TIE),
-}
 _RADII = {"nearest": 0, "linear": 1, "cubic": 2}
 _POLICIES = {"stretch": None, "not_larger": min, "not_smaller": max}
 
@@ -37,26 +32,15 @@ class ResizedAxis:
     scale: float
     region: tuple[float, float]  # what `tf_crop_and_resize` keeps, from 0 to 1
 
-    def positions(self, transformation: str, dtype: type[np.floating[Any]]) -> Array:
+    def positions(self, transformation: str, precision: DType) -> Array:
         """Where in the input each output lies."""
-        outputs, last, gaps = np.arange(self.out, dtype=dtype), self.size - 1, max(self.out - 1, 1)
-        centres = (outputs + 0.5) / self.scale - 0.5
-        match transformation:
-            case "half_pixel":
-                return centres
-            case "pytorch_half_pixel":
-                return centres if self.out > 1 else outputs
-            case "half_pixel_symmetric":
-                return centres + (self.size - self.out / self.scale) / 2
-            case "asymmetric":
-                return outputs / self.scale
-            case "align_corners":
-                return outputs * last / gaps
-            case "tf_crop_and_resize":
-                start, end = self.region
-                steps = outputs if self.out > 1 else outputs + 0.5
-                return start * last + steps * (end - start) * last / gaps
-        raise invalid("coordinate_transformation_mode", transformation, "is unknown")
+        if transformation != "tf_crop_and_resize":
+            mode = checks.choice("coordinate_transformation_mode", transformation, Coordinates)
+            make = AxisMap.in_f32 if precision == DType.f32 else AxisMap.of
+            return make(self.size, self.out, mode, self.scale).positions()
+        (start, end), last = self.region, self.size - 1
+        steps = np.arange(self.out, dtype=precision.numpy) + (0 if self.out > 1 else 0.5)
+        return np.asarray(start * last + steps * (end - start) * last / max(self.out - 1, 1))
 
 
 def resized_axes(
@@ -116,17 +100,16 @@ def _taps(
 class Resize(OpRun):
     def _run(self, x: Array, *inputs: Array | None, **attributes: Any) -> tuple[Array]:
         radius = _chosen(attributes, "mode", "nearest", _RADII)
-        rounding = _chosen(attributes, "nearest_mode", "round_prefer_floor", _ROUNDINGS)
+        rounding = checks.choice("nearest_mode", attributes["nearest_mode"], NearestMode)
         transformation = attributes["coordinate_transformation_mode"]
         y, outside = x, np.zeros((), bool)
         for axis in resized_axes(x.shape, inputs, attributes):
-            positions = axis.positions(transformation, np.float64 if radius else np.float32)
+            positions = axis.positions(transformation, DType.f64 if radius else DType.f32)
             along = (axis.out,) + (1,) * (x.ndim - 1 - axis.index)
             if transformation == "tf_crop_and_resize":
                 outside = outside | ((positions < 0) | (positions > axis.size - 1)).reshape(along)
             if not radius:
-                pixels = rounding(positions.astype(np.float64)).astype(np.intp)
-                y = y.take(pixels, axis.index, mode="clip")
+                y = y.take(rounding.pixels(positions, DType.f32), axis.index, mode="clip")
                 continue
             taps = zip(*_taps(axis, positions, radius, attributes), strict=True)
             terms = (y.take(at, axis.index, mode="clip") * w.reshape(along) for at, w in taps)

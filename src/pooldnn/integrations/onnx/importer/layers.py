@@ -89,14 +89,13 @@ def _resize(call: Call) -> Value:
     spatial = range(2, len(x.shape))
     sizes = [changed[i].out if i in changed else x.shape[i] for i in spatial]
     scales = [changed[i].scale if i in changed else 1.0 for i in spatial]
-    is_by_size = all(axis.scale == axis.out / axis.size for axis in changed.values())
     desc = ResamplingDesc(
         src=x.desc,
         output_size=sizes,
         alg=mode,
         coordinates=coordinates,
         nearest_mode=call.get("nearest_mode", "round_prefer_floor"),
-        scales=None if is_by_size else scales,
+        scales=scales,  # with them, the nearest pixels are ONNX Runtime's
     )
     return call.graph.add(desc, src=x)
 

@@ -1,0 +1,102 @@
+"""Bad input, storing, and what new sizes compile."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import pooldnn as dnn
+
+MD = dnn.MemoryDesc((2, 3, 4, 5), "f32", "nchw")
+FLAGS, FLAT = dnn.MemoryDesc(MD.dims, "bool", "nchw"), dnn.MemoryDesc((2, 3), "f32", "nc")
+QUANT = dnn.Quantization(0.5)
+GOOD = {
+    dnn.SoftmaxDesc: {"src": MD},
+    dnn.ResamplingDesc: {"src": MD, "output_size": 7},
+    dnn.InnerProductDesc: {"src": MD, "out_channels": 6},
+}
+BAD_FOR_ALL = [
+    ({"src": None}, "src"),
+    ({"src": dnn.MemoryDesc(MD.dims, "f32", "any")}, "any"),
+    ({"dst": dnn.MemoryDesc((2, 9, 9), "f32", "ncw")}, "dims"),
+    ({"attr": dnn.Attributes(src_quant=QUANT)}, "src_quant"),
+    ({"attr": dnn.Attributes(dst_quant=QUANT)}, "dst_quant"),
+    ({"attr": dnn.Attributes(weights_quant=QUANT)}, "weights_quant"),
+    ({"attr": dnn.Attributes(post_ops=[dnn.post_op.add(FLAT)])}, "broadcast"),
+]
+BAD = [
+    *((kind, *case) for kind in GOOD for case in BAD_FOR_ALL),
+    *((dnn.SoftmaxDesc, {"axis": axis}, "axis") for axis in (4, -5, 1.0, None)),
+    (dnn.SoftmaxDesc, {"log": "yes"}, "log"),
+    (dnn.SoftmaxDesc, {"src": FLAGS}, "bool"),
+    *((dnn.ResamplingDesc, {"output_size": n}, "output_size") for n in (0, 2**31, 2.5, (1, 2, 3))),
+    *((dnn.ResamplingDesc, {"scales": s}, "scales") for s in (0, -1, np.nan, np.inf, [2], "2")),
+    (dnn.ResamplingDesc, {"alg": "cubic"}, "nearest, linear"),
+    (dnn.ResamplingDesc, {"coordinates": "tf_crop_and_resize"}, "coordinates"),
+    (dnn.ResamplingDesc, {"nearest_mode": "round"}, "nearest_mode"),
+    (dnn.ResamplingDesc, {"src": FLAT}, "spatial"),
+    (dnn.ResamplingDesc, {"src": dnn.MemoryDesc((1, 1, 0), "f32", "ncw")}, "spatial"),
+    (dnn.ResamplingDesc, {"src": FLAGS, "alg": "linear"}, "bool"),
+    (dnn.InnerProductDesc, {"out_channels": -1}, "out_channels"),
+    (dnn.InnerProductDesc, {"src": FLAGS}, "bool"),
+]
+
+
+@pytest.mark.parametrize(("kind", "fields", "cause"), BAD)
+def test_bad_fields(kind, fields, cause):
+    with pytest.raises(dnn.InvalidArguments, match=cause):
+        kind(**GOOD[kind] | fields)
+
+
+def test_fields_by_position():
+    assert dnn.SoftmaxDesc(MD, -1, True) == dnn.SoftmaxDesc(src=MD, axis=3, log=True)
+    with pytest.raises(dnn.InvalidArguments, match="also given by position"):
+        dnn.SoftmaxDesc(MD, 2, axis=1)
+    with pytest.raises(dnn.InvalidArguments, match="by keyword"):
+        dnn.InnerProductDesc(MD, 2, FLAT)
+
+
+@pytest.mark.parametrize("kind", GOOD)
+def test_they_can_be_stored(kind):
+    desc = kind(**GOOD[kind])
+    assert kind.model_validate_json(desc.model_dump_json()) == desc
+    assert pickle.loads(pickle.dumps(desc)) == desc
+
+
+@pytest.mark.parametrize("kind", GOOD)
+def test_an_empty_batch(kind):
+    src = dnn.MemoryDesc((0, 3, 4, 5), "f32", "nchw")
+    pd = dnn.PrimitiveDesc(kind(**GOOD[kind] | {"src": src}))
+    weights = pd.pack_weights(np.ones((6, 60), "f4")) if kind is dnn.InnerProductDesc else None
+    assert dnn.Primitive(pd)(np.ones(src.dims, "f4"), weights=weights).shape == pd.dst_desc.dims
+
+
+@pytest.mark.parametrize("impl", ["jit", "ref"])
+def test_bad_weights(impl):
+    pd, w = dnn.PrimitiveDesc(dnn.InnerProductDesc(MD, 6), impl=impl), np.ones((6, 60), "f4")
+    for arguments, cause in (
+        ((w.T,), r"\(6, 60\)"),
+        ((w.astype("f8"),), "dtype"),
+        ((w, w[0]), "bias"),
+    ):
+        with pytest.raises(dnn.InvalidArguments, match=cause):
+            pd.pack_weights(*arguments)
+
+
+def test_weights_packed_for_another_order_are_refused():
+    last = dnn.PrimitiveDesc(dnn.InnerProductDesc(dnn.MemoryDesc(MD.dims, "f32", "nhwc"), 6))
+    planar = dnn.Primitive(dnn.PrimitiveDesc(dnn.InnerProductDesc(MD, 6)))
+    with pytest.raises(dnn.InvalidArguments, match="another problem"):
+        planar(np.ones(MD.dims, "f4"), weights=last.pack_weights(np.ones((6, 60), "f4")))
+
+
+@pytest.mark.parametrize("tag", ["nchw", "nhwc", "nChw16c"])
+@pytest.mark.parametrize(
+    "make",
+    [dnn.SoftmaxDesc, lambda md: dnn.ResamplingDesc(md, [2 * n for n in md.dims[2:]], "linear")],
+    ids=["softmax", "resampling"],
+)
+def test_picture_sizes_share_a_kernel(make, tag):
+    shapes = (1, 21, 70, 90), (3, 21, 333, 517), (1, 21, 128, 1280)
+    pds = (dnn.PrimitiveDesc(make(dnn.MemoryDesc(dims, "f32", tag))) for dims in shapes)
+    assert len({pd._program.code for pd in pds}) == 1
