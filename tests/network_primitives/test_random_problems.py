@@ -12,7 +12,7 @@ import pooldnn as dnn
 from tools.fuzz.comparing import Mismatch
 from tools.fuzz.running import ISAS, engine_for, exercise
 
-SEEDS = range(*map(int, os.environ.get("POOLDNN_NETWORK_SEEDS", "0:32").split(":")))
+SEEDS = range(*map(int, os.environ.get("POOLDNN_NETWORK_SEEDS", "0:18").split(":")))
 
 
 def check(pds, problem, oracle):

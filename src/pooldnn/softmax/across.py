@@ -65,8 +65,8 @@ class Across(Plan):
                 strip = piece.strip.padded
                 peak = strip.load(peaks.at(row, real), real)
                 for total, term in zip(sums, passes.terms(piece, peak), strict=True):
-                    at = total.at(row, summed)
-                    strip.store(at, strip.load(at, summed) + term)
+                    address = total.at(row, summed)
+                    strip.store(address, strip.load(address, summed) + term)
             for row, strip in self._whole_strips(b, count):
                 norm = passes.norm([strip.load(total.at(row, summed), summed) for total in sums])
                 strip.store(norms.at(row, real), norm)
