@@ -83,15 +83,16 @@ def test_operands_broadcast(layout, dims):
         assert np.array_equal(y, np.maximum(x[:, :, ::2], x[:, :, 1::2]) * a + b), pd.impl_name
 
 
-def test_an_operand_must_be_given_and_must_not_overlap_dst():
+def test_an_operand_must_be_given_and_must_not_overlap_part_of_dst():
     md = tensor((1, 2, 3))
     attr = dnn.Attributes(post_ops=[post_op.add(md)])
     pool = dnn.Primitive(dnn.PrimitiveDesc(dnn.PoolingDesc(alg="max", src=md, kernel=1, attr=attr)))
     x, y = dnn.Memory(md), dnn.Memory(md)
     with pytest.raises(dnn.InvalidArguments, match=r"operands\[0\] is missing"):
         pool.bind(src=x, dst=y)
+    shared = np.zeros(md.nbytes + 4, np.uint8)
     with pytest.raises(dnn.InvalidArguments, match=r"dst overlaps operands\[0\]"):
-        pool.bind(src=x, dst=y, operands=[y])
+        pool.bind(src=x, dst=dnn.Memory(md, shared), operands=[dnn.Memory(md, shared[4:])])
 
 
 @pytest.mark.parametrize(("kernel", "stride", "pad"), [(2, 2, 0), (3, 1, 1), (4, 3, 0), (14, 1, 0)])
