@@ -3,6 +3,7 @@
 import pytest
 from convolution_cases import LAYOUTS, describe, normal
 
+import pooldnn as dnn
 from pooldnn.convolution.desc import tensors_of
 from tools.fuzz import convolution
 from tools.fuzz.convolution_oracle import Oracle
@@ -11,7 +12,7 @@ from tools.fuzz.running import ISAS, engine_for, exercise, tuned_acceptors
 
 pytest.importorskip("torch")
 
-# src's shape, the weights' shape, options, and a family that must be among those that run.
+# src's shape, the weights' shape, options, and the family or the strategy that runs it.
 EDGES = {
     "first layer": ((1, 3, 21, 70), (20, 3, 7, 7), {"stride": 2, "padding": 3}, "direct"),
     "pointwise, ragged panel": ((2, 19, 23, 31), (77, 19, 1, 1), {}, "direct"),
@@ -29,7 +30,7 @@ EDGES = {
     "depthwise, global": ((2, 37, 7, 7), (37, 1, 7, 7), {"groups": 37}, "depthwise"),
     "depthwise phases": (
         (1, 47, 16, 5), (47, 1, 4, 4),
-        {"transposed": True, "groups": 47, "stride": 2, "padding": 1}, "depthwise",
+        {"transposed": True, "groups": 47, "stride": 2, "padding": 1}, "phases",
     ),
     "taps in padding": ((1, 130, 9, 17), (20, 130, 3, 3), {"dilation": 8, "padding": 9}, "direct"),
     "taps past src": ((2, 40, 1, 2), (40, 9, 4, 9), {"transposed": True}, "direct"),
@@ -42,7 +43,10 @@ EDGES = {
         {"transposed": True, "stride": 3, "padding": 2, "output_padding": 1}, "direct",
     ),
     "one output, long stride": (
-        (1, 48, 70), (48, 1, 40), {"transposed": True, "stride": 20, "padding": 7}, "direct",
+        (1, 48, 70), (48, 1, 40), {"transposed": True, "stride": 20, "padding": 7}, "overlap_add",
+    ),
+    "dilated past src": (
+        (1, 6, 5, 7), (6, 19, 3, 3), {"transposed": True, "stride": 2, "dilation": 9}, "overlap_add",
     ),
     "few outputs": ((1, 44, 9, 19), (2, 44, 3, 3), {"alg": "direct"}, "direct"),
     "groups of four": ((1, 24, 9, 19), (24, 4, 3, 3), {"groups": 6, "padding": 1}, "direct"),
@@ -73,5 +77,9 @@ def test_edge(edge, layout, isa):
     x, w = normal(*shape), normal(*weights_shape)
     desc = describe(x, w, layout, **fields)
     problem = Problem(0, desc, {"src": x, "weights": w, "bias": normal(desc.out_channels)})
-    (pd,) = (pd for pd in tuned_acceptors(desc, engine_for(isa, 2)) if family in pd.impl_name)
+    engine = engine_for(isa, 2)
+    if family in ("phases", "overlap_add"):
+        pd = dnn.PrimitiveDesc(desc, engine, strategy=family)
+    else:
+        (pd,) = (pd for pd in tuned_acceptors(desc, engine) if family in pd.impl_name)
     exercise(pd, problem, Oracle(problem))

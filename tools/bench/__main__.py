@@ -19,6 +19,11 @@ _MEASUREMENTS = {
     "libxsmm": "the LIBXSMM front end beside the real library, on the blocked layers",
     "models": "whole PyTorch networks, before and after convert",
 }
+# Those whose `measure(match)` takes a part of a label.
+_SWEEPS = {
+    "choices": "every strategy of many problems, beside the one that its estimate picks",
+    "cliffs": "odd strides, dilations, windows and channel counts, beside PyTorch",
+}
 
 
 def _save(options, **results):
@@ -66,10 +71,10 @@ def main(arguments=None):
         command.set_defaults(run=_race)
     for name, summary in _MEASUREMENTS.items():
         commands.add_parser(name, parents=[saving], help=summary).set_defaults(run=_measure)
-    summary = "every strategy of many problems, beside the one that its estimate picks"
-    command = commands.add_parser("choices", parents=[saving], help=summary)
-    command.add_argument("--match", default="", help="only problems whose label holds this text")
-    command.set_defaults(run=_measure)
+    for name, summary in _SWEEPS.items():
+        command = commands.add_parser(name, parents=[saving], help=summary)
+        command.add_argument("--match", default="", help="only cases whose label holds this text")
+        command.set_defaults(run=_measure)
     command = commands.add_parser("chart", help="draw saved races")
     command.add_argument("results", type=Path, nargs="+", help="files that --save wrote")
     command.add_argument("--output", type=Path, default=Path("docs/race.svg"))

@@ -20,7 +20,7 @@ from pooldnn.convolution.staging import (
     scatters_once,
     staging_cycles,
 )
-from pooldnn.convolution.windows import Taps, Windows, each_tap
+from pooldnn.convolution.windows import Taps, Windows, consecutive, each_tap
 from pooldnn.core.dtypes import Array
 from pooldnn.core.window import ceil_div
 from pooldnn.kernel.plan import KernelBuilder
@@ -80,10 +80,7 @@ class Direct(ConvolutionPlan):
             windows = *windows[:2], replace(windows[2], is_sparse=False)
         in_place = all(along.is_pointwise for along in windows) and problem.is_readable(CHANNELS)
         problem = _at_any_channels(problem.at_any_size(), tile, may_vary_inputs=joined == 1)
-        windows = tuple(
-            replace(along, axis=axis, count=RunTime(along.count) if along.positions > 1 else 1)
-            for along, axis in zip(windows, problem.axes, strict=True)
-        )
+        windows = tuple(map(Windows.at_any_size, windows, problem.axes))
         number = type(problem.inputs)  # a `RunTime`, or not
         bands = tuple(along.band.at_any_length() for along in windows)
         patch = None if in_place else Patch(bands, number(pitch), tile.input)
@@ -212,22 +209,11 @@ class Direct(ConvolutionPlan):
         self, b: KernelBuilder, rows: Int, columns: Int
     ) -> Iterator[tuple[Int, list[_Position]]]:
         """The rows that the last tile has to spare repeat the last position."""
-        count, (is_one_row, is_one_column) = (
-            rows * columns,
-            (w.count == 1 for w in self.windows[1:]),
-        )
+        count, (_, down, right) = rows * columns, self.windows
         for first, height in self.panels.tile.each(b, count):
-            if is_one_row or is_one_column:
-                numbers = [b.min(first + i, count - 1) for i in range(height)]
-                yield first, [(0, n) if is_one_row else (n, 0) for n in numbers]
-                continue
-            positions = [(first // columns, first % columns)]
-            for i in range(1, height):
-                (h, w), goes_on = positions[-1], b.compare("lt", first + i, count)
-                w = w + b.select(goes_on, 1, 0)
-                wraps = w.eq(columns)
-                positions.append((h + b.select(wraps, 1, 0), b.select(wraps, 0, w)))
-            yield first, positions
+            is_line = 1 in (down.count, right.count)
+            places = consecutive(b, first, height, count, None if is_line else columns)
+            yield first, [(w, h) for h, w in places] if right.count == 1 else places
 
     def _prefetch(
         self, image: Image, panel: Panel, origin: Place, pixels: Sequence[_Position]

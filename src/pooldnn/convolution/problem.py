@@ -31,6 +31,7 @@ class Problem:
     planes: tuple[int, ...]  # the batch
     axes: tuple[Axis, ...]
     transposed: bool
+    flips_kernel: bool  # it stands for a deconvolution of stride 1
     groups: int
     inputs: int  # channels of one group
     outputs: int
@@ -43,7 +44,10 @@ class Problem:
     def of(cls, desc: BaseConvolutionDesc, isa: Isa) -> Problem:
         tensors = tensors_of(desc)
         batch, channels, *spatial = zip(*map(moving_strides, tensors.values()), strict=True)
-        each_axis = zip(axes_of(desc), spatial, strict=True)
+        windows, transposed = axes_of(desc), isinstance(desc, DeconvolutionDesc)
+        if flips := transposed and all(map(_can_flip, windows)):
+            windows = tuple(map(_flipped, windows))
+        each_axis = zip(windows, spatial, strict=True)
         axes = merged([StridedAxis(axis, axis.size, strides) for axis, strides in each_axis], 3)
         views = [
             View(name, md.dtype, (channels[i], *(a.strides[i] for a in axes)), (RunTime(batch[i]),))
@@ -53,7 +57,8 @@ class Problem:
             isa=isa,
             planes=(RunTime(desc.src.dims[0]),),
             axes=tuple(axis.window for axis in axes),
-            transposed=isinstance(desc, DeconvolutionDesc),
+            transposed=transposed and not flips,
+            flips_kernel=flips,
             groups=desc.groups,
             inputs=desc.src.dims[1] // desc.groups,
             outputs=desc.out_channels // desc.groups,
@@ -168,6 +173,17 @@ class Problem:
         axis = self.axes[2]
         length = round_up(columns + (axis.extent - 1) // axis.stride, self.lanes)
         return Band(length, axis.stride, min(axis.stride, axis.extent), 1)
+
+
+def _can_flip(axis: Axis) -> bool:
+    return axis.stride == 1 and _flipped(axis).before >= 0 and _flipped(axis).after >= 0
+
+
+def _flipped(axis: Axis) -> Axis:
+    """The convolution that, with its taps reversed, is this deconvolution of stride 1."""
+    before = axis.extent - 1 - axis.before
+    after = axis.size + axis.extent - 1 - axis.out - before
+    return replace(axis, size=axis.out, out=axis.size, before=before, after=after)
 
 
 def _with_tables(stage: OutputStage, src: DType) -> OutputStage:

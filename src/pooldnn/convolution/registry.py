@@ -13,6 +13,7 @@ from pooldnn.convolution.depthwise.phases import Phases
 from pooldnn.convolution.depthwise.rows import AlongRows
 from pooldnn.convolution.desc import BaseConvolutionDesc, tensors_of, weights_shape
 from pooldnn.convolution.direct import Direct
+from pooldnn.convolution.overlap import OverlapAdd
 from pooldnn.convolution.plan import ConvolutionPlan
 from pooldnn.convolution.planar import Planar
 from pooldnn.convolution.problem import Problem
@@ -87,7 +88,7 @@ def _depthwise_rivals(desc: BaseConvolutionDesc) -> Strategies:
     return _DIRECT
 
 
-_DIRECT, _DEPTHWISE = (Direct, Planar), (AlongChannels, AlongRows, Phases)
+_DIRECT, _DEPTHWISE = (Direct, Planar, OverlapAdd), (AlongChannels, AlongRows, Phases)
 _FAMILIES = (
     Family("jit_depthwise", _depthwise_declines, Problem.of, _DEPTHWISE, _depthwise_rivals),
     Family("jit_winograd", _winograd_declines, Problem.of, (Winograd,), _winograd_rivals),
@@ -126,6 +127,7 @@ def pack_weights(
     problem, stage = plan.problem, stage_of(desc)
     filters = by_group(desc, plain, np.int16 if problem.is_integer else stage.real.numpy)
     filters = filters.reshape(*filters.shape[:3], *problem.kernel)
+    filters = filters[..., ::-1, ::-1, ::-1] if problem.flips_kernel else filters
     numbers = tables.tables_of(problem, stage, plain.bias, filters)
     array = tables.packed(problem, numbers, plan.pack(filters))
     return PackedWeights(array, weights_key(desc, impl), label)

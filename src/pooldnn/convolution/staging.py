@@ -12,6 +12,7 @@ from pooldnn.codegen.loops import pieces, steps_within, unrolled
 from pooldnn.codegen.strips import Strip
 from pooldnn.codegen.transpose import transpose
 from pooldnn.codegen.values import I64, U8, U64, Int, Type, Value
+from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.convolution.image import Image, Outputs
 from pooldnn.convolution.problem import Problem
 from pooldnn.convolution.windows import Band
@@ -178,6 +179,7 @@ class StagedSums:
     columns: int
     pitch: int
     element: Type
+    margin: int = 0  # spare pixels after each row
 
     @property
     def _planar_row(self) -> int:
@@ -185,7 +187,7 @@ class StagedSums:
 
     @property
     def _own_bytes(self) -> int:
-        pixels = self.rows * self.columns + _MOST_LANES  # for whole squares
+        pixels = self.rows * (self.columns + self.margin) + _MOST_LANES  # for whole squares
         return round_up(pixels * self.pitch * self.element.size, ALIGNMENT) + ALIGNMENT
 
     @property
@@ -193,7 +195,13 @@ class StagedSums:
         return self._own_bytes + self._planar_row * ALIGNMENT
 
     def at(self, sums: Value, row: Int, column: Int, channel: Int = 0) -> Value:
-        return sums.at((row * self.columns + column) * self.pitch + channel, self.element)
+        pixel = row * (self.columns + self.margin) + column
+        return sums.at(pixel * self.pitch + channel, self.element)
+
+    def clear(self, b: VectorBuilder, sums: Value) -> None:
+        zeros = b.constant(U8.vector(b.isa.vector_bytes), 0)
+        with b.loop(0, self._own_bytes, zeros.type.lanes) as at:
+            b.store(sums.at(at), zeros)
 
     def within_dst(self, image: Image, origin: Sequence[Int]) -> list[tuple[Int, Int]]:
         """The range of its rows, and of its columns."""
@@ -212,6 +220,13 @@ class StagedSums:
                     place = channels.first + c, d, top + h, left + w
                     x = b.load(self.at(sums, h, w, c), kind)
                     image.store({(0, 0, 0, 0): x}, Outputs(place, CHANNELS, width))
+            return
+        if isinstance(channels.number, int) and channels.number <= _FEW_CHANNELS:
+            with b.loop(0, channels.number) as c, b.loop(*rows) as h:
+                for w, width in pieces(b, *columns, lanes):
+                    x = Strip(b, kind, width).load(self.at(sums, h, w, c), element, self.pitch)
+                    place = channels.first + c, d, top + h, left + w
+                    image.store({(0, 0, 0, 0): x}, Outputs(place, WIDTH, width))
             return
         planar = sums.at(self._own_bytes)
         with b.loop(0, channels.number, lanes) as c, b.loop(*rows) as h:

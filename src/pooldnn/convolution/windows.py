@@ -61,6 +61,24 @@ def each_tap(
         yield element, tap
 
 
+def consecutive(
+    b: Builder, first: Int, number: int, total: Int, columns: Int | None
+) -> list[tuple[Int, Int]]:
+    """The row and column of `number` places in a grid, from `first` on, across the ends of rows.
+
+    Those past `total` repeat the last. Without `columns` there is one row.
+    """
+    if columns is None:
+        return [(0, b.min(first + i, total - 1)) for i in range(number)]
+    places = [(first // columns, first % columns)]
+    for i in range(1, number):
+        h, w = places[-1]
+        w = w + b.select(b.compare("lt", first + i, total), 1, 0)
+        wraps = w.eq(columns)
+        places.append((h + b.select(wraps, 1, 0), b.select(wraps, 0, w)))
+    return places
+
+
 @dataclass(frozen=True)
 class Windows:
     """`count` positions of a convolution along one axis. A position is one output."""
@@ -73,6 +91,10 @@ class Windows:
     def of(cls, axis: Axis, count: int) -> Windows:
         span = (count - 1) * axis.stride + axis.extent
         return cls(axis, count, span > axis.kernel * count)
+
+    def at_any_size(self, axis: Axis) -> Windows:
+        """On the same axis of `Problem.at_any_size`."""
+        return replace(self, axis=axis, count=RunTime(self.count) if self.positions > 1 else 1)
 
     @property
     def phases(self) -> int:

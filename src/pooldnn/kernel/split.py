@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pooldnn.codegen.builder import Builder
 from pooldnn.codegen.values import Int
 from pooldnn.core.window import ceil_div, round_up
+from pooldnn.kernel.sizes import RunTime
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,17 @@ class Split:
         """As few blocks as `most` allows, all but the last a multiple of `multiple`."""
         blocks = ceil_div(total, max(multiple, most // multiple * multiple))
         return cls(total, min(int(total), round_up(ceil_div(total, blocks), multiple)))
+
+    def with_last(self, fewest: int) -> Split:
+        """With blocks a little shorter, if the last would have under `fewest` things."""
+        sizes = range(self.size, 0, -1)
+        return Split(self.total, next(n for n in sizes if not 0 < self.total % n < fewest))
+
+    def at_any_size(self) -> Split:
+        """As run-time numbers, unless there is only one thing."""
+        if self.total == 1:
+            return self
+        return Split(RunTime(self.total), RunTime(self.size), self.long_last)
 
     @property
     def count(self) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pooldnn.codegen.values import I32, Type, Value
 from pooldnn.convolution.image import Image
@@ -13,9 +13,9 @@ from pooldnn.convolution.problem import Problem
 from pooldnn.convolution.staging import Channels, Patch, StagedSums, staging_cycles
 from pooldnn.convolution.windows import Taps, Windows, each_tap
 from pooldnn.core.dtypes import Array
-from pooldnn.core.lazy import cached_property
 from pooldnn.core.window import round_up
 from pooldnn.kernel.plan import KernelBuilder, Refusal
+from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
 
 _TILE = 8  # positions along a row
@@ -29,37 +29,39 @@ class Phases(ConvolutionPlan):
 
     name = "phases"
 
+    windows: tuple[Windows, ...]  # of one item
+    channels: Split
+
     @classmethod
     def variants(cls, problem: Problem) -> list[Phases] | Refusal:
         if not problem.transposed or problem.outputs > 1:
             return "It takes only deconvolutions with one output a group."
-        return [cls(problem)]
-
-    @cached_property
-    def _splits(self) -> tuple[Split, Split, Split]:
-        """Of the rows, the columns and the channels."""
-        down, right = self.problem.windows(1), self.problem.windows(2)
+        down, right = problem.windows(1), problem.windows(2)
         most = _ITEM_OUTPUTS // down.phases // right.phases
-        columns = Split.evenly(right.positions, most // 2, _TILE)
-        channels = Split.evenly(self.problem.groups, _ITEM_CHANNELS, self.problem.lanes)
-        return Split.evenly(down.positions, most // columns.size), columns, channels
+        columns = round_up(Split.evenly(right.positions, most // 2, _TILE).size, _TILE)
+        rows = Split.evenly(down.positions, most // columns).size
+        sized, (deep, down, right) = problem.at_any_size(), problem.plane_windows(rows, columns)
+        deep, down = deep.at_any_size(sized.axes[0]), down.at_any_size(sized.axes[1])
+        right = replace(right, axis=sized.axes[2], count=RunTime(columns))
+        channels = Split.evenly(problem.groups, _ITEM_CHANNELS, problem.lanes)
+        return [cls(sized, (deep, down, right), channels)]
 
-    @cached_property
-    def _windows(self) -> tuple[Windows, ...]:
-        rows, columns, _ = self._splits
-        return self.problem.plane_windows(rows.size, round_up(columns.size, _TILE))
+    @property
+    def _splits(self) -> tuple[Split, ...]:
+        """Of the rows, the columns and the channels."""
+        return *(Split(along.positions, along.count) for along in self.windows[1:]), self.channels
 
     @property
     def _pitch(self) -> int:
-        return round_up(self._splits[2].size, self.problem.lanes)
+        return round_up(self.channels.size, self.problem.lanes)
 
-    @cached_property
+    @property
     def _patch(self) -> Patch:
-        return Patch(tuple(along.band for along in self._windows), self._pitch, self.problem.real)
+        return Patch(tuple(along.band for along in self.windows), self._pitch, self.problem.real)
 
-    @cached_property
+    @property
     def _sums(self) -> StagedSums:
-        rows, columns = (along.count * along.phases for along in self._windows[1:])
+        rows, columns = (along.count * along.phases for along in self.windows[1:])
         return StagedSums(rows, columns, self._pitch, self._sum)
 
     @property
@@ -74,7 +76,7 @@ class Phases(ConvolutionPlan):
 
     @property
     def grid(self) -> tuple[int, ...]:
-        return self._windows[0].positions, *(split.count for split in self._splits)
+        return self.windows[0].positions, *(split.count for split in self._splits)
 
     @property
     def scratch_bytes(self) -> int:
@@ -84,7 +86,7 @@ class Phases(ConvolutionPlan):
         return [filters.reshape(len(filters), -1).T.astype(self.problem.stage.real.numpy)]
 
     def emit(self, b: KernelBuilder) -> None:
-        problem, windows, (rows, columns, slices) = self.problem, self._windows, self._splits
+        problem, windows, (rows, columns, slices) = self.problem, self.windows, self._splits
         sums, (_, row, pixel) = b.scratch.at(self._patch.nbytes), self._patch.strides
         with self.work_items(b) as item:
             image, (plane, band, strip, piece) = Image(b, problem, item), item.coordinates
@@ -123,4 +125,4 @@ class Phases(ConvolutionPlan):
             for i, total in enumerate(totals):
                 total.value = b.fma(b.load(x.at(i * self._pitch, real), kind), w, total.value)
         for i, total in enumerate(totals):
-            b.store(self._sums.at(to, 0, i * self._windows[2].phases), total.value.to(self._sum))
+            b.store(self._sums.at(to, 0, i * self.windows[2].phases), total.value.to(self._sum))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pooldnn.codegen.builder import Var
 from pooldnn.codegen.loops import pieces, unrolled
@@ -14,7 +14,6 @@ from pooldnn.convolution.problem import Problem
 from pooldnn.convolution.staging import Channels, Patch
 from pooldnn.convolution.windows import Band
 from pooldnn.core.dtypes import Array
-from pooldnn.core.lazy import cached_property
 from pooldnn.core.window import Axis, ceil_div, round_up
 from pooldnn.kernel.plan import KernelBuilder, Refusal
 from pooldnn.kernel.split import Split
@@ -22,6 +21,7 @@ from pooldnn.kernel.view import WIDTH
 
 _PATCH_ELEMENTS = 4096
 _MOST_COLUMNS = 512
+_SHORT_SIDE = 16  # such planes have few sizes, and too little work to repay run-time loops
 
 
 @dataclass(frozen=True)
@@ -30,24 +30,44 @@ class AlongRows(Sliding):
 
     name = "along_rows"
 
+    rows: Split
+    columns: Split
+
     @classmethod
     def variants(cls, problem: Problem) -> list[AlongRows] | Refusal:
-        _, down, right = problem.axes
-        block = Split.evenly(down.out, most_sums(problem, down)).size
-        return cls(problem.narrowed(right.out), block).if_short()
+        (_, down, right), most = problem.axes, most_sums(problem, problem.axes[1])
+        problem, lanes = problem.narrowed(right.out), problem.lanes
+        is_small = max(down.out, right.out) <= _SHORT_SIDE
+        if is_small or down.out < most // 2:
+            block = Split.evenly(down.out, most).size
+        else:  # a block costs about two rows more than it has
+            blocks = most, most * 3 // 4, most // 2
+            block = min(blocks, key=lambda size: ceil_div(down.out, size) * (size + 2))
+        columns = Split.evenly(right.out, _MOST_COLUMNS, lanes).with_last(min(lanes, right.out))
+        most = _PATCH_ELEMENTS // (columns.size * right.stride * down.stride)
+        rows = Split.evenly(down.out, most, block)
+        if is_small:
+            return cls(problem, block, rows, columns).if_short()
+        sized = problem.at_any_size()
+        if right.out < lanes:
+            sized = replace(sized, axes=(*sized.axes[:2], right))
+        else:
+            columns = columns.at_any_size()
+        return cls(sized, block, rows.at_any_size(), columns).if_short()
 
     def emit(self, b: KernelBuilder) -> None:
         problem, size = self.problem, self.block
+        fewest = self.columns.last if isinstance(self.columns.total, int) else problem.lanes
         with self.work_items(b) as item:
             image, (group, d, rows, columns, repeat) = Image(b, problem, item), item.coordinates
             c = group * problem.outputs + repeat
-            top, left = rows * self._rows.size, columns * self._columns.size
+            top, left = rows * self.rows.size, columns * self.columns.size
             with b.when(item.is_fresh):
                 origin = [a.start(o) for a, o in zip(problem.axes, (d, top, left), strict=True)]
                 self._patch.gather(image, b.scratch, origin, Channels(group, 1, 1))
-            height, length = self._rows.length(b, rows), self._columns.length(b, columns)
+            height, length = self.rows.length(b, rows), self.columns.length(b, columns)
             with b.loop(0, height, size) as h:
-                for w, width in pieces(b, 0, length, problem.lanes, self._columns.last):
+                for w, width in pieces(b, 0, length, problem.lanes, fewest):
                     totals = self.totals(b, self._block(image, c, h, w))
                     image.store(
                         {(0, 0, i, 0): x for i, x in enumerate(totals)},
@@ -57,7 +77,7 @@ class AlongRows(Sliding):
 
     @property
     def cycles(self) -> float:
-        problem, row = self.problem, self._columns.total
+        problem, row = self.problem, self.columns.total
         used_lanes = row / ceil_div(row, problem.lanes)
         tensors = (problem.src, problem.src_sizes), (problem.dst, problem.dst_sizes)
         moving = sum(
@@ -68,7 +88,7 @@ class AlongRows(Sliding):
 
     @property
     def grid(self) -> tuple[int, ...]:
-        problem, in_slab = self.problem, (self._rows.count, self._columns.count)
+        problem, in_slab = self.problem, (self.rows.count, self.columns.count)
         return problem.groups, problem.axes[0].out, *in_slab, problem.outputs
 
     @property
@@ -82,22 +102,12 @@ class AlongRows(Sliding):
     def sliding_axis(self) -> Axis:
         return self.problem.axes[1]
 
-    @cached_property
-    def _columns(self) -> Split:
-        return Split.evenly(self.problem.axes[2].out, _MOST_COLUMNS, self.problem.lanes)
-
-    @cached_property
-    def _rows(self) -> Split:
-        _, height, width = self.problem.axes
-        most = _PATCH_ELEMENTS // (self._columns.size * width.stride * height.stride)
-        return Split.evenly(height.out, most, self.block)
-
-    @cached_property
+    @property
     def _patch(self) -> Patch:
         problem, height = self.problem, self.sliding_axis
-        rows = round_up(self._rows.size, self.block)
+        rows = round_up(self.rows.size, self.block)
         lines = Band((rows - 1) * height.stride + height.extent)
-        bands = problem.windows(0).band, lines, problem.dealt_row(self._columns.size)
+        bands = problem.windows(0).band, lines, problem.dealt_row(self.columns.size)
         return Patch(bands, 1, problem.real)
 
     def _block(self, image: Image, c: Int, h: Int, w: Int) -> list[Var]:

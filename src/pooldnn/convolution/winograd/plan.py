@@ -44,6 +44,7 @@ _TRANSFORMED_BYTES = 192 << 10
 _CYCLES_A_POINT = {4: 2.6, 6: 3.4, 8: 5.2}  # to transform a vector; large tiles spill
 _NEAR_BYTES, _WAIT_A_BYTE = 512 << 10, 1 / 60  # each item fetches larger weights anew
 _MEMORY_BYTES_A_CYCLE = 10
+_MOST_GROWTH, _LARGE_BYTES = 8, 16 << 20  # of transformed weights; the smallest tile grows less
 _NEAREST_PREFETCH = 4096
 _FEWEST_TILES, _MOST_TILES = 24, 36  # of an item; fewer do not repay fetching the weights
 
@@ -152,6 +153,11 @@ class Winograd(ConvolutionPlan):
             down, right = (Tiling.of(problem, axis, unit) for axis in (1, 2))
             if unit <= right.taps:
                 continue
+            growth = down.side * right.side / (down.taps * right.taps)
+            weights = math.prod(problem.kernel) * problem.groups * problem.inputs * problem.outputs
+            explodes = growth > _MOST_GROWTH and weights * growth * problem.real.size > _LARGE_BYTES
+            if explodes and not problem.winograd_unit:
+                continue
             most = _TRANSFORMED_BYTES // (down.side * right.side * channels * problem.real.size)
             most = round_up(min(max(most, _FEWEST_TILES), _MOST_TILES), tile.rows)
             shapes = (Split.evenly(right.tiles, most // rows).size for rows in range(1, 5))
@@ -198,7 +204,9 @@ class Winograd(ConvolutionPlan):
         items = [(h * w, i * j) for h, i in self.rows.lengths for w, j in self.columns.lengths]
         multiplying = matrices * sum(n * self.panels.cycles(tiles, steps) for tiles, n in items)
         # The first item fetches the weights from main memory, and the others from a cache.
-        weights_bytes = matrices * inputs * problem.outputs * problem.real.size
+        weights_bytes = (
+            matrices * inputs * round_up(problem.outputs, tile.width) * problem.real.size
+        )
         count = self.rows.count * self.columns.count
         multiplying += max(0, weights_bytes / _MEMORY_BYTES_A_CYCLE - multiplying / count)
         if weights_bytes > _NEAR_BYTES:
