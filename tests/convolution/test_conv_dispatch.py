@@ -79,12 +79,9 @@ def test_code_does_not_grow_with_the_stride_of_a_deconvolution():
     assert max(map(length, (32, 64, 1000))) < 3 * length(16)
 
 
-def test_scalable_vectors_and_blocks_go_to_the_reference_with_a_reason():
+def test_scalable_vectors_go_to_the_reference_with_a_reason():
     pd = dnn.PrimitiveDesc(_layer("3×3", "planar"), dnn.Engine(isa="rv64gcv"))
     assert pd.impl_name == "ref:any" and "scalable" in pd.explain()
-    blocked = dnn.MemoryDesc((1, 11, 6, 6), "f32", "nChw8c")
-    pd = dnn.PrimitiveDesc(dnn.ConvolutionDesc(src=blocked, out_channels=5, kernel=3))
-    assert pd.impl_name == "ref:any" and "blocked" in pd.explain()
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

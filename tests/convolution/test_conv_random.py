@@ -4,7 +4,6 @@ import pytest
 from convolution_cases import LAYOUTS, describe, normal
 
 import pooldnn as dnn
-from pooldnn.convolution.desc import tensors_of
 from tools.fuzz import convolution
 from tools.fuzz.convolution_oracle import Oracle
 from tools.fuzz.problem import Problem
@@ -65,7 +64,7 @@ def test_random_problem(kind, seed):
     problem = convolution.generate(100 * list(convolution.KINDS).index(kind) + seed, kind)
     oracle, isa = Oracle(problem), list(ISAS)[seed % len(ISAS)]
     acceptors = tuned_acceptors(problem.desc, engine_for(isa, threads=1 + seed % 2))
-    assert acceptors or any(md.block for md in tensors_of(problem.desc).values()), problem.summary()
+    assert acceptors, problem.summary()
     for pd in acceptors:
         exercise(pd, problem, oracle)
 

@@ -119,12 +119,14 @@ def generate(seed, kind=None):
     dice = Dice(seed)
     kind = kind or dice.weighted(KINDS)
     plain = _plain_problem(dice, kind)
-    order = dst_order = dice.weighted({"planar": 8, "last": 8, "shuffled": 1, 8: 0.3})
+    order = dst_order = dice.weighted(
+        {"planar": 8, "last": 8, "shuffled": 1, 8: 1, 16: 0.5, 3: 0.3}
+    )
     dtype = dst_dtype = dice.weighted(_SRC_DTYPES | ({} if kind == "winograd" else _INT8))
     if dice.chance(0.1 if dtype.is_float else 0.6):
         dst_dtype = dice.weighted(_SRC_DTYPES | _INT8 | {DType.s32: 10})
     if dice.chance(0.15):
-        dst_order = dice.choice(["planar", "last", "fortran"])
+        dst_order = dice.choice(["planar", "last", "fortran", 8])
     src = tensors.random_layout(dice, plain.src.dims, dtype, order)
     dst = tensors.random_layout(dice, plain.dst_desc.dims, dst_dtype, dst_order, output=True)
     integral = not (dtype.is_float or dst_dtype.is_float)

@@ -10,6 +10,7 @@ from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.conversions import to_float
 from pooldnn.codegen.strips import Strip
 from pooldnn.codegen.values import I32, I64, Int, Type, Value
+from pooldnn.convolution.blocked import BlockedTensor
 from pooldnn.convolution.problem import Problem
 from pooldnn.convolution.tables import BIAS, BIAS_EXCESS, table_offset, tables_bytes
 from pooldnn.core.dtypes import DType
@@ -26,14 +27,14 @@ class Outputs(NamedTuple):
 
     place: Place
     along: int
-    length: int
+    length: Int
     step: int = 1
 
 
 class Image:
     def __init__(self, b: KernelBuilder, problem: Problem, item: Item) -> None:
         self.b, self.problem = b, problem
-        self.src, self.dst, *self._operands, weights = item.tensors
+        self.src, self.dst, *self._operands, weights = map(BlockedTensor.if_blocked, item.tensors)
         self._tables = weights.address
         self.filters = self._tables.at(tables_bytes(problem))
 
@@ -61,9 +62,18 @@ class Image:
             return b.value(b.load(address, kind if along == CHANNELS else element), kind)
 
         def operand(shift: Shift, index: int) -> tuple[Value, DType]:
-            view = operands[index].view
-            address = operands[index].at(*shift)
-            return strip.load(address, view.element, view.strides[along] * step), view.dtype
+            tensor, view = operands[index], operands[index].view
+            if isinstance(tensor, BlockedTensor) and along == CHANNELS:
+                return tensor.shifted(*shift).load(strip), view.dtype
+            return strip.load(
+                tensor.at(*shift), view.element, view.strides[along] * step
+            ), view.dtype
+
+        def write(shift: Shift, y: Value) -> None:
+            if isinstance(dst, BlockedTensor):
+                dst.shifted(*shift).store(strip, y)
+            else:
+                strip.store(dst.at(*shift), y, dst.view.strides[along] * step)
 
         def finished(shift: Shift) -> Value:
             numbers = partial(table, shift[CHANNELS])
@@ -75,13 +85,13 @@ class Image:
         if count is None:
             # Every load goes first: an operand may be dst, and two sums may be one output's.
             for shift, y in [(shift, finished(shift)) for shift in sums]:
-                strip.store(dst.at(*shift), y, dst.view.strides[along] * step)
+                write(shift, y)
             return
         # The first vector is never skipped, so the others may reuse the numbers that it loads.
         assert len({shift[CHANNELS] for shift in sums}) == 1
         for index, shift in enumerate(sums):
             with b.when(not index or count > index):
-                strip.store(dst.at(*shift), finished(shift), dst.view.strides[along] * step)
+                write(shift, finished(shift))
 
     def _with_bias(self, x: Value, bias: Value) -> Value:
         b, stage = self.b, self.problem.stage

@@ -12,6 +12,7 @@ from pooldnn.codegen.caches import PAGE
 from pooldnn.codegen.conversions import storage
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.values import I16, Type
+from pooldnn.convolution.blocked import BlockedView, with_blocks
 from pooldnn.convolution.desc import BaseConvolutionDesc, DeconvolutionDesc, src_quant, tensors_of
 from pooldnn.convolution.windows import Band, PhasedWindows, Windows
 from pooldnn.core.descriptor import axes_of, stage_of
@@ -53,6 +54,7 @@ class Problem:
             View(name, md.dtype, (channels[i], *(a.strides[i] for a in axes)), (RunTime(batch[i]),))
             for i, (name, md) in enumerate(tensors.items())
         ]
+        views = list(map(with_blocks, views, tensors.values()))
         return cls(
             isa=isa,
             planes=(RunTime(desc.src.dims[0]),),
@@ -127,10 +129,13 @@ class Problem:
     def finishes_in_registers(self) -> bool:
         """Whether the output stage is short enough to repeat for every sum of a tile."""
         is_plain = self.stage.arithmetic != Arithmetic.fixed_point
+        is_plain &= not any(isinstance(view, BlockedView) for view in self.views[1:])
         return is_plain and len(self.stage.post_ops) <= _MOST_STEPS_IN_REGISTERS
 
     def is_readable(self, along: int) -> bool:
         """Whether a tile may read src as it is, in runs along this axis."""
+        if isinstance(self.src, BlockedView):
+            return False
         return self.src.element == self.real and self.src.strides[along] == 1
 
     def collides(self, axis: int, period: int = PAGE) -> bool:

@@ -44,8 +44,6 @@ def _generator_declines(desc: BaseConvolutionDesc, isa: Isa, sum_bits: int = 31)
         return "It has no kernel for scalable vectors."
     if not (src.is_float or src.size == 1) or desc.dst_desc.dtype in _UNTUNED:
         return f"It has no kernel from {src} to {desc.dst_desc.dtype}."
-    if any(md.block for md in tensors):
-        return "It takes no blocked channels."
     if not desc.src.dims[1] or not desc.out_channels:
         return "It needs at least one input and one output channel."
     if max(md.nbytes for md in tensors) >= 2**62:

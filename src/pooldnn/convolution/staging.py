@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from pooldnn.codegen.caches import CACHE_LINE, spread
@@ -13,6 +14,7 @@ from pooldnn.codegen.strips import Strip
 from pooldnn.codegen.transpose import transpose
 from pooldnn.codegen.values import I64, U8, U64, Int, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
+from pooldnn.convolution.blocked import BlockedTensor
 from pooldnn.convolution.image import Image, Outputs
 from pooldnn.convolution.problem import Problem
 from pooldnn.convolution.windows import Band
@@ -45,6 +47,18 @@ def pitch_for(channels: int, element: Type) -> int:
     """The elements from one pixel of scratch to the next."""
     conflicts = channels * element.size % _CONFLICT_BYTES == 0
     return channels + conflicts * CACHE_LINE // element.size
+
+
+def _row_pieces(image: Image, first: Int, stop: Int, lanes: int) -> Iterator[tuple[Int, Int]]:
+    """As `pieces`, but where masks are quick, a row that turns out short is one masked vector."""
+    b, count, views = image.b, stop - first, image.problem.views[:-1]
+    bits = b.isa.masked_load_bits
+    if isinstance(count, int) or not bits or any(view.element.bits < bits for view in views):
+        yield from pieces(b, first, stop, lanes)
+        return
+    yield from pieces(b, first, stop, lanes, lanes)
+    with b.when((count > 0) & (count < lanes)):
+        yield first, count
 
 
 class Channels(NamedTuple):
@@ -90,16 +104,26 @@ class Patch:
         across, along = src.strides[CHANNELS], src.strides[WIDTH] * self.bands[2].step
         source, shape = image.src.shifted(channels.first, 0, 0, 0), element.vector(lanes)
 
-        def copy(to: Value, address: Value, stride: int, width: int) -> None:
+        def copy(to: Value, address: Value, stride: int, width: Int) -> None:
             strip = Strip(b, shape, width)
             strip.store(to, image.load(strip, address, stride, element))
 
-        if pitch == 1 or (channels.fewest == pitch and along == across * pitch):
+        if isinstance(source, BlockedTensor) and pitch > 1:
+            first_block = replace(source, channel=0)
+            for to, row, first, stop in self._rows(image, patch, first_block, origin, pad=True):
+                with b.loop(first, stop) as w:
+                    pixel = replace(source, address=row.at(w * along, src.element))
+                    for c, width in pieces(b, 0, channels.number, lanes, channels.fewest):
+                        strip = Strip(b, shape, width)
+                        x = image.as_input(pixel.shifted(c, 0, 0, 0).load(strip), element)
+                        strip.store(to.at(w * pitch + c, element), x)
+        elif pitch == 1 or (channels.fewest == pitch and along == across * pitch):
             stride = along if pitch == 1 else across
             for to, row, first, stop in self._rows(image, patch, source, origin, pad=True):
                 with b.loop(0, self.planes) as c:
                     to, row = to.at(c * self.plane_bytes), row.at(c * across, src.element)
-                    for at, width in pieces(b, first * pitch, stop * pitch, lanes):
+                    cut = partial(_row_pieces, image) if stride == 1 else partial(pieces, b)
+                    for at, width in cut(first * pitch, stop * pitch, lanes):
                         copy(to.at(at, element), row.at(at * stride, src.element), stride, width)
         elif src.is_channels_last:
             for to, row, first, stop in self._rows(image, patch, source, origin, pad=True):
@@ -113,7 +137,7 @@ class Patch:
             for c, depth in pieces(b, 0, channels.number, lanes, channels.fewest):
                 starts = patch.at(c, element), source.shifted(c, 0, 0, 0)
                 for to, row, first, stop in self._rows(image, *starts, origin, pad=False):
-                    for w, width in pieces(b, first, stop, lanes):
+                    for w, width in _row_pieces(image, first, stop, lanes):
                         corners = to.at(w * pitch, element), row.at(w * along, src.element)
                         self._transpose(image, *corners, depth, Strip(b, shape, width))
 
@@ -122,8 +146,7 @@ class Patch:
         wide, step = Type(element.kind, max(32, element.bits)), src.view.strides[WIDTH]
         step *= self.bands[2].step
         planes = [image.load(row, src.at(c, 0, 0, 0), step, wide) for c in range(channels)]
-        if channels == self.pitch <= _FEW_CHANNELS:
-            assert isinstance(row.length, int)
+        if channels == self.pitch <= _FEW_CHANNELS and isinstance(row.length, int):
             count, lanes = channels * row.length, row.shape.lanes
             for at in range(0, count, lanes):
                 x = b.pick([(planes[i % channels], i // channels) for i in range(at, at + lanes)])
@@ -131,8 +154,10 @@ class Patch:
             return
         pixels = transpose(b, planes + planes[-1:] * (row.shape.lanes - channels))
         for i, x in enumerate(pixels):
-            if i < row.length:
-                Strip(b, row.shape, channels).store(to.at(i * self.pitch, element), x.to(element))
+            if (is_real := i < row.length) is not False:
+                with b.when(is_real):
+                    pixel = to.at(i * self.pitch, element)
+                    Strip(b, row.shape, channels).store(pixel, x.to(element))
 
     def _rows(
         self, image: Image, patch: Value, source: Tensor, origin: Sequence[Int], *, pad: bool
@@ -236,7 +261,7 @@ class StagedSums:
                 for k, x in enumerate(transpose(b, pixels)):
                     b.store(planar.at(w, element).at(k * self._planar_row, element), x)
             with b.loop(0, b.min(lanes, channels.number - c)) as i:
-                for w, width in pieces(b, *columns, lanes):
+                for w, width in _row_pieces(image, *columns, lanes):
                     x = b.load(planar.at(i * self._planar_row + w, element), kind)
                     place = channels.first + c + i, d, top + h, left + w
                     image.store({(0, 0, 0, 0): x}, Outputs(place, WIDTH, width))

@@ -11,6 +11,7 @@ from pooldnn.codegen.builder import Var
 from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.loops import pieces, steps_within
 from pooldnn.codegen.values import U64, Int, Type, Value
+from pooldnn.convolution.blocked import BlockedView
 from pooldnn.convolution.depthwise.sliding import Sliding, most_sums
 from pooldnn.convolution.image import Image, Outputs
 from pooldnn.convolution.problem import Problem
@@ -47,6 +48,10 @@ class AlongChannels(Sliding):
     @classmethod
     def variants(cls, problem: Problem) -> list[AlongChannels] | Refusal:
         problem = _paired(problem).narrowed(problem.groups * problem.outputs)
+        if isinstance(problem.src, BlockedView):
+            block, problem = problem.src.block, problem.narrowed(problem.src.block)
+            if problem.outputs > 1 or block % problem.lanes or problem.groups % problem.lanes:
+                return "Its vectors would cross src's blocks."
         row, sized = problem.axes[2], problem.at_any_size()
         most = min(_MOST_OUTPUTS, most_sums(problem, row))
         if row.out < most - 1:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pooldnn.codegen.builder import Var
 from pooldnn.codegen.loops import pieces, unrolled
 from pooldnn.codegen.values import Int, Value
+from pooldnn.convolution.blocked import BlockedView
 from pooldnn.convolution.depthwise.sliding import Sliding, most_sums
 from pooldnn.convolution.image import Image, Outputs
 from pooldnn.convolution.problem import Problem
@@ -35,6 +36,8 @@ class AlongRows(Sliding):
 
     @classmethod
     def variants(cls, problem: Problem) -> list[AlongRows] | Refusal:
+        if isinstance(problem.dst, BlockedView):
+            return "It writes no blocked channels."
         (_, down, right), most = problem.axes, most_sums(problem, problem.axes[1])
         problem, lanes = problem.narrowed(right.out), problem.lanes
         is_small = max(down.out, right.out) <= _SHORT_SIDE
