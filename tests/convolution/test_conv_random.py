@@ -45,7 +45,7 @@ EDGES = {
         (1, 48, 70), (48, 1, 40), {"transposed": True, "stride": 20, "padding": 7}, "overlap_add",
     ),
     "dilated past src": (
-        (1, 6, 5, 7), (6, 19, 3, 3), {"transposed": True, "stride": 2, "dilation": 9}, "overlap_add",
+        (1, 6, 5, 7), (6, 9, 3, 3), {"transposed": True, "stride": 2, "dilation": 9}, "overlap_add",
     ),
     "few outputs": ((1, 44, 9, 19), (2, 44, 3, 3), {"alg": "direct"}, "direct"),
     "groups of four": ((1, 24, 9, 19), (24, 4, 3, 3), {"groups": 6, "padding": 1}, "direct"),
@@ -67,6 +67,8 @@ def test_random_problem(kind, seed):
     assert acceptors, problem.summary()
     for pd in acceptors:
         exercise(pd, problem, oracle)
+        for other, its in convolution.other_sizes(problem, pd, kind) if seed < 3 else ():
+            exercise(its, other, Oracle(other))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

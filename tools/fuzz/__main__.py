@@ -18,6 +18,7 @@ PRIMITIVES = {
     "convolution": (convolution.generate, convolution_oracle.Oracle),
     "eltwise": (eltwise.generate, eltwise.Oracle),
 }
+_OTHER_SIZES = {"convolution": convolution.other_sizes}  # that share a compiled kernel
 _CPU_SECONDS = 60  # a kernel or a compilation that takes longer has hung
 
 
@@ -48,7 +49,16 @@ def isolated(function, *arguments):
     return None if complaints.empty() else complaints.get()
 
 
-def _outcomes(problem, make_oracle, options):
+def _on_sizes(pd, problem, oracle, other_sizes):
+    exercise(pd, problem, oracle)
+    for other, its in other_sizes(problem, pd) if other_sizes else ():
+        try:
+            exercise(its, other, type(oracle)(other, use_torch=False))
+        except Mismatch as error:
+            raise Mismatch(f"at {other.desc.src.dims}: {error}") from error
+
+
+def _outcomes(problem, make_oracle, other_sizes, options):
     """Each implementation's ISA, name and complaint."""
     dice = Dice(f"engine {problem.seed}")
     threads, some_isa = dice.choice([1, 2, 3, 5]), dice.choice(list(ISAS))
@@ -62,8 +72,8 @@ def _outcomes(problem, make_oracle, options):
     yield some_isa, "ref", None
     for isa in ISAS if options.isa == "all" else [options.isa or some_isa]:
         for pd in tuned_acceptors(problem.desc, engine_for(isa, threads)):
-            work = pd, problem, oracle
-            complaint = exercise(*work) if options.debug else isolated(exercise, *work)
+            work = pd, problem, oracle, other_sizes
+            complaint = _on_sizes(*work) if options.debug else isolated(_on_sizes, *work)
             yield isa, f"{pd.impl_name.split(':')[0]}:{isa}", complaint
 
 
@@ -93,7 +103,8 @@ def main(arguments=None):
                 continue
             if options.debug:
                 print(problem, flush=True)
-            for isa, name, complaint in _outcomes(problem, make_oracle, options):
+            outcomes = _outcomes(problem, make_oracle, _OTHER_SIZES.get(primitive), options)
+            for isa, name, complaint in outcomes:
                 runs[name] += 1
                 if complaint:
                     failures += 1

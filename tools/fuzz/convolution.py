@@ -1,5 +1,6 @@
 """Random convolution and deconvolution problems."""
 
+import contextlib
 import math
 
 import numpy as np
@@ -18,6 +19,7 @@ _SRC_DTYPES = {DType.f32: 10, DType.f64: 1, DType.bf16: 0.7, DType.f16: 0.7}
 _INT8 = {DType.u8: 2.5, DType.s8: 2.5}
 # The oracles must stay quick.
 _MOST_ELEMENTS, _MOST_PRODUCTS = 200_000, 30_000_000
+_LONGEST_SEARCH = 40  # along an axis, for the least size that a kernel serves
 
 
 def _channels(dice, kind):
@@ -114,11 +116,17 @@ def _int8_attributes(dice, attr, channels, weights_dtype):
     return (FixedPointAttributes if fixed_point_of(attr) else dnn.Attributes)(**fields)
 
 
-def generate(seed, kind=None):
-    """Its inputs also hold `weights`, in PyTorch's order, and `bias`, which may be None."""
+def generate(seed, kind=None, sizes=None):
+    """Its inputs also hold `weights`, in PyTorch's order, and `bias`, which may be None.
+
+    With `sizes` it is the same problem on another picture.
+    """
     dice = Dice(seed)
     kind = kind or dice.weighted(KINDS)
     plain = _plain_problem(dice, kind)
+    if sizes:
+        src = dnn.MemoryDesc((*plain.src.dims[:2], *sizes), "f32", plain.src.tag)
+        plain = plain.model_copy(update={"src": src})
     order = dst_order = dice.weighted(
         {"planar": 8, "last": 8, "shuffled": 1, 8: 1, 16: 0.5, 3: 0.3}
     )
@@ -150,3 +158,27 @@ def generate(seed, kind=None):
     for name, md in operand_descs(attr).items():
         inputs[name] = tensors.random_operand(dice, md)
     return Problem(seed, desc, inputs)
+
+
+def other_sizes(problem, pd, kind=None):
+    """Problems that run on the very kernel of `pd`, each with its own primitive descriptor.
+
+    The picture grows a little, and then shrinks axis by axis to the least that the kernel serves.
+    """
+    program, sizes = pd._program, list(problem.desc.src.dims[2:])
+
+    def sharing(sizes):
+        with contextlib.suppress(dnn.InvalidArguments, dnn.Unimplemented):
+            other = generate(problem.seed, kind, sizes)
+            its = dnn.PrimitiveDesc(
+                other.desc, pd.engine, impl=pd.impl_name, strategy=program.plan.name
+            )
+            return (other, its) if its._program.code == program.code else None
+
+    larger, least = sharing([size + 3 * (size > 1) for size in sizes]), None
+    for axis in range(len(sizes)):
+        for size in range(1, min(sizes[axis], _LONGEST_SEARCH)):
+            if found := sharing([*sizes[:axis], size, *sizes[axis + 1 :]]):
+                least, sizes[axis] = found, size
+                break
+    return [pair for pair in (larger, least) if pair]

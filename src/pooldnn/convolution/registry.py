@@ -101,7 +101,9 @@ def ranking(isas: Sequence[Isa]) -> list[Implementation]:
 
 def weights_key(desc: BaseConvolutionDesc, impl: Implementation) -> Hashable:
     """The whole problem but its batch size: even a post-op can change the kernel's plan."""
-    layouts = [(md.dims[1:], md.dtype, md.strides[1:]) for md in tensors_of(desc).values()]
+    layouts = [
+        (md.dims[1:], md.dtype, md.strides[1:], md.block) for md in tensors_of(desc).values()
+    ]
     strategy = impl.plan(desc).name if isinstance(impl, Tuned) else None
     options = type(desc), desc.groups, desc.alg, desc.winograd_unit, desc.attr.weights_quant
     return impl.name, strategy, *layouts, axes_of(desc), options, stage_of(desc)

@@ -1,0 +1,73 @@
+"""One kernel serves many pictures, and no problem makes its code or its weights explode."""
+
+import numpy as np
+import pytest
+from convolution_cases import LAYOUTS, assert_close, describe, normal
+
+import pooldnn as dnn
+from pooldnn.convolution.weights import array_of
+from pooldnn.runtime.cache import kernels
+from tools.fuzz.running import engine_for, forced_strategies, run_once, run_reference
+
+# The call, the inputs, the weights' shape and the options.
+CALLS = {
+    "dense": (dnn.conv, 16, (16, 16, 3, 3), {"padding": 1}),
+    "depthwise": (dnn.conv, 8, (8, 1, 3, 3), {"groups": 8, "padding": 1}),
+    "filter": (dnn.conv, 1, (1, 1, 5, 5), {"padding": 2}),
+    "dense, transposed": (dnn.conv_transpose, 8, (8, 4, 2, 2), {"stride": 2}),
+    "depthwise, transposed": (dnn.conv_transpose, 8, (8, 1, 4, 4), {"stride": 2, "groups": 8}),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("name", CALLS)
+def test_one_call_on_200_pictures_compiles_at_most_8_kernels(name, layout):
+    call, channels, weights_shape, options = CALLS[name]
+    w, before = normal(*weights_shape), kernels.compilations
+    for height, width in np.random.default_rng(0).integers(33, 140, (200, 2)):
+        x = np.zeros((1, height, width, channels), np.float32).transpose(0, 3, 1, 2)
+        call(x if layout == "last" else x.copy(), w, **options)
+    assert kernels.compilations - before <= 8
+
+
+@pytest.mark.parametrize("side", [3, 16, 57, 300])
+def test_planar_weights_are_packed_alike_for_any_picture(side):
+    def packed(side):
+        desc = describe(np.empty((1, 5, side, side), np.float32), w, padding=1)
+        return array_of(dnn.PrimitiveDesc(desc, strategy="planar").pack_weights(w)).tobytes()
+
+    w = normal(22, 5, 3, 3)
+    assert packed(side) == packed(100)
+
+
+def test_a_long_stride_does_not_multiply_the_weights():
+    x, w = normal(1, 21, 16, 16), normal(21, 21, 64, 64)
+    pd = dnn.PrimitiveDesc(describe(x, w, transposed=True, stride=32))
+    assert array_of(pd.pack_weights(w)).nbytes < 2 * w.nbytes
+
+
+@pytest.mark.parametrize("stride", [1, 2, 7])
+def test_a_deconvolution_spreads_a_nan_over_its_taps_alone(stride):
+    x, w = normal(1, 4, 6, 20), normal(4, 3, 3, 5)
+    x[0, 1, 2, 9] = np.nan
+    expected = np.zeros((1, 3, 5 * stride + 3, 19 * stride + 5), bool)
+    expected[..., 2 * stride :, 9 * stride :][..., :3, :5] = True
+    pd = dnn.PrimitiveDesc(describe(x, w, transposed=True, stride=stride))
+    for name, forced in forced_strategies(pd).items():
+        y = run_once(forced, {"src": x, "weights": w, "bias": None})["dst"]
+        assert np.array_equal(np.isnan(y), expected), name
+
+
+@pytest.mark.parametrize(("tag", "channels", "groups"), [("nChw8c", 21, 1), ("nChw16c", 32, 32)])
+def test_blocked_layouts_are_tuned(tag, channels, groups, isa):
+    """`run_once` also checks that dst's tail is zero."""
+    md = dnn.MemoryDesc((2, channels, 9, 11), "f32", tag)
+    attr = dnn.Attributes(post_ops=[dnn.post_op.add(md)])
+    desc = dnn.ConvolutionDesc(
+        src=md, out_channels=channels, kernel=3, padding=1, groups=groups, attr=attr
+    )
+    inputs = {"src": normal(*md.dims), "operands[0]": normal(*md.dims, seed=1), "bias": None}
+    inputs["weights"] = normal(channels, channels // groups, 3, 3)
+    pd = dnn.PrimitiveDesc(desc, engine_for(isa))
+    assert pd.impl_name.startswith("jit_") and pd.dst_desc.block == md.block
+    assert_close(run_once(pd, inputs)["dst"], run_reference(desc, inputs)["dst"])
