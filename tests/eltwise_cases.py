@@ -4,7 +4,7 @@ import numpy as np
 
 from pooldnn import post_op
 
-_PLAIN = "sigmoid tanh swish hardswish gelu exp sqrt abs erf log floor ceil softplus"
+_PLAIN = "sigmoid tanh swish hardswish gelu exp sqrt abs erf log floor ceil round softplus"
 UNARY = [
     *(getattr(post_op, name)() for name in _PLAIN.split()),
     *map(post_op.pow, [0, 0.5, 2, -3, -0.75, 7.75, 2.2, -11]),

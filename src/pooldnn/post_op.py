@@ -119,6 +119,11 @@ def ceil() -> PostOp:
     return PostOp(kind="ceil")
 
 
+def round() -> PostOp:
+    """Round to the nearest whole number, and a tie to the even one."""
+    return PostOp(kind="round")
+
+
 def elu(alpha: float = 1) -> PostOp:
     """Keep positive values, and take `alpha * (exp(x) - 1)` of the others."""
     return PostOp(kind="elu", alpha=alpha)

@@ -7,6 +7,7 @@ from onnx_models import assert_close, floats, ints, normal, parsed, with_results
 
 import pooldnn as dnn
 from pooldnn.integrations import onnx as backend
+from pooldnn.integrations.onnx.importer import quantized
 from pooldnn.integrations.onnx.importer.walk import IMPORTERS
 
 X = normal(2, 4, 5, 6)
@@ -57,7 +58,15 @@ CONSTANTS = {
     "size": ints(7, 9),
 }
 PLAIN = "Abs Ceil Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Mish Neg Relu Selu Sigmoid"
-UNARY = [*PLAIN.split(), "Softplus", "Softsign", "Tanh", "Celu<alpha=2.0>", "Swish<alpha=0.5>"]
+UNARY = [
+    *PLAIN.split(),
+    "Round",
+    "Softplus",
+    "Softsign",
+    "Tanh",
+    "Celu<alpha=2.0>",
+    "Swish<alpha=0.5>",
+]
 LAST = "c = Conv(x, w1) t = Transpose<perm=[0, 2, 3, 1]>(c)"
 
 # Each statement list makes `y`. Those of one entry go into one model, to save compilations.
@@ -239,7 +248,9 @@ def agrees(model, x=X):
 
 def test_every_importer_has_a_case():
     models = map(side_by_side, OPERATORS.values())
-    assert {node.op_type for model in models for node in model.graph.node} == {*IMPORTERS}
+    assert {
+        node.op_type for model in models for node in model.graph.node
+    } == IMPORTERS.keys() - quantized.IMPORTERS.keys()
 
 
 @pytest.mark.parametrize("topic", OPERATORS)

@@ -48,6 +48,7 @@ class PostOpKind(StrEnum):
     prelu = "prelu"
     rsub = "rsub"
     rdiv = "rdiv"
+    round = "round"
 
     @property
     def takes_operand(self) -> bool:
@@ -90,6 +91,7 @@ _UNARY: dict[str, Callable[[Array, Any, Any], Array]] = {
     "abs": lambda x, *_: np.abs(x),
     "floor": lambda x, *_: np.floor(x),
     "ceil": lambda x, *_: np.ceil(x),
+    "round": lambda x, *_: np.rint(x),
 }
 _BINARY: dict[str, Callable[[Array, Array], Array]] = {
     "add": np.add,

@@ -18,6 +18,7 @@ from pooldnn.core.dtypes import Array, parse_dtype
 from pooldnn.core.errors import InvalidArguments, invalid, own_memory_errors
 from pooldnn.core.memory import as_array, logical, physical
 from pooldnn.core.memory_desc import MemoryDesc, dense_like, require_layout
+from pooldnn.graph.dequantized import Dequantized, without_repeats
 from pooldnn.graph.nodes import Concat, Draft, Node, Reshape, Shape, Slice, Transpose, Value
 from pooldnn.inner_product.desc import InnerProductDesc, as_convolution, inputs_of
 from pooldnn.runtime.implementation import definition_of
@@ -228,6 +229,8 @@ def _check_weights(desc: Descriptor, weights: Array, bias: Array | None) -> None
 
 
 def _parameter(field: str, given: Any) -> Array | None:
+    if isinstance(given, Dequantized) and given.stored:  # nobody can write to it
+        return given
     if not isinstance(given, Value):
         return None if given is None else _kept(as_array(field, given))
     if given.constant is None:
@@ -243,5 +246,4 @@ def _kept(array: Array) -> Array:
         owner = owner.base
     if isinstance(owner, bytes) and not array.flags.writeable:
         return array
-    distinct = array[(..., *(slice(None if step else 1) for step in array.strides))]
-    return np.broadcast_to(distinct.copy(order="K"), array.shape)
+    return np.broadcast_to(without_repeats(array).copy(order="K"), array.shape)

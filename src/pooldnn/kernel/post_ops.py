@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from pooldnn.codegen.conversions import round_float
 from pooldnn.codegen.values import Value
 from pooldnn.codegen.vectors import VectorBuilder
+from pooldnn.core.attributes import Rounding
 from pooldnn.core.post_ops import AS_PRODUCT
 from pooldnn.kernel import transcendental
 from pooldnn.kernel.transcendental import at_least, at_most, clip
@@ -52,6 +54,7 @@ UNARY: dict[str, Callable[[VectorBuilder, Value, float, float], Value]] = {
     "log": lambda b, x, *_: transcendental.log(b, x),
     "floor": lambda b, x, *_: b.intrinsic("floor", x),
     "ceil": lambda b, x, *_: b.intrinsic("ceil", x),
+    "round": lambda b, x, *_: round_float(b, x, Rounding.half_even),
     "elu": lambda b, x, alpha, _: b.select(x < 0, transcendental.expm1(b, x) * alpha, x),
     "softplus": lambda b, x, *_: transcendental.softplus(b, x),
 }

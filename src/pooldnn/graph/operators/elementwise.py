@@ -9,7 +9,7 @@ from itertools import groupby
 import numpy as np
 
 from pooldnn import post_op
-from pooldnn.core.attributes import Attributes, PostOp
+from pooldnn.core.attributes import Attributes, PostOp, Quantization
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments, Unimplemented
 from pooldnn.core.memory_desc import dense_like
@@ -25,8 +25,10 @@ Step = PostOp | tuple[str, Operand]
 _MIRRORED = {"sub": "rsub", "div": "rdiv"}
 
 
-def apply(graph: Graph, x: Value, *steps: Step, dtype: DType | None = None) -> Value:
-    """One node for all the steps. Their operands broadcast to x."""
+def apply(
+    graph: Graph, x: Value, *steps: Step, dtype: DType | None = None, **quants: Quantization
+) -> Value:
+    """One node for all the steps. Their operands broadcast to x. `quants` are attributes."""
     simple = [_simplified(x, step) for step in steps]
     operands = [_operand(graph, x, step[1]) for step in simple if isinstance(step, tuple)]
     src, axes = views.untransposed(graph, x)
@@ -38,7 +40,7 @@ def apply(graph: Graph, x: Value, *steps: Step, dtype: DType | None = None) -> V
         PostOp(kind=s[0], operand=next(descs)) if isinstance(s, tuple) else s for s in simple
     ]
     dst = dense_like(src.desc, src.shape, dtype) if dtype else None
-    desc = EltwiseDesc(src.desc, dst, Attributes(post_ops=tuple(post_ops)))
+    desc = EltwiseDesc(src.desc, dst, Attributes(post_ops=tuple(post_ops), **quants))
     y = graph.add(desc, src=src, operands=operands)
     return views.transpose(graph, views.reshape(graph, y, shape), axes)
 

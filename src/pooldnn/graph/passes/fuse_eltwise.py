@@ -11,11 +11,8 @@ from dataclasses import replace
 
 from pooldnn.core.attributes import MAX_POST_OPS
 from pooldnn.graph.nodes import Link, Node, Value
-from pooldnn.graph.passes.arithmetic import binary, ends_unrounded, is_arithmetic
+from pooldnn.graph.passes.arithmetic import MIRRORED, binary, ends_unrounded, is_arithmetic
 from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
-
-_MIRRORED = {kind: kind for kind in ("add", "mul", "maximum", "minimum")}
-_MIRRORED |= {"sub": "rsub", "rsub": "sub", "div": "rdiv", "rdiv": "div"}
 
 
 @at_every_node
@@ -38,8 +35,8 @@ def _readings(node: Node) -> Iterator[tuple[Value, list[Link]]]:
     """The node as post-ops on its src, and as post-ops on its first operand."""
     links = node.links
     yield node.src, links
-    if not links or links[0].op.kind not in _MIRRORED:
+    if not links or links[0].op.kind not in MIRRORED:
         return
     op, other = links[0]
     if other and (other.shape, other.dtype) == (node.src.shape, node.src.dtype):
-        yield other, [binary(_MIRRORED[op.kind], node.src), *links[1:]]
+        yield other, [binary(MIRRORED[op.kind], node.src), *links[1:]]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from math import prod
 from typing import Any
 
@@ -22,6 +23,7 @@ from pooldnn.integrations.onnx.model import LARGEST_SHAPE_DATA, Model, Node
 from pooldnn.integrations.onnx.plans import Options
 from pooldnn.integrations.onnx.protos import all_nodes, attributes_of, label, subgraphs
 from pooldnn.integrations.onnx.resize import Resize
+from pooldnn.integrations.onnx.scales import dequantized
 from pooldnn.runtime.engine import Engine
 
 _OPERATORS = (
@@ -62,6 +64,19 @@ def slides_too_widely(node: NodeProto) -> bool:
     return node.op_type in _SLIDING and len(attributes_of(node).get("kernel_shape", ())) > 3
 
 
+@contextmanager
+def _blaming(node: Node) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise type(error)(f"{node}: {error}") from None
+    except MemoryError as error:
+        raise OutOfMemory(f"{node}: {error}") from None
+    except Exception as error:  # the evaluator raises anything, and hides the cause
+        kind = Unimplemented if isinstance(error, NotImplementedError) else InvalidArguments
+        raise kind(f"{node}: {error.__cause__ or error}") from error
+
+
 class Evaluator:
     def __init__(self, model: Model, options: Options) -> None:
         self._types, self._opsets = model.types, model.opsets
@@ -87,22 +102,20 @@ class Evaluator:
     def run(self, node: Node, values: Mapping[str, Any]) -> dict[str, Any]:
         """The node's outputs by name."""
         evaluator = self._load(node)
-        try:
-            with np.errstate(all="ignore"):
-                results = evaluator.run(None, {name: values[name] for name in node.reads})
-        except Error as error:
-            raise type(error)(f"{node}: {error}") from None
-        except MemoryError as error:
-            raise OutOfMemory(f"{node}: {error}") from None
-        except Exception as error:  # the evaluator raises anything, and hides the cause
-            kind = Unimplemented if isinstance(error, NotImplementedError) else InvalidArguments
-            raise kind(f"{node}: {error.__cause__ or error}") from error
+        with _blaming(node), np.errstate(all="ignore"):
+            results = evaluator.run(None, {name: values[name] for name in node.reads})
         return dict(zip(evaluator.output_names, results, strict=True))
 
     def fold(self, node: Node, constants: Mapping[str, Any]) -> dict[str, Any]:
         """`run`, once and for all. A few bytes of a model can ask for a constant of any size."""
         if node.operator == "Constant" and [a.name for a in node.proto.attribute] == ["value"]:
             return {node.outputs[0]: numpy_helper.to_array(node.proto.attribute[0].t)}
+        if node.proto.op_type == "DequantizeLinear":
+            inputs = [constants[name] if name else None for name in node.inputs]
+            with _blaming(node):
+                reals = dequantized(inputs, attributes_of(node.proto))
+            if reals is not None:
+                return {node.outputs[0]: reals}
         if node.operator not in _NEVER_GROWING:
             forms = self.inferred(node, lambda name: form_of(constants[name]), constants)
             self._spend(node, forms.values())

@@ -23,8 +23,9 @@ from pooldnn.integrations.onnx.inputs import Form, Input
 from pooldnn.integrations.onnx.model import Model, Node
 from pooldnn.integrations.onnx.plans import planner
 
-# Networks also move an image's bytes about. Other integers are mostly sizes and indices.
+# Networks also move bytes about. Other integers are mostly sizes and indices.
 _HOPEFUL = {*map(TensorProto.DataType.Value, ["UNDEFINED", "FLOAT16", "FLOAT", "DOUBLE", "UINT8"])}
+_HOPEFUL.add(TensorProto.INT8)
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def _reason(node: Node, model: Model) -> str | None:
     result = model.types.get(node.outputs[0], TypeProto()).tensor_type.elem_type
     if node.operator == "Softmax" and result == TensorProto.FLOAT16:
         return "ONNX's conformance tests round each of its steps to f16, as networks do not"
-    if result not in _HOPEFUL:
+    if result not in _HOPEFUL and not node.operator.endswith("Integer"):
         return "its result is not of a float type that networks compute in"
     return None
 

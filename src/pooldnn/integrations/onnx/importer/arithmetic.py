@@ -94,6 +94,7 @@ IMPORTERS: dict[str, Importer] = {
     "Neg": _unary(partial(post_op.linear, -1, -0.0)),
     "Reciprocal": _unary(partial(post_op.pow, -1)),
     "Relu": _unary(post_op.relu),
+    "Round": _unary(post_op.round),
     "Sigmoid": _unary(post_op.sigmoid),
     "Softplus": _unary(post_op.softplus),
     "Sqrt": _unary(post_op.sqrt),

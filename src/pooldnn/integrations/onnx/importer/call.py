@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pooldnn.core.dtypes import Array
+from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import Unimplemented, quoted
 from pooldnn.graph.graph import Graph
 from pooldnn.graph.nodes import Value
@@ -46,6 +46,11 @@ class Call:
     def x(self) -> Value:
         """The first input, to compute with."""
         return as_value(self.graph, self.operand(0))
+
+    @property
+    def x_or_bytes(self) -> Value:
+        """The first input of an operator that needs no scale to work on quantized numbers."""
+        return self.data if self.data.dtype in (DType.u8, DType.s8) else self.x
 
     @property
     def data(self) -> Value:

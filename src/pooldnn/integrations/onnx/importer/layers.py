@@ -21,22 +21,22 @@ from pooldnn.pooling.desc import PoolingDesc
 from pooldnn.resampling.desc import ResamplingDesc
 
 
-def _image(call: Call) -> Value:
-    if fields.spatial_rank(call.x.shape) > 3:
+def _image(x: Value) -> Value:
+    if fields.spatial_rank(x.shape) > 3:
         raise Unimplemented("it has more than three spatial axes")
-    return call.x
+    return x
 
 
 def _convolution(
     kind: type[BaseConvolutionDesc], fields_of: Callable[..., fields.Fields], call: Call
 ) -> Value:
-    x, weights = _image(call), call.constant(1)
+    x, weights = _image(call.x), call.constant(1)
     desc = kind(src=x.desc, **fields_of(x.shape, weights.shape, call.attributes))
     return call.graph.add(desc, src=x, weights=weights, bias=call.constant_or(2, None))
 
 
 def _pool(call: Call) -> Value:
-    x = _image(call)
+    x = _image(call.x_or_bytes if call.node.operator == "MaxPool" else call.x)
     window = fields.pooling_fields(call.node.operator, x.shape, call.attributes)
     return call.graph.add(PoolingDesc(src=x.desc, **window), src=x)
 
@@ -74,7 +74,7 @@ def _matrix(call: Call, index: int, flag: str) -> Operand:
 
 
 def _resize(call: Call) -> Value:
-    x, mode = call.x, call.get("mode", "nearest")
+    x, mode = call.x_or_bytes, call.get("mode", "nearest")
     coordinates = call.get("coordinate_transformation_mode", "half_pixel")
     if mode == "cubic" or coordinates == "tf_crop_and_resize":
         raise Unimplemented(f"networks do not resize by {mode} with {coordinates}")

@@ -13,13 +13,14 @@ from pooldnn.core.errors import Error, InvalidArguments, Unimplemented, quoted
 from pooldnn.graph.graph import Graph, naming
 from pooldnn.graph.nodes import Value
 from pooldnn.integrations.onnx.evaluator import Evaluator, can_fold
-from pooldnn.integrations.onnx.importer import arithmetic, layers, movement, statistics
+from pooldnn.integrations.onnx.importer import arithmetic, layers, movement, quantized, statistics
 from pooldnn.integrations.onnx.importer.call import Call
 from pooldnn.integrations.onnx.inputs import Form, form_of
 from pooldnn.integrations.onnx.model import Node, needed
 from pooldnn.integrations.onnx.protos import attributes_of
 
 IMPORTERS = arithmetic.IMPORTERS | layers.IMPORTERS | movement.IMPORTERS | statistics.IMPORTERS
+IMPORTERS |= quantized.IMPORTERS
 MEASURING = ("Shape", "Size")
 UNKNOWN = "networks have no such operator"
 

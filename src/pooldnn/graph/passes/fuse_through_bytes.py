@@ -1,0 +1,81 @@
+"""Move an eltwise node into the output stage of a primitive whose bytes only it reads.
+
+Those bytes are never stored, but their saturation stays. So does their rounding, unless leaving it
+out moves the node's own result by less than one unit.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from pooldnn import post_op
+from pooldnn.core.attributes import MAX_POST_OPS, PostOp, Quantization
+from pooldnn.core.descriptor import Descriptor, stage_of
+from pooldnn.core.dtypes import DType
+from pooldnn.eltwise.desc import EltwiseDesc
+from pooldnn.graph.nodes import Link, Node, Value
+from pooldnn.graph.passes.arithmetic import MIRRORED
+from pooldnn.graph.passes.quantized import BYTES, dst_quant, rewired, scale_of, src_quant, steps_of
+from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
+
+_NEVER_STEEPER = "add", "sub", "rsub", "maximum", "minimum", "clip", "abs"
+_MOST_ERROR = 0.99  # in units of the node's result
+
+
+@at_every_node
+def fuse_through_bytes(node: Node, sweep: Sweep) -> Answer:
+    if not isinstance(node.op, EltwiseDesc) or node.output.dtype not in (*BYTES, DType.f32):
+        return None
+    options = [
+        (host, [*host.links, *_round_trip(node, quant, src.dtype), *links])
+        for src, quant, links in _readings(node)
+        if (host := sweep.private_producer(src)) and _stores(host, quant)
+    ]
+    if not (options := [option for option in options if len(option[1]) <= MAX_POST_OPS]):
+        return None
+    host, links = max(options, key=lambda option: sweep.position(option[0]))
+    quant = None if node.output.dtype.is_float else dst_quant(node)
+    attr = {"dst_quant": quant, "rounding": node.desc.attr.rounding}
+    fused = rewired(host, host.src, node.output, links, **attr)
+    return [replace(fused, names=host.names + node.names)]
+
+
+def _stores(host: Node, quant: Quantization) -> bool:
+    if not isinstance(host.op, Descriptor) or host.output.dtype not in BYTES:
+        return False
+    stage = stage_of(host.op)
+    is_plain = stage.real == DType.f32 and stage.rounding == "half_even"
+    return is_plain and stage.arithmetic != "fixed_point" and dst_quant(host) == quant
+
+
+def _readings(node: Node) -> Iterator[tuple[Value, Quantization, list[Link]]]:
+    """The node as post-ops on its src, and as post-ops on its first operand."""
+    links = node.links
+    yield node.src, src_quant(node), links
+    if not links or links[0].op.kind not in MIRRORED:
+        return
+    op, other = links[0]
+    if other and op.quant and other.shape == node.src.shape:
+        mirrored = PostOp(
+            kind=MIRRORED[op.kind], operand=node.src.desc, quant=node.desc.attr.src_quant
+        )
+        yield other, op.quant, [Link(mirrored, node.src), *links[1:]]
+
+
+def _round_trip(node: Node, quant: Quantization, dtype: DType) -> list[Link]:
+    scale, (low, high) = scale_of(quant), steps_of(quant, dtype)
+    if _hides(node, scale / 2):
+        return [Link(post_op.clip(low * scale, high * scale))]
+    in_units = post_op.linear(1 / scale, 0), post_op.clip(low, high), post_op.round()
+    return list(map(Link, (*in_units, post_op.linear(scale, 0))))
+
+
+def _hides(node: Node, error: float) -> bool:
+    """Whether such an error in its input is below one unit of its result."""
+    is_gentle = all(
+        op.kind in _NEVER_STEEPER or (op.kind == "relu" and abs(op.alpha) <= 1)
+        for op, _ in node.links
+    )
+    is_coarse = not node.output.dtype.is_float and error < _MOST_ERROR * scale_of(dst_quant(node))
+    return is_gentle and is_coarse

@@ -1,0 +1,180 @@
+"""QuantizeLinear, DequantizeLinear, and the operators that are a float one between those two."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+from onnx import helper
+
+from pooldnn.core.dtypes import Array, DType
+from pooldnn.core.errors import Unimplemented
+from pooldnn.graph.dequantized import Dequantized, Stored
+from pooldnn.graph.nodes import Value
+from pooldnn.graph.operators import normalization, views
+from pooldnn.graph.operators.elementwise import cast
+from pooldnn.graph.operators.quantization import dequantize, quantize
+from pooldnn.graph.operators.views import Operand
+from pooldnn.integrations.onnx.importer import arithmetic, layers, movement
+from pooldnn.integrations.onnx.importer.call import Call, Importer
+from pooldnn.integrations.onnx.inputs import Form
+from pooldnn.integrations.onnx.scales import Scales
+
+_FLOAT_IMPORTERS = arithmetic.IMPORTERS | layers.IMPORTERS | movement.IMPORTERS
+_ONE = np.ones((), np.float32)
+
+
+def _form(call: Call, index: int) -> Form:
+    x = call.inputs[index]
+    assert x is not None
+    return Form(x.shape, x.dtype.numpy if isinstance(x, Value) else x.dtype)
+
+
+def _linear_scales(call: Call, form: Form) -> Scales:
+    along = call.get("axis", 1), call.get("block_size", 0)
+    return Scales.of(form, call.constant(1), call.constant_or(2, None), *along)
+
+
+def _named_dtype(call: Call, default: np.dtype[Any]) -> np.dtype[Any]:
+    named = call.get("output_dtype", 0)
+    return helper.tensor_dtype_to_np_dtype(named) if named else default
+
+
+def _quantize_linear(call: Call) -> Value:
+    dtype = _named_dtype(call, _form(call, 2).dtype if call.has(2) else np.dtype(np.uint8))
+    return quantize(call.graph, call.x, *_linear_scales(call, Form(call.x.shape, dtype)))
+
+
+def _dequantize_linear(call: Call) -> Operand:
+    scale, zero_point = _linear_scales(call, _form(call, 0))
+    if (dtype := _named_dtype(call, scale.dtype)).kind != "f":
+        raise Unimplemented(f"networks do not dequantize to {dtype}")
+    return dequantize(call.graph, call.inputs[0], scale.astype(dtype), zero_point)  # type: ignore[arg-type]
+
+
+def _real(call: Call, index: int, axis: int | None = None) -> Operand:
+    """An input that is followed by its scale and its zero point."""
+    return _dequantized(call, index, call.constant(index + 1), index + 2, axis)
+
+
+def _dequantized(call: Call, index: int, scale: Array, zero: int, axis: int | None) -> Operand:
+    x, zero_point = call.inputs[index], call.constant_or(zero, None)
+    assert x is not None
+    scales = Scales.of(_form(call, index), scale.astype(np.float32), zero_point, axis)
+    return dequantize(call.graph, x, *scales)
+
+
+def _stored(call: Call, y: Operand, index: int, like: int = 0) -> Value:
+    """Quantized by the scale at `index`. Without a zero point it has the type of input `like`."""
+    form = Form(y.shape, _form(call, index + 1 if call.has(index + 1) else like).dtype)
+    scale = call.constant(index).astype(np.float32)
+    scales = Scales.of(form, scale, call.constant_or(index + 1, None), None)
+    return quantize(call.graph, views.as_value(call.graph, y), *scales)
+
+
+def _as(operator: str, call: Call, *inputs: Operand | None) -> Value:
+    """What the float operator makes of these inputs, with the node's attributes."""
+    result = _FLOAT_IMPORTERS[operator](replace(call, inputs=inputs))
+    assert isinstance(result, Value)
+    return result
+
+
+def _bias(call: Call, index: int, *scales: Array | float) -> Array | None:
+    """Its unit is the product of the scales."""
+    if not call.has(index):
+        return None
+    bias, unit = call.constant(index), np.ravel(prod(scales, start=_ONE)).astype(np.float32)
+    if bias.size < unit.size:
+        bias = bias + np.zeros(unit.shape, bias.dtype)
+    return Dequantized.of(Stored(bias, *Scales.of(Form(bias.shape, bias.dtype), unit, None, -1)))
+
+
+def _convolution(call: Call) -> Value:
+    call.constant(3)
+    x, weights = _real(call, 0), _real(call, 3, axis=0)
+    bias = _bias(call, 8, call.constant(1), call.constant(4))
+    return _stored(call, _as("Conv", call, x, weights, bias), 6)
+
+
+def _factors(call: Call, *numbers: int) -> None:
+    """ONNX lets a matrix have a scale for each row or column in each of its batches."""
+    if any(np.size(each := call.constant_or(i, 0)) > 1 and each.ndim > 1 for i in numbers):
+        raise Unimplemented("its scales or zero points have several axes")
+
+
+def _matmul(call: Call) -> Value:
+    _factors(call, 1, 2, 4, 5)
+    return _stored(call, _as("MatMul", call, _real(call, 0, -2), _real(call, 3, -1)), 6)
+
+
+def _gemm(call: Call) -> Value:
+    a, b = _real(call, 0), _real(call, 3, axis=0 if call.get("transB", 0) else 1)
+    bias = _bias(call, 6, call.constant(1), call.constant(4), call.get("alpha", 1.0))
+    y = _as("Gemm", call, a, b, bias)
+    return _stored(call, y, 7) if call.has(7) else y
+
+
+def _integer(operator: str, axes: tuple[int | None, int], call: Call) -> Value:
+    """Only in bytes is the sum exact, and the passes need one zero point for those."""
+    _factors(call, 2, 3)
+    weights = 0 if operator == "MatMul" and isinstance(call.inputs[0], np.ndarray) else 1
+    call.constant(weights)
+    factors = [_dequantized(call, i, _ONE, i + 2, axis) for i, axis in enumerate(axes)]
+    if np.ptp(call.constant_or(3 - weights, 0)):
+        raise Unimplemented("its input has several zero points")
+    return cast(call.graph, _as(operator, call, *factors), DType.s32)
+
+
+def _unary(operator: str, call: Call) -> Value:
+    return _stored(call, _as(operator, call, _real(call, 0)), 3)
+
+
+def _binary(operator: str, call: Call) -> Value:
+    return _stored(call, _as(operator, call, _real(call, 0), _real(call, 3)), 6)
+
+
+def _concat(call: Call) -> Value:
+    parts = (_real(call, index) for index in range(2, len(call.inputs), 3))
+    return _stored(call, _as("Concat", call, *parts), 0)
+
+
+def _pool(operator: str, call: Call) -> Value:
+    channels = -1 if call.get("channels_last", 0) else 1
+    x = views.move_axis(call.graph, views.as_value(call.graph, _real(call, 0)), channels, 1)
+    return _stored(call, views.move_axis(call.graph, _as(operator, call, x), 1, channels), 3)
+
+
+def _softmax(call: Call) -> Value:
+    x = views.as_value(call.graph, _real(call, 0))
+    axis = views.axis_of(x, call.get("axis", -1))
+    # Before opset 13, Softmax took all the axes from that one on.
+    shape = x.shape if call.get("opset", 13) >= 13 else (*x.shape[:axis], prod(x.shape[axis:]))
+    y = normalization.softmax(call.graph, views.reshape(call.graph, x, shape), axis)
+    return _stored(call, views.reshape(call.graph, y, x.shape), 3)
+
+
+_CONVERSIONS: dict[str, Importer] = {
+    "QuantizeLinear": _quantize_linear,
+    "DequantizeLinear": _dequantize_linear,
+}
+_MICROSOFT: dict[str, Importer] = _CONVERSIONS | {
+    "QGemm": _gemm,
+    "QLinearAdd": partial(_binary, "Add"),
+    "QLinearMul": partial(_binary, "Mul"),
+    "QLinearConcat": _concat,
+    "QLinearLeakyRelu": partial(_unary, "LeakyRelu"),
+    "QLinearSigmoid": partial(_unary, "Sigmoid"),
+    "QLinearSoftmax": _softmax,
+    "QLinearAveragePool": partial(_pool, "AveragePool"),
+    "QLinearGlobalAveragePool": partial(_pool, "GlobalAveragePool"),
+}
+IMPORTERS: dict[str, Importer] = _CONVERSIONS | {
+    "QLinearConv": _convolution,
+    "QLinearMatMul": _matmul,
+    "ConvInteger": partial(_integer, "Conv", (None, 0)),
+    "MatMulInteger": partial(_integer, "MatMul", (-2, -1)),
+    **{f"com.microsoft.{name}": importer for name, importer in _MICROSOFT.items()},
+}

@@ -1,0 +1,80 @@
+"""A quantized tensor's scale and zero point: checked, and shaped to broadcast against it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pooldnn.core import checks
+from pooldnn.core.dtypes import Array
+from pooldnn.core.errors import InvalidArguments, Unimplemented
+from pooldnn.core.window import ceil_div
+from pooldnn.graph.dequantized import Dequantized, Stored
+from pooldnn.integrations.onnx.inputs import Form
+
+INTEGERS = tuple(map(np.dtype, ("uint8", "int8", "uint16", "int16", "int32")))
+
+
+class Scales(NamedTuple):
+    scale: Array
+    zero_point: Array
+
+    @classmethod
+    def of(
+        cls, form: Form, scale: Array, zero_point: Array | None, axis: int | None, block: int = 0
+    ) -> Scales:
+        """`form` is the integers'. With no `axis` there is one of each for the whole tensor."""
+        if form.dtype not in INTEGERS or scale.dtype.kind != "f":
+            raise Unimplemented(f"networks take no {form.dtype} with a {scale.dtype} scale")
+        require_finite(scale)
+        if zero_point is None:
+            zero_point = np.zeros((), form.dtype)
+        elif zero_point.dtype != form.dtype:
+            zero_point = _within(zero_point, form.dtype)
+        named = ("scale", scale), ("zero point", zero_point)
+        return cls(*(_shaped(*each, form.shape, axis, block) for each in named))
+
+
+def require_finite(scale: Array) -> None:
+    if not (is_finite := np.isfinite(scale)).all():
+        raise InvalidArguments(f"its scale {scale[~is_finite].flat[0]} is not finite")
+
+
+def dequantized(inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Dequantized | None:
+    """What DequantizeLinear makes of constants. None if their types are not those of networks."""
+    x, scale, zero_point, *_ = *inputs, None
+    if x.dtype not in INTEGERS or scale.dtype.kind != "f" or attributes.get("output_dtype"):
+        return None
+    along = attributes.get("axis", 1), attributes.get("block_size", 0)
+    return Dequantized.of(Stored(x, *Scales.of(Form(x.shape, x.dtype), scale, zero_point, *along)))
+
+
+def _within(zero_point: Array, dtype: np.dtype[Any]) -> Array:
+    with np.errstate(invalid="ignore"):
+        cast = zero_point.astype(dtype)
+    if (outside := zero_point[cast != zero_point]).size:
+        raise InvalidArguments(f"its zero point {outside.flat[0]} is outside {dtype}")
+    return cast
+
+
+def _shaped(
+    name: str, numbers: Array, shape: tuple[int, ...], axis: int | None, block: int
+) -> Array:
+    rank = len(shape)
+    if numbers.size == 1:
+        return numbers.reshape((1,) * rank)
+    if axis is None:
+        raise InvalidArguments(f"its {name} has the shape {numbers.shape}, and must be one number")
+    axis = checks.integer("axis", axis, -rank, rank - 1) % rank
+    wanted: tuple[int, ...] = (shape[axis],)
+    if block:
+        blocks = ceil_div(shape[axis], checks.integer("block_size", block))
+        wanted = *shape[:axis], blocks, *shape[axis + 1 :]
+    if numbers.shape != wanted:
+        needs = f"axis {axis} of the shape {shape} needs {wanted}"
+        raise InvalidArguments(f"its {name} has the shape {numbers.shape}, but {needs}")
+    if block:
+        return numbers.take(np.arange(shape[axis]) // block, axis)
+    return numbers.reshape([-1 if each == axis else 1 for each in range(rank)])
