@@ -35,7 +35,6 @@ _MOST_COLUMNS = 512
 _MOST_VECTORS = 6  # each keeps its address in a register
 _MOST_PHASES = 8
 _UNROLL, _FEW_OUTPUTS = 4, 2  # more outputs make a step long enough as it is
-_PREFETCH_BYTES = 256
 _MOST_TAPS_UNROLLED = 11
 _MOST_PHASED_TAPS = 32  # a deconvolution's row of taps is always unrolled
 _CYCLES_OVER_DIRECT, _CYCLES_A_SHUFFLE, _WAIT_A_BYTE = 1.03, 0.7, 1 / 110  # fitted to timings
@@ -241,8 +240,6 @@ class Planar(ConvolutionPlan):
 
         def step(addresses: Sequence[Value], w: Value, uses: _Uses) -> None:
             vectors = [strip.load(address, real) for address in addresses]
-            for address in addresses * self.reads_in_place:  # too many streams for the CPU to see
-                b.prefetch(address.at(_PREFETCH_BYTES))
             for phase, tap in uses:
                 for c in range(width):
                     weight = b.value(b.load(w.at(tap * width + c, real), real), kind)

@@ -177,7 +177,7 @@ class Problem:
         one run for each remainder, so that every tap is a plain load."""
         axis = self.axes[2]
         length = round_up(columns + (axis.extent - 1) // axis.stride, self.lanes)
-        return Band(length, axis.stride, min(axis.stride, axis.extent), 1)
+        return Band(length, axis.stride, min(axis.stride, axis.extent), 1, is_dealt=True)
 
 
 def _can_flip(axis: Axis) -> bool:

@@ -12,7 +12,7 @@ from pooldnn.codegen.caches import CACHE_LINE, spread
 from pooldnn.codegen.loops import pieces, steps_within, unrolled
 from pooldnn.codegen.strips import Strip
 from pooldnn.codegen.transpose import transpose
-from pooldnn.codegen.values import I64, U8, U64, Int, Type, Value
+from pooldnn.codegen.values import I32, I64, U8, U32, U64, Int, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.convolution.blocked import BlockedTensor
 from pooldnn.convolution.image import Image, Outputs
@@ -24,6 +24,7 @@ from pooldnn.kernel.view import CHANNELS, WIDTH, Tensor
 
 _MOST_LANES = 16
 _FEW_CHANNELS = 4  # picking their lanes beats transposing a whole square
+_MOST_DEALT_RUNS = 4
 _COPY, _TRANSPOSITION = 1.5, 6.5  # cycles a vector
 _CONFLICT_BYTES = 1024  # pixels a multiple of this apart compete for a few sets of the cache
 
@@ -108,7 +109,9 @@ class Patch:
             strip = Strip(b, shape, width)
             strip.store(to, image.load(strip, address, stride, element))
 
-        if isinstance(source, BlockedTensor) and pitch > 1:
+        if self._is_maskable(image):
+            self._copy_masked(image, patch, source, origin)
+        elif isinstance(source, BlockedTensor) and pitch > 1:
             first_block = replace(source, channel=0)
             for to, row, first, stop in self._rows(image, patch, first_block, origin, pad=True):
                 with b.loop(first, stop) as w:
@@ -140,6 +143,37 @@ class Patch:
                     for w, width in _row_pieces(image, first, stop, lanes):
                         corners = to.at(w * pitch, element), row.at(w * along, src.element)
                         self._transpose(image, *corners, depth, Strip(b, shape, width))
+
+    def _is_maskable(self, image: Image) -> bool:
+        problem, band, bits = image.problem, self.bands[2], image.b.isa.masked_load_bits
+        has_few_runs = band.step <= _MOST_DEALT_RUNS and (band.runs == 1 or band.is_dealt)
+        is_planar = self.pitch == 1 and problem.is_readable(WIDTH) and self.element == problem.real
+        return is_planar and has_few_runs and bits is not None and bits <= self.element.bits
+
+    def _copy_masked(
+        self, image: Image, patch: Value, source: Tensor, origin: Sequence[Int]
+    ) -> None:
+        """Planes whose padding comes from masked loads, so that a row is a few whole stores."""
+        b, band, element, lanes = image.b, self.bands[2], self.element, image.problem.lanes
+        strip = Strip(b, element.vector(lanes), lanes)
+        span = round_up(band.length, lanes) * band.step
+        first, stop = steps_within(b, origin[2], 1, span, image.problem.src_sizes[2])
+        columns = strip.lane_numbers(I32) - b.value(first, I32).to(I32)
+        picks = [
+            [divmod(i * band.step + run, lanes) for i in range(lanes)] for run in range(band.runs)
+        ]
+        with b.loop(0, self.planes) as c:
+            for row, d, h, inside in self._lines(image, patch.at(c * self.plane_bytes), origin):
+                real = b.select(inside, stop - first, 0).to(U32)
+                line = source.at(c, b.select(inside, d, 0), b.select(inside, h, 0), origin[2])
+                with b.loop(0, band.length, lanes, never_empty=True) as at:
+                    loaded = []
+                    for start in (at * band.step + j * lanes for j in range(band.step)):
+                        mask = (columns + b.value(start, I32).to(I32)).view(U32) < real
+                        loaded.append(strip.load(line.at(start, element), element, 1, mask))
+                    for run, order in enumerate(picks):
+                        x = b.pick([(loaded[j], lane) for j, lane in order])
+                        b.store(row.at(run * band.length + at, element), x)
 
     def _transpose(self, image: Image, to: Value, corner: Value, channels: int, row: Strip) -> None:
         b, element, src = image.b, self.element, Tensor(image.src.view, corner)
@@ -174,26 +208,34 @@ class Patch:
                     with b.loop(first * pixel_bytes, stop * pixel_bytes, zeros.type.lanes) as at:
                         b.store(row.at(c * self.plane_bytes).at(at), zeros)
 
-        def lines(axis: int) -> Iterator[tuple[Int, Value]]:
+        for row, d, h, inside in self._lines(image, patch, origin):
+            with b.when(~inside):
+                zero(row, 0, columns.total)
+            with b.when(inside):
+                for run in unrolled(b, columns.runs, 3):
+                    to = row.at(run * columns.length * pixel_bytes)
+                    w = origin[2] + run * columns.gap
+                    first, stop = steps_within(b, w, columns.step, columns.length, sizes[2])
+                    zero(to, 0, first)
+                    zero(to, stop, columns.length)
+                    yield to, source.at(0, d, h, w), first, stop
+
+    def _lines(
+        self, image: Image, patch: Value, origin: Sequence[Int]
+    ) -> Iterator[tuple[Value, Value, Value, Value]]:
+        """Each row: its place, its depth and height in src, and whether src has such a row."""
+        b, sizes = image.b, image.problem.src_sizes
+
+        def along(axis: int) -> Iterator[tuple[Int, Value]]:
             band = self.bands[axis]
             with b.loop(0, band.runs) as run, b.loop(0, band.length) as j:
                 at = origin[axis] + run * band.gap + j * band.step
                 yield (run * band.length + j) * self.strides[axis], b.value(at, I64)
 
-        for plane, d in lines(0):
-            for line, h in lines(1):
-                row = patch.at(plane + line, self.element)
+        for plane, d in along(0):
+            for line, h in along(1):
                 inside = (d.view(U64) < sizes[0]) & (h.view(U64) < sizes[1])
-                with b.when(~inside):
-                    zero(row, 0, columns.total)
-                with b.when(inside):
-                    for run in unrolled(b, columns.runs, 3):
-                        to = row.at(run * columns.length * pixel_bytes)
-                        w = origin[2] + run * columns.gap
-                        first, stop = steps_within(b, w, columns.step, columns.length, sizes[2])
-                        zero(to, 0, first)
-                        zero(to, stop, columns.length)
-                        yield to, source.at(0, d, h, w), first, stop
+                yield patch.at(plane + line, self.element), d, h, inside
 
 
 @dataclass(frozen=True)

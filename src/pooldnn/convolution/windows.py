@@ -23,6 +23,7 @@ class Band:
     step: int = 1
     runs: int = 1
     gap: int = 0
+    is_dealt: bool = False  # each run is whole vectors, of one remainder of the step
 
     @property
     def total(self) -> int:
