@@ -1,6 +1,7 @@
 import re
 import tomllib
 
+import huggingface_hub.constants
 import pytest
 
 from tools import demo, lowest
@@ -8,10 +9,14 @@ from tools.fuzz import __main__ as fuzzer
 from tools.fuzz import running
 
 
-def test_the_demo_writes_the_pooled_photograph(tmp_path, capsys):
+def test_the_demo_pools_the_photograph_with_no_way_to_download(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
     demo.main(["--output", str(tmp_path / "pooled.png")])
     assert demo.io.imread(tmp_path / "pooled.png").shape == (100, 150, 3)
-    assert capsys.readouterr().out.count("same result") == 6
+    printed = capsys.readouterr().out
+    assert printed.count("same result") == 6
+    assert "microsoft/resnet-50 could not be downloaded" in printed
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

@@ -1,4 +1,4 @@
-"""Pool a photograph in three layouts, beside NumPy, and write the pooled picture."""
+"""Pool a photograph in three layouts, beside NumPy, write the result, and classify it."""
 
 import argparse
 import functools
@@ -10,6 +10,7 @@ import numpy as np
 from skimage import data, io
 
 import pooldnn as dnn
+from tools.classify import classify
 
 LAYOUTS = {"planar": "nchw", "channels-last": "nhwc", "blocked": "nChw8c"}
 # Algorithm, kernel and stride. The last one makes the picture.
@@ -69,7 +70,8 @@ def main(arguments=None):
         pooled = race(planes, *pooling, engine)
     output.parent.mkdir(parents=True, exist_ok=True)
     io.imsave(output, np.rint(pooled[0].transpose(1, 2, 0)).astype(np.uint8))
-    print(f"\nWrote the {pooled.shape[3]}×{pooled.shape[2]} pooled picture to {output}.")
+    print(f"\nWrote the {pooled.shape[3]}×{pooled.shape[2]} pooled picture to {output}.\n")
+    classify(photograph, engine)
 
 
 if __name__ == "__main__":
