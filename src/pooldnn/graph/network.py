@@ -166,6 +166,11 @@ class _Bound:
         self._run()
 
 
+def run_at(network: Network, *addresses: int) -> None:
+    """Run on the memory of the inputs and then the outputs, which the caller has checked."""
+    network._run(network._executable.runs, *addresses)
+
+
 def schedule_of(network: Network) -> Schedule:
     return network._schedule
 

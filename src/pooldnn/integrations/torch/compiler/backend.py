@@ -1,0 +1,54 @@
+"""The entry point. PyTorch lowers the graph to ATen operators, and takes its mutations out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from torch import Tensor, fx
+from torch._dynamo.backends.common import aot_autograd
+from torch._export.utils import _special_op_to_preserve_cia
+from torch._guards import TracingContext
+from torch.export.exported_program import _override_composite_implicit_decomp
+from torch.utils._pytree import tree_leaves
+
+from pooldnn.core import checks
+from pooldnn.core.errors import invalid
+from pooldnn.integrations.torch.compiler.layers import RESIZES
+from pooldnn.integrations.torch.compiler.specialization import Specializer
+from pooldnn.runtime.engine import Engine
+
+
+def compile_graph(
+    module: fx.GraphModule, examples: Sequence[Any], options: Mapping[str, Any] | None = None
+) -> Callable[..., Any]:
+    """`torch.compile(model, backend="pooldnn")`. The options are `Network`'s `engine` and `alg`."""
+    options = _checked(options or {})
+    if _needs_gradients(module):
+        return module.forward
+
+    def specializer(aten_module: fx.GraphModule, _: Sequence[Any]) -> Specializer:
+        inputs = TracingContext.get().fw_metadata
+        assert inputs is not None
+        weights = set(inputs.static_input_indices) - set(inputs.mutated_inp_runtime_indices)
+        return Specializer(aten_module, weights, options)
+
+    # PyTorch would take a resize apart into index arithmetic. Its exporter keeps one whole so.
+    with _override_composite_implicit_decomp(dict.fromkeys(RESIZES, _special_op_to_preserve_cia)):
+        return aot_autograd(fw_compiler=specializer)(module, examples)
+
+
+def _checked(options: Mapping[str, Any]) -> Mapping[str, Any]:
+    if unknown := options.keys() - {"engine", "alg"}:
+        raise invalid("options", sorted(unknown), "the options are engine and alg")
+    if options.get("engine") is not None:
+        checks.instance("engine", options["engine"], Engine)
+    if options.get("alg", "auto") not in ("auto", "direct"):
+        raise invalid("alg", options["alg"], "must be auto or direct")
+    return options
+
+
+def _needs_gradients(module: fx.GraphModule) -> bool:
+    computed = [node for node in module.graph.nodes if node.op != "placeholder"]
+    results = tree_leaves([node.meta.get("example_value") for node in computed])
+    return any(isinstance(each, Tensor) and each.grad_fn is not None for each in results)

@@ -1,0 +1,109 @@
+"""Adding ATen nodes to a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from operator import getitem
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, fx
+
+from pooldnn.core.errors import Unimplemented
+from pooldnn.graph.graph import Graph, naming
+from pooldnn.graph.nodes import Value
+from pooldnn.graph.operators import views
+from pooldnn.integrations.torch.compiler import arithmetic, layers, movement
+from pooldnn.integrations.torch.compiler.shapes import result_of
+
+# By overload, or for all of an operator's. Each takes a graph and every argument of the schema.
+IMPORTERS: dict[Any, Callable[..., Any]] = (
+    arithmetic.IMPORTERS | layers.IMPORTERS | movement.IMPORTERS
+)
+
+
+def memory_order(x: Tensor) -> list[int]:
+    """The axes from the outermost to the innermost."""
+    return list(x.dim_order())
+
+
+def tensor_of(node: fx.Node) -> Tensor:
+    """The node's result, if it is one that networks take."""
+    result = result_of(node)
+    return _checked(result and result.value)
+
+
+def _checked(x: Any) -> Tensor:
+    if not isinstance(x, Tensor) or x.layout != torch.strided:
+        raise Unimplemented("a value is not a tensor of a known shape")
+    if x.dtype != torch.float32 or not x.is_cpu or x.is_neg() or not x.numel():
+        raise Unimplemented(f"a tensor of {x.dtype} on {x.device} has the shape {tuple(x.shape)}")
+    return x
+
+
+class Importer:
+    """A tensor that no added node makes becomes an input of the graph, in its memory's order."""
+
+    def __init__(self) -> None:
+        self.graph = Graph()
+        self.inputs: list[fx.Node] = []
+        self._values: dict[fx.Node, Any] = {}
+
+    def add(self, node: fx.Node) -> None:
+        """Raise `Error` if networks cannot take it."""
+        if node.target is getitem and node.args[0] in self._values:
+            self._values[node] = self._values[node.args[0]][node.args[1]]
+            return
+        op: Any = node.target
+        build = IMPORTERS.get(op) or IMPORTERS.get(getattr(op, "overloadpacket", None))
+        if _only_relabels_strides(node):
+            build = movement.unchanged
+        if build is None or (result := result_of(node)) is None:
+            raise Unimplemented("networks have no such operator, or its shapes depend on data")
+        is_list = isinstance(result.value, list | tuple)
+        expected = result.value if is_list else [result.value]
+        _checked(expected[0])
+        with naming(self.graph, node.name):
+            made = build(self.graph, *self._arguments(node))
+        values = made if isinstance(made, list) else [made]
+        if is_list and any(user.args[1] not in range(len(values)) for user in node.users):
+            raise Unimplemented("networks give only its first result")
+        if any(ours.shape != theirs.shape for ours, theirs in zip(values, expected, strict=False)):
+            raise Unimplemented("networks would give it another shape")
+        self._values[node] = values if is_list else made
+
+    def output(self, name: str, node: fx.Node) -> None:
+        order = memory_order(tensor_of(node))
+        self.graph.output(name, self.graph.transpose(self._values[node], order, name=node.name))
+
+    def _arguments(self, node: fx.Node) -> list[Any]:
+        """Constants come as arrays, except the first argument."""
+        schema = node.target._schema.arguments  # type: ignore[union-attr]
+        rest = [node.kwargs.get(each.name, each.default_value) for each in schema[len(node.args) :]]
+        first, *others = fx.map_arg((*node.args, *rest), self._operand)
+        return [self.graph.constant(first) if isinstance(first, np.ndarray) else first, *others]
+
+    def _operand(self, node: fx.Node) -> Any:
+        result = result_of(node)
+        if result and result.is_constant and isinstance(x := result.value, Tensor) and x.is_cpu:
+            # Not `numpy()`, after which a tensor can never be resized.
+            return np.from_dlpack(_checked(x.detach().float().resolve_neg()))
+        if node not in self._values:
+            self._values[node] = self._input(node)
+        return self._values[node]
+
+    def _input(self, node: fx.Node) -> Value:
+        x = tensor_of(node)
+        order = memory_order(x)
+        self.inputs.append(node)
+        value = self.graph.input(node.name, [x.shape[axis] for axis in order], "f32")
+        return views.transpose(self.graph, value, views.inverse(order))
+
+
+def _only_relabels_strides(node: fx.Node) -> bool:
+    """Global pooling of channels-last tensors ends so, on its axes of size 1."""
+    if node.target is not torch.ops.aten.as_strided.default:
+        return False
+    before, after = (tensor_of(each).squeeze() for each in (node.all_input_nodes[0], node))
+    return all(f(before) == f(after) for f in (Tensor.size, Tensor.stride, Tensor.storage_offset))
