@@ -44,11 +44,12 @@ def from_float(
         if dtype.size >= 4 and not x.type.scalable:
             x, kind = round_float(b, x, rounding), kind.like(x.type)
             return b.call(f"llvm.fpto{kind.kind}i.sat.{kind.suffix}.{x.type.suffix}", kind, x)
-        x = b.select(x.eq(x), x, 0)
+        low, high = dtype.bounds
+        if low or dtype.size >= 4:  # or else the maximum with 0 does it
+            x = b.select(x.eq(x), x, 0)
         if dtype.size >= 4:
             return _round_to_integer(b, x, kind, rounding)  # RISC-V's conversion saturates
-        low, high = dtype.bounds
-        return saturate(b, _round_to_integer(b, b.min(b.max(x, low), high), I32, rounding), dtype)
+        return _round_to_integer(b, b.min(b.max(x, low), high), I32, rounding).to(kind)
     if dtype.size > 2:
         return x.to(kind)
     if x.type.element == F64:
@@ -98,8 +99,9 @@ def round_float(b: VectorBuilder, x: Value, rounding: Rounding) -> Value:
 
 
 def _round_to_integer(b: VectorBuilder, x: Value, element: Type, rounding: Rounding) -> Value:
-    """RISC-V rounds to even as it converts, and its truncating conversion can crash QEMU 7.2."""
-    if not x.type.scalable:
+    """x86 and RISC-V round to even as they convert. RISC-V's truncation can crash QEMU 7.2."""
+    rounds_itself = b.isa.arch == "x86_64" and x.type.element == F32 and element == I32
+    if not (x.type.scalable or (rounds_itself and rounding == Rounding.half_even)):
         return round_float(b, x, rounding).to(element)
     if rounding != Rounding.half_even:
         x = round_float(b, x, rounding)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
+
+import numpy as np
 
 from pooldnn.codegen.values import Int, Value
 from pooldnn.convolution.image import Image, Outputs
@@ -79,6 +81,7 @@ class Direct(ConvolutionPlan):
         if joined > 1:
             windows = *windows[:2], replace(windows[2], is_sparse=False)
         in_place = all(along.is_pointwise for along in windows) and problem.is_readable(CHANNELS)
+        in_place &= inputs % tile.depth == 0  # or the last step would read past src
         problem = _at_any_channels(problem.at_any_size(), tile, may_vary_inputs=joined == 1)
         windows = tuple(map(Windows.at_any_size, windows, problem.axes))
         number = type(problem.inputs)  # a `RunTime`, or not
@@ -147,11 +150,24 @@ class Direct(ConvolutionPlan):
     def writes_once(self) -> bool:
         return _finishes_in_registers(self.problem) or scatters_once(self.problem)
 
-    def pack(self, filters: Array) -> list[Array]:
-        """Runs are (slices, taps)."""
+    @property
+    def packing(self) -> Hashable:
+        return self.panels, self.slices, self.joined_taps
+
+    def in_runs(self, filters: Array) -> Array:
+        """(groups, outputs, 1, runs, inputs), where the runs are (slices, taps)."""
         channels, inputs = filters.shape[:2], self.problem.inputs // self.slices
         by_slice = filters.reshape(*channels, self.slices, inputs, -1).swapaxes(3, 4)
-        return [self.panels.pack(by_slice.reshape(*channels, 1, -1, self.joined_taps * inputs))]
+        return by_slice.reshape(*channels, 1, -1, self.joined_taps * inputs)
+
+    def pack(self, filters: Array) -> list[Array]:
+        runs, padding = self.in_runs(filters), self.problem.padding
+        if self.problem.factor.size > 1:
+            return [self.panels.pack(runs)]
+        if padding:  # a step that begins each run holds what the inputs' zero point adds to it
+            excess = np.ascontiguousarray(runs.sum(-1, np.int32, keepdims=True) * -padding)
+            runs = np.concatenate([excess.view(np.int8), runs], -1)
+        return [self.panels.pack(runs.astype(np.int8))]
 
     # Scratch holds the patch, the sums that wait for the next slice, and the finished sums.
 
@@ -181,6 +197,10 @@ class Direct(ConvolutionPlan):
     def _run_steps(self) -> int:
         return self.panels.tile.steps(self.joined_taps * self.problem.inputs // self.slices)
 
+    @property
+    def _run_bytes(self) -> int:
+        return (self._run_steps + bool(self.problem.padding)) * self.panels.tile.step_bytes
+
     # The steps of `emit`
 
     def _inputs(
@@ -199,7 +219,7 @@ class Direct(ConvolutionPlan):
         """Its number, inputs and weights, and the stream that fetches the next one's weights."""
         b, tile, (_, down, right) = image.b, self.panels.tile, self.windows
         runs = math.prod(self.problem.kernel) // self.joined_taps
-        nbytes = runs * tile.step_bytes * self._run_steps
+        nbytes = runs * self._run_bytes
         with b.loop(0, self.slices) as part:
             x = inputs.at(panel.first_input + part * (self._run_steps * tile.depth), tile.input)
             weights = image.filters.at((panel.number * self.slices + part) * nbytes)
@@ -257,8 +277,18 @@ class Direct(ConvolutionPlan):
             later = starts[0].at(2 * len(starts) * column, tile.input)
             pace = len(starts) * tile.depth * tile.input.size
             streams.append(Stream(b.var(later), pace, pace))
+        weights = one_pass.weights
+        if self.problem.padding:
+            (excess,) = tile.zeros(b, 1)
+            with each_tap(b, taps, strides, run_strides) as (_, run):
+                for total, address in tile.spilled([excess], weights.at(run * self._run_bytes)):
+                    total.value += b.load(address, total.value.type)
+            for own in sums:
+                for total, shared in zip(own, excess, strict=True):
+                    total.value += shared.value
+            weights = weights.at(tile.step_bytes)
         with each_tap(b, taps, strides, run_strides) as (element, run):
-            panel = one_pass.weights.at(run * (self._run_steps * tile.step_bytes))
+            panel = weights.at(run * self._run_bytes)
             rows = [start.at(element, tile.input) for start in starts]
             tile.accumulate(sums, rows, panel, self._run_steps, *streams)
 

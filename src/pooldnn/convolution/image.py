@@ -12,7 +12,7 @@ from pooldnn.codegen.strips import Strip
 from pooldnn.codegen.values import I32, I64, Int, Type, Value
 from pooldnn.convolution.blocked import BlockedTensor
 from pooldnn.convolution.problem import Problem
-from pooldnn.convolution.tables import BIAS, BIAS_EXCESS, table_offset, tables_bytes
+from pooldnn.convolution.tables import BIAS, BIAS_EXCESS, filters_offset, table_offset
 from pooldnn.core.dtypes import DType
 from pooldnn.core.output_stage import Arithmetic
 from pooldnn.kernel.output import Result, finish
@@ -36,7 +36,7 @@ class Image:
         self.b, self.problem = b, problem
         self.src, self.dst, *self._operands, weights = map(BlockedTensor.if_blocked, item.tensors)
         self._tables = weights.address
-        self.filters = self._tables.at(tables_bytes(problem))
+        self.filters = self._tables.at(filters_offset(problem))
 
     def as_input(self, stored: Value, element: Type) -> Value:
         """Elements of src, less its zero point."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pooldnn.codegen.builder import Builder
-from pooldnn.codegen.values import Int, Value
+from pooldnn.codegen.values import Int
 from pooldnn.convolution.problem import Problem
 from pooldnn.convolution.staging import Channels
 from pooldnn.core.dtypes import Array
@@ -25,7 +25,7 @@ class Panel(NamedTuple):
     number: Int  # within the packed weights
     first_input: Int  # within the item
     first_output: Int
-    is_last: Value  # of its group
+    in_group: Int  # its number there
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,11 @@ class Panels:
     @property
     def grid(self) -> tuple[int, int]:
         return self.groups.count, self.panels.count
+
+    @property
+    def an_item(self) -> int:
+        """The panels that packed weights have room for."""
+        return self.groups.size * self.panels.size
 
     def cycles(self, rows: int, steps: float) -> float:
         """An estimate for so many rows of every panel of a group."""
@@ -86,8 +91,10 @@ class Panels:
         blocks = groups.count, groups.size, panels.count, panels.size, tile.width
         steps = tile.steps(inputs), tile.depth
         shape = blocks[0] * blocks[1], np.prod(blocks[2:]), matrices, runs, steps[0] * steps[1]
-        padded = np.zeros(shape, filters.dtype)
-        padded[tuple(map(slice, filters.shape))] = filters
+        padded = filters
+        if shape != filters.shape:
+            padded = np.zeros_like(filters, shape=shape)
+            padded[tuple(map(slice, filters.shape))] = filters
         return padded.reshape(*blocks, matrices, runs, *steps).transpose(0, 2, 5, 1, 3, 6, 7, 4, 8)
 
     def each(
@@ -99,8 +106,7 @@ class Panels:
             with b.loop(0, self.panels.length(b, panels)) as panel:
                 output = group * self.outputs + panel * self.tile.width
                 number = (first + group) * self.panels.size + panel
-                is_last = b.compare("eq", panels * self.panels.size + panel, self.panels.total - 1)
-                yield Panel(number, group * self.inputs, output, is_last)
+                yield Panel(number, group * self.inputs, output, panels * self.panels.size + panel)
 
     def widths(self, b: Builder, panel: Panel) -> Iterator[int]:
         """Emit the body for each number of real outputs that a panel can have."""
@@ -111,6 +117,7 @@ class Panels:
         if len(split.lengths) == 1:
             yield split.last
             return
-        for condition, width in (~panel.is_last, split.size), (panel.is_last, split.last):
+        is_last = b.compare("eq", panel.in_group, self.panels.total - 1)
+        for condition, width in (~is_last, split.size), (is_last, split.last):
             with b.when(condition):
                 yield width

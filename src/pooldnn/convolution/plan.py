@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from pooldnn.convolution.problem import Problem
+from pooldnn.convolution.tables import Part
 from pooldnn.core.dtypes import Array
 from pooldnn.kernel.plan import Plan, Refusal
+from pooldnn.kernel.sizes import without_sizes
 
 _MOST_SCRATCH_BYTES = 64 << 20
 
@@ -32,6 +34,11 @@ class ConvolutionPlan(Plan):
             return f"It would need {needed} bytes of scratch a thread, above {_MOST_SCRATCH_BYTES}."
         return best
 
+    @property
+    def packing(self) -> Hashable:
+        """What `pack` depends on, beside the weights. The less, the more pictures share them."""
+        return without_sizes(self)[0]
+
     @abstractmethod
-    def pack(self, filters: Array) -> list[Array]:
+    def pack(self, filters: Array) -> Sequence[Part]:
         """From (groups, outputs, inputs, D, H, W) to arrays whose C order the kernel reads."""

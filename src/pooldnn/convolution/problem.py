@@ -36,10 +36,13 @@ class Problem:
     groups: int
     inputs: int  # channels of one group
     outputs: int
-    src_zero_point: int
+    factor: Type  # what a matrix tile multiplies
+    src_zero_point: int  # is taken off src as it is read
     views: tuple[View, ...]  # src, dst, the operands, the weights
     stage: OutputStage
     winograd_unit: int | None
+    padding: int = 0  # the factor that stands for a real 0
+    flags_bytes: int = 0  # in packed weights, between the tables and the filters
 
     @classmethod
     def of(cls, desc: BaseConvolutionDesc, isa: Isa) -> Problem:
@@ -64,6 +67,7 @@ class Problem:
             groups=desc.groups,
             inputs=desc.src.dims[1] // desc.groups,
             outputs=desc.out_channels // desc.groups,
+            factor=storage(stage_of(desc).real) if desc.src.dtype.is_float else I16,
             src_zero_point=src_quant(desc)[1],
             views=(*views, View("weights", DType.u8)),
             stage=_with_tables(stage_of(desc), desc.src.dtype),
@@ -93,11 +97,6 @@ class Problem:
     @property
     def real(self) -> Type:
         return storage(self.stage.real)
-
-    @property
-    def factor(self) -> Type:
-        """What a matrix tile multiplies."""
-        return I16 if self.is_integer else self.real
 
     @property
     def lanes(self) -> int:
@@ -136,7 +135,8 @@ class Problem:
         """Whether a tile may read src as it is, in runs along this axis."""
         if isinstance(self.src, BlockedView):
             return False
-        return self.src.element == self.real and self.src.strides[along] == 1
+        is_factor = self.src.element == self.factor and not self.src_zero_point
+        return is_factor and self.src.strides[along] == 1
 
     def collides(self, axis: int, period: int = PAGE) -> bool:
         """Whether src's steps on this axis are whole periods, and so meet few sets of the cache."""

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from pooldnn.codegen.isa import Isa
 from pooldnn.convolution import tables
+from pooldnn.convolution.byte_direct import ByteDirect
 from pooldnn.convolution.depthwise.channels import AlongChannels
 from pooldnn.convolution.depthwise.phases import Phases
 from pooldnn.convolution.depthwise.rows import AlongRows
@@ -20,15 +22,18 @@ from pooldnn.convolution.problem import Problem
 from pooldnn.convolution.reference import ReferenceKernel
 from pooldnn.convolution.weights import (
     PackedWeights,
+    PlainWeights,
     WeightsArgument,
     by_group,
     copied,
     plain_weights,
 )
 from pooldnn.convolution.winograd.plan import Winograd, why_no_winograd
-from pooldnn.core.descriptor import axes_of, stage_of
+from pooldnn.core.descriptor import stage_of
 from pooldnn.core.dtypes import DType
+from pooldnn.core.memory import aligned_bytes
 from pooldnn.core.memory_desc import MemoryDesc, format_tag
+from pooldnn.kernel.plan import Plan
 from pooldnn.runtime.implementation import Argument, Definition, Implementation, Reference, define
 from pooldnn.runtime.tuned import Family, Strategies, Tuned
 
@@ -57,6 +62,10 @@ def _generator_declines(desc: BaseConvolutionDesc, isa: Isa, sum_bits: int = 31)
 def _direct_declines(desc: BaseConvolutionDesc, isa: Isa, sum_bits: int = 31) -> str | None:
     if desc.alg == "winograd":
         return "The problem asks for alg=winograd."
+    if isa.is_extension and desc.src.dtype.size > 1:
+        return f"Its added instructions multiply bytes, not {desc.src.dtype}."
+    if isa.is_extension and not _depthwise_declines(desc, replace(isa, is_extension=False)):
+        return "Its added instructions sum over inputs, and these groups have one each."
     return _generator_declines(desc, isa, sum_bits)
 
 
@@ -86,11 +95,12 @@ def _depthwise_rivals(desc: BaseConvolutionDesc) -> Strategies:
     return _DIRECT
 
 
-_DIRECT, _DEPTHWISE = (Direct, Planar, OverlapAdd), (AlongChannels, AlongRows, Phases)
+_DIRECT, _DEPTHWISE = (Direct, Planar, OverlapAdd, ByteDirect), (AlongChannels, AlongRows, Phases)
+_DOT_PRODUCTS = ("avx512_vnni", "avx2_vnni", "neon_dotprod")
 _FAMILIES = (
     Family("jit_depthwise", _depthwise_declines, Problem.of, _DEPTHWISE, _depthwise_rivals),
     Family("jit_winograd", _winograd_declines, Problem.of, (Winograd,), _winograd_rivals),
-    Family("jit_direct", _direct_declines, Problem.of, _DIRECT),
+    Family("jit_direct", _direct_declines, Problem.of, _DIRECT, extensions=_DOT_PRODUCTS),
 )
 
 
@@ -100,13 +110,12 @@ def ranking(isas: Sequence[Isa]) -> list[Implementation]:
 
 
 def weights_key(desc: BaseConvolutionDesc, impl: Implementation) -> Hashable:
-    """The whole problem but its batch size: even a post-op can change the kernel's plan."""
-    layouts = [
-        (md.dims[1:], md.dtype, md.strides[1:], md.block) for md in tensors_of(desc).values()
-    ]
-    strategy = impl.plan(desc).name if isinstance(impl, Tuned) else None
-    options = type(desc), desc.groups, desc.alg, desc.winograd_unit, desc.attr.weights_quant
-    return impl.name, strategy, *layouts, axes_of(desc), options, stage_of(desc)
+    """The whole problem but its sizes, and the form in which its plan reads weights."""
+    plan = impl.plan(desc) if isinstance(impl, Tuned) else None
+    form = (plan.name, plan.packing) if isinstance(plan, ConvolutionPlan) else None
+    window = desc.stride, desc.dilation, desc.padding, desc.groups, weights_shape(desc)
+    types = desc.src.dtype, desc.attr.src_quant, desc.attr.weights_quant, stage_of(desc)
+    return impl.name, form, type(desc), window, types
 
 
 def arguments(desc: BaseConvolutionDesc, impl: Implementation) -> dict[str, Argument]:
@@ -122,15 +131,20 @@ def pack_weights(
     label = f"{plain.shape} for {impl.name} on {desc.src}"
     if not isinstance(impl, Tuned):
         return PackedWeights(copied(plain), weights_key(desc, impl), label)
-    plan = impl.plan(desc)
+    packing = _packing(desc, impl.plan(desc), plain)
+    array = aligned_bytes(packing.nbytes)
+    packing.write(array)
+    return PackedWeights(array, weights_key(desc, impl), label)
+
+
+def _packing(desc: BaseConvolutionDesc, plan: Plan, plain: PlainWeights) -> tables.Packing:
     assert isinstance(plan, ConvolutionPlan)
     problem, stage = plan.problem, stage_of(desc)
     filters = by_group(desc, plain, np.int16 if problem.is_integer else stage.real.numpy)
     filters = filters.reshape(*filters.shape[:3], *problem.kernel)
     filters = filters[..., ::-1, ::-1, ::-1] if problem.flips_kernel else filters
     numbers = tables.tables_of(problem, stage, plain.bias, filters)
-    array = tables.packed(problem, numbers, plan.pack(filters))
-    return PackedWeights(array, weights_key(desc, impl), label)
+    return tables.Packing(problem, numbers, plan.pack(filters))
 
 
 define(BaseConvolutionDesc, Definition(ranking, arguments, pack_weights=pack_weights))

@@ -101,7 +101,8 @@ class Patch:
 
     def gather(self, image: Image, patch: Value, origin: Sequence[Int], channels: Channels) -> None:
         b, src, element, pitch = image.b, image.problem.src, self.element, self.pitch
-        lanes = image.problem.isa.vector_bytes // max(4, element.size)
+        is_copy = src.is_channels_last and src.strides[CHANNELS] == 1  # and may fill its vectors
+        lanes = image.problem.isa.vector_bytes // max(1 if is_copy else 4, element.size)
         across, along = src.strides[CHANNELS], src.strides[WIDTH] * self.bands[2].step
         source, shape = image.src.shifted(channels.first, 0, 0, 0), element.vector(lanes)
 
@@ -199,7 +200,7 @@ class Patch:
         """Each run along W that meets src: its place, its source, and its range of real pixels."""
         b, sizes, columns = image.b, image.problem.src_sizes, self.bands[2]
         pixel_bytes = self.pitch * self.element.size
-        zeros = b.constant(U8.vector(image.problem.isa.vector_bytes), 0)
+        zeros = b.constant(U8.vector(image.problem.isa.vector_bytes), image.problem.padding)
 
         def zero(row: Value, first: Int, stop: Int) -> None:
             """In whole vectors: what they overrun is written later."""

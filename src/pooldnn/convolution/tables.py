@@ -2,18 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from pooldnn.convolution.problem import Problem
 from pooldnn.core.dtypes import Array, DType
-from pooldnn.core.memory import ALIGNMENT, aligned_bytes
+from pooldnn.core.memory import ALIGNMENT
 from pooldnn.core.output_stage import PER_CHANNEL_FIELDS, OutputStage
 from pooldnn.core.window import round_up
 
 BIAS = "bias"
 BIAS_EXCESS = "bias excess"  # what might overflow 32 bits beside the sum; it is added as a float
+
+
+class Derived(NamedTuple):
+    """An array of packed weights that `compute(previous, out)` makes from the one before it."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    compute: Callable[[Array, Array], object]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+Part = Array | Derived
 
 
 def _names(problem: Problem) -> list[str]:
@@ -30,8 +47,8 @@ def table_offset(problem: Problem, name: str) -> int:
     return _names(problem).index(name) * _each_bytes(problem)
 
 
-def tables_bytes(problem: Problem) -> int:
-    return len(_names(problem)) * _each_bytes(problem)
+def filters_offset(problem: Problem) -> int:
+    return len(_names(problem)) * _each_bytes(problem) + problem.flags_bytes
 
 
 def tables_of(problem: Problem, stage: OutputStage, bias: Array, filters: Array) -> list[Array]:
@@ -48,14 +65,32 @@ def tables_of(problem: Problem, stage: OutputStage, bias: Array, filters: Array)
     return list(tables.values())
 
 
-def packed(problem: Problem, tables: Sequence[Array], filters: Sequence[Array]) -> Array:
-    """The bytes of packed weights: the tables, then each array of `filters` in C order."""
-    at = tables_bytes(problem)
-    result = aligned_bytes(at + sum(part.nbytes for part in filters) + ALIGNMENT)
-    for index, table in enumerate(tables):
-        offset = index * _each_bytes(problem)
-        np.ndarray(problem.groups * problem.outputs, table.dtype, result, offset)[...] = table
-    for part in filters:
-        np.ndarray(part.shape, part.dtype, result, at)[...] = part
-        at += part.nbytes
-    return result
+class Packing(NamedTuple):
+    """Weights that are ready to be written, once, wherever the caller has room for them."""
+
+    problem: Problem
+    tables: Sequence[Array]
+    parts: Sequence[Part]
+
+    @property
+    def nbytes(self) -> int:
+        """With room to read a whole vector at the end."""
+        return self._first + sum(part.nbytes for part in self.parts) + ALIGNMENT
+
+    @property
+    def _first(self) -> int:
+        return filters_offset(self.problem) - self.problem.flags_bytes
+
+    def write(self, out: Array) -> None:
+        """Into zeroed bytes: the tables, then each part in C order."""
+        problem, at, previous = self.problem, self._first, out
+        for index, table in enumerate(self.tables):
+            offset = index * _each_bytes(problem)
+            np.ndarray(problem.groups * problem.outputs, table.dtype, out, offset)[...] = table
+        for part in self.parts:
+            array = np.ndarray(part.shape, part.dtype, out, at)
+            if isinstance(part, Derived):
+                part.compute(previous, array)
+            else:
+                array[...] = part
+            previous, at = array, at + part.nbytes

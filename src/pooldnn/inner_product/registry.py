@@ -51,7 +51,7 @@ def _problem(desc: InnerProductDesc, isa: Isa) -> Problem:
 
 def ranking(isas: Sequence[Isa]) -> list[Implementation]:
     tuned = [
-        Tuned(Family("jit_matrix", _declines, _problem, _direct(isa).strategies), isa)
+        Tuned(replace(_direct(isa), name="jit_matrix", gate=_declines, problem=_problem), isa)
         for isa in isas
     ]
     return [*tuned, Reference(ReferenceKernel)]

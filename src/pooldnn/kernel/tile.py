@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from pooldnn.codegen.builder import Var
 from pooldnn.codegen.caches import CACHE_LINE
+from pooldnn.codegen.dot import ByteDot, add_products
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.loops import blocks
 from pooldnn.codegen.values import I32, Int, Type, Value
@@ -31,14 +33,23 @@ def narrowest_vector(isa: Isa, nbytes: int) -> int:
     return min(isa.vector_bytes, max(_NARROWEST_BYTES, ceil_power_of_two(nbytes)))
 
 
+def _instructions(isa: Isa, element: Type) -> int:
+    """Of one multiply-add. Each one more needs a register more."""
+    if element.is_float:
+        return 1 if isa.has_fma else 2
+    if ByteDot.of(isa) == ByteDot.EXACT:
+        return 1
+    return 3 if element.size == 1 else 2
+
+
 def most_rows(isa: Isa, element: Type, vectors: int) -> int:
     """The other side of a tile that fits the registers, beside the vectors and a broadcast."""
-    spare = 1 if element.is_float and isa.has_fma else 2
+    spare = _instructions(isa, element)
     spare += 2 * (isa.registers > 16)  # where it has plenty, LLVM loads early and then spills
     return min(_MOST_ROWS, (isa.registers - vectors - spare) // vectors)
 
 
-def step_cycles(rows: int, vectors: int) -> float:
+def step_cycles(rows: float, vectors: int) -> float:
     """An estimate for one outer product. Loads cost a little even when they are hidden."""
     loads = rows + vectors * 1.5
     return max(_LATENCY, rows * vectors / 2, loads * 0.6) + loads / 20
@@ -67,8 +78,8 @@ class Stream(NamedTuple):
 class MatrixTile:
     """Up to `rows` by `vectors` sums. Each step broadcasts `depth` inputs of each row.
 
-    Integers are 16 bits wide and go two a step, so that nothing saturates. Floats with too few
-    outputs to fill a vector go several a step too, into lanes that are added up at the end.
+    Integers go as many a step as fill a 32-bit lane. Floats with too few outputs to fill a vector
+    go several a step too, into lanes that are added up at the end.
     """
 
     input: Type
@@ -76,6 +87,7 @@ class MatrixTile:
     depth: int
     vectors: int
     rows: int
+    slowness: float  # of a multiply-add, beside a fused one of floats
 
     @classmethod
     def best(cls, isa: Isa, element: Type, shape: Shape, rows: int = _MOST_ROWS) -> MatrixTile:
@@ -87,8 +99,9 @@ class MatrixTile:
         if element.is_float and outputs % widest:
             # A step that ran past the inputs would bring in a neighbour's NaN.
             shapes += [(widest // n, n) for n in (2, 4) if n < widest and inputs % n == 0]
+        slow = 1 if element.is_float else max(1, _instructions(isa, element) * 2 / 3)
         tiles = (
-            cls(element, lanes, depth, vectors, min(rows, most_rows(isa, element, vectors)))
+            cls(element, lanes, depth, vectors, min(rows, most_rows(isa, element, vectors)), slow)
             for lanes, depth in shapes
             for vectors in range(1, min(_MOST_VECTORS, ceil_div(outputs, lanes)) + 1)
         )
@@ -127,7 +140,8 @@ class MatrixTile:
         short = ceil_div(max(0, count - full * self.rows), self._short)
         adding_partials = self.vectors * (self._partial_sums.bit_length() - 1) * 2
         return sum(
-            tiles * (steps * step_cycles(rows, self.vectors) + rows * adding_partials)
+            tiles
+            * (steps * step_cycles(rows * self.slowness, self.vectors) + rows * adding_partials)
             for rows, tiles in ((self.rows, full), (min(count, self._short), short))
         )
 
@@ -170,6 +184,7 @@ class MatrixTile:
         """Add `steps` steps. Each row's inputs are adjacent, and start at its address."""
         b, kind = panel.builder, self.input.vector(self.lanes * self.depth)
         assert isinstance(b, VectorBuilder)
+        multiply_add = b.fma if self.input.is_float else partial(add_products, b)
 
         def run(first: Int, count: int) -> None:
             starts = [row.at(first * self.depth, self.input) for row in rows]
@@ -184,7 +199,7 @@ class MatrixTile:
                 for row, start in zip(sums, starts, strict=True):
                     scalars = self._broadcast(b, start.at(step * self.depth, self.input))
                     for total, vector in zip(row, weights, strict=True):
-                        total.value = _multiply_add(b, scalars, vector, total.value)
+                        total.value = multiply_add(scalars, vector, total.value)
             for address, pace, _ in streams:
                 address.value = address.value.at(pace * count)
 
@@ -234,12 +249,3 @@ def _where(condition: Value | bool, number: Int) -> Any:
     if isinstance(condition, Value):
         return condition.builder.select(condition, number, 0)
     return number * condition
-
-
-def _multiply_add(b: VectorBuilder, x: Value, w: Value, total: Value) -> Value:
-    if x.type.is_float:
-        return b.fma(x, w, total)
-    # In the form that LLVM turns into x86's pmaddwd.
-    products, lanes = x.to(I32) * w.to(I32), x.type.lanes
-    even, odd = (b.shuffle(products, None, range(first, lanes, 2)) for first in (0, 1))
-    return b.pinned(total + (even + odd))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -76,6 +77,10 @@ class AlongChannels(Sliding):
     @property
     def grid(self) -> tuple[int, ...]:
         return *self.problem.dst_sizes[:2], self._stretches.count
+
+    @property
+    def packing(self) -> Hashable:
+        return self.problem.lanes
 
     def pack(self, filters: Array) -> list[Array]:
         """(vectors, taps, lanes). The last vector overlaps the one before, as in `pieces`."""

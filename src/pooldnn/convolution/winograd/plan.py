@@ -6,7 +6,7 @@ The phases of a deconvolution share one transformed input. Depth is summed direc
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,16 +20,16 @@ from pooldnn.convolution.panels import Panel, Panels
 from pooldnn.convolution.plan import ConvolutionPlan
 from pooldnn.convolution.problem import Problem
 from pooldnn.convolution.staging import (
-    Channels,
     Patch,
     StagedSums,
     pitch_for,
     scatters_once,
     staging_cycles,
 )
+from pooldnn.convolution.tables import Derived, Part
 from pooldnn.convolution.windows import Band, Taps
 from pooldnn.convolution.winograd.cook_toom import Transforms, transforms
-from pooldnn.convolution.winograd.redo import not_finite, plain_filters, redo_pixel
+from pooldnn.convolution.winograd.redo import not_finite, redo_pixel
 from pooldnn.convolution.winograd.transforms import transform_inputs, transform_products
 from pooldnn.core.dtypes import Array
 from pooldnn.core.window import Axis, ceil_div, round_up
@@ -191,7 +191,7 @@ class Winograd(ConvolutionPlan):
                     self._transform_products(b, phase, tiles, outputs.number, watch)
                 corner = d, down.output(top), right.output(left)
                 with b.when(b.any(not_finite(b, watch.value)), rarely=True):
-                    self._redo(image, corner, outputs)
+                    self._redo(image, corner, channels[0], channels[1])
                 self._staged.scatter(image, self._sums(b), corner, outputs)
 
     @property
@@ -233,14 +233,25 @@ class Winograd(ConvolutionPlan):
     def writes_once(self) -> bool:
         return scatters_once(self.problem)
 
-    def pack(self, filters: Array) -> list[Array]:
+    @property
+    def packing(self) -> Hashable:
+        return self.panels, self.down.side, self.right.side
+
+    def pack(self, filters: Array) -> list[Part]:
+        """The taps themselves, for outputs that are redone, and then their transforms."""
         *channels, depth, height, width = filters.shape
         down, right = self.down.weights_matrix(), self.right.weights_matrix()
         both = np.einsum("pah,qbw->pqabhw", down, right).reshape(-1, height * width)
         taps = self.panels.pack(filters.reshape(*channels, depth, -1).transpose(0, 1, 4, 3, 2))
-        taps = taps.reshape(*taps.shape[:2], height * width, -1)
-        with np.errstate(all="ignore"):
-            return [both.astype(taps.dtype) @ taps, plain_filters(filters)]
+
+        def transform(packed: Array, out: Array) -> None:
+            with np.errstate(all="ignore"):
+                np.matmul(
+                    both.astype(out.dtype), packed.reshape(*out.shape[:2], height * width, -1), out
+                )
+
+        shape = *taps.shape[:2], len(both), math.prod(taps.shape[3:])
+        return [taps, Derived(shape, taps.dtype, transform)]
 
     @property
     def _points(self) -> int:
@@ -307,7 +318,10 @@ class Winograd(ConvolutionPlan):
         b, tile, real, pitch = image.b, self.panels.tile, self.problem.real, self._staged.pitch
         steps = tile.steps(self.problem.inputs)
         inputs = b.scratch.at(point * self._input_point_bytes).at(panel.first_input, real)
-        weights = image.filters.at(panel.number * self._panel_bytes)
+        plain = (
+            math.prod(self.panels.grid) * self.panels.an_item * math.prod(self.problem.kernel[1:])
+        )
+        weights = image.filters.at((plain + panel.number) * self._panel_bytes)
         to = self._products(b).at(point * self._point_bytes(pitch)).at(panel.first_output, real)
         ahead = tile.following(b, weights.at(max(self._panel_bytes, _NEAREST_PREFETCH)), tiles)
         for first, count in tile.each(b, tiles):
@@ -347,12 +361,12 @@ class Winograd(ConvolutionPlan):
                     if i in (0, down.step - 1) and j in (0, right.step - 1):
                         watch.value = b.fma(x, b.constant(kind, _OVERFLOW_MARGIN), watch.value)
 
-    def _redo(self, image: Image, corner: tuple[Int, Int, Int], channels: Channels) -> None:
-        b, panels, (d, top, left) = image.b, self.panels, corner
-        matrices = self.down.phases * self.right.phases * self._points
-        count = math.prod(panels.grid) * panels.groups.size * panels.panels.size * matrices
-        filters = image.filters.at(count * self._panel_bytes)
+    def _redo(self, image: Image, corner: tuple[Int, Int, Int], groups: Int, panels: Int) -> None:
+        b, (d, top, left) = image.b, corner
         rows, columns = self._staged.within_dst(image, corner)
-        with b.loop(*rows) as h, b.loop(*columns) as w:
-            sums = self._staged.at(self._sums(b), h, w)
-            redo_pixel(image, filters, sums, (d, top + h, left + w), channels)
+        first_input = self.panels.item_inputs(b, groups).first
+        for panel in self.panels.each(b, groups, panels, 0, math.prod(self.problem.kernel[1:])):
+            own = panel._replace(first_input=first_input + panel.first_input)
+            with b.loop(*rows) as h, b.loop(*columns) as w:
+                sums = self._staged.at(self._sums(b), h, w, panel.first_output)
+                redo_pixel(image, self.panels, own, sums, (d, top + h, left + w))

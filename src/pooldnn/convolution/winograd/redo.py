@@ -9,14 +9,8 @@ from contextlib import ExitStack, contextmanager
 from pooldnn.codegen.strips import Strip
 from pooldnn.codegen.values import I64, U64, Int, Value
 from pooldnn.convolution.image import Image
-from pooldnn.convolution.staging import Channels
-from pooldnn.core.dtypes import Array
+from pooldnn.convolution.panels import Panel, Panels
 from pooldnn.kernel.plan import KernelBuilder
-
-
-def plain_filters(filters: Array) -> Array:
-    """What `redo_pixel` reads: (D, H, W, inputs, groups, outputs)."""
-    return filters.transpose(3, 4, 5, 2, 0, 1)
 
 
 def not_finite(b: KernelBuilder, x: Value) -> Value:
@@ -24,28 +18,26 @@ def not_finite(b: KernelBuilder, x: Value) -> Value:
 
 
 def redo_pixel(
-    image: Image, filters: Value, sums: Value, pixel: Sequence[Int], channels: Channels
+    image: Image, panels: Panels, panel: Panel, sums: Value, pixel: Sequence[Int]
 ) -> None:
-    """Replace those of one pixel's sums that are not finite."""
-    b, problem, real = image.b, image.problem, image.problem.real
-    kind, done = real.vector(problem.lanes), b.var(0)
-    with b.repeat() as again:
-        c, address = channels.first + done.value, sums.at(done.value, real)
-        in_group = problem.outputs - c % problem.outputs
-        length = b.min(b.min(in_group, channels.number - done.value), problem.lanes)
-        old = b.load(address, kind)
-        spoiled = not_finite(b, Strip(b, kind, length).over(old, b.constant(kind, 0)))
-        with b.when(b.any(spoiled)):
+    """Replace those of one pixel's sums that are not finite, from a panel of plain taps."""
+    b, problem, tile = image.b, image.problem, panels.tile
+    real, kind, area = tile.sum, tile.sum.vector(tile.lanes), math.prod(problem.kernel[1:])
+    outputs = b.min(tile.width, problem.outputs - panel.in_group * tile.width)
+    with b.loop(0, outputs, tile.lanes) as c:
+        old = b.load(sums.at(c, real), kind)
+        own = Strip(b, kind, b.min(tile.lanes, outputs - c)).over(old, b.constant(kind, 0))
+        with b.when(b.any(not_finite(b, own))):
             total = b.var(0, kind)
             with _each_real_tap(image, pixel) as (tap, source), b.loop(0, problem.inputs) as i:
-                place = c // problem.outputs * problem.inputs + i, *source
-                x = image.as_input(b.load(image.src.at(*place), problem.src.element), real)
-                row = (tap * problem.inputs + i) * (problem.groups * problem.outputs)
-                w = b.load(filters.at(row + c, real), kind)
-                total.value = b.fma(b.value(x, kind), w, total.value)
-            b.store(address, b.select(spoiled, total.value, old))
-        done.value += length
-        again.value = done.value < channels.number
+                stored = b.load(image.src.at(panel.first_input + i, *source), problem.src.element)
+                run = (panel.number + tap % area * panels.an_item) * problem.kernel[0] + tap // area
+                step = run * tile.steps(problem.inputs) + i // tile.depth
+                weights = image.filters.at(step * tile.step_bytes)
+                first = weights.at(c * tile.depth + i % tile.depth, real)
+                w = Strip(b, kind, tile.lanes).load(first, real, tile.depth)
+                total.value = b.fma(b.value(image.as_input(stored, real), kind), w, total.value)
+            b.store(sums.at(c, real), b.select(not_finite(b, own), total.value, old))
 
 
 @contextmanager

@@ -1,0 +1,62 @@
+"""Sums of adjacent integer products, into 32-bit lanes."""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+
+from pooldnn.codegen.isa import Isa
+from pooldnn.codegen.values import I16, I32, U8, Type, Value
+from pooldnn.codegen.vectors import VectorBuilder
+
+I8 = Type("s", 8)
+MOST_PAIR = 128  # two weights of one sign that sum to no more cannot saturate `pmaddubsw`
+
+# By the bits of a vector: the feature that has the instruction, and its intrinsic.
+_PMADDUBSW = {
+    128: ("ssse3", "llvm.x86.ssse3.pmadd.ub.sw.128"),
+    256: ("avx2", "llvm.x86.avx2.pmadd.ub.sw"),
+    512: ("avx512bw", "llvm.x86.avx512.pmaddubs.w.512"),
+}
+
+
+class ByteDot(Enum):
+    """How an ISA multiplies bytes by signed weights, four to a lane."""
+
+    EXACT = auto()
+    BY_PAIRS = auto()  # through 16-bit sums of two products, which saturate
+
+    @classmethod
+    def of(cls, isa: Isa) -> ByteDot | None:
+        if isa.is_extension:
+            return cls.EXACT
+        return cls.BY_PAIRS if isa.arch == "x86_64" else None
+
+
+def byte_input(isa: Isa) -> Type:
+    return U8 if isa.arch == "x86_64" else I8
+
+
+def add_products(b: VectorBuilder, x: Value, w: Value, total: Value) -> Value:
+    """Each lane of `total` gains the products of the bytes, or the 16-bit words, that lie in it."""
+    bits, features = total.type.lanes * I32.bits, b.isa.features
+    if x.type.bits == 16:
+        return b.pinned(total + _in_groups(b, x.to(I32) * w.to(I32), 2))
+    if "dotprod" in features:
+        return b.call(
+            f"llvm.aarch64.neon.sdot.{total.type.suffix}.{x.type.suffix}", total.type, total, x, w
+        )
+    if "avx512vnni" in features or ("avxvnni" in features and bits < 512):
+        return b.call(f"llvm.x86.avx512.vpdpbusd.{bits}", total.type, total, x, w)
+    feature, pmaddubsw = _PMADDUBSW[bits]
+    if ByteDot.of(b.isa) == ByteDot.BY_PAIRS and feature in features:
+        pairs = b.call(pmaddubsw, I16.vector(bits // I16.bits), x, w)
+        return add_products(b, pairs, b.opaque(b.constant(pairs.type, 1)), total)
+    return total + _in_groups(b, x.to(I32) * w.to(I32), 4)  # to test an ISA that the host lacks
+
+
+def _in_groups(b: VectorBuilder, products: Value, size: int) -> Value:
+    """For pairs, in the form that LLVM turns into x86's `pmaddwd`."""
+    first, *others = (
+        b.shuffle(products, None, range(start, products.type.lanes, size)) for start in range(size)
+    )
+    return sum(others, first)
