@@ -107,8 +107,8 @@ class Node:
         desc = self.desc.model_copy(update={"attr": attr})
         return replace(self, op=desc, inputs=(self.src, *operands))
 
-    def described(self, dst: MemoryDesc, inputs: Sequence[MemoryDesc]) -> Descriptor:
-        """A primitive's descriptor in these layouts."""
+    def described(self, dst: MemoryDesc, inputs: Sequence[MemoryDesc], **fields: Any) -> Descriptor:
+        """A primitive's descriptor in these layouts, and with any other fields changed."""
         attr, operands = self.desc.attr, iter(inputs[1:])
         if len(inputs) > 1:
             post_ops = [
@@ -117,7 +117,7 @@ class Node:
             ]
             attr = attr.model_copy(update={"post_ops": post_ops})
         assert isinstance(self.op, Descriptor)
-        return self.op.model_copy(update={"src": inputs[0], "dst": dst, "attr": attr})
+        return self.op.model_copy(update={"src": inputs[0], "dst": dst, "attr": attr} | fields)
 
 
 class Link(NamedTuple):

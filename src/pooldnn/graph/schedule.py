@@ -47,7 +47,7 @@ def schedule(steps: Sequence[Step], output_bytes: int, limit: int) -> Schedule:
     if needed > limit:
         raise OutOfMemory(f"the network needs {needed:,} bytes, but memory_limit is {limit:,}")
 
-    constants, placed = _Constants(), []
+    constants, placed, shared = _Constants(), [], dict[object, Place]()
 
     def place(location: Location) -> Place:
         buffer, offset = location.buffer, location.offset * location.dtype.size
@@ -59,19 +59,26 @@ def schedule(steps: Sequence[Step], output_bytes: int, limit: int) -> Schedule:
             offsets[buffer] = constants.append(buffer.constant)
         return Place(CONSTANTS, offsets[buffer] + offset)
 
+    def weights(step: Step) -> Place | Array:
+        """Steps that read the same weights in the same form share them."""
+        if program_of(step.pd) is None:
+            return _packed(step)
+        key = id(step.weights), id(step.bias), arguments_of(step.pd)["weights"]
+        if key not in shared:
+            shared[key] = Place(CONSTANTS, constants.append(_packed(step)))
+        return shared[key]
+
     for step in steps:
         tensors: dict[str, Place | Array] = {name: place(at) for name, at in step.tensors.items()}
         if step.weights is not None:
-            packed = _packed(step)
-            is_native = program_of(step.pd) is not None
-            tensors["weights"] = Place(CONSTANTS, constants.append(packed)) if is_native else packed
+            tensors["weights"] = weights(step)
         placed.append(PlacedStep(step.names, step.pd, tensors))
     return Schedule(placed, constants.joined(), arena_bytes, scratch_bytes)
 
 
 def _constant_bytes(steps: Sequence[Step]) -> int:
     buffers: set[Buffer] = {at.buffer for step in steps for at in step.tensors.values()}
-    weights = sum(step.weights.nbytes for step in steps if step.weights is not None)
+    weights = sum({id(s.weights): s.weights.nbytes for s in steps if s.weights is not None}.values())
     return weights + sum(buffer.nbytes for buffer in buffers if buffer.constant is not None)
 
 
