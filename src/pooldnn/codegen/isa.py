@@ -85,8 +85,12 @@ RV64GCV = Isa(
     "rv64gcv", "riscv64", (*_RV64GC, "v"), _ANY_RISCV, 16, 32, scalable=True, converts_f16=False
 )
 
+AVX512_VNNI = AVX512.extended("avx512_vnni", "avx512vnni")
+AVX2_VNNI = AVX2.extended("avx2_vnni", "avxvnni")
+NEON_DOTPROD = NEON.extended("neon_dotprod", "dotprod")
+
 # Best first within each architecture, so an ISA stands before all that it covers.
-ISAS = {isa.name: isa for isa in (AVX512, AVX2, SSE41, NEON, RV64GCV)}
+ISAS = {isa.name: isa for isa in (AVX512_VNNI, AVX512, AVX2_VNNI, AVX2, SSE41, NEON_DOTPROD, NEON, RV64GCV)}
 ANY = "any"  # the reference's ISA, below all others
 
 # What every host of an architecture runs, for the code around kernels. LLVM's own default for
