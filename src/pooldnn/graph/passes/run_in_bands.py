@@ -6,7 +6,6 @@ the cache, and the rows that two bands share are copied, so nothing is computed 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -16,9 +15,8 @@ from pooldnn.core.window import Axis, ceil_div
 from pooldnn.graph.nodes import Concat, Draft, Node, Slice, Value
 
 _ROWS = 2  # the axis that is cut
-import os
-_WIDE_BYTES = int(os.environ.get("WIDE",1024)) << 10  # a larger tensor leaves the second-level cache before it is read
-_BAND_BYTES = int(os.environ.get("BAND",256)) << 10
+_WIDE_BYTES = 1 << 20  # a larger tensor leaves the second-level cache before it is read
+_BAND_BYTES = 384 << 10
 _MOST_WEIGHTS_BYTES = 64 << 10  # every band reads them again
 _FEW_INPUTS = 4
 _MOST_BANDS = 256
