@@ -7,7 +7,7 @@ import numpy as np
 
 import pooldnn as dnn
 from pooldnn.codegen import llvm
-from pooldnn.codegen.isa import AVX512
+from pooldnn.codegen.isa import AVX2, AVX2_VNNI, AVX512, AVX512_VNNI
 from pooldnn.runtime.tuned import Tuned
 from tools.fuzz.comparing import Mismatch, require_equal
 from tools.fuzz.guard import Guarded, guarded_bytes
@@ -15,7 +15,7 @@ from tools.fuzz.problem import Dice
 
 
 def _runnable_isas():
-    isas = {isa.name: isa for isa in llvm.host_isas()}
+    isas = {isa.name: isa for isa in llvm.host_isas() if not isa.is_extension}
     if isas and llvm.host_arch() == AVX512.arch and AVX512.name not in isas:
         best = llvm.host_isas()[0]
         tuning = dataclasses.replace(AVX512.tuning, cpu=best.tuning.cpu)
@@ -27,10 +27,26 @@ def _runnable_isas():
 ISAS = _runnable_isas()
 
 
+def _with_dot_products():
+    """Where the host lacks the instruction, portable IR stands in for it."""
+    host = llvm.host_isas()
+    isas = {isa.name: isa for isa in host if isa.is_extension}
+    for isa in (AVX512_VNNI, AVX2_VNNI) if AVX2 in host else ():
+        tuning = dataclasses.replace(isa.tuning, cpu=host[0].tuning.cpu)
+        isas.setdefault(
+            isa.name, dataclasses.replace(isa, tuning=tuning, features=host[0].features)
+        )
+    return isas
+
+
+# For dense 8-bit convolutions, which are all that these add to.
+BYTE_ISAS = ISAS | _with_dot_products()
+
+
 def engine_for(isa, threads=1):
     """An engine whose only candidates are the reference and those of one of `ISAS`."""
-    engine = dnn.Engine(isa=ISAS[isa].name, threads=threads)
-    engine._isas = (ISAS[isa],)
+    engine = dnn.Engine(isa=BYTE_ISAS[isa].name, threads=threads)
+    engine._isas = (BYTE_ISAS[isa],)
     return engine
 
 

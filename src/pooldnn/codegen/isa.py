@@ -90,7 +90,10 @@ AVX2_VNNI = AVX2.extended("avx2_vnni", "avxvnni")
 NEON_DOTPROD = NEON.extended("neon_dotprod", "dotprod")
 
 # Best first within each architecture, so an ISA stands before all that it covers.
-ISAS = {isa.name: isa for isa in (AVX512_VNNI, AVX512, AVX2_VNNI, AVX2, SSE41, NEON_DOTPROD, NEON, RV64GCV)}
+ISAS = {
+    isa.name: isa
+    for isa in (AVX512_VNNI, AVX512, AVX2_VNNI, AVX2, SSE41, NEON_DOTPROD, NEON, RV64GCV)
+}
 ANY = "any"  # the reference's ISA, below all others
 
 # What every host of an architecture runs, for the code around kernels. LLVM's own default for

@@ -64,7 +64,9 @@ class Network:
         self._has_two_forms = any(port.is_channels_last for port in self._outputs)
 
         declared = list(draft.outputs.values())
-        steps = lower(optimize(draft, direct=alg == "direct", threads=engine.threads), declared, engine)
+        steps = lower(
+            optimize(draft, direct=alg == "direct", threads=engine.threads), declared, engine
+        )
         self._schedule = schedule(steps, sum(port.nbytes for port in self._outputs), limit)
         buffers = FIRST_PORT + len(self._inputs) + len(self._outputs)
         self._executable = Executable(self._schedule.steps, engine.threads, buffers)

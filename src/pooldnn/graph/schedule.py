@@ -78,7 +78,9 @@ def schedule(steps: Sequence[Step], output_bytes: int, limit: int) -> Schedule:
 
 def _constant_bytes(steps: Sequence[Step]) -> int:
     buffers: set[Buffer] = {at.buffer for step in steps for at in step.tensors.values()}
-    weights = sum({id(s.weights): s.weights.nbytes for s in steps if s.weights is not None}.values())
+    weights = sum(
+        {id(s.weights): s.weights.nbytes for s in steps if s.weights is not None}.values()
+    )
     return weights + sum(buffer.nbytes for buffer in buffers if buffer.constant is not None)
 
 

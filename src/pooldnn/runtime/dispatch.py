@@ -96,8 +96,11 @@ class PrimitiveDesc:
         raise Unimplemented(f"every candidate declines {desc!r}:{''.join(refusals)}")
 
     def _answers(self, start: int) -> Iterator[tuple[int, Candidate]]:
+        # A whole name means itself, though `jit_direct:avx512_vnni` holds `jit_direct:avx512`.
+        is_whole = any(impl.name == self._filter for impl in self._ranking)
         for rank, impl in enumerate(self._ranking):
-            if rank >= start and self._filter in impl.name:
+            matches = impl.name == self._filter if is_whole else self._filter in impl.name
+            if rank >= start and matches:
                 answer = _ask(impl, self.desc)
                 if "dispatch" in logged_by(self.engine):
                     log.info("pooldnn,dispatch,%s,%s", impl.name, answer.reason or "chosen")

@@ -117,7 +117,9 @@ class _Bands:
             for value in node.inputs[1:]
         ]
         inputs, padding = (src, *operands), (rows, (right.before, right.after))
-        desc = node.described(dst.desc, [value.desc for value in inputs], padding=padding, alg="direct")
+        desc = node.described(
+            dst.desc, [value.desc for value in inputs], padding=padding, alg="direct"
+        )
         self.nodes.append(replace(node, op=desc, inputs=inputs, output=dst))
         return dst
 
