@@ -167,7 +167,9 @@ def test_scalable_backward_declines_with_a_reason():
         pooling("rv64gcv", prop="forward_training").backward(impl="rv64gcv")
 
 
-@pytest.mark.parametrize("isa", [isa for isa in ISAS if ISAS[isa] not in llvm.host_isas()])
+@pytest.mark.parametrize(
+    "isa", [name for name, isa in ISAS.items() if not (isa.is_extension or isa in llvm.host_isas())]
+)
 def test_an_isa_that_the_host_lacks_does_not_run(isa):
     with pytest.raises(dnn.Unimplemented, match=f"this host lacks {isa}"):
         dnn.Primitive(pooling(isa))

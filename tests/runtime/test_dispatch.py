@@ -69,7 +69,8 @@ def test_explain_shows_each_strategy_and_any_can_be_forced():
 
     def statuses(**options):
         rows = dnn.PrimitiveDesc(desc, engine, **options).explain().splitlines()
-        return dict(row.split()[:2] for row in rows if row.startswith(" "))
+        strategies = (row.split()[:2] for row in rows if row.startswith(" "))
+        return {name: status for name, status in strategies if status != "declines"}
 
     assert sorted(statuses().values()) == ["cheapest", "possible"]
     for name in statuses():

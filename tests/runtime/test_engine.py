@@ -35,7 +35,8 @@ def test_a_wrong_argument_is_named_with_its_value(field, value):
 @pytest.mark.parametrize("isa", [*(isa.name for isa in llvm.host_isas()), "any"])
 def test_the_environment_caps_the_isa(monkeypatch, desc, isa):
     monkeypatch.setenv("POOLDNN_MAX_CPU_ISA", isa.upper())
-    assert dnn.PrimitiveDesc(desc).impl_name.endswith(f":{isa}")
+    assert dnn.Engine().isa == isa
+    assert dnn.PrimitiveDesc(desc).impl_name.endswith(f":{isa.partition('_')[0]}")
 
 
 def test_the_environment_sets_threads_unless_the_argument_does(monkeypatch):

@@ -32,7 +32,7 @@ from pooldnn.convolution.winograd.plan import Winograd, why_no_winograd
 from pooldnn.core.descriptor import stage_of
 from pooldnn.core.dtypes import DType
 from pooldnn.core.memory import aligned_bytes
-from pooldnn.core.memory_desc import MemoryDesc, format_tag
+from pooldnn.core.memory_desc import MemoryDesc, format_tag, is_channels_last
 from pooldnn.kernel.plan import Plan
 from pooldnn.runtime.implementation import Argument, Definition, Implementation, Reference, define
 from pooldnn.runtime.tuned import Family, Strategies, Tuned
@@ -115,7 +115,7 @@ def weights_key(desc: BaseConvolutionDesc, impl: Implementation) -> Hashable:
     form = (plan.name, plan.packing) if isinstance(plan, ConvolutionPlan) else None
     window = desc.stride, desc.dilation, desc.padding, desc.groups, weights_shape(desc)
     types = desc.src.dtype, desc.attr.src_quant, desc.attr.weights_quant, stage_of(desc)
-    return impl.name, form, type(desc), window, types
+    return impl.name, form, type(desc), window, types, is_channels_last(desc.src)
 
 
 def arguments(desc: BaseConvolutionDesc, impl: Implementation) -> dict[str, Argument]:
