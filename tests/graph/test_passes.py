@@ -243,3 +243,23 @@ def test_ten_thousand_nodes_need_no_recursion_and_linear_time():
         return time.process_time() - started
 
     assert seconds(10_000) < 40 * max(seconds(1000), 0.02)
+
+
+def inverted_residual(t, x, kernel, stride):
+    wide = t.unary("relu", t.conv(x, 48))
+    y = t.conv(t.conv(wide, 48, kernel, kernel // 2, groups=48, stride=stride), x.shape[1])
+    return wide, t.binary("add", y, x) if stride == 1 else y
+
+
+@pytest.mark.parametrize(("kernel", "stride", "height"), [(3, 1, 97), (5, 2, 101), (7, 1, 6)])
+def test_wide_tensors_run_in_bands_with_the_same_bits(t, kernel, stride, height):
+    _, y = inverted_residual(t, t.input(1, 8, height, 8000 // height), kernel, stride)
+    banded = t.output(y).check(dnn.Engine(threads=1))
+    whole = dnn.Network(t.graph, dnn.Engine(threads=2))
+    assert t.nodes().count("Convolution+relu") > 1 and len(operations(whole)) == 3
+    np.testing.assert_array_equal(banded(*t.inputs), whole(*t.inputs))
+
+
+def test_a_wide_tensor_that_another_reads_is_made_whole(t):
+    t.output(*inverted_residual(t, t.input(1, 8, 90, 90), 3, 2))
+    assert t.nodes() == ["Convolution+relu", "Convolution", "Convolution"]

@@ -58,16 +58,17 @@ class Twins:
             self.expected.append(twin.tensor.numpy())
         return self
 
-    def conv(self, x, channels, kernel=1, padding=0, weights=None, name=None):
+    def conv(self, x, channels, kernel=1, padding=0, weights=None, name=None, **fields):
         if weights is None:
-            weights = self.normal(channels, x.shape[1], kernel, kernel) / x.shape[1] ** 0.5 / kernel
+            inputs = x.shape[1] // fields.get("groups", 1)
+            weights = self.normal(channels, inputs, kernel, kernel) / inputs**0.5 / kernel
         bias = self.normal(channels)
         desc = dnn.ConvolutionDesc(
-            src=x.value.desc, out_channels=channels, kernel=kernel, padding=padding
+            src=x.value.desc, out_channels=channels, kernel=kernel, padding=padding, **fields
         )
         value = self.graph.add(desc, x.value, weights=weights, bias=bias, name=name)
         tensors = map(torch.tensor, (weights, bias))
-        return Twin(value, F.conv2d(x.tensor, *tensors, padding=padding))
+        return Twin(value, F.conv2d(x.tensor, *tensors, padding=padding, **fields))
 
     def deconv(self, x, channels, groups):
         weights = self.normal(x.shape[1], channels // groups, 2, 2)

@@ -22,6 +22,7 @@ from pooldnn.graph.passes.pool_first import pool_first
 from pooldnn.graph.passes.quantize_early import quantize_early
 from pooldnn.graph.passes.read_bytes import read_bytes
 from pooldnn.graph.passes.recognise_activations import recognise_activations
+from pooldnn.graph.passes.run_in_bands import run_in_bands
 from pooldnn.graph.passes.split_chains import split_chains
 from pooldnn.graph.passes.write_bytes import write_bytes
 
@@ -49,7 +50,8 @@ PASSES = (
 )
 
 
-def optimize(draft: Draft, *, direct: bool = False) -> Draft:
+def optimize(draft: Draft, *, direct: bool = False, threads: int = 1) -> Draft:
     for run_pass in (forbid_winograd, *PASSES) if direct else PASSES:
         draft = run_pass(draft)
-    return draft
+    # A band is too little work to share, and shared it would cross between the threads' caches.
+    return run_in_bands(draft) if threads == 1 else draft

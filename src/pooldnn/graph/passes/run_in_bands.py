@@ -50,7 +50,10 @@ def _is_light(node: Node) -> bool:
     reads_every_row = rows.stride <= rows.extent and max(rows.before, rows.after) < rows.extent
     is_small = node.weights is not None and node.weights.nbytes <= _MOST_WEIGHTS_BYTES
     is_whole = tuple(axis.size for axis in axes_of(desc)) == node.src.shape[2:]
-    is_direct = desc.alg != "winograd" and (inputs <= _FEW_INPUTS or desc.kernel == (1, 1))
+    # Winograd's tiles would move with the bands, and the results' last bits with them.
+    is_depthwise = desc.groups == desc.out_channels == node.src.shape[1] > 1
+    is_first = inputs <= _FEW_INPUTS and rows.stride > 1
+    is_direct = desc.alg != "winograd" and (is_depthwise or is_first or desc.kernel == (1, 1))
     return reads_every_row and is_small and is_whole and is_direct
 
 
@@ -117,9 +120,7 @@ class _Bands:
             for value in node.inputs[1:]
         ]
         inputs, padding = (src, *operands), (rows, (right.before, right.after))
-        desc = node.described(
-            dst.desc, [value.desc for value in inputs], padding=padding, alg="direct"
-        )
+        desc = node.described(dst.desc, [value.desc for value in inputs], padding=padding)
         self.nodes.append(replace(node, op=desc, inputs=inputs, output=dst))
         return dst
 
