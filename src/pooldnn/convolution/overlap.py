@@ -34,6 +34,7 @@ _MOST_ROWS, _MOST_VECTORS = 8, 4  # each row of a tile keeps its address in a re
 _UNROLL = 2
 # Fitted to timings. An addition stalls where it partly overlaps the one before.
 _CYCLES_OVER_DIRECT, _CYCLES_AN_ADDITION, _CYCLES_A_STALL, _CYCLES_A_ROW = 1.05, 1.2, 8, 2.5
+_CYCLES_A_VISIT = 6
 
 
 class _Pass(NamedTuple):
@@ -107,8 +108,10 @@ class OverlapAdd(ConvolutionPlan):
         adding = tile.vectors * _CYCLES_AN_ADDITION + stalls * _CYCLES_A_STALL + _CYCLES_A_ROW
         one = tile.cycles(tile.rows, problem.inputs) * _CYCLES_OVER_DIRECT + tile.rows * adding
         tiles = passes * bands * strips * ceil_div(inputs, tile.rows)
-        clearing = math.prod(problem.dst_sizes) * problem.outputs / problem.lanes
-        return (tiles * one + clearing) * problem.groups + staging_cycles(problem)
+        moving = math.prod(problem.dst_sizes) * problem.outputs / problem.lanes
+        if problem.dst.is_channels_last and problem.groups > 1:  # each group visits every pixel
+            moving += math.prod(problem.dst_sizes) * _CYCLES_A_VISIT
+        return (tiles * one + moving) * problem.groups + staging_cycles(problem)
 
     @property
     def grid(self) -> tuple[int, ...]:

@@ -98,7 +98,7 @@ class MatrixTile:
         shapes = [(narrowest_vector(isa, outputs * size) // size, size // element.size)]
         if element.is_float and outputs % widest:
             # A step that ran past the inputs would bring in a neighbour's NaN.
-            shapes += [(widest // n, n) for n in (2, 4) if n < widest and inputs % n == 0]
+            shapes += [(widest // n, n) for n in (2, 4, 8) if n < widest and inputs % n == 0]
         slow = 1 if element.is_float else max(1, _instructions(isa, element) * 2 / 3)
         tiles = (
             cls(element, lanes, depth, vectors, min(rows, most_rows(isa, element, vectors)), slow)

@@ -71,7 +71,7 @@ class AlongChannels(Sliding):
     def cycles(self) -> float:
         problem, channels = self.problem, self._channels
         inputs = math.prod(problem.src_sizes) * problem.groups * problem.kernel[1]
-        one_by_one = 0 if problem.src.is_channels_last else inputs
+        one_by_one = 0 if problem.src.is_channels_last else inputs * max(1, problem.kernel[2] / 4)
         return self.product_cycles(channels.total / channels.count) + one_by_one
 
     @property

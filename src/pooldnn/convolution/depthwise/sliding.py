@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ _MOST_TAPS_HELD = 7
 _MOST_SUMS = 14
 _MOST_UNROLLED_PRODUCTS = 2500
 _CYCLES_A_PRODUCT = 0.6  # of vectors
+_LATENCY, _TAPS_IN_FLIGHT = 4, 40  # with few sums, only a short window hides behind the next
 
 
 def _taps_held(problem: Problem, axis: Axis) -> int:
@@ -50,7 +52,8 @@ class Sliding(ConvolutionPlan):
         return [self]
 
     def product_cycles(self, used_lanes: float) -> float:
-        return self.problem.products / used_lanes * _CYCLES_A_PRODUCT
+        chained = min(1, math.prod(self.problem.kernel) / _TAPS_IN_FLIGHT) * _LATENCY / self.block
+        return self.problem.products / used_lanes * max(_CYCLES_A_PRODUCT, chained)
 
     def zeros(self, b: KernelBuilder, count: int) -> list[Var]:
         return [b.var(0, self.problem.real.vector(self.problem.lanes)) for _ in range(count)]
