@@ -13,12 +13,12 @@ from pooldnn.runtime.cache import kernels
 
 SRC = memory_desc((1, 4, 8, 8))
 LAYERS = {
-    "first": ((3, 224, 224), {"out_channels": 64, "kernel": 7, "stride": 2}, "jit_direct"),
+    "first": ((3, 224, 224), {"out_channels": 64, "kernel": 7, "stride": 2}, "jit_winograd"),
     "pointwise": ((64, 56, 56), {"out_channels": 256, "kernel": 1}, "jit_direct"),
     "3×3": ((64, 56, 56), {"out_channels": 64, "kernel": 3}, "jit_winograd"),
     "3×3, direct": ((64, 56, 56), {"out_channels": 64, "kernel": 3, "alg": "direct"}, "jit_direct"),
     "depthwise": ((96, 56, 56), {"out_channels": 96, "kernel": 3, "groups": 96}, "jit_depthwise"),
-    "volume": ((16, 9, 20, 20), {"out_channels": 32, "kernel": 3, "stride": 2}, "jit_direct"),
+    "volume": ((16, 9, 20, 20), {"out_channels": 32, "kernel": 3, "stride": 3}, "jit_direct"),
 }
 
 

@@ -32,7 +32,7 @@ def test_the_error_of_a_tile(tile, taps):
 @pytest.mark.parametrize(
     ("kernel", "fields", "reason"),
     [
-        ((3, 3), {"stride": 2}, "stride 1"),
+        ((3, 3), {"stride": (1, 2)}, "square"),
         ((3, 3), {"dilation": 2}, "dilation 1"),
         ((3, 5), {}, "square"),
         ((1, 1), {}, "at least 2 taps"),
@@ -58,6 +58,8 @@ def test_integers_have_no_winograd():
     [
         ((2, 8, 15, 13), (20, 8, 3, 3), {"padding": 1, "winograd_unit": 6}),
         ((1, 6, 4, 9, 9), (9, 2, 2, 3, 3), {"groups": 3, "winograd_unit": 4}),
+        ((1, 3, 25, 31), (20, 3, 7, 7), {"stride": 2, "padding": 3, "winograd_unit": 8}),
+        ((1, 6, 13, 17), (8, 3, 3, 3), {"stride": 2, "groups": 2, "winograd_unit": 4}),
         ((1, 5, 40), (70, 5, 5), {"padding": 2, "winograd_unit": 8}),
         ((1, 8, 7, 9), (8, 5, 4, 4), {"transposed": True, "stride": 2, "winograd_unit": 6}),
     ],
@@ -83,5 +85,5 @@ def test_a_one_line_call_can_ask_for_direct():
     x[0, :, 10, 10] = 1e6
     assert dnn.conv(x, w, alg="direct").min() == 0
     assert dnn.conv_transpose(x, w, alg="direct").min() == 0
-    with pytest.raises(dnn.Unimplemented, match="stride 1"):
-        dnn.conv(x, w, stride=2, alg="winograd")
+    with pytest.raises(dnn.Unimplemented, match="dilation 1"):
+        dnn.conv(x, w, dilation=2, alg="winograd")

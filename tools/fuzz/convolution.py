@@ -47,7 +47,7 @@ def _axis(dice, kind, transposed):
     if kind == "pointwise":
         return 1, dice.choice([1, 1, 1, 2]), 1, dice.choice([0, 0, 0, 0, 1])
     if kind == "winograd":
-        stride, dilation = dice.choice([1, 2, 2, 3]) if transposed else 1, 1
+        stride, dilation = dice.choice([1, 2, 2, 3] if transposed else [1, 1, 1, 2, 2, 3]), 1
         kernel = dice.choice([2, 3, 3, 3, 4, 5, 6, 7]) * stride - dice.randrange(stride)
     extent = (kernel - 1) * dilation + 1
     uneven = dice.randint(0, extent + 2), dice.randint(-2, extent + 2)

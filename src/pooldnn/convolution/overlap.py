@@ -70,7 +70,7 @@ class OverlapAdd(ConvolutionPlan):
         most = _MOST_VECTORS if problem.isa.registers > 16 else _MOST_VECTORS // 2
         vectors = Split.evenly(needed, most).size
         height = min(_MOST_ROWS, most_rows(problem.isa, problem.real, vectors))
-        tile = MatrixTile(problem.real, problem.lanes, 1, vectors, height)
+        tile = MatrixTile(problem.real, problem.lanes, 1, vectors, height, 1)
         pixels = _SUMS_BYTES // (problem.outputs * problem.real.size)
         columns = Split.evenly(right.size, min(pixels, _MOST_POSITIONS * right.stride))
         positions = ceil_div(min(columns.size, right.out * right.stride), right.stride)

@@ -28,7 +28,8 @@ from pooldnn.convolution.weights import (
     copied,
     plain_weights,
 )
-from pooldnn.convolution.winograd.plan import Winograd, why_no_winograd
+from pooldnn.convolution.winograd.plan import Winograd
+from pooldnn.convolution.winograd.tiling import why_no_winograd
 from pooldnn.core.descriptor import stage_of
 from pooldnn.core.dtypes import DType
 from pooldnn.core.memory import aligned_bytes

@@ -14,7 +14,7 @@ import numpy as np
 from pooldnn.codegen.builder import Var
 from pooldnn.codegen.caches import spread
 from pooldnn.codegen.values import Int, Value
-from pooldnn.convolution.desc import WINOGRAD_UNITS, BaseConvolutionDesc, DeconvolutionDesc
+from pooldnn.convolution.desc import WINOGRAD_UNITS
 from pooldnn.convolution.image import Image
 from pooldnn.convolution.panels import Panel, Panels
 from pooldnn.convolution.plan import ConvolutionPlan
@@ -28,11 +28,11 @@ from pooldnn.convolution.staging import (
 )
 from pooldnn.convolution.tables import Derived, Part
 from pooldnn.convolution.windows import Band, Taps
-from pooldnn.convolution.winograd.cook_toom import Transforms, transforms
 from pooldnn.convolution.winograd.redo import not_finite, redo_pixel
+from pooldnn.convolution.winograd.tiling import Tiling, dealt
 from pooldnn.convolution.winograd.transforms import transform_inputs, transform_products
 from pooldnn.core.dtypes import Array
-from pooldnn.core.window import Axis, ceil_div, round_up
+from pooldnn.core.window import ceil_div, round_up
 from pooldnn.kernel.plan import KernelBuilder
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
@@ -41,93 +41,13 @@ from pooldnn.kernel.tile import MatrixTile, Shape
 _LEAST_GAIN = 1.1  # over a direct kernel, which is more accurate
 _OVERFLOW_MARGIN = 2.0**16  # more than any output of a tile can exceed its corners by
 _TRANSFORMED_BYTES = 192 << 10
-_CYCLES_A_POINT = {4: 2.6, 6: 3.4, 8: 5.2}  # to transform a vector; large tiles spill
+# To transform a vector, with 16 registers and with 32. Large tiles spill.
+_CYCLES_A_POINT = {4: (2.6, 2.0), 6: (3.4, 2.4), 8: (5.2, 3.6)}
 _NEAR_BYTES, _WAIT_A_BYTE = 512 << 10, 1 / 60  # each item fetches larger weights anew
 _MEMORY_BYTES_A_CYCLE = 10
 _MOST_GROWTH, _LARGE_BYTES = 8, 16 << 20  # of transformed weights; the smallest tile grows less
 _NEAREST_PREFETCH = 4096
 _FEWEST_TILES, _MOST_TILES = 24, 36  # of an item; fewer do not repay fetching the weights
-
-
-def why_no_winograd(desc: BaseConvolutionDesc) -> str | None:
-    transposed = isinstance(desc, DeconvolutionDesc)
-    taps = tuple(map(ceil_div, desc.kernel, desc.stride))[-2:]
-    what = "phases" if transposed else "a kernel"
-    if not desc.src.dtype.is_float:
-        return f"Winograd's transforms are not exact, so they take no {desc.src.dtype}."
-    if max(desc.stride[-2:]) > 1 and not transposed:
-        return f"Winograd needs stride 1, and this problem has {desc.stride}."
-    if max(desc.dilation[-2:]) > 1:
-        return f"Winograd needs dilation 1, and this problem has {desc.dilation}."
-    if taps[0] != taps[-1] or taps[0] == 1:
-        return f"Winograd needs {what} of square shape and at least 2 taps a side, not {taps}."
-    if (unit := desc.winograd_unit or max(WINOGRAD_UNITS)) <= taps[0]:
-        return f"A Winograd tile of {unit} is too small for {what} of {taps[0]} taps a side."
-    return None
-
-
-@dataclass(frozen=True)
-class Tiling:
-    """One axis in tiles of `side` inputs. A position has one output for each phase."""
-
-    axis: Axis
-    transposed: bool
-    side: int
-
-    @classmethod
-    def of(cls, problem: Problem, index: int, unit: int) -> Tiling:
-        axis = problem.axes[index]
-        return cls(axis, problem.transposed, unit if axis.kernel > axis.stride else 1)
-
-    @property
-    def phases(self) -> int:
-        return self.axis.stride
-
-    @property
-    def taps(self) -> int:
-        """Of one phase."""
-        return ceil_div(self.axis.kernel, self.phases)
-
-    @property
-    def _cropped(self) -> int:
-        """A deconvolution's first position may begin in the cropped margin."""
-        return self.axis.before % self.phases if self.transposed else 0
-
-    @property
-    def positions(self) -> int:
-        axis = self.axis
-        return ceil_div(axis.size + self._cropped, self.phases) if self.transposed else axis.out
-
-    def input(self, position: Int) -> Int:
-        """The first that a position reads."""
-        if self.transposed:
-            return position + (self.axis.before // self.phases - self.taps + 1)
-        return position - self.axis.before
-
-    @property
-    def step(self) -> int:
-        """The positions of a tile."""
-        return self.side - self.taps + 1
-
-    @property
-    def tiles(self) -> int:
-        return ceil_div(self.positions, self.step)
-
-    def output(self, position: Int) -> Int:
-        """The first of a position's outputs."""
-        return position * self.phases - self._cropped
-
-    @property
-    def transforms(self) -> Transforms:
-        return transforms(self.side, self.taps)
-
-    def weights_matrix(self) -> Array:
-        """(phases, side, kernel). A deconvolution's phase has every stride-th tap, reversed."""
-        matrix = np.zeros((self.phases, self.side, self.taps * self.phases))
-        one = np.array(self.transforms.weights, float)
-        for phase in range(self.phases):
-            matrix[phase, :, phase :: self.phases] = one[:, ::-1] if self.transposed else one
-        return matrix[..., : self.axis.kernel]
 
 
 @dataclass(frozen=True)
@@ -146,15 +66,17 @@ class Winograd(ConvolutionPlan):
     @classmethod
     def variants(cls, problem: Problem) -> Iterator[Winograd]:
         problem = problem.at_any_size()
-        tile = MatrixTile.best(problem.isa, problem.real, Shape(problem.outputs, 1, problem.inputs))
+        inputs = problem.inputs * math.prod(Tiling.of(problem, axis, 0).runs for axis in (1, 2))
+        tile = MatrixTile.best(problem.isa, problem.real, Shape(problem.outputs, 1, inputs))
         panels = Panels.of(problem, tile)
-        channels = problem.windows(0).band.total * panels.groups.size * problem.inputs
+        channels = problem.windows(0).band.total * panels.groups.size * inputs
         for unit in [problem.winograd_unit] if problem.winograd_unit else WINOGRAD_UNITS:
             down, right = (Tiling.of(problem, axis, unit) for axis in (1, 2))
             if unit <= right.taps:
                 continue
             growth = down.side * right.side / (down.taps * right.taps)
-            weights = math.prod(problem.kernel) * problem.groups * problem.inputs * problem.outputs
+            taps = problem.kernel[0] * down.dealt_kernel * right.dealt_kernel
+            weights = taps * problem.groups * inputs * problem.outputs
             explodes = growth > _MOST_GROWTH and weights * growth * problem.real.size > _LARGE_BYTES
             if explodes and not problem.winograd_unit:
                 continue
@@ -199,8 +121,8 @@ class Winograd(ConvolutionPlan):
         problem, tile, depth = self.problem, self.panels.tile, self.problem.windows(0)
         phases = self.down.phases * self.right.phases
         matrices = self._points * phases * problem.groups
-        inputs = problem.kernel[0] * problem.inputs
-        steps = tile.steps(inputs) + 4  # starting and storing a tile cost about four
+        inputs = problem.kernel[0] * self._inputs
+        steps = tile.steps(inputs) + 3  # starting and storing a tile cost about three
         items = [(h * w, i * j) for h, i in self.rows.lengths for w, j in self.columns.lengths]
         multiplying = matrices * sum(n * self.panels.cycles(tiles, steps) for tiles, n in items)
         # The first item fetches the weights from main memory, and the others from a cache.
@@ -211,12 +133,17 @@ class Winograd(ConvolutionPlan):
         multiplying += max(0, weights_bytes / _MEMORY_BYTES_A_CYCLE - multiplying / count)
         if weights_bytes > _NEAR_BYTES:
             multiplying += count * weights_bytes * _WAIT_A_BYTE
-        channels = depth.band.total * problem.inputs, depth.phases * phases * problem.outputs
+        channels = depth.band.total * self._inputs, depth.phases * phases * problem.outputs
         vectors = sum(ceil_div(count * problem.groups, problem.lanes) for count in channels)
+        if self._runs > 1:  # each run ends in a vector of its own
+            joined = self.right.runs if self._patch.pitch == problem.inputs else 1
+            spare = -joined * problem.inputs % problem.lanes / problem.lanes
+            vectors += int(spare * self._runs // joined * problem.groups * depth.band.total)
         transforming = self.down.tiles * self.right.tiles * vectors * self._points
         _, rows, columns = self._patch.bands
-        copying = count * rows.total * columns.total * ceil_div(channels[0], problem.lanes)
-        slab = multiplying + transforming * _CYCLES_A_POINT[self.right.side] + copying / 2
+        copying = count * rows.total * columns.total * channels[0] / self._runs / problem.lanes
+        each_point = _CYCLES_A_POINT[self.right.side][problem.isa.registers > 16]
+        slab = multiplying + transforming * each_point + copying / 2
         return (depth.positions * slab + staging_cycles(problem)) * _LEAST_GAIN
 
     @property
@@ -239,6 +166,7 @@ class Winograd(ConvolutionPlan):
 
     def pack(self, filters: Array) -> list[Part]:
         """The taps themselves, for outputs that are redone, and then their transforms."""
+        filters = dealt(filters, self.down, self.right)
         *channels, depth, height, width = filters.shape
         down, right = self.down.weights_matrix(), self.right.weights_matrix()
         both = np.einsum("pah,qbw->pqabhw", down, right).reshape(-1, height * width)
@@ -257,13 +185,26 @@ class Winograd(ConvolutionPlan):
     def _points(self) -> int:
         return self.down.side * self.right.side
 
+    @property
+    def _runs(self) -> int:
+        return self.down.runs * self.right.runs
+
+    @property
+    def _inputs(self) -> int:
+        """The channels of one group, once its inputs are dealt."""
+        return self._runs * self.problem.inputs
+
+    @property
+    def _taps(self) -> int:
+        return self.down.dealt_kernel * self.right.dealt_kernel
+
     # Scratch holds the transformed inputs as (points, depth, tiles, channels), their products with
     # the weights as (points, tiles, channels), and the sums. The patch lies over the last two.
 
     @property
     def _patch(self) -> Patch:
         sides = (self.down, self.rows), (self.right, self.columns)
-        bands = (Band(split.size * tiling.step + tiling.taps - 1) for tiling, split in sides)
+        bands = (Band((split.size * t.step + t.taps - 1) * t.runs) for t, split in sides)
         pitch = pitch_for(self.panels.groups.size * self.problem.inputs, self.problem.real)
         return Patch((self.problem.windows(0).band, *bands), pitch, self.problem.real)
 
@@ -276,7 +217,7 @@ class Winograd(ConvolutionPlan):
 
     @property
     def _input_pitch(self) -> int:
-        return round_up(self._patch.pitch, self.problem.lanes)
+        return round_up(self._runs * self._patch.pitch, self.problem.lanes)
 
     @property
     def _slab_stride(self) -> int:
@@ -301,26 +242,45 @@ class Winograd(ConvolutionPlan):
         real, down, right = self.problem.real, self.down, self.right
         kind, (slab, line, pixel) = real.vector(self.problem.lanes), self._patch.strides
         matrices = down.transforms.input, right.transforms.input
+        line, pixel = line * down.runs, pixel * right.runs
 
         def load(i: int, j: int) -> Value:
             return b.load(source.at(i * line + j * pixel, real), kind)
 
         with b.loop(0, self._patch.bands[0].total) as d, b.loop(0, tiles[0]) as row:
-            with b.loop(0, tiles[1]) as column, b.loop(0, channels, kind.lanes) as c:
+            with b.loop(0, tiles[1]) as column:
                 corner = d * slab + row * (down.step * line) + column * (right.step * pixel)
-                source = self._products(b).at(corner + c, real)
-                tile = (row * tiles[1] + column) * self._input_pitch
-                to = b.scratch.at(d * self._slab_stride + tile + c, real)
-                for i, j, x in transform_inputs(b, matrices, load):
-                    b.store(to.at((i * right.side + j) * self._input_point_bytes), x)
+                tile = d * self._slab_stride + (row * tiles[1] + column) * self._input_pitch
+                for in_patch, in_tile in self._each_input_vector(b, channels):
+                    source = self._products(b).at(corner + in_patch, real)
+                    to = b.scratch.at(tile + in_tile, real)
+                    for i, j, x in transform_inputs(b, matrices, load):
+                        b.store(to.at((i * right.side + j) * self._input_point_bytes), x)
+
+    def _each_input_vector(self, b: KernelBuilder, channels: Int) -> Iterator[tuple[Int, Int]]:
+        """Its offsets in the patch and among a tile's channels. The next replaces its excess."""
+        inputs, lanes, (_, line, pixel) = (
+            self.problem.inputs,
+            self.problem.lanes,
+            self._patch.strides,
+        )
+        if self._runs == 1:
+            with b.loop(0, channels, lanes) as c:
+                yield c, c
+            return
+        joined = self.right.runs if pixel == inputs else 1  # runs that are adjacent in the patch
+        with b.loop(0, channels, inputs) as first, b.loop(0, self.down.runs) as i:
+            with b.loop(0, self.right.runs, joined) as j, b.loop(0, joined * inputs, lanes) as c:
+                run = i * self.right.runs + j
+                yield first + i * line + j * pixel + c, first * self._runs + run * inputs + c
 
     def _multiply(self, image: Image, point: Int, panel: Panel, taps: Taps, tiles: Int) -> None:
         b, tile, real, pitch = image.b, self.panels.tile, self.problem.real, self._staged.pitch
-        steps = tile.steps(self.problem.inputs)
-        inputs = b.scratch.at(point * self._input_point_bytes).at(panel.first_input, real)
-        plain = (
-            math.prod(self.panels.grid) * self.panels.an_item * math.prod(self.problem.kernel[1:])
+        steps = tile.steps(self._inputs)
+        inputs = b.scratch.at(point * self._input_point_bytes).at(
+            panel.first_input * self._runs, real
         )
+        plain = math.prod(self.panels.grid) * self.panels.an_item * self._taps
         weights = image.filters.at((plain + panel.number) * self._panel_bytes)
         to = self._products(b).at(point * self._point_bytes(pitch)).at(panel.first_output, real)
         ahead = tile.following(b, weights.at(max(self._panel_bytes, _NEAREST_PREFETCH)), tiles)
@@ -337,7 +297,7 @@ class Winograd(ConvolutionPlan):
     @property
     def _panel_bytes(self) -> int:
         tile = self.panels.tile
-        return self.problem.kernel[0] * tile.steps(self.problem.inputs) * tile.step_bytes
+        return self.problem.kernel[0] * tile.steps(self._inputs) * tile.step_bytes
 
     def _transform_products(
         self, b: KernelBuilder, phase: Int, tiles: tuple[Int, Int], channels: Int, watch: Var
@@ -365,7 +325,7 @@ class Winograd(ConvolutionPlan):
         b, (d, top, left) = image.b, corner
         rows, columns = self._staged.within_dst(image, corner)
         first_input = self.panels.item_inputs(b, groups).first
-        for panel in self.panels.each(b, groups, panels, 0, math.prod(self.problem.kernel[1:])):
+        for panel in self.panels.each(b, groups, panels, 0, self._taps):
             own = panel._replace(first_input=first_input + panel.first_input)
             with b.loop(*rows) as h, b.loop(*columns) as w:
                 sums = self._staged.at(self._sums(b), h, w, panel.first_output)

@@ -10,6 +10,7 @@ from pooldnn.codegen.strips import Strip
 from pooldnn.codegen.values import I64, U64, Int, Value
 from pooldnn.convolution.image import Image
 from pooldnn.convolution.panels import Panel, Panels
+from pooldnn.convolution.winograd.tiling import Tiling
 from pooldnn.kernel.plan import KernelBuilder
 
 
@@ -22,17 +23,22 @@ def redo_pixel(
 ) -> None:
     """Replace those of one pixel's sums that are not finite, from a panel of plain taps."""
     b, problem, tile = image.b, image.problem, panels.tile
-    real, kind, area = tile.sum, tile.sum.vector(tile.lanes), math.prod(problem.kernel[1:])
+    real, kind = tile.sum, tile.sum.vector(tile.lanes)
+    down, right = (Tiling.of(problem, axis, 0) for axis in (1, 2))
+    steps = tile.steps(problem.inputs * down.runs * right.runs)
     outputs = b.min(tile.width, problem.outputs - panel.in_group * tile.width)
     with b.loop(0, outputs, tile.lanes) as c:
         old = b.load(sums.at(c, real), kind)
         own = Strip(b, kind, b.min(tile.lanes, outputs - c)).over(old, b.constant(kind, 0))
         with b.when(b.any(not_finite(b, own))):
             total = b.var(0, kind)
-            with _each_real_tap(image, pixel) as (tap, source), b.loop(0, problem.inputs) as i:
+            with _each_real_tap(image, pixel) as (taps, source), b.loop(0, problem.inputs) as i:
                 stored = b.load(image.src.at(panel.first_input + i, *source), problem.src.element)
-                run = (panel.number + tap % area * panels.an_item) * problem.kernel[0] + tap // area
-                step = run * tile.steps(problem.inputs) + i // tile.depth
+                kd, kh, kw = taps
+                tap = kh // down.runs * right.dealt_kernel + kw // right.runs
+                i += (kh % down.runs * right.runs + kw % right.runs) * problem.inputs
+                run = (panel.number + tap * panels.an_item) * problem.kernel[0] + kd
+                step = run * steps + i // tile.depth
                 weights = image.filters.at(step * tile.step_bytes)
                 first = weights.at(c * tile.depth + i % tile.depth, real)
                 w = Strip(b, kind, tile.lanes).load(first, real, tile.depth)
@@ -41,10 +47,10 @@ def redo_pixel(
 
 
 @contextmanager
-def _each_real_tap(image: Image, pixel: Sequence[Int]) -> Iterator[tuple[Int, list[Int]]]:
-    """Loop over the taps that meet src: each one's number, and its input's coordinates."""
+def _each_real_tap(image: Image, pixel: Sequence[Int]) -> Iterator[tuple[list[Int], list[Int]]]:
+    """Loop over the taps that meet src: the coordinates of each, and of its input."""
     b, problem = image.b, image.problem
-    number: Int = 0
+    taps: list[Int] = []
     source: list[Int] = []
     with ExitStack() as loops:
         for axis, size, output in zip(problem.axes, problem.src_sizes, pixel, strict=True):
@@ -57,6 +63,6 @@ def _each_real_tap(image: Image, pixel: Sequence[Int]) -> Iterator[tuple[Int, li
             else:
                 at = b.value(axis.start(output) + tap * axis.dilation, I64)
             loops.enter_context(b.when(at.view(U64) < size))
-            number = number * axis.kernel + tap
+            taps.append(tap)
             source.append(at)
-        yield number, source
+        yield taps, source

@@ -1,0 +1,116 @@
+"""Which problems have Winograd tiles, and how an axis is cut into them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pooldnn.codegen.values import Int
+from pooldnn.convolution.desc import WINOGRAD_UNITS, BaseConvolutionDesc
+from pooldnn.convolution.problem import Problem
+from pooldnn.convolution.winograd.cook_toom import Transforms, transforms
+from pooldnn.core.dtypes import Array
+from pooldnn.core.window import Axis, ceil_div
+
+
+def why_no_winograd(desc: BaseConvolutionDesc) -> str | None:
+    taps = tuple(map(ceil_div, desc.kernel, desc.stride))[-2:]
+    what = "phases" if max(desc.stride[-2:]) > 1 else "a kernel"
+    if not desc.src.dtype.is_float:
+        return f"Winograd's transforms are not exact, so they take no {desc.src.dtype}."
+    if max(desc.dilation[-2:]) > 1:
+        return f"Winograd needs dilation 1, and this problem has {desc.dilation}."
+    if taps[0] != taps[-1] or taps[0] == 1:
+        return f"Winograd needs {what} of square shape and at least 2 taps a side, not {taps}."
+    if (unit := desc.winograd_unit or max(WINOGRAD_UNITS)) <= taps[0]:
+        return f"A Winograd tile of {unit} is too small for {what} of {taps[0]} taps a side."
+    return None
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """One axis in tiles of `side` inputs. A position has one output for each phase.
+
+    A strided convolution has stride 1 over its input dealt into runs, which count as channels.
+    """
+
+    axis: Axis
+    transposed: bool
+    side: int
+
+    @classmethod
+    def of(cls, problem: Problem, index: int, unit: int) -> Tiling:
+        axis = problem.axes[index]
+        return cls(axis, problem.transposed, unit if axis.kernel > axis.stride else 1)
+
+    @property
+    def phases(self) -> int:
+        return self.axis.stride if self.transposed else 1
+
+    @property
+    def runs(self) -> int:
+        return 1 if self.transposed else self.axis.stride
+
+    @property
+    def taps(self) -> int:
+        """Of one phase or run."""
+        return ceil_div(self.axis.kernel, self.axis.stride)
+
+    @property
+    def dealt_kernel(self) -> int:
+        return ceil_div(self.axis.kernel, self.runs)
+
+    @property
+    def _cropped(self) -> int:
+        """A deconvolution's first position may begin in the cropped margin."""
+        return self.axis.before % self.phases if self.transposed else 0
+
+    @property
+    def positions(self) -> int:
+        axis = self.axis
+        return ceil_div(axis.size + self._cropped, self.phases) if self.transposed else axis.out
+
+    def input(self, position: Int) -> Int:
+        """The first that a position reads."""
+        if self.transposed:
+            return position + (self.axis.before // self.phases - self.taps + 1)
+        return position * self.runs - self.axis.before
+
+    @property
+    def step(self) -> int:
+        """The positions of a tile."""
+        return self.side - self.taps + 1
+
+    @property
+    def tiles(self) -> int:
+        return ceil_div(self.positions, self.step)
+
+    def output(self, position: Int) -> Int:
+        """The first of a position's outputs."""
+        return position * self.phases - self._cropped
+
+    @property
+    def transforms(self) -> Transforms:
+        return transforms(self.side, self.taps)
+
+    def weights_matrix(self) -> Array:
+        """(phases, side, kernel). A deconvolution's phase has every stride-th tap, reversed."""
+        matrix = np.zeros((self.phases, self.side, self.taps * self.phases))
+        one = np.array(self.transforms.weights, float)
+        for phase in range(self.phases):
+            matrix[phase, :, phase :: self.phases] = one[:, ::-1] if self.transposed else one
+        return matrix[..., : self.dealt_kernel]
+
+
+def dealt(filters: Array, down: Tiling, right: Tiling) -> Array:
+    """(groups, outputs, inputs, D, H, W), with the runs of both axes before the inputs."""
+    if down.runs * right.runs == 1:
+        return filters
+    missing = [(0, -along.axis.kernel % along.runs) for along in (down, right)]
+    groups, outputs, _, depth = filters.shape[:4]
+    split = np.pad(filters, [(0, 0)] * 4 + missing).reshape(
+        *filters.shape[:4], down.taps, down.runs, right.taps, right.runs
+    )
+    shape = groups, outputs, -1, depth, down.taps, right.taps
+    return split.transpose(0, 1, 5, 7, 2, 3, 4, 6).reshape(shape)
