@@ -74,6 +74,9 @@ def test_every_strategy_on_neon(tmp_path):
         if backward.workspace_desc:
             inputs["workspace"] = pooling.valid_workspace(dice, backward)
         problems += [filled(f"{alg} {tag}", desc), Problem(f"{alg} {tag}", backward, inputs)]
+    picture = dnn.MemoryDesc((1, 3, 9, 77), "u8", "nhwc")
+    thumbnail = dnn.PoolingDesc(alg="avg_exclude_padding", src=picture, output_size=(4, 18))
+    problems.append(filled("thumbnail", thumbnail))
     cases = [
         (forced, problem, oracle)
         for pd, problem, oracle in dispatched("neon", with_oracles(problems))

@@ -59,6 +59,7 @@ def test_each_walk(isa, window, alg, layout, family):
 @pytest.mark.parametrize("isa", ISAS)
 def test_every_strategy_forced_on_random_problems(isa):
     runs, seeds = {strategy.name: 0 for strategy in registry.STRATEGIES}, iter(range(1000, 1200))
+    runs["bins"] = 4  # few problems suit it, and `test_run_time_sizes` has more
     while min(runs.values()) < 5:
         case = pooling.generate(next(seeds) + 200 * list(ISAS).index(isa))
         forced = forced_strategies(dnn.PrimitiveDesc(case.desc, engine_for(isa, threads=2)))

@@ -8,7 +8,14 @@ import traceback
 from collections import Counter
 
 from pooldnn.runtime.entry import entry_points
-from tools.fuzz import convolution, convolution_oracle, eltwise, pooling, pooling_oracle
+from tools.fuzz import (
+    convolution,
+    convolution_oracle,
+    eltwise,
+    pooling,
+    pooling_oracle,
+    pooling_sizes,
+)
 from tools.fuzz.comparing import Mismatch
 from tools.fuzz.problem import Dice
 from tools.fuzz.running import ISAS, engine_for, exercise, tuned_acceptors
@@ -18,7 +25,8 @@ PRIMITIVES = {
     "convolution": (convolution.generate, convolution_oracle.Oracle),
     "eltwise": (eltwise.generate, eltwise.Oracle),
 }
-_OTHER_SIZES = {"convolution": convolution.other_sizes}  # that share a compiled kernel
+# Those that share a compiled kernel.
+_OTHER_SIZES = {"convolution": convolution.other_sizes, "pooling": pooling_sizes.other_sizes}
 _CPU_SECONDS = 60  # a kernel or a compilation that takes longer has hung
 
 

@@ -69,6 +69,9 @@ def _geometry(dice, window, rank):
         return outputs, dice.choice([{"output_size": 1}, {"kernel": outputs}])
     if window == "bins":
         bins = [dice.choice([dice.randint(1, 8), dice.randint(1, n + 3)]) for n in outputs]
+        if dice.chance(0.4):  # a thumbnail
+            outputs[-1] = dice.randint(65, 400)
+            bins[-1] = dice.choice([dice.randint(4, 40), dice.randint(16, 2 * outputs[-1])])
         return outputs, {"output_size": bins}
     axes = [_sliding_axis(dice, window if dice.chance(0.8) else "small") for _ in range(rank)]
     if window == "usual" or dice.chance(0.25):
@@ -149,7 +152,10 @@ def valid_workspace(dice, desc):
 
 def generate(seed):
     dice = Dice(seed)
-    desc = _descriptor(dice)
+    return with_data(seed, dice, _descriptor(dice))
+
+
+def with_data(seed, dice, desc):
     if desc.prop != "backward_data":
         inputs = {"src": tensors.random_values(dice, desc.src, summed=not desc.alg.is_extremum)}
         for name, md in operand_descs(desc.attr).items():

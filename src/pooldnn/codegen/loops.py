@@ -20,10 +20,11 @@ def steps_within(b: Builder, start: Int, step: int, count: Int, size: int) -> tu
 
 
 @contextmanager
-def covering(b: Builder, start: Int, stop: Int, step: int, total: int) -> Iterator[Int]:
+def covering(b: Builder, start: Int, stop: Int, step: int, total: Int) -> Iterator[Int]:
     """Loop in whole steps; the last one overlaps its neighbour rather than pass `total`."""
     with b.loop(start, stop, step) as index:
-        yield b.min(index, total - step) if total % step else index
+        is_even = total % step == 0 if isinstance(total, int) else step == 1
+        yield index if is_even else b.min(index, total - step)
 
 
 def pieces(

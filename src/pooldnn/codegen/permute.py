@@ -27,7 +27,7 @@ def can_permute(isa: Isa, element: Type) -> bool:
     return element.bits == 32 and _instruction(isa) is not None
 
 
-def _permute(b: VectorBuilder, x: Value, picks: Value) -> Value:
+def permute(b: VectorBuilder, x: Value, picks: Value) -> Value:
     """Each pick counts modulo the lanes."""
     name = _instruction(b.isa)
     assert name
@@ -41,8 +41,8 @@ def load_near(b: VectorBuilder, base: Value, element: Type, offsets: Value, vect
     """Like a gather, but several times faster. It reads so many whole vectors from `base`."""
     kind = element.like(offsets.type)
     assert offsets.type.element == I32
-    x = _permute(b, b.load(base, kind), offsets)
+    x = permute(b, b.load(base, kind), offsets)
     for first in range(kind.lanes, vectors * kind.lanes, kind.lanes):
-        later = _permute(b, b.load(base.at(first, element), kind), offsets)
+        later = permute(b, b.load(base.at(first, element), kind), offsets)
         x = b.select(offsets >= first, later, x)
     return x

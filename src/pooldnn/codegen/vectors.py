@@ -13,7 +13,7 @@ from pooldnn.codegen.values import BOOL, F32, F64, I32, I64, PTR, U8, Int, Type,
 
 Offsets = Sequence[int | None]  # for each lane, an element's offset; None is an unused lane
 
-_WIDEST_SPAN = 4  # in vectors: further apart than this, lanes are loaded one by one
+WIDEST_SPAN = 4  # in vectors: further apart than this, lanes are loaded one by one
 
 
 def floor_power_of_two(number: int) -> int:
@@ -133,7 +133,7 @@ class VectorBuilder(Builder):
             one = self.load(base.at(low, element), element)
             if len(used) > 1:
                 return self.value(one, element.vector(lanes))
-        if 1 < span <= _WIDEST_SPAN * lanes:
+        if 1 < span <= WIDEST_SPAN * lanes:
             width = max(lanes, ceil_power_of_two(span))
             run = self._load_run(base.at(low, element), element, span, width)
             in_place = [lane if lane < width else 0 for lane in range(lanes)]

@@ -45,7 +45,8 @@ class View:
         return replace(self, strides=tuple(strides))
 
     def offset(self, place: Place) -> Int:
-        return sum(at * stride for at, stride in zip(place, self.strides, strict=True) if stride)
+        pairs = zip(place, self.strides, strict=True)
+        return sum(at * stride for at, stride in pairs if at != 0 and stride != 0)
 
 
 @dataclass(frozen=True)

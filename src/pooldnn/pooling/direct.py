@@ -21,12 +21,14 @@ from pooldnn.pooling.packing import Lanes, Packing, VectorPlace, per_lane
 from pooldnn.pooling.plan import PackedPlan
 from pooldnn.pooling.problem import Plane, Problem
 from pooldnn.pooling.reduction import Reduction, State, Total, reduction_for
-from pooldnn.pooling.windows import clip, most_taps, real_rows, usual_taps
+from pooldnn.pooling.windows import clip, is_long, most_taps, real_rows, usual_taps
 
 _VECTORS_A_STEP = 8  # of the window, added together before they meet the running total
 _STREAM_BYTES = 4096  # shorter streams end before the hardware has caught on
 _TOTALS_IN_REGISTERS = 4
 _SLICE_BYTES = 8192  # of one pixel's channels in a work item
+
+Vectors = Sequence[tuple[Int, int]]  # of a run: each one's first tap from the run's, and its taps
 
 
 @dataclass(frozen=True)
@@ -42,13 +44,13 @@ class Direct(PackedPlan):
                 window = _Window(self, plane, reduction, part)
                 spans = depth, height, across = [clip(b, axes[i], pixel[i]) for i in range(3)]
                 with real_rows(b, axes, depth, height) as (d, h, offset):
-                    for tap, taps in window.runs(across.real):
+                    for tap, vectors in window.runs(across.real):
                         w, number = across.first + tap * axes[2].dilation, across.first_tap + tap
                         for total, channel in window.totals():
-                            run = window.reduce((channel, d, h, w), taps, offset + number)
+                            run = window.reduce((channel, d, h, w), vectors, offset + number)
                             total.state = reduction.combine(b, total.state, run)
                 for total, channel in window.totals():
-                    place = VectorPlace(plane, (channel, *pixel), window.lanes([0]))
+                    place = VectorPlace(plane, (channel, *pixel), window.lanes(1))
                     output.write(reduction, window.fold(total.state), place, spans)
 
     @classmethod
@@ -64,7 +66,7 @@ class Direct(PackedPlan):
         vectors = math.ceil(usual_taps(across) / each)
         runs = vectors / _VECTORS_A_STEP
         # A row whose length varies ends in a run for each binary digit of it.
-        digits = min(most_taps(across), _VECTORS_A_STEP * each).bit_length()
+        digits = min(most_taps(across), across.kernel, _VECTORS_A_STEP * each).bit_length()
         runs = runs + digits / 2 if across.is_clipped else math.ceil(runs)
         stores = rows * runs + 1 if self.scratch_bytes else 0
         steps = rows * (0.75 * vectors + 2.5 * runs) + 0.5 * stores + 1.25 * math.log2(each)
@@ -136,55 +138,75 @@ class _Window:
                 b.min(first + slot, last) if last % group else first + slot,
             )
 
-    def runs(self, count: Int) -> Iterator[tuple[Int, Sequence[int]]]:
-        """Cut a window's row into runs of known length: the first tap, and each from there."""
-        each = self.plan.pixels_a_vector
+    def runs(self, count: Int) -> Iterator[tuple[Int, Vectors]]:
+        """Cut a window's row into runs of known length: the first tap, and the vectors."""
+        b, each = self.b, self.plan.pixels_a_vector
         size = min(_VECTORS_A_STEP * each, most_taps(self.across))
         if not isinstance(count, int):
             size = floor_power_of_two(size)
         elif count and each == 1:
             size = Split.evenly(count, size).size  # 49 taps are 7 passes of 7
-        done = count - count % size
-        if isinstance(done, int) and done > size and self._reads_in_streams(done // size * each):
-            part = done // size * each
-            with self.b.loop(0, part, each) as tap:
-                yield tap, [first + i for first in range(0, done, part) for i in range(each)]
+
+        def adjacent(taps: int) -> Vectors:
+            return [(first, min(each, taps - first)) for first in range(0, taps, each)]
+
+        done, part = count - count % size, count // size * each
+        in_streams = size % each == 0 and self._reads_in_streams(part)
+        if in_streams is False:
+            with b.loop(0, done, size) as tap:
+                yield tap, adjacent(size)
         else:
-            with self.b.loop(0, done, size) as tap:
-                yield tap, range(size)
+            apart = part, each, part
+            stop, step, pitch = (
+                apart
+                if in_streams is True
+                else (
+                    b.select(in_streams, *pair)
+                    for pair in zip(apart, (done, size, each), strict=True)
+                )
+            )
+            with b.loop(0, stop, step) as tap:
+                yield tap, [(i * pitch if i else 0, each) for i in range(size // each)]
         if not isinstance(count, int):
             while size := size // 2:
-                with self.b.when((count & size).ne(0)):
-                    yield count & -2 * size, range(size)
+                with b.when((count & size).ne(0)):
+                    yield count & -2 * size, adjacent(size)
         elif done != count:
-            yield done, range(count % size)
+            yield done, adjacent(count % size)
 
-    def _reads_in_streams(self, pixels: int) -> bool:
+    def _reads_in_streams(self, pixels: Int) -> Value | bool:
         """Whether a run takes its vectors from parts of the row this long, each read in order.
 
         The hardware's prefetcher loses track of hops between neighbouring pixels, and fetches
         more at a time for several long streams than for one.
         """
         pixel_bytes = self.plan.problem.pixel_bytes
+        if not (isinstance(pixels, int) or (is_long(self.across) and self.across.adaptive)):
+            return False
         return pixel_bytes > CACHE_LINE or pixels * pixel_bytes >= _STREAM_BYTES
 
-    def lanes(self, taps: Sequence[int]) -> Lanes:
+    def lanes(self, taps: int) -> Lanes:
         step, channels = self.across.dilation, range(self.packing.group)
-        used: Lanes = [(tap * step, channel) for tap in taps for channel in channels]
+        used: Lanes = [(tap * step, channel) for tap in range(taps) for channel in channels]
         return [*used, *[None] * (self.packing.lanes - len(used))]
 
-    def reduce(self, at: Place, taps: Sequence[int], offset: Int) -> State:
+    def reduce(self, at: Place, vectors: Vectors, offset: Int) -> State:
         """A run, whose first tap is `offset` into the window."""
-        b, reduction, each = self.b, self.reduction, self.plan.pixels_a_vector
-        vectors = [self.lanes(taps[i : i + each]) for i in range(0, len(taps), each)]
-        loads = [VectorPlace(self.plane, at, lanes).load(self.plane.src) for lanes in vectors]
-        states = []
-        for state, lanes in zip(reduction.lift(b, loads), vectors, strict=True):
-            numbers = per_lane(b, lanes, lambda pixel: pixel // self.across.dilation)
-            states.append(reduction.at_offset(b, reduction.at_offset(b, state, offset), numbers))
+        b, reduction, gap = self.b, self.reduction, self.across.dilation
+        src = self.plane.src.shifted(*at)
+        places = (
+            VectorPlace(self.plane, (0, 0, 0, first * gap), self.lanes(taps))
+            for first, taps in vectors
+        )
+        states = reduction.lift(b, [place.load(src) for place in places])
+        for i, (first, taps) in enumerate(vectors if self.plane.workspace else ()):
+            numbers = per_lane(b, self.lanes(taps), lambda pixel: pixel // gap)
+            states[i] = reduction.at_offset(
+                b, reduction.at_offset(b, states[i], offset + first), numbers
+            )
         reduction.settle(b)
-        if len(taps) % each:
-            kept = [lane is not None for lane in vectors[-1]]
+        if (taps := vectors[-1][1]) < self.plan.pixels_a_vector:
+            kept = [lane is not None for lane in self.lanes(taps)]
             parts = zip(states[-1], reduction.identities, strict=True)
             states[-1] = tuple(b.keep(part, kept, filler) for part, filler in parts)
         return reduction.merge(b, states, ordered=True)

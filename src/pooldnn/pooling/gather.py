@@ -8,12 +8,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from pooldnn.codegen.conversions import storage
 from pooldnn.codegen.values import I32, I64, Int, Value
-from pooldnn.core.window import ceil_div
+from pooldnn.core.window import Axis, ceil_div, round_up
 from pooldnn.kernel.plan import KernelBuilder
 from pooldnn.kernel.prefetch import look_ahead
 from pooldnn.kernel.split import Split
@@ -24,7 +24,15 @@ from pooldnn.pooling.plan import PackedPlan
 from pooldnn.pooling.problem import Plane, Problem
 from pooldnn.pooling.reduction import State
 from pooldnn.pooling.rows import Row, Rows
-from pooldnn.pooling.windows import Span, clip, most_windows, windows_holding, windows_over
+from pooldnn.pooling.windows import (
+    Span,
+    clip,
+    is_long,
+    most_windows,
+    usual_taps,
+    windows_holding,
+    windows_over,
+)
 
 _CHUNK_VECTORS = 6
 _MOST_TERMS = 400  # unrolled along a row; it bounds the time to compile
@@ -37,13 +45,15 @@ class Gather(PackedPlan):
     is_backward = True
 
     row: RowChunks | None  # None goes pixel by pixel, in loops
+    across: Axis  # the row, or the model of a long one
 
     def emit(self, b: KernelBuilder) -> None:
-        with self.planes(b) as (plane, (d, band, segment)):
+        with self.planes(b) as (plane, (d, segment, band)):
+            part = self.row and self.row.segment_at(b, segment)
             with b.loop(*self._bands.bounds(b, band)) as h:
                 row = _Row(self, plane, d, h)
-                if self.row:
-                    for chunk in self.row.chunks(b, segment):
+                if part:
+                    for chunk in part.chunks():
                         with self.each_channel_group(b) as channel:
                             row.chunk(chunk, channel)
                 else:
@@ -54,25 +64,31 @@ class Gather(PackedPlan):
     @classmethod
     def fitted(cls, problem: Problem) -> Gather:
         across, width, size = problem.axes[2], problem.extents[2], problem.stage.real.size
-        packing, row = Packing.of(problem, size, width), RowChunks.unrolled(width)
-        if len(packing.vectors(range(width))) > 2 * _CHUNK_VECTORS and not across.adaptive:
-            period, inside = packing.period * across.stride, across.interior
-            chunk = period * max(1, _CHUNK_VECTORS // len(packing.vectors(range(period))))
-            first, stop = inside.start + most_windows(across) - 1, inside.stop - packing.period + 1
-            regular = range(across.start(first), min(across.size, across.start(stop)))
-            if across.out == 1:
-                dense = across.dilation == 1
-                regular = range(min(across.size, across.extent - across.before) * dense)
-            row = RowChunks.of(width, chunk, regular, 4 * _ITEM_ELEMENTS // problem.channels)
-        if len(packing.vectors(range(row.emitted_pixels))) * most_windows(across) > _MOST_TERMS:
-            return cls(problem, Packing.within_a_pixel(problem, size), None)
-        return cls(problem, packing, row)
+        widest = Packing.of(problem, size, width)
+        if not is_long(across):
+            plan = cls(problem, widest, _fixed_row(problem, widest), across)
+        elif across.size < width or (across.adaptive and across.out > 1):
+            fixed = problem.with_fixed_row()  # a cropped end and uneven bins have no model
+            plan = cls(fixed, widest, _fixed_row(fixed, widest), fixed.axes[2])
+        else:
+            plans = (
+                cls(problem, each, *_long_row(problem, each)) for each in widest.and_narrower()
+            )
+            plan = next((each for each in plans if each.row and each.row.fits), None)
+        if plan and plan.row:
+            vectors = len(plan.packing.vectors(range(plan.row.emitted_pixels)))
+            if vectors * most_windows(across) <= _MOST_TERMS:
+                return plan
+        return cls(problem, Packing.within_a_pixel(problem, size), None, across)
 
     @property
     def busy_cycles(self) -> float:
         problem, (depth, height, across) = self.problem, self.problem.axes
         vectors = self.channel_groups * len(self.packing.vectors(range(problem.extents[2])))
-        rows, visits = math.prod(problem.extents[:2]), depth.out * height.out * problem.window_rows
+        rows, visits = (
+            math.prod(problem.extents[:2]),
+            depth.out * height.out * usual_taps(depth, height),
+        )
         if problem.has_workspace or not self.row:
             return vectors * (visits * most_windows(across) * (2.5 if self.row else 8) + rows)
         return vectors * (visits + rows * most_windows(across)) * 1.25
@@ -80,7 +96,7 @@ class Gather(PackedPlan):
     @property
     def grid(self) -> list[int]:
         segments = self.row.segments.count if self.row else 1
-        return [self.problem.extents[0], self._bands.count, segments]
+        return [self.problem.extents[0], segments, self._bands.count]
 
     @property
     def _bands(self) -> Split:
@@ -90,12 +106,50 @@ class Gather(PackedPlan):
         )
 
 
+def _chunk_and_step(across: Axis, packing: Packing) -> tuple[int, int]:
+    step = packing.period * across.stride
+    return step * max(1, _CHUNK_VECTORS // len(packing.vectors(range(step)))), step
+
+
+def _fixed_row(problem: Problem, packing: Packing) -> RowChunks:
+    across, width = problem.axes[2], problem.extents[2]
+    if len(packing.vectors(range(width))) <= 2 * _CHUNK_VECTORS or across.adaptive:
+        return RowChunks.unrolled(width)
+    inside, (chunk, _) = across.interior, _chunk_and_step(across, packing)
+    first, stop = inside.start + most_windows(across) - 1, inside.stop - packing.period + 1
+    regular = range(across.start(first), min(across.size, across.start(stop)))
+    if across.out == 1:
+        regular = range(min(across.size, across.extent - across.before) * (across.dilation == 1))
+    return RowChunks.of(width, chunk, regular, 4 * _ITEM_ELEMENTS // problem.channels)
+
+
+def _long_row(problem: Problem, packing: Packing) -> tuple[RowChunks, Axis]:
+    """And its model. Chunks move by whole strides, so the tail takes what those leave over."""
+    across, segment = problem.axes[2], 4 * _ITEM_ELEMENTS // problem.channels
+    sizes, width, stride = _chunk_and_step(across, packing), across.size, across.stride
+    if across.adaptive:
+        row = RowChunks.long(width, sizes, (0, 0), segment)
+        return row, Axis(row.model, 1, row.model)
+    inside = across.interior
+    first = max(across.start(inside.start + most_windows(across) - 1), 0)
+    # A chunk loads whole vectors of gradients, whose windows must all be clear of the padding.
+    last = (sizes[1] - 1 + across.before) // stride
+    stop = min(width // stride, inside.stop - round_up(last + 1, packing.period) + packing.period)
+    row = RowChunks.long(width, sizes, (first, width // stride * stride - stop * stride), segment)
+    rest = width % stride
+    row = replace(row, model=row.model + rest, tail=row.tail + rest, margin=row.margin + rest)
+    out = across.out - (width - row.model) // stride
+    window = across.kernel, stride, across.dilation, across.before, across.after
+    return row, Axis(row.model, out, *window)
+
+
 class _Row:
     """One row of diff_src."""
 
     def __init__(self, plan: Gather, plane: Plane, d: Int, h: Int) -> None:
         self.b, self.problem, self.packing, self.plane = plane.b, plan.problem, plan.packing, plane
         self.d, self.h, self.real = d, h, storage(plan.problem.stage.real)
+        self.across, self.diff_src = plan.across, plane.src.shifted(0, d, h, 0)
         self.zero = self.b.constant(self.real.like(plan.packing.shape), 0)
 
     def pixel(self, w: Int, channel: Int) -> None:
@@ -110,15 +164,19 @@ class _Row:
         place.store_float(self.plane.src, total.value)
 
     def chunk(self, chunk: Chunk, channel: Int) -> None:
-        b, plane, packing, across = self.b, self.plane, self.packing, self.problem.axes[2]
-        start = plane.src.shifted(0, self.d, self.h, chunk.shift + chunk.pixels.start)
+        b, plane, packing, across = self.b, self.plane, self.packing, self.across
+        start = self.diff_src.shifted(0, 0, 0, chunk.shift + chunk.pixels.start)
         look_ahead(b, start, len(chunk.pixels), channel, packing.group, write=True)
         windows = {x: self._windows_holding(x) for x in chunk.pixels}
         outputs = {o for each in windows.values() for o in each}
         needed = sorted({n for o in outputs for n in packing.vectors(range(o, o + 1))})
         numbers = packing.vectors(chunk.pixels)
-        # A lone window stays put while the chunk moves along it.
-        ow, taps_passed = (0, chunk.shift) if across.out == 1 else (chunk.shift // across.stride, 0)
+        is_lone = self.problem.axes[2].out == 1  # it stays put while the chunk moves along it
+        # The model may be longer than the row, and only what is not negative can be divided.
+        moved = (
+            chunk.shift + chunk.pixels.start
+        ) // across.stride - chunk.pixels.start // across.stride
+        ow, taps_passed = (0, chunk.shift) if is_lone else (moved, 0)
 
         def terms(row: Row, identity: State, weigh: Callable[[State, int, int], Value]) -> Row:
             """For each input, the sum over its first window, its second, and so on."""
@@ -147,7 +205,10 @@ class _Row:
             def gradients(number: int) -> State:
                 lanes = packing.lanes_of(number, range(across.out))
                 place = VectorPlace(plane, (channel, od, oh, ow), lanes)
-                return self._gradient(place, offset + taps_passed, span_per_lane(b, across, lanes))
+                span = (
+                    clip(b, self.problem.axes[2], 0) if is_lone else span_per_lane(b, across, lanes)
+                )
+                return self._gradient(place, offset + taps_passed, span)
 
             no_winner = self.zero, b.constant(packing.shape, -1)
             added = terms(gradients, no_winner, if_winner) if plane.workspace else gradients
@@ -161,8 +222,8 @@ class _Row:
         dx = summed if plane.workspace else terms(summed, (self.zero,), lambda state, *_: state[0])
         for number in numbers:
             lanes = packing.lanes_of(number, chunk.pixels)
-            place = VectorPlace(plane, (channel, self.d, self.h, chunk.shift), lanes)
-            place.store_float(plane.src, (dx(number) or (self.zero,))[0])
+            place = VectorPlace(plane, (channel, 0, 0, chunk.shift), lanes)
+            place.store_float(self.diff_src, (dx(number) or (self.zero,))[0])
 
     @contextmanager
     def _output_rows(self) -> Iterator[tuple[Int, Int, Int]]:
@@ -183,7 +244,7 @@ class _Row:
 
     def _windows_holding(self, x: int) -> list[int]:
         """The outputs that hold input `x` of the row, last first."""
-        across = self.problem.axes[2]
+        across = self.across
         first, stop = windows_over(self.b, across, x) if x < across.size else (0, 0)
         assert isinstance(first, int) and isinstance(stop, int)
         return [o for o in range(first, stop) if (x - across.start(o)) % across.dilation == 0][::-1]

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from pooldnn.codegen.conversions import from_float, to_float
 from pooldnn.codegen.values import I32, I64, Int, Type, Value
-from pooldnn.codegen.vectors import VectorBuilder, ceil_power_of_two, floor_power_of_two
+from pooldnn.codegen.vectors import (
+    WIDEST_SPAN,
+    VectorBuilder,
+    ceil_power_of_two,
+    floor_power_of_two,
+)
 from pooldnn.core.window import Axis, ceil_div
 from pooldnn.kernel.view import CHANNELS, WIDTH, Place, Tensor, View
 from pooldnn.pooling.problem import Plane, Problem
@@ -17,6 +22,7 @@ from pooldnn.pooling.windows import Span
 Lanes = Sequence[tuple[int, int] | None]  # (pixel, channel), or None for an unused lane
 
 _FEW_CHANNELS = 4
+_SCATTERED_LANES, _SHUFFLED_LANES = 8, 32
 
 
 @dataclass(frozen=True)
@@ -33,15 +39,25 @@ class Packing:
     @classmethod
     def of(cls, problem: Problem, element_bytes: int, width: int) -> Packing:
         """The widest vectors that a row of `width` pixels has use for."""
-        lanes, channels = problem.isa.vector_bytes // element_bytes, problem.channels
+        lanes, channels = _most_lanes(problem, element_bytes), problem.channels
+        if channels == 3:  # wider shuffles of bytes take LLVM several times as long, for no gain
+            lanes = min(lanes, _SHUFFLED_LANES)
         if channels < lanes and (channels <= _FEW_CHANNELS or channels.bit_count() == 1):
             return cls(min(lanes, ceil_power_of_two(width * channels)), channels)
         return cls.within_a_pixel(problem, element_bytes)
 
     @classmethod
     def within_a_pixel(cls, problem: Problem, element_bytes: int) -> Packing:
-        lanes = floor_power_of_two(min(problem.isa.vector_bytes // element_bytes, problem.channels))
+        lanes = floor_power_of_two(min(_most_lanes(problem, element_bytes), problem.channels))
         return cls(lanes, lanes)
+
+    def and_narrower(self) -> Iterator[Packing]:
+        """For long rows, which must have room for a few whole vectors."""
+        lanes = self.lanes
+        while lanes > self.group:
+            yield Packing(lanes, self.group)
+            lanes //= 2
+        yield Packing(lanes, lanes)
 
     @property
     def shape(self) -> Type:
@@ -68,6 +84,14 @@ class Packing:
         first = vector * self.lanes
         pairs = [divmod(element, self.group) for element in range(first, first + self.lanes)]
         return [pair if pixels is None or pair[0] in pixels else None for pair in pairs]
+
+
+def _most_lanes(problem: Problem, element_bytes: int) -> int:
+    """Lanes that are loaded one by one gain nothing from a wide vector, and are slow to compile."""
+    lanes, channels = problem.isa.vector_bytes // element_bytes, problem.channels
+    step, across = (abs(problem.src.strides[axis]) for axis in (CHANNELS, WIDTH))
+    pitch = max(step, across / channels) if channels <= _FEW_CHANNELS else step
+    return lanes if pitch <= WIDEST_SPAN else min(lanes, _SCATTERED_LANES)
 
 
 def offsets_of(view: View, lanes: Lanes) -> list[int | None]:

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 from pooldnn.codegen.isa import Isa
-from pooldnn.codegen.values import I64, Value
+from pooldnn.codegen.values import I64, Int, Value
+from pooldnn.codegen.vectors import ceil_power_of_two
 from pooldnn.core.attributes import operand_descs
 from pooldnn.core.descriptor import axes_of, stage_of
 from pooldnn.core.lazy import cached_property
@@ -19,13 +20,21 @@ from pooldnn.core.output_stage import OutputStage
 from pooldnn.core.window import Axis, ceil_div
 from pooldnn.kernel.plan import Item, KernelBuilder
 from pooldnn.kernel.sizes import RunTime
-from pooldnn.kernel.view import StridedAxis, Tensor, View, merged, moving_strides
+from pooldnn.kernel.view import DEPTH, StridedAxis, Tensor, View, merged, moving_strides
 from pooldnn.pooling.desc import Algorithm, PoolingDesc, src_quant_of
-from pooldnn.pooling.windows import most_taps
+from pooldnn.pooling.windows import LongAxis, is_long, most_taps
 
 _CACHED_BYTES = 20 * 2**20  # larger problems come from main memory on every run
 _MERGED_BACKWARD_WIDTH = 128  # backward unrolls a whole-row window, so rows must stay short
 _BYTES_A_CYCLE = 40 / 3
+# Axes up to this long stay constants. Unrolled, a row of a few vectors shares every load between
+# its windows, which makes planar ones that overlap a quarter faster.
+_SHORT_AXIS, _SHORT_AXIS_OF_VECTORS, _SHORT_PLANAR_ROW = 64, 32, 128
+_VECTOR_CHANNELS = 8
+_WIDEST_EVEN_BIN = 4  # that is still worth a kernel of its own
+# Longer f32 sums lose digits, so they run in f64. Rows are added one by one, so fewer will do.
+F32_SUM_TAPS, F32_SUM_ROWS = 1 << 14, 512
+_I32_SUM_TAPS = 1 << 23  # of bytes
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,10 @@ class Problem:
     ragged_channels: int | None  # C, if the last block has lanes past it
     axes: tuple[Axis, ...]
     extents: tuple[int, ...]  # of src, cropped elements included
+    taps: int  # a bound on those of one window, padding included
+    real_taps: int  # a bound on the elements that it holds
+    window_rows: int  # and on the rows
+    has_small_positions: bool  # so that arithmetic on them fits in 32 bits
     views: tuple[View, ...]  # src, dst, any workspace, then the operands
     is_far: int  # 1 if the problem is too large for the caches
 
@@ -62,20 +75,6 @@ class Problem:
         return any(view.name == "workspace" for view in self.views)
 
     @property
-    def taps(self) -> int:
-        return math.prod(axis.kernel for axis in self.axes)
-
-    @property
-    def real_taps(self) -> int:
-        """The most elements that a window can hold."""
-        return math.prod(map(most_taps, self.axes))
-
-    @property
-    def window_rows(self) -> int:
-        """The most rows that a window can hold."""
-        return math.prod(map(most_taps, self.axes[:2]))
-
-    @property
     def outputs(self) -> int:
         """The pixels of one plane of dst."""
         return math.prod(axis.out for axis in self.axes)
@@ -83,6 +82,13 @@ class Problem:
     @property
     def pixel_bytes(self) -> int:
         return self.channels * self.src.dtype.size
+
+    def with_fixed_row(self) -> Problem:
+        """For code that has the row's length built in."""
+        *outer, across = self.axes
+        fixed = Axis(**{field.name: int(getattr(across, field.name)) for field in fields(Axis)})
+        extents = *self.extents[:2], int(self.extents[2])
+        return replace(self, axes=(*outer, fixed), extents=extents)
 
     @cached_property
     def memory_cycles(self) -> float:
@@ -103,13 +109,16 @@ def problem_of(desc: PoolingDesc, isa: Isa) -> Problem:
     named |= {"workspace": desc.workspace_desc} if desc.workspace_desc else {}
     named |= operand_descs(desc.attr)
     axes = _merged_axes(desc, list(named.values()))
+    windows = _with_long_axes(desc, axes, per_plane, isa)
+    innermost_long = max((i for i, axis in enumerate(windows) if is_long(axis)), default=0)
 
     def view(index: int, name: str, md: MemoryDesc) -> View:
         by_image, by_channel, *_ = moving_strides(md)
         by_lane = int(md.dims[1] == channels) if md.block else by_channel
         by_plane = by_channel * (1 if md.block else per_plane)
         strides = by_lane * (per_plane > 1), *(axis.strides[index] for axis in axes)
-        return View(name, md.dtype, strides, (RunTime(by_image), RunTime(by_plane)))
+        fixed = View(name, md.dtype, strides, (RunTime(by_image), RunTime(by_plane)))
+        return fixed.with_run_time_strides(range(DEPTH, DEPTH + innermost_long))
 
     traffic = sum(math.prod(md.dims) * md.dtype.size for md in named.values())
     return Problem(
@@ -123,11 +132,66 @@ def problem_of(desc: PoolingDesc, isa: Isa) -> Problem:
         planes=(RunTime(batch), 1 if is_one_plane else RunTime(ceil_div(channels, per_plane))),
         channels=per_plane,
         ragged_channels=RunTime(channels) if channels % per_plane else None,
-        axes=tuple(axis.window for axis in axes),
-        extents=tuple(axis.extent for axis in axes),
+        axes=windows,
+        extents=tuple(
+            RunTime(axis.extent) if is_long(window) else axis.extent
+            for axis, window in zip(axes, windows, strict=True)
+        ),
+        **_bounds(windows),
+        has_small_positions=all(
+            2 * a.size + a.before + a.after + a.extent + a.stride < 2**30 for a in windows
+        ),
         views=tuple(view(index, *pair) for index, pair in enumerate(named.items())),
         is_far=RunTime(traffic > _CACHED_BYTES),
     )
+
+
+def _with_long_axes(
+    desc: PoolingDesc, axes: Sequence[StridedAxis], channels: int, isa: Isa
+) -> tuple[Axis, ...]:
+    """Scalable kernels are only ever exported, each for one size."""
+    short = [_SHORT_AXIS_OF_VECTORS if channels >= _VECTOR_CHANNELS else _SHORT_AXIS] * 3
+    _, height, across = (axis.window for axis in axes)
+    if (
+        channels == 1
+        and height.size > 1
+        and (desc.src.dtype.size == 1 or across.extent > across.stride)
+    ):
+        short[2] = _SHORT_PLANAR_ROW
+    # Bins that happen to be even must not cost a compilation for each width that they have.
+    are_bins = bool(desc.output_size) and desc.prop != "backward_data"
+    are_bins &= any(a.window.adaptive or a.window.kernel > _WIDEST_EVEN_BIN for a in axes)
+
+    def sized(strided: StridedAxis, longest_fixed: int) -> Axis:
+        axis = strided.window
+        if axis.size <= longest_fixed or isa.scalable:
+            return axis
+        size, out = RunTime(axis.size), RunTime(axis.out) if axis.out > 1 else 1
+        if axis.adaptive or strided.is_whole or (are_bins and axis.kernel > 1):
+            return LongAxis(size, out, RunTime(axis.kernel), adaptive=True)
+        if (
+            axis.out == 1
+            or axis.size < 2 * axis.extent
+            or axis.extent <= max(axis.before, axis.after)
+        ):
+            return axis
+        past = min(axis.after + (axis.stride - 1) * desc.ceil_mode, axis.extent - 1)
+        window = axis.kernel, axis.stride, axis.dilation, axis.before, axis.after
+        return LongAxis(size, out, *window, most_overhang=past)
+
+    return tuple(map(sized, axes, short))
+
+
+def _bounds(axes: Sequence[Axis]) -> dict[str, int]:
+    """Windows that grow with the size are rounded up to where the type of a sum may change."""
+    taps = math.prod(axis.kernel for axis in axes)
+    real = [min(axis.kernel, most_taps(axis)) for axis in axes]
+    rows = math.prod(real[:2])
+    if not any(is_long(axis) and axis.adaptive for axis in axes):
+        return {"taps": taps, "real_taps": rows * real[2], "window_rows": rows}
+    taps = next((n for n in (F32_SUM_TAPS, _I32_SUM_TAPS) if taps <= n), ceil_power_of_two(taps))
+    rows = F32_SUM_ROWS if rows <= F32_SUM_ROWS else taps
+    return {"taps": taps, "real_taps": taps, "window_rows": rows}
 
 
 def _merged_axes(desc: PoolingDesc, tensors: Sequence[MemoryDesc]) -> list[StridedAxis]:
@@ -162,3 +226,9 @@ class Plane:
         if problem.ragged_channels is not None:
             left = b.value(problem.ragged_channels - item.plane[1] * problem.channels, I64)
         return cls(b, src, dst, workspace, others, left)
+
+    def with_outputs_at(self, od: Int, oh: Int) -> Plane:
+        """Every tensor but src starts at this row, so a loop along it need not look for it."""
+        dst, *operands = (each.shifted(0, od, oh, 0) for each in (self.dst, *self.operands))
+        workspace = self.workspace and self.workspace.shifted(0, od, oh, 0)
+        return replace(self, dst=dst, workspace=workspace, operands=operands)

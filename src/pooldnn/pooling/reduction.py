@@ -12,12 +12,10 @@ from pooldnn.codegen.values import BOOL, F32, F64, I16, I32, I64, U16, Operand, 
 from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.core.dtypes import DType
 from pooldnn.pooling.desc import Algorithm
-from pooldnn.pooling.problem import Problem
+from pooldnn.pooling.problem import F32_SUM_ROWS, F32_SUM_TAPS, Problem
 
 State = tuple[Value, ...]
 
-# Longer f32 sums lose digits, so they run in f64. Rows are added one by one, so fewer will do.
-_F32_SUM_TAPS, _F32_SUM_ROWS = 1 << 14, 512
 _LOWEST_NANS = {DType.f16: 0x3FF, DType.bf16: 0x7F}  # how many bit patterns lie below -inf
 
 
@@ -48,7 +46,7 @@ class Reduction:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.dtype = problem, problem.src.dtype
         if self.dtype.is_float:
-            long = problem.real_taps > _F32_SUM_TAPS or problem.window_rows > _F32_SUM_ROWS
+            long = problem.real_taps > F32_SUM_TAPS or problem.window_rows > F32_SUM_ROWS
             self.types = (F64 if long or problem.stage.real == DType.f64 else F32,)
             return
         low, high = (bound * problem.real_taps for bound in self.dtype.bounds)

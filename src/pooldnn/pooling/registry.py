@@ -12,6 +12,7 @@ from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import invalid
 from pooldnn.core.lazy import compiling
 from pooldnn.core.memory_desc import format_tag, is_channels_last, matches_tag
+from pooldnn.pooling.bins import Bins
 from pooldnn.pooling.desc import PoolingDesc, taps_of
 from pooldnn.pooling.direct import Direct
 from pooldnn.pooling.gather import Gather
@@ -116,7 +117,7 @@ def _build_reference(desc: PoolingDesc) -> Kernel:
     return ReferenceKernel(desc)
 
 
-STRATEGIES = (Sweep, Wide, Direct, Strips, Gather, Scatter)
+STRATEGIES = (Sweep, Wide, Bins, Direct, Strips, Gather, Scatter)
 _FAMILIES = (
     Family("vec_nchw", _vec_nchw_declines, problem_of, STRATEGIES),
     Family("jit_blocked", _jit_blocked_declines, problem_of, STRATEGIES),

@@ -8,18 +8,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pooldnn.codegen.caches import spread
 from pooldnn.codegen.conversions import storage
 from pooldnn.codegen.values import I32, I64, U32, Int, Value
 from pooldnn.core.window import Axis, ceil_div
 from pooldnn.kernel.plan import KernelBuilder, Refusal
+from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
 from pooldnn.pooling.packing import Lanes, Packing, VectorPlace
 from pooldnn.pooling.plan import PackedPlan
 from pooldnn.pooling.problem import Problem
-from pooldnn.pooling.windows import most_taps, windows_holding, windows_over
+from pooldnn.pooling.windows import is_long, most_taps, windows_holding, windows_over
 
 _CHAINS = 4  # neighbours often share a winner, so they add to different copies of the tile
 _TILE_BYTES = 256 * 1024
@@ -53,7 +54,8 @@ class Scatter(PackedPlan):
         self, b: KernelBuilder, pixels: tuple[Int, Int], total: int
     ) -> Iterator[tuple[Int, Int, Lanes]]:
         """Runs of whole vectors: the first pixel, how many repeat the last run's, and the lanes."""
-        run = range(min(self.packing.period, total))
+        period = self.packing.period
+        run = range(min(period, total) if isinstance(total, int) else period)
         with b.loop(*pixels, len(run)) as nominal:
             first = b.min(nominal, total - len(run))
             for number in self.packing.vectors(run):
@@ -66,12 +68,16 @@ class Scatter(PackedPlan):
         if any(a.adaptive or a.extent + a.before + a.stride > _FARTHEST for a in problem.axes):
             return f"It needs evenly spaced windows that reach at most {_FARTHEST} inputs."
         (_, height, width), size = problem.extents, problem.stage.real.size
-        packing = Packing.of(problem, size, width)
+        packings = Packing.of(problem, size, width).and_narrower()
+        outputs = problem.axes[2].out if is_long(problem.axes[2]) else math.inf
+        packing = next(each for each in packings if each.period <= outputs)
         copies = ceil_div(_CHAINS, packing.group)
         pixels = min(max(_TILE_PIXELS, 2 * problem.axes[2].extent), _TILE_PIXELS**2)
         columns = _nearly_equal(width, pixels, packing.period)
         row_bytes = copies * columns.last * packing.group * size
         rows = _nearly_equal(height, max(_TILE_BYTES // row_bytes, 1), 1)
+        if any(map(is_long, problem.axes)):
+            rows, columns = (replace(each, size=RunTime(each.size)) for each in (rows, columns))
         return cls(problem, packing, rows, columns, copies)
 
     @property
@@ -148,11 +154,14 @@ class _Tile:
         kh, kw = window_row - narrow(kd * height.kernel), offset - window_row * across.kernel
         y = kh * height.dilation + narrow(height.start(oh) - self.top)
         x = kw * across.dilation + pixel * across.stride + narrow(across.start(ow) - self.left)
-        counts = (kh < height.kernel) & (y < plan.rows.last) & (x < plan.columns.last)
+        counts = (
+            (kh < height.kernel) & (y < narrow(plan.rows.last)) & (x < narrow(plan.columns.last))
+        )
         counts &= pixel >= narrow(repeated)
-        in_copy = each([at % plan.copies * plan.copy_elements + channel for at, channel in lanes])
-        slot = (y * plan.columns.last + x) * self.packing.group + in_copy
-        return b.select(counts, slot, each([self.spare + i for i in range(len(lanes))]))
+        copy, channel = each([at % plan.copies for at, _ in lanes]), each([at for _, at in lanes])
+        in_copy = copy * narrow(plan.copy_elements) + channel
+        slot = (y * narrow(plan.columns.last) + x) * self.packing.group + in_copy
+        return b.select(counts, slot, each(list(range(len(lanes)))) + narrow(self.spare))
 
     def store(self, inputs: VectorPlace) -> None:
         b, plan, real, (_, _, h, w) = self.b, self.plan, self.real, inputs.at

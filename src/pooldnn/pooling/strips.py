@@ -10,17 +10,28 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from pooldnn.codegen.loops import covering
 from pooldnn.codegen.strips import Strip, across_lanes, least_lanes, shape_for, strips
 from pooldnn.codegen.values import I16, I32, I64, U64, Int, Type, Value
+from pooldnn.codegen.vectors import floor_power_of_two
 from pooldnn.core.window import Axis, ceil_div
 from pooldnn.kernel.plan import KernelBuilder
+from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
 from pooldnn.kernel.view import CHANNELS, DEPTH, HEIGHT, WIDTH, Place, Tensor, View
 from pooldnn.pooling import output
 from pooldnn.pooling.plan import PoolingPlan
 from pooldnn.pooling.problem import Plane, Problem
 from pooldnn.pooling.reduction import State, Total, reduction_for
-from pooldnn.pooling.windows import Span, clip, most_taps
+from pooldnn.pooling.windows import (
+    LongAxis,
+    Span,
+    clip,
+    is_long,
+    most_overhang,
+    most_taps,
+    usual_taps,
+)
 
 TAPS = WIDTH + 1  # of a window's row: what lanes may run along, besides an axis of the plane
 
@@ -37,6 +48,7 @@ class Strips(PoolingPlan):
     name = "strips"
 
     along: int
+    shape: Type
 
     def emit(self, b: KernelBuilder) -> None:
         with self.planes(b) as (plane, (*pixel, channel)):
@@ -50,9 +62,9 @@ class Strips(PoolingPlan):
         axes = {index: axis for index, axis in self.axes.items() if index != self.along}
         whole, inside = {}, None
         for i, axis in axes.items():
-            if axis.is_clipped and (interior := axis.interior):
+            if axis.is_clipped and not axis.adaptive and (is_long(axis) or axis.interior):
                 whole[i] = Span(axis.kernel, axis.kernel, axis.start(item[i]))
-                test = b.value(item[i] - interior.start, I64).view(U64) < len(interior)
+                test = b.value(whole[i].first, I64).view(U64) <= axis.size - axis.extent
                 inside = test if inside is None else inside & test
         if inside is not None:
             with b.when(inside):
@@ -64,17 +76,30 @@ class Strips(PoolingPlan):
         if self.along == TAPS:
             yield item, Strip(b, self.shape, 1)
             return
-        for first, strip in strips(b, self.shape, *self._bands.bounds(b, item[self.along])):
+        band = self._bands.bounds(b, item[self.along])
+        for first, strip in (
+            self._backing_up(b, *band) if self._is_long else strips(b, self.shape, *band)
+        ):
             yield [first if index == self.along else n for index, n in enumerate(item)], strip
+
+    def _backing_up(self, b: KernelBuilder, start: Int, stop: Int) -> Iterator[tuple[Int, Strip]]:
+        with covering(b, start, stop, self.shape.lanes, stop) as first:
+            yield first, Strip(b, self.shape, self.shape.lanes)
+
+    @property
+    def _is_long(self) -> bool:
+        return self.along in self.axes and is_long(self.axes[self.along])
 
     @classmethod
     def fitted(cls, problem: Problem) -> Strips:
         """Choose the lanes' axis, which may take another view of the problem."""
         problem = _with_pixels_joined(problem)
-        is_planar, across = problem.channels == 1, problem.axes[2]
+        across = problem.axes[2]
+        # Planes that serve as channels have their distance built into the code.
+        is_planar = problem.channels == 1 and not any(map(is_long, problem.axes))
         lanes = {CHANNELS: problem.planes[1] if is_planar else problem.channels}
         lanes |= {i: axis.out for i, axis in enumerate(problem.axes, DEPTH) if _can_mask(axis)}
-        row_taps = 0 if problem.has_workspace else most_taps(across)
+        row_taps = 0 if problem.has_workspace else min(most_taps(across), across.kernel)
         if problem.channels >= _ENOUGH_LANES:
             along = CHANNELS
         elif row_taps >= _LONG_WINDOW and across.stride >= _ENOUGH_LANES:
@@ -87,11 +112,18 @@ class Strips(PoolingPlan):
             along = max(lanes, key=lanes.__getitem__)
         if along == CHANNELS and is_planar and problem.planes[1] > 1:
             problem = _with_planes_as_channels(problem)
-        return cls(problem, along)
+        # Lane numbers take two bytes, and the output stage works in four.
+        least = 2 if output.only_compares(problem) else 4
+        size = max(reduction_for(problem).element_bytes, problem.dst.dtype.size, least)
+        count = _extents(problem)[along]
+        if DEPTH <= along <= WIDTH and is_long(problem.axes[along - DEPTH]):
+            count = floor_power_of_two(count)  # so that the last vector can back up
+        return cls(problem, along, shape_for(problem.isa, size, count))
 
     @property
     def busy_cycles(self) -> float:
-        problem, isa, count = self.problem, self.problem.isa, self._extents[self.along]
+        problem, isa, count = self.problem, self.problem.isa, _extents(self.problem)[self.along]
+        rows, taps = usual_taps(*problem.axes[:2]), usual_taps(problem.axes[2])
         lanes, elements = least_lanes(isa, self.shape), problem.outputs * problem.channels
         tap = 5 * reduction_for(problem).step_cycles
         is_masked = self.along in self.axes and self.axes[self.along].is_clipped
@@ -99,26 +131,21 @@ class Strips(PoolingPlan):
         if self.src_step != 1 or (is_masked and not has_masks):
             tap += 0.75 * lanes  # they are loaded one by one
         if self.along == TAPS:
-            return elements * (problem.window_rows * ceil_div(count, lanes) * tap + 20)
-        vector = problem.real_taps * tap + 0.5 * output.cycles(problem)
+            return elements * (rows * math.ceil(taps / lanes) * tap + 20)
+        vector = rows * taps * tap + 0.5 * output.cycles(problem)
         return elements / count * (ceil_div(count, lanes) * vector + 2)
 
     @property
     def grid(self) -> list[int]:
-        counts = [self._bands.count if i == self.along else n for i, n in enumerate(self._extents)]
+        counts = [
+            self._bands.count if i == self.along else n
+            for i, n in enumerate(_extents(self.problem))
+        ]
         return [*counts[DEPTH:TAPS], counts[CHANNELS]]
 
     @property
     def axes(self) -> dict[int, Axis]:
         return dict(enumerate(self.problem.axes, DEPTH))
-
-    @property
-    def shape(self) -> Type:
-        problem = self.problem
-        # Lane numbers take two bytes, and the output stage works in four.
-        least = 2 if output.only_compares(problem) else 4
-        size = max(reduction_for(problem).element_bytes, problem.dst.dtype.size, least)
-        return shape_for(problem.isa, size, self._extents[self.along])
 
     @property
     def src_step(self) -> int:
@@ -129,14 +156,13 @@ class Strips(PoolingPlan):
         return strides[self.along] * self.axes.get(self.along, Axis()).stride
 
     @property
-    def _extents(self) -> list[int]:
-        """Of all that lanes may run along."""
-        axes = self.problem.axes
-        return [self.problem.channels, *(axis.out for axis in axes), most_taps(axes[2])]
-
-    @property
     def _bands(self) -> Split:
-        return Split(self._extents[self.along], _ITEM_LANES, long_last=True)
+        return Split(_extents(self.problem)[self.along], _ITEM_LANES, long_last=True)
+
+
+def _extents(problem: Problem) -> list[int]:
+    """Of all that lanes may run along."""
+    return [problem.channels, *(axis.out for axis in problem.axes), most_taps(problem.axes[2])]
 
 
 def _can_mask(axis: Axis) -> bool:
@@ -149,12 +175,17 @@ def _with_pixels_joined(problem: Problem) -> Problem:
     (*outer, axis), n, views = problem.axes, problem.channels, problem.views
     is_even = all(view.strides[WIDTH] == n * view.strides[CHANNELS] for view in views)
     slides = axis.stride == 1 and axis.out > 1 and _can_mask(axis)
-    if not (1 < n < _ROOMY_PIXEL and is_even and slides) or problem.ragged_channels:
+    fits = not is_long(axis) or n * axis.size < 2**29  # its positions must stay small
+    if not (1 < n < _ROOMY_PIXEL and is_even and slides and fits) or problem.ragged_channels:
         return problem
     scaled = ("size", "out", "dilation", "before", "after")
     axis = replace(axis, **{name: n * getattr(axis, name) for name in scaled})
+    extent = n * problem.extents[2]
+    if isinstance(axis, LongAxis):
+        size, out, extent = map(RunTime, (axis.size, axis.out, extent))
+        axis = replace(axis, size=size, out=out, most_overhang=n * axis.most_overhang)
     views = tuple(replace(v, strides=(0, *v.strides[1:WIDTH], v.strides[CHANNELS])) for v in views)
-    extents = *problem.extents[:2], n * problem.extents[2]
+    extents = *problem.extents[:2], extent
     return replace(problem, views=views, axes=(*outer, axis), extents=extents, channels=1)
 
 
@@ -201,22 +232,28 @@ class _Outputs:
     def _output_numbers(self) -> Value:
         """Each lane's output on its axis, in the narrowest type that holds the axis' geometry."""
         axis = self.axes[self.along]
-        reach = axis.before + axis.size + axis.after + axis.extent + axis.stride + axis.dilation
-        kind = next(kind for kind in (I16, I32, I64) if reach <= kind.bounds[1])
+        if is_long(axis):
+            kind = I32 if self.reduction.problem.has_small_positions else I64
+        else:
+            reach = axis.before + axis.size + axis.after + axis.extent + axis.stride + axis.dilation
+            kind = next(kind for kind in (I16, I32, I64) if reach <= kind.bounds[1])
         return self.strip.lane_numbers(kind) + self.b.value(self.at[self.along], kind).to(kind)
 
     def _reduce_masked(self, address: Value, outputs: Value) -> State:
         """The lanes' axis goes outermost, so that a mask serves all the taps that share it."""
         b, axis, kind = self.b, self.axes[self.along], outputs.type.element
-        first, last, others = axis.taps(0), axis.taps(axis.out - 1), list(self.spans)
+        others, last = list(self.spans), axis.extent - max(most_overhang(axis), 0)
 
         def slab(tap: Int) -> State:
             moved = self._moved(address, 0, self.along, tap)
-            if not axis.is_clipped or (isinstance(tap, int) and tap in first and tap in last):
+            if not axis.is_clipped or (
+                isinstance(tap, int) and axis.before <= tap * axis.dilation < last
+            ):
                 return self._reduce(*moved, others, None)
             shift = tap * axis.dilation - axis.before
             position = outputs * axis.stride + b.value(shift, kind).to(kind)
-            mask = position.view(Type("u", kind.bits)) < axis.size
+            unsigned = Type("u", kind.bits)
+            mask = position.view(unsigned) < b.value(axis.size, unsigned).to(unsigned)
             parts = zip(self._reduce(*moved, others, mask), self.identity, strict=True)
             return tuple(b.select(mask, *pair) for pair in parts)
 

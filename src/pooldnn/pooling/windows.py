@@ -5,12 +5,41 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from pooldnn.codegen.builder import Builder
 from pooldnn.codegen.loops import steps_below
-from pooldnn.codegen.values import I64, Int
+from pooldnn.codegen.values import I64, Int, Value
+from pooldnn.core.checks import LIMIT
 from pooldnn.core.window import Axis, ceil_div
+
+
+@dataclass(frozen=True)
+class LongAxis(Axis):
+    """Its size and outputs are `RunTime` numbers, and so is the kernel of an adaptive one.
+
+    Sliding windows fit into it twice, and none lies wholly in the padding.
+    """
+
+    most_overhang: int = 0  # of the last window past the end, whatever the size
+
+    @property
+    def is_clipped(self) -> bool:
+        return bool(self.adaptive or self.before or self.most_overhang)
+
+
+def is_long(axis: Axis) -> bool:
+    return isinstance(axis, LongAxis)
+
+
+def overhang(axis: Axis) -> int:
+    """How far the last window reaches past the end. On a long axis, only while planning."""
+    return axis.start(axis.out - 1) + axis.extent - axis.size
+
+
+def most_overhang(axis: Axis) -> int:
+    return axis.most_overhang if isinstance(axis, LongAxis) else overhang(axis)
 
 
 class Span(NamedTuple):
@@ -24,6 +53,8 @@ class Span(NamedTuple):
 
 def most_taps(axis: Axis) -> int:
     """The most inputs that one window can hold."""
+    if is_long(axis):
+        return LIMIT if axis.adaptive else axis.kernel
     return min(axis.kernel, ceil_div(axis.size, axis.dilation))
 
 
@@ -35,26 +66,33 @@ def usual_taps(*axes: Axis) -> float:
 
 def most_windows(axis: Axis) -> int:
     """The most windows that can reach over one input."""
+    if axis.out == 1:
+        return 1
     if axis.adaptive:
         return ceil_div(axis.out, axis.size) + 1
-    return min(axis.out, ceil_div(axis.extent, axis.stride))
+    reaching = ceil_div(axis.extent, axis.stride)
+    return reaching if is_long(axis) else min(axis.out, reaching)
 
 
 def clip(b: Builder, axis: Axis, o: Int) -> Span:
+    if axis.adaptive and axis.out == 1:
+        return Span(axis.size, axis.size)
     start: Int = axis.start(o)
     if axis.adaptive:
         count = ((o + 1) * axis.size + (axis.out - 1)) // axis.out - start
         return Span(count, count, start)
 
-    def taps_below(limit: int) -> Int:
-        if axis.start(axis.out - 1) + axis.extent <= limit:
-            return axis.kernel
-        if axis.start(0) >= limit:
-            return 0
-        return steps_below(b, start, axis.dilation, axis.kernel, limit)
+    def taps_below(limit: Int) -> Int:
+        if isinstance(limit, Value) and isinstance(start, Value):
+            limit = limit.to(start.type.element)  # lanes may be narrow
+        return steps_below(b, start, axis.dilation, axis.kernel, limit)  # type: ignore[arg-type]
 
-    skipped = taps_below(0)
-    real, padded = taps_below(axis.size) - skipped, taps_below(axis.size + axis.after)
+    skipped = taps_below(0) if axis.before else 0
+    inside, padded = (
+        taps_below(axis.size + room) if most_overhang(axis) > room else axis.kernel
+        for room in (0, axis.after)
+    )
+    real = inside - skipped
     return Span(real, padded, start + skipped * axis.dilation, skipped)
 
 
@@ -70,10 +108,10 @@ def real_rows(
 
 def windows_over(b: Builder, axis: Axis, x: Int) -> tuple[Int, Int]:
     """The range of outputs whose windows reach over input `x`, which is below the axis's size."""
+    if axis.out == 1 and (axis.adaptive or axis.extent >= axis.size + axis.before):
+        return 0, 1
     if axis.adaptive:
         return x * axis.out // axis.size, ((x + 1) * axis.out + (axis.size - 1)) // axis.size
-    if axis.out == 1 and axis.extent >= axis.size + axis.before:
-        return 0, 1
     first = b.max(x + (axis.before - axis.extent + axis.stride), 0) // axis.stride
     return first, b.min((x + axis.before) // axis.stride + 1, axis.out)
 
@@ -82,7 +120,7 @@ def windows_over(b: Builder, axis: Axis, x: Int) -> tuple[Int, Int]:
 def windows_holding(b: Builder, axis: Axis, extent: int, x: Int) -> Iterator[tuple[Int, Int]]:
     """Loop over the windows that hold input `x`: the output, and which of its taps `x` is."""
     first, stop = windows_over(b, axis, x)
-    if extent > axis.size:
+    if is_long(axis) or extent > axis.size:
         stop = b.select(b.value(x, I64) < axis.size, stop, 0)
     with b.loop(first, stop) as o:
         distance = x - axis.start(o)

@@ -17,10 +17,11 @@ class Sweep(Tiling):
 
     def emit(self, b: KernelBuilder) -> None:
         reduction, tile = reduction_for(self.problem), StagedTile if self.stage else UnrolledTile
-        if self.zero_row:
+        if self.zeros:
             b.zero_bytes(b.scratch.at(self.stage_bytes), self.scratch_bytes - self.stage_bytes)
         with self.planes(b) as (plane, item):
-            od, band, segment = (item[-1], *item[:-1]) if self.is_depth_innermost else item
+            od, number, band = (item[-1], *item[:-1]) if self.is_depth_innermost else item
+            segment = self.row.segment_at(b, number)
             with covering(b, *self.bands.bounds(b, band), self.height, self.bands.total) as oh:
                 for is_redo in reduction.attempts(b, self.packing.shape):
                     if self.rows and not is_redo:

@@ -6,7 +6,7 @@ and the bottom of a plane.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -17,15 +17,21 @@ from pooldnn.core.window import Axis
 from pooldnn.kernel.prefetch import AHEAD_BYTES, look_ahead
 from pooldnn.kernel.view import DEPTH, HEIGHT, Tensor
 from pooldnn.pooling import output
-from pooldnn.pooling.chunks import Chunk
+from pooldnn.pooling.chunks import Chunk, Segment
 from pooldnn.pooling.packing import Lanes, VectorPlace, offsets_of, per_lane, span_per_lane
 from pooldnn.pooling.problem import Plane
 from pooldnn.pooling.reduction import Reduction, State, Total
 from pooldnn.pooling.rows import Row, Rows, sliding
 from pooldnn.pooling.sweep.tiling import Prefetch, Tiling
-from pooldnn.pooling.windows import clip, real_rows
+from pooldnn.pooling.windows import Span, clip, is_long, most_overhang, real_rows
 
 Columns = Callable[[int], list[State]]  # from a vector's number to its state in each output row
+
+
+class _OutputRow(NamedTuple):
+    number: Int  # in the tile
+    plane: Plane  # whose outputs start at this row
+    span: Span
 
 
 class LoopedTile:
@@ -37,32 +43,40 @@ class LoopedTile:
         self.depth, self.element = clip(self.b, plan.problem.axes[0], od), plan.problem.src.element
         self.rows, self.height = Rows.of(self.b, self.packing, reduction), 1
 
-    def emit(self, segment: Int) -> None:
-        for chunk in self.plan.row.chunks(self.b, segment):
+    def _output_row(self, i: Int) -> _OutputRow:
+        span = clip(self.b, self.problem.axes[1], self.oh + i)
+        return _OutputRow(i, self.plane.with_outputs_at(self.od, self.oh + i), span)
+
+    def emit(self, segment: Segment) -> None:
+        rows = [self._output_row(i) for i in range(self.height)]
+        for chunk in segment.chunks():
             with self.plan.each_channel_group(self.b) as channel:
-                self._look_ahead(chunk, channel)
-                x = chunk.shift * self.problem.axes[2].stride
-                columns = self._columns(self._inputs(chunk), self._in_row(x, channel))
-                self._along_the_row(chunk, channel, columns, range(self.height))
+                self._look_ahead(chunk, channel, rows)
+                x = chunk.shift * (stride := self.problem.axes[2].stride)
+                own = self.packing.vectors(
+                    range(chunk.pixels.start * stride, chunk.pixels.stop * stride)
+                )
+                columns = self._columns(self._inputs(chunk), self._in_row(x, channel), own)
+                self._along_the_row(chunk, channel, columns, rows)
 
     def _in_row(self, x: Int, channel: Int = 0) -> Int:
         """An element's offset in its row of src."""
         return self.problem.src.offset((channel, 0, 0, x))
 
-    def _look_ahead(self, chunk: Chunk, channel: Int) -> None:
+    def _look_ahead(self, chunk: Chunk, channel: Int, rows: list[_OutputRow]) -> None:
         """Rows that are looped over are read in order, and the hardware foresees that."""
 
     def _inputs(self, chunk: Chunk) -> dict[int, Lanes]:
         """The vectors of a row that a chunk reads, by number."""
-        across, packing = self.problem.axes[2], self.packing
+        across, packing = self.plan.across, self.packing
         taps = {across.start(o) + k * across.dilation for o in chunk.pixels for k in across.taps(o)}
         numbers = sorted({n for x in taps for n in packing.vectors(range(x, x + 1))})
         return {number: packing.lanes_of(number, range(across.size)) for number in numbers}
 
     def _along_the_row(
-        self, chunk: Chunk, channel: Int, columns: Columns, rows: Iterable[Int]
+        self, chunk: Chunk, channel: Int, columns: Columns, rows: list[_OutputRow]
     ) -> None:
-        b, (_, height, across), packing = self.b, self.problem.axes, self.packing
+        b, height, across, packing = self.b, self.problem.axes[1], self.plan.across, self.packing
         inputs, at_offset = self._inputs(chunk), partial(self.reduction.at_offset, self.b)
 
         def row_of(index: int) -> Row:
@@ -75,17 +89,16 @@ class LoopedTile:
 
             return self.rows.windows(vector, across, chunk.pixels)
 
-        pooled = [(i, row_of(index), clip(b, height, self.oh + i)) for index, i in enumerate(rows)]
+        pooled = [row_of(index) for index in range(len(rows))]
         for number in packing.vectors(chunk.pixels):
             lanes = packing.lanes_of(number, chunk.pixels)
             width = span_per_lane(b, across, lanes)
             # Indices count from the tile's corner until here, and from the window's after.
             origin = per_lane(b, lanes, lambda o: -(across.start(o) // across.dilation))
-            for i, row, span in pooled:
+            for row, (i, plane, span) in zip(pooled, rows, strict=True):
                 state = at_offset(row(number) or self.rows.identity, origin)
                 state = at_offset(state, i * -(height.stride * across.kernel))
-                at = channel, self.od, self.oh + i, chunk.shift
-                place = VectorPlace(self.plane, at, lanes)
+                place = VectorPlace(plane, (channel, 0, 0, chunk.shift), lanes)
                 output.write(self.reduction, state, place, (self.depth, span, width))
         self.reduction.settle(b)
 
@@ -95,7 +108,7 @@ class LoopedTile:
         loads = [self.b.load_lanes(row, self.element, at) for row in rows for at in offsets]
         return self.reduction.lift(self.b, loads)
 
-    def _columns(self, inputs: dict[int, Lanes], along: Int) -> Columns:
+    def _columns(self, inputs: dict[int, Lanes], along: Int, own: range = range(0)) -> Columns:
         b, reduction, axes = self.b, self.reduction, self.problem.axes
         depth, height = self.depth, clip(b, axes[1], self.oh)
         # Starting at the first real tap gives a window of nothing but the identity a real index.
@@ -139,9 +152,10 @@ class UnrolledTile(LoopedTile):
         else:
             span = clip(b, axis, o)
             first, last = span.first_tap, span.first_tap + span.real - 1
-        for k in range((outputs - 1) * axis.stride + axis.kernel):
+        count = (outputs - 1) * axis.stride + axis.kernel
+        for k in range(count):
             may_precede = axis.start(0) + k * gap < 0
-            may_follow = axis.start(axis.out - outputs) + k * gap >= axis.size
+            may_follow = (count - 1 - k) * gap < most_overhang(axis)
             number = b.max(k, first) if may_precede else k
             number = b.min(number, last) if may_follow else number
             if self.reduction.idempotent or not (may_precede or may_follow):
@@ -155,11 +169,12 @@ class UnrolledTile(LoopedTile):
         conditions = [tap.is_real for tap in (slab, row) if tap.is_real is not None]
         if not conditions:
             return self.corner.at(along, element).at(slab.offset, element).at(row.offset, element)
-        zeros = b.scratch.at(self.plan.stage_bytes).at(-self.plan.zero_row.start, element)
+        assert self.plan.zeros
+        zeros = b.scratch.at(self.plan.stage_bytes).at(-self.plan.zeros[0], element)
         address = self.corner.at(slab.offset + row.offset, element)
         return b.select(conditions[0] & conditions[-1], address, zeros).at(along, element)
 
-    def _columns(self, inputs: dict[int, Lanes], along: Int) -> Columns:
+    def _columns(self, inputs: dict[int, Lanes], along: Int, own: range = range(0)) -> Columns:
         b, reduction, (depth, height, across) = self.b, self.reduction, self.problem.axes
         addresses = [self._address(slab, row, along) for slab, row in self.sources]
         starts = (i * height.stride for i in range(self.height))
@@ -179,16 +194,20 @@ class UnrolledTile(LoopedTile):
 
         @cache
         def column(number: int) -> list[State]:
-            if self.plan.prefetch == Prefetch.ALWAYS and self.plan.channel_groups == 1:
+            if (
+                self.plan.prefetch == Prefetch.ALWAYS
+                and self.plan.channel_groups == 1
+                and (number in own or across.adaptive)
+            ):
                 self._prefetch_vector(along, inputs[number], number)
             reduced = sliding(partial(through_depth, inputs[number]), windows, combine)
             return [reduced(i) for i in range(len(windows))]
 
         return column
 
-    def _look_ahead(self, chunk: Chunk, channel: Int) -> None:
+    def _look_ahead(self, chunk: Chunk, channel: Int, rows: list[_OutputRow]) -> None:
         """Prefetches cost time where arithmetic is the limit, so most wait for a large problem."""
-        b, across, dst = self.b, self.problem.axes[2], self.plane.dst
+        b, across = self.b, self.problem.axes[2]
         first, pixels = chunk.shift + chunk.pixels.start, len(chunk.pixels)
         unread = across.start(first) + max(across.extent - across.stride, 0)
         if self.plan.prefetch == Prefetch.ALWAYS and self.plan.channel_groups > 1:
@@ -196,8 +215,8 @@ class UnrolledTile(LoopedTile):
         with b.when(b.compare("ne", self.problem.is_far, 0)):
             if self.plan.prefetch == Prefetch.FAR:
                 self._prefetch_pixels(unread, pixels * across.stride, channel)
-            for i in range(self.height):
-                start = dst.shifted(0, self.od, self.oh + i, first)
+            for row in rows:
+                start = row.plane.dst.shifted(0, 0, 0, first)
                 look_ahead(b, start, pixels, channel, self.packing.group, write=True)
 
     def _unread_rows(self, along: Int) -> Iterator[Value]:
@@ -223,16 +242,19 @@ class UnrolledTile(LoopedTile):
 class StagedTile(UnrolledTile):
     """Columns go to scratch, a slice of the channels at a time, so that none is reduced twice."""
 
-    def emit(self, segment: Int) -> None:
+    def emit(self, segment: Segment) -> None:
         assert self.plan.stage
         b, across, channels = self.b, self.problem.axes[2], self.problem.channels
         slice_channels, group = self.plan.stage.channels, self.packing.group
-        first_output, stop_output = self.plan.row.segment_pixels(b, segment)
-        period, rest = self.packing.period, across.size % self.packing.period
+        first_output, stop_output = segment.pixels()
+        period = self.packing.period
+        rest = 0 if is_long(across) else across.size % period
         first = b.max(across.start(first_output), 0) // period * period
         stop = b.min(across.start(stop_output - 1) + across.extent, across.size)
         with covering(b, 0, channels, slice_channels, channels) as base:
             with b.loop(0, b.min(stop, across.size - rest) - first, period) as x:
+                if is_long(across) and period > 1:
+                    x = b.min(x, across.size - period - first)
                 with b.loop(0, slice_channels, group) as channel:
                     with b.when(b.compare("ne", self.problem.is_far, 0)):
                         self._prefetch_pixels(first + x, period, base + channel)
@@ -241,11 +263,12 @@ class StagedTile(UnrolledTile):
                 with b.when(stop > across.size - rest):
                     self._stage(first, across.size - rest - first, rest, base, 0)
             with b.loop(0, self.height) as row:
-                for chunk in self.plan.row.chunks(b, segment):
+                rows = [self._output_row(row)]
+                for chunk in segment.chunks():
                     with b.loop(0, slice_channels, group) as channel:
                         origin = chunk.shift * across.stride - first
                         staged = partial(self._staged, self._slots(row, origin, channel))
-                        self._along_the_row(chunk, base + channel, staged, [row])
+                        self._along_the_row(chunk, base + channel, staged, rows)
 
     def _stage(self, first: Int, x: Int, pixels: int, base: Int, channel: Int) -> None:
         """Reduce and keep the columns of some pixels, `x` after the segment's first."""

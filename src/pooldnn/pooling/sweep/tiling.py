@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 from pooldnn.codegen.caches import CACHE_LINE, spread
 from pooldnn.core.window import Axis, ceil_div, round_up
 from pooldnn.kernel.plan import Refusal
+from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
 from pooldnn.kernel.view import CHANNELS, WIDTH
 from pooldnn.pooling import output
@@ -17,7 +18,7 @@ from pooldnn.pooling.packing import Packing
 from pooldnn.pooling.plan import PackedPlan
 from pooldnn.pooling.problem import Problem
 from pooldnn.pooling.reduction import reduction_for
-from pooldnn.pooling.windows import usual_taps
+from pooldnn.pooling.windows import is_long, overhang, usual_taps
 
 _MOST_UNROLLED_ROWS = 32
 _WIDEST_KERNEL = 64
@@ -26,7 +27,8 @@ _CACHE_WAYS = 12  # more rows than this, read side by side, evict one another
 _ROWS_IN_REGISTERS = 3  # of an overlapping window; the columns of a taller one are staged
 # Sizes of code, in vector operations. They bound the time to compile.
 _CHUNK_OPERATIONS, _ROW_OPERATIONS, _MOST_OPERATIONS = 200, 600, 2500
-_ITEM_ELEMENTS = 8192
+_ITEM_BYTES, _SEGMENT_ELEMENTS = 32768, 32768
+_FEWEST_WHOLE_CHUNKS = 5
 _STAGED_PIXELS, _STAGE_BYTES = 48, 128 * 1024
 
 
@@ -48,24 +50,32 @@ class Tiling(PackedPlan):
     rows: int  # of a tile; 0 is one row, whose window's rows are looped over instead of unrolled
     row: RowChunks
     stage: Stage | None
+    across: Axis  # the row, or the model of a long one
+    zeros: (
+        tuple[int, int] | None
+    )  # the start and length of a row of them that stands in for padding
 
     @classmethod
     def fitted(cls, problem: Problem) -> Self | Refusal:
         across, size = problem.axes[2], reduction_for(problem).element_bytes
+        if is_long(across) and across.adaptive:
+            return "It unrolls a row of bins, and this one is long."
         if across.kernel > _WIDEST_KERNEL:
             return f"It unrolls at most {_WIDEST_KERNEL} taps of a row."
         if problem.has_workspace and problem.taps > 2**24:
             return "Its indices would overflow."
-        packing = Packing.of(problem, size, max(across.size, across.out))
-        is_tall = _rows_read(problem, 1) > _ROWS_IN_REGISTERS
-        if is_tall and _overlaps(across) and _can_unroll(problem):
-            rows, row, stage = _staged(problem, packing)
+        is_staged = _overlaps(across) and _can_unroll(problem)
+        is_staged = is_staged and _rows_read(problem, 1) > _ROWS_IN_REGISTERS
+        for packing in Packing.of(problem, size, max(across.size, across.out)).and_narrower():
+            rows, row, stage = (_staged if is_staged else _in_registers)(problem, packing)
+            if row.fits:
+                break
         else:
-            (rows, row), stage = _in_registers(problem, packing), None
+            return "Its rows have too few windows clear of the padding."
         code = _operations(problem, packing, 0 if stage else rows, row.emitted_pixels)
         if code > _MOST_OPERATIONS:
             return "Its code would take too long to compile."
-        return cls(problem, packing, rows, row, stage)
+        return cls(problem, packing, rows, row, stage, _model(across, row), _zeros(problem, rows))
 
     @property
     def busy_cycles(self) -> float:
@@ -89,13 +99,14 @@ class Tiling(PackedPlan):
 
     @property
     def grid(self) -> list[int]:
-        depth, in_slab = self.problem.axes[0], [self.bands.count, self.row.segments.count]
+        depth, in_slab = self.problem.axes[0], [self.row.segments.count, self.bands.count]
         return [*in_slab, depth.out] if self.is_depth_innermost else [depth.out, *in_slab]
 
     @property
     def is_depth_innermost(self) -> bool:
         """So that the slabs which windows share are still in the cache."""
-        return self.problem.axes[0].extent > self.problem.axes[0].stride
+        depth = self.problem.axes[0]
+        return depth.adaptive or depth.extent > depth.stride
 
     @property
     def height(self) -> int:
@@ -105,8 +116,8 @@ class Tiling(PackedPlan):
     def bands(self) -> Split:
         """The output rows of each work item."""
         _, height, across = self.problem.axes
-        tile = across.size * self.problem.channels * self.height * height.stride
-        return Split(height.out, self.height * ceil_div(_ITEM_ELEMENTS, tile), long_last=True)
+        tile = across.size * self.problem.pixel_bytes * self.height * height.stride
+        return Split(height.out, self.height * ceil_div(_ITEM_BYTES, tile), long_last=True)
 
     @property
     def prefetch(self) -> Prefetch:
@@ -119,13 +130,6 @@ class Tiling(PackedPlan):
         return Prefetch.ALWAYS if self.problem.pixel_bytes > 4 * CACHE_LINE else Prefetch.NEVER
 
     @property
-    def zero_row(self) -> range:
-        """The span of a row of zeros, if one must stand in for padding."""
-        is_padded = self.rows and any(axis.is_clipped for axis in self.problem.axes[:2])
-        needs_zeros = is_padded and not reduction_for(self.problem).idempotent
-        return _row_span(self.problem) if needs_zeros else range(0)
-
-    @property
     def stage_row_bytes(self) -> int:
         pixels, channels = self.stage or (0, 0)
         return pixels and spread(pixels * channels * reduction_for(self.problem).element_bytes)
@@ -136,20 +140,38 @@ class Tiling(PackedPlan):
 
     @property
     def scratch_bytes(self) -> int:
-        return self.stage_bytes + len(self.zero_row) * self.problem.src.dtype.size
+        return self.stage_bytes + (self.zeros[1] * self.problem.src.dtype.size if self.zeros else 0)
 
 
-def _in_registers(problem: Problem, packing: Packing) -> tuple[int, RowChunks]:
+def _model(across: Axis, row: RowChunks) -> Axis:
+    """Inputs that no window reads are left out, so that more sizes share it."""
+    if not is_long(across):
+        return across
+    past = max(overhang(across), 0)
+    size = across.start(row.model - 1) + across.extent - past
+    window = across.kernel, across.stride, across.dilation, across.before
+    return Axis(size, row.model, *window, min(across.after, past))
+
+
+def _zeros(problem: Problem, rows: int) -> tuple[int, int] | None:
+    is_padded = rows and any(axis.is_clipped for axis in problem.axes[:2])
+    if not is_padded or reduction_for(problem).idempotent:
+        return None
+    span = _row_span(problem)
+    return RunTime(span.start) or 0, RunTime(len(span))
+
+
+def _in_registers(problem: Problem, packing: Packing) -> tuple[int, RowChunks, None]:
     across = problem.axes[2]
     rows = _tile_rows(problem, 4 if packing.spans_pixels else 2) if _can_unroll(problem) else 0
-    segment = 4 * _ITEM_ELEMENTS // (problem.channels * across.stride)
+    segment = _SEGMENT_ELEMENTS // (problem.channels * across.stride)
     if across.adaptive:
-        return rows, RowChunks.unrolled(across.out)
+        return rows, RowChunks.unrolled(across.out), None
     if packing.spans_pixels:
-        return rows, _row_in_registers(problem, packing, rows, segment)
+        return rows, _row_in_registers(problem, packing, rows, segment), None
     # Each pixel of a chunk is a stream through memory, and many of them evict one another.
     size = 8 if problem.pixel_bytes <= CACHE_LINE else 4 if _overlaps(across) else 1
-    return rows, _row_chunks(problem, packing, size, segment)
+    return rows, _row_chunks(problem, packing, size, segment), None
 
 
 def _staged(problem: Problem, packing: Packing) -> tuple[int, RowChunks, Stage]:
@@ -162,7 +184,8 @@ def _staged(problem: Problem, packing: Packing) -> tuple[int, RowChunks, Stage]:
         row = _row_in_registers(problem, packing, 0, columns // (4 * channels * across.stride))
     else:
         row = _row_chunks(problem, packing, min(max(across.kernel - 1, 6), 12), _STAGED_PIXELS)
-    reach = min(across.size, (row.widest_segment - 1) * across.stride + across.extent + period - 1)
+    reach = (row.widest_segment - 1) * across.stride + across.extent + period - 1
+    reach = reach + period if is_long(across) else min(reach, across.size)
     pixels, group = round_up(reach, period), packing.group
     # Even slices, since a short last one would overlap its neighbour and redo its work.
     slices = Split.evenly(channels, max(columns // pixels, 2 * group))
@@ -170,7 +193,7 @@ def _staged(problem: Problem, packing: Packing) -> tuple[int, RowChunks, Stage]:
 
 
 def _overlaps(axis: Axis) -> bool:
-    return axis.kernel >= 2 * axis.stride and axis.dilation == 1 and not axis.adaptive
+    return not axis.adaptive and axis.kernel >= 2 * axis.stride and axis.dilation == 1
 
 
 def _rows_read(problem: Problem, tile_rows: int) -> int:
@@ -199,10 +222,10 @@ def _tile_rows(problem: Problem, most: int) -> int:
     """The tile height that does least work, given that the last tile overlaps its neighbour."""
     height = problem.axes[1]
     heights = range(1, min(most if _overlaps(height) else 1, height.out) + 1)
-    return min(
-        (n for n in heights if _rows_read(problem, n) <= _MOST_UNROLLED_ROWS),
-        key=lambda n: ceil_div(height.out, n) * (_rows_read(problem, n) + n),
-    )
+    allowed = [n for n in heights if _rows_read(problem, n) <= _MOST_UNROLLED_ROWS]
+    if is_long(height):
+        return allowed[-1]
+    return min(allowed, key=lambda n: ceil_div(height.out, n) * (_rows_read(problem, n) + n))
 
 
 def _chunk_vectors(problem: Problem, packing: Packing, pixels: int) -> tuple[int, int, int]:
@@ -214,7 +237,8 @@ def _chunk_vectors(problem: Problem, packing: Packing, pixels: int) -> tuple[int
     along = min(across.kernel, 6) * (1 + bool(shuffles)) + 2 * shuffles
     if across.adaptive or across.dilation > 1 or (stride % 2 and stride > 1):
         along = across.kernel * (1 + shuffles)
-    loaded, stored = (len(packing.vectors(range(n))) for n in (min(columns, across.size), pixels))
+    columns = columns if is_long(across) else min(columns, across.size)
+    loaded, stored = (len(packing.vectors(range(n))) for n in (columns, pixels))
     return loaded, stored, along
 
 
@@ -227,6 +251,16 @@ def _operations(problem: Problem, packing: Packing, rows: int, pixels: int) -> i
 
 def _row_chunks(problem: Problem, packing: Packing, size: int, segment_pixels: int) -> RowChunks:
     across = problem.axes[2]
+    if is_long(across):
+        # A chunk loads whole vectors, which may reach further than its last window.
+        period, stride, past = packing.period, across.stride, max(overhang(across), 0)
+        reach = across.start(period - 1) + across.extent
+        spare = ceil_div(-reach * packing.group % packing.lanes, packing.group)
+        ends = ceil_div(across.before, stride), ceil_div(past + spare, stride)
+        rows = (RowChunks.long(across.out, (size, n), ends, segment_pixels) for n in (size, period))
+        whole_chunks, stepped = rows
+        is_whole = period == 1 or _goes_in_whole_chunks(across, size)
+        return whole_chunks if is_whole and whole_chunks.fits else stepped
     # Chunks load whole vectors, so where those span pixels the loop stops one short of the end.
     margin = ceil_div(packing.lanes - 1, packing.group * across.stride) * packing.spans_pixels
     regular = range(across.interior.start, across.interior.stop - margin)
@@ -236,8 +270,15 @@ def _row_chunks(problem: Problem, packing: Packing, size: int, segment_pixels: i
 def _row_in_registers(problem: Problem, packing: Packing, rows: int, segment: int) -> RowChunks:
     """A whole row if its code is short, and else chunks that are."""
     across, period = problem.axes[2], packing.period
-    if _operations(problem, packing, rows, across.out) <= _ROW_OPERATIONS:
+    if not is_long(across) and _operations(problem, packing, rows, across.out) <= _ROW_OPERATIONS:
         return RowChunks.unrolled(across.out)
     one, two = (_operations(problem, packing, rows, n * period) for n in (1, 2))
     size = period * max(1, min(_CHUNK_OPERATIONS // max(1, two - one), 8))
+    if is_long(across) and not _goes_in_whole_chunks(across, size):
+        size = min(size, period * (4 if across.extent > across.stride else 2))
     return _row_chunks(problem, packing, size, segment)
+
+
+def _goes_in_whole_chunks(across: Axis, size: int) -> bool:
+    """At stride 1 a chunk of one vector shares nothing, which is worse than backing up far."""
+    return across.stride == 1 and across.out >= _FEWEST_WHOLE_CHUNKS * size

@@ -26,5 +26,6 @@ class Wide(Blocking):
             b.store(b.scratch.at(element, identity.type.element), identity)
         with self.planes(b) as (plane, item), self.each_channel_group(b) as channel:
             corner = [number * size for number, size in zip(item, self.shape, strict=True)]
+            pixels = self.columns.length(b, item[2]) if self.columns.long_last else self.pixels
             for _ in reduction.attempts(b, self.packing.shape):
-                Block(self, plane, reduction, (channel, *corner)).emit()
+                Block(self, plane, reduction, (channel, *corner), pixels).emit()

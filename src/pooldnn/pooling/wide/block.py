@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 
+from pooldnn.codegen.loops import covering
 from pooldnn.codegen.values import I32, I64, Int, Value
+from pooldnn.core.window import round_up
 from pooldnn.kernel.view import Place
 from pooldnn.pooling import output
 from pooldnn.pooling.packing import Lanes, VectorPlace
@@ -13,19 +15,23 @@ from pooldnn.pooling.problem import Plane
 from pooldnn.pooling.reduction import Reduction, State
 from pooldnn.pooling.rows import Row, Rows
 from pooldnn.pooling.wide.blocking import RADIX, UNROLL, Blocking
-from pooldnn.pooling.windows import Span, clip
+from pooldnn.pooling.windows import Span, clip, is_long
 
 Sink = Callable[[Int, Int, int, Row], None]  # takes a row's number, a first pixel, a count, states
 
 
 class Block:
-    def __init__(self, plan: Blocking, plane: Plane, reduction: Reduction, corner: Place) -> None:
+    def __init__(
+        self, plan: Blocking, plane: Plane, reduction: Reduction, corner: Place, pixels: Int
+    ) -> None:
         self.b, self.plan, self.plane, self.reduction = plane.b, plan, plane, reduction
         self.problem, self.packing = plan.problem, plan.packing
         self.channel, self.od, self.oh, self.ow = corner
         self.rows = Rows.of(self.b, self.packing, reduction)
         self.identity, self.kind = self.rows.identity, self.rows.identity[0].type
         self.origin = self.ow * self.problem.axes[2].stride - plan.lead  # of the lines, in src
+        self.pixels, self.line_pixels = pixels, plan.line_pixels(pixels)  # type: ignore[arg-type]
+        self.backs_up = is_long(self.problem.axes[2])  # in place of a short vector at a row's end
 
     def _line(self, number: Int) -> Value:
         return self.b.scratch.at(number * self.plan.line_bytes)
@@ -58,7 +64,8 @@ class Block:
                     plan.lines_bytes + (slab * plan.rows + row) * plan.pooled_row_bytes
                 )
                 line = line if is_empty is None else b.select(is_empty, self._line(0), line)
-                return self._address(line, pixel)
+                # Totals grow in place, so a vector that backed up has a slot of its own.
+                return self._address(line, round_up(pixel, self.packing.period))  # type: ignore[arg-type]
 
             for number in self.packing.vectors(range(pixels)):
                 element = number * self.packing.lanes
@@ -95,24 +102,24 @@ class Block:
                     stop = height.kernel + i * height.stride
                     self._accumulate(prefix_line, prefix.value, slabs, (stop - height.stride, stop))
                     prefix.value = prefix_line
-                column = self._pass(self._line(2), [column, prefix.value], plan.line_pixels)
+                column = self._pass(self._line(2), [column, prefix.value], self.line_pixels)
             self._along_the_row(column, partial(sink, i))
 
     def _fill_padding(self, first_suffix: int, count: Int) -> None:
         """Rows of src are added only where they are real, so the rest of each line is set here."""
-        b, plan, group = self.b, self.plan, self.packing.group
+        b, group = self.b, self.packing.group
         real_start, real_stop = self._real_pixels()
         with b.loop(0, count + 1) as i:
             assert isinstance(i, Value)
             line = self._line(b.select(i.eq(0), 1, i + (first_suffix - 1)))
-            for start, stop in (0, real_start), (real_stop, plan.line_pixels):
+            for start, stop in (0, real_start), (real_stop, self.line_pixels):
                 with b.loop(start * group, stop * group, self.packing.lanes) as element:
                     b.store(line.at(element, self.kind.element), self.identity[0])
 
     def _real_pixels(self) -> tuple[Int, Int]:
         """The part of a line that whole vectors of src fill."""
-        b, size, pixels = self.b, self.problem.axes[2].size, self.plan.line_pixels
-        whole = size - size % self.packing.period
+        b, size, pixels = self.b, self.problem.axes[2].size, self.line_pixels
+        whole = size if self.backs_up else size - size % self.packing.period
         start = b.min(b.max(0 - self.origin, 0), pixels)
         return start, b.max(b.min(whole - self.origin, pixels), 0)
 
@@ -132,12 +139,12 @@ class Block:
             self._add_row(line, source.value, d, h)
             source.value = line
         with b.when(source.value.ne(line)):
-            self._pass(line, [so_far], self.plan.line_pixels)
+            self._pass(line, [so_far], self.line_pixels)
 
     def _add_row(self, line: Value, so_far: Value, d: Int, h: Int) -> None:
         b, packing, size = self.b, self.packing, self.problem.axes[2].size
 
-        def add(pixel: Int, pixels: int) -> None:
+        def added(pixel: Int, pixels: int) -> Iterator[tuple[Value, Value]]:
             numbers, at = packing.vectors(range(pixels)), (self.channel, d, h, self.origin + pixel)
             lanes = [packing.lanes_of(number, range(pixels)) for number in numbers]
             loads = [VectorPlace(self.plane, at, each).load(self.plane.src) for each in lanes]
@@ -146,18 +153,25 @@ class Block:
             for number, state in zip(numbers, states, strict=True):
                 old, new = (self._address(each, pixel, number) for each in (so_far, line))
                 state = self.rows.pad(state, lanes[number])
-                b.store(new, self.rows.combine((b.load(old, self.kind),), state)[0])
+                yield new, self.rows.combine((b.load(old, self.kind),), state)[0]
 
-        (start, stop), step = self._real_pixels(), UNROLL * packing.period
-        unrolled = stop - b.max(stop - start, 0) % step
-        with b.loop(start, unrolled, step) as pixel:
-            add(pixel, step)
-        with b.loop(unrolled, stop, packing.period) as pixel:
-            add(pixel, packing.period)
-        if rest := size % packing.period:
+        def store(vectors: Iterable[tuple[Value, Value]]) -> None:
+            for address, x in vectors:
+                b.store(address, x)
+
+        (start, stop), period, last = self._real_pixels(), packing.period, []
+        if self.backs_up and period > 1:  # read first, since `line` may be `so_far`
+            last, stop = list(added(stop - period, period)), stop - period
+        unrolled = stop - b.max(stop - start, 0) % (UNROLL * period)
+        with b.loop(start, unrolled, UNROLL * period) as pixel:
+            store(added(pixel, UNROLL * period))
+        with b.loop(unrolled, stop, period) as pixel:
+            store(added(pixel, period))
+        store(last)
+        if not self.backs_up and (rest := size % period):
             pixel = b.value(size - rest - self.origin, I64)
-            with b.when((pixel >= 0) & (pixel < self.plan.line_pixels)):
-                add(pixel, rest)
+            with b.when((pixel >= 0) & (pixel < self.line_pixels)):
+                store(added(pixel, rest))
 
     def _address(self, line: Value, pixel: Int, vector: int = 0) -> Value:
         element = self.kind.element
@@ -182,7 +196,7 @@ class Block:
         for number, width in enumerate(plan.widths[1:], 3):
             narrow = width // RADIX
             sources = [self._address(levels[narrow], k * narrow * step) for k in range(RADIX)]
-            pixels = plan.line_pixels - skipped - (width - 1) * step
+            pixels = self.line_pixels - skipped - (width - 1) * step
             levels[width] = self._pass(self._line(number), sources, pixels)
         sources, done = [], 0
         for width in reversed(plan.widths):
@@ -198,6 +212,10 @@ class Block:
     def _output_runs(self) -> Iterator[tuple[Int, int]]:
         """Runs of a row's outputs that fill whole vectors, then the row's remainder."""
         b, out, period = self.b, self.problem.axes[2].out, self.packing.period
+        if self.backs_up:
+            with covering(b, 0, self.pixels, period, self.pixels) as pixel:
+                yield pixel, period
+            return
         left = b.value(out - self.ow, I64)
         with b.loop(0, b.min(left - out % period, self.plan.pixels), period) as pixel:
             yield pixel, period
@@ -216,7 +234,7 @@ class Block:
     def _span(self, ow: Int, lanes: Lanes) -> Span:
         b, across = self.b, self.problem.axes[2]
         if self.packing.spans_pixels:
-            kind = I32 if 2 * across.size + across.after + across.extent < 2**30 else I64
+            kind = I32 if self.problem.has_small_positions else I64
             pixels = b.constant(kind.vector(len(lanes)), [lane[0] if lane else 0 for lane in lanes])
             ow = pixels + b.value(ow, I64).to(kind)
         return clip(b, across, ow)

@@ -15,7 +15,7 @@ from pooldnn.pooling.packing import Packing
 from pooldnn.pooling.plan import PackedPlan
 from pooldnn.pooling.problem import Problem
 from pooldnn.pooling.reduction import reduction_for
-from pooldnn.pooling.windows import most_windows, usual_taps
+from pooldnn.pooling.windows import is_long, most_windows, usual_taps
 
 RADIX = 4  # each pass along a row makes windows this many times as wide
 UNROLL = 4
@@ -41,7 +41,7 @@ class Blocking(PackedPlan):
 
     slabs: int
     rows: int
-    pixels: int  # of an output row
+    columns: Split  # of an output row
 
     @classmethod
     def fitted(cls, problem: Problem) -> Self | Refusal:
@@ -54,18 +54,29 @@ class Blocking(PackedPlan):
             return "Its lines would be mostly padding."
         if across.stride > _WIDEST_STRIDE:
             return f"It takes strides up to {_WIDEST_STRIDE} along a row."
-        packing = Packing.of(problem, reduction.element_bytes, problem.isa.vector_bytes)
+        packings = Packing.of(problem, reduction.element_bytes, problem.isa.vector_bytes)
+        packing = next(
+            each
+            for each in packings.and_narrower()
+            if each.period <= across.out or not is_long(across)
+        )
         rows, pixel_bytes = _sharing(height), packing.group * reduction.element_bytes
         line = min(_LINE_BYTES, _SUFFIX_BYTES // rows) // pixel_bytes
         most = max(line - across.extent, 2 * across.extent, 1) // across.stride + 1
-        pixels = round_up(Split.evenly(across.out, most).size, packing.period)
+        if is_long(across):  # the last block is the longest, so its last vector can back up
+            pixels = round_up(most, packing.period)
+            columns = Split(across.out, pixels, long_last=True)
+        else:
+            pixels = round_up(Split.evenly(across.out, most).size, packing.period)
+            columns = Split(across.out, pixels)
         slabs = min(_sharing(depth), _SLABS_BYTES // (rows * pixels * pixel_bytes))
-        return cls(problem, packing, slabs if slabs >= _FEWEST_SLABS else 1, rows, pixels)
+        return cls(problem, packing, slabs if slabs >= _FEWEST_SLABS else 1, rows, columns)
 
     @property
     def busy_cycles(self) -> float:
         (depth, height, across), packing = self.problem.axes, self.packing
-        line, written = (len(packing.vectors(range(n))) for n in (self.line_pixels, self.pixels))
+        pixels = ceil_div(across.out, self.columns.count)
+        line, written = (len(packing.vectors(range(n))) for n in (self.line_pixels(pixels), pixels))
         slabs = min(usual_taps(depth) + 2 * (self.slabs - 1) * depth.stride, 2 * depth.size)
         rows = min(usual_taps(height) + (self.rows - 1) * height.stride, height.size)
         real = min(line, len(packing.vectors(range(across.size))))
@@ -79,27 +90,39 @@ class Blocking(PackedPlan):
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        return self.slabs, self.rows, self.pixels
+        return self.slabs, self.rows, self.columns.size
 
     @property
     def grid(self) -> list[int]:
-        return [ceil_div(a.out, n) for a, n in zip(self.problem.axes, self.shape, strict=True)]
+        depth, height, _ = self.problem.axes
+        return [
+            ceil_div(depth.out, self.slabs),
+            ceil_div(height.out, self.rows),
+            self.columns.count,
+        ]
+
+    @property
+    def pixels(self) -> int:
+        """Of the widest block."""
+        columns = self.columns
+        return round_up(columns.last, self.packing.period) if columns.long_last else columns.size
 
     @property
     def lead(self) -> int:
         """Pixels that a line starts before its block: the padding, rounded up to whole vectors."""
         return round_up(self.problem.axes[2].before, self.packing.period)
 
-    @property
-    def line_pixels(self) -> int:
+    def line_pixels(self, outputs: int) -> int:
         across = self.problem.axes[2]
-        reach = self.lead + across.start(self.pixels - 1) + across.extent
+        reach = self.lead + across.start(outputs - 1) + across.extent
         return round_up(reach, self.packing.period)
 
     @property
     def line_bytes(self) -> int:
         """With room for passes to run over."""
-        elements = self.line_pixels * self.packing.group + 2 * UNROLL * self.packing.lanes
+        elements = (
+            self.line_pixels(self.pixels) * self.packing.group + 2 * UNROLL * self.packing.lanes
+        )
         return spread(elements * reduction_for(self.problem).element_bytes)
 
     @property
