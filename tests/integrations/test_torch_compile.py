@@ -123,6 +123,7 @@ def in_place(x, conv):
     y = conv(x)
     y += x
     y[:, 1:3].relu_()
+    y[-1] += y[0]
     x.mul_(y)
     return y, y[:, :2], x[0]
 
@@ -167,6 +168,18 @@ def test_pytorch_runs_the_rest_between_networks(networks, left):
     assert_same(compiled(model), model, torch.randn(2, 3, 4, 4))
     assert len(networks) == 2
     assert any("cumsum" in line for line in left())
+
+
+def test_resizes_that_pytorch_does_otherwise_stay_whole(left):
+    def resizes(x):
+        return (
+            F.interpolate(x, scale_factor=1.1),
+            F.interpolate(x, size=(74, 8)),
+            F.interpolate(x, scale_factor=2, mode="bicubic"),
+        )
+
+    assert_same(compiled(resizes), resizes, torch.randn(1, 2, 6, 8))
+    assert [line.split()[2].split("_")[0] for line in left()] == ["upsample"] * 3
 
 
 def test_random_numbers_are_not_constants():

@@ -18,6 +18,7 @@ _MEASUREMENTS = {
     "winograd_error": "the rounding error of each Winograd tile",
     "libxsmm": "the LIBXSMM front end beside the real library, on the blocked layers",
     "models": "whole PyTorch networks, before and after convert",
+    "compiled": "the same networks, eager and through torch.compile",
 }
 # Those whose `measure(match)` takes a part of a label.
 _SWEEPS = {

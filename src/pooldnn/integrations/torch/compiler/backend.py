@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._export.utils import _special_op_to_preserve_cia
@@ -17,6 +18,15 @@ from pooldnn.core.errors import invalid
 from pooldnn.integrations.torch.compiler.layers import RESIZES
 from pooldnn.integrations.torch.compiler.specialization import Specializer
 from pooldnn.runtime.engine import Engine
+
+aten = torch.ops.aten
+# PyTorch would take these apart into index arithmetic, which is slow whoever runs it.
+_KEPT_WHOLE = (
+    *RESIZES,
+    aten.upsample_bicubic2d.vec,
+    aten._upsample_bicubic2d_aa.vec,
+    aten._upsample_bilinear2d_aa.vec,
+)
 
 
 def compile_graph(
@@ -33,8 +43,8 @@ def compile_graph(
         weights = set(inputs.static_input_indices) - set(inputs.mutated_inp_runtime_indices)
         return Specializer(aten_module, weights, options)
 
-    # PyTorch would take a resize apart into index arithmetic. Its exporter keeps one whole so.
-    with _override_composite_implicit_decomp(dict.fromkeys(RESIZES, _special_op_to_preserve_cia)):
+    kept = dict.fromkeys(_KEPT_WHOLE, _special_op_to_preserve_cia)
+    with _override_composite_implicit_decomp(kept):  # as `torch.export` does
         return aot_autograd(fw_compiler=specializer)(module, examples)
 
 

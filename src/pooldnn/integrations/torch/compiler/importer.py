@@ -38,7 +38,9 @@ def _checked(x: Any) -> Tensor:
     if not isinstance(x, Tensor) or x.layout != torch.strided:
         raise Unimplemented("a value is not a tensor of a known shape")
     if x.dtype != torch.float32 or not x.is_cpu or x.is_neg() or not x.numel():
-        raise Unimplemented(f"a tensor of {x.dtype} on {x.device} has the shape {tuple(x.shape)}")
+        raise Unimplemented(
+            f"it has a tensor of {x.dtype} on {x.device}, of shape {tuple(x.shape)}"
+        )
     return x
 
 
@@ -53,14 +55,16 @@ class Importer:
     def add(self, node: fx.Node) -> None:
         """Raise `Error` if networks cannot take it."""
         if node.target is getitem and node.args[0] in self._values:
-            self._values[node] = self._values[node.args[0]][node.args[1]]
+            self._values[node] = self._values[node.all_input_nodes[0]][node.args[1]]
             return
         op: Any = node.target
         build = IMPORTERS.get(op) or IMPORTERS.get(getattr(op, "overloadpacket", None))
         if _only_relabels_strides(node):
             build = movement.unchanged
-        if build is None or (result := result_of(node)) is None:
-            raise Unimplemented("networks have no such operator, or its shapes depend on data")
+        if build is None:
+            raise Unimplemented("networks have no such operator")
+        if (result := result_of(node)) is None:
+            raise Unimplemented("it follows a node whose shape depends on data")
         is_list = isinstance(result.value, list | tuple)
         expected = result.value if is_list else [result.value]
         _checked(expected[0])

@@ -89,6 +89,12 @@ def _slice_scatter(graph: Graph, x: Value, src: Operand, dim: int, *bounds: int 
     return views.concat(graph, [*before, src, *after], dim)
 
 
+def _select_scatter(graph: Graph, x: Value, src: Operand, dim: int, index: int) -> Value:
+    index %= x.shape[dim]
+    part = _unsqueeze(graph, as_value(graph, src), dim)
+    return _slice_scatter(graph, x, part, dim, index, index + 1)
+
+
 def _pad(mode: str, graph: Graph, x: Value, pads: Sequence[int], fill: float = 0) -> Value:
     """`pads` starts at the last axis."""
     if mode != "constant" and min(pads) < 0:  # PyTorch reads the border before it crops
@@ -119,6 +125,7 @@ IMPORTERS: dict[Any, Callable[..., Any]] = {
     aten.unbind: _unbind,
     aten.cat: views.concat,
     aten.stack: _stack,
+    aten.select_scatter: _select_scatter,
     aten.slice_scatter: _slice_scatter,
     aten.constant_pad_nd: partial(_pad, "constant"),
     **{getattr(aten, f"reflection_pad{n}d"): partial(_pad, "reflect") for n in (1, 2, 3)},

@@ -48,7 +48,7 @@ class _Samples:
     def __init__(self, words: Array) -> None:
         first, self._offsets = int(words.min()), words - words.min()
         span = (ct.c_uint32 * (int(self._offsets.max()) + 1)).from_address(first * _WORD)
-        self._memory = np.frombuffer(span, np.uint32)
+        self._memory: Array = np.frombuffer(memoryview(span), np.uint32)
         self._values = self._memory.take(self._offsets).tobytes()
 
     def are_unchanged(self) -> bool:
