@@ -16,6 +16,8 @@ from pooldnn.compat.nnacl import (
     Deconvolution,
     QuantArg,
 )
+from pooldnn.runtime.dispatch import program_of
+from tools.fuzz.running import BYTE_ISAS, engine_for
 
 OPERATORS = Convolution, ConvolutionDepthwise, Deconvolution
 QUANT = ConvQuantArg([QuantArg(0.05, 3)], [QuantArg(0.002, 0)], [QuantArg(0.1, -7)])
@@ -152,6 +154,18 @@ def test_depthwise_runs_the_depthwise_kernel(changes, dtype):
     run(ConvolutionDepthwise, p, dtype)
     op = ConvolutionDepthwise(p, tensors(ConvolutionDepthwise, p, dtype)[1])
     assert op.impl_name.startswith("jit_depthwise")
+
+
+@pytest.mark.parametrize("operator", [Convolution, Deconvolution])
+def test_int8_runs_the_byte_kernels(operator):
+    p = replace(BASE, input_channel=32, output_channel=32)
+    x, w, bias = tensors(operator, p, np.int8)
+    takers = [name for name, isa in BYTE_ISAS.items() if isa.is_extension]
+    if not takers:
+        pytest.skip("no ISA here multiplies bytes")
+    op = operator(p, w, bias, engine=engine_for(takers[0]))
+    assert program_of(op._pd).plan.name == "bytes"
+    assert_array_equal(op.run(x), model(operator, p, x, w, bias))
 
 
 @pytest.mark.parametrize("name", ["input_quant_args", "filter_quant_args", "output_quant_args"])

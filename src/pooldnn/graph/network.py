@@ -16,6 +16,7 @@ from pooldnn.core.lease import Lease
 from pooldnn.core.memory import Memory, aligned_bytes, require_writable
 from pooldnn.core.pointers import address_of
 from pooldnn.graph.execution import Executable, Run
+from pooldnn.graph.floats import reasons_for_floats
 from pooldnn.graph.graph import Graph, contents_of
 from pooldnn.graph.lowering import lower
 from pooldnn.graph.passes import optimize
@@ -64,9 +65,9 @@ class Network:
         self._has_two_forms = any(port.is_channels_last for port in self._outputs)
 
         declared = list(draft.outputs.values())
-        steps = lower(
-            optimize(draft, direct=alg == "direct", threads=engine.threads), declared, engine
-        )
+        draft = optimize(draft, direct=alg == "direct", threads=engine.threads)
+        self._floats = reasons_for_floats(draft)
+        steps = lower(draft, declared, engine)
         self._schedule = schedule(steps, sum(port.nbytes for port in self._outputs), limit)
         buffers = FIRST_PORT + len(self._inputs) + len(self._outputs)
         self._executable = Executable(self._schedule.steps, engine.threads, buffers)
@@ -113,8 +114,11 @@ class Network:
         return _Bound(run, arrays)
 
     def explain(self) -> str:
-        """A table of the steps: implementation, layouts, post-ops, and the nodes fused in each."""
-        return table_of(self._schedule)
+        """A table of the steps: implementation, layouts, post-ops, and the nodes fused in each.
+
+        Below it, a quantized network gives the reason for each step that stayed in floats.
+        """
+        return table_of(self._schedule, self._floats)
 
     @own_memory_errors()
     def profile(self, /, *inputs: Any, **named: Any) -> list[StepTiming]:

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from pooldnn.core.memory_desc import MemoryDesc, format_tag, is_channels_last
+from pooldnn.graph.lowering import Names
 from pooldnn.graph.schedule import PlacedStep, Schedule
 from pooldnn.runtime.dispatch import program_of
 
 _HEADINGS = "step", "operation", "implementation", "layout", "dst", "nodes"
 
 
-def table_of(schedule: Schedule) -> str:
+def table_of(schedule: Schedule, floats: Mapping[Names, str]) -> str:
+    """`floats` says why steps are not in bytes."""
     rows = [_HEADINGS, *(_row(index, step) for index, step in enumerate(schedule.steps))]
     widths = [*(max(map(len, column)) for column in list(zip(*rows, strict=True))[:-1]), 0]
-    return "\n".join("  ".join(map(str.ljust, row, widths)) for row in rows)
+    lines = ["  ".join(map(str.ljust, row, widths)) for row in rows]
+    for index, step in enumerate(schedule.steps):
+        if step.names in floats and step.pd.src_desc.dtype.is_float:
+            lines.append(f"step {index} stays in floats: {floats[step.names]}")
+    return "\n".join(lines)
 
 
 def operation_of(step: PlacedStep) -> str:
@@ -22,7 +29,13 @@ def operation_of(step: PlacedStep) -> str:
     desc: Any = step.pd.desc
     kind = type(desc).__name__.removesuffix("Desc").lower()
     kinds = [kind, *(op.kind for op in desc.attr.post_ops)]
-    return "copy" if kinds == ["eltwise"] else "+".join(kinds)
+    return _conversion(desc) if kinds == ["eltwise"] else "+".join(kinds)
+
+
+def _conversion(desc: Any) -> str:
+    if desc.attr.src_quant:
+        return "dequantize" if desc.dst_desc.dtype.is_float else "requantize"
+    return "quantize" if desc.attr.dst_quant else "copy"
 
 
 def printable(name: str) -> str:

@@ -34,6 +34,7 @@ PASSES = (
     fold_padding,
     dequantize_late,
     quantize_early,
+    fold_constants,  # of a concatenation, now quantized
     multiply_bytes,  # before a rule changes the float weights
     split_chains,
     recognise_activations,  # before their constants are collapsed with a neighbour's
@@ -44,6 +45,7 @@ PASSES = (
     read_bytes,
     write_bytes,
     drop_requantization,
+    fold_padding,  # of bytes
     fuse_through_bytes,
     drop_saturated,
     fold_dst_scale,

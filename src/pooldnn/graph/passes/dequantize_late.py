@@ -7,7 +7,7 @@ from dataclasses import replace
 from pooldnn.core.descriptor import Descriptor
 from pooldnn.core.dtypes import DType
 from pooldnn.graph.nodes import PRIMITIVE_RANKS, Node, Value
-from pooldnn.graph.passes.quantized import dequantizes, rewired, src_quant
+from pooldnn.graph.passes.quantized import dequantizes, picks, rewired, src_quant
 from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
 
 
@@ -30,5 +30,4 @@ def dequantize_late(node: Node, sweep: Sweep) -> Answer:
 def _computes_nothing(node: Node) -> bool:
     if not isinstance(node.op, Descriptor):
         return len(node.output.shape) in PRIMITIVE_RANKS
-    picks = getattr(node.op, "alg", None) in ("max", "min", "nearest")
-    return picks and not node.links and node.output.dtype == DType.f32
+    return picks(node) and node.output.dtype == DType.f32

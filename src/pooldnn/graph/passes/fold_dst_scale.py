@@ -58,16 +58,20 @@ def _moved_back(factor: float, links: list[Link]) -> tuple[float, list[Link]]:
     """`factor * links(x)` as `others(rest * x)`. It gives `rest` and `others`."""
     others: list[Link] = []
     for link in reversed(links):
-        if not 1 / _MOST_FACTOR < factor < _MOST_FACTOR:
-            raise InvalidArguments(f"the factor {factor} could overflow")
-        factor, changed = _through(link, factor)
+        factor, changed = _through(link, _moderate(factor))
         others = changed + others
-    return factor, others
+    return _moderate(factor), others
+
+
+def _moderate(factor: float) -> float:
+    if not 1 / _MOST_FACTOR < factor < _MOST_FACTOR:
+        raise InvalidArguments(f"the factor {factor} could overflow")
+    return factor
 
 
 def _through(link: Link, factor: float) -> tuple[float, list[Link]]:
     op, operand = link
-    if op.kind in ("relu", "abs", "prelu"):
+    if op.kind in ("relu", "abs", "prelu", "div") or (op.kind == "mul" and not op.quant):
         return factor, [link]
     if op.kind == "clip":
         return factor, [Link(post_op.clip(op.alpha * factor, op.beta * factor))]
@@ -75,8 +79,11 @@ def _through(link: Link, factor: float) -> tuple[float, list[Link]]:
         if op.alpha > 0 and not op.beta:
             return factor * op.alpha, []
         return 1.0, [Link(post_op.linear(op.alpha * factor, op.beta * factor))]
-    if operand and op.kind in (*_OF_BOTH_SIDES, "mul") and (scaled := _operand_times(link, factor)):
-        return 1.0 if op.kind == "mul" else factor, [scaled]
+    if op.kind == "mul" and op.quant:
+        plain = op.model_copy(update={"quant": Quantization(1.0, op.quant.zero_point)})
+        return factor * scale_of(op.quant), [Link(plain, operand)]
+    if op.kind in _OF_BOTH_SIDES and (scaled := _operand_times(link, factor)):
+        return factor, [scaled]
     return 1.0, [link, *_times(factor)]
 
 

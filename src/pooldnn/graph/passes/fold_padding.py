@@ -1,4 +1,4 @@
-"""Make zeros that are joined to a float convolution's input part of its padding.
+"""Make zeros that are joined to a convolution's input part of its padding.
 
 Only a convolution: to a maximum, a zero is a value and padding is none.
 """
@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pooldnn.convolution.desc import ConvolutionDesc
+from pooldnn.convolution.desc import ConvolutionDesc, src_quant
 from pooldnn.core.descriptor import axes_of
 from pooldnn.graph.nodes import Concat, Node, Value
 from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
@@ -23,8 +23,8 @@ def fold_padding(node: Node, sweep: Sweep) -> Answer:
     if not (isinstance(desc, ConvolutionDesc) and concat and isinstance(concat.op, Concat)):
         return None
     axis, parts = concat.op.axis, concat.inputs
-    real = [index for index, part in enumerate(parts) if not _is_zeros(part)]
-    if axis < 2 or len(real) != 1 or not node.src.dtype.is_float:
+    real = [index for index, part in enumerate(parts) if not _is_zeros(part, src_quant(desc)[1])]
+    if axis < 2 or len(real) != 1:
         return None
     src = parts[real[0]]
     # Padding takes no part in a sum, whereas a zero times an infinite weight is NaN.
@@ -43,5 +43,6 @@ def fold_padding(node: Node, sweep: Sweep) -> Answer:
     return [replace(node, op=padded, inputs=(src, *node.inputs[1:]), names=names)]
 
 
-def _is_zeros(part: Value) -> bool:
-    return part.constant is not None and part.size <= _MOST_ZEROS and not part.constant.any()
+def _is_zeros(part: Value, zero_point: int) -> bool:
+    is_known = part.constant is not None and part.size <= _MOST_ZEROS
+    return is_known and bool(np.all(part.constant == zero_point))

@@ -16,7 +16,15 @@ from pooldnn.core.dtypes import DType
 from pooldnn.eltwise.desc import EltwiseDesc
 from pooldnn.graph.nodes import Link, Node, Value
 from pooldnn.graph.passes.arithmetic import MIRRORED
-from pooldnn.graph.passes.quantized import BYTES, dst_quant, rewired, scale_of, src_quant, steps_of
+from pooldnn.graph.passes.quantized import (
+    BYTES,
+    dst_quant,
+    picks,
+    rewired,
+    scale_of,
+    src_quant,
+    steps_of,
+)
 from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
 
 _NEVER_STEEPER = "add", "sub", "rsub", "maximum", "minimum", "clip", "abs"
@@ -28,7 +36,7 @@ def fuse_through_bytes(node: Node, sweep: Sweep) -> Answer:
     if not isinstance(node.op, EltwiseDesc) or node.output.dtype not in (*BYTES, DType.f32):
         return None
     options = [
-        (host, [*host.links, *_round_trip(node, quant, src.dtype), *links])
+        (host, [*host.links, *_round_trip(host, node), *links])
         for src, quant, links in _readings(node)
         if (host := sweep.private_producer(src)) and _stores(host, quant)
     ]
@@ -63,7 +71,11 @@ def _readings(node: Node) -> Iterator[tuple[Value, Quantization, list[Link]]]:
         yield other, op.quant, [Link(mirrored, node.src), *links[1:]]
 
 
-def _round_trip(node: Node, quant: Quantization, dtype: DType) -> list[Link]:
+def _round_trip(host: Node, node: Node) -> list[Link]:
+    """What storing the host's result and reading it again does to it."""
+    quant, dtype = dst_quant(host), host.output.dtype
+    if picks(host) and (host.src.dtype, src_quant(host)) == (dtype, quant):
+        return []
     scale, (low, high) = scale_of(quant), steps_of(quant, dtype)
     if _hides(node, scale / 2):
         return [Link(post_op.clip(low * scale, high * scale))]

@@ -18,6 +18,7 @@ from pooldnn.graph.passes.arithmetic import binary
 from pooldnn.graph.passes.quantized import dequantizes, rewired, scale_of, src_quant
 from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
 
+_F32 = np.finfo(np.float32)
 _ROUNDING = 1e-6  # of a few steps in f32
 
 
@@ -28,7 +29,7 @@ def multiply_bytes(layer: Node, sweep: Sweep) -> Answer:
     if not dequantizes(source) or isinstance(stored := byte_weights(layer), str):
         return None
     units = stored.scale.astype(np.float64) * scale_of(src_quant(source))
-    if not (units < np.finfo(np.float32).max).all() or len(layer.links) == MAX_POST_OPS:
+    if not (units < _F32.max).all() or len(layer.links) == MAX_POST_OPS:
         return None
     bias, rest = _in_units(layer.bias, units)
     shape = 1, -1, *(1,) * (len(layer.output.shape) - 2)
@@ -69,11 +70,13 @@ def _in_units(bias: Array | None, units: Array) -> tuple[Array | None, Array]:
     if bias is None:
         return None, np.zeros(1, np.float32)
     reals = np.asarray(bias, np.float64)
-    if (stored := stored_of(bias)) and np.allclose(stored.scale, units, _ROUNDING, 0):
-        reals = (stored.integers.astype(np.int64) - stored.zero_point) * units  # f32 loses bits
+    if stored := stored_of(bias):  # f32 has lost bits of its integers, and of their unit
+        is_alike = np.isclose(np.abs(stored.scale), units, _ROUNDING, 0)
+        scale = np.where(is_alike, np.copysign(units, stored.scale), stored.scale)
+        reals = (stored.integers.astype(np.int64) - stored.zero_point) * scale
     counts = np.clip(np.nan_to_num(np.rint(reals / units)), *DType.s32.bounds)
     rest = reals - counts * units
-    is_rounding = np.isfinite(reals) & (np.abs(rest) <= _ROUNDING * np.abs(reals))
+    is_rounding = np.isfinite(reals) & (np.abs(rest) <= _ROUNDING * np.abs(reals) + _F32.tiny)
     return counts.astype(np.int32), np.where(is_rounding, 0, rest).astype(np.float32)
 
 

@@ -31,6 +31,11 @@ def quantizes(node: Node) -> bool:
     return is_conversion(node) and node.src.dtype == DType.f32 and is_to_integers
 
 
+def picks(node: Node) -> bool:
+    """Whether it is a primitive of which each result is one of its inputs."""
+    return getattr(node.op, "alg", None) in ("max", "min", "nearest") and not node.links
+
+
 def src_quant(node: Node) -> Quantization:
     return node.desc.attr.src_quant or _AS_THEY_ARE
 

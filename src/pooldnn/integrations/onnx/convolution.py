@@ -12,11 +12,13 @@ from pooldnn.convolution.desc import BaseConvolutionDesc, ConvolutionDesc, Decon
 from pooldnn.convolution.registry import weights_key
 from pooldnn.core.attributes import Attributes, Quantization
 from pooldnn.core.dtypes import Array
-from pooldnn.core.errors import invalid
 from pooldnn.core.memory_desc import MemoryDesc, format_tag
 from pooldnn.functional.arrays import as_array
+from pooldnn.graph.dequantized import Stored
 from pooldnn.integrations.onnx.base import Operator
 from pooldnn.integrations.onnx.fields import convolution_fields, deconvolution_fields
+from pooldnn.integrations.onnx.inputs import Form
+from pooldnn.integrations.onnx.scales import Scales
 from pooldnn.runtime.dispatch import PrimitiveDesc, implementation_of
 from pooldnn.runtime.engine import Engine
 from pooldnn.runtime.primitive import Primitive
@@ -53,29 +55,6 @@ def _quant(scale: Array | None, zero_point: Array | None) -> tuple[Any, ...]:
     given = 1.0 if scale is None else scale, 0 if zero_point is None else zero_point
     scales, zero_points = (tuple(np.ravel(values).tolist()) for values in given)
     return tuple(each[0] if len(set(each)) == 1 else each for each in (scales, zero_points))
-
-
-def with_positive_scales(
-    w: Array, scale: Array, zero_point: Array, bias: Array | None
-) -> tuple[Array, Array, Array, Array | None]:
-    """The same real weights and bias, with a scale above zero for each output channel.
-
-    Inverting the bits of a weight and of its zero point negates their difference, with no overflow.
-    """
-    scale, zero_point = np.ravel(scale), np.ravel(zero_point)
-    negative, vanishing = scale < 0, np.abs(scale) < np.finfo(np.float32).tiny
-    if not (negative | vanishing).any():
-        return w, scale, zero_point, bias
-    for name, values in ("w_scale", scale), ("w_zero_point", zero_point), ("B", bias):
-        if values is not None and values.size not in (1, len(w)):
-            raise invalid(name, values, f"W has {len(w)} output channels")
-    zero_point = np.where(negative, ~zero_point, zero_point).astype(w.dtype)
-    # Transposed, the output channels come last, where they broadcast.
-    w = np.where(vanishing, zero_point, np.where(negative, ~w.T, w.T)).T
-    if bias is not None:
-        bias = np.where(vanishing, 0, np.where(negative, -bias.astype(np.int64), bias))
-        bias = bias.clip(max=np.iinfo(np.int32).max).astype(np.int32)
-    return w, np.where(vanishing, 1, np.abs(scale)), zero_point, bias
 
 
 class _Convolution(Operator):
@@ -134,7 +113,11 @@ class QLinearConv(_Convolution):
     ) -> tuple[Array]:  # fmt: skip
         # Only the product of the three scales counts, so the weights take the others' signs.
         signed = w_scale * np.sign(x_scale) * np.sign(y_scale)
-        w, w_scale, w_zero, bias = with_positive_scales(w, signed, w_zero, bias)
+        scales = Scales.of(Form(w.shape, w.dtype), np.asarray(signed, np.float32), w_zero, axis=0)
+        w, w_scale, w_zero = Stored(w, *scales).with_positive_scales()
+        if bias is not None and bias.shape == w.shape[:1]:
+            signed = bias.astype(np.int64) * np.ravel(np.rint(scales.scale / w_scale))
+            bias = signed.clip(max=np.iinfo(np.int32).max).astype(np.int32)
         quants = {
             "src_quant": _quant(np.where(x_scale == 0, 1, np.abs(x_scale)), x_zero),
             "weights_quant": _quant(w_scale, w_zero),

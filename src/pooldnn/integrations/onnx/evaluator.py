@@ -23,7 +23,7 @@ from pooldnn.integrations.onnx.model import LARGEST_SHAPE_DATA, Model, Node
 from pooldnn.integrations.onnx.plans import Options
 from pooldnn.integrations.onnx.protos import all_nodes, attributes_of, label, subgraphs
 from pooldnn.integrations.onnx.resize import Resize
-from pooldnn.integrations.onnx.scales import dequantized
+from pooldnn.integrations.onnx.scales import dequantized, require_computable
 from pooldnn.runtime.engine import Engine
 
 _OPERATORS = (
@@ -62,6 +62,10 @@ def can_fold(node: Node) -> bool:
 
 def slides_too_widely(node: NodeProto) -> bool:
     return node.op_type in _SLIDING and len(attributes_of(node).get("kernel_shape", ())) > 3
+
+
+def _inputs(node: Node, values: Mapping[str, Any]) -> list[Any]:
+    return [values[name] if name else None for name in node.inputs]
 
 
 @contextmanager
@@ -103,6 +107,8 @@ class Evaluator:
         """The node's outputs by name."""
         evaluator = self._load(node)
         with _blaming(node), np.errstate(all="ignore"):
+            if "Linear" in node.operator or "Integer" in node.operator:
+                require_computable(node.operator, _inputs(node, values), attributes_of(node.proto))
             results = evaluator.run(None, {name: values[name] for name in node.reads})
         return dict(zip(evaluator.output_names, results, strict=True))
 
@@ -111,9 +117,8 @@ class Evaluator:
         if node.operator == "Constant" and [a.name for a in node.proto.attribute] == ["value"]:
             return {node.outputs[0]: numpy_helper.to_array(node.proto.attribute[0].t)}
         if node.proto.op_type == "DequantizeLinear":
-            inputs = [constants[name] if name else None for name in node.inputs]
             with _blaming(node):
-                reals = dequantized(inputs, attributes_of(node.proto))
+                reals = dequantized(_inputs(node, constants), attributes_of(node.proto))
             if reals is not None:
                 return {node.outputs[0]: reals}
         if node.operator not in _NEVER_GROWING:

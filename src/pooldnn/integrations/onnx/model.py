@@ -12,18 +12,19 @@ from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
 from onnx.checker import ValidationError
 from onnx.external_data_helper import load_external_data_for_tensor, uses_external_data
 from onnx.shape_inference import InferenceError, infer_shapes
 
-from pooldnn.core.dtypes import Array
+from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import InvalidArguments, OutOfMemory, Unimplemented, invalid, quoted
 from pooldnn.integrations.onnx.inputs import Input
 from pooldnn.integrations.onnx.protos import all_nodes, all_tensors, checked, label
 from pooldnn.integrations.onnx.upgrade import upgraded
 
 LARGEST_SHAPE_DATA = 64  # elements; shape inference reads sizes, axes and pads from constants
+_BYTES: dict[int, DType] = {TensorProto.UINT8: DType.u8, TensorProto.INT8: DType.s8}
 
 
 class Node:
@@ -82,6 +83,7 @@ def read(source: Any, memory_limit: int) -> Model:
     else:
         raise invalid("model", source, "must be a path or a ModelProto")
     light, weights = _without_weights(proto)
+    _require_bytes(proto.graph)
     _require_room([*weights.values(), *all_tensors(light)], memory_limit)
     for tensor in filter(uses_external_data, all_tensors(light)):
         with _reading(tensor.name, tensor, folder):
@@ -160,6 +162,24 @@ def _require_room(tensors: Iterable[TensorProto], limit: int) -> None:
         if total > limit:
             subject = f"the tensor {quoted(tensor.name)} brings the weights to {total} bytes"
             raise OutOfMemory(f"{subject}, above memory_limit={limit}")
+
+
+def _require_bytes(graph: GraphProto) -> None:
+    """A file may list bytes, such as zero points, as 32-bit numbers. ONNX's reader wraps those."""
+    constants = (
+        (n.output[0], a.t)
+        for n in graph.node
+        if n.op_type == "Constant" and n.output
+        for a in n.attribute
+    )
+    for name, tensor in (*((each.name, each) for each in graph.initializer), *constants):
+        if (dtype := _BYTES.get(tensor.data_type)) and tensor.int32_data:
+            low, high = dtype.bounds
+            if outside := [number for number in tensor.int32_data if not low <= number <= high]:
+                reader = next((f"{label(n)}: " for n in graph.node if name in n.input), "")
+                raise InvalidArguments(
+                    f"{reader}{quoted(name)} holds {outside[0]}, outside {dtype.numpy}"
+                )
 
 
 def _require_text(model: ModelProto) -> None:

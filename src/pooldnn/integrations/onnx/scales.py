@@ -15,6 +15,14 @@ from pooldnn.graph.dequantized import Dequantized, Stored
 from pooldnn.integrations.onnx.inputs import Form
 
 INTEGERS = tuple(map(np.dtype, ("uint8", "int8", "uint16", "int16", "int32")))
+_MOST_PRODUCTS = 2**31 // 255**2
+# Their places among an operator's inputs.
+_SCALES = {
+    "QuantizeLinear": (1,),
+    "DequantizeLinear": (1,),
+    "QLinearConv": (1, 4, 6),
+    "QLinearMatMul": (1, 4, 6),
+}
 
 
 class Scales(NamedTuple):
@@ -28,7 +36,7 @@ class Scales(NamedTuple):
         """`form` is the integers'. With no `axis` there is one of each for the whole tensor."""
         if form.dtype not in INTEGERS or scale.dtype.kind != "f":
             raise Unimplemented(f"networks take no {form.dtype} with a {scale.dtype} scale")
-        require_finite(scale)
+        _require_finite(scale)
         if zero_point is None:
             zero_point = np.zeros((), form.dtype)
         elif zero_point.dtype != form.dtype:
@@ -37,7 +45,7 @@ class Scales(NamedTuple):
         return cls(*(_shaped(*each, form.shape, axis, block) for each in named))
 
 
-def require_finite(scale: Array) -> None:
+def _require_finite(scale: Array) -> None:
     if not (is_finite := np.isfinite(scale)).all():
         raise InvalidArguments(f"its scale {scale[~is_finite].flat[0]} is not finite")
 
@@ -47,8 +55,29 @@ def dequantized(inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Dequant
     x, scale, zero_point, *_ = *inputs, None
     if x.dtype not in INTEGERS or scale.dtype.kind != "f" or attributes.get("output_dtype"):
         return None
-    along = attributes.get("axis", 1), attributes.get("block_size", 0)
-    return Dequantized.of(Stored(x, *Scales.of(Form(x.shape, x.dtype), scale, zero_point, *along)))
+    scales = Scales.of(Form(x.shape, x.dtype), scale, zero_point, *along(attributes))
+    return Dequantized.of(Stored(x, *scales))
+
+
+def require_computable(operator: str, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> None:
+    """Refuse the inputs for which ONNX's evaluator would give nonsense."""
+    for index in _SCALES.get(operator, ()):
+        _require_finite(np.asarray(inputs[index], np.float64))
+    if operator in ("QuantizeLinear", "DequantizeLinear"):
+        x, scale, zero_point, *_ = *inputs, None
+        _shaped("scale", np.asarray(scale), x.shape, *along(attributes))
+        if zero_point is not None:
+            _shaped("zero point", np.asarray(zero_point), x.shape, *along(attributes))
+    if operator in ("QLinearMatMul", "MatMulInteger") and inputs[0].shape[-1] > _MOST_PRODUCTS:
+        raise Unimplemented(
+            f"a sum of over {_MOST_PRODUCTS} products could pass 32 bits, "
+            "and only a constant matrix is multiplied in more"
+        )
+
+
+def along(attributes: Mapping[str, Any]) -> tuple[int, int]:
+    """The axis and the block size of QuantizeLinear or DequantizeLinear."""
+    return attributes.get("axis", 1), attributes.get("block_size", 0)
 
 
 def _within(zero_point: Array, dtype: np.dtype[Any]) -> Array:

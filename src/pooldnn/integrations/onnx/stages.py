@@ -18,6 +18,7 @@ from onnx import TensorProto, TypeProto
 from pooldnn.core.errors import Unimplemented
 from pooldnn.graph.network import Network
 from pooldnn.integrations.onnx.evaluator import Evaluator, slides_too_widely
+from pooldnn.integrations.onnx.importer import quantized
 from pooldnn.integrations.onnx.importer.walk import IMPORTERS, MEASURING, UNKNOWN, Walk, folded
 from pooldnn.integrations.onnx.inputs import Form, Input
 from pooldnn.integrations.onnx.model import Model, Node
@@ -128,6 +129,13 @@ class Stage:
         work = self._work
         walk = Walk(work.constants, dict(zip(self._variables, forms, strict=True)), work.evaluator)
         walk.visit(work.nodes, work.outputs, avoiding=work.reasons)
+        for node, refusal in walk.refused.items():
+            # The evaluator has no operators of other domains, and takes nonsense for a scale.
+            is_wrong = node.operator in quantized.IMPORTERS and not isinstance(
+                refusal, Unimplemented
+            )
+            if node.proto.domain or is_wrong:
+                raise type(refusal)(f"{node}: {refusal}")
         reasons = {**work.reasons, **{node: str(error) for node, error in walk.refused.items()}}
         rest = Work(walk.left, walk.constants, work.outputs, reasons, work.evaluator)
         outputs = [name for name in rest.variables if name not in self._variables]

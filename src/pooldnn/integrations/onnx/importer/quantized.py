@@ -13,7 +13,7 @@ from onnx import helper
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import Unimplemented
 from pooldnn.graph.dequantized import Dequantized, Stored
-from pooldnn.graph.nodes import Value
+from pooldnn.graph.nodes import PRIMITIVE_RANKS, Value
 from pooldnn.graph.operators import normalization, views
 from pooldnn.graph.operators.elementwise import cast
 from pooldnn.graph.operators.quantization import dequantize, quantize
@@ -21,7 +21,7 @@ from pooldnn.graph.operators.views import Operand
 from pooldnn.integrations.onnx.importer import arithmetic, layers, movement
 from pooldnn.integrations.onnx.importer.call import Call, Importer
 from pooldnn.integrations.onnx.inputs import Form
-from pooldnn.integrations.onnx.scales import Scales
+from pooldnn.integrations.onnx.scales import Scales, along
 
 _FLOAT_IMPORTERS = arithmetic.IMPORTERS | layers.IMPORTERS | movement.IMPORTERS
 _ONE = np.ones((), np.float32)
@@ -34,8 +34,7 @@ def _form(call: Call, index: int) -> Form:
 
 
 def _linear_scales(call: Call, form: Form) -> Scales:
-    along = call.get("axis", 1), call.get("block_size", 0)
-    return Scales.of(form, call.constant(1), call.constant_or(2, None), *along)
+    return Scales.of(form, call.constant(1), call.constant_or(2, None), *along(call.attributes))
 
 
 def _named_dtype(call: Call, default: np.dtype[Any]) -> np.dtype[Any]:
@@ -122,6 +121,8 @@ def _integer(operator: str, axes: tuple[int | None, int], call: Call) -> Value:
     _factors(call, 2, 3)
     weights = 0 if operator == "MatMul" and isinstance(call.inputs[0], np.ndarray) else 1
     call.constant(weights)
+    if len(_form(call, 1 - weights).shape) > PRIMITIVE_RANKS[-1]:
+        raise Unimplemented(f"its input has more than {PRIMITIVE_RANKS[-1]} axes")
     factors = [_dequantized(call, i, _ONE, i + 2, axis) for i, axis in enumerate(axes)]
     if np.ptp(call.constant_or(3 - weights, 0)):
         raise Unimplemented("its input has several zero points")
