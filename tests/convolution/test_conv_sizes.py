@@ -30,14 +30,23 @@ def test_one_call_on_200_pictures_compiles_at_most_8_kernels(name, layout):
     assert kernels.compilations - before <= 8
 
 
-@pytest.mark.parametrize("side", [3, 16, 57, 300])
-def test_planar_weights_are_packed_alike_for_any_picture(side):
-    def packed(side):
-        desc = describe(np.empty((1, 5, side, side), np.float32), w, padding=1)
-        return array_of(dnn.PrimitiveDesc(desc, strategy="planar").pack_weights(w)).tobytes()
-
-    w = normal(22, 5, 3, 3)
-    assert packed(side) == packed(100)
+@pytest.mark.parametrize(
+    ("strategy", "w_shape", "fields"),
+    [
+        ("planar", (22, 5, 3, 3), {}),
+        ("along_rows", (5, 1, 3, 3), {"groups": 5}),
+        ("phases", (5, 1, 3, 3), {"groups": 5, "transposed": True, "stride": 2}),
+        ("overlap_add", (5, 3, 3, 3), {"transposed": True, "stride": 2}),
+    ],
+)
+def test_one_packing_serves_any_picture(strategy, w_shape, fields):
+    w, packed = normal(*w_shape), None
+    for side in 57, 5, 130:
+        x = normal(1, 5, side, side)
+        pd = dnn.PrimitiveDesc(describe(x, w, **fields), strategy=strategy)
+        packed = packed or pd.pack_weights(w)
+        expected = run_reference(pd.desc, {"src": x, "weights": w, "bias": None})["dst"]
+        assert_close(dnn.Primitive(pd)(x, weights=packed), expected)
 
 
 def test_a_long_stride_does_not_multiply_the_weights():

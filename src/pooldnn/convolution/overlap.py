@@ -7,7 +7,7 @@ inputs are multiplied, however far a dilation spreads them.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -120,6 +120,10 @@ class OverlapAdd(ConvolutionPlan):
     @property
     def scratch_bytes(self) -> int:
         return self._spare_bytes + self._staged.nbytes
+
+    @property
+    def packing(self) -> Hashable:
+        return self.tile.width
 
     def pack(self, filters: Array) -> list[Array]:
         """(groups, runs, panels, inputs, width). A run is its taps by the outputs."""

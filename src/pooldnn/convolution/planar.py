@@ -6,7 +6,7 @@ Planar layers with few inputs or few outputs have too little arithmetic to repay
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -171,6 +171,10 @@ class Planar(ConvolutionPlan):
     @property
     def scratch_bytes(self) -> int:
         return 0 if self.reads_in_place else self._patch.nbytes
+
+    @property
+    def packing(self) -> Hashable:
+        return self.tile.channels
 
     def pack(self, filters: Array) -> list[Array]:
         """(groups, panels, inputs and taps, channels)."""

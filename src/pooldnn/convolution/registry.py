@@ -113,7 +113,9 @@ def ranking(isas: Sequence[Isa]) -> list[Implementation]:
 def weights_key(desc: BaseConvolutionDesc, impl: Implementation) -> Hashable:
     """The whole problem but its sizes, and the form in which its plan reads weights."""
     plan = impl.plan(desc) if isinstance(impl, Tuned) else None
-    form = (plan.name, plan.packing) if isinstance(plan, ConvolutionPlan) else None
+    form = None
+    if isinstance(plan, ConvolutionPlan):
+        form = plan.name, plan.packing, plan.problem.flips_kernel
     window = desc.stride, desc.dilation, desc.padding, desc.groups, weights_shape(desc)
     types = desc.src.dtype, desc.attr.src_quant, desc.attr.weights_quant, stage_of(desc)
     return impl.name, form, type(desc), window, types, is_channels_last(desc.src)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from pooldnn.codegen.values import I32, Type, Value
@@ -81,6 +81,10 @@ class Phases(ConvolutionPlan):
     @property
     def scratch_bytes(self) -> int:
         return self._patch.nbytes + self._sums.nbytes
+
+    @property
+    def packing(self) -> Hashable:
+        return ()
 
     def pack(self, filters: Array) -> list[Array]:
         return [filters.reshape(len(filters), -1).T.astype(self.problem.stage.real.numpy)]

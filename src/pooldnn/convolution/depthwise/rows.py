@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 from pooldnn.codegen.builder import Var
@@ -97,6 +98,10 @@ class AlongRows(Sliding):
     @property
     def scratch_bytes(self) -> int:
         return self._patch.nbytes
+
+    @property
+    def packing(self) -> Hashable:
+        return ()
 
     def pack(self, filters: Array) -> list[Array]:
         return [filters.astype(self.problem.stage.real.numpy)]
