@@ -37,7 +37,10 @@ def with_blocks(view: View, md: MemoryDesc) -> View:
     if channels <= md.block and view.name != "dst":
         return replace(view, strides=strides) if channels > 1 else view
     return BlockedView(
-        **vars(view) | {"strides": strides},
+        view.name,
+        view.dtype,
+        strides,
+        view.plane_strides,
         block=md.block,
         block_stride=RunTime(view.strides[CHANNELS]),
         channels=channels,
@@ -89,9 +92,9 @@ class BlockedTensor(Tensor):
         if tail := -view.channels % view.block:
             with b.when(self.channel + strip.length >= view.channels):
                 after = self.at(strip.length, 0, 0, 0)
-                for c, width in pieces(b, 0, tail, strip.shape.lanes):
+                for at, width in pieces(b, 0, tail, strip.shape.lanes):
                     zeros = b.constant(x.type, 0)
-                    Strip(b, strip.shape, width).store(after.at(c, view.element), zeros)
+                    Strip(b, strip.shape, width).store(after.at(at, view.element), zeros)
 
     def _part_lanes(self, strip: Strip) -> int:
         return math.gcd(self.view.block, strip.shape.lanes)

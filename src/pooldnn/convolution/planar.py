@@ -16,7 +16,7 @@ from pooldnn.codegen.builder import Var
 from pooldnn.codegen.loops import blocks, unrolled
 from pooldnn.codegen.strips import Strip
 from pooldnn.codegen.values import Int, Value
-from pooldnn.convolution.image import Image, Outputs
+from pooldnn.convolution.image import Image, Outputs, Shift
 from pooldnn.convolution.plan import ConvolutionPlan
 from pooldnn.convolution.problem import Problem
 from pooldnn.convolution.staging import Channels, Patch
@@ -272,7 +272,7 @@ class Planar(ConvolutionPlan):
             with b.when(c < self._panels.last or channels > c):
                 for at in range(0, span, lanes):
                     order = [divmod(at + lane, stride) for lane in range(lanes)]
-                    vectors = {
+                    vectors: dict[Shift, Value] = {
                         (c, 0, h, w + at): b.pick([(sums[c, j][v].value, i) for i, j in order])
                         for v, (h, w) in enumerate(pixels)
                     }
@@ -281,7 +281,8 @@ class Planar(ConvolutionPlan):
                         image.store(vectors, Outputs(corner, WIDTH, whole))
                         continue
                     for shift, x in vectors.items():
-                        fits = corner[WIDTH] + shift[WIDTH] + whole <= right.outputs
+                        w = shift[WIDTH]
+                        fits = b.compare("le", corner[WIDTH] + w + whole, right.outputs)
                         for condition, length in (fits, whole), (~fits, short):
                             if length > 0:
                                 with b.when(condition):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
@@ -13,7 +14,12 @@ from pooldnn.convolution.byte_direct import ByteDirect
 from pooldnn.convolution.depthwise.channels import AlongChannels
 from pooldnn.convolution.depthwise.phases import Phases
 from pooldnn.convolution.depthwise.rows import AlongRows
-from pooldnn.convolution.desc import BaseConvolutionDesc, tensors_of, weights_shape
+from pooldnn.convolution.desc import (
+    BaseConvolutionDesc,
+    DeconvolutionDesc,
+    tensors_of,
+    weights_shape,
+)
 from pooldnn.convolution.direct import Direct
 from pooldnn.convolution.overlap import OverlapAdd
 from pooldnn.convolution.plan import ConvolutionPlan
@@ -40,6 +46,7 @@ from pooldnn.runtime.tuned import Family, Strategies, Tuned
 
 _LARGEST_PRODUCT = 255 * 255  # of 8-bit numbers less their zero points
 _MOST_DEPTHWISE_REPEATS = 4  # with more outputs for each input, broadcasting it is faster
+_MOST_WINOGRAD_PHASES = 64
 _UNTUNED = (DType.u64, DType.u32)
 
 
@@ -81,6 +88,9 @@ def _depthwise_declines(desc: BaseConvolutionDesc, isa: Isa) -> str | None:
 def _winograd_declines(desc: BaseConvolutionDesc, isa: Isa) -> str | None:
     if desc.alg == "direct":
         return "The problem asks for alg=direct."
+    phases = math.prod(desc.stride[-2:]) if isinstance(desc, DeconvolutionDesc) else 1
+    if phases > _MOST_WINOGRAD_PHASES and _winograd_rivals(desc):
+        return f"It would transform the weights of {phases} phases, each used too little."
     return why_no_winograd(desc) or _generator_declines(desc, isa)
 
 

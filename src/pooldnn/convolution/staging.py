@@ -104,6 +104,7 @@ class Patch:
         is_copy = src.is_channels_last and src.strides[CHANNELS] == 1  # and may fill its vectors
         lanes = image.problem.isa.vector_bytes // max(1 if is_copy else 4, element.size)
         across, along = src.strides[CHANNELS], src.strides[WIDTH] * self.bands[2].step
+        width: Int
         source, shape = image.src.shifted(channels.first, 0, 0, 0), element.vector(lanes)
 
         def copy(to: Value, address: Value, stride: int, width: Int) -> None:
@@ -282,6 +283,7 @@ class StagedSums:
         lanes = b.isa.vector_bytes // element.size
         kind = element.vector(lanes)
         rows, columns = self.within_dst(image, origin)
+        width: Int
         if image.problem.dst.is_channels_last:
             with b.loop(*rows) as h, b.loop(*columns) as w:
                 for c, width in pieces(b, 0, channels.number, lanes, channels.fewest):

@@ -169,16 +169,18 @@ class Winograd(ConvolutionPlan):
         filters = dealt(filters, self.down, self.right)
         *channels, depth, height, width = filters.shape
         down, right = self.down.weights_matrix(), self.right.weights_matrix()
-        both = np.einsum("pah,qbw->pqabhw", down, right).reshape(-1, height * width)
         taps = self.panels.pack(filters.reshape(*channels, depth, -1).transpose(0, 1, 4, 3, 2))
 
         def transform(packed: Array, out: Array) -> None:
-            with np.errstate(all="ignore"):
-                np.matmul(
-                    both.astype(out.dtype), packed.reshape(*out.shape[:2], height * width, -1), out
-                )
+            grid = packed.reshape(*out.shape[:2], height, width, -1)
+            for phase, (p, q) in enumerate(np.ndindex(len(down), len(right))):
+                rows, columns = slice(p, None, len(down)), slice(q, None, len(right))
+                both = np.kron(down[p, :, rows], right[q, :, columns]).astype(out.dtype)
+                own = grid[:, :, rows, columns].reshape(*out.shape[:2], both.shape[1], -1)
+                with np.errstate(all="ignore"):
+                    np.matmul(both, own, out[:, :, phase * len(both) : (phase + 1) * len(both)])
 
-        shape = *taps.shape[:2], len(both), math.prod(taps.shape[3:])
+        shape = *taps.shape[:2], len(down) * len(right) * self._points, math.prod(taps.shape[3:])
         return [taps, Derived(shape, taps.dtype, transform)]
 
     @property
