@@ -52,7 +52,7 @@ class _Samples:
         self._values = self._memory.take(self._offsets).tobytes()
 
     def are_unchanged(self) -> bool:
-        return self._memory.take(self._offsets).tobytes() == self._values
+        return bool(self._memory.take(self._offsets).tobytes() == self._values)
 
 
 def _sampled_words(weight: Tensor, count: int) -> Array:
