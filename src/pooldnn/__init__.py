@@ -17,8 +17,12 @@ from pooldnn.functional.pooling import (
     lp_pool,
     max_pool,
     max_unpool,
+    median_pool,
     min_pool,
+    mode_pool,
+    std_pool,
     sum_pool,
+    var_pool,
 )
 from pooldnn.graph.graph import Graph
 from pooldnn.graph.network import Network
@@ -66,8 +70,12 @@ __all__ = [
     "lp_pool",
     "max_pool",
     "max_unpool",
+    "median_pool",
     "min_pool",
+    "mode_pool",
     "post_op",
     "reorder",
+    "std_pool",
     "sum_pool",
+    "var_pool",
 ]

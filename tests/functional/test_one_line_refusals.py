@@ -16,7 +16,6 @@ NO_NUMBERS = {
     "U4": "text",
     "'O'": np.array([1, None]),
     "M8": np.zeros(4, "datetime64[s]"),
-    "masked": np.ma.array([1, 2], mask=[0, 1]),
     "x is a masked": [np.ma.array([1, 2], mask=[0, 1])] * 2,
     "ragged": [[1, 2], [3]],
     "scalar": 3.0,

@@ -67,7 +67,7 @@ def test_the_workspace_is_bytes_up_to_256_taps(fields, dtype):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"alg": "median"}, "alg='median'"),
+        ({"alg": "mean"}, "alg='mean'"),
         ({"prop": "backward"}, "prop='backward'"),
         ({"src": (1, 2, 3)}, r"src=\(1, 2, 3\)"),
         ({"src": dnn.MemoryDesc(DIMS, "f32", "any")}, "src=.*any"),

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import StrEnum
 from typing import Any
+
+import numpy as np
 
 from pooldnn.core import checks
 from pooldnn.core.errors import InvalidArguments, invalid
@@ -12,6 +15,26 @@ from pooldnn.core.errors import InvalidArguments, invalid
 Position = Any
 Padding = str | tuple[tuple[int, int], ...]
 _PADDING_NAMES = ("valid", "same", "same_upper", "same_lower")
+
+
+class PaddingMode(StrEnum):
+    """What lies in the padding, by `np.pad`'s names."""
+
+    constant = "constant"
+    edge = "edge"
+    reflect = "reflect"
+    symmetric = "symmetric"
+    wrap = "wrap"
+
+    def source(self, position: Position, size: int) -> Position:
+        """The element that an integer position, or an array of them, reads. It may lie far out."""
+        if self in ("constant", "edge") or size == 1:
+            return np.clip(position, 0, size - 1)
+        if self == "wrap":
+            return position % size
+        repeats_end = int(self == "symmetric")
+        period = 2 * (size - 1 + repeats_end)
+        return np.minimum(position % period, period - repeats_end - position % period)
 
 
 def ceil_div(numerator: int, denominator: int) -> int:
@@ -70,6 +93,17 @@ class Axis:
     def is_clipped(self) -> bool:
         """Whether windows differ in their real taps."""
         return len(self.interior) < self.out
+
+    @property
+    def fewest_taps(self) -> int:
+        """No window has fewer real taps."""
+        at_the_ends = min(len(self.taps(0)), len(self.taps(self.out - 1)))
+        return min(at_the_ends, self.size // self.dilation) if self.out > 2 else at_the_ends
+
+    @property
+    def over_padding(self) -> Axis:
+        """The same windows on an input of which the padding is a part."""
+        return replace(self, size=self.before + self.size + self.after, before=0, after=0)
 
     @property
     def has_empty_window(self) -> bool:

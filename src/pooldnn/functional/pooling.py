@@ -3,6 +3,9 @@
 `axes` names the axes to pool. Without it, a sequence `kernel` pools that many trailing axes, and an
 integer pools every axis at rank 1 and 2 and all but N and C at rank 4 and 5. Rank 3 needs `axes`.
 
+NaN under `skipna`, `nodata` and masked elements are gaps, which take no part. A window with fewer
+than `min_count` values is a gap in the result. `padding_mode` takes `np.pad`'s names.
+
 A signature is the one list of a call's options: `locals()` hands them all on by name.
 """
 
@@ -19,7 +22,7 @@ from pooldnn.core.dtypes import Array, parse_dtype
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.functional import arrays
 from pooldnn.functional.axes import pooled_axes
-from pooldnn.functional.pooling_plan import pool
+from pooldnn.functional.pooling_call import pool
 from pooldnn.runtime.engine import Engine
 
 Sizes = int | Sequence[int]
@@ -35,6 +38,10 @@ def max_pool(
     dilation: Sizes = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
+    padding_mode: str = "constant",
+    skipna: bool = False,
+    nodata: float | None = None,
+    min_count: int = 1,
     axes: Sizes | None = None,
     out: Any = None,
     engine: Engine | None = None,
@@ -52,6 +59,10 @@ def min_pool(
     dilation: Sizes = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
+    padding_mode: str = "constant",
+    skipna: bool = False,
+    nodata: float | None = None,
+    min_count: int = 1,
     axes: Sizes | None = None,
     out: Any = None,
     engine: Engine | None = None,
@@ -72,6 +83,10 @@ def avg_pool(
     divisor_override: int | None = None,
     dtype: Any = None,
     rounding: str = "half_even",
+    padding_mode: str = "constant",
+    skipna: bool = False,
+    nodata: float | None = None,
+    min_count: int = 1,
     axes: Sizes | None = None,
     out: Any = None,
     engine: Engine | None = None,
@@ -89,6 +104,10 @@ def sum_pool(
     dilation: Sizes = 1,
     ceil_mode: bool = False,
     dtype: Any = None,
+    padding_mode: str = "constant",
+    skipna: bool = False,
+    nodata: float | None = None,
+    min_count: int = 1,
     axes: Sizes | None = None,
     out: Any = None,
     engine: Engine | None = None,
@@ -107,6 +126,10 @@ def lp_pool(
     ceil_mode: bool = False,
     p: float = 2,
     dtype: Any = None,
+    padding_mode: str = "constant",
+    skipna: bool = False,
+    nodata: float | None = None,
+    min_count: int = 1,
     axes: Sizes | None = None,
     out: Any = None,
     engine: Engine | None = None,
@@ -115,11 +138,101 @@ def lp_pool(
     return pool("lp", locals())
 
 
+def var_pool(
+    x: Any,
+    kernel: Sizes,
+    stride: Sizes | None = None,
+    padding: Pads = 0,
+    *,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    ddof: int = 0,
+    dtype: Any = None,
+    padding_mode: str = "constant",
+    skipna: bool = False,
+    nodata: float | None = None,
+    min_count: int = 1,
+    axes: Sizes | None = None,
+    out: Any = None,
+    engine: Engine | None = None,
+) -> Any:
+    """Each window's variance over its count less `ddof`, in `dtype` or x's (f64 for integers)."""
+    return pool("var", locals())
+
+
+def std_pool(
+    x: Any,
+    kernel: Sizes,
+    stride: Sizes | None = None,
+    padding: Pads = 0,
+    *,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    ddof: int = 0,
+    dtype: Any = None,
+    padding_mode: str = "constant",
+    skipna: bool = False,
+    nodata: float | None = None,
+    min_count: int = 1,
+    axes: Sizes | None = None,
+    out: Any = None,
+    engine: Engine | None = None,
+) -> Any:
+    """Each window's standard deviation: the root of `var_pool`."""
+    return pool("std", locals())
+
+
+def median_pool(
+    x: Any,
+    kernel: Sizes,
+    stride: Sizes | None = None,
+    padding: Pads = 0,
+    *,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    dtype: Any = None,
+    rounding: str = "half_even",
+    padding_mode: str = "constant",
+    skipna: bool = False,
+    nodata: float | None = None,
+    min_count: int = 1,
+    axes: Sizes | None = None,
+    out: Any = None,
+    engine: Engine | None = None,
+) -> Any:
+    """Each window's median. An even count takes the middle two's mean, as `avg_pool` would."""
+    return pool("median", locals())
+
+
+def mode_pool(
+    x: Any,
+    kernel: Sizes,
+    stride: Sizes | None = None,
+    padding: Pads = 0,
+    *,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    dtype: Any = None,
+    padding_mode: str = "constant",
+    skipna: bool = False,
+    nodata: float | None = None,
+    min_count: int = 1,
+    axes: Sizes | None = None,
+    out: Any = None,
+    engine: Engine | None = None,
+) -> Any:
+    """Each window's most frequent value, and the least of several. NaN propagates."""
+    return pool("mode", locals())
+
+
 def adaptive_max_pool(
     x: Any,
     output_size: Sizes,
     *,
     return_indices: bool = False,
+    skipna: bool = False,
+    nodata: float | None = None,
+    min_count: int = 1,
     axes: Sizes | None = None,
     out: Any = None,
     engine: Engine | None = None,
@@ -133,6 +246,9 @@ def adaptive_avg_pool(
     output_size: Sizes,
     *,
     dtype: Any = None,
+    skipna: bool = False,
+    nodata: float | None = None,
+    min_count: int = 1,
     axes: Sizes | None = None,
     out: Any = None,
     engine: Engine | None = None,

@@ -19,12 +19,12 @@ from pooldnn.core.window import Axis
 from pooldnn.functional import arrays
 from pooldnn.functional.axes import Options, for_axes, with_named_axes
 from pooldnn.functional.folding import Folding, Ints, memory_order
-from pooldnn.pooling.desc import PoolingDesc
+from pooldnn.pooling.desc import PoolingDesc, gaps_of
 from pooldnn.runtime.dispatch import PrimitiveDesc
 from pooldnn.runtime.engine import Engine
 from pooldnn.runtime.primitive import Primitive
 
-_EXTREMA = ("max", "min")
+_KEEP_BOOL = ("max", "min", "median", "mode")
 
 
 def _algorithm(options: Options) -> str:
@@ -40,7 +40,9 @@ def _result_dtype(dtype: DType, alg: str, asked: object) -> DType:
         return parse_dtype(asked)
     if alg == "sum" and not dtype.is_float:
         return DType.s64
-    return DType.f64 if dtype == DType.boolean and alg not in _EXTREMA else dtype
+    if alg in ("var", "std") and not dtype.is_float:
+        return DType.f64
+    return DType.f64 if dtype == DType.boolean and alg not in _KEEP_BOOL else dtype
 
 
 class PoolingPlan:
@@ -57,7 +59,7 @@ class PoolingPlan:
         options = with_named_axes(shape, options)
         alg = options["alg"] = _algorithm(options)
         self.dtype = _result_dtype(dtype, alg, options.pop("dtype", None))
-        if dtype == DType.boolean and alg not in _EXTREMA:
+        if dtype == DType.boolean and alg not in _KEEP_BOOL:
             dtype = DType.u8
         self.src_dtype = dtype
         self.with_indices = checks.flag("return_indices", options.pop("return_indices", False))
@@ -71,7 +73,12 @@ class PoolingPlan:
         options["prop"] = "forward_training" if self.with_indices else "forward_inference"
 
         dims = (1, 1, *(shape[axis] for axis in self.spatial))
-        plane = PoolingDesc(src=MemoryDesc(dims, dtype, format_tag(len(given))), **options)
+        src = MemoryDesc(dims, dtype, format_tag(len(given)))
+        # Only a first descriptor knows dst's dims, and only a second can ask what dst holds.
+        window = PoolingDesc(src=src, **options | {"fill_value": 0})
+        dst = MemoryDesc(window.dst_desc.dims, self.dtype, "any")
+        has_gaps = gaps_of(window).fewest
+        self.plane = plane = PoolingDesc(src=src, dst=dst, **options) if has_gaps else window
         sizes = dict(zip(self.spatial, plane.dst_desc.dims[2:], strict=True))
         self.shape = tuple(sizes.get(axis, extent) for axis, extent in enumerate(shape))
         self.new_result = arrays.allocator(self.shape, self.order, self.dtype)
@@ -113,9 +120,24 @@ class PoolingPlan:
             self.primitive.bind(src=src[where], dst=dst[where], workspace=workspace)()
             if indices is not None and workspace is not None:
                 offsets = logical(workspace.array, workspace.desc)
-                sizes = desc.src.dims[2:]
-                write_positions(offsets, axes_of(desc), sizes, folding.view(indices)[where])
+                _write_indices(offsets, desc, folding.view(indices)[where])
         return indices
+
+
+def _write_indices(offsets: Array, desc: PoolingDesc, indices: Array) -> None:
+    """A winner in the padding has the index of the element that it repeats, and a gap has -1."""
+    axes, sizes, mode = axes_of(desc), desc.src.dims[2:], desc.padding_mode
+    won = np.maximum(offsets, 0) if gaps_of(desc).fewest else offsets
+    if mode == "constant":
+        write_positions(won, axes, sizes, indices)
+    else:
+        taps = np.unravel_index(won, [axis.kernel for axis in axes])
+        starts = np.ix_(*(axis.start(np.arange(axis.out)) for axis in axes))
+        parts = zip(axes, starts, taps, strict=True)
+        at = [mode.source(start + tap * a.dilation, a.size) for a, start, tap in parts]
+        indices[...] = np.ravel_multi_index(at, sizes)
+    if won is not offsets:
+        indices[offsets < 0] = -1
 
 
 def write_positions(offsets: Array, axes: Sequence[Axis], sizes: Ints, positions: Array) -> None:
@@ -129,31 +151,4 @@ def write_positions(offsets: Array, axes: Sequence[Axis], sizes: Ints, positions
     np.add(np.take(within, offsets) if use_table else within, sum(starts), out=positions)
 
 
-_plan = arrays.remembered(PoolingPlan)
-
-
-def _with_ones_for_true(flags: Array) -> Array:
-    """Any byte but 0 is true to NumPy, and Pillow's one-bit images hold 255."""
-    stored = flags.view(np.uint8)
-    return flags if stored.max(initial=0) <= 1 else stored != 0
-
-
-def pool(alg: str, arguments: Options) -> Any:
-    """Run a one-line call, from all its `arguments` by name."""
-    options = arguments.copy()
-    options["alg"] = alg
-    x, out = options.pop("x"), options.pop("out")
-    if type(x) is not np.ndarray or not (x.dtype.isnative and x.flags.aligned):
-        x = arrays.as_array("x", x)
-    if x.dtype.kind == "b" and alg not in _EXTREMA:
-        x = _with_ones_for_true(x)
-    engine = arrays.engine_or_default(options.pop("engine"))
-    y = None if out is None else arrays.as_output(out)
-    out_layout = None if y is None else (y.shape, y.strides)
-    plan = _plan(options, engine, x.shape, x.strides, x.dtype, out_layout)
-    if y is None:
-        out = y = plan.new_result()
-    else:
-        arrays.check_output(y, plan.shape, plan.dtype, x=x)
-    indices = plan.run(x, y)
-    return out if indices is None else (out, indices)
+plan_for = arrays.remembered(PoolingPlan)

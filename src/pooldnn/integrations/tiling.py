@@ -15,7 +15,8 @@ from pooldnn.core.memory_desc import MemoryDesc, dense_strides, format_tag
 from pooldnn.core.window import Axis, ceil_div
 from pooldnn.functional import arrays
 from pooldnn.functional.axes import Options
-from pooldnn.functional.pooling_plan import PoolingPlan, pool
+from pooldnn.functional.pooling_call import pool
+from pooldnn.functional.pooling_plan import PoolingPlan
 from pooldnn.pooling.desc import PoolingDesc
 from pooldnn.runtime.engine import Engine
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import numbers
+from dataclasses import replace
 from enum import StrEnum
 from typing import Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from pooldnn.core import checks
 from pooldnn.core.attributes import (
@@ -28,7 +30,18 @@ from pooldnn.core.memory_desc import (
 )
 from pooldnn.core.model import coerced, unnormalized
 from pooldnn.core.output_stage import OutputStage
-from pooldnn.core.window import Axis, Padding, adaptive_axis, parse_padding, sliding_axes
+from pooldnn.core.window import (
+    Axis,
+    Padding,
+    PaddingMode,
+    adaptive_axis,
+    parse_padding,
+    sliding_axes,
+)
+from pooldnn.pooling.gaps import Gaps, held_by, is_nan
+
+_FIELDS_OF_FORMAT_2 = ("padding_mode", "skipna", "nodata", "min_count", "fill_value", "ddof")
+_ALGORITHMS_OF_FORMAT_2 = ("var", "std", "median", "mode")
 
 
 class Algorithm(StrEnum):
@@ -38,6 +51,10 @@ class Algorithm(StrEnum):
     avg_exclude_padding = "avg_exclude_padding"
     sum = "sum"
     lp = "lp"
+    var = "var"
+    std = "std"
+    median = "median"
+    mode = "mode"
 
     @property
     def is_extremum(self) -> bool:
@@ -46,6 +63,15 @@ class Algorithm(StrEnum):
     @property
     def is_average(self) -> bool:
         return self.startswith("avg")
+
+    @property
+    def is_spread(self) -> bool:
+        return self in ("var", "std")
+
+    @property
+    def is_order_statistic(self) -> bool:
+        """Whether it picks among a window's values, and so keeps their dtype."""
+        return self in ("max", "min", "median", "mode")
 
 
 class Propagation(StrEnum):
@@ -59,6 +85,9 @@ class PoolingDesc(Descriptor):
 
     Give a `kernel`, or an `output_size` for adaptive windows. `stride` defaults to the kernel, and
     `dst` follows `src`. `p` is the exponent of `lp`; `divisor_override` replaces an average's.
+
+    NaN under `skipna`, and `nodata`, are gaps that take no part. A window with fewer than
+    `min_count` values gives `fill_value`, which defaults to `nodata` and then to NaN.
     """
 
     alg: Algorithm
@@ -74,6 +103,12 @@ class PoolingDesc(Descriptor):
     p: float = 2
     divisor_override: int | None = None
     attr: Attributes = Field(default_factory=Attributes)
+    padding_mode: PaddingMode = PaddingMode.constant
+    skipna: bool = False
+    nodata: int | float | None = None
+    min_count: int = 1
+    fill_value: int | float | None = None
+    ddof: int = 0
 
     @classmethod
     def _normalize(cls, given: dict[str, Any]) -> dict[str, Any]:
@@ -97,12 +132,34 @@ class PoolingDesc(Descriptor):
                 raise invalid("divisor_override", divisor, "must not be 0")
             if not given["alg"].is_average:
                 raise invalid("divisor_override", divisor, f"{given['alg']} is no average")
-        return given
+        mode = given.get("padding_mode", "constant")
+        given["padding_mode"] = checks.choice("padding_mode", mode, PaddingMode)
+        given["ddof"] = checks.integer("ddof", given.get("ddof", 0), 0)
+        if given["ddof"] and not given["alg"].is_spread:
+            raise invalid("ddof", given["ddof"], f"goes with var and std, not {given['alg']}")
+        return given | _gap_fields(given)
+
+    @property
+    def _unused_fields(self) -> list[str]:
+        fields = type(self).model_fields
+        return [name for name in _FIELDS_OF_FORMAT_2 if getattr(self, name) == fields[name].default]
+
+    @property
+    def _own_format(self) -> int:
+        is_old = len(self._unused_fields) == len(_FIELDS_OF_FORMAT_2)
+        return 1 if is_old and self.alg not in _ALGORITHMS_OF_FORMAT_2 else 2
+
+    @model_serializer(mode="wrap")
+    def _without_unused_fields(self, serialize: SerializerFunctionWrapHandler) -> Any:
+        """Format 1 has no such fields."""
+        unused = self._unused_fields
+        return {name: value for name, value in serialize(self).items() if name not in unused}
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         self._check_window()
         self._check_types()
+        self._gaps  # noqa: B018 - reading it checks that dst can hold a gap
         require_broadcastable(self.attr, self.dst_desc)
         if self.prop == "backward_data":
             require_distinct_elements("diff_src", self.src)
@@ -121,9 +178,8 @@ class PoolingDesc(Descriptor):
             for name, default in (*unused.items(), ("ceil_mode", False)):
                 if getattr(self, name) != default:
                     raise invalid(name, getattr(self, name), "does not go with output_size")
-        needs_element = self.alg.is_extremum or self.alg == "avg_exclude_padding"
-        for index, axis in enumerate(self._axes):
-            if needs_element and axis.has_empty_window:
+        for index, axis in enumerate(self._axes_of_values):
+            if self._needs_element and not self._minds_gaps and axis.has_empty_window:
                 raise InvalidArguments(
                     f"padding={self.padding}, kernel={self.kernel}, dilation={self.dilation}: a "
                     f"window on spatial axis {index} holds only padding, so it has no {self.alg}"
@@ -134,14 +190,14 @@ class PoolingDesc(Descriptor):
 
     def _check_types(self) -> None:
         src, dst = self.src.dtype, self.dst_desc.dtype
-        if DType.boolean in (src, dst) and not self.alg.is_extremum:
+        if DType.boolean in (src, dst) and not self.alg.is_order_statistic:
             raise invalid("dtype", "bool", f"has a max and a min, but no {self.alg}")
         if self.prop == "backward_data" and not (src.is_float and dst.is_float):
             raise invalid("dtype", dst if src.is_float else src, "integers have no gradient")
         if self.attr.weights_quant:
             raise invalid("weights_quant", self.attr.weights_quant, "pooling has no weights")
-        if fixed_point_of(self.attr) and (src.is_float or dst.is_float or self.alg == "lp"):
-            raise InvalidArguments("the fixed-point stage takes integers, and no lp")
+        if fixed_point_of(self.attr) and (src.is_float or dst.is_float or self._takes_powers):
+            raise InvalidArguments("the fixed-point stage takes integers, and no lp, var or std")
         self._src_quant, self._dst_quant  # noqa: B018 - reading them checks them
 
     @property
@@ -156,10 +212,13 @@ class PoolingDesc(Descriptor):
 
     @cached_property
     def workspace_desc(self) -> MemoryDesc | None:
-        """For max and min training, each winner's row-major offset within its window."""
+        """For max and min training, each winner's row-major offset within its window.
+
+        A window with too few values has -1.
+        """
         if self.prop == "forward_inference" or not self.alg.is_extremum:
             return None
-        dtype = DType.u8 if self._taps <= 256 else DType.s32
+        dtype = DType.u8 if self._taps <= 256 and not self._gaps.fewest else DType.s32
         return dense_like(self.dst_desc, self.dst_desc.dims, dtype)
 
     @cached_property
@@ -170,6 +229,49 @@ class PoolingDesc(Descriptor):
         assert self.kernel and self.stride
         window = self.kernel, self.stride, self.dilation, self.padding
         return sliding_axes(sizes, *window, self.ceil_mode)
+
+    @property
+    def _axes_of_values(self) -> tuple[Axis, ...]:
+        """The windows, with any padding that holds values as a part of the input."""
+        if self.padding_mode == "constant":
+            return self._axes
+        return tuple(axis.over_padding for axis in self._axes)
+
+    @property
+    def _takes_powers(self) -> bool:
+        return self.alg == "lp" or self.alg.is_spread
+
+    @property
+    def _minds_gaps(self) -> bool:
+        return self.skipna or self.nodata is not None
+
+    @property
+    def _needs_element(self) -> bool:
+        """Whether a window of no values has no result."""
+        if self.alg.is_average and self._minds_gaps:
+            return not self.divisor_override
+        return self.alg not in ("sum", "lp", "avg_include_padding")
+
+    @cached_property
+    def _gaps(self) -> Gaps:
+        found = Gaps(self.skipna and self.src.dtype.is_float, self.nodata)
+        asked = self.min_count if self._minds_gaps or self.min_count > 1 else 0
+        fewest = max(asked, self._needs_element + self.ddof)
+        assured = math.prod(axis.fewest_taps for axis in self._axes_of_values)
+        if not self._minds_gaps:
+            assured = max(assured, self._needs_element)  # an empty window was refused
+        dst = self.dst_desc.dtype
+        fill = None if self.fill_value is None else held_by(dst, "fill_value", self.fill_value)
+        if fewest <= (0 if found.in_src else assured):
+            return found
+        if fill is None and self.nodata is not None:
+            fill = held_by(dst, "nodata", self.nodata)
+        if fill is None and not dst.is_float:
+            raise InvalidArguments(
+                f"min_count={self.min_count}: a window may have fewer than {fewest} values, and "
+                f"{dst.long_name} has no NaN to say so; give nodata, or a float dtype"
+            )
+        return replace(found, fewest=fewest, fill=fill)
 
     @property
     def _taps(self) -> int:
@@ -188,11 +290,36 @@ class PoolingDesc(Descriptor):
 
     @cached_property
     def _stage(self) -> OutputStage:
-        src, dst, is_norm = self.src.dtype, self.dst_desc.dtype, self.alg == "lp"
-        is_wide = DType.f64 in (src, dst) or (is_norm and not src.is_float)
+        src, dst, is_real = self.src.dtype, self.dst_desc.dtype, self._takes_powers
+        is_wide = DType.f64 in (src, dst) or (is_real and not src.is_float)
         stage = OutputStage.of(self.attr, dst, DType.f64 if is_wide else DType.f32, self._dst_quant)
-        is_exact = not (src.is_float or is_norm) and self._src_quant == self._dst_quant
-        return stage.with_unit(self._src_quant[0], is_exact=is_exact)
+        is_exact = not (src.is_float or is_real) and self._src_quant == self._dst_quant
+        return stage.with_unit(self._src_quant[0] ** (1 + (self.alg == "var")), is_exact=is_exact)
+
+
+def _gap_fields(given: dict[str, Any]) -> dict[str, Any]:
+    """A `nodata` of NaN is `skipna`."""
+    skipna = checks.flag("skipna", given.get("skipna", False))
+    nodata, fill = given.get("nodata"), given.get("fill_value")
+    if nodata is not None:
+        nodata = held_by(given["src"].dtype, "nodata", nodata)
+    if is_nan(nodata):
+        skipna, nodata = True, None
+    if fill is not None:
+        fill = int(fill) if isinstance(fill, numbers.Integral) else checks.real("fill_value", fill)
+    min_count = checks.integer("min_count", given.get("min_count", 1), 0, 2**63 - 1)
+    return {"skipna": skipna, "nodata": nodata, "min_count": min_count, "fill_value": fill}
+
+
+def gaps_of(desc: PoolingDesc) -> Gaps:
+    return desc._gaps  # noqa: SLF001
+
+
+def algorithm_of(desc: PoolingDesc) -> Algorithm:
+    """What it comes to: where there can be gaps, padding is one, and no average counts it."""
+    if desc.alg.is_average and desc._minds_gaps:  # noqa: SLF001
+        return Algorithm.avg_exclude_padding
+    return desc.alg
 
 
 def src_quant_of(desc: PoolingDesc) -> tuple[float, int]:

@@ -21,7 +21,7 @@ from pooldnn.core.window import Axis, ceil_div
 from pooldnn.kernel.plan import Item, KernelBuilder
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.view import DEPTH, StridedAxis, Tensor, View, merged, moving_strides
-from pooldnn.pooling.desc import Algorithm, PoolingDesc, src_quant_of
+from pooldnn.pooling.desc import Algorithm, PoolingDesc, algorithm_of, src_quant_of
 from pooldnn.pooling.windows import LongAxis, is_long, most_taps
 
 _CACHED_BYTES = 20 * 2**20  # larger problems come from main memory on every run
@@ -123,7 +123,7 @@ def problem_of(desc: PoolingDesc, isa: Isa) -> Problem:
     traffic = sum(math.prod(md.dims) * md.dtype.size for md in named.values())
     return Problem(
         isa=isa,
-        alg=desc.alg,
+        alg=algorithm_of(desc),
         p=desc.p if desc.alg == "lp" else 2,
         divisor_override=desc.divisor_override,
         zero_point=src_quant_of(desc)[1],

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import assert_never
 
 from pooldnn.codegen.builder import Var
 from pooldnn.codegen.conversions import storage, to_float
@@ -248,4 +247,4 @@ def reduction_for(problem: Problem) -> Reduction:
             return Reduction(problem)
         case Algorithm.lp:
             return Norm(problem)
-    assert_never(problem.alg)
+    raise AssertionError(f"the gate lets no {problem.alg} through")

@@ -6,7 +6,7 @@ numba's loops reduce the windows in 64 bits, and NumPy does the output stage.
 from __future__ import annotations
 
 import math
-from typing import Any, assert_never
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from pooldnn.core.memory import logical
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.window import Axis
 from pooldnn.pooling import reference_loops as loops
-from pooldnn.pooling.desc import Algorithm, PoolingDesc, src_quant_of
+from pooldnn.pooling.desc import PoolingDesc, algorithm_of, gaps_of, src_quant_of
 from pooldnn.runtime.implementation import Tensors
 
 _ELEMENTS_AT_A_TIME = 1 << 18
@@ -62,10 +62,16 @@ def _product(counts: list[list[int]]) -> Array:
     return np.asarray(depth[:, None, None] * height[:, None] * width)
 
 
+def _widened(x: Array) -> Array:
+    return x.astype({"i": np.int64, "u": np.uint64, "b": np.int64}.get(x.dtype.kind, np.float64))
+
+
 class ReferenceKernel:
     def __init__(self, desc: PoolingDesc) -> None:
         self.desc = desc
         self.axes = (Axis(), Axis(), *axes_of(desc))[-3:]
+        if desc.padding_mode != "constant":
+            self.axes = tuple(axis.over_padding for axis in self.axes)
         self.out = tuple(axis.out for axis in self.axes)
         self.kernel = np.array([axis.kernel for axis in self.axes])
 
@@ -78,12 +84,23 @@ class ReferenceKernel:
         return _product([table[:, 1].tolist() for table in self.tables])
 
     @cached_property
-    def divisor(self) -> Array:
+    def padded_taps(self) -> Array:
+        return _product([[axis.padded_taps(o) for o in range(axis.out)] for axis in self.axes])
+
+    @cached_property
+    def sources(self) -> tuple[Array, ...] | None:
+        """Where the padding holds values, the index of each element of a padded plane."""
+        mode, axes = self.desc.padding_mode, (Axis(), Axis(), *axes_of(self.desc))[-3:]
+        if mode == "constant":
+            return None
+        return np.ix_(*(mode.source(np.arange(-a.before, a.size + a.after), a.size) for a in axes))
+
+    def _divisor(self, counts: Array) -> Array:
         if not self.desc.alg.is_average or self.desc.divisor_override:
             return np.array(self.desc.divisor_override or 1)
-        if self.desc.alg == "avg_exclude_padding":
-            return self.real_taps
-        return _product([[axis.padded_taps(o) for o in range(axis.out)] for axis in self.axes])
+        if algorithm_of(self.desc) == "avg_exclude_padding":
+            return np.asarray(np.maximum(counts, 1))
+        return self.padded_taps
 
     @own_memory_errors()
     def __call__(self, tensors: Tensors, thread_id: int, num_threads: int) -> None:
@@ -95,34 +112,64 @@ class ReferenceKernel:
             for first in range(begin, end, step):
                 run(tensors, _Planes(np.arange(first, min(end, first + step)), channels))
 
+    def _with_padding(self, x: Array) -> Array:
+        return x if self.sources is None else np.ascontiguousarray(x[:, *self.sources])
+
     def _forward(self, tensors: Tensors, planes: _Planes) -> None:
-        desc = self.desc
-        x = planes.read(tensors["src"], desc.src)
-        zero_point = src_quant_of(desc)[1]
-        match desc.alg:
-            case Algorithm.lp:
-                result = self._norms(x.astype(np.float64) - zero_point)
-            case Algorithm.max | Algorithm.min:
-                result, offsets = self._extremes(x)
-                if desc.workspace_desc:
-                    planes.write(tensors["workspace"], desc.workspace_desc, offsets)
-                if not desc.src.dtype.is_float:
-                    result = result.astype(object if x.itemsize == 8 else np.int64) - zero_point
-            case Algorithm.sum | Algorithm.avg_include_padding | Algorithm.avg_exclude_padding:
-                if desc.src.dtype.is_float:
-                    result = self._sums(x.astype(np.float64))
-                else:
-                    result = self._integer_sums(x) - zero_point * self.real_taps
-            case _:
-                assert_never(desc.alg)
+        desc, gaps = self.desc, gaps_of(self.desc)
+        x = self._with_padding(planes.read(tensors["src"], desc.src))
+        is_value = gaps.values_in(x)
+        counts = self._sums(is_value.astype(np.int64)) if gaps.in_src else self.real_taps
+        if desc.alg.is_extremum:
+            picked, offsets = self._extremes(x, is_value)
+            result, divisor = self._less_zero_point(picked), 1
+            if desc.workspace_desc:
+                offsets = np.where(counts < gaps.fewest, -1, offsets)
+                planes.write(tensors["workspace"], desc.workspace_desc, offsets)
+        else:
+            result, divisor = self._quotient(x, is_value, counts)
         operands = [planes.read(tensors[n], md) for n, md in operand_descs(desc.attr).items()]
-        stored = stage_of(desc).apply(result, operands, self.divisor)
+        stored = stage_of(desc).apply(result, operands, divisor)
+        if gaps.fewest:
+            fill = stored.dtype.type(np.nan if gaps.fill is None else gaps.fill)
+            stored = np.where(counts < gaps.fewest, fill, stored)
         planes.write(tensors["dst"], desc.dst_desc, stored)
 
-    def _extremes(self, x: Array) -> tuple[Array, Array]:
-        wide = x.astype({"i": np.int64, "u": np.uint64}.get(x.dtype.kind, np.float64))
+    def _less_zero_point(self, x: Array) -> Array:
+        if self.desc.src.dtype.is_float:
+            return x
+        return x.astype(object if x.itemsize == 8 else np.int64) - src_quant_of(self.desc)[1]
+
+    def _quotient(self, x: Array, is_value: Array, counts: Array) -> tuple[Array, Any]:
+        """Each window's result, and what is left to divide it by."""
+        desc, zero_point = self.desc, src_quant_of(self.desc)[1]
+        if desc.alg == "lp":
+            return self._norms(np.where(is_value, x.astype(np.float64) - zero_point, 0)), 1
+        if desc.alg.is_spread:
+            squares = np.zeros((len(x), *self.out))
+            loops.add_squared_deviations(x.astype(np.float64), is_value, self.tables, squares)
+            variance = squares / (counts.astype(np.float64) - desc.ddof)
+            return variance if desc.alg == "var" else np.sqrt(variance), 1
+        if desc.alg.is_order_statistic:
+            return self._middles(x, is_value)
+        x = np.where(is_value, x, x.dtype.type(0))
+        if desc.src.dtype.is_float:
+            return self._sums(x.astype(np.float64)), self._divisor(counts)
+        taken_off = counts.astype(self.real_taps.dtype) * zero_point
+        return self._integer_sums(x) - taken_off, self._divisor(counts)
+
+    def _middles(self, x: Array, is_value: Array) -> tuple[Array, int]:
+        wide = _widened(x)
+        pairs = np.zeros((len(x), *self.out, 2), wide.dtype)
+        loops.find_middles(wide, is_value, self.tables, self.desc.alg == "mode", pairs)
+        low, high = np.moveaxis(self._less_zero_point(pairs), -1, 0)
+        if not self.desc.src.dtype.is_float:
+            return low + high, 2
+        return np.where(np.isinf(low + high), low / 2 + high / 2, (low + high) / 2), 1
+
+    def _extremes(self, x: Array, is_value: Array) -> tuple[Array, Array]:
         winners = np.empty((len(x), *self.out, 3), np.int64)
-        loops.find_winners(wide, self.tables, self.desc.alg == "max", winners)
+        loops.find_winners(_widened(x), is_value, self.tables, self.desc.alg == "max", winners)
         positions = tuple(np.moveaxis(winners, -1, 0))
         offsets = np.zeros_like(positions[0])
         for index, (table, position) in enumerate(zip(self.tables, positions, strict=True)):
@@ -150,13 +197,16 @@ class ReferenceKernel:
     def _backward(self, tensors: Tensors, planes: _Planes) -> None:
         desc = self.desc
         dy = planes.read(tensors["diff_dst"], desc.dst_desc).astype(np.float64)
-        dx = np.zeros((len(dy), *(1, 1, *desc.src.dims[2:])[-3:]))
+        total = np.zeros((len(dy), *(1, 1, *desc.src.dims[2:])[-3:]))
+        dx = self._with_padding(total)
         if desc.workspace_desc:
             offsets = planes.read(tensors["workspace"], desc.workspace_desc).astype(np.int64)
             loops.route(dy, offsets, self.tables, self.kernel, dx)
         elif desc.alg == "lp":
-            x = planes.read(tensors["src"], desc.src).astype(np.float64)
+            x = self._with_padding(planes.read(tensors["src"], desc.src)).astype(np.float64)
             loops.spread_norms(dy, x, self._norms(x), self.tables, desc.p, dx)
         else:
-            loops.spread(dy / self.divisor.astype(np.float64), self.tables, dx)
-        planes.write(tensors["diff_src"], desc.src, numerics.cast(dx, desc.src.dtype))
+            loops.spread(dy / self._divisor(self.real_taps).astype(np.float64), self.tables, dx)
+        if self.sources is not None:
+            np.add.at(total, (slice(None), *self.sources), dx)
+        planes.write(tensors["diff_src"], desc.src, numerics.cast(total, desc.src.dtype))

@@ -45,15 +45,16 @@ def _window(tables: Tables, od: int, oh: int, ow: int) -> Iterator[tuple[int, in
 
 
 @_compiled
-def find_winners(x: Array, tables: Tables, is_max: bool, winners: Array) -> None:
-    """The (d, h, w) of each window's first extreme element, or of its first NaN."""
+def find_winners(x: Array, is_value: Array, tables: Tables, is_max: bool, winners: Array) -> None:
+    """The (d, h, w) of each window's first extreme value, or of its first NaN."""
     for plane, od, oh, ow in np.ndindex(winners.shape[:4]):
-        best = (tables[0][od, 0], tables[1][oh, 0], tables[2][ow, 0])
+        best, is_first = (0, 0, 0), True
         for position in _window(tables, od, oh, ow):
             leader, value = x[plane][best], x[plane][position]
             beats = value > leader if is_max else value < leader
-            if leader == leader and (beats or value != value):
-                best = position
+            wins = is_first or (leader == leader and (beats or value != value))
+            if wins and is_value[plane][position]:
+                best, is_first = position, False
         for axis in range(3):
             winners[plane, od, oh, ow, axis] = best[axis]
 
@@ -81,6 +82,37 @@ def take_norms(x: Array, tables: Tables, p: float, norms: Array) -> None:
         for position in _window(tables, od, oh, ow):
             total += (abs(x[plane][position]) / unit) ** p
         norms[plane, od, oh, ow] = unit * (np.sqrt(total) if p == 2 else total ** (1 / p))
+
+
+@_helper
+def _values(x: Array, is_value: Array, window: Iterator[tuple[int, int, int]]) -> Array:
+    return np.array([x[position] for position in window if is_value[position]])
+
+
+@_compiled
+def add_squared_deviations(x: Array, is_value: Array, tables: Tables, squares: Array) -> None:
+    """Measured from the first value, so that equal ones give exactly 0."""
+    for plane, od, oh, ow in np.ndindex(squares.shape):
+        values = _values(x[plane], is_value[plane], _window(tables, od, oh, ow))
+        if len(values):
+            moved = values - values[0]
+            squares[plane, od, oh, ow] = ((moved - moved.mean()) ** 2).sum()
+
+
+@_compiled
+def find_middles(x: Array, is_value: Array, tables: Tables, is_mode: bool, pairs: Array) -> None:
+    """Each window's two middle values, or its mode twice. A NaN, which sorts last, beats both."""
+    for plane, od, oh, ow in np.ndindex(pairs.shape[:4]):
+        values = np.sort(_values(x[plane], is_value[plane], _window(tables, od, oh, ow)))
+        if not len(values):
+            continue
+        low, high = (len(values) - 1) // 2, len(values) // 2
+        if values[-1] != values[-1]:
+            low = high = len(values) - 1
+        elif is_mode:
+            repeats = np.searchsorted(values, values, "right") - np.arange(len(values))
+            low = high = np.argmax(repeats)
+        pairs[plane, od, oh, ow, 0], pairs[plane, od, oh, ow, 1] = values[low], values[high]
 
 
 @_compiled

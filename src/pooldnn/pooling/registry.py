@@ -13,8 +13,9 @@ from pooldnn.core.errors import invalid
 from pooldnn.core.lazy import compiling
 from pooldnn.core.memory_desc import format_tag, is_channels_last, matches_tag
 from pooldnn.pooling.bins import Bins
-from pooldnn.pooling.desc import PoolingDesc, taps_of
+from pooldnn.pooling.desc import PoolingDesc, gaps_of, taps_of
 from pooldnn.pooling.direct import Direct
+from pooldnn.pooling.gaps import Gaps
 from pooldnn.pooling.gather import Gather
 from pooldnn.pooling.problem import problem_of
 from pooldnn.pooling.scatter import Scatter
@@ -80,6 +81,14 @@ def _generator_declines(desc: PoolingDesc, isa: Isa) -> str | None:
     """What no generated kernel covers, in any family."""
     src, dst = desc.src, desc.dst_desc
     operands = operand_descs(desc.attr).values()
+    if desc.alg in ("median", "mode"):
+        return f"It has no {desc.alg}."
+    if desc.padding_mode != "constant" and any(a.before or a.after for a in axes_of(desc)):
+        return f"It has no {desc.padding_mode} padding."
+    if desc.alg.is_spread:
+        return f"It has no {desc.alg}."
+    if gaps_of(desc) != Gaps():
+        return "It takes no gaps."
     only_compares = desc.alg.is_extremum and src.dtype == dst.dtype and desc.attr == _NO_ATTRIBUTES
     if (src.dtype in _UNTUNED_SRC or dst.dtype in _UNTUNED_DST) and not only_compares:
         return f"It has no arithmetic from {src.dtype} to {dst.dtype}."
@@ -105,8 +114,14 @@ def _generator_declines(desc: PoolingDesc, isa: Isa) -> str | None:
 
 
 def _has_no_gradient(desc: PoolingDesc) -> str | None:
-    if desc.prop == "backward_data" and desc.attr.post_ops:
+    if desc.prop != "backward_data":
+        return None
+    if desc.attr.post_ops:
         return "Post-ops have no backward."
+    if desc.alg in ("var", "std", "median", "mode"):
+        return f"There is no backward for {desc.alg}."
+    if gaps_of(desc) != Gaps() and not desc.alg.is_extremum:
+        return "With gaps, only max and min have a backward."
     return None
 
 

@@ -14,7 +14,8 @@ from pooldnn.core.descriptor import axes_of
 from pooldnn.graph.nodes import Node, Value
 from pooldnn.graph.passes.arithmetic import ends_unrounded
 from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
-from pooldnn.pooling.desc import PoolingDesc
+from pooldnn.pooling.desc import PoolingDesc, gaps_of
+from pooldnn.pooling.gaps import Gaps
 
 
 @at_every_node
@@ -36,6 +37,8 @@ def pool_first(pool: Node, sweep: Sweep) -> Answer:
 def _is_true_average(node: Node) -> bool:
     desc = node.op
     if not isinstance(desc, PoolingDesc) or not desc.alg.is_average or desc.divisor_override:
+        return False
+    if gaps_of(desc) != Gaps():
         return False
     is_padded = any(axis.before or axis.after for axis in axes_of(desc))
     counts_padding = is_padded and desc.alg == "avg_include_padding"

@@ -10,6 +10,8 @@ from pooldnn.core.attributes import Quantization
 from pooldnn.core.dtypes import DType
 from pooldnn.eltwise.desc import EltwiseDesc
 from pooldnn.graph.nodes import Link, Node, Value
+from pooldnn.pooling.desc import PoolingDesc, gaps_of
+from pooldnn.pooling.gaps import Gaps
 from pooldnn.softmax.desc import SoftmaxDesc
 
 BYTES = DType.u8, DType.s8
@@ -33,6 +35,8 @@ def quantizes(node: Node) -> bool:
 
 def picks(node: Node) -> bool:
     """Whether it is a primitive of which each result is one of its inputs."""
+    if isinstance(node.op, PoolingDesc) and gaps_of(node.op) != Gaps():
+        return False  # a gap is a stored value, which another scale would not keep
     return getattr(node.op, "alg", None) in ("max", "min", "nearest") and not node.links
 
 

@@ -1,0 +1,63 @@
+"""Running a one-line pooling call on whatever kind of array it was given."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pooldnn.core.dtypes import Array, parse_dtype
+from pooldnn.core.errors import invalid
+from pooldnn.functional import arrays
+from pooldnn.functional.axes import Options
+from pooldnn.functional.masked import pool_masked
+from pooldnn.functional.pooling_plan import plan_for
+from pooldnn.runtime.engine import Engine
+
+
+def _is_masked(x: object) -> bool:
+    """A plain ndarray does not get as far as np.ma, which takes a while to import."""
+    return isinstance(x, np.ndarray) and type(x) is not np.ndarray and np.ma.isMaskedArray(x)
+
+
+def _on_masked(x: Any, out: Any, options: Options, engine: Engine) -> Any:
+    if out is not None and not _is_masked(out):
+        raise invalid("out", type(out).__name__, "must be a masked array, as x is")
+    data = arrays.as_array("x", x.data)
+    result, indices = pool_masked(data, np.ma.getmaskarray(x), options, engine)
+    if out is not None:
+        arrays.check_output(out.data, result.shape, parse_dtype(result.dtype), x=data)
+        out[...] = result
+        result = out
+    elif result.dtype == data.dtype and np.can_cast(np.min_scalar_type(x.fill_value), data.dtype):
+        result.fill_value = x.fill_value
+    return result if indices is None else (result, indices)
+
+
+def _with_ones_for_true(flags: Array) -> Array:
+    """Any byte but 0 is true to NumPy, and Pillow's one-bit images hold 255."""
+    stored = flags.view(np.uint8)
+    return flags if stored.max(initial=0) <= 1 else stored != 0
+
+
+def pool(alg: str, arguments: Options) -> Any:
+    """Run a one-line call, from all its `arguments` by name."""
+    options = arguments.copy()
+    options["alg"] = alg
+    x, out = options.pop("x"), options.pop("out")
+    engine = arrays.engine_or_default(options.pop("engine"))
+    if type(x) is not np.ndarray or not (x.dtype.isnative and x.flags.aligned):
+        if _is_masked(x):
+            return _on_masked(x, out, options, engine)
+        x = arrays.as_array("x", x)
+    if x.dtype.kind == "b" and alg not in ("max", "min"):
+        x = _with_ones_for_true(x)
+    y = None if out is None else arrays.as_output(out)
+    out_layout = None if y is None else (y.shape, y.strides)
+    plan = plan_for(options, engine, x.shape, x.strides, x.dtype, out_layout)
+    if y is None:
+        out = y = plan.new_result()
+    else:
+        arrays.check_output(y, plan.shape, plan.dtype, x=x)
+    indices = plan.run(x, y)
+    return out if indices is None else (out, indices)
