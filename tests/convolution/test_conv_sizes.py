@@ -80,3 +80,12 @@ def test_blocked_layouts_are_tuned(tag, channels, groups, isa):
     pd = dnn.PrimitiveDesc(desc, engine_for(isa))
     assert pd.impl_name.startswith("jit_") and pd.dst_desc.block == md.block
     assert_close(run_once(pd, inputs)["dst"], run_reference(desc, inputs)["dst"])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("kernel", [(175, 3), (3, 300), (31, 31)])
+@pytest.mark.parametrize("fields", [{"groups": 32}, {"transposed": True, "stride": (2, 1)}])
+def test_a_large_window_keeps_its_code_short(fields, kernel, layout):
+    x, w = np.empty((1, 32, 400, 400), np.float32), np.empty((32, 1, *kernel), np.float32)
+    pd = dnn.PrimitiveDesc(describe(x, w, layout, **fields), dnn.Engine(isa="avx512"))
+    assert pd.source("ir").count("\n") < 15_000

@@ -1,6 +1,7 @@
 """Odd strides, dilations, windows and channel counts, beside the plain way, on one thread."""
 
 import itertools
+import statistics
 import time
 from functools import partial
 from typing import NamedTuple
@@ -92,7 +93,8 @@ def layers():
 
 def _ratio(ours, theirs):
     assert_allclose(ours(), np.asarray(theirs()), rtol=1e-3, atol=1e-2)
-    return np.divide(*best_seconds(ours, theirs))
+    mine, other = best_seconds(ours, theirs)
+    return mine / other
 
 
 def _first_call_on_a_reversed_view():
@@ -142,7 +144,7 @@ def measure(match=""):
                 yield Figure(label, ratios[-1], "x", at_most=_MOST)
     if ratios:
         name = f"our time over PyTorch's, on {len(ratios)} layers"
-        yield Figure(f"{name}: geometric mean", np.exp(np.log(ratios).mean()), "x")
+        yield Figure(f"{name}: geometric mean", statistics.geometric_mean(ratios), "x")
         yield Figure(f"{name}: worst", max(ratios), "x", at_most=_MOST)
     elif not any(match in label for label in _OTHERS):
         raise SystemExit(f"no case has {match!r} in its label")

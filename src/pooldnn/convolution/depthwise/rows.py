@@ -133,7 +133,7 @@ class AlongRows(Sliding):
             corner = b.scratch.at(kd * (spacing * slab) + h * (height.stride * row) + w, real)
             first_tap = (c * depth.kernel + kd) * (height.kernel * width.kernel)
             weights = image.filters.at(first_tap, real)
-            for kw in unrolled(b, width.kernel, 3):
+            for kw in unrolled(b, width.kernel, 3 if height.kernel <= _SHORT_SIDE else 1):
                 offset = self._patch.dealt(kw * width.dilation)
                 add_column(corner.at(offset, real), weights.at(kw, real))
         return sums
