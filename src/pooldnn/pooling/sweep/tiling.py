@@ -64,10 +64,10 @@ class Tiling(PackedPlan):
             return f"It unrolls at most {_WIDEST_KERNEL} taps of a row."
         if problem.has_workspace and problem.taps > 2**24:
             return "Its indices would overflow."
-        is_staged = _overlaps(across) and _can_unroll(problem)
-        is_staged = is_staged and _rows_read(problem, 1) > _ROWS_IN_REGISTERS
-        for packing in Packing.of(problem, size, max(across.size, across.out)).and_narrower():
-            rows, row, stage = (_staged if is_staged else _in_registers)(problem, packing)
+        widest = Packing.of(problem, size, max(across.size, across.out))
+        tiled = _staged if _is_worth_staging(problem, widest) else _in_registers
+        for packing in widest.and_narrower():
+            rows, row, stage = tiled(problem, packing)
             if row.fits:
                 break
         else:
@@ -161,6 +161,17 @@ def _zeros(problem: Problem, rows: int) -> tuple[int, int] | None:
     return RunTime(span.start) or 0, RunTime(len(span))
 
 
+def _is_worth_staging(problem: Problem, packing: Packing) -> bool:
+    """Registers share a short row's columns as well, and a pixel's few taps in each slab."""
+    _, height, across = problem.axes
+    if not (_overlaps(across) and _can_unroll(problem)):
+        return False
+    if packing.group == 1 and not is_long(across) and across.size <= 4 * packing.lanes:
+        return height.kernel > _ROWS_IN_REGISTERS + 2
+    is_one_vector = problem.channels == packing.lanes
+    return (height.kernel if is_one_vector else _rows_read(problem, 1)) > _ROWS_IN_REGISTERS
+
+
 def _in_registers(problem: Problem, packing: Packing) -> tuple[int, RowChunks, None]:
     across = problem.axes[2]
     rows = _tile_rows(problem, 4 if packing.spans_pixels else 2) if _can_unroll(problem) else 0
@@ -177,8 +188,8 @@ def _in_registers(problem: Problem, packing: Packing) -> tuple[int, RowChunks, N
 def _staged(problem: Problem, packing: Packing) -> tuple[int, RowChunks, Stage]:
     across, channels, period = problem.axes[2], problem.channels, packing.period
     # Rows of many channels lie far apart, often in the same cache sets, so fewer go in a tile.
-    tallest = 10 if channels == packing.group else min(problem.axes[1].kernel - 1, 10)
-    rows = _tile_rows(problem, max(tallest, 1))
+    tallest = 10 if channels == packing.group else min(max(problem.axes[1].kernel - 1, 4), 10)
+    rows = _tile_rows(problem, tallest)
     columns = _STAGE_BYTES // (rows * reduction_for(problem).state_bytes)
     if packing.spans_pixels:
         row = _row_in_registers(problem, packing, 0, columns // (4 * channels * across.stride))
