@@ -103,3 +103,16 @@ def test_a_kernel_is_right_down_to_the_smallest_size_that_it_accepts(strategy, s
     assert others
     for problem, each in [(first, pd), *others]:
         exercise(each, problem, Oracle(problem))
+
+
+@pytest.mark.parametrize(
+    "strides", [(0, -1, 1920, 3), (0, 1, 1920, -3), (0, 1, 2560, 4), (0, 6, 11520, 18)], ids=str
+)
+@pytest.mark.parametrize("window", [(11, 3, 5), (7, 5, 3), (21, 6, 10)], ids=str)
+def test_a_view_of_a_picture_keeps_to_the_budget_of_code(window, strides):
+    """LLVM takes about a second over twice as many lines."""
+    fields = dict(zip(("kernel", "stride", "padding"), window, strict=True))
+    src = dnn.MemoryDesc((1, 3, 480, 640), "u8", strides=strides)
+    pd = dnn.PrimitiveDesc(dnn.PoolingDesc(alg="max", src=src, **fields), dnn.Engine(isa="avx512"))
+    lines = pd._program.builder().definition().count("\n")
+    assert lines < 6000

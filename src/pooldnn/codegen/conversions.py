@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 from pooldnn.codegen.values import F16, F32, F64, I32, I64, U16, U32, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.core.attributes import Rounding
 from pooldnn.core.dtypes import DType
 
 
+@cache
 def storage(dtype: DType) -> Type:
     """The element that loads and stores move. The 16-bit floats travel as their bits."""
     if dtype.is_float:

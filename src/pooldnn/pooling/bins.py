@@ -107,6 +107,7 @@ class _Row:
         self.axes, self.packing = plan.problem.axes, plan.packing
         self.reduction = reduction_for(plan.problem)
         self.spans = clip(self.b, self.axes[0], od), clip(self.b, self.axes[1], oh)
+        self.shortest = self.axes[2].size // self.axes[2].out
         (self.identity,) = self.reduction.identity(self.b, self.packing.shape)
         is_narrow = self.identity.type.size < _SLOT
         self.kind = I32.like(self.identity.type) if is_narrow else self.identity.type
@@ -128,9 +129,9 @@ class _Row:
 
     def write(self, ow: Int, lanes: Lanes) -> None:
         """One vector of outputs."""
-        b, plan, group, across = self.b, self.plan, self.packing.group, self.axes[2]
+        b, plan, group, shortest = self.b, self.plan, self.packing.group, self.shortest
         pixel, channel = next(filter(None, lanes))
-        element, shortest = (ow + pixel) * group + channel, across.size // across.out
+        element = (ow + pixel) * group + channel
         places, lengths = (b.load(plan.entry(b, i, element), self.packing.shape) for i in (0, 1))
         first, last = (
             b.load(plan.entry(b, 0, element + lane), I32).to(I64) for lane in (0, len(lanes) - 1)

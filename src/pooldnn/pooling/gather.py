@@ -64,21 +64,14 @@ class Gather(PackedPlan):
     @classmethod
     def fitted(cls, problem: Problem) -> Gather:
         across, width, size = problem.axes[2], problem.extents[2], problem.stage.real.size
-        widest = Packing.of(problem, size, width)
-        if not is_long(across):
-            plan = cls(problem, widest, _fixed_row(problem, widest), across)
-        elif across.size < width or (across.adaptive and across.out > 1):
-            fixed = problem.with_fixed_row()  # a cropped end and uneven bins have no model
-            plan = cls(fixed, widest, _fixed_row(fixed, widest), fixed.axes[2])
+        if is_long(across) and (across.size < width or (across.adaptive and across.out > 1)):
+            fitted = problem.with_fixed_row()  # a cropped end and uneven bins have no model
         else:
-            plans = (
-                cls(problem, each, *_long_row(problem, each)) for each in widest.and_narrower()
-            )
-            plan = next((each for each in plans if each.row and each.row.fits), None)
-        if plan and plan.row:
-            vectors = len(plan.packing.vectors(range(plan.row.emitted_pixels)))
-            if vectors * most_windows(across) <= _MOST_TERMS:
-                return plan
+            fitted = problem
+        for packing, row, model in _rows(fitted, Packing.of(problem, size, width)):
+            terms = len(packing.vectors(range(row.emitted_pixels))) * most_windows(across)
+            if row.fits and terms <= _MOST_TERMS:
+                return cls(fitted, packing, row, model)
         return cls(problem, Packing.within_a_pixel(problem, size), None, across)
 
     @property
@@ -106,6 +99,18 @@ class Gather(PackedPlan):
         )
 
 
+def _rows(problem: Problem, widest: Packing) -> Iterator[tuple[Packing, RowChunks, Axis]]:
+    """The ways to cut a row, best first."""
+    across = problem.axes[2]
+    if not is_long(across):
+        yield widest, _fixed_row(problem, widest), across
+        return
+    for packing in widest.and_narrower():
+        chunk, step = _chunk_and_step(across, packing)
+        for last in (chunk, step) if packing.period == 1 else (step,):
+            yield packing, *_long_row(problem, packing, (chunk, last))
+
+
 def _chunk_and_step(across: Axis, packing: Packing) -> tuple[int, int]:
     step = packing.period * across.stride
     return step * max(1, _CHUNK_VECTORS // len(packing.vectors(range(step)))), step
@@ -123,17 +128,17 @@ def _fixed_row(problem: Problem, packing: Packing) -> RowChunks:
     return RowChunks.of(width, chunk, regular, 4 * _ITEM_ELEMENTS // problem.channels)
 
 
-def _long_row(problem: Problem, packing: Packing) -> tuple[RowChunks, Axis]:
+def _long_row(problem: Problem, packing: Packing, sizes: tuple[int, int]) -> tuple[RowChunks, Axis]:
     """And its model. Chunks move by whole strides, so the tail takes what those leave over."""
     across, segment = problem.axes[2], 4 * _ITEM_ELEMENTS // problem.channels
-    sizes, width, stride = _chunk_and_step(across, packing), across.size, across.stride
+    width, stride = across.size, across.stride
     if across.adaptive:
         row = RowChunks.long(width, sizes, (0, 0), segment)
         return row, Axis(row.model, 1, row.model)
     inside = across.interior
     first = max(across.start(inside.start + most_windows(across) - 1), 0)
     # A chunk loads whole vectors of gradients, whose windows must all be clear of the padding.
-    last = (sizes[1] - 1 + across.before) // stride
+    last = (packing.period * stride - 1 + across.before) // stride
     stop = min(width // stride, inside.stop - round_up(last + 1, packing.period) + packing.period)
     row = RowChunks.long(width, sizes, (first, width // stride * stride - stop * stride), segment)
     rest = width % stride

@@ -86,12 +86,17 @@ class Packing:
         return [pair if pixels is None or pair[0] in pixels else None for pair in pairs]
 
 
-def _most_lanes(problem: Problem, element_bytes: int) -> int:
-    """Lanes that are loaded one by one gain nothing from a wide vector, and are slow to compile."""
-    lanes, channels = problem.isa.vector_bytes // element_bytes, problem.channels
+def is_scattered(problem: Problem) -> bool:
+    """Whether src's lanes lie so far apart that they are loaded one by one."""
     step, across = (abs(problem.src.strides[axis]) for axis in (CHANNELS, WIDTH))
-    pitch = max(step, across / channels) if channels <= _FEW_CHANNELS else step
-    return lanes if pitch <= WIDEST_SPAN else min(lanes, _SCATTERED_LANES)
+    spans_pixels = problem.channels <= _FEW_CHANNELS
+    return step > WIDEST_SPAN or (spans_pixels and across > WIDEST_SPAN * problem.channels)
+
+
+def _most_lanes(problem: Problem, element_bytes: int) -> int:
+    """Scattered lanes gain nothing from a wide vector, and are slow to compile."""
+    lanes = problem.isa.vector_bytes // element_bytes
+    return min(lanes, _SCATTERED_LANES) if is_scattered(problem) else lanes
 
 
 def offsets_of(view: View, lanes: Lanes) -> list[int | None]:

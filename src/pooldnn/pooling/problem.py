@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.values import I64, Int, Value
@@ -58,6 +58,10 @@ class Problem:
     views: tuple[View, ...]  # src, dst, any workspace, then the operands
     is_far: int  # 1 if the problem is too large for the caches
 
+    def __hash__(self) -> int:
+        """Of a few fields, since each strategy looks its plan up by it."""
+        return hash((self.alg, self.channels, self.extents, self.taps, self.src.dtype))
+
     @property
     def label(self) -> str:
         return f"pool_{self.alg}_{self.src.dtype}"
@@ -86,7 +90,9 @@ class Problem:
     def with_fixed_row(self) -> Problem:
         """For code that has the row's length built in."""
         *outer, across = self.axes
-        fixed = Axis(**{field.name: int(getattr(across, field.name)) for field in fields(Axis)})
+        size, out, kernel = int(across.size), int(across.out), int(across.kernel)
+        rest = across.stride, across.dilation, across.before, across.after, across.adaptive
+        fixed = Axis(size, out, kernel, *rest)
         extents = *self.extents[:2], int(self.extents[2])
         return replace(self, axes=(*outer, fixed), extents=extents)
 

@@ -35,7 +35,7 @@ def is_long(axis: Axis) -> bool:
 
 def overhang(axis: Axis) -> int:
     """How far the last window reaches past the end. On a long axis, only while planning."""
-    return axis.start(axis.out - 1) + axis.extent - axis.size
+    return int(axis.start(axis.out - 1)) + axis.extent - axis.size
 
 
 def most_overhang(axis: Axis) -> int:
@@ -60,8 +60,11 @@ def most_taps(axis: Axis) -> int:
 
 def usual_taps(*axes: Axis) -> float:
     """About how many inputs the average window holds, from a few of them."""
-    samples = ([len(axis.taps(axis.out * i // 8)) for i in (1, 3, 5, 7)] for axis in axes)
-    return math.prod(max(1, sum(counts) / len(counts)) for counts in samples)
+    return math.prod(
+        max(1, sum(len(axis.taps(axis.out * i // 8)) for i in (1, 3, 5, 7)) / 4)
+        for axis in axes
+        if axis.kernel > 1
+    )
 
 
 def most_windows(axis: Axis) -> int:

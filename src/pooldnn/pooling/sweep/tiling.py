@@ -14,7 +14,7 @@ from pooldnn.kernel.split import Split
 from pooldnn.kernel.view import CHANNELS, WIDTH
 from pooldnn.pooling import output
 from pooldnn.pooling.chunks import RowChunks
-from pooldnn.pooling.packing import Packing
+from pooldnn.pooling.packing import Packing, is_scattered
 from pooldnn.pooling.plan import PackedPlan
 from pooldnn.pooling.problem import Problem
 from pooldnn.pooling.reduction import reduction_for
@@ -28,6 +28,7 @@ _ROWS_IN_REGISTERS = 3  # of an overlapping window; the columns of a taller one 
 # Sizes of code, in vector operations. They bound the time to compile.
 _CHUNK_OPERATIONS, _ROW_OPERATIONS, _MOST_OPERATIONS = 200, 600, 2500
 _ITEM_BYTES, _SEGMENT_ELEMENTS = 32768, 32768
+_POST_OP_OPERATIONS = 6
 _FEWEST_WHOLE_CHUNKS = 5
 _STAGED_PIXELS, _STAGE_BYTES = 48, 128 * 1024
 
@@ -256,7 +257,9 @@ def _chunk_vectors(problem: Problem, packing: Packing, pixels: int) -> tuple[int
 def _operations(problem: Problem, packing: Packing, rows: int, pixels: int) -> int:
     """Roughly how much code a chunk of a tile takes. No rows means a loop over them."""
     (loaded, stored, along), tall = _chunk_vectors(problem, packing, pixels), max(rows, 1)
-    column = (_rows_read(problem, rows) if rows else 1) * 2 + tall
+    load = 2 * packing.lanes if is_scattered(problem) else 2
+    column = (_rows_read(problem, rows) if rows else 1) * load + tall
+    along += _POST_OP_OPERATIONS * len(problem.stage.post_ops)
     return (loaded * column + stored * tall * along) * len(reduction_for(problem).types)
 
 
