@@ -173,8 +173,9 @@ class Builder:
             return self.select(left > right if which == "max" else left < right, left, right)
         return self.intrinsic(left.type.kind + which, left, right)
 
-    def load(self, address: Value, kind: Type) -> Value:
-        return self.effect(kind, f"load {kind}, {address}, align {kind.size}")
+    def load(self, address: Value, kind: Type, alignment: int = 0) -> Value:
+        """It is aligned to its element, unless less is given."""
+        return self.effect(kind, f"load {kind}, {address}, align {alignment or kind.size}")
 
     def reload(self, address: Value, kind: Type) -> Value:
         """Load what will be updated in place.

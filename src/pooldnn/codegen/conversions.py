@@ -51,8 +51,8 @@ def from_float(
         if low or dtype.size >= 4:  # or else the maximum with 0 does it
             x = b.select(x.eq(x), x, 0)
         if dtype.size >= 4:
-            return _round_to_integer(b, x, kind, rounding)  # RISC-V's conversion saturates
-        return _round_to_integer(b, b.min(b.max(x, low), high), I32, rounding).to(kind)
+            return round_to_integer(b, x, kind, rounding)  # RISC-V's conversion saturates
+        return round_to_integer(b, b.min(b.max(x, low), high), I32, rounding).to(kind)
     if dtype.size > 2:
         return x.to(kind)
     if x.type.element == F64:
@@ -101,7 +101,7 @@ def round_float(b: VectorBuilder, x: Value, rounding: Rounding) -> Value:
     return b.intrinsic(names[rounding], x)
 
 
-def _round_to_integer(b: VectorBuilder, x: Value, element: Type, rounding: Rounding) -> Value:
+def round_to_integer(b: VectorBuilder, x: Value, element: Type, rounding: Rounding) -> Value:
     """x86 and RISC-V round to even as they convert. RISC-V's truncation can crash QEMU 7.2."""
     rounds_itself = b.isa.arch == "x86_64" and x.type.element == F32 and element == I32
     if not (x.type.scalable or (rounds_itself and rounding == Rounding.half_even)):
@@ -134,7 +134,7 @@ def divide_exactly(
         real, whole = (F32, I32) if magnitude < 2**23 else (F64, I64)
         signed = I32 if magnitude < 2**31 else whole
         by = divisor.to(real) if isinstance(divisor, Value) else divisor
-        return _round_to_integer(b, total.to(signed).to(real) / by, signed, rounding)
+        return round_to_integer(b, total.to(signed).to(real) / by, signed, rounding)
     total = total.to(I64)
     divisor = b.value(divisor.to(I64) if isinstance(divisor, Value) else divisor, total.type)
     truncated = total / divisor

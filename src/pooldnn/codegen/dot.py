@@ -39,6 +39,8 @@ def byte_input(isa: Isa) -> Type:
 def add_products(b: VectorBuilder, x: Value, w: Value, total: Value) -> Value:
     """Each lane of `total` gains the products of the bytes, or the 16-bit words, that lie in it."""
     bits, features = total.type.lanes * I32.bits, b.isa.features
+    if x.type.lanes == total.type.lanes:
+        return b.pinned(total + x.to(I32) * w.to(I32))
     if x.type.bits == 16:
         return b.pinned(total + _in_groups(b, x.to(I32) * w.to(I32), 2))
     if "dotprod" in features:

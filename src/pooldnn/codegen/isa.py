@@ -30,6 +30,7 @@ class Tuning:
     masked_load_bits: int | None = None  # the narrowest element with a quick masked load
     masked_store_bits: int | None = None
     shuffles_in_halves: bool = False  # and crosses between a vector's halves only slowly
+    multiplies_by_lane: bool = False  # so one load brings a matrix tile several steps' inputs
 
 
 @dataclass(frozen=True)
@@ -80,11 +81,21 @@ _ANY_RISCV = Tuning("generic-rv64")
 AVX512 = Isa("avx512", "x86_64", _AVX512, _WITH_MASKS, 64, 32)
 AVX2 = Isa("avx2", "x86_64", _AVX2, _IN_HALVES, 32, 16)
 SSE41 = Isa("sse41", "x86_64", _SSE41, Tuning("x86-64"), 16, 16, has_fma=False, converts_f16=False)
-NEON = Isa("neon", "aarch64", ("neon",), Tuning("generic"), 16, 32, max_keeps_nan=True)
+NEON = Isa(
+    "neon",
+    "aarch64",
+    ("neon",),
+    Tuning("generic", multiplies_by_lane=True),
+    16,
+    32,
+    max_keeps_nan=True,
+)
 RV64GCV = Isa(
     "rv64gcv", "riscv64", (*_RV64GC, "v"), _ANY_RISCV, 16, 32, scalable=True, converts_f16=False
 )
 
+# No vectors: LLVM spreads each over four scalar registers, and a shuffle only renames them.
+RV64GC = Isa("rv64gc", "riscv64", _RV64GC, _ANY_RISCV, 16, 8, converts_f16=False)
 AVX512_VNNI = AVX512.extended("avx512_vnni", "avx512vnni")
 AVX2_VNNI = AVX2.extended("avx2_vnni", "avxvnni")
 NEON_DOTPROD = NEON.extended("neon_dotprod", "dotprod")
@@ -92,7 +103,7 @@ NEON_DOTPROD = NEON.extended("neon_dotprod", "dotprod")
 # Best first within each architecture, so an ISA stands before all that it covers.
 ISAS = {
     isa.name: isa
-    for isa in (AVX512_VNNI, AVX512, AVX2_VNNI, AVX2, SSE41, NEON_DOTPROD, NEON, RV64GCV)
+    for isa in (AVX512_VNNI, AVX512, AVX2_VNNI, AVX2, SSE41, NEON_DOTPROD, NEON, RV64GCV, RV64GC)
 }
 ANY = "any"  # the reference's ISA, below all others
 
@@ -101,7 +112,7 @@ ANY = "any"  # the reference's ISA, below all others
 BASELINES = {
     "x86_64": replace(SSE41, name="sse2", features=()),
     "aarch64": NEON,
-    "riscv64": replace(RV64GCV, name="rv64gc", features=_RV64GC, scalable=False),
+    "riscv64": RV64GC,
 }
 
 

@@ -10,20 +10,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pooldnn.codegen.isa import Isa
+from pooldnn.codegen.loops import pieces
 from pooldnn.codegen.values import BOOL, I32, I64, U32, Int, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder, ceil_power_of_two
 from pooldnn.core.window import ceil_div
 
 _VSCALE_BYTES = 8  # a scalable register holds vscale times this many
-_GROUPED_REGISTERS = 4  # leaves eight groups, and room for one widening
+GROUPED_REGISTERS = 4  # leaves eight groups, and room for one widening
 
 
-def shape_for(isa: Isa, element_bytes: int, count: int) -> Type:
+def shape_for(isa: Isa, element_bytes: int, count: int, grouped: int = GROUPED_REGISTERS) -> Type:
     """The widest vector, but no wider than `count` elements need: idle lanes cost time too."""
     if not isa.scalable:
         return I32.vector(min(isa.vector_bytes // element_bytes, ceil_power_of_two(count)))
     enough = ceil_power_of_two(ceil_div(count, isa.vector_bytes // _VSCALE_BYTES))
-    return I32.vector(min(_GROUPED_REGISTERS * _VSCALE_BYTES // element_bytes, enough), True)
+    return I32.vector(min(grouped * _VSCALE_BYTES // element_bytes, enough), True)
 
 
 def least_lanes(isa: Isa, shape: Type) -> int:
@@ -72,6 +73,19 @@ class Strip:
         else:
             name, pointers = self._masked("store", "scatter", x.type, address, step)
             self.b.call_void(name, x, pointers, self._mask())
+
+    def load_padded(self, address: Value, element: Type) -> Value:
+        """From memory that has room for a whole fixed vector."""
+        if self.shape.scalable:
+            return self.load(address, element)
+        return self.b.load(address, element.like(self.shape))
+
+    def fma(self, left: Value, right: Value, addend: Value) -> Value:
+        """A sum that a loop carries must name its length, or LLVM switches lengths at each step."""
+        if not addend.type.scalable:
+            return self.b.fma(left, right, addend)
+        name = f"llvm.vp.fma.{addend.type.suffix}"
+        return self.b.call(name, addend.type, left, right, addend, *self._predicate())
 
     def over(self, x: Value, rest: Value) -> Value:
         """`x` in the strip's lanes, and `rest` in the others."""
@@ -138,6 +152,27 @@ def strips(b: VectorBuilder, shape: Type, start: Int, stop: Int) -> Iterator[tup
         if (rest > 0) is not False:
             with b.when(rest > 0):
                 yield stop - rest, Strip(b, shape, rest)
+
+
+def overlapping_strips(
+    b: VectorBuilder, shape: Type, start: Int, stop: Int, narrow: int = 1
+) -> Iterator[tuple[Int, Strip]]:
+    """The same with no masks: a last fixed vector backs up, as in `pieces`."""
+    if not shape.scalable:
+        for at, length in pieces(b, start, stop, shape.lanes, narrow):
+            yield at, Strip(b, shape, length)
+        return
+    with b.when(start < stop):
+        yield from strips(b, shape, start, stop)
+
+
+def padded_strips(b: VectorBuilder, shape: Type, count: Int) -> Iterator[tuple[Int, Strip]]:
+    """The same for scratch, where a last fixed vector may run past `count`."""
+    if shape.scalable:
+        yield from strips(b, shape, 0, count)
+        return
+    with b.loop(0, count, shape.lanes) as at:
+        yield at, Strip(b, shape, shape.lanes)
 
 
 def across_lanes(b: VectorBuilder, operation: str, x: Value) -> Value:

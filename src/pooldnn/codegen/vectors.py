@@ -68,6 +68,8 @@ class VectorBuilder(Builder):
     def pinned(self, x: Value) -> Value:
         """`x`, computed here. LLVM would regroup integer sums, or sink a sum into the branch that
         uses it, and run out of registers."""
+        if self.isa.arch == "riscv64":
+            return x
         widest = self.isa.vector_bytes if "avx512f" in self.isa.features else 32
         if x.type.lanes * x.type.size > min(widest, self.isa.vector_bytes):
             return x  # a split vector has no one register

@@ -41,14 +41,22 @@ _FEWEST_POSITIONS = 48  # fewer do not repay fetching the weights
 _Position = tuple[Int, Int]  # a row and a column within an item
 
 
+class _Slice(NamedTuple):
+    number: Int
+    inputs: Value
+    weights: Value
+    ahead: Stream  # fetches the next one's weights
+
+
 class _Pass(NamedTuple):
     """One slice of one panel, over the positions of one phase of an item."""
 
-    inputs: Value
-    weights: Value
+    panel: Panel
+    piece: _Slice
     taps: Sequence[Taps]
     corner: Sequence[Int]  # the item's first position
-    ahead: Stream
+    origin: Place  # and its first output
+    phase: _Position
 
 
 @dataclass(frozen=True)
@@ -59,6 +67,7 @@ class Direct(ConvolutionPlan):
     """
 
     name = "direct"
+    scales = True
 
     panels: Panels
     windows: tuple[Windows, ...]  # of one item
@@ -104,23 +113,26 @@ class Direct(ConvolutionPlan):
             for d, depth_taps in deep.each_output(b, depth):
                 origin = outputs.first, d, top, left
                 for panel in panels.each(b, groups, some_panels):
-                    for part, x, weights, ahead in self._each_slice(image, panel, inputs):
+                    for piece in self._each_slice(image, panel, inputs):
                         for i, rows, row_taps in down.each_phase(b, corner[1]):
                             for j, columns, column_taps in right.each_phase(b, corner[2]):
                                 taps = depth_taps, row_taps, column_taps
-                                one_pass = _Pass(x, weights, taps, corner, ahead)
-                                for first, positions in self._each_tile(b, rows, columns):
-                                    pixels = [
-                                        (h * down.phases + i, w * right.phases + j)
-                                        for h, w in positions
-                                    ]
-                                    self._prefetch(image, panel, origin, pixels)
-                                    sums = self._resume(b, part, first, len(positions))
-                                    self._multiply(b, sums, one_pass, positions)
-                                    with b.when(self._suspend(b, part, first, sums)):
-                                        self._finish(image, sums, panel, origin, pixels)
+                                one_pass = _Pass(panel, piece, taps, corner, origin, (i, j))
+                                self._pass(image, one_pass, (rows, columns))
                 if not _finishes_in_registers(self.problem):
                     self._staged.scatter(image, self._sums(b), origin[1:], outputs)
+
+    def _pass(self, image: Image, one_pass: _Pass, extents: _Position) -> None:
+        b, (_, down, right), (i, j) = image.b, self.windows, one_pass.phase
+        panel, part, origin = one_pass.panel, one_pass.piece.number, one_pass.origin
+        for first, positions in self._each_tile(b, *extents):
+            pixels = [(h * down.phases + i, w * right.phases + j) for h, w in positions]
+            self._prefetch(image, panel, origin, pixels)
+            for sums in self.panels.tile.zeros(b, len(pixels), self.panels.outputs_of(b, panel)):
+                self._resume(b, part, first, sums)
+                self._multiply(b, sums, one_pass, positions)
+                with b.when(self._suspend(b, part, first, sums)):
+                    self._finish(image, sums, panel, origin, pixels)
 
     @property
     def cycles(self) -> float:
@@ -213,17 +225,15 @@ class Direct(ConvolutionPlan):
             self.patch.gather(image, image.b.scratch, origin, channels)
         return image.b.scratch
 
-    def _each_slice(
-        self, image: Image, panel: Panel, inputs: Value
-    ) -> Iterator[tuple[Int, Value, Value, Stream]]:
-        """Its number, inputs and weights, and the stream that fetches the next one's weights."""
+    def _each_slice(self, image: Image, panel: Panel, inputs: Value) -> Iterator[_Slice]:
         b, tile, (_, down, right) = image.b, self.panels.tile, self.windows
         runs = math.prod(self.problem.kernel) // self.joined_taps
         nbytes = runs * self._run_bytes
         with b.loop(0, self.slices) as part:
             x = inputs.at(panel.first_input + part * (self._run_steps * tile.depth), tile.input)
             weights = image.filters.at((panel.number * self.slices + part) * nbytes)
-            yield part, x, weights, tile.following(b, weights.at(nbytes), down.count * right.count)
+            ahead = tile.following(b, weights.at(nbytes), down.count * right.count)
+            yield _Slice(part, x, weights, ahead)
 
     def _each_tile(
         self, b: KernelBuilder, rows: Int, columns: Int
@@ -245,13 +255,11 @@ class Direct(ConvolutionPlan):
     def _waiting(self, b: KernelBuilder, first: Int) -> Value:
         return b.scratch.at(self._patch_bytes + first * self.panels.tile.row_bytes)
 
-    def _resume(self, b: KernelBuilder, part: Int, first: Int, rows: int) -> Sums:
-        sums = self.panels.tile.zeros(b, rows)
+    def _resume(self, b: KernelBuilder, part: Int, first: Int, sums: Sums) -> None:
         if self._is_sliced:
             with b.when(part > 0):
                 for total, address in self.panels.tile.spilled(sums, self._waiting(b, first)):
-                    total.value = b.load(address, total.value.type)
-        return sums
+                    total.value = sums.strip.load(address, self.panels.tile.sum)
 
     def _suspend(self, b: KernelBuilder, part: Int, first: Int, sums: Sums) -> Value | bool:
         """Put the sums aside if slices remain, and tell whether none does."""
@@ -259,7 +267,7 @@ class Direct(ConvolutionPlan):
             return True
         with b.when(part < self.slices - 1):
             for total, address in self.panels.tile.spilled(sums, self._waiting(b, first)):
-                b.store(address, total.value)
+                sums.strip.store(address, total.value)
         return part >= self.slices - 1
 
     def _multiply(
@@ -270,20 +278,21 @@ class Direct(ConvolutionPlan):
         _, kernel_rows, kernel_columns = self.problem.kernel
         run_strides = kernel_rows * kernel_columns // joined, kernel_columns // joined, 1
         row, column = down.advance * strides[1], right.advance * strides[2]
-        starts = [one_pass.inputs.at(h * row + w * column, tile.input) for h, w in positions]
+        starts = [one_pass.piece.inputs.at(h * row + w * column, tile.input) for h, w in positions]
         taps = self._needed_taps(b, one_pass, positions[0], positions[-1])
-        streams = [one_pass.ahead]
+        streams = [one_pass.piece.ahead]
         if not self.patch:  # the inputs of the tile after the next
             later = starts[0].at(2 * len(starts) * column, tile.input)
             pace = len(starts) * tile.depth * tile.input.size
             streams.append(Stream(b.var(later), pace, pace))
-        weights = one_pass.weights
+        weights = one_pass.piece.weights
         if self.problem.padding:
-            (excess,) = tile.zeros(b, 1)
+            excess = [b.var(0, total.value.type) for total in sums.rows[0]]
             with each_tap(b, taps, strides, run_strides) as (_, run):
-                for total, address in tile.spilled([excess], weights.at(run * self._run_bytes)):
+                first_step = weights.at(run * self._run_bytes)
+                for total, address in tile.spilled(sums._replace(rows=[excess]), first_step):
                     total.value += b.load(address, total.value.type)
-            for own in sums:
+            for own in sums.rows:
                 for total, shared in zip(own, excess, strict=True):
                     total.value += shared.value
             weights = weights.at(tile.step_bytes)
@@ -317,16 +326,13 @@ class Direct(ConvolutionPlan):
         b, tile = image.b, self.panels.tile
         if not _finishes_in_registers(self.problem):
             rows = [self._staged.at(self._sums(b), h, w, panel.first_output) for h, w in pixels]
-            tile.store(b, sums, rows)
+            tile.store(sums, rows)
             return
-        place = origin[CHANNELS] + panel.first_output, *origin[1:]
-        for width in self.panels.widths(b, panel):
-            for vector, c in enumerate(range(0, width, tile.lanes)):
-                totals = (tile.total(b, row[vector]) for row in sums)
-                image.store(
-                    {(c, 0, *at): x for at, x in zip(pixels, totals, strict=True)},
-                    Outputs(place, CHANNELS, min(tile.lanes, width - c)),
-                )
+        place = origin[CHANNELS] + panel.first_output + sums.first, *origin[1:]
+        for vector, length in self.panels.real_vectors(sums, panel):
+            totals = zip(pixels, (tile.total(b, row[vector]) for row in sums.rows), strict=True)
+            shifted = {(vector * tile.lanes, 0, *pixel): x for pixel, x in totals}
+            image.store(shifted, Outputs(place, CHANNELS, length))
 
 
 def _finishes_in_registers(problem: Problem) -> bool:

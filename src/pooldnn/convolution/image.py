@@ -59,7 +59,9 @@ class Image:
             address = self._tables.at(place[CHANNELS], element)
             address = address.at(table_offset(self.problem, name) + channel * element.size)
             kind = element.like(strip.shape)
-            return b.value(b.load(address, kind if along == CHANNELS else element), kind)
+            if along == CHANNELS:
+                return strip.load_padded(address, element)
+            return b.value(b.load(address, element), kind)
 
         def operand(shift: Shift, index: int) -> tuple[Value, DType]:
             tensor, view = operands[index], operands[index].view

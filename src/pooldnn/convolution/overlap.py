@@ -70,7 +70,7 @@ class OverlapAdd(ConvolutionPlan):
         most = _MOST_VECTORS if problem.isa.registers > 16 else _MOST_VECTORS // 2
         vectors = Split.evenly(needed, most).size
         height = min(_MOST_ROWS, most_rows(problem.isa, problem.real, vectors))
-        tile = MatrixTile(problem.real, problem.lanes, 1, vectors, height, 1)
+        tile = MatrixTile(problem.real, problem.lanes, 1, vectors, height, 1, problem.shape())
         pixels = _SUMS_BYTES // (problem.outputs * problem.real.size)
         columns = Split.evenly(right.size, min(pixels, _MOST_POSITIONS * right.stride))
         positions = ceil_div(min(columns.size, right.out * right.stride), right.stride)
@@ -182,13 +182,13 @@ class OverlapAdd(ConvolutionPlan):
         self, image: Image, one_pass: _Pass, positions: Sequence[tuple[Int, Int]]
     ) -> Sums:
         b, tile, real, inputs = image.b, self.tile, self.problem.real, self.problem.inputs
-        kind, sums = real.vector(tile.lanes), tile.zeros(b, len(positions))
+        kind, (sums,) = real.vector(tile.lanes), tile.zeros(b, len(positions), tile.width)
         pixels = [image.src.shifted(*one_pass.first).shifted(0, 0, *at) for at in positions]
         for first, count in blocks(b, inputs, _UNROLL, [inputs]):
             for i in range(count):
                 step = one_pass.weights.at(first * tile.width, real).at(i * tile.width, real)
                 weights = [b.load(step.at(c, real), kind) for c in range(0, tile.width, tile.lanes)]
-                for row, pixel in zip(sums, pixels, strict=True):
+                for row, pixel in zip(sums.rows, pixels, strict=True):
                     stored = b.load(pixel.at(first + i, 0, 0, 0), pixel.view.element)
                     x = b.value(image.as_input(stored, real), kind)
                     for total, vector in zip(row, weights, strict=True):
@@ -206,7 +206,7 @@ class OverlapAdd(ConvolutionPlan):
         """The first `count` rows. A panel's unused lanes hold NaN if an input was not finite."""
         (_, down, right), real, lanes = self.problem.axes, self.problem.real, self.tile.lanes
         kind = real.vector(lanes)
-        for index, (row, (h, w)) in enumerate(zip(products, positions, strict=True)):
+        for index, (row, (h, w)) in enumerate(zip(products.rows, positions, strict=True)):
             to = self._staged.at(one_pass.sums, h * down.stride, w * right.stride)
             to = b.select(b.compare("lt", index, count), to, b.scratch)
             for c, total in zip(range(0, self.tile.width, lanes), row, strict=True):

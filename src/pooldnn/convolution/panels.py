@@ -15,7 +15,7 @@ from pooldnn.convolution.staging import Channels
 from pooldnn.core.dtypes import Array
 from pooldnn.core.window import ceil_div, round_up
 from pooldnn.kernel.split import Split
-from pooldnn.kernel.tile import MatrixTile
+from pooldnn.kernel.tile import MatrixTile, Sums
 
 FEWEST_RUN_TIME_CHANNELS = 16
 _ITEM_CHANNELS = 64
@@ -108,7 +108,20 @@ class Panels:
                 number = (first + group) * self.panels.size + panel
                 yield Panel(number, group * self.inputs, output, panels * self.panels.size + panel)
 
-    def widths(self, b: Builder, panel: Panel) -> Iterator[int]:
+    def outputs_of(self, b: Builder, panel: Panel) -> Int:
+        """Those that are real."""
+        return Split(self.outputs, self.tile.width).length(b, panel.in_group)
+
+    def real_vectors(self, sums: Sums, panel: Panel) -> Iterator[tuple[int, Int]]:
+        """Emit the body for each vector of a row that holds outputs, and how many."""
+        if sums.strip.shape.scalable:
+            yield 0, sums.strip.length
+            return
+        for width in self._widths(sums.strip.b, panel):
+            for vector, first in enumerate(range(0, width, self.tile.lanes)):
+                yield vector, min(self.tile.lanes, width - first)
+
+    def _widths(self, b: Builder, panel: Panel) -> Iterator[int]:
         """Emit the body for each number of real outputs that a panel can have."""
         split = Split(self.outputs, self.tile.width)
         if not isinstance(self.outputs, int):  # they then fill whole panels

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 from pooldnn.convolution.problem import Problem
 from pooldnn.convolution.tables import Part
@@ -18,6 +18,8 @@ _MOST_SCRATCH_BYTES = 64 << 20
 
 @dataclass(frozen=True)
 class ConvolutionPlan(Plan):
+    scales: ClassVar[bool] = False  # it is written in strips, and so runs on scalable vectors
+
     problem: Problem
 
     @classmethod
@@ -27,6 +29,8 @@ class ConvolutionPlan(Plan):
 
     @classmethod
     def of(cls, problem: Problem) -> Self | Refusal:
+        if problem.isa.scalable and not cls.scales:
+            return "It needs vectors of a known length."
         if isinstance(variants := cls.variants(problem), Refusal):
             return variants
         best = min(variants, key=lambda plan: plan.cycles)

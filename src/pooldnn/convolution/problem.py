@@ -11,10 +11,12 @@ import numpy as np
 from pooldnn.codegen.caches import PAGE
 from pooldnn.codegen.conversions import storage
 from pooldnn.codegen.isa import Isa
+from pooldnn.codegen.strips import GROUPED_REGISTERS, shape_for
 from pooldnn.codegen.values import I16, Type
 from pooldnn.convolution.blocked import BlockedView, with_blocks
 from pooldnn.convolution.desc import BaseConvolutionDesc, DeconvolutionDesc, src_quant, tensors_of
 from pooldnn.convolution.windows import Band, PhasedWindows, Windows
+from pooldnn.core.checks import LIMIT
 from pooldnn.core.descriptor import axes_of, stage_of
 from pooldnn.core.dtypes import DType
 from pooldnn.core.output_stage import Arithmetic, OutputStage
@@ -118,6 +120,10 @@ class Problem:
 
         axes = tuple(sized(axis, index == 2) for index, axis in enumerate(self.axes))
         return replace(self, axes=axes, views=tuple(map(strided, self.views)))
+
+    def shape(self, element_bytes: int = 0, grouped: int = GROUPED_REGISTERS) -> Type:
+        """Of the widest vectors. A scalable one is a group of so many registers."""
+        return shape_for(self.isa, element_bytes or self.real.size, LIMIT, grouped)
 
     def narrowed(self, lanes: int) -> Problem:
         """With the narrowest vectors that have so many lanes."""

@@ -53,8 +53,8 @@ _UNTUNED = (DType.u64, DType.u32)
 def _generator_declines(desc: BaseConvolutionDesc, isa: Isa, sum_bits: int = 31) -> str | None:
     """What no generated kernel covers, in any family."""
     src, tensors = desc.src.dtype, tensors_of(desc).values()
-    if isa.scalable:
-        return "It has no kernel for scalable vectors."
+    if isa.scalable and any(md.block for md in tensors):
+        return "On scalable vectors it takes no blocked channels."
     if not (src.is_float or src.size == 1) or desc.dst_desc.dtype in _UNTUNED:
         return f"It has no kernel from {src} to {desc.dst_desc.dtype}."
     if not desc.src.dims[1] or not desc.out_channels:

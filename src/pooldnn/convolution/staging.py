@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pooldnn.codegen.caches import CACHE_LINE, spread
 from pooldnn.codegen.loops import pieces, steps_within, unrolled
-from pooldnn.codegen.strips import Strip
+from pooldnn.codegen.strips import Strip, overlapping_strips, shape_for
 from pooldnn.codegen.transpose import transpose
 from pooldnn.codegen.values import I32, I64, U8, U32, U64, Int, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
@@ -18,6 +18,7 @@ from pooldnn.convolution.blocked import BlockedTensor
 from pooldnn.convolution.image import Image, Outputs
 from pooldnn.convolution.problem import Problem
 from pooldnn.convolution.windows import Band
+from pooldnn.core.checks import LIMIT
 from pooldnn.core.memory import ALIGNMENT
 from pooldnn.core.window import round_up
 from pooldnn.kernel.view import CHANNELS, WIDTH, Tensor
@@ -50,16 +51,16 @@ def pitch_for(channels: int, element: Type) -> int:
     return channels + conflicts * CACHE_LINE // element.size
 
 
-def _row_pieces(image: Image, first: Int, stop: Int, lanes: int) -> Iterator[tuple[Int, Int]]:
-    """As `pieces`, but where masks are quick, a row that turns out short is one masked vector."""
+def _row_strips(image: Image, shape: Type, first: Int, stop: Int) -> Iterator[tuple[Int, Strip]]:
+    """They overlap, but where masks are quick, a row that turns out short is one masked vector."""
     b, count, views = image.b, stop - first, image.problem.views[:-1]
     bits = b.isa.masked_load_bits
     if isinstance(count, int) or not bits or any(view.element.bits < bits for view in views):
-        yield from pieces(b, first, stop, lanes)
+        yield from overlapping_strips(b, shape, first, stop)
         return
-    yield from pieces(b, first, stop, lanes, lanes)
-    with b.when((count > 0) & (count < lanes)):
-        yield first, count
+    yield from overlapping_strips(b, shape, first, stop, shape.lanes)
+    with b.when((count > 0) & (count < shape.lanes)):
+        yield first, Strip(b, shape, count)
 
 
 class Channels(NamedTuple):
@@ -68,6 +69,9 @@ class Channels(NamedTuple):
     first: Int
     number: Int
     fewest: int
+
+    def strips(self, b: VectorBuilder, shape: Type) -> Iterator[tuple[Int, Strip]]:
+        return overlapping_strips(b, shape, 0, self.number, self.fewest)
 
 
 @dataclass(frozen=True)
@@ -102,13 +106,11 @@ class Patch:
     def gather(self, image: Image, patch: Value, origin: Sequence[Int], channels: Channels) -> None:
         b, src, element, pitch = image.b, image.problem.src, self.element, self.pitch
         is_copy = src.is_channels_last and src.strides[CHANNELS] == 1  # and may fill its vectors
-        lanes = image.problem.isa.vector_bytes // max(1 if is_copy else 4, element.size)
+        shape = image.problem.shape(max(1 if is_copy else 4, element.size))
         across, along = src.strides[CHANNELS], src.strides[WIDTH] * self.bands[2].step
-        width: Int
-        source, shape = image.src.shifted(channels.first, 0, 0, 0), element.vector(lanes)
+        source, lanes = image.src.shifted(channels.first, 0, 0, 0), shape.lanes
 
-        def copy(to: Value, address: Value, stride: int, width: Int) -> None:
-            strip = Strip(b, shape, width)
+        def copy(to: Value, address: Value, stride: int, strip: Strip) -> None:
             strip.store(to, image.load(strip, address, stride, element))
 
         if self._is_maskable(image):
@@ -118,8 +120,7 @@ class Patch:
             for to, row, first, stop in self._rows(image, patch, first_block, origin, pad=True):
                 with b.loop(first, stop) as w:
                     pixel = replace(source, address=row.at(w * along, src.element))
-                    for c, width in pieces(b, 0, channels.number, lanes, channels.fewest):
-                        strip = Strip(b, shape, width)
+                    for c, strip in channels.strips(b, shape):
                         x = image.as_input(pixel.shifted(c, 0, 0, 0).load(strip), element)
                         strip.store(to.at(w * pitch + c, element), x)
         elif pitch == 1 or (channels.fewest == pitch and along == across * pitch):
@@ -127,24 +128,36 @@ class Patch:
             for to, row, first, stop in self._rows(image, patch, source, origin, pad=True):
                 with b.loop(0, self.planes) as c:
                     to, row = to.at(c * self.plane_bytes), row.at(c * across, src.element)
-                    cut = partial(_row_pieces, image) if stride == 1 else partial(pieces, b)
-                    for at, width in cut(first * pitch, stop * pitch, lanes):
-                        copy(to.at(at, element), row.at(at * stride, src.element), stride, width)
+                    cut = (
+                        partial(_row_strips, image)
+                        if stride == 1
+                        else partial(overlapping_strips, b)
+                    )
+                    for at, strip in cut(shape, first * pitch, stop * pitch):
+                        copy(to.at(at, element), row.at(at * stride, src.element), stride, strip)
+        elif shape.scalable and not src.is_channels_last:  # strided stores do the transposing
+            for to, row, first, stop in self._rows(image, patch, source, origin, pad=True):
+                with b.loop(0, channels.number) as c:
+                    for w, strip in overlapping_strips(b, shape, first, stop):
+                        x = image.load(
+                            strip, row.at(c * across + w * along, src.element), along, element
+                        )
+                        strip.store(to.at(w * pitch + c, element), x, pitch)
         elif src.is_channels_last:
             for to, row, first, stop in self._rows(image, patch, source, origin, pad=True):
                 with b.loop(first, stop) as w:
                     to, row = to.at(w * pitch, element), row.at(w * along, src.element)
-                    for c, width in pieces(b, 0, channels.number, lanes, channels.fewest):
-                        copy(to.at(c, element), row.at(c * across, src.element), across, width)
+                    for c, strip in channels.strips(b, shape):
+                        copy(to.at(c, element), row.at(c * across, src.element), across, strip)
         else:
             for _ in self._rows(image, patch, source, origin, pad=True):
                 pass
             for c, depth in pieces(b, 0, channels.number, lanes, channels.fewest):
                 starts = patch.at(c, element), source.shifted(c, 0, 0, 0)
                 for to, row, first, stop in self._rows(image, *starts, origin, pad=False):
-                    for w, width in _row_pieces(image, first, stop, lanes):
+                    for w, strip in _row_strips(image, shape, first, stop):
                         corners = to.at(w * pitch, element), row.at(w * along, src.element)
-                        self._transpose(image, *corners, depth, Strip(b, shape, width))
+                        self._transpose(image, *corners, depth, strip)
 
     def _is_maskable(self, image: Image) -> bool:
         problem, band, bits = image.problem, self.bands[2], image.b.isa.masked_load_bits
@@ -280,23 +293,22 @@ class StagedSums:
     def scatter(self, image: Image, sums: Value, origin: Sequence[Int], channels: Channels) -> None:
         """Finish and store those that lie within dst. The first belongs at `origin`."""
         b, element, (d, top, left) = image.b, self.element, origin
-        lanes = b.isa.vector_bytes // element.size
-        kind = element.vector(lanes)
+        kind = element.like(shape_for(b.isa, element.size, LIMIT))
+        lanes = kind.lanes
         rows, columns = self.within_dst(image, origin)
-        width: Int
         if image.problem.dst.is_channels_last:
             with b.loop(*rows) as h, b.loop(*columns) as w:
-                for c, width in pieces(b, 0, channels.number, lanes, channels.fewest):
+                for c, strip in channels.strips(b, kind):
                     place = channels.first + c, d, top + h, left + w
-                    x = b.load(self.at(sums, h, w, c), kind)
-                    image.store({(0, 0, 0, 0): x}, Outputs(place, CHANNELS, width))
+                    x = strip.load_padded(self.at(sums, h, w, c), element)
+                    image.store({(0, 0, 0, 0): x}, Outputs(place, CHANNELS, strip.length))
             return
-        if isinstance(channels.number, int) and channels.number <= _FEW_CHANNELS:
+        if kind.scalable or (isinstance(channels.number, int) and channels.number <= _FEW_CHANNELS):
             with b.loop(0, channels.number) as c, b.loop(*rows) as h:
-                for w, width in pieces(b, *columns, lanes):
-                    x = Strip(b, kind, width).load(self.at(sums, h, w, c), element, self.pitch)
+                for w, strip in overlapping_strips(b, kind, *columns):
+                    x = strip.load(self.at(sums, h, w, c), element, self.pitch)
                     place = channels.first + c, d, top + h, left + w
-                    image.store({(0, 0, 0, 0): x}, Outputs(place, WIDTH, width))
+                    image.store({(0, 0, 0, 0): x}, Outputs(place, WIDTH, strip.length))
             return
         planar = sums.at(self._own_bytes)
         with b.loop(0, channels.number, lanes) as c, b.loop(*rows) as h:
@@ -306,7 +318,7 @@ class StagedSums:
                 for k, x in enumerate(transpose(b, pixels)):
                     b.store(planar.at(w, element).at(k * self._planar_row, element), x)
             with b.loop(0, b.min(lanes, channels.number - c)) as i:
-                for w, width in _row_pieces(image, *columns, lanes):
+                for w, strip in _row_strips(image, kind, *columns):
                     x = b.load(planar.at(i * self._planar_row + w, element), kind)
                     place = channels.first + c + i, d, top + h, left + w
-                    image.store({(0, 0, 0, 0): x}, Outputs(place, WIDTH, width))
+                    image.store({(0, 0, 0, 0): x}, Outputs(place, WIDTH, strip.length))

@@ -13,18 +13,20 @@ from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.dot import ByteDot, add_products
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.loops import blocks
+from pooldnn.codegen.strips import GROUPED_REGISTERS, Strip, shape_for, strips
 from pooldnn.codegen.values import I32, Int, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder, ceil_power_of_two
 from pooldnn.core.window import ceil_div
+from pooldnn.kernel.split import Split
 
 _LATENCY = 4.5  # cycles from one sum to the next, on a CPU with two FMA and two load ports
 UNROLL = 4  # steps of one pass of the loop; a run-time number of steps is a multiple of it
 _UNROLL_WHOLE = 12
 _MOST_ROWS, _MOST_VECTORS = 14, 4
 _NARROWEST_BYTES = 16
+_SCALABLE_PANEL_BYTES = 256  # a group of registers fills it from 512 bits a register on
 _FEWEST_TILES_PACED = 3  # with fewer over a panel, part of the next is left to the hardware
 
-Sums = list[list[Var]]  # for each row, its vectors
 Count = TypeVar("Count", int, Value)
 
 
@@ -37,13 +39,17 @@ def _instructions(isa: Isa, element: Type) -> int:
     """Of one multiply-add. Each one more needs a register more."""
     if element.is_float:
         return 1 if isa.has_fma else 2
-    if ByteDot.of(isa) == ByteDot.EXACT:
+    if ByteDot.of(isa) != ByteDot.BY_PAIRS:
         return 1
     return 3 if element.size == 1 else 2
 
 
 def most_rows(isa: Isa, element: Type, vectors: int) -> int:
     """The other side of a tile that fits the registers, beside the vectors and a broadcast."""
+    if isa.scalable:  # one group holds the weights, and one is left for the output stage
+        return isa.registers // GROUPED_REGISTERS // vectors - 2
+    if isa.tuning.multiplies_by_lane:  # each row's inputs have a register
+        return min(_MOST_ROWS, (isa.registers - vectors - 2) // (vectors + 1))
     spare = _instructions(isa, element)
     spare += 2 * (isa.registers > 16)  # where it has plenty, LLVM loads early and then spills
     return min(_MOST_ROWS, (isa.registers - vectors - spare) // vectors)
@@ -63,6 +69,14 @@ class Shape(NamedTuple):
     inputs: int  # of one run
 
 
+class Sums(NamedTuple):
+    """A tile's running sums, for the panel's outputs from `first` on."""
+
+    rows: list[list[Var]]  # each row's vectors
+    strip: Strip
+    first: Int
+
+
 class Stream(NamedTuple):
     """Memory that is fetched into the second-level cache while tiles multiply.
 
@@ -80,6 +94,8 @@ class MatrixTile:
 
     Integers go as many a step as fill a 32-bit lane. Floats with too few outputs to fill a vector
     go several a step too, into lanes that are added up at the end.
+
+    On scalable vectors a panel is `lanes` wide, and tiles cross it in strips of `shape`.
     """
 
     input: Type
@@ -88,23 +104,31 @@ class MatrixTile:
     vectors: int
     rows: int
     slowness: float  # of a multiply-add, beside a fused one of floats
+    shape: Type  # of a vector of sums
 
     @classmethod
     def best(cls, isa: Isa, element: Type, shape: Shape, rows: int = _MOST_ROWS) -> MatrixTile:
         """The channels alone decide, so that packed weights fit a picture of any size."""
         outputs, runs, inputs = shape
         size = max(element.size, I32.size)
+        if isa.scalable:
+            width = Split.evenly(outputs, _SCALABLE_PANEL_BYTES // size, 16).size
+            rows = min(rows, most_rows(isa, element, 1))
+            return cls(element, width, 1, 1, rows, 1, shape_for(isa, size, width))
         widest = isa.vector_bytes // size
-        shapes = [(narrowest_vector(isa, outputs * size) // size, size // element.size)]
+        pairs_words = isa.arch == "x86_64"  # the others widen as they multiply
+        depth = size // element.size if element.size == 1 or pairs_words else 1
+        shapes = [(narrowest_vector(isa, outputs * size) // size, depth)]
         if element.is_float and outputs % widest:
             # A step that ran past the inputs would bring in a neighbour's NaN.
             shapes += [(widest // n, n) for n in (2, 4, 8) if n < widest and inputs % n == 0]
         slow = 1 if element.is_float else max(1, _instructions(isa, element) * 2 / 3)
-        tiles = (
-            cls(element, lanes, depth, vectors, min(rows, most_rows(isa, element, vectors)), slow)
-            for lanes, depth in shapes
-            for vectors in range(1, min(_MOST_VECTORS, ceil_div(outputs, lanes)) + 1)
-        )
+        tiles = []
+        for lanes, depth in shapes:
+            sums = I32.vector(lanes * depth if element.is_float else lanes)
+            for vectors in range(1, min(_MOST_VECTORS, ceil_div(outputs, lanes)) + 1):
+                if height := min(rows, most_rows(isa, element, vectors)):
+                    tiles.append(cls(element, lanes, depth, vectors, height, slow, sums))
 
         def cycles_a_row(tile: MatrixTile) -> float:
             one = tile.cycles(tile.rows, runs * tile.steps(inputs))
@@ -139,9 +163,9 @@ class MatrixTile:
         full = ceil_div(self._in_full_tiles(count), self.rows)
         short = ceil_div(max(0, count - full * self.rows), self._short)
         adding_partials = self.vectors * (self._partial_sums.bit_length() - 1) * 2
+        vectors = ceil_div(self.lanes, 4) if self.shape.scalable else self.vectors
         return sum(
-            tiles
-            * (steps * step_cycles(rows * self.slowness, self.vectors) + rows * adding_partials)
+            tiles * (steps * step_cycles(rows * self.slowness, vectors) + rows * adding_partials)
             for rows, tiles in ((self.rows, full), (min(count, self._short), short))
         )
 
@@ -174,30 +198,36 @@ class MatrixTile:
         pace = (self.step_bytes + (tiles - 1)) // tiles
         return Stream(b.var(weights), pace, self.step_bytes / _FEWEST_TILES_PACED)
 
-    def zeros(self, b: VectorBuilder, rows: int) -> Sums:
-        kind = self.sum.vector(self.lanes * self._partial_sums)
-        return [[b.var(0, kind) for _ in range(self.vectors)] for _ in range(rows)]
+    def zeros(self, b: VectorBuilder, rows: int, outputs: Int) -> Iterator[Sums]:
+        """Emit the body for the sums of a panel that has so many real outputs."""
+        whole = [(0, Strip(b, self.shape, self.shape.lanes))]
+        for first, strip in strips(b, self.shape, 0, outputs) if self.shape.scalable else whole:
+            kind = self.sum.like(self.shape)
+            zeros = [[b.var(0, kind) for _ in range(self.vectors)] for _ in range(rows)]
+            yield Sums(zeros, strip, first)
 
     def accumulate(
         self, sums: Sums, rows: Sequence[Value], panel: Value, steps: Int, *streams: Stream
     ) -> None:
         """Add `steps` steps. Each row's inputs are adjacent, and start at its address."""
-        b, kind = panel.builder, self.input.vector(self.lanes * self.depth)
-        assert isinstance(b, VectorBuilder)
-        multiply_add = b.fma if self.input.is_float else partial(add_products, b)
+        b, panel = sums.strip.b, panel.at(sums.first, self.input)
+        multiply_add = sums.strip.fma if self.input.is_float else partial(add_products, b)
+        factors = sums.strip
+        if not self.shape.scalable:
+            factors = Strip(b, self.input.vector(self.lanes * self.depth), self.lanes * self.depth)
 
         def run(first: Int, count: int) -> None:
-            starts = [row.at(first * self.depth, self.input) for row in rows]
+            starts = (row.at(first * self.depth, self.input) for row in rows)
+            inputs = [self._broadcasts(factors, start, count) for start in starts]
             w, each = panel.at(first * self.step_bytes), self.step_bytes // self.vectors
             for step in range(count):
                 offsets = range(step * self.step_bytes, (step + 1) * self.step_bytes, each)
-                weights = [b.load(w.at(offset), kind) for offset in offsets]
+                weights = [factors.load_padded(w.at(offset), self.input) for offset in offsets]
                 for address, _, most in streams:
                     lines = (math.ceil(n * most / CACHE_LINE) for n in (step, step + 1))
                     for line in range(*lines):
                         b.prefetch(address.value.at(line * CACHE_LINE), level=2)
-                for row, start in zip(sums, starts, strict=True):
-                    scalars = self._broadcast(b, start.at(step * self.depth, self.input))
+                for row, scalars in zip(sums.rows, map(next, inputs), strict=True):
                     for total, vector in zip(row, weights, strict=True):
                         total.value = multiply_add(scalars, vector, total.value)
             for address, pace, _ in streams:
@@ -211,27 +241,43 @@ class MatrixTile:
                 run(first, UNROLL)
         run(steps - rest, rest)
 
-    def _broadcast(self, b: VectorBuilder, address: Value) -> Value:
-        """The inputs of one step, once for each output of a vector."""
-        kind, bits = self.input.vector(self.lanes * self.depth), self.depth * self.input.bits
-        inputs = b.load(address, self.input.vector(self.depth))
-        if bits > 64:
-            return b.shuffle(inputs, None, [*range(self.depth)] * self.lanes)
+    def _broadcasts(self, factors: Strip, address: Value, steps: int) -> Iterator[Value]:
+        """Emit, as each is asked for, one step's inputs once for each output of a vector."""
+        b, kind, bits = factors.b, self.input.like(factors.shape), self.depth * self.input.bits
         word = Type(self.input.kind, bits)
-        return b.bitcast(b.value(b.bitcast(inputs, word), word.vector(self.lanes)), kind)
+        if b.isa.tuning.multiplies_by_lane and steps % UNROLL == 0 and bits <= I32.bits:
+            for first in range(0, steps, UNROLL):
+                words = b.load(address.at(first, word), word.vector(UNROLL), self.input.size)
+                for lane in range(UNROLL):
+                    yield b.bitcast(b.shuffle(words, None, [lane] * self.lanes), kind)
+            return
+        for step in range(steps):
+            at = address.at(step * self.depth, self.input)
+            if self.depth == 1:
+                yield b.value(b.load(at, self.input), kind)
+            elif bits > 64:
+                inputs = b.load(at, self.input.vector(self.depth))
+                yield b.shuffle(inputs, None, [*range(self.depth)] * self.lanes)
+            else:
+                inputs = b.load(at, word, self.input.size)
+                yield b.bitcast(b.value(inputs, word.vector(self.lanes)), kind)
 
     def total(self, b: VectorBuilder, sums: Var) -> Value:
         """One lane for each output."""
         x, lanes = sums.value, range(sums.value.type.lanes)
+        if self._partial_sums == 1:
+            return x
         for bit in range(self._partial_sums.bit_length() - 1):
             # LLVM would make this a `haddps`, which reaches only half of AVX-512's registers.
             x = x + b.opaque(b.shuffle(x, None, [lane ^ 1 << bit for lane in lanes]))
         return b.shuffle(x, None, lanes[:: self._partial_sums])
 
-    def store(self, b: VectorBuilder, sums: Sums, rows: Sequence[Value]) -> None:
-        for row, to in zip(sums, rows, strict=True):
+    def store(self, sums: Sums, rows: Sequence[Value]) -> None:
+        for row, to in zip(sums.rows, rows, strict=True):
             for vector, total in enumerate(row):
-                b.store(to.at(vector * self.lanes, self.sum), self.total(b, total))
+                x = self.total(sums.strip.b, total)
+                strip = sums.strip if x.type.scalable else Strip(sums.strip.b, x.type, self.lanes)
+                strip.store(to.at(sums.first + vector * self.lanes, self.sum), x)
 
     @property
     def row_bytes(self) -> int:
@@ -240,8 +286,11 @@ class MatrixTile:
 
     def spilled(self, sums: Sums, address: Value) -> Iterator[tuple[Var, Value]]:
         """Each of the unfinished sums, and its place in memory."""
-        for index, total in enumerate(total for row in sums for total in row):
-            yield total, address.at(index * (self.row_bytes // self.vectors))
+        for index, total in enumerate(total for row in sums.rows for total in row):
+            yield (
+                total,
+                address.at(sums.first, self.sum).at(index * (self.row_bytes // self.vectors)),
+            )
 
 
 def _where(condition: Value | bool, number: Int) -> Any:

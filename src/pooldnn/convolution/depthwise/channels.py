@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,9 +11,10 @@ import numpy as np
 from pooldnn.codegen.builder import Var
 from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.loops import pieces, steps_within
+from pooldnn.codegen.strips import Strip, strips
 from pooldnn.codegen.values import U64, Int, Type, Value
 from pooldnn.convolution.blocked import BlockedView
-from pooldnn.convolution.depthwise.sliding import Sliding, most_sums
+from pooldnn.convolution.depthwise.sliding import GROUPED, Sliding, most_sums
 from pooldnn.convolution.image import Image, Outputs
 from pooldnn.convolution.problem import Problem
 from pooldnn.core.dtypes import Array
@@ -43,12 +44,19 @@ class AlongChannels(Sliding):
     """An item is a stretch of one row. Its last block backs up to end where the row does."""
 
     name = "along_channels"
+    scales = True
 
     overhang: int  # how far the last window reaches into the padding
 
     @classmethod
     def variants(cls, problem: Problem) -> list[AlongChannels] | Refusal:
-        problem = _paired(problem).narrowed(problem.groups * problem.outputs)
+        if not problem.isa.scalable:
+            problem = _paired(problem).narrowed(problem.groups * problem.outputs)
+        elif problem.outputs > 1:
+            return "On scalable vectors it takes one output a group."
+        else:  # one group is left for masks
+            groups = problem.isa.registers // GROUPED - 1
+            problem = replace(problem, isa=replace(problem.isa, registers=groups))
         if isinstance(problem.src, BlockedView):
             block, problem = problem.src.block, problem.narrowed(problem.src.block)
             if problem.outputs > 1 or block % problem.lanes or problem.groups % problem.lanes:
@@ -85,6 +93,8 @@ class AlongChannels(Sliding):
     def pack(self, filters: Array) -> list[Array]:
         """(vectors, taps, lanes). The last vector overlaps the one before, as in `pieces`."""
         by_channel, width = filters.reshape(self._channels.total, -1), self._channels.size
+        if self.problem.isa.scalable:  # one vector of them all, to be cut into strips
+            return [np.asarray(by_channel.T, self.problem.stage.real.numpy)]
         starts = np.minimum(np.arange(0, len(by_channel), width), len(by_channel) - width)
         lanes = np.minimum(np.arange(self.problem.lanes), width - 1)
         packed = by_channel[starts[:, None] + lanes].swapaxes(1, 2)
@@ -114,23 +124,38 @@ class AlongChannels(Sliding):
             look_ahead(image.b, run, self.block * min(axis.stride, axis.kernel), c, lanes)
         look_ahead(image.b, image.dst.shifted(0, *output), self.block, c, lanes, write=True)
 
+    def _each_vector(self, b: KernelBuilder) -> Iterator[tuple[Int, Int, Strip]]:
+        """Its first channel, and where its weights begin."""
+        channels, each = self._channels, math.prod(self.problem.kernel) * self.problem.lanes
+        if b.isa.scalable:
+            yield from ((c, c, strip) for c, strip in strips(b, self.vector, 0, channels.total))
+            return
+        for c, width in pieces(b, 0, channels.total, channels.size):
+            yield c, (c + (channels.size - 1)) // channels.size * each, Strip(b, self.vector, width)
+
+    def _inputs(self, strip: Strip, pixel: Tensor) -> Value:
+        """Each once for every output of its group."""
+        view, repeats = pixel.view, self.problem.outputs
+        address, step = pixel.at(0, 0, 0, 0), view.strides[CHANNELS]
+        if strip.shape.scalable:
+            return strip.load(address, view.element, step)
+        lanes = range(strip.shape.lanes)
+        offsets = [i // repeats * step if i < strip.length else None for i in lanes]
+        return strip.b.load_lanes(address, view.element, offsets)
+
     def _block(self, image: Image, d: Int, h: Int, w: Int) -> None:
         b, problem, real = image.b, self.problem, self.problem.real
-        (depth, height, axis), channels, lanes = problem.axes, self._channels, problem.lanes
-        start, kind = axis.start(w), real.vector(lanes)
+        (depth, height, axis), channels, scalable = problem.axes, self._channels, b.isa.scalable
+        start, lanes = axis.start(w), channels.total if scalable else problem.lanes
         span = (self.block - 1) * axis.stride + axis.extent
         slabs, rows = (
             steps_within(b, along.start(o), along.dilation, along.kernel, along.size)
             for along, o in ((depth, d), (height, h))
         )
 
-        def add_row(sums: list[Var], row: Tensor, weights: Value, width: int) -> None:
-            step = row.view.strides[CHANNELS]
-            offsets = [i // problem.outputs * step if i < width else None for i in range(lanes)]
-
+        def add_row(sums: list[Var], row: Tensor, weights: Value, strip: Strip) -> None:
             def read(column: Int) -> Value:
-                stored = b.load_lanes(row.at(0, 0, 0, column), row.view.element, offsets)
-                return image.as_input(stored, real)
+                return image.as_input(self._inputs(strip, row.shifted(0, 0, 0, column)), real)
 
             def load(index: int) -> Value | None:
                 if isinstance(start, int):
@@ -142,20 +167,21 @@ class AlongChannels(Sliding):
                 x = read(b.select(is_real, index, 0 - start))
                 return (x.view(bits) & is_real.to(bits)).view(real)
 
-            self.slide(b, sums, load, lambda tap: b.load(weights.at(tap * lanes, real), kind))
+            self.slide(
+                b, sums, load, lambda tap: strip.load_padded(weights.at(tap * lanes, real), real)
+            )
 
-        for c, width in pieces(b, 0, channels.total, channels.size):
-            vector = (c + (channels.size - 1)) // channels.size
+        for c, first_weight, strip in self._each_vector(b):
             self._prefetch(image, (d, h, w), c)
             sums = self.zeros(b, self.block)
             with b.loop(*slabs) as kd, b.loop(*rows) as kh:
                 slab = depth.start(d) + kd * depth.dilation
                 line = height.start(h) + kh * height.dilation
-                first_tap = ((vector * depth.kernel + kd) * height.kernel + kh) * axis.kernel
+                first_tap = (kd * height.kernel + kh) * axis.kernel
                 row = image.src.shifted(c // problem.outputs, slab, line, start)
-                add_row(sums, row, image.filters.at(first_tap * lanes, real), width)
+                add_row(sums, row, image.filters.at(first_weight + first_tap * lanes, real), strip)
             totals, outputs = (
                 enumerate(self.totals(b, sums)),
-                Outputs((c, d, h, w), CHANNELS, width),
+                Outputs((c, d, h, w), CHANNELS, strip.length),
             )
             image.store({(0, 0, 0, i): x for i, x in totals}, outputs)

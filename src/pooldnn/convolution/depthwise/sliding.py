@@ -9,13 +9,16 @@ from dataclasses import dataclass
 from typing import Self
 
 from pooldnn.codegen.builder import Var
-from pooldnn.codegen.values import I32, Value
+from pooldnn.codegen.conversions import round_to_integer
+from pooldnn.codegen.values import I32, Type, Value
 from pooldnn.convolution.plan import ConvolutionPlan
 from pooldnn.convolution.problem import Problem
+from pooldnn.core.attributes import Rounding
 from pooldnn.core.window import Axis
 from pooldnn.kernel.plan import KernelBuilder, Refusal
 from pooldnn.kernel.split import Split
 
+GROUPED = 2  # the registers of a scalable vector
 _MOST_TAPS_HELD = 7
 _MOST_SUMS = 14
 _MOST_UNROLLED_PRODUCTS = 2500
@@ -55,8 +58,12 @@ class Sliding(ConvolutionPlan):
         chained = min(1, math.prod(self.problem.kernel) / _TAPS_IN_FLIGHT) * _LATENCY / self.block
         return self.problem.products / used_lanes * max(_CYCLES_A_PRODUCT, chained)
 
+    @property
+    def vector(self) -> Type:
+        return self.problem.real.like(self.problem.shape(grouped=GROUPED))
+
     def zeros(self, b: KernelBuilder, count: int) -> list[Var]:
-        return [b.var(0, self.problem.real.vector(self.problem.lanes)) for _ in range(count)]
+        return [b.var(0, self.vector) for _ in range(count)]
 
     def slide(
         self,
@@ -81,4 +88,6 @@ class Sliding(ConvolutionPlan):
 
     def totals(self, b: KernelBuilder, sums: list[Var]) -> list[Value]:
         totals = [b.pinned(total.value) for total in sums]
-        return [x.to(I32) for x in totals] if self.problem.is_integer else totals
+        if not self.problem.is_integer:
+            return totals
+        return [round_to_integer(b, x, I32, Rounding.half_even) for x in totals]

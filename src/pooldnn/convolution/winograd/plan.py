@@ -13,7 +13,8 @@ import numpy as np
 
 from pooldnn.codegen.builder import Var
 from pooldnn.codegen.caches import spread
-from pooldnn.codegen.values import Int, Value
+from pooldnn.codegen.strips import Strip, padded_strips
+from pooldnn.codegen.values import Int, Type, Value
 from pooldnn.convolution.desc import WINOGRAD_UNITS
 from pooldnn.convolution.image import Image
 from pooldnn.convolution.panels import Panel, Panels
@@ -55,6 +56,7 @@ class Winograd(ConvolutionPlan):
     """An item is `rows` by `columns` tiles at one depth, for some output channels."""
 
     name = "winograd"
+    scales = True
 
     panels: Panels
     down: Tiling
@@ -104,7 +106,7 @@ class Winograd(ConvolutionPlan):
                 self._transform_inputs(b, tiles, inputs.number)
             outputs = panels.item_outputs(b, *channels)
             for d, depth_taps in deep.each_output(b, depth):
-                watch = b.var(0, problem.real.vector(problem.lanes))
+                watch = b.var(0, self._vector)
                 with b.loop(0, down.phases * right.phases) as phase:
                     with b.loop(0, self._points) as point:
                         matrix = phase * self._points + point
@@ -240,41 +242,45 @@ class Winograd(ConvolutionPlan):
 
     # The steps of `emit`
 
+    @property
+    def _vector(self) -> Type:
+        """A transform holds a tile's worth, so a scalable one is a single register."""
+        return self.problem.real.like(self.problem.shape(grouped=1))
+
     def _transform_inputs(self, b: KernelBuilder, tiles: tuple[Int, Int], channels: Int) -> None:
         real, down, right = self.problem.real, self.down, self.right
-        kind, (slab, line, pixel) = real.vector(self.problem.lanes), self._patch.strides
+        slab, line, pixel = self._patch.strides
         matrices = down.transforms.input, right.transforms.input
         line, pixel = line * down.runs, pixel * right.runs
 
         def load(i: int, j: int) -> Value:
-            return b.load(source.at(i * line + j * pixel, real), kind)
+            return strip.load(source.at(i * line + j * pixel, real), real)
 
         with b.loop(0, self._patch.bands[0].total) as d, b.loop(0, tiles[0]) as row:
             with b.loop(0, tiles[1]) as column:
                 corner = d * slab + row * (down.step * line) + column * (right.step * pixel)
                 tile = d * self._slab_stride + (row * tiles[1] + column) * self._input_pitch
-                for in_patch, in_tile in self._each_input_vector(b, channels):
+                for in_patch, in_tile, strip in self._each_input_vector(b, channels):
                     source = self._products(b).at(corner + in_patch, real)
                     to = b.scratch.at(tile + in_tile, real)
                     for i, j, x in transform_inputs(b, matrices, load):
-                        b.store(to.at((i * right.side + j) * self._input_point_bytes), x)
+                        strip.store(to.at((i * right.side + j) * self._input_point_bytes), x)
 
-    def _each_input_vector(self, b: KernelBuilder, channels: Int) -> Iterator[tuple[Int, Int]]:
+    def _each_input_vector(
+        self, b: KernelBuilder, channels: Int
+    ) -> Iterator[tuple[Int, Int, Strip]]:
         """Its offsets in the patch and among a tile's channels. The next replaces its excess."""
-        inputs, lanes, (_, line, pixel) = (
-            self.problem.inputs,
-            self.problem.lanes,
-            self._patch.strides,
-        )
+        inputs, (_, line, pixel) = self.problem.inputs, self._patch.strides
         if self._runs == 1:
-            with b.loop(0, channels, lanes) as c:
-                yield c, c
+            for c, strip in padded_strips(b, self._vector, channels):
+                yield c, c, strip
             return
         joined = self.right.runs if pixel == inputs else 1  # runs that are adjacent in the patch
         with b.loop(0, channels, inputs) as first, b.loop(0, self.down.runs) as i:
-            with b.loop(0, self.right.runs, joined) as j, b.loop(0, joined * inputs, lanes) as c:
-                run = i * self.right.runs + j
-                yield first + i * line + j * pixel + c, first * self._runs + run * inputs + c
+            with b.loop(0, self.right.runs, joined) as j:
+                in_tile = first * self._runs + (i * self.right.runs + j) * inputs
+                for c, strip in padded_strips(b, self._vector, joined * inputs):
+                    yield first + i * line + j * pixel + c, in_tile + c, strip
 
     def _multiply(self, image: Image, point: Int, panel: Panel, taps: Taps, tiles: Int) -> None:
         b, tile, real, pitch = image.b, self.panels.tile, self.problem.real, self._staged.pitch
@@ -287,14 +293,14 @@ class Winograd(ConvolutionPlan):
         to = self._products(b).at(point * self._point_bytes(pitch)).at(panel.first_output, real)
         ahead = tile.following(b, weights.at(max(self._panel_bytes, _NEAREST_PREFETCH)), tiles)
         for first, count in tile.each(b, tiles):
-            sums, x = tile.zeros(b, count), inputs.at(first * self._input_pitch, real)
-            with b.loop(0, taps.number) as j:
-                slab = x.at((taps.offset + j * taps.spacing) * self._slab_stride, real)
-                rows = [slab.at(i * self._input_pitch, real) for i in range(count)]
-                run = weights.at((taps.first + j * taps.step) * (steps * tile.step_bytes))
-                tile.accumulate(sums, rows, run, steps, ahead)
-            corner = to.at(first * pitch, real)
-            tile.store(b, sums, [corner.at(i * pitch, real) for i in range(count)])
+            x, corner = inputs.at(first * self._input_pitch, real), to.at(first * pitch, real)
+            for sums in tile.zeros(b, count, self.panels.outputs_of(b, panel)):
+                with b.loop(0, taps.number) as j:
+                    slab = x.at((taps.offset + j * taps.spacing) * self._slab_stride, real)
+                    rows = [slab.at(i * self._input_pitch, real) for i in range(count)]
+                    run = weights.at((taps.first + j * taps.step) * (steps * tile.step_bytes))
+                    tile.accumulate(sums, rows, run, steps, ahead)
+                tile.store(sums, [corner.at(i * pitch, real) for i in range(count)])
 
     @property
     def _panel_bytes(self) -> int:
@@ -306,22 +312,23 @@ class Winograd(ConvolutionPlan):
     ) -> None:
         """`watch` stops being finite if an output does. Every product reaches a tile's corners."""
         real, down, right, staged = self.problem.real, self.down, self.right, self._staged
-        kind, point = real.vector(self.problem.lanes), self._point_bytes(staged.pitch)
+        kind, point = self._vector, self._point_bytes(staged.pitch)
         sums = staged.at(self._sums(b), phase // right.phases, phase % right.phases)
         matrices = down.transforms.output, right.transforms.output
 
         def load(i: int, j: int) -> Value:
-            return b.load(source.at((i * right.side + j) * point), kind)
+            return strip.load(source.at((i * right.side + j) * point), real)
 
         with b.loop(0, tiles[0]) as row, b.loop(0, tiles[1]) as column:
-            with b.loop(0, channels, kind.lanes) as c:
+            for c, strip in padded_strips(b, kind, channels):
                 source = self._products(b).at((row * tiles[1] + column) * staged.pitch + c, real)
                 h, w = row * (down.step * down.phases), column * (right.step * right.phases)
                 to = staged.at(sums, h, w, c)
                 for i, j, x in transform_products(b, matrices, load):
-                    b.store(staged.at(to, i * down.phases, j * right.phases), x)
+                    strip.store(staged.at(to, i * down.phases, j * right.phases), x)
                     if i in (0, down.step - 1) and j in (0, right.step - 1):
-                        watch.value = b.fma(x, b.constant(kind, _OVERFLOW_MARGIN), watch.value)
+                        seen = b.fma(x, b.constant(kind, _OVERFLOW_MARGIN), watch.value)
+                        watch.value = strip.over(seen, watch.value)
 
     def _redo(self, image: Image, corner: tuple[Int, Int, Int], groups: Int, panels: Int) -> None:
         b, (d, top, left) = image.b, corner

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from pooldnn.codegen.strips import Strip
+from pooldnn.codegen.strips import Strip, padded_strips
 from pooldnn.codegen.values import I64, U64, Int, Value
 from pooldnn.convolution.image import Image
 from pooldnn.convolution.panels import Panel, Panels
@@ -23,13 +23,14 @@ def redo_pixel(
 ) -> None:
     """Replace those of one pixel's sums that are not finite, from a panel of plain taps."""
     b, problem, tile = image.b, image.problem, panels.tile
-    real, kind = tile.sum, tile.sum.vector(tile.lanes)
+    real = tile.sum
+    kind = real.like(tile.shape) if tile.shape.scalable else real.vector(tile.lanes)
     down, right = (Tiling.of(problem, axis, 0) for axis in (1, 2))
     steps = tile.steps(problem.inputs * down.runs * right.runs)
-    outputs = b.min(tile.width, problem.outputs - panel.in_group * tile.width)
-    with b.loop(0, outputs, tile.lanes) as c:
-        old = b.load(sums.at(c, real), kind)
-        own = Strip(b, kind, b.min(tile.lanes, outputs - c)).over(old, b.constant(kind, 0))
+    outputs = panels.outputs_of(b, panel)
+    for c, strip in padded_strips(b, kind, outputs):
+        old = strip.load(sums.at(c, real), real)
+        own = Strip(b, kind, b.min(strip.length, outputs - c)).over(old, b.constant(kind, 0))
         with b.when(b.any(not_finite(b, own))):
             total = b.var(0, kind)
             with _each_real_tap(image, pixel) as (taps, source), b.loop(0, problem.inputs) as i:
@@ -41,9 +42,9 @@ def redo_pixel(
                 step = run * steps + i // tile.depth
                 weights = image.filters.at(step * tile.step_bytes)
                 first = weights.at(c * tile.depth + i % tile.depth, real)
-                w = Strip(b, kind, tile.lanes).load(first, real, tile.depth)
+                w = strip.load(first, real, tile.depth)
                 total.value = b.fma(b.value(image.as_input(stored, real), kind), w, total.value)
-            b.store(sums.at(c, real), b.select(not_finite(b, own), total.value, old))
+            strip.store(sums.at(c, real), b.select(not_finite(b, own), total.value, old))
 
 
 @contextmanager
