@@ -45,7 +45,7 @@ def add_products(b: VectorBuilder, x: Value, w: Value, total: Value) -> Value:
         return b.pinned(total + _in_groups(b, x.to(I32) * w.to(I32), 2))
     if "dotprod" in features:
         return b.call(
-            f"llvm.aarch64.neon.sdot.{total.type.suffix}.{x.type.suffix}", total.type, total, x, w
+            f"llvm.aarch64.neon.sdot.{total.type.suffix}.{x.type.suffix}", total.type, total, w, x
         )
     if "avx512vnni" in features or ("avxvnni" in features and bits < 512):
         return b.call(f"llvm.x86.avx512.vpdpbusd.{bits}", total.type, total, x, w)

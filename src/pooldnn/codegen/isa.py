@@ -95,7 +95,7 @@ RV64GCV = Isa(
 )
 
 # No vectors: LLVM spreads each over four scalar registers, and a shuffle only renames them.
-RV64GC = Isa("rv64gc", "riscv64", _RV64GC, _ANY_RISCV, 16, 8, converts_f16=False)
+RV64GC = Isa("rv64gc", "riscv64", _RV64GC, _ANY_RISCV, 16, 6, converts_f16=False)
 AVX512_VNNI = AVX512.extended("avx512_vnni", "avx512vnni")
 AVX2_VNNI = AVX2.extended("avx2_vnni", "avxvnni")
 NEON_DOTPROD = NEON.extended("neon_dotprod", "dotprod")

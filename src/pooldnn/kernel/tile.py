@@ -21,7 +21,7 @@ from pooldnn.kernel.split import Split
 
 _LATENCY = 4.5  # cycles from one sum to the next, on a CPU with two FMA and two load ports
 UNROLL = 4  # steps of one pass of the loop; a run-time number of steps is a multiple of it
-_UNROLL_WHOLE = 12
+_PASSES_UNROLLED = 3  # so few need no loop
 _MOST_ROWS, _MOST_VECTORS = 14, 4
 _NARROWEST_BYTES = 16
 _SCALABLE_PANEL_BYTES = 256  # a group of registers fills it from 512 bits a register on
@@ -39,7 +39,7 @@ def _instructions(isa: Isa, element: Type) -> int:
     """Of one multiply-add. Each one more needs a register more."""
     if element.is_float:
         return 1 if isa.has_fma else 2
-    if ByteDot.of(isa) != ByteDot.BY_PAIRS:
+    if ByteDot.of(isa) == ByteDot.EXACT or isa.scalable or isa.tuning.multiplies_by_lane:
         return 1
     return 3 if element.size == 1 else 2
 
@@ -53,6 +53,13 @@ def most_rows(isa: Isa, element: Type, vectors: int) -> int:
     spare = _instructions(isa, element)
     spare += 2 * (isa.registers > 16)  # where it has plenty, LLVM loads early and then spills
     return min(_MOST_ROWS, (isa.registers - vectors - spare) // vectors)
+
+
+def _unroll(isa: Isa, element: Type) -> int:
+    """On RISC-V a pass's scalars are all loaded first, and must fit beside the addresses."""
+    if isa.arch != "riscv64":
+        return UNROLL
+    return (UNROLL if element.is_float else 2) // (1 if isa.scalable else 2)
 
 
 def step_cycles(rows: float, vectors: int) -> float:
@@ -233,12 +240,12 @@ class MatrixTile:
             for address, pace, _ in streams:
                 address.value = address.value.at(pace * count)
 
-        rest = 0
+        rest, unroll = 0, _unroll(b.isa, self.input)
         if isinstance(steps, int):
-            rest = steps if steps <= _UNROLL_WHOLE else steps % UNROLL
+            rest = steps if steps <= _PASSES_UNROLLED * unroll else steps % unroll
         if not isinstance(steps, int) or steps > rest:
-            with b.loop(0, steps - rest, UNROLL, never_empty=True) as first:
-                run(first, UNROLL)
+            with b.loop(0, steps - rest, unroll, never_empty=True) as first:
+                run(first, unroll)
         run(steps - rest, rest)
 
     def _broadcasts(self, factors: Strip, address: Value, steps: int) -> Iterator[Value]:
