@@ -25,6 +25,8 @@ _EMULATED_CPUS = {
         riscv_cpu(vlen, agnostic_ones=ones) for vlen in (128, 256, 1024) for ones in (False, True)
     ],
     "neon": [("-cpu", "cortex-a53")],  # Armv8.0, so a later instruction would be illegal
+    "neon_dotprod": [("-cpu", "cortex-a76")],
+    "rv64gc": [("-cpu", "rv64,v=false")],
 }
 
 

@@ -86,14 +86,19 @@ def test_every_strategy_on_neon(tmp_path):
     check("neon", cases, tmp_path)
 
 
-def test_neon_convolution(tmp_path):
+@pytest.mark.parametrize("isa", ["rv64gcv", "rv64gc", "neon", "neon_dotprod"])
+def test_convolution(isa, tmp_path):
     seeds = range(*map(int, os.environ.get("POOLDNN_EXPORT_SEEDS", "0:10").split(":")))
     problems = list(map(convolution.generate, seeds, itertools.cycle(convolution.KINDS)))
     oracles = (convolution_oracle.Oracle(problem, use_torch=False) for problem in problems)
-    cases = dispatched("neon", zip(problems, oracles, strict=True))
+    cases = dispatched(isa, zip(problems, oracles, strict=True))
     families = {pd.impl_name for pd, _, _ in cases}
-    assert families == {"jit_direct:neon", "jit_depthwise:neon", "jit_winograd:neon"}
-    check("neon", cases, tmp_path)
+    if isa == "neon_dotprod":
+        cases = [case for case in cases if case[0].impl_name.endswith(isa)]
+    else:
+        assert families >= {f"jit_{name}:{isa}" for name in ("direct", "depthwise", "winograd")}
+    assert cases
+    check(isa, cases, tmp_path)
 
 
 def edge_problem(case, channels_last):

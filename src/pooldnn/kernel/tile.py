@@ -51,6 +51,7 @@ def most_rows(isa: Isa, element: Type, vectors: int) -> int:
     if isa.tuning.multiplies_by_lane:  # each row's inputs have a register
         return min(_MOST_ROWS, (isa.registers - vectors - 2) // (vectors + 1))
     spare = _instructions(isa, element)
+    spare += isa.arch == "riscv64" and not element.is_float  # addresses share its registers
     spare += 2 * (isa.registers > 16)  # where it has plenty, LLVM loads early and then spills
     return min(_MOST_ROWS, (isa.registers - vectors - spare) // vectors)
 
