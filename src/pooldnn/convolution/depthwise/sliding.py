@@ -28,13 +28,15 @@ _LATENCY, _TAPS_IN_FLIGHT = 4, 40  # with few sums, only a short window hides be
 
 def _taps_held(problem: Problem, axis: Axis) -> int:
     """The taps whose weights are in registers together."""
-    return Split.evenly(axis.kernel, min(_MOST_TAPS_HELD, problem.isa.registers // 2 - 1)).size
+    return Split.evenly(
+        axis.kernel, min(_MOST_TAPS_HELD, max(2, problem.isa.registers // 2 - 1))
+    ).size
 
 
 def most_sums(problem: Problem, axis: Axis) -> int:
     isa = problem.isa
     spare = 1 + problem.is_integer + (not isa.has_fma)
-    return min(isa.registers - _taps_held(problem, axis) - spare, _MOST_SUMS)
+    return max(2, min(isa.registers - _taps_held(problem, axis) - spare, _MOST_SUMS))
 
 
 @dataclass(frozen=True)
