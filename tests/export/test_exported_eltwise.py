@@ -17,9 +17,17 @@ def swept(op, dtype):
     return Problem(op.kind, dnn.EltwiseDesc(src, attr=dnn.Attributes(post_ops=[op])), {"src": x})
 
 
+def tabulated(count):
+    x, quant = np.arange(count).astype(np.int8)[None], dnn.Quantization(0.02, 3)
+    attr = dnn.Attributes(src_quant=quant, post_ops=[dnn.post_op.gelu()])
+    desc = dnn.EltwiseDesc(dnn.MemoryDesc(x.shape, "s8", "nc"), attr=attr)
+    return Problem("table", desc, {"src": x})
+
+
 @pytest.mark.parametrize("isa", ["rv64gcv", "neon"])
 def test_every_function_and_random_problems(isa, tmp_path):
     problems = [*(swept(op, np.float32) for op in UNARY), *map(eltwise.generate, range(20))]
+    problems += map(tabulated, (5, 300))
     cases = [
         (forced, problem, eltwise.Oracle(problem))
         for problem in problems

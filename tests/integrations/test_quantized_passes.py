@@ -6,6 +6,7 @@ from onnx_models import ints
 from quantized_models import S8, Builder, operations
 
 from pooldnn.core.descriptor import stage_of
+from pooldnn.eltwise.table import has_table
 from pooldnn.graph.network import schedule_of
 
 IMAGE = 1, 8, 4, 4
@@ -121,16 +122,29 @@ def test_bytes_that_are_read_at_another_scale_are_stored(b):
     assert steps(b.check(b.q(b.op("Abs", x), 0.02, 0))) == "convolution eltwise+abs"
 
 
-def test_a_steep_function_sees_the_rounded_result(b):
-    y = b.q(b.op("Exp", b.qdq(b.conv(b.real(*IMAGE)), 0.1)), 0.1, 0)
-    assert steps(b.check(y)) == "convolution+clip+round+linear+exp+linear"
+def test_a_fused_node_sees_the_rounded_result(b):
+    y = b.q(b.op("Mul", b.qdq(b.conv(b.real(*IMAGE)), 0.1), b.real(*IMAGE)), 0.06)
+    assert steps(b.check(y)) == "convolution+clip+round+linear+mul"
+
+
+def test_a_costly_activation_stays_a_step_for_its_table(b):
+    y = b.q(b.op("Tanh", b.qdq(b.conv(b.real(*IMAGE)), 0.03)), 0.01)
+    assert steps(b.check(y)) == "convolution eltwise+tanh+linear"
+
+
+@pytest.mark.parametrize("is_own", [True, False])
+def test_only_a_gate_on_its_own_input_is_a_table(b, is_own):
+    x = b.real(*IMAGE)
+    gate = b.qdq(b.op("Sigmoid", x if is_own else b.real(*IMAGE)), 1 / 255, 0)
+    (step,) = schedule_of(b.check(b.q(b.op("Mul", gate, x), 0.015, 30), unit=0)).steps
+    assert has_table(step.pd.desc) == is_own
 
 
 def test_the_later_side_takes_a_difference(b):
     x = b.real(*IMAGE)
     first, second = b.qdq(b.conv(x), 0.03), b.qdq(b.conv(x), 0.02, 99)
     y = b.q(b.op("Sub", first, second), 0.04)
-    assert steps(b.check(y)) == "convolution convolution+clip+rsub"
+    assert steps(b.check(y)) == "convolution convolution+clip+round+linear+rsub"
 
 
 @pytest.mark.parametrize(

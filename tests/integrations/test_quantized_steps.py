@@ -33,9 +33,9 @@ def binary(operator, *shape):
     return lambda b: b.q(b.op(operator, b.real(*IMAGE), b.real(*shape, scale=0.01)), 0.03)
 
 
-def residual(b, scale):
+def residual(b):
     main = b.qdq(b.conv(b.real(*IMAGE)), 0.01)  # which saturates
-    return b.q(b.op("Relu", b.op("Add", b.real(*IMAGE), main)), scale, 0)
+    return b.q(b.op("Relu", b.op("Add", b.real(*IMAGE), main)), 0.004, 0)
 
 
 def concatenation(b):
@@ -82,9 +82,8 @@ QDQ = {
         lambda b: b.q(b.op("MatMul", b.real(*IMAGE), b.weights(6, 7, axis=1)), 0.01),
         "convolution",
     ),
-    "residual": (lambda b: residual(b, 0.02), "convolution+clip+add"),
-    "fine residual": (lambda b: residual(b, 0.004), "convolution+clip+round+linear+add"),
-    "concat": (concatenation, "convolution+clip requantize requantize"),
+    "residual": (residual, "convolution+clip+round+linear+add"),
+    "concat": (concatenation, "convolution+clip+round+linear requantize requantize"),
     "max": (unary("MaxPool", 0.02, kernel_shape=[2, 2], pads=[1] * 4), "pooling"),
     "average": (
         unary("AveragePool", 0.01, kernel_shape=[3, 3], pads=[1] * 4, count_include_pad=1),
@@ -216,7 +215,7 @@ def test_a_grouped_deconvolution_repeats_its_scales():
 @pytest.mark.parametrize(
     ("dtype", "cases"),
     [
-        (U8, ["odd scales", "fine residual"]),
+        (U8, ["odd scales", "residual"]),
         (S8, ["u8 weights", "swish"]),
     ],
 )

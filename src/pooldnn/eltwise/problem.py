@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from pooldnn.codegen.conversions import storage, to_float
 from pooldnn.codegen.isa import Isa
+from pooldnn.codegen.lookup import can_look_up, look_up
 from pooldnn.codegen.values import I32, I64, Value
 from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.core.descriptor import stage_of
@@ -16,6 +17,7 @@ from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.output_stage import Arithmetic, OutputStage
 from pooldnn.core.real_desc import src_quant_of, tensors_of
 from pooldnn.eltwise.desc import EltwiseDesc
+from pooldnn.eltwise.table import has_table, is_costly, table_of
 from pooldnn.kernel.output import Result, finish
 from pooldnn.kernel.view import View, moving_strides
 
@@ -100,12 +102,18 @@ class Problem:
     views: tuple[View, ...]  # their strides are in the boxes
     boxes: tuple[Box, ...]
     planes: tuple[int, ...] = ()
+    table: tuple[int, ...] = ()  # of all results, by the bits of src
 
     @classmethod
     def of(cls, desc: EltwiseDesc, isa: Isa) -> Problem:
         views = tuple(View(name, md.dtype) for name, md in tensors_of(desc).items())
         boxes = () if 0 in desc.src.dims else tuple(_boxes(desc))
-        return cls(isa, stage_of(desc), src_quant_of(desc)[1], views, boxes)
+        table: tuple[int, ...] = ()
+        if boxes and can_look_up(isa) and has_table(desc):
+            row = boxes[0].dims[-1]
+            is_wide = row.strides == (1, 1) and row.extent >= isa.vector_bytes
+            table = tuple(table_of(desc).tobytes()) if is_wide or is_costly(desc) else ()
+        return cls(isa, stage_of(desc), src_quant_of(desc)[1], views, boxes, table=table)
 
     @property
     def label(self) -> str:
@@ -121,13 +129,15 @@ class Problem:
     def lane_bytes(self) -> int:
         """The widest form that an element takes on its way."""
         stored = max(view.dtype.size for view in self.views)
-        return stored if self.is_copy else max(stored, self.stage.real.size)
+        return stored if self.is_copy or self.table else max(stored, self.stage.real.size)
 
     def compute(self, b: VectorBuilder, load: Callable[[int], Value]) -> Value:
         """A vector as dst stores it. `load` gives its lanes in the tensor of that number."""
         x, dtype, stage = load(SRC), self.views[SRC].dtype, self.stage
         if self.is_copy:
             return x
+        if self.table:
+            return look_up(b, self.table, x).view(self.views[DST].element)
         is_exact = stage.arithmetic == Arithmetic.exact
         if self.zero_point or (is_exact and stage.zero_point):
             is_long = dtype.size >= 4 or (is_exact and stage.dtype.size >= 4)

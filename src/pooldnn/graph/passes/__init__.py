@@ -16,6 +16,7 @@ from pooldnn.graph.passes.forbid_winograd import forbid_winograd
 from pooldnn.graph.passes.fuse_eltwise import fuse_eltwise
 from pooldnn.graph.passes.fuse_through_bytes import fuse_through_bytes
 from pooldnn.graph.passes.join_slices import join_slices
+from pooldnn.graph.passes.mark_own_operands import mark_own_operands
 from pooldnn.graph.passes.merge_views import merge_views
 from pooldnn.graph.passes.multiply_bytes import multiply_bytes
 from pooldnn.graph.passes.pool_first import pool_first
@@ -49,6 +50,7 @@ PASSES = (
     fuse_through_bytes,
     drop_saturated,
     fold_dst_scale,
+    mark_own_operands,
 )
 
 

@@ -1,7 +1,8 @@
 """Move an eltwise node into the output stage of a primitive whose bytes only it reads.
 
-Those bytes are never stored, but their saturation stays. So does their rounding, unless leaving it
-out moves the node's own result by less than one unit.
+Those bytes are never stored, but they are still rounded and saturated: left out, that would be
+within one unit, yet change a network's top class where it is close. A costly activation stays
+apart, since it is quicker as a table.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from pooldnn.core.attributes import MAX_POST_OPS, PostOp, Quantization
 from pooldnn.core.descriptor import Descriptor, stage_of
 from pooldnn.core.dtypes import DType
 from pooldnn.eltwise.desc import EltwiseDesc
+from pooldnn.eltwise.table import has_table, is_costly
 from pooldnn.graph.nodes import Link, Node, Value
 from pooldnn.graph.passes.arithmetic import MIRRORED
 from pooldnn.graph.passes.quantized import (
@@ -27,18 +29,16 @@ from pooldnn.graph.passes.quantized import (
 )
 from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
 
-_NEVER_STEEPER = "add", "sub", "rsub", "maximum", "minimum", "clip", "abs"
-_MOST_ERROR = 0.99  # in units of the node's result
-
 
 @at_every_node
 def fuse_through_bytes(node: Node, sweep: Sweep) -> Answer:
     if not isinstance(node.op, EltwiseDesc) or node.output.dtype not in (*BYTES, DType.f32):
         return None
     options = [
-        (host, [*host.links, *_round_trip(host, node), *links])
+        (host, [*host.links, *_round_trip(host), *links])
         for src, quant, links in _readings(node)
         if (host := sweep.private_producer(src)) and _stores(host, quant)
+        if isinstance(host.op, EltwiseDesc) or not (has_table(node.op) and is_costly(node.op))
     ]
     if not (options := [option for option in options if len(option[1]) <= MAX_POST_OPS]):
         return None
@@ -71,23 +71,11 @@ def _readings(node: Node) -> Iterator[tuple[Value, Quantization, list[Link]]]:
         yield other, op.quant, [Link(mirrored, node.src), *links[1:]]
 
 
-def _round_trip(host: Node, node: Node) -> list[Link]:
+def _round_trip(host: Node) -> list[Link]:
     """What storing the host's result and reading it again does to it."""
     quant, dtype = dst_quant(host), host.output.dtype
     if picks(host) and (host.src.dtype, src_quant(host)) == (dtype, quant):
         return []
     scale, (low, high) = scale_of(quant), steps_of(quant, dtype)
-    if _hides(node, scale / 2):
-        return [Link(post_op.clip(low * scale, high * scale))]
     in_units = post_op.linear(1 / scale, 0), post_op.clip(low, high), post_op.round()
     return list(map(Link, (*in_units, post_op.linear(scale, 0))))
-
-
-def _hides(node: Node, error: float) -> bool:
-    """Whether such an error in its input is below one unit of its result."""
-    is_gentle = all(
-        op.kind in _NEVER_STEEPER or (op.kind == "relu" and abs(op.alpha) <= 1)
-        for op, _ in node.links
-    )
-    is_coarse = not node.output.dtype.is_float and error < _MOST_ERROR * scale_of(dst_quant(node))
-    return is_gentle and is_coarse
