@@ -37,6 +37,7 @@ FUNCTIONS = TRANSCENDENTAL | {
     "abs": lambda x, *_: np.abs(x),
     "floor": lambda x, *_: np.floor(x),
     "ceil": lambda x, *_: np.ceil(x),
+    "round": lambda x, *_: np.rint(x),
     "add": lambda x, _, y: x + y,
     "sub": lambda x, _, y: x - y,
     "mul": lambda x, _, y: x * y,
