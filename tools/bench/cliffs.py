@@ -3,6 +3,7 @@
 import itertools
 import statistics
 import time
+import timeit
 from functools import partial
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from tools.bench.figures import Figure
 from tools.bench.timing import best_seconds
 
 _MOST = 1.5  # times PyTorch's time
+_LONG_SECONDS = 0.25  # such a call is timed once
 _PICTURES = {1: (4000,), 2: (48, 48), 3: (10, 16, 16)}
 # Inputs, outputs and groups.
 _DENSE = [(1, 1, 1), (1, 32, 1), (3, 16, 1), (32, 1, 1), (64, 2, 1), (21, 21, 1), (64, 32, 1)]
@@ -93,6 +95,8 @@ def layers():
 
 def _ratio(ours, theirs):
     assert_allclose(ours(), np.asarray(theirs()), rtol=1e-3, atol=1e-2)
+    if (once := timeit.timeit(ours, number=1)) > _LONG_SECONDS:
+        return once / best_seconds(theirs)[0]
     mine, other = best_seconds(ours, theirs)
     return mine / other
 
