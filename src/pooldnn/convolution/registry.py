@@ -28,7 +28,6 @@ from pooldnn.convolution.problem import Problem
 from pooldnn.convolution.reference import ReferenceKernel
 from pooldnn.convolution.weights import (
     PackedWeights,
-    PlainWeights,
     WeightsArgument,
     by_group,
     copied,
@@ -40,7 +39,6 @@ from pooldnn.core.descriptor import stage_of
 from pooldnn.core.dtypes import DType
 from pooldnn.core.memory import aligned_bytes
 from pooldnn.core.memory_desc import MemoryDesc, format_tag, is_channels_last
-from pooldnn.kernel.plan import Plan
 from pooldnn.runtime.implementation import Argument, Definition, Implementation, Reference, define
 from pooldnn.runtime.tuned import Family, Strategies, Tuned
 
@@ -121,12 +119,12 @@ def ranking(isas: Sequence[Isa]) -> list[Implementation]:
 
 
 def weights_key(desc: BaseConvolutionDesc, impl: Implementation) -> Hashable:
-    """The whole problem but its sizes, and the form in which its plan reads weights."""
+    """The whole problem but its sizes and padding, and the form in which its plan reads weights."""
     plan = impl.plan(desc) if isinstance(impl, Tuned) else None
     form = None
     if isinstance(plan, ConvolutionPlan):
         form = plan.name, plan.packing, plan.problem.flips_kernel
-    window = desc.stride, desc.dilation, desc.padding, desc.groups, weights_shape(desc)
+    window = desc.stride, desc.dilation, desc.groups, weights_shape(desc)
     types = desc.src.dtype, desc.attr.src_quant, desc.attr.weights_quant, stage_of(desc)
     return impl.name, form, type(desc), window, types, is_channels_last(desc.src)
 
@@ -144,13 +142,16 @@ def pack_weights(
     label = f"{plain.shape} for {impl.name} on {desc.src}"
     if not isinstance(impl, Tuned):
         return PackedWeights(copied(plain), weights_key(desc, impl), label)
-    packing = _packing(desc, impl.plan(desc), plain)
-    array = aligned_bytes(packing.nbytes)
-    packing.write(array)
+    ready = packing(desc, impl, plain, plain.bias)
+    array = aligned_bytes(ready.nbytes)
+    ready.write(array)
     return PackedWeights(array, weights_key(desc, impl), label)
 
 
-def _packing(desc: BaseConvolutionDesc, plan: Plan, plain: PlainWeights) -> tables.Packing:
+def packing(
+    desc: BaseConvolutionDesc, impl: Tuned, weights: object, bias: object
+) -> tables.Packing:
+    plan, plain = impl.plan(desc), plain_weights(desc, weights, bias)
     assert isinstance(plan, ConvolutionPlan)
     problem, stage = plan.problem, stage_of(desc)
     filters = by_group(desc, plain, np.int16 if problem.is_integer else stage.real.numpy)
@@ -160,4 +161,6 @@ def _packing(desc: BaseConvolutionDesc, plan: Plan, plain: PlainWeights) -> tabl
     return tables.Packing(problem, numbers, plan.pack(filters))
 
 
-define(BaseConvolutionDesc, Definition(ranking, arguments, pack_weights=pack_weights))
+define(
+    BaseConvolutionDesc, Definition(ranking, arguments, pack_weights=pack_weights, packing=packing)
+)

@@ -6,6 +6,7 @@ import math
 import numbers
 from collections.abc import Sequence
 from enum import StrEnum
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,6 +22,8 @@ Kind = TypeVar("Kind")
 
 
 def integer(field: str, value: object, low: int = 1, high: int = LIMIT) -> int:
+    if type(value) is int and low <= value <= high:
+        return value
     if isinstance(value, _NO_NUMBERS) or not isinstance(value, int | np.integer):
         raise invalid(field, value, "must be an integer")
     if not low <= int(value) <= high:
@@ -30,6 +33,8 @@ def integer(field: str, value: object, low: int = 1, high: int = LIMIT) -> int:
 
 def real(field: str, value: Any) -> float:
     """Any number but NaN. JSON spells the infinities as text."""
+    if type(value) is float and not math.isnan(value):
+        return value
     if isinstance(value, str) and value in ("Infinity", "-Infinity"):
         return float(value)
     if isinstance(value, _NO_NUMBERS) or not isinstance(value, numbers.Real):
@@ -49,8 +54,15 @@ def flag(field: str, value: object) -> bool:
     return bool(value)
 
 
+@cache
+def _members(kind: type[Choice]) -> frozenset[Choice]:
+    return frozenset(kind)
+
+
 def choice(field: str, value: object, kind: type[Choice]) -> Choice:
-    if not isinstance(value, str) or value not in list(kind):
+    if type(value) is kind:
+        return value
+    if not isinstance(value, str) or value not in _members(kind):
         raise invalid(field, value, f"must be one of {', '.join(kind)}")
     return kind(value)
 
@@ -62,6 +74,8 @@ def instance(field: str, value: object, kind: type[Kind]) -> Kind:
 
 
 def is_sequence(value: object) -> bool:
+    if type(value) is tuple:
+        return True
     if isinstance(value, np.ndarray):
         return value.ndim > 0
     if isinstance(value, range):  # it can be too long to walk, or even to count

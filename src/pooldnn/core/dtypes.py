@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,7 @@ class DType(StrEnum):
                 import ml_dtypes  # noqa: F401 - it teaches NumPy the name, and is slow to import
         return np.dtype(self.long_name)
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return "float" in self.long_name
 
@@ -66,13 +67,19 @@ class DType(StrEnum):
 _BY_NAME = {name: dtype for dtype in DType for name in (dtype.value, dtype.long_name)}
 
 
+@lru_cache(64)
+def _name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy works it out anew each time."""
+    return dtype.name
+
+
 def parse_dtype(value: object, field: str = "dtype") -> DType:
     """From our name, a NumPy dtype or scalar type, or NumPy's long name."""
     name = value
     if isinstance(value, type) and (value in np.ScalarType or value.__name__ in _BY_NAME):
         name = np.dtype(value).name
     elif isinstance(value, np.dtype) and value.isnative:
-        name = value.name
+        name = _name_of(value)
     if not isinstance(name, str) or name not in _BY_NAME:
         raise invalid(field, value, f"must be one of {', '.join(DType)}, or its NumPy dtype")
     return _BY_NAME[name]

@@ -9,12 +9,14 @@ from typing import Any
 from pydantic import Field
 
 from pooldnn.core import checks
+from pooldnn.core.cache import memoized
 from pooldnn.core.dtypes import DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments, invalid, quoted
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.model import Versioned
 from pooldnn.core.window import ceil_div
 
+_DESCS_KEPT = 1024
 _MAX_EXTENT = 2**63 - 1
 _BLOCKED_TAG = re.compile(r"nC(w|hw|dhw)([1-9][0-9]{0,8})c")
 
@@ -173,10 +175,16 @@ def matches_tag(md: MemoryDesc, tag: str) -> bool:
     return md.block == dense.block and all(n <= 1 or ours == its for n, ours, its in axes)
 
 
+@memoized(_DESCS_KEPT)
+def tagged(dims: tuple[int, ...], dtype: DType, tag: str) -> MemoryDesc:
+    """For arguments of our own. A network describes the same few tensors many times."""
+    return MemoryDesc(dims, dtype, tag)
+
+
 def dense_like(md: MemoryDesc, dims: Sequence[int], dtype: DType) -> MemoryDesc:
     """A dense tensor in the same kind of layout."""
     tag = format_tag(len(dims) - 2, channels_last=is_channels_last(md), block=md.block)
-    return MemoryDesc(dims, dtype, tag)
+    return tagged(tuple(dims), dtype, tag)
 
 
 def require_layout(field: str, md: MemoryDesc) -> MemoryDesc:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -12,6 +13,7 @@ from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.lazy import cached_property, lock
 
 FORMAT_VERSION = 2  # the newest
+_LISTS = list, tuple
 
 if TYPE_CHECKING:
     from pydantic._internal._model_construction import ModelMetaclass
@@ -46,9 +48,27 @@ def _own_errors(model: str) -> Iterator[None]:
 
 def _require_text_keys(field: str, value: object) -> None:
     """pydantic passes a dict to `__init__` as keywords, before any validator sees it."""
-    for item in value if isinstance(value, list | tuple) else [value]:
+    for item in value if isinstance(value, _LISTS) else (value,):
         if isinstance(item, dict) and not all(isinstance(key, str) for key in item):
             raise invalid(field, item, "field names must be text")
+
+
+class _Fields(NamedTuple):
+    """What each instance asks about its class. pydantic is slow to tell."""
+
+    keywords: dict[str, str]  # by name
+    required: list[str]
+    following: list[str]  # those whose default is None
+
+
+@cache
+def _fields_of(kind: type[BaseModel]) -> _Fields:
+    fields = kind.model_fields.items()
+    return _Fields(
+        {name: field.alias or name for name, field in fields},
+        [name for name, field in fields if field.is_required()],
+        [name for name, field in fields if field.default is None],
+    )
 
 
 class Model(BaseModel, metaclass=_Metaclass):
@@ -74,8 +94,9 @@ class Model(BaseModel, metaclass=_Metaclass):
         with _own_errors(type(self).__name__):
             super().__init__(**fields)
         # A default that follows another field, as stride does kernel, must follow it in a copy too.
-        for name, field in type(self).model_fields.items():
-            if field.default is None and fields.get(field.alias or name) is None:
+        keywords, _, following = _fields_of(type(self))
+        for name in following:
+            if fields.get(keywords[name]) is None:
                 self.model_fields_set.discard(name)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -83,22 +104,23 @@ class Model(BaseModel, metaclass=_Metaclass):
         return type(self).model_validate, (self._given(),)
 
     def _given(self) -> dict[str, Any]:
-        fields = type(self).model_fields
-        return {fields[name].alias or name: getattr(self, name) for name in self.model_fields_set}
+        keywords = _fields_of(type(self)).keywords
+        return {keywords[name]: getattr(self, name) for name in self.model_fields_set}
 
     @property
     def _own_format(self) -> int:
         """The oldest format that describes this model, leaving aside the models inside it."""
         return 1
 
+    @cached_property
     def _format(self) -> int:
         """The oldest format that describes it whole."""
         version = self._own_format
         for name in self.model_fields_set:
             value = getattr(self, name)
             for part in value if type(value) is tuple else (value,):
-                if isinstance(type(part), _Metaclass):
-                    version = max(version, part._format())  # noqa: SLF001
+                if type(type(part)) is _Metaclass:
+                    version = max(version, part._format)  # noqa: SLF001
         return version
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -123,8 +145,8 @@ class Model(BaseModel, metaclass=_Metaclass):
         if not isinstance(version, int) or not 1 <= version <= FORMAT_VERSION:
             complaint = f"this pooldnn reads 1 to {FORMAT_VERSION}; a newer one needs an upgrade"
             raise invalid("format_version", version, complaint)
-        for name, field in cls.model_fields.items():
-            if name not in given and field.is_required():
+        for name in _fields_of(cls).required:
+            if name not in given:
                 raise InvalidArguments(f"{cls.__name__} needs {name}")
         return cls._normalize(dict(given))
 
@@ -157,7 +179,9 @@ class Model(BaseModel, metaclass=_Metaclass):
         """A copy with some fields changed. Unlike pydantic's own, it is validated."""
         if update is not None and not isinstance(update, Mapping):
             raise invalid("update", update, "must be a dict of fields")
-        return self.model_validate({**self._given(), **(update or {})})
+        fields = {**self._given(), **(update or {})}
+        _require_text_keys(type(self).__name__, fields)
+        return type(self)(**fields)
 
 
 Nested = TypeVar("Nested", bound=Model)
@@ -182,5 +206,5 @@ class Versioned(Model):
 
     @model_validator(mode="after")
     def _stamp(self) -> Self:
-        vars(self)["format_version"] = self._format()
+        vars(self)["format_version"] = self._format
         return self

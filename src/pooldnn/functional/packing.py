@@ -6,18 +6,20 @@ weights that were changed in place.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 import numpy as np
 
 from pooldnn.convolution.weights import PackedWeights, array_of
-from pooldnn.core.cache import Cache
+from pooldnn.core.cache import Cache, memoized
 from pooldnn.core.dtypes import Array
-from pooldnn.runtime.dispatch import PrimitiveDesc
+from pooldnn.runtime.dispatch import PrimitiveDesc, arguments_of
+from pooldnn.runtime.implementation import Argument
 
 _MOST_BYTES = 256 << 20
 _MOST_ENTRIES = 1024
+_SIZES_KEPT = 16  # of one layer
 
 
 Runner = Callable[[Array, Array], None]  # from src to dst
@@ -25,10 +27,22 @@ Runner = Callable[[Array, Array], None]  # from src to dst
 
 class _Entry(NamedTuple):
     sources: list[bytearray]
-    runner: Runner
+    packed: PackedWeights
+    runners: Cache[Runner]  # by problem
 
 
 _kept: Cache[_Entry] = Cache(_MOST_BYTES)
+
+
+@memoized(_MOST_ENTRIES)
+def _form(pd: PrimitiveDesc) -> Hashable:
+    """Shared by the problems that read weights alike. Unlike their key, it is quick to hash."""
+    return _token(arguments_of(pd)["weights"])
+
+
+@memoized(_MOST_ENTRIES)
+def _token(_: Argument) -> Hashable:
+    return object()
 
 
 def with_weights(
@@ -40,15 +54,15 @@ def with_weights(
     """What `prepare` makes of the packed weights."""
     given = [weights] if bias is None else [weights, bias]
     # The address tells apart the layers of one shape, which would otherwise evict each other.
-    key = pd, weights.ctypes.data, *[(a.dtype, a.shape, a.strides) for a in given]
+    key = _form(pd), weights.ctypes.data, *[(a.dtype, a.shape, a.strides) for a in given]
     entry = _kept.get(key)
-    if entry and entry.sources == list(map(_bytes_of, given)):
-        return entry.runner
-    packed = pd.pack_weights(weights, bias)
-    sources, runner = [bytearray(_bytes_of(array)) for array in given], prepare(packed)
-    nbytes = sum(map(len, sources)) + array_of(packed).nbytes
-    _kept.put(key, _Entry(sources, runner), max(nbytes, _MOST_BYTES // _MOST_ENTRIES))
-    return runner
+    if not entry or entry.sources != list(map(_bytes_of, given)):
+        packed = pd.pack_weights(weights, bias)
+        sources = [bytearray(_bytes_of(array)) for array in given]
+        entry = _Entry(sources, packed, Cache(_SIZES_KEPT))
+        nbytes = sum(map(len, sources)) + array_of(packed).nbytes
+        _kept.put(key, entry, max(nbytes, _MOST_BYTES // _MOST_ENTRIES))
+    return entry.runners.get(pd) or entry.runners.put(pd, prepare(entry.packed))
 
 
 def _bytes_of(array: Array) -> memoryview:

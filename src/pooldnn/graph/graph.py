@@ -21,7 +21,6 @@ from pooldnn.core.memory_desc import MemoryDesc, dense_like, require_layout
 from pooldnn.graph.dequantized import Dequantized, without_repeats
 from pooldnn.graph.nodes import Concat, Draft, Node, Reshape, Shape, Slice, Transpose, Value
 from pooldnn.inner_product.desc import InnerProductDesc, as_convolution, inputs_of
-from pooldnn.runtime.implementation import definition_of
 
 _MOST_AXES = 32
 _MOST_ELEMENTS = 2**63 - 1
@@ -82,7 +81,7 @@ class Graph:
             raise InvalidArguments(f"operands must be a list of {len(wanted)} for these post-ops")
         inputs = [self._argument("src", src, desc.src_desc)]
         inputs += map(self._argument, wanted, operands, wanted.values())
-        if definition_of(desc).pack_weights is None:
+        if not isinstance(desc, BaseConvolutionDesc | InnerProductDesc):
             if weights is not None or bias is not None:
                 raise InvalidArguments(f"{kind} takes no weights and no bias")
         elif weights is None:
@@ -238,12 +237,17 @@ def _parameter(field: str, given: Any) -> Array | None:
     return given.constant
 
 
-@own_memory_errors()
-def _kept(array: Array) -> Array:
-    """A read-only copy, in which repeats stay repeats. A view of `bytes` cannot change anyway."""
+def is_immutable(array: Array) -> bool:
+    """Whether it is a view of `bytes`."""
     owner: object = array
     while isinstance(owner, np.ndarray):
         owner = owner.base
-    if isinstance(owner, bytes) and not array.flags.writeable:
+    return isinstance(owner, bytes) and not array.flags.writeable
+
+
+@own_memory_errors()
+def _kept(array: Array) -> Array:
+    """A read-only copy, in which repeats stay repeats."""
+    if is_immutable(array):
         return array
     return np.broadcast_to(without_repeats(array).copy(order="K"), array.shape)

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pooldnn.core.dtypes import Array, DType
+from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory import ALIGNMENT
-from pooldnn.core.memory_desc import MemoryDesc, dense_strides, format_tag
+from pooldnn.core.memory_desc import MemoryDesc, dense_strides, format_tag, tagged
 from pooldnn.graph.nodes import Shape, Value
 
 Order = tuple[int, ...]  # of axes in memory, from the outermost in
@@ -73,7 +74,7 @@ class Location:
     def axes(self) -> list[tuple[int, int]]:
         return list(zip(self.shape, self.strides, strict=True))
 
-    @property
+    @cached_property
     def order(self) -> Order:
         """Where axes of one element leave a choice, channels-last is first and planar second."""
         rank = len(self.shape)
@@ -127,5 +128,5 @@ class Location:
             span = abs(strides[axis]) * max(self.shape[axis], 1)
         if is_dense and order in (planar(rank), channels_last(rank)):
             tag = format_tag(rank - 2, channels_last=order != planar(rank))
-            return MemoryDesc(self.shape, self.dtype, tag)
+            return tagged(self.shape, self.dtype, tag)
         return MemoryDesc(self.shape, self.dtype, strides=strides)

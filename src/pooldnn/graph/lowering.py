@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -17,6 +17,7 @@ from pooldnn.eltwise.desc import EltwiseDesc
 from pooldnn.graph import layouts
 from pooldnn.graph.locations import Location, channels_last, planar
 from pooldnn.graph.nodes import PRIMITIVE_RANKS, Concat, Draft, Node, Value
+from pooldnn.graph.nominal import for_any_picture
 from pooldnn.runtime.dispatch import PrimitiveDesc, implementation_of
 from pooldnn.runtime.engine import Engine
 from pooldnn.runtime.implementation import Reference
@@ -42,9 +43,12 @@ def blaming(names: Names) -> Iterator[None]:
         raise type(error)(f"{', '.join(map(quoted, names[:3]))}: {error}") from None
 
 
-def lower(draft: Draft, declared: Sequence[Value], engine: Engine) -> list[Step]:
+def lower(
+    draft: Draft, declared: Sequence[Value], engine: Engine, *, any_picture: bool = False
+) -> list[Step]:
     """`declared` are the outputs as the graph gave them, with the layouts that they must have."""
-    lowering, inputs, outputs = _Lowering(engine), {}, []
+    dispatch = partial(for_any_picture if any_picture else PrimitiveDesc, engine=engine)
+    lowering, inputs, outputs = _Lowering(dispatch), {}, []
     for port, (name, value) in enumerate(draft.inputs.items()):
         inputs[value] = given = Location.of_port(port, value)
         if md := _blocked(value):
@@ -75,9 +79,9 @@ def _blocked(value: Value) -> MemoryDesc | None:
 
 
 class _Lowering:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, dispatch: Callable[[Descriptor], PrimitiveDesc]) -> None:
         self.steps: list[Step] = []
-        self._dispatch = cache(partial(PrimitiveDesc, engine=engine))
+        self._dispatch = cache(dispatch)
 
     def node(self, node: Node, found: layouts.Locations) -> None:
         dst = found[node.output]

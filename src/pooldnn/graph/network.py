@@ -23,6 +23,7 @@ from pooldnn.graph.passes import optimize
 from pooldnn.graph.ports import Port
 from pooldnn.graph.report import table_of
 from pooldnn.graph.schedule import FIRST_PORT, Schedule, schedule
+from pooldnn.graph.sharing import Shared
 from pooldnn.runtime.engine import Engine
 from pooldnn.runtime.float_mode import default_mode
 
@@ -42,6 +43,8 @@ class Network:
     `alg="direct"` keeps Winograd out of it. If its weights, activations and outputs need more than
     `memory_limit` bytes, it is refused before they are allocated.
     """
+
+    _shared: Shared | None = None
 
     @own_memory_errors()
     @default_mode()
@@ -64,15 +67,19 @@ class Network:
         self._outputs = [Port(*item) for item in draft.outputs.items()]
         self._has_two_forms = any(port.is_channels_last for port in self._outputs)
 
-        declared = list(draft.outputs.values())
-        draft = optimize(draft, direct=alg == "direct", threads=engine.threads)
+        declared, shared = list(draft.outputs.values()), self._shared
+        any_picture = bool(shared and shared.any_picture)
+        # A band is too little work to share, and shared it would cross between the threads' caches.
+        # Bands are also many steps to plan for each picture.
+        bands = engine.threads == 1 and not any_picture
+        draft = optimize(draft, direct=alg == "direct", bands=bands)
         self._floats = reasons_for_floats(draft)
-        steps = lower(draft, declared, engine)
-        self._schedule = schedule(steps, sum(port.nbytes for port in self._outputs), limit)
+        steps = lower(draft, declared, engine, any_picture=any_picture)
+        self._schedule = schedule(steps, sum(port.nbytes for port in self._outputs), limit, shared)
         buffers = FIRST_PORT + len(self._inputs) + len(self._outputs)
         self._executable = Executable(self._schedule.steps, engine.threads, buffers)
         self._constants = address_of(self._schedule.constants)
-        self._idle_arenas = [self._new_arena()]
+        self._idle_arenas = shared.idle_arenas if shared else [self._new_arena()]
 
     @property
     def input_names(self) -> list[str]:
@@ -141,6 +148,9 @@ class Network:
             arena = self._idle_arenas.pop()
         except IndexError:  # other threads have them all
             arena = self._new_arena()
+        if arena.size < self._schedule.arena_bytes:  # it was a smaller network's
+            del arena
+            arena = self._new_arena()
         try:
             for run in runs:
                 run(address_of(arena), self._constants, *ports)
@@ -159,6 +169,14 @@ class Network:
 
     def __repr__(self) -> str:
         return f"Network({self.input_names} -> {self.output_names})"
+
+
+class SharingNetwork(Network):
+    """One of a model's networks, each for inputs of other sizes."""
+
+    def __init__(self, graph: Graph, *, shared: Shared | None, **options: Any) -> None:
+        self._shared = shared
+        super().__init__(graph, **options)
 
 
 class _Bound:

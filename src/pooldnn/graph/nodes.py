@@ -13,7 +13,7 @@ from pooldnn.core.descriptor import Descriptor
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.lazy import cached_property
-from pooldnn.core.memory_desc import MemoryDesc, format_tag
+from pooldnn.core.memory_desc import MemoryDesc, format_tag, tagged
 
 Shape = tuple[int, ...]
 PRIMITIVE_RANKS = range(2, 6)
@@ -38,7 +38,7 @@ class Value:
         """Its dims, dtype and layout, to describe a primitive that reads it."""
         if len(self.shape) not in PRIMITIVE_RANKS:
             raise InvalidArguments(f"{self} has no MemoryDesc; reshape it to 2 to 5 axes first")
-        return self.layout or MemoryDesc(self.shape, self.dtype, format_tag(len(self.shape) - 2))
+        return self.layout or tagged(self.shape, self.dtype, format_tag(len(self.shape) - 2))
 
     @property
     def size(self) -> int:

@@ -10,7 +10,9 @@ import numpy as np
 
 from pooldnn.codegen.isa import Isa
 from pooldnn.convolution import registry as convolution
+from pooldnn.convolution.byte_direct import ByteDirect
 from pooldnn.convolution.desc import weights_shape
+from pooldnn.convolution.direct import Direct
 from pooldnn.convolution.weights import (
     PackedWeights,
     PlainWeights,
@@ -19,6 +21,7 @@ from pooldnn.convolution.weights import (
     plain_weights,
 )
 from pooldnn.core.attributes import operand_descs
+from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.memory import as_array
 from pooldnn.core.memory_desc import MemoryDesc
@@ -31,14 +34,23 @@ from pooldnn.inner_product.desc import (
 )
 from pooldnn.inner_product.reference import ReferenceKernel
 from pooldnn.kernel.plan import Problem
-from pooldnn.runtime.implementation import Argument, Definition, Implementation, Reference, define
+from pooldnn.runtime.implementation import (
+    Argument,
+    Definition,
+    Implementation,
+    Packing,
+    Reference,
+    define,
+)
 from pooldnn.runtime.tuned import Family, Tuned
 
 
 @cache
 def _direct(isa: Isa) -> Family:
+    """With the strategies in which the channels alone shape the weights, so they fit any batch."""
     tuned = (impl for impl in convolution.ranking([isa]) if isinstance(impl, Tuned))
-    return next(impl.family for impl in tuned if impl.family.name == "jit_direct")
+    family = next(impl.family for impl in tuned if impl.family.name == "jit_direct")
+    return replace(family, strategies=(Direct, ByteDirect))
 
 
 def _declines(desc: InnerProductDesc, isa: Isa) -> str | None:
@@ -49,12 +61,13 @@ def _problem(desc: InnerProductDesc, isa: Isa) -> Problem:
     return _direct(isa).problem(as_convolution(desc), isa)
 
 
+@cache
+def _matrix(isa: Isa) -> Family:
+    return replace(_direct(isa), name="jit_matrix", gate=_declines, problem=_problem)
+
+
 def ranking(isas: Sequence[Isa]) -> list[Implementation]:
-    tuned = [
-        Tuned(replace(_direct(isa), name="jit_matrix", gate=_declines, problem=_problem), isa)
-        for isa in isas
-    ]
-    return [*tuned, Reference(ReferenceKernel)]
+    return [*(Tuned(_matrix(isa), isa) for isa in isas), Reference(ReferenceKernel)]
 
 
 def _as_direct(impl: Tuned) -> Tuned:
@@ -84,6 +97,14 @@ def arguments(desc: InnerProductDesc, impl: Implementation) -> dict[str, Argumen
     }
 
 
+def _filters(desc: InnerProductDesc, matrix: Array) -> Array:
+    return in_run_order(desc, matrix).reshape(weights_shape(as_convolution(desc)))
+
+
+def packing(desc: InnerProductDesc, impl: Tuned, matrix: Array, bias: Array | None) -> Packing:
+    return convolution.packing(as_convolution(desc), _as_direct(impl), _filters(desc, matrix), bias)
+
+
 def pack_weights(
     desc: InnerProductDesc, impl: Implementation, weights: object, bias: object
 ) -> PackedWeights:
@@ -92,8 +113,9 @@ def pack_weights(
         raise InvalidArguments(f"weights has shape {matrix.shape}, but the problem needs {shape}")
     translated = as_convolution(desc)
     if isinstance(impl, Tuned):
-        filters = in_run_order(desc, matrix).reshape(weights_shape(translated))
-        packed = convolution.pack_weights(translated, _as_direct(impl), filters, bias)
+        packed = convolution.pack_weights(
+            translated, _as_direct(impl), _filters(desc, matrix), bias
+        )
         array = _direct_weights(desc, impl).resolve("weights", packed)
     else:
         plain = np.asarray(matrix).view(PlainWeights)
@@ -102,4 +124,4 @@ def pack_weights(
     return PackedWeights(array, _weights_key(desc, impl), f"{shape} for {impl.name} on {desc.src}")
 
 
-define(InnerProductDesc, Definition(ranking, arguments, pack_weights=pack_weights))
+define(InnerProductDesc, Definition(ranking, arguments, pack_weights=pack_weights, packing=packing))

@@ -114,8 +114,8 @@ class Plan(ABC):
 
 def cheapest(answers: Iterable[Plan | Refusal]) -> Plan | None:
     """Of equal plans, the first."""
-    plans = (answer for answer in answers if isinstance(answer, Plan))
-    return min(plans, key=cost, default=None)
+    plans = [answer for answer in answers if isinstance(answer, Plan)]
+    return plans[0] if len(plans) == 1 else min(plans, key=cost, default=None)
 
 
 def cost(plan: Plan) -> float:

@@ -6,15 +6,17 @@ integer. The plan that emits holds a `Value` in its place, so the number cannot 
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import fields, is_dataclass
+from functools import cache
 from typing import Any, TypeVar
 
 from pooldnn.codegen.isa import Isa
 
 Tree = TypeVar("Tree")
 
-_LEAVES = (int, float, str, Isa)  # most of a plan, and known to hold no size
+_LEAVES = {int, bool, float, str, type(None), Isa}  # most of a plan, and known to hold no size
 
 
 class RunTime(int):
@@ -23,20 +25,24 @@ class RunTime(int):
     __slots__ = ()
 
 
+@cache
+def _field_names(kind: type) -> tuple[str, ...]:
+    return tuple(field.name for field in fields(kind)) if is_dataclass(kind) else ()
+
+
 def with_sizes(tree: Tree, substitute: Callable[[int], object]) -> Tree:
     """The tree with `substitute(size)` in the place of each `RunTime`, always in the same order."""
 
     def visit(node: Any) -> Any:
-        if type(node) is RunTime:
+        kind = type(node)
+        if kind is RunTime:
             return substitute(int(node))
-        if type(node) is tuple:
-            items = tuple(map(visit, node))
-            return node if all(new is old for new, old in zip(items, node, strict=True)) else items
-        if not isinstance(node, _LEAVES) and is_dataclass(node):
-            parts = ((field.name, getattr(node, field.name)) for field in fields(node))
-            changed = {name: new for name, old in parts if (new := visit(old)) is not old}
-            return replace(node, **changed) if changed else node  # type: ignore[type-var]
-        return node
+        names = _field_names(kind)
+        old = node if kind is tuple else [getattr(node, name) for name in names]
+        new = [part if type(part) in _LEAVES else visit(part) for part in old]
+        if all(map(operator.is_, new, old)):
+            return node
+        return tuple(new) if kind is tuple else kind(**dict(zip(names, new, strict=True)))
 
     result: Tree = visit(tree)
     return result

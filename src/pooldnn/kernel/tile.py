@@ -16,12 +16,15 @@ from pooldnn.codegen.loops import blocks
 from pooldnn.codegen.strips import GROUPED_REGISTERS, Strip, shape_for, strips
 from pooldnn.codegen.values import I32, Int, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder, ceil_power_of_two
+from pooldnn.core.cache import memoized
 from pooldnn.core.window import ceil_div
 from pooldnn.kernel.split import Split
 
 _LATENCY = 4.5  # cycles from one sum to the next, on a CPU with two FMA and two load ports
 UNROLL = 4  # steps of one pass of the loop; a run-time number of steps is a multiple of it
 _PASSES_UNROLLED = 3  # so few need no loop
+_UNROLL_WHOLE = 12
+_TILES_KEPT = 1024
 _MOST_ROWS, _MOST_VECTORS = 14, 4
 _NARROWEST_BYTES = 16
 _SCALABLE_PANEL_BYTES = 256  # a group of registers fills it from 512 bits a register on
@@ -115,6 +118,7 @@ class MatrixTile:
     shape: Type  # of a vector of sums
 
     @classmethod
+    @memoized(_TILES_KEPT)
     def best(cls, isa: Isa, element: Type, shape: Shape, rows: int = _MOST_ROWS) -> MatrixTile:
         """The channels alone decide, so that packed weights fit a picture of any size."""
         outputs, runs, inputs = shape

@@ -61,6 +61,16 @@ class Argument:
         return physical(name, given, self.md)
 
 
+class Packing(Protocol):
+    """Weights that are checked, and ready to be written in the form that a kernel reads."""
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def write(self, out: Array) -> None:
+        """Into zeroed bytes."""
+
+
 @dataclass(frozen=True)
 class Definition:
     """A primitive. Its functions take its own kind of descriptor."""
@@ -70,6 +80,7 @@ class Definition:
     arguments: Callable[[Any, Implementation], dict[str, Argument]]
     backward: Callable[[Any], Descriptor] | None = None
     pack_weights: Callable[[Any, Implementation, object, object], object] | None = None
+    packing: Callable[[Any, Any, Array, Array | None], Packing] | None = None  # for a `Tuned`
 
 
 _definitions: dict[type, Definition] = {}

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pooldnn.codegen.isa import Isa
-from pooldnn.core.cache import memoized
+from pooldnn.core.cache import Cache, memoized
 from pooldnn.kernel.plan import Plan, Problem, Refusal, cheapest, cost
 from pooldnn.kernel.program import Program
 from pooldnn.runtime.call import KernelCall, Step, raise_out_of_memory
@@ -38,6 +38,11 @@ def _plan(strategy: type[Plan], problem: Problem) -> Plan | Refusal:
     return strategy.of(problem)
 
 
+# Dispatching, packing and building each ask for the plan. An entry holds its descriptor, so that no
+# other gets the same `id`.
+_choices: Cache[tuple[object, Plan | Refusal]] = Cache(_PLANS_KEPT)
+
+
 def adds_nothing(impl: object) -> bool:
     """Whether it would only repeat, under a new name, its family at the ISA that was extended."""
     if not isinstance(impl, Tuned):
@@ -64,13 +69,20 @@ class Tuned:
 
     def choice(self, desc: Any) -> Plan | Refusal:
         """For a problem that passed the gate."""
-        answers = self.answers(desc)
+        key = id(desc), self
+        return (_choices.get(key) or _choices.put(key, (desc, self._choose(desc))))[1]
+
+    def _choose(self, desc: Any) -> Plan | Refusal:
+        problem = self.family.problem(desc, self.isa)
+        strategies = {strategy.name: strategy for strategy in self.family.strategies}
         if self.strategy:
-            return answers.get(self.strategy, f"Its strategies are {', '.join(answers)}.")
-        if (best := cheapest(answers.values())) is None:
-            return " ".join(dict.fromkeys(map(str, answers.values())))
+            if self.strategy not in strategies:
+                return f"Its strategies are {', '.join(strategies)}."
+            return _plan(strategies[self.strategy], problem)
+        answers = [_plan(strategy, problem) for strategy in strategies.values()]
+        if (best := cheapest(answers)) is None:
+            return " ".join(dict.fromkeys(map(str, answers)))
         if self.family.rivals:
-            problem = self.family.problem(desc, self.isa)
             rival = cheapest(_plan(strategy, problem) for strategy in self.family.rivals(desc))
             if rival and cost(rival) < cost(best):
                 return f"Its estimated time is {cost(best) / cost(rival):.2f} of {rival.name}'s."

@@ -163,6 +163,10 @@ class Winograd(ConvolutionPlan):
         return scatters_once(self.problem)
 
     @property
+    def winograd_unit(self) -> int:
+        return self.right.side
+
+    @property
     def packing(self) -> Hashable:
         return self.panels, self.down.side, self.right.side
 

@@ -54,8 +54,7 @@ PASSES = (
 )
 
 
-def optimize(draft: Draft, *, direct: bool = False, threads: int = 1) -> Draft:
+def optimize(draft: Draft, *, direct: bool = False, bands: bool = True) -> Draft:
     for run_pass in (forbid_winograd, *PASSES) if direct else PASSES:
         draft = run_pass(draft)
-    # A band is too little work to share, and shared it would cross between the threads' caches.
-    return run_in_bands(draft) if threads == 1 else draft
+    return run_in_bands(draft) if bands else draft

@@ -16,6 +16,7 @@ from pooldnn.graph.nodes import Link, Node, Value
 # What does the same with its two sides exchanged.
 MIRRORED = {kind: kind for kind in ("add", "mul", "maximum", "minimum")}
 MIRRORED |= {"sub": "rsub", "rsub": "sub", "div": "rdiv", "rdiv": "div"}
+_AFFINE = {"linear", "add", "sub", "rsub", "mul", "div"}
 _MOST_ELEMENTS = 1 << 20  # of a scale or a shift that is worth working out
 
 
@@ -45,9 +46,14 @@ class Affine(NamedTuple):
     scale: Array
     shift: Array
 
+    @staticmethod
+    def may_be(node: Node) -> bool:
+        """A quick test, which does no arithmetic."""
+        return is_arithmetic(node) and all(op.kind in _AFFINE for op in node.desc.attr.post_ops)
+
     @classmethod
     def of(cls, node: Node) -> Affine | None:
-        if not is_arithmetic(node):
+        if not cls.may_be(node):
             return None
         whole: Affine | None = cls(np.array(1.0), np.array(-0.0))
         for link in node.links:
@@ -72,7 +78,7 @@ class Affine(NamedTuple):
             "mul": (c, nothing),
             "div": (1 / c, nothing),
         }
-        return cls(*map(np.asarray, kinds[op.kind])) if op.kind in kinds else None
+        return cls(*map(np.asarray, kinds[op.kind]))
 
     @np.errstate(all="ignore")
     def then(self, other: Affine) -> Affine | None:

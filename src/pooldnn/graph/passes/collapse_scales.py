@@ -12,7 +12,7 @@ from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
 
 @at_every_node
 def collapse_scales(node: Node, sweep: Sweep) -> Answer:
-    if not (before := sweep.private_producer(node.src)):
+    if not (Affine.may_be(node) and (before := sweep.private_producer(node.src))):
         return None
     if not ((first := Affine.of(before)) and (second := Affine.of(node))):
         return None

@@ -34,7 +34,9 @@ class Prepared(base.BackendRep):
 
     def __init__(self, model: Model, options: Options) -> None:
         self._model, self._required = model, model.required
-        self._evaluator = Evaluator(model, options)
+        self._evaluator = Evaluator(
+            model, options.for_inputs(map(model.inputs.__getitem__, model.required))
+        )
         self._outputs = base.namedtupledict("Outputs", model.outputs)
         self._check = planner(self._check_required)
         self._overridden = lru_cache(_OVERRIDES_KEPT)(self._first_stage)

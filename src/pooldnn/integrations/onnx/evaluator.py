@@ -41,7 +41,12 @@ _OPERATORS = (
 )
 _SLIDING = {op.__name__ for op in _OPERATORS} - {"MaxUnpool"}
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
-_NEVER_GROWING = {"Cast", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze"}
+_NEVER_GROWING = {"Cast", "Flatten", "Reshape", "Slice", "Squeeze"}
+# Exporters put these on weights. The evaluator's first node would import 200 modules.
+_VIEWS: dict[str, Callable[..., Any]] = {
+    "Identity": lambda x: x,
+    "Unsqueeze": lambda x, axes: np.expand_dims(x, tuple(np.ravel(axes).tolist())),
+}
 
 
 def ops(engine: Engine | None = None) -> list[type[OpRun]]:
@@ -116,6 +121,9 @@ class Evaluator:
         """`run`, once and for all. A few bytes of a model can ask for a constant of any size."""
         if node.operator == "Constant" and [a.name for a in node.proto.attribute] == ["value"]:
             return {node.outputs[0]: numpy_helper.to_array(node.proto.attribute[0].t)}
+        if view := _VIEWS.get(node.operator):
+            with _blaming(node):
+                return {node.outputs[0]: view(*(constants[name] for name in node.inputs))}
         if node.proto.op_type == "DequantizeLinear":
             with _blaming(node):
                 reals = dequantized(_inputs(node, constants), attributes_of(node.proto))

@@ -36,9 +36,9 @@ def load(
     options = Options.of(engine=engine, alg=alg, memory_limit=memory_limit)
     model = read(path_or_model, options.memory_limit)
     forms = input_forms(model, {} if shapes is None else shapes)
-    symbolic = SymbolicNetwork(model, options)
     if all(forms.values()):
-        return symbolic.planned(list(forms.values()))
+        return SymbolicNetwork(model, options).planned(list(forms.values()))
+    symbolic = SymbolicNetwork(model, options.for_inputs(model.inputs[name] for name in forms))
     symbolic.require_operators()
     return symbolic
 

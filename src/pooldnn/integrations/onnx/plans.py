@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -11,8 +11,9 @@ from pooldnn.core import checks
 from pooldnn.core.errors import invalid
 from pooldnn.functional.arrays import engine_or_default
 from pooldnn.graph.graph import Graph
-from pooldnn.graph.network import MEMORY_LIMIT, Network
-from pooldnn.integrations.onnx.inputs import Form
+from pooldnn.graph.network import MEMORY_LIMIT, Network, SharingNetwork
+from pooldnn.graph.sharing import Shared
+from pooldnn.integrations.onnx.inputs import Form, Input
 from pooldnn.runtime.engine import Engine
 
 _PLANS_KEPT = 16
@@ -24,6 +25,7 @@ class Options:
     engine: Engine
     alg: str
     memory_limit: int
+    shared: Shared | None = None
 
     @classmethod
     def of(cls, **given: Any) -> Options:
@@ -35,8 +37,14 @@ class Options:
         )
         return cls(engine_or_default(given.get("engine")), alg, limit)
 
+    def for_inputs(self, inputs: Iterable[Input]) -> Options:
+        """If these leave sizes open, the networks made for them share their weights."""
+        still_open = [each.dims for each in inputs if each.form is None]
+        any_picture = any(not dims or str in map(type, dims[1:]) for dims in still_open)
+        return replace(self, shared=Shared(any_picture) if still_open else None)
+
     def network(self, graph: Graph) -> Network:
-        return Network(graph, self.engine, alg=self.alg, memory_limit=self.memory_limit)
+        return SharingNetwork(graph, **vars(self))
 
 
 def planner(make: Callable[[list[Form | None]], Plan]) -> Callable[[Iterable[Any]], Plan]:

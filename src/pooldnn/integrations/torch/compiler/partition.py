@@ -13,7 +13,7 @@ from torch.fx.passes.infra.partitioner import CapabilityBasedPartitioner
 from torch.fx.passes.operator_support import create_op_support
 
 from pooldnn.core.errors import Error
-from pooldnn.graph.network import Network, run_at
+from pooldnn.graph.network import Network, SharingNetwork, run_at
 from pooldnn.integrations.torch.compiler.importer import Importer, memory_order, tensor_of
 from pooldnn.integrations.torch.compiler.shapes import fixed, result_of
 
@@ -97,7 +97,7 @@ def _replace_by_network(module: fx.GraphModule, call: fx.Node, options: Mapping[
     outputs = [returned] if isinstance(returned, fx.Node) else returned
     for index, node in enumerate(outputs):
         importer.output(f"output {index}", node)
-    network = Network(importer.graph, **options)
+    network = SharingNetwork(importer.graph, **options)
     _log.info("A network runs %s:\n%s", call.name, network.explain())
 
     given = dict(zip(part.graph.find_nodes(op="placeholder"), call.args, strict=True))

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from pooldnn.graph.sharing import Shared
 from pooldnn.integrations.torch.compiler.partition import planned
 from pooldnn.integrations.torch.compiler.weights import Snapshot
 from pooldnn.runtime.engine import Engine
@@ -42,6 +43,9 @@ class Specializer:
         on_cpu = [i for i, x in enumerate(examples) if isinstance(x, Tensor) and x.is_cpu]
         self._weights = [i for i in on_cpu if i in weights and examples[i].layout == torch.strided]
         self._others = sorted(set(range(len(examples))) - set(self._weights))
+        shapes = [examples[i].shape for i in self._others if isinstance(examples[i], Tensor)]
+        open_axes = {a for shape in shapes for a, n in enumerate(shape) if type(n) is not int}
+        self._shared = Shared(any_picture=open_axes != {0}) if open_axes else None
         self._plans: OrderedDict[Hashable, _Plan] = OrderedDict()
 
     def __call__(self, arguments: list[Any]) -> Any:
@@ -57,7 +61,7 @@ class Specializer:
             return self._module(*arguments)
         if plan.run is None:
             engine = self._options.get("engine") or Engine(threads=threads)
-            options = {**self._options, "engine": engine}
+            options = {**self._options, "engine": engine, "shared": self._shared}
             plan.run = planned(self._module, arguments, self._weights, options)
         return plan.run(*arguments)
 

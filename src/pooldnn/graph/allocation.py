@@ -1,0 +1,47 @@
+"""Many constants in one allocation, which the system can give large pages."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pooldnn.core.dtypes import Array
+from pooldnn.core.memory import ALIGNMENT, aligned_bytes
+from pooldnn.core.window import round_up
+from pooldnn.runtime.implementation import Packing
+
+
+class Copy(NamedTuple):
+    """An array, in C order."""
+
+    array: Array
+
+    @property
+    def nbytes(self) -> int:
+        return self.array.nbytes
+
+    def write(self, out: Array) -> None:
+        np.ndarray(self.array.shape, self.array.dtype, out)[...] = self.array
+
+
+class Allocation:
+    """Each part is written once, straight into its place."""
+
+    def __init__(self) -> None:
+        self._parts: list[tuple[slice, Packing]] = []
+        self._end = 0
+
+    def append(self, part: Packing) -> slice:
+        """Where it will lie."""
+        place = slice(self._end, self._end + part.nbytes)
+        self._end = round_up(place.stop, ALIGNMENT)
+        self._parts.append((place, part))
+        return place
+
+    def written(self) -> Array:
+        whole = aligned_bytes(self._end)
+        while self._parts:  # each is freed once it is written
+            place, part = self._parts.pop()
+            part.write(whole[place])
+        return whole
