@@ -23,7 +23,6 @@ from pooldnn.kernel.split import Split
 _LATENCY = 4.5  # cycles from one sum to the next, on a CPU with two FMA and two load ports
 UNROLL = 4  # steps of one pass of the loop; a run-time number of steps is a multiple of it
 _PASSES_UNROLLED = 3  # so few need no loop
-_UNROLL_WHOLE = 12
 _TILES_KEPT = 1024
 _MOST_ROWS, _MOST_VECTORS = 14, 4
 _NARROWEST_BYTES = 16
