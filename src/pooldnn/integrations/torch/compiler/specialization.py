@@ -20,6 +20,8 @@ from pooldnn.runtime.engine import Engine
 PLANS_KEPT = 16
 # Weights that change before more calls in a row than this run on PyTorch until they hold still.
 _CHANGES_FOLLOWED = 2
+# One for all graphs, since PyTorch traces a model anew whenever a size fails one of its guards.
+_packed: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
 
 
 @dataclass
@@ -45,7 +47,7 @@ class Specializer:
         self._others = sorted(set(range(len(examples))) - set(self._weights))
         shapes = [examples[i].shape for i in self._others if isinstance(examples[i], Tensor)]
         open_axes = {a for shape in shapes for a, n in enumerate(shape) if type(n) is not int}
-        self._shared = Shared(any_picture=open_axes != {0}) if open_axes else None
+        self._shared = Shared(open_axes != {0}, _packed) if open_axes else None
         self._plans: OrderedDict[Hashable, _Plan] = OrderedDict()
 
     def __call__(self, arguments: list[Any]) -> Any:
