@@ -95,7 +95,7 @@ class TextDetector(nn.Module):
             for inputs, outputs in pairwise(widths)
         )
         self.sides = nn.ModuleList(nn.Conv2d(width, pyramid, 1) for width in widths[1:])
-        self.double, quarter = nn.Upsample(scale_factor=2), pyramid // 4
+        self.upsample, quarter = nn.Upsample(scale_factor=2), pyramid // 4
         self.head = nn.Sequential(
             _unit(pyramid, quarter),
             nn.ConvTranspose2d(quarter, quarter, 2, 2),
@@ -111,7 +111,7 @@ class TextDetector(nn.Module):
             levels.append(side(x))
         x = levels.pop()
         while levels:
-            x = self.double(x) + levels.pop()
+            x = self.upsample(x) + levels.pop()
         return self.head(x)
 
 
