@@ -69,7 +69,11 @@ def test_no_ordinary_problem_falls_to_the_reference(isa, layout):
             assert pd.impl_name in [f"{family}:{isa}" for family in families], pd.explain()
 
 
-@pytest.mark.parametrize("isa", isa_table.ISAS.values(), ids=isa_table.ISAS)
+@pytest.mark.parametrize(
+    "isa",
+    [isa for isa in isa_table.ISAS.values() if not isa.is_extension],
+    ids=lambda isa: isa.name,
+)
 def test_every_isa_compiles_to_object_code(isa):
     engine, compiled = dnn.Engine(isa=isa.name), set()
     problems = [

@@ -15,7 +15,7 @@ from pooldnn.codegen.loops import covering
 from pooldnn.codegen.values import I64, Int, Value
 from pooldnn.core.window import Axis
 from pooldnn.kernel.prefetch import AHEAD_BYTES, look_ahead
-from pooldnn.kernel.view import DEPTH, HEIGHT, Tensor
+from pooldnn.kernel.view import DEPTH, HEIGHT, WIDTH, Tensor
 from pooldnn.pooling import output
 from pooldnn.pooling.chunks import Chunk, Segment
 from pooldnn.pooling.packing import Lanes, VectorPlace, offsets_of, per_lane, span_per_lane
@@ -24,6 +24,8 @@ from pooldnn.pooling.reduction import Reduction, State, Total
 from pooldnn.pooling.rows import Row, Rows, sliding
 from pooldnn.pooling.sweep.tiling import Prefetch, Tiling
 from pooldnn.pooling.windows import Span, clip, is_long, most_overhang, real_rows
+
+_MOST_PREFETCHED_PIXELS = 8
 
 Columns = Callable[[int], list[State]]  # from a vector's number to its state in each output row
 
@@ -228,8 +230,16 @@ class UnrolledTile(LoopedTile):
                 yield self._address(*source, along)
 
     def _prefetch_pixels(self, x: Int, pixels: int, channel: Int) -> None:
+        src, group = self.problem.src, self.packing.group
+        if self.plan.channel_groups > 1 and src.strides[WIDTH] > self.problem.channels:
+            # A slice of wider pixels: what lies between them is never read.
+            ahead = max(pixels, AHEAD_BYTES // self.problem.pixel_bytes)
+            for start in self._unread_rows(self._in_row(x + ahead, channel)):
+                for pixel in range(min(pixels, _MOST_PREFETCHED_PIXELS)):
+                    self.b.prefetch(start.at(self._in_row(pixel), self.element))
+            return
         for start in self._unread_rows(self._in_row(x)):
-            look_ahead(self.b, Tensor(self.problem.src, start), pixels, channel, self.packing.group)
+            look_ahead(self.b, Tensor(src, start), pixels, channel, group)
 
     def _prefetch_vector(self, along: Int, lanes: Lanes, number: int) -> None:
         """Once a cache line, and among the loads: a burst at a chunk's start is a little slower."""
