@@ -127,8 +127,9 @@ class Tiling(PackedPlan):
             return Prefetch.ALWAYS
         if _overlaps(self.problem.axes[2]):
             return Prefetch.FAR
-        # The hardware follows short hops between pixels better than we do.
-        return Prefetch.ALWAYS if self.problem.pixel_bytes > 4 * CACHE_LINE else Prefetch.NEVER
+        # One pixel at a time, the hardware follows short hops better than we do.
+        hops_far = self.problem.pixel_bytes > 4 * CACHE_LINE
+        return Prefetch.ALWAYS if hops_far or _shares_inputs(self.across) else Prefetch.NEVER
 
     @property
     def stage_row_bytes(self) -> int:
@@ -182,7 +183,7 @@ def _in_registers(problem: Problem, packing: Packing) -> tuple[int, RowChunks, N
     if packing.spans_pixels:
         return rows, _row_in_registers(problem, packing, rows, segment), None
     # Each pixel of a chunk is a stream through memory, and many of them evict one another.
-    size = 8 if problem.pixel_bytes <= CACHE_LINE else 4 if _overlaps(across) else 1
+    size = 8 if problem.pixel_bytes <= CACHE_LINE else 4 if _shares_inputs(across) else 1
     return rows, _row_chunks(problem, packing, size, segment), None
 
 
@@ -202,6 +203,10 @@ def _staged(problem: Problem, packing: Packing) -> tuple[int, RowChunks, Stage]:
     # Even slices, since a short last one would overlap its neighbour and redo its work.
     slices = Split.evenly(channels, max(columns // pixels, 2 * group))
     return rows, row, Stage(pixels, min(round_up(slices.size, group), channels - channels % group))
+
+
+def _shares_inputs(axis: Axis) -> bool:
+    return not axis.adaptive and axis.extent > axis.stride
 
 
 def _overlaps(axis: Axis) -> bool:
@@ -289,7 +294,7 @@ def _row_in_registers(problem: Problem, packing: Packing, rows: int, segment: in
     one, two = (_operations(problem, packing, rows, n * period) for n in (1, 2))
     size = period * max(1, min(_CHUNK_OPERATIONS // max(1, two - one), 8))
     if is_long(across) and not _goes_in_whole_chunks(across, size):
-        size = min(size, period * (4 if across.extent > across.stride else 2))
+        size = min(size, period * (4 if _shares_inputs(across) else 2))
     return _row_chunks(problem, packing, size, segment)
 
 
