@@ -12,7 +12,7 @@ import pytest
 
 import pooldnn as dnn
 from pooldnn.codegen.isa import ISAS
-from pooldnn.export.writing import object_and_header
+from pooldnn.export.primitive import object_and_header
 from pooldnn.runtime.implementation import definition_of
 from tools.fuzz import running
 from tools.fuzz.comparing import Mismatch, require_equal
@@ -51,8 +51,8 @@ def engine_for(isa):
 
 
 def _export(pd, folder, name):
-    """Training and convolution have no public export, but their kernels must be right too."""
-    if isinstance(pd.desc, dnn.PoolingDesc) and pd.desc.prop == "forward_inference":
+    """Backward has no public export, and weights are passed so that they get guard pages too."""
+    if isinstance(pd.desc, dnn.PoolingDesc) and pd.desc.prop != "backward_data":
         return dnn.export(pd, folder, name=name)[0]
     for suffix, content in zip(("o", "h"), object_and_header(pd, name), strict=True):
         (folder / f"{name}.{suffix}").write_bytes(content)
@@ -61,7 +61,7 @@ def _export(pd, folder, name):
 
 def _link(pds, folder, target):
     objects = [_export(pd, folder, f"k{number}") for number, pd in enumerate(pds)]
-    assert target.undefined_symbols(*objects) <= {"memcpy", "memset"}
+    assert not target.undefined_symbols(*objects)
     includes, cases = "", ""
     for number, pd in enumerate(pds):
         pointers = "".join(f"p[{i}], " for i in range(len(pd._program.tensors) + 1))

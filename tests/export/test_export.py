@@ -15,7 +15,6 @@ from linked import STRICT_C, target_for
 import pooldnn as dnn
 from pooldnn.codegen import llvm
 from pooldnn.codegen.isa import ISAS
-from tools import count_instructions
 
 SRC = dnn.MemoryDesc((1, 3, 8, 40), "f32", "nchw")
 ELF_MACHINES = {"x86_64": 62, "aarch64": 183, "riscv64": 243}
@@ -89,7 +88,7 @@ def test_kernels_link_into_a_shared_library_with_no_libc(isa, tmp_path):
     objects = [dnn.export(pd, tmp_path, name)[0] for name in ("first", "second")]
     flags = "-shared", "-nostdlib", "-Wl,-z,text,--fatal-warnings"
     subprocess.run([f"{target.prefix}gcc", *flags, "-o", tmp_path / "lib.so", *objects], check=True)
-    assert target.undefined_symbols(tmp_path / "lib.so") <= {"memcpy", "memset"}
+    assert not target.undefined_symbols(tmp_path / "lib.so")
 
 
 def test_a_share_out_of_range_does_nothing(tmp_path):
@@ -147,15 +146,12 @@ def test_names_that_only_look_taken(tmp_path):
 
 
 def test_what_export_does_not_cover(tmp_path):
-    convolution = dnn.ConvolutionDesc(src=SRC, out_channels=4, kernel=3)
     training = pooling(prop="forward_training")
     for pd, reason in [
         (pooling(impl="ref"), "ref:any is not generated code"),
         (pooling("any"), "Give the engine an ISA"),
         (pooling("rv64gcv", alg="lp", p=3), "p = 1 and 2 only"),
-        (training, "not forward_training"),
         (training.backward(), "not backward_data"),
-        (dnn.PrimitiveDesc(convolution), "not a ConvolutionDesc"),
     ]:
         with pytest.raises(dnn.Unimplemented, match=reason):
             dnn.export(pd, tmp_path / "build", "pool")
@@ -226,11 +222,3 @@ def test_the_manuals_program_runs(tmp_path, monkeypatch):
     exec(python, {})
     Path("main.c").write_text(c)
     assert f"It prints `{subprocess.check_output(['sh', '-ec', shell], text=True).strip()}`" in page
-
-
-@pytest.mark.parametrize("isa", count_instructions.EMULATOR_OPTIONS)
-def test_a_kernel_executes_a_fraction_of_a_plain_loops_instructions(isa):
-    target_for(isa)
-    for case in count_instructions.cut_down(["vgg16.pool4", "efficientnet.se"]):
-        plain, ours = count_instructions.count(case, isa)
-        assert 0 < ours <= plain / count_instructions.LEAST_RATIO

@@ -24,6 +24,7 @@ from pooldnn.cli import cache as disk_cache
 from pooldnn.cli import report
 from pooldnn.cli.bench import measure
 from pooldnn.cli.benchdnn import Problem, parse_problem, read_batch
+from pooldnn.cli.export import export_model
 from pooldnn.cli.model import run_model
 from pooldnn.cli.npy import pool_file
 from pooldnn.cli.output import destination, progress_bar, replacing
@@ -57,6 +58,9 @@ Dt = Annotated[str, Option(help="The dtype, such as f32, bf16 or u8, or SRC:DST.
 Isa = Annotated[str | None, Option(help=f"{', '.join(ISAS)} or {ANY}; the host's best if unset.")]
 Impl = Annotated[str | None, Option(help="Only implementations whose names contain this.")]
 Threads = Annotated[int | None, Option(help="All usable CPUs if unset.")]
+Shapes = Annotated[
+    list[str] | None, Option(help="As 1,3,224,224, or NAME=1,3,224,224 for each input.")
+]
 
 
 def _command(function: Callable[..., None]) -> Callable[..., None]:
@@ -207,20 +211,53 @@ def _require_implementation(impl: str, engine: Engine) -> None:
 
 @_command
 def export(
-    problem: ProblemText,
+    problem: Annotated[
+        str, Argument(help="MODEL.onnx, or a pooling problem such as mb1ic64_ih112kh3sh2ph1.")
+    ],
     out: Annotated[Path, Option("--out", "-o", help="The folder to write to.")] = Path(),
-    name: Annotated[str, Option(help="Of the C function and of both files.")] = "pool",
-    alg: Alg = "max",
+    name: Annotated[
+        str | None, Option(help="Of the C function and of the files; net or pool if unset.")
+    ] = None,
+    alg: Annotated[
+        str | None,
+        Option(help="For a model, auto, or direct for smaller weights. For a problem, as bench's."),
+    ] = None,
     tag: Tag = "abx",
     dt: Dt = "f32",
     isa: Isa = None,
     impl: Impl = None,
+    shape: Shapes = None,
+    threads: Annotated[int, Option(help="Plan a model for this many. Any number can run it.")] = 1,
+    main: Annotated[
+        bool, Option("--main", help="Also write a main.c that checks a model and times it.")
+    ] = False,
 ) -> None:
-    """Compile a problem to an object file and a C header, for any ISA."""
-    desc = Settings.parse(alg, tag, dt).describe(parse_problem(problem))
+    """Compile a model or a problem to an object file and a C header, for any ISA."""
+    if _is_model(problem):
+        _refuse_options("a pooling problem", tag=tag != "abx", dt=dt != "f32", impl=impl)
+        how = engine_for(isa, threads), "auto" if alg is None else alg.lower()
+        files = out, "net" if name is None else name, main
+        typer.echo("\n".join(export_model(Path(problem), shape or [], *how, *files)))
+        return
+    _refuse_options("a model", shape=shape, threads=threads != 1, main=main)
+    desc = Settings.parse("max" if alg is None else alg, tag, dt).describe(parse_problem(problem))
     pd = PrimitiveDesc(desc, engine_for(isa), impl=impl)
-    object_file, header = pooldnn.export(pd, out, name)
+    object_file, header = pooldnn.export(pd, out, "pool" if name is None else name)
     typer.echo(f"{pd.impl_name}: wrote {object_file} and {header}")
+
+
+def _is_model(text: str) -> bool:
+    """A problem stays a problem, even where a file has its name."""
+    try:
+        parse_problem(text)
+    except InvalidArguments:
+        return text.lower().endswith(".onnx") or os.path.isfile(text)
+    return text.lower().endswith(".onnx")
+
+
+def _refuse_options(purpose: str, **is_given: object) -> None:
+    for option in filter(is_given.get, is_given):
+        raise InvalidArguments(f"--{option} is only for {purpose}")
 
 
 @_command
@@ -267,9 +304,7 @@ def cache(action: Annotated[str, Argument(help="show or clear.")] = "show") -> N
 @_command
 def model(
     file: Annotated[Path, Argument(metavar="FILE.onnx")],
-    shape: Annotated[
-        list[str] | None, Option(help="As 1,3,224,224, or NAME=1,3,224,224 for each input.")
-    ] = None,
+    shape: Shapes = None,
     threads: Threads = None,
     isa: Isa = None,
     seconds: Annotated[float, Option(help="How long to time it.")] = 1,

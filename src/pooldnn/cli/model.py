@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 import re
 import statistics
@@ -16,7 +17,7 @@ import numpy as np
 from pooldnn.convolution.desc import BaseConvolutionDesc, DeconvolutionDesc, weights_shape
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, Unimplemented, invalid, quoted
-from pooldnn.graph.network import Network, schedule_of
+from pooldnn.graph.network import MEMORY_LIMIT, Network, schedule_of
 from pooldnn.graph.report import operation_of, printable
 from pooldnn.inner_product.desc import InnerProductDesc
 from pooldnn.runtime.engine import Engine
@@ -38,29 +39,26 @@ def run_model(
     profile: bool,
 ) -> Iterator[str]:
     """The lines of the report, each as soon as it is known."""
-    try:  # ONNX is an extra, and slow to import
-        from pooldnn.integrations.onnx import backend, loading, model, plans
-    except ModuleNotFoundError as error:
-        raise Unimplemented(str(error)) from None
+    require_onnx()
+    from pooldnn.integrations.onnx import backend, loading, plans
 
     started, options = time.perf_counter(), plans.Options.of(engine=engine)
-    source = model.read(path, options.memory_limit)
-    forms = _closed(source, loading.input_forms(source, _parsed(shapes, source.required)))
+    source, forms = opened(path, shapes)
     runner: Any
     try:
         runner = loading.SymbolicNetwork(source, options).planned(list(forms.values()))
-        run = partial(runner, *(inputs := list(map(_sample, forms.values()))))
+        run = partial(runner, *(inputs := list(map(sample, forms.values()))))
     except Unimplemented as refusal:
         if profile:
             raise Unimplemented(f"--profile needs the model to be one network: {refusal}") from None
         runner = backend.Prepared(source, options)
-        run = partial(runner.run, inputs := list(map(_sample, forms.values())))
+        run = partial(runner.run, inputs := list(map(sample, forms.values())))
         yield "Some nodes run on ONNX's evaluator, which is slow. --explain lists them."
     results = run()
     ready = time.perf_counter() - started
-    yield from map(partial(_described, "input"), forms, inputs)
+    yield from map(partial(described, "input"), forms, inputs)
     outputs = results if isinstance(results, tuple) else [results]
-    yield from map(partial(_described, "output"), source.outputs, outputs)
+    yield from map(partial(described, "output"), source.outputs, outputs)
     if explain:
         yield f"\n{runner.explain()}\n"
     if profile:
@@ -73,6 +71,22 @@ def run_model(
         f"median {1e3 * statistics.median(times):.3f} ms, best {1e3 * min(times):.3f} ms "
         f"({len(times)} runs, --threads {engine.threads})"
     )
+
+
+def require_onnx() -> None:
+    """It is an extra, and slow to import."""
+    try:
+        importlib.import_module("pooldnn.integrations.onnx")
+    except ModuleNotFoundError as error:
+        raise Unimplemented(str(error)) from None
+
+
+def opened(path: Path, shapes: Sequence[str]) -> tuple[Model, dict[str, Form]]:
+    """The model, and the form of each input, given the texts of `--shape`."""
+    from pooldnn.integrations.onnx import loading, model
+
+    source = model.read(path, MEMORY_LIMIT)
+    return source, _closed(source, loading.input_forms(source, _parsed(shapes, source.required)))
 
 
 def _parsed(shapes: Sequence[str], names: Sequence[str]) -> dict[str, tuple[int, ...]]:
@@ -97,14 +111,14 @@ def _closed(source: Model, forms: Mapping[str, Form | None]) -> dict[str, Form]:
     return {name: form for name, form in forms.items() if form}
 
 
-def _sample(form: Form) -> Array:
+def sample(form: Form) -> Array:
     """Integers are often indices, and 0 is always a valid one."""
     if form.dtype.kind != "f":
         return np.zeros(*form)
     return np.asarray(np.random.default_rng(0).standard_normal(form.shape, np.float32), form.dtype)
 
 
-def _described(role: str, name: str, x: Any) -> str:
+def described(role: str, name: str, x: Any) -> str:
     kind = f"{x.dtype} {x.shape}" if isinstance(x, np.ndarray) else type(x).__name__
     return f"{role:7}{printable(name)}: {kind}"
 
@@ -127,7 +141,7 @@ def _profile(network: Network, inputs: Sequence[Array], seconds: float) -> Itera
     medians = np.median(runs, axis=0)
     yield f"step {'ms':>9} {'GFLOP/s':>8} {'share':>6}  {'dst':16} {'operation':28} nodes"
     for index, (step, taken) in enumerate(zip(schedule_of(network).steps, medians, strict=True)):
-        flops = 2 * _products(step.pd.desc)
+        flops = 2 * products(step.pd.desc)
         rate = f"{flops / taken / 1e9:.1f}" if flops and taken else "-"
         dst = "x".join(map(str, step.pd.dst_desc.dims))
         yield (
@@ -136,7 +150,7 @@ def _profile(network: Network, inputs: Sequence[Array], seconds: float) -> Itera
         )
 
 
-def _products(desc: object) -> int:
+def products(desc: object) -> int:
     """Those of the definition: Winograd does fewer, and so may seem to pass the CPU's peak."""
     if isinstance(desc, InnerProductDesc):
         return math.prod(desc.src.dims) * desc.out_channels

@@ -40,6 +40,11 @@ def host_isas() -> tuple[Isa, ...]:
     return tuple(isa for isa in ours if all(map(features.get, isa.features)))
 
 
+def host_runs(isa: Isa) -> bool:
+    """The features decide: LLVM splits vectors that are wider than those allow."""
+    return any(host.covers(isa) for host in host_isas())
+
+
 @cache
 def host_cpu() -> str:
     with compiling:
@@ -116,6 +121,12 @@ def object_code(ir: str, isa: Isa, triple: str | None = None) -> bytes:
     """An object file, on any host. By default it is position-independent ELF for Linux."""
     with _compiling(), _parsed(ir, isa, triple or _elf_triple(isa)) as (machine, module):
         return bytes(machine.emit_object(module))
+
+
+def code_bytes(object_file: bytes) -> int:
+    """How much of it is instructions."""
+    with compiling, binding.ObjectFileRef.from_data(object_file) as file:
+        return sum(section.size() for section in file.sections() if section.is_text())
 
 
 def host_code(ir: str, isa: Isa) -> bytes:

@@ -1,1 +1,1 @@
-"""Kernels to take away: an object file and the C header that declares it."""
+"""Primitives and networks to take away: an object file and the C header that declares it."""

@@ -1,12 +1,16 @@
-"""The names that an exported function may have."""
+"""The names that an exported function and its parameters may have."""
 
 from __future__ import annotations
 
+import itertools
 import re
+from collections.abc import Iterable
 
 from pooldnn.core.errors import invalid
 
 _LONGEST_NAME = 200  # it must fit a file's name too
+_LONGEST_PARAMETER = 40
+_MORE_MACROS = "complex", "imaginary", "noreturn", "math_errhandling"  # of C's own headers
 
 # What a name must not match, and why. A space separates alternatives.
 _TAKEN_NAMES = {
@@ -39,6 +43,24 @@ def check_name(name: object) -> None:
         raise invalid("name", name, "must be a C identifier: letters, digits and underscores")
     if len(name) > _LONGEST_NAME:
         raise invalid("name", name, f"must have at most {_LONGEST_NAME} characters")
+    if complaint := _why_taken(name):
+        raise invalid("name", name, complaint)
+
+
+def _why_taken(name: str) -> str | None:
     for complaint, patterns in _TAKEN_NAMES.items():
         if re.fullmatch("|".join(patterns.split()), name):
-            raise invalid("name", name, complaint)
+            return complaint
+    return None
+
+
+def parameter_names(names: Iterable[str], beside: Iterable[str]) -> list[str]:
+    """Distinct identifiers that resemble any text. They are in lower case, as few macros are."""
+    taken, chosen = {*beside, *_MORE_MACROS}, []
+    for name in names:
+        stem = "_".join(re.findall("[a-z0-9]+", name.lower()))[:_LONGEST_PARAMETER].rstrip("_")
+        stem = stem if stem[:1].isalpha() else f"tensor_{stem}".rstrip("_")
+        tries = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+        chosen.append(next(each for each in tries if each not in taken and not _why_taken(each)))
+        taken.add(chosen[-1])
+    return chosen

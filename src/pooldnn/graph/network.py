@@ -12,6 +12,7 @@ import numpy as np
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, OutOfMemory, invalid, own_memory_errors, quoted
+from pooldnn.core.lazy import cached_property
 from pooldnn.core.lease import Lease
 from pooldnn.core.memory import Memory, aligned_bytes, require_writable
 from pooldnn.core.pointers import address_of
@@ -24,7 +25,7 @@ from pooldnn.graph.ports import Port
 from pooldnn.graph.report import table_of
 from pooldnn.graph.schedule import FIRST_PORT, Schedule, schedule
 from pooldnn.graph.sharing import Shared
-from pooldnn.runtime.engine import Engine
+from pooldnn.runtime.engine import Engine, runs_on_host
 from pooldnn.runtime.float_mode import default_mode
 
 MEMORY_LIMIT = 8 << 30
@@ -76,10 +77,17 @@ class Network:
         self._floats = reasons_for_floats(draft)
         steps = lower(draft, declared, engine, any_picture=any_picture)
         self._schedule = schedule(steps, sum(port.nbytes for port in self._outputs), limit, shared)
-        buffers = FIRST_PORT + len(self._inputs) + len(self._outputs)
-        self._executable = Executable(self._schedule.steps, engine.threads, buffers)
+        self._engine = engine
+        if runs_on_host(engine):
+            _ = self._executable
         self._constants = address_of(self._schedule.constants)
         self._idle_arenas = shared.idle_arenas if shared else [self._new_arena()]
+
+    @cached_property
+    def _executable(self) -> Executable:
+        """For another CPU than the host it waits for a run, since a network may be for export."""
+        buffers = FIRST_PORT + len(self._inputs) + len(self._outputs)
+        return Executable(self._schedule.steps, self._engine.threads, buffers)
 
     @property
     def input_names(self) -> list[str]:
@@ -197,6 +205,15 @@ def run_at(network: Network, *addresses: int) -> None:
 
 def schedule_of(network: Network) -> Schedule:
     return network._schedule
+
+
+def engine_of(network: Network) -> Engine:
+    return network._engine
+
+
+def ports_of(network: Network) -> tuple[list[Port], list[Port]]:
+    """The inputs and the outputs."""
+    return network._inputs, network._outputs
 
 
 def _in_order(ports: list[Port], first: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:

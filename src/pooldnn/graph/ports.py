@@ -26,7 +26,7 @@ from pooldnn.graph.nodes import PRIMITIVE_RANKS, Value
 
 class Port:
     def __init__(self, name: str, value: Value) -> None:
-        self.name, self._field = name, quoted(name)
+        self.name, self.value, self._field = name, value, quoted(name)
         self._md = md = value.desc if len(value.shape) in PRIMITIVE_RANKS else None
         self._dims, self._dtype = value.shape, value.dtype.numpy
         self._shape = md.shape if md else value.shape

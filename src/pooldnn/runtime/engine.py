@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from typing import Any, NamedTuple
 
+from pooldnn.codegen import llvm
 from pooldnn.codegen.isa import Isa, at_or_below
 from pooldnn.core import checks
 from pooldnn.core.errors import invalid
@@ -72,6 +73,10 @@ def on_one_thread(engine: Engine) -> Engine:
     alone = copy.copy(engine)
     alone._threads = 1  # noqa: SLF001
     return alone
+
+
+def runs_on_host(engine: Engine) -> bool:
+    return all(map(llvm.host_runs, isas_of(engine)))
 
 
 def isas_of(engine: Engine) -> tuple[Isa, ...]:

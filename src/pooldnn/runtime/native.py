@@ -30,8 +30,7 @@ class NativeKernel:
 def load(programs: Sequence[Program]) -> list[NativeKernel]:
     """From the caches, or compiled. Many at once are quicker than one by one."""
     for isa in {program.isa for program in programs}:
-        # The features decide: LLVM splits vectors that are wider than those allow.
-        if not any(host.covers(isa) for host in llvm.host_isas()):
+        if not llvm.host_runs(isa):
             raise Unimplemented(
                 f"the kernel cannot run here: this host lacks {isa.name}. "
                 "It can still be exported, or read with source()."

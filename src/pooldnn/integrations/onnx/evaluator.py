@@ -24,7 +24,7 @@ from pooldnn.integrations.onnx.plans import Options
 from pooldnn.integrations.onnx.protos import all_nodes, attributes_of, label, subgraphs
 from pooldnn.integrations.onnx.resize import Resize
 from pooldnn.integrations.onnx.scales import dequantized, require_computable
-from pooldnn.runtime.engine import Engine
+from pooldnn.runtime.engine import Engine, runs_on_host
 
 _OPERATORS = (
     pooling.MaxPool,
@@ -95,7 +95,8 @@ class Evaluator:
 
     @cached_property
     def _operators(self) -> list[type[OpRun]]:
-        return [*_classes(self.options.engine, self.options.alg), Resize]
+        engine = self.options.engine  # for another CPU, constants are still folded on this one
+        return [*_classes(engine if runs_on_host(engine) else None, self.options.alg), Resize]
 
     def require(self, nodes: Iterable[Node]) -> None:
         """`Unimplemented` names every one of the nodes that cannot run."""

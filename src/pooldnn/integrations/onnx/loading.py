@@ -104,6 +104,10 @@ class SymbolicNetwork:
         """Activations and scratch for the latest shapes, and 0 before the first."""
         return self._latest.memory_bytes if self._latest else 0
 
+    def __repr__(self) -> str:
+        shapes = {name: each.dims for name, each in self._inputs.items() if not each.form}
+        return f"SymbolicNetwork({shapes})"
+
     def planned(self, forms: Sequence[Form | None]) -> Network:
         """A new network for inputs of these shapes and dtypes."""
         for declared, form in zip(self._inputs.values(), forms, strict=True):

@@ -1,7 +1,4 @@
-"""Count the instructions that QEMU executes for an exported kernel, and for a plain C loop.
-
-Run it as `python -m tools.count_instructions`. It fails if ours take more than a quarter.
-"""
+"""The instructions of an exported pooling kernel, and of a plain C loop."""
 
 import subprocess
 import tempfile
@@ -11,15 +8,13 @@ from pathlib import Path
 import numpy as np
 
 import pooldnn as dnn
-from pooldnn.codegen.isa import ISAS
 from tools.bench.cases import AVG, LAST, LAYERS, MAX, PLANAR, Case, cross
-from tools.targets import TARGETS, riscv_cpu
+from tools.count_instructions.trace import MACHINES, compiler_flags, executed, target_of
 
 LEAST_RATIO = 4
-EMULATOR_OPTIONS = {"rv64gcv": riscv_cpu(256), "neon": ()}
+COUNTED_ON = "rvv256", "neon"
 _CHANNELS = {PLANAR: 4, LAST: 16}  # tracing is slow, so the layers are cut down
 _LAYERS = "resnet50.stem", "densenet.trans1", "efficientnet.se"
-_STEPPING = "QEMU_SINGLESTEP=1", "QEMU_ONE_INSN_PER_TB=1"  # its names before and after QEMU 8.1
 _NEITHER, _PLAIN, _OURS, _BOTH = "0123"  # the argument of plain_pooling.c
 
 
@@ -28,11 +23,12 @@ def cut_down(names) -> list[Case]:
     return [replace(case, shape=(1, _CHANNELS[case.layout], *case.shape[2:])) for case in cases]
 
 
-def _build(case: Case, isa: str, folder: Path) -> Path:
+def _build(case: Case, machine: str, folder: Path) -> Path:
     src = dnn.MemoryDesc(case.shape, "f32", "nhwc" if case.layout == LAST else "nchw")
     window = {"kernel": case.kernel, "stride": case.stride, "padding": case.pad}
     desc = dnn.PoolingDesc(alg=case.alg, src=src, **window)
-    kernel, _ = dnn.export(dnn.PrimitiveDesc(desc, dnn.Engine(isa=isa)), folder, name="pool")
+    engine = dnn.Engine(isa=MACHINES[machine][0])
+    kernel, _ = dnn.export(dnn.PrimitiveDesc(desc, engine), folder, name="pool")
     sizes = zip(("C", "H", "W", "OH", "OW"), case.shape[1:] + case.out_shape[2:], strict=True)
     macros = dict(
         sizes,
@@ -44,49 +40,39 @@ def _build(case: Case, isa: str, folder: Path) -> Path:
         CHANNELS_LAST=case.layout == LAST,
     )
     flags = ["-O2", *(f"-D{name}={value:d}" for name, value in macros.items())]
-    flags += ["-march=rv64gcv"] * (isa == "rv64gcv")  # the compiler may use vectors too
+    flags += compiler_flags(machine)
     source = Path(__file__).with_name("plain_pooling.c")
-    TARGETS[ISAS[isa].arch].build(folder / "pool", *flags, "-I", folder, source, kernel)
+    target_of(machine).build(folder / "pool", *flags, "-I", folder, source, kernel)
     return folder / "pool"
 
 
-def _executed(command: list, image: Path) -> int:
-    """The lines of QEMU's trace, which go to stderr."""
+def _executed(machine: str, program: Path, how: str, image: Path) -> int:
     with image.open() as stdin:
-        with subprocess.Popen(command, stdin=stdin, stderr=subprocess.PIPE) as process:
-            lines = sum(line.startswith(b"Trace") for line in process.stderr)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return lines
+        return sum(executed(machine, program, how, stdin=stdin))
 
 
-def count(case: Case, isa: str) -> tuple[int, int]:
+def count(case: Case, machine: str) -> tuple[int, int]:
     """The plain loop's instructions and ours, less the program's own. The results must agree."""
-    target, cpu = TARGETS[ISAS[isa].arch], EMULATOR_OPTIONS[isa]
+    target, cpu = target_of(machine), MACHINES[machine][1]
     with tempfile.TemporaryDirectory() as folder:
-        program, image = _build(case, isa, Path(folder)), Path(folder, "image")
+        program, image = _build(case, machine, Path(folder)), Path(folder, "image")
         np.random.default_rng(0).standard_normal(case.shape, np.float32).tofile(image)
         comparison = [*target.command(program, *cpu), _BOTH]
         subprocess.run(comparison, input=image.read_bytes(), check=True)
-        traced = ["env", *_STEPPING, *target.command(program, *cpu, "-d", "exec,nochain")]
-        idle, plain, ours = (_executed([*traced, how], image) for how in (_NEITHER, _PLAIN, _OURS))
+        ways = _NEITHER, _PLAIN, _OURS
+        idle, plain, ours = (_executed(machine, program, how, image) for how in ways)
     return plain - idle, ours - idle
 
 
-def main() -> None:
-    for isa in EMULATOR_OPTIONS:
-        if missing := TARGETS[ISAS[isa].arch].missing:
-            raise SystemExit(f"counting {missing}")
+def report() -> None:
+    """It fails if ours take more than a quarter."""
     print(f"{'layer':30}{'C':>3}  {'ISA':8}{'plain C':>11}{'pooldnn':>9}{'ratio':>7}")
     ratios = []
     for case in cut_down(_LAYERS):
-        for isa in EMULATOR_OPTIONS:
-            plain, ours = count(case, isa)
+        for machine in COUNTED_ON:
+            plain, ours = count(case, machine)
             ratios.append(plain / ours)
-            print(f"{case.label:30}{case.shape[1]:3}  {isa:8}{plain:11,}{ours:9,}{ratios[-1]:7.1f}")
+            layer = f"{case.label:30}{case.shape[1]:3}"
+            print(f"{layer}  {machine:8}{plain:11,}{ours:9,}{ratios[-1]:7.1f}")
     if min(ratios) < LEAST_RATIO:
         raise SystemExit(f"a kernel needs more than 1/{LEAST_RATIO} of the plain loop's count")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,4 +1,4 @@
-/* Pools one f32 image for count_instructions.py, which defines the problem as macros.
+/* Pools one f32 image for pooling.py, which defines the problem as macros.
  *
  * The argument says how: 0 not at all, 1 by the loop that anyone would write, 2 by the exported
  * kernel, and 3 both ways, with exit status 1 if they disagree.

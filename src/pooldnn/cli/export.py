@@ -1,0 +1,53 @@
+"""`pooldnn export MODEL.onnx`: a whole model as an object file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from pooldnn.cli.model import described, opened, require_onnx, sample
+from pooldnn.codegen import llvm
+from pooldnn.export.checker import checker_files
+from pooldnn.export.names import check_name
+from pooldnn.export.network import ExportedNetwork
+from pooldnn.export.writing import write_together
+from pooldnn.graph.network import Network
+from pooldnn.runtime.engine import Engine
+
+
+def export_model(
+    path: Path,
+    shapes: Sequence[str],
+    engine: Engine,
+    alg: str,
+    folder: Path,
+    name: str,
+    with_main: bool,
+) -> Iterator[str]:
+    """Write the files, and then give the lines of the report."""
+    check_name(name)
+    require_onnx()
+    from pooldnn.integrations.onnx import loading, plans
+
+    source, forms = opened(path, shapes)
+
+    def planned(target: Engine) -> Network:
+        options = plans.Options.of(engine=target, alg=alg)
+        return loading.SymbolicNetwork(source, options).planned(list(forms.values()))
+
+    network = ExportedNetwork(planned(engine), name)
+    code, header = network.files()
+    files = {f"{name}.o": code, f"{name}.h": header}
+    if with_main:
+        inputs = list(map(sample, forms.values()))
+        results = planned(Engine())(*inputs)
+        files |= checker_files(network, inputs, results if type(results) is tuple else [results])
+    write_together(folder, files)
+
+    for role, ports in ("input", network.inputs), ("output", network.outputs):
+        yield from (described(role, port.name, port.new()) for port in ports)
+    yield f"{len(network.schedule.steps)} steps for {network.isa.name}"
+    yield f"code    {llvm.code_bytes(code):13,} bytes"
+    yield f"weights {network.schedule.constants.nbytes:13,} bytes"
+    yield f"memory  {network.shared_bytes:13,} bytes, and {network.thread_bytes:,} for each thread"
+    yield f"wrote {', '.join(str(folder / each) for each in files)}"

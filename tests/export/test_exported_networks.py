@@ -1,0 +1,159 @@
+"""Whole networks, and primitives with their weights, as object files."""
+
+import ctypes as ct
+import re
+import subprocess
+
+import numpy as np
+import pytest
+from integrations.onnx_models import normal, onnx_runtime, parsed, with_results
+from linked import STRICT_C, target_for
+from small_networks import STACK_BYTES, guarded, small_model
+
+import pooldnn as dnn
+from pooldnn.codegen import llvm
+from pooldnn.core.memory import aligned_bytes
+from pooldnn.graph.network import schedule_of
+from pooldnn.integrations import onnx as backend
+from tools.targets import riscv_cpu
+
+HOST = llvm.host_isas()[0].name
+CPUS = {
+    "rv64gcv": [riscv_cpu(128), riscv_cpu(512, agnostic_ones=True)],
+    "rv64gc": [("-cpu", "rv64,v=false")],
+    "neon": [("-cpu", "cortex-a53")],
+    "neon_dotprod": [("-cpu", "cortex-a76")],
+} | {HOST: [()]}
+NETWORKS = [(isa, precision) for isa in CPUS for precision in ("f32", "int8")]
+NETWORKS.remove(("neon_dotprod", "f32"))  # it is neon's
+
+
+@pytest.mark.parametrize(("isa", "precision"), NETWORKS)
+def test_a_network_matches_onnx_runtime_whole_and_in_shares(isa, precision, tmp_path):
+    model, x, expected = small_model(precision)
+    network = backend.load(model, dnn.Engine(isa=isa))
+    assert f":{isa} " in network.explain() or isa == HOST
+    assert (" u8 " in network.explain()) == (precision == "int8")
+    run = guarded(network, target_for(isa), tmp_path)
+    for cpu in CPUS[isa]:
+        whole, stack = run([x], expected, cpu)
+        shared, _ = run([x], expected, cpu, threads=3, at_end=False)
+        assert 0 < stack < STACK_BYTES
+        for ours, again, theirs in zip(whole, shared, expected, strict=True):
+            step = np.ptp(np.append(theirs, 0)) / 255
+            np.testing.assert_allclose(ours, theirs, atol=3 * step if precision == "int8" else 2e-5)
+            np.testing.assert_array_equal(again, ours)
+
+
+def adder(names, amount, isa=HOST):
+    """Its one output is its inputs joined, plus `amount`."""
+    graph = dnn.Graph()
+    x = graph.concat([graph.input(name, (1, 2), "f32") for name in names[:-1]], axis=1)
+    row = np.arange(x.shape[1], dtype=np.float32)[None] * amount
+    attr = dnn.Attributes(post_ops=[dnn.post_op.add(x.desc)])
+    graph.output(names[-1], graph.add(dnn.EltwiseDesc(x.desc, attr=attr), x, operands=[row]))
+    return dnn.Network(graph, dnn.Engine(isa=isa))
+
+
+AWKWARD = ["a.b", "a/b", "a_b", "A B", "a_b_2", "*/x/*", "1", "é\u202e", "??/", "x\\", "x\n#error"]
+AWKWARD += ["int", "class", "memory", "step", "thread_id", "FIRST_STEPS", "errno", "I", "complex"]
+AWKWARD += ["uint8_t", "__x", "first", "long " * 99]
+TWO_NETWORKS = """
+#include <complex.h>
+#include <errno.h>
+#include "first.h"
+#include "second.h"
+#include "first.h"
+static char memory[FIRST_MEMORY_BYTES(1 + 1) + SECOND_MEMORY_BYTES(1)] __attribute__((aligned(64)));
+#if !(FIRST_MEMORY_BYTES(2) > 0 && SECOND_STEPS > 0)
+#error
+#endif
+int main(void) {
+    float x[2] = {5, 7}, y[99], z[2];
+    first(%s y, memory);
+    second(x, z, memory);
+    return !(y[0] == 5 && y[3] == 7 + 3 && z[0] == 5 && z[1] == 7 + 100);
+}
+""" % ("x, " * (len(AWKWARD) - 1))
+
+
+@pytest.mark.parametrize("language", [("c", *STRICT_C), ("c++", "-std=c++11", *STRICT_C[1:])])
+def test_two_networks_with_any_tensor_names_link_into_one_program(language, tmp_path):
+    first, header = dnn.export(adder(AWKWARD, 1), tmp_path, name="first")
+    second, _ = dnn.export(adder(["x", "y"], 100), tmp_path, name="second")
+    assert header.read_bytes().isascii() and "a_b_2 ('a/b')" in header.read_text()
+    (tmp_path / "main").write_text(TWO_NETWORKS)
+    sources = "-x", *language, tmp_path / "main", "-x", "none", first, second
+    target_for(HOST, "g++").build(tmp_path / "both", *sources)
+    subprocess.run([tmp_path / "both"], check=True)
+
+
+def test_equal_kernels_are_emitted_once(tmp_path):
+    layers = " ".join(f"t{n + 1} = Conv(t{n}, w{n})" for n in range(6))
+    feed, weights = {"t0": normal(1, 16, 4, 4)}, {f"w{n}": normal(16, 16, 1, 1) for n in range(6)}
+    with_results(model := parsed(layers, feed, weights, outputs="t6"), feed)
+    network = backend.load(model, dnn.Engine(isa="neon"))
+    code, header = dnn.export(network, tmp_path)
+    assert header.name == "net.h" and "#define NET_STEPS 6\n" in header.read_text()
+    assert 1 <= len(set(re.findall(rb"conv\w+\.\d+\0", code.read_bytes()))) <= 3
+    assert code.read_bytes().count(schedule_of(network).constants.tobytes()) == 1
+
+
+def test_for_another_cpu_constants_are_folded_here_and_nothing_runs(tmp_path):
+    isa = "neon" if llvm.host_arch() != "aarch64" else "avx2"
+    body = "c = Conv(k, w)  p = MaxPool<kernel_shape=[2, 2]>(c)  y = Add(x, p)"
+    feed, constants = {"x": normal(1, 8, 5, 5)}, {"k": normal(1, 8, 8, 8), "w": normal(8, 8, 3, 3)}
+    with_results(model := parsed(body, feed, constants), feed)
+    network, expected = backend.load(model, dnn.Engine(isa=isa)), onnx_runtime(model, feed)
+    (ours,), _ = guarded(network, target_for(isa), tmp_path)(feed.values(), expected)
+    np.testing.assert_allclose(ours, expected[0], atol=1e-4)
+    with pytest.raises(dnn.Unimplemented, match=f"this host lacks {isa}"):
+        network(**feed)
+
+
+SRC = dnn.MemoryDesc((2, 8, 9, 9), "f32", "nhwc")
+PRIMITIVES = [
+    (dnn.ConvolutionDesc(src=SRC, out_channels=5, kernel=3, padding=1), (5, 8, 3, 3)),
+    (dnn.DeconvolutionDesc(src=SRC, out_channels=5, kernel=2, stride=2), (8, 5, 2, 2)),
+    (dnn.InnerProductDesc(SRC, 5), (5, 648)),
+    (dnn.SoftmaxDesc(SRC), None),
+    (dnn.ResamplingDesc(SRC, 13, "linear"), None),
+    (dnn.EltwiseDesc(SRC, attr=dnn.Attributes(post_ops=[dnn.post_op.gelu()])), None),
+]
+
+
+@pytest.mark.parametrize(("desc", "shape"), PRIMITIVES, ids=lambda x: type(x).__name__)
+def test_any_forward_primitive_has_its_weights_inside(desc, shape, tmp_path):
+    pd, ref = dnn.PrimitiveDesc(desc), dnn.PrimitiveDesc(desc, impl="ref")
+    plain, x = shape and (normal(*shape), normal(5)), normal(*SRC.shape)
+    code, header = dnn.export(pd, tmp_path, "layer", weights=plain and pd.pack_weights(*plain))
+    assert "layer(const float *src, float *dst, void *scratch, int" in header.read_text()
+    target_for(HOST).build(tmp_path / "lib.so", "-shared", "-nostdlib", "-Wl,-z,defs", code)
+    expected = dnn.Primitive(ref)(x, weights=plain and ref.pack_weights(*plain))
+    y, scratch = np.zeros_like(expected), aligned_bytes(pd.scratchpad_size(2))
+    for share in range(2):
+        ct.CDLL(tmp_path / "lib.so").layer(x.ctypes, y.ctypes, scratch.ctypes, share, 2)
+    np.testing.assert_allclose(y, expected, 1e-4, 1e-4)
+
+
+def test_what_is_refused_writes_nothing(tmp_path):
+    (desc, shape), (other, _) = PRIMITIVES[0], PRIMITIVES[3]
+    pd, w = dnn.PrimitiveDesc(desc), normal(*shape)
+    packed = dnn.PrimitiveDesc(desc, impl="ref").pack_weights(w)
+    feed = {"x": normal(1, 2, 4, 4)}
+    with_results(model := parsed("y = Relu(x)", feed, {}), feed)
+    model.graph.node[0].name = "the node"
+    slow = backend.load(model, dnn.Engine(isa="any"))
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
+    for subject, weights, error, cause in [
+        (pd, None, dnn.InvalidArguments, "needs weights="),
+        (pd, w, dnn.InvalidArguments, "what pack_weights returns"),
+        (pd, packed, dnn.InvalidArguments, "packed for another"),
+        (dnn.PrimitiveDesc(other), packed, dnn.InvalidArguments, "takes no weights"),
+        (adder("xy", 1), packed, dnn.InvalidArguments, "its own weights"),
+        (slow, None, dnn.Unimplemented, "the node.*ref:any is not generated"),
+        (backend.load(model), None, dnn.InvalidArguments, "'x'.*'batch'.*shapes are all given"),
+    ]:
+        with pytest.raises(error, match=cause):
+            dnn.export(subject, tmp_path / "build", "net", weights=weights)
+    assert not list(tmp_path.iterdir())

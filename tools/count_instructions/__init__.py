@@ -1,0 +1,1 @@
+"""Instructions that QEMU executes, for exported code and for plain C."""
