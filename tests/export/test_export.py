@@ -37,7 +37,13 @@ def test_every_isa_exports_on_any_host(isa, tmp_path):
     assert files.keys() == {"pool.o", "pool.h"}
     relocatable, machine = 1, ELF_MACHINES[ISAS[isa].arch]
     assert struct.unpack_from("<4s12x2H", files["pool.o"]) == (b"\x7fELF", relocatable, machine)
-    for fact in f"vec_nchw:{isa}", "alg=max", "kernel=[2, 2]", "(1, 3, 8, 40)", "(1, 3, 4, 20)":
+    for fact in (
+        f"vec_nchw:{isa.partition('_')[0]}",
+        "alg=max",
+        "kernel=[2, 2]",
+        "(1, 3, 8, 40)",
+        "(1, 3, 4, 20)",
+    ):
         assert fact in files["pool.h"].decode().partition("*/")[0]
     dnn.export(pooling(isa), folder)
     assert contents(folder) == files

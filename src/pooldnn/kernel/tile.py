@@ -138,7 +138,7 @@ class MatrixTile:
         for lanes, depth in shapes:
             sums = I32.vector(lanes * depth if element.is_float else lanes)
             for vectors in range(1, min(_MOST_VECTORS, ceil_div(outputs, lanes)) + 1):
-                if height := min(rows, most_rows(isa, element, vectors)):
+                if (height := min(rows, most_rows(isa, element, vectors))) > 0:
                     tiles.append(cls(element, lanes, depth, vectors, height, slow, sums))
 
         def cycles_a_row(tile: MatrixTile) -> float:
