@@ -101,7 +101,10 @@ class ExportedNetwork:
 
 def _program(step: PlacedStep) -> Program:
     with blaming(step.names):
-        return generated(step.pd)
+        program = generated(step.pd)
+    if not all(isinstance(place, Place) for place in step.tensors.values()):
+        raise Unimplemented("its weights are shared with other shapes: load it with shapes=")
+    return program
 
 
 def _least_isa(network: Network, programs: list[Program]) -> Isa:
