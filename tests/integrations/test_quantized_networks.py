@@ -131,6 +131,13 @@ def test_a_scale_that_is_an_input_needs_the_evaluator_and_is_checked_there():
         prepared.run(b.feed | {"x1": np.array(np.nan, np.float32)})
 
 
+def test_dequantized_weights_count_against_the_memory_limit():
+    b = Builder()
+    y = b.weights(100, 100)
+    with pytest.raises(MemoryError, match=f"'{y}' brings the constants to 40000 bytes"):
+        backend.load(b.model(y), memory_limit=20_000)
+
+
 def test_the_evaluator_refuses_a_sum_that_it_could_wrap():
     b = Builder()
     y = b.op("MatMulInteger", b.input(b.integers(1, 40_000)), b.input(b.integers(40_000, 1)))

@@ -42,7 +42,7 @@ class Dequantized(np.ndarray):
     def of(cls, stored: Stored) -> Dequantized:
         integers, scale, zero_point = stored
         wide = np.float32 if integers.itemsize < 4 else np.float64
-        reals = integers.astype(wide)
+        reals: Array = integers.astype(wide)
         if zero_point.any():
             reals -= zero_point
         reals *= scale

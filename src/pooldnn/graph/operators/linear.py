@@ -29,9 +29,9 @@ def matmul(graph: Graph, a: Operand, b: Operand, bias: Array | None = None) -> V
     if prod(constant.shape[:-2]) != 1 or constant.ndim > max(2, len(x.shape)):
         raise Unimplemented(f"its constant has shape {constant.shape}, and is not one matrix")
     matrix = constant.reshape(constant.shape[-2:])
-    weights = matrix.T if constant is b else matrix
-    weights = weights.reshape(-1, weights.shape[-1])
-    if weights.shape[1] != x.shape[axis]:
+    inputs = constant.shape[-2 if constant is b and constant.ndim > 1 else -1]
+    weights = (matrix.T if constant is b else matrix).reshape(-1, inputs)
+    if inputs != x.shape[axis]:
         raise InvalidArguments(f"the shapes {a.shape} and {b.shape} do not multiply")
     y = linear(graph, x, weights, bias, axis)
     if matrix.ndim == 2:

@@ -69,7 +69,7 @@ def _in_units(bias: Array | None, units: Array) -> tuple[Array | None, Array]:
     """The bias as 32-bit integers, and what they leave of it to be added as floats."""
     if bias is None:
         return None, np.zeros(1, np.float32)
-    reals = np.asarray(bias, np.float64)
+    reals: Array = np.asarray(bias, np.float64)
     if stored := stored_of(bias):  # f32 has lost bits of its integers, and of their unit
         is_alike = np.isclose(np.abs(stored.scale), units, _ROUNDING, 0)
         scale = np.where(is_alike, np.copysign(units, stored.scale), stored.scale)

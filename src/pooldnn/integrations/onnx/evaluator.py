@@ -126,6 +126,7 @@ class Evaluator:
             with _blaming(node):
                 return {node.outputs[0]: view(*(constants[name] for name in node.inputs))}
         if node.proto.op_type == "DequantizeLinear":
+            self._spend(node, [Form(constants[node.inputs[0]].shape, np.dtype(np.float32))])
             with _blaming(node):
                 reals = dequantized(_inputs(node, constants), attributes_of(node.proto))
             if reals is not None:
