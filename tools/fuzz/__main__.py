@@ -1,10 +1,7 @@
 """Run seeded random problems on the tuned kernels. Each failure prints a line to reproduce it."""
 
 import argparse
-import multiprocessing
-import signal
 import sys
-import traceback
 from collections import Counter
 
 from pooldnn.runtime.entry import entry_points
@@ -17,6 +14,7 @@ from tools.fuzz import (
     pooling_sizes,
 )
 from tools.fuzz.comparing import Mismatch
+from tools.fuzz.isolation import complaint_of, isolated
 from tools.fuzz.problem import Dice
 from tools.fuzz.running import ISAS, engine_for, exercise, tuned_acceptors
 
@@ -27,34 +25,6 @@ PRIMITIVES = {
 }
 # Those that share a compiled kernel.
 _OTHER_SIZES = {"convolution": convolution.other_sizes, "pooling": pooling_sizes.other_sizes}
-_CPU_SECONDS = 60  # a kernel or a compilation that takes longer has hung
-
-
-def _complaint(error):
-    if isinstance(error, Mismatch):
-        return str(error)
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{error!r:.300} at {place.filename}:{place.lineno}"
-
-
-def isolated(function, *arguments):
-    """Call it in a child process, which may crash or hang. Return what went wrong, or None."""
-    context = multiprocessing.get_context("fork")
-    complaints = context.SimpleQueue()
-
-    def child():
-        signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS)
-        try:
-            function(*arguments)
-        except Exception as error:
-            complaints.put(_complaint(error))
-
-    process = context.Process(target=child)
-    process.start()
-    process.join()
-    if process.exitcode:
-        return f"killed by {signal.Signals(-process.exitcode).name}"
-    return None if complaints.empty() else complaints.get()
 
 
 def _on_sizes(pd, problem, oracle, other_sizes):
@@ -75,7 +45,7 @@ def _outcomes(problem, make_oracle, other_sizes, options):
     except Exception as error:
         if options.debug:
             raise
-        yield some_isa, "ref", _complaint(error)
+        yield some_isa, "ref", complaint_of(error)
         return
     yield some_isa, "ref", None
     for isa in ISAS if options.isa == "all" else [options.isa or some_isa]:

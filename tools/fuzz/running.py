@@ -47,6 +47,9 @@ def engine_for(isa, threads=1):
     """An engine whose only candidates are the reference and those of one of `ISAS`."""
     engine = dnn.Engine(isa=BYTE_ISAS[isa].name, threads=threads)
     engine._isas = (BYTE_ISAS[isa],)
+    if BYTE_ISAS[isa].is_extension:  # it adds to its base, and has no kernels for the rest
+        base = isa.partition("_")[0]
+        engine._isas += (ISAS.get(base) or ISAS[f"{base}-split"],)
     return engine
 
 

@@ -55,7 +55,7 @@ def most_rows(isa: Isa, element: Type, vectors: int) -> int:
     spare = _instructions(isa, element)
     spare += isa.arch == "riscv64" and not element.is_float  # addresses share its registers
     spare += 2 * (isa.registers > 16)  # where it has plenty, LLVM loads early and then spills
-    return min(_MOST_ROWS, (isa.registers - vectors - spare) // vectors)
+    return min(_MOST_ROWS, max(0, isa.registers - vectors - spare) // vectors)
 
 
 def _unroll(isa: Isa, element: Type) -> int:

@@ -1,0 +1,1 @@
+"""Random ONNX graphs, run as networks beside ONNX Runtime."""
