@@ -12,6 +12,7 @@ import numpy as np
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, OutOfMemory, invalid, own_memory_errors, quoted
+from pooldnn.core.garbage import collection_paused
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.lease import Lease
 from pooldnn.core.memory import Memory, aligned_bytes, require_writable
@@ -49,6 +50,7 @@ class Network:
 
     @own_memory_errors()
     @default_mode()
+    @collection_paused()
     def __init__(
         self,
         graph: Graph,

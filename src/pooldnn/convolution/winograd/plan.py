@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -38,6 +38,7 @@ from pooldnn.kernel.plan import KernelBuilder
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
 from pooldnn.kernel.tile import MatrixTile, Shape
+from pooldnn.kernel.view import WIDTH
 
 _LEAST_GAIN = 1.1  # over a direct kernel, which is more accurate
 _OVERFLOW_MARGIN = 2.0**16  # more than any output of a tile can exceed its corners by
@@ -47,8 +48,19 @@ _CYCLES_A_POINT = {4: (2.6, 2.0), 6: (3.4, 2.4), 8: (5.2, 3.6)}
 _NEAR_BYTES, _WAIT_A_BYTE = 512 << 10, 1 / 60  # each item fetches larger weights anew
 _MEMORY_BYTES_A_CYCLE = 10
 _MOST_GROWTH, _LARGE_BYTES = 8, 16 << 20  # of transformed weights; the smallest tile grows less
+_WIDE_PIXEL = 32  # channels
 _NEAREST_PREFETCH = 4096
 _FEWEST_TILES, _MOST_TILES = 24, 36  # of an item; fewer do not repay fetching the weights
+
+
+def _at_any_pitch(problem: Problem) -> Problem:
+    """Layers that differ only in the buffers which they are slices of share a kernel."""
+    views = list(problem.views)
+    # Narrow pixels of src are copied as one run, if they are known to be adjacent.
+    for index in range(problem.inputs < _WIDE_PIXEL, len(views) - 1):
+        if views[index].is_channels_last:
+            views[index] = views[index].with_run_time_strides([WIDTH])
+    return replace(problem, views=tuple(views))
 
 
 @dataclass(frozen=True)
@@ -67,7 +79,7 @@ class Winograd(ConvolutionPlan):
 
     @classmethod
     def variants(cls, problem: Problem) -> Iterator[Winograd]:
-        problem = problem.at_any_size()
+        problem = _at_any_pitch(problem.at_any_size())
         inputs = problem.inputs * math.prod(Tiling.of(problem, axis, 0).runs for axis in (1, 2))
         tile = MatrixTile.best(problem.isa, problem.real, Shape(problem.outputs, 1, inputs))
         panels = Panels.of(problem, tile)

@@ -11,6 +11,7 @@ from onnx.backend import base
 
 from pooldnn.core import checks
 from pooldnn.core.errors import Error, invalid
+from pooldnn.core.garbage import collection_paused
 from pooldnn.integrations.onnx.evaluator import Evaluator
 from pooldnn.integrations.onnx.inputs import Form, Input, by_name, form_of
 from pooldnn.integrations.onnx.model import Model, described, read
@@ -91,6 +92,7 @@ class Backend(base.Backend):
         return True
 
     @classmethod
+    @collection_paused()
     def prepare(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> Prepared:
         """Check a model and make it ready to `run` many times."""
         cls._require(device)

@@ -11,6 +11,7 @@ from onnx import ModelProto
 
 from pooldnn.core import checks
 from pooldnn.core.errors import Error, InvalidArguments, Unimplemented, invalid, quoted
+from pooldnn.core.garbage import collection_paused
 from pooldnn.core.memory import as_array
 from pooldnn.graph.network import MEMORY_LIMIT, Network
 from pooldnn.integrations.onnx.evaluator import Evaluator, can_fold
@@ -21,6 +22,7 @@ from pooldnn.integrations.onnx.plans import Options, planner
 from pooldnn.runtime.engine import Engine
 
 
+@collection_paused()
 def load(
     path_or_model: str | os.PathLike[str] | ModelProto,
     engine: Engine | None = None,

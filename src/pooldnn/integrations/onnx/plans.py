@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from pooldnn.core import checks
 from pooldnn.core.errors import invalid
+from pooldnn.core.garbage import collection_paused
 from pooldnn.functional.arrays import engine_or_default
 from pooldnn.graph.graph import Graph
 from pooldnn.graph.network import MEMORY_LIMIT, Network, SharingNetwork
@@ -51,6 +52,7 @@ def planner(make: Callable[[list[Form | None]], Plan]) -> Callable[[Iterable[Any
     """From arrays to the plan for their forms. The least recently used plans are dropped."""
 
     @lru_cache(_PLANS_KEPT)
+    @collection_paused()
     def cached(*forms: tuple[Any, Any]) -> Plan:
         return make([None if shape is None else Form(shape, dtype) for shape, dtype in forms])
 
