@@ -5,11 +5,12 @@ import time
 
 import numpy as np
 import pytest
-from twins import operations
+from twins import Twin, operations
 
 import pooldnn as dnn
 from pooldnn.graph import passes
 from pooldnn.graph.graph import contents_of
+from pooldnn.graph.operators import rearranging
 
 INF, NAN = math.inf, math.nan
 
@@ -80,6 +81,23 @@ def test_zeros_before_a_maximum_stay(t, leaves):
 
 def test_other_padding_stays(t, leaves):
     leaves([t.conv(padded(t, 1), 3, 3)], "Concat", "Concat", "Convolution")
+
+
+def bordered(t, mode, axes=(2, 3)):
+    x = t.input(1, 16, 5, 6)
+    widths = [(2, 3) if axis in axes else (0, 0) for axis in range(4)]
+    expected = x.tensor.new_tensor(np.pad(x.tensor.numpy(), widths, mode))
+    return Twin(rearranging.pad(t.graph, x.value, widths, mode), expected)
+
+
+@pytest.mark.parametrize("mode", ["edge", "reflect", "wrap"])
+def test_a_repeated_border_becomes_a_padding_mode(t, leaves, mode):
+    x = bordered(t, mode)
+    leaves([t.conv(x, 3, 3), t.pool(x, "max", 3)], "Convolution", "Pooling")
+
+
+def test_a_repeated_border_stays_inside_zeros(t, leaves):
+    leaves([t.conv(bordered(t, "wrap", [3]), 3, 3, 1)], "Slice", "Slice", "Concat", "Convolution")
 
 
 def normalised(t, x):

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from pooldnn.core import checks
 from pooldnn.core.attributes import (
@@ -17,16 +17,17 @@ from pooldnn.core.attributes import (
     per_tensor,
     require_broadcastable,
 )
-from pooldnn.core.descriptor import Descriptor
-from pooldnn.core.dtypes import DType
+from pooldnn.core.descriptor import Descriptor, axes_of, stage_of
+from pooldnn.core.dtypes import DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory_desc import MemoryDesc, require_spatial, resolve_dst
 from pooldnn.core.model import coerced, unnormalized
 from pooldnn.core.output_stage import OutputStage
-from pooldnn.core.window import Axis, Padding, parse_padding, sliding_axes, split_same
+from pooldnn.core.window import Axis, Padding, PaddingMode, parse_padding, sliding_axes, split_same
 
 WINOGRAD_UNITS = (4, 6, 8)
+_FIELDS_OF_FORMAT_2 = ("padding_mode", "weights_dtype")
 
 
 class Algorithm(StrEnum):
@@ -49,6 +50,7 @@ class BaseConvolutionDesc(Descriptor):
     alg: Algorithm = Algorithm.auto
     winograd_unit: int | None = None
     attr: Attributes = Field(default_factory=Attributes)
+    weights_dtype: DType | None = None
 
     @classmethod
     def _normalize(cls, given: dict[str, Any]) -> dict[str, Any]:
@@ -64,7 +66,30 @@ class BaseConvolutionDesc(Descriptor):
             given["winograd_unit"] = checks.integer("winograd_unit", unit)
             if unit not in WINOGRAD_UNITS:
                 raise invalid("winograd_unit", unit, "must be 4, 6 or 8")
+        if (dtype := given.get("weights_dtype")) is not None:
+            given["weights_dtype"] = parse_dtype(dtype, "weights_dtype")
+            if src.dtype.is_float or given["weights_dtype"] not in (DType.f32, DType.f64):
+                raise invalid("weights_dtype", dtype, "is f32 or f64, and goes with an integer src")
         return given
+
+    @property
+    def _unused_fields(self) -> list[str]:
+        fields = type(self).model_fields
+        return [
+            name
+            for name in _FIELDS_OF_FORMAT_2
+            if name not in fields or getattr(self, name) == fields[name].default
+        ]
+
+    @property
+    def _own_format(self) -> int:
+        return 1 if len(self._unused_fields) == len(_FIELDS_OF_FORMAT_2) else 2
+
+    @model_serializer(mode="wrap")
+    def _without_unused_fields(self, serialize: SerializerFunctionWrapHandler) -> Any:
+        """Format 1 has no such fields."""
+        unused = self._unused_fields
+        return {name: value for name, value in serialize(self).items() if name not in unused}
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -83,9 +108,11 @@ class BaseConvolutionDesc(Descriptor):
             raise invalid("dtype", "bool", "has no convolution")
         if quant and src.is_float:
             raise invalid("weights_quant", quant, f"the weights of a {src} src are not quantized")
+        if quant and self.weights_dtype:
+            raise invalid("weights_quant", quant, f"{self.weights_dtype} weights are not quantized")
         self._stage  # noqa: B018 - reading it checks the quantization
         stage = fixed_point_of(self.attr)
-        if stage and (src.is_float or dst.is_float or self.attr.post_ops):
+        if stage and (has_float_weights(self) or dst.is_float or self.attr.post_ops):
             raise InvalidArguments("the fixed-point stage takes integers, and no post-ops")
         for prefix, model in ("weights_quant", quant), ("fixed_point", stage):
             for name, value in model or ():
@@ -108,13 +135,14 @@ class BaseConvolutionDesc(Descriptor):
     @cached_property
     def _stage(self) -> OutputStage:
         src, dst = self.src.dtype, self.dst_desc.dtype
-        real = DType.f64 if DType.f64 in (src, dst) else DType.f32
+        is_wide = DType.f64 in (src, dst, self.weights_dtype)
+        real = DType.f64 if is_wide or (self.weights_dtype and src.size > 2) else DType.f32
         stage = OutputStage.of(
             self.attr, dst, real, per_tensor("dst_quant", self.attr.dst_quant, dst)
         )
         with np.errstate(over="ignore", under="ignore"):
             units = np.array(weights_quant(self).scale, real.numpy, ndmin=1) * src_quant(self)[0]
-        is_exact = not src.is_float and stage.scale == 1 and bool(np.all(units == 1))
+        is_exact = not has_float_weights(self) and stage.scale == 1 and bool(np.all(units == 1))
         return stage.with_unit(1.0 if src.is_float else tuple(units.tolist()), is_exact=is_exact)
 
 
@@ -123,7 +151,15 @@ class ConvolutionDesc(BaseConvolutionDesc):
 
     Weights have the shape (out_channels, C / groups, *kernel). `alg` is `auto`, `direct` or
     `winograd`, and `winograd_unit` the side of an input tile: 4, 6 or 8. `dst` follows `src`.
+    `padding_mode` takes `np.pad`'s names. `weights_dtype` gives an integer src float weights.
     """
+
+    padding_mode: PaddingMode = PaddingMode.constant
+
+    @classmethod
+    def _normalize(cls, given: dict[str, Any]) -> dict[str, Any]:
+        mode = checks.choice("padding_mode", given.get("padding_mode", "constant"), PaddingMode)
+        return super()._normalize(given) | {"padding_mode": mode}
 
     @cached_property
     def _axes(self) -> tuple[Axis, ...]:
@@ -182,6 +218,27 @@ def weights_shape(desc: BaseConvolutionDesc) -> tuple[int, ...]:
     if isinstance(desc, DeconvolutionDesc):
         first, second = second, first
     return first, second // desc.groups, *desc.kernel
+
+
+def has_float_weights(desc: BaseConvolutionDesc) -> bool:
+    return desc.src.dtype.is_float or desc.weights_dtype is not None
+
+
+def sums_bytes(desc: BaseConvolutionDesc) -> bool:
+    return desc.src.dtype.size == 1 and not has_float_weights(desc)
+
+
+def sums_dtype(desc: BaseConvolutionDesc) -> DType:
+    """The floats that tuned kernels sum in. Sums of 16-bit products are exact as f64."""
+    is_wide = desc.src.dtype.size == 2 and not has_float_weights(desc)
+    return DType.f64 if is_wide else stage_of(desc).real
+
+
+def padding_mode_of(desc: BaseConvolutionDesc) -> PaddingMode:
+    """Constant, where there is no padding."""
+    if isinstance(desc, ConvolutionDesc) and any(a.before or a.after for a in axes_of(desc)):
+        return desc.padding_mode
+    return PaddingMode.constant
 
 
 def src_quant(desc: BaseConvolutionDesc) -> tuple[float, int]:

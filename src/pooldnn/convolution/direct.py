@@ -96,7 +96,7 @@ class Direct(ConvolutionPlan):
         number = type(problem.inputs)  # a `RunTime`, or not
         bands = tuple(along.band.at_any_length() for along in windows)
         patch = None if in_place else Patch(bands, number(pitch), tile.input)
-        skips = inputs >= _FEW_INPUTS and not in_place
+        skips = inputs >= _FEW_INPUTS and not in_place and problem.border == "constant"
         return [
             cls(problem, Panels.of(problem, tile), windows, patch, number(slices), joined, skips)
         ]

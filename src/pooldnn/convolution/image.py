@@ -7,7 +7,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from pooldnn.codegen.caches import CACHE_LINE
-from pooldnn.codegen.conversions import to_float
+from pooldnn.codegen.conversions import from_float, to_float
 from pooldnn.codegen.strips import Strip
 from pooldnn.codegen.values import I32, I64, Int, Type, Value
 from pooldnn.convolution.blocked import BlockedTensor
@@ -41,7 +41,8 @@ class Image:
     def as_input(self, stored: Value, element: Type) -> Value:
         """Elements of src, less its zero point."""
         if not self.problem.is_integer:
-            return to_float(self.b, stored, self.src.view.dtype, element)
+            x = to_float(self.b, stored, self.src.view.dtype, element)
+            return x - self.problem.src_zero_point
         wide = stored.to(I32 if element.is_float else element)
         return (wide - self.problem.src_zero_point).to(element)
 
@@ -99,6 +100,8 @@ class Image:
         b, stage = self.b, self.problem.stage
         if stage.arithmetic == Arithmetic.real:
             return x + bias
+        if x.type.is_float:  # a shift to the left would leave it saturated
+            return from_float(b, x + bias, DType.s32)
         if stage.arithmetic == Arithmetic.exact and (stage.dtype.size == 8 or stage.zero_point):
             return x.to(I64) + bias.to(I64)
         # Half the work of LLVM's saturating sum, where several vectors share one bias.

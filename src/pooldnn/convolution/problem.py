@@ -14,13 +14,21 @@ from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.strips import GROUPED_REGISTERS, shape_for
 from pooldnn.codegen.values import I16, Type
 from pooldnn.convolution.blocked import BlockedView, with_blocks
-from pooldnn.convolution.desc import BaseConvolutionDesc, DeconvolutionDesc, src_quant, tensors_of
+from pooldnn.convolution.desc import (
+    BaseConvolutionDesc,
+    DeconvolutionDesc,
+    padding_mode_of,
+    src_quant,
+    sums_bytes,
+    sums_dtype,
+    tensors_of,
+)
 from pooldnn.convolution.windows import Band, PhasedWindows, Windows
 from pooldnn.core.checks import LIMIT
 from pooldnn.core.descriptor import axes_of, stage_of
 from pooldnn.core.dtypes import DType
 from pooldnn.core.output_stage import Arithmetic, OutputStage
-from pooldnn.core.window import Axis, round_up
+from pooldnn.core.window import Axis, PaddingMode, round_up
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.tile import narrowest_vector
 from pooldnn.kernel.view import CHANNELS, DEPTH, HEIGHT, StridedAxis, View, merged, moving_strides
@@ -43,6 +51,8 @@ class Problem:
     views: tuple[View, ...]  # src, dst, the operands, the weights
     stage: OutputStage
     winograd_unit: int | None
+    sums: DType  # the floats that kernels sum in, if they sum floats
+    border: PaddingMode
     padding: int = 0  # the factor that stands for a real 0
     flags_bytes: int = 0  # in packed weights, between the tables and the filters
 
@@ -69,10 +79,12 @@ class Problem:
             groups=desc.groups,
             inputs=desc.src.dims[1] // desc.groups,
             outputs=desc.out_channels // desc.groups,
-            factor=storage(stage_of(desc).real) if desc.src.dtype.is_float else I16,
+            factor=I16 if sums_bytes(desc) else storage(sums_dtype(desc)),
             src_zero_point=src_quant(desc)[1],
             views=(*views, View("weights", DType.u8)),
-            stage=_with_tables(stage_of(desc), desc.src.dtype),
+            stage=_with_tables(_stage(desc), desc.src.dtype),
+            sums=sums_dtype(desc),
+            border=padding_mode_of(desc),
             winograd_unit=desc.winograd_unit,
         )
 
@@ -90,7 +102,8 @@ class Problem:
 
     @property
     def is_integer(self) -> bool:
-        return not self.src.dtype.is_float
+        """Whether it sums 8-bit products."""
+        return not self.factor.is_float
 
     @property
     def has_bias_excess(self) -> bool:
@@ -98,7 +111,7 @@ class Problem:
 
     @property
     def real(self) -> Type:
-        return storage(self.stage.real)
+        return storage(self.sums)
 
     @property
     def lanes(self) -> int:
@@ -195,6 +208,14 @@ def _flipped(axis: Axis) -> Axis:
     before = axis.extent - 1 - axis.before
     after = axis.size + axis.extent - 1 - axis.out - before
     return replace(axis, size=axis.out, out=axis.size, before=before, after=after)
+
+
+def _stage(desc: BaseConvolutionDesc) -> OutputStage:
+    """Whole numbers that were summed as f64 stay exact in it, and need no integer steps."""
+    stage = stage_of(desc)
+    if stage.arithmetic == Arithmetic.exact and not sums_bytes(desc):
+        return replace(stage, arithmetic=Arithmetic.real, real=DType.f64)
+    return stage
 
 
 def _with_tables(stage: OutputStage, src: DType) -> OutputStage:

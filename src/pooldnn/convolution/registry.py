@@ -17,6 +17,9 @@ from pooldnn.convolution.depthwise.rows import AlongRows
 from pooldnn.convolution.desc import (
     BaseConvolutionDesc,
     DeconvolutionDesc,
+    has_float_weights,
+    sums_bytes,
+    sums_dtype,
     tensors_of,
     weights_shape,
 )
@@ -43,6 +46,7 @@ from pooldnn.runtime.implementation import Argument, Definition, Implementation,
 from pooldnn.runtime.tuned import Family, Strategies, Tuned
 
 _LARGEST_PRODUCT = 255 * 255  # of 8-bit numbers less their zero points
+_MOST_WIDE_PRODUCTS = 2**20  # of 16-bit numbers: their sum and a bias are exact as f64
 _MOST_DEPTHWISE_REPEATS = 4  # with more outputs for each input, broadcasting it is faster
 _MOST_WINOGRAD_PHASES = 64
 _UNTUNED = (DType.u64, DType.u32)
@@ -53,23 +57,24 @@ def _generator_declines(desc: BaseConvolutionDesc, isa: Isa, sum_bits: int = 31)
     src, tensors = desc.src.dtype, tensors_of(desc).values()
     if isa.scalable and any(md.block for md in tensors):
         return "On scalable vectors it takes no blocked channels."
-    if not (src.is_float or src.size == 1) or desc.dst_desc.dtype in _UNTUNED:
+    if not (has_float_weights(desc) or src.size <= 2) or desc.dst_desc.dtype in _UNTUNED:
         return f"It has no kernel from {src} to {desc.dst_desc.dtype}."
     if not desc.src.dims[1] or not desc.out_channels:
         return "It needs at least one input and one output channel."
     if max(md.nbytes for md in tensors) >= 2**62:
         return "Its offsets have 64 bits, too few for these tensors."
     products = int(np.prod(desc.kernel, dtype=object)) * desc.src.dims[1] // desc.groups
-    if not src.is_float and products > (most := 2**sum_bits // _LARGEST_PRODUCT):
-        return f"It sums at most {most} 8-bit products, not {products}."
+    most = 2**sum_bits // _LARGEST_PRODUCT if src.size == 1 else _MOST_WIDE_PRODUCTS
+    if not has_float_weights(desc) and products > most:
+        return f"It sums at most {most} {8 * src.size}-bit products, not {products}."
     return None
 
 
 def _direct_declines(desc: BaseConvolutionDesc, isa: Isa, sum_bits: int = 31) -> str | None:
     if desc.alg == "winograd":
         return "The problem asks for alg=winograd."
-    if isa.is_extension and desc.src.dtype.size > 1:
-        return f"Its added instructions multiply bytes, not {desc.src.dtype}."
+    if isa.is_extension and not sums_bytes(desc):
+        return f"Its added instructions multiply bytes, not {desc.weights_dtype or desc.src.dtype}."
     if isa.is_extension and not _depthwise_declines(desc, replace(isa, is_extension=False)):
         return "Its added instructions sum over inputs, and these groups have one each."
     return _generator_declines(desc, isa, sum_bits)
@@ -77,7 +82,7 @@ def _direct_declines(desc: BaseConvolutionDesc, isa: Isa, sum_bits: int = 31) ->
 
 def _depthwise_declines(desc: BaseConvolutionDesc, isa: Isa) -> str | None:
     inputs, repeats = desc.src.dims[1] // desc.groups, desc.out_channels // desc.groups
-    most = min(_MOST_DEPTHWISE_REPEATS, isa.vector_bytes // stage_of(desc).real.size)
+    most = min(_MOST_DEPTHWISE_REPEATS, isa.vector_bytes // sums_dtype(desc).size)
     if desc.alg != "winograd" and (inputs > 1 or repeats > most):
         return f"It needs groups of 1 input and at most {most} outputs, not {inputs} and {repeats}."
     return _direct_declines(desc, isa, sum_bits=24)  # it sums integers as f32
@@ -126,6 +131,7 @@ def weights_key(desc: BaseConvolutionDesc, impl: Implementation) -> Hashable:
         form = plan.name, plan.packing, plan.problem.flips_kernel
     window = desc.stride, desc.dilation, desc.groups, weights_shape(desc)
     types = desc.src.dtype, desc.attr.src_quant, desc.attr.weights_quant, stage_of(desc)
+    types += (desc.weights_dtype,) if desc.weights_dtype else ()  # stored keys have none
     return impl.name, form, type(desc), window, types, is_channels_last(desc.src)
 
 
@@ -154,7 +160,7 @@ def packing(
     plan, plain = impl.plan(desc), plain_weights(desc, weights, bias)
     assert isinstance(plan, ConvolutionPlan)
     problem, stage = plan.problem, stage_of(desc)
-    filters = by_group(desc, plain, np.int16 if problem.is_integer else stage.real.numpy)
+    filters = by_group(desc, plain, np.int16 if problem.is_integer else problem.sums.numpy)
     filters = filters.reshape(*filters.shape[:3], *problem.kernel)
     filters = filters[..., ::-1, ::-1, ::-1] if problem.flips_kernel else filters
     numbers = tables.tables_of(problem, stage, plain.bias, filters)

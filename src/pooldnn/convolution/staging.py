@@ -9,10 +9,10 @@ from functools import partial
 from typing import NamedTuple
 
 from pooldnn.codegen.caches import CACHE_LINE, spread
-from pooldnn.codegen.loops import pieces, steps_within, unrolled
+from pooldnn.codegen.loops import pieces, steps_below, steps_within, unrolled
 from pooldnn.codegen.strips import Strip, overlapping_strips, shape_for
 from pooldnn.codegen.transpose import transpose
-from pooldnn.codegen.values import I32, I64, U8, U32, U64, Int, Type, Value
+from pooldnn.codegen.values import I32, U8, U32, U64, Int, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.convolution.blocked import BlockedTensor
 from pooldnn.convolution.image import Image, Outputs
@@ -21,6 +21,7 @@ from pooldnn.convolution.windows import Band
 from pooldnn.core.checks import LIMIT
 from pooldnn.core.memory import ALIGNMENT
 from pooldnn.core.window import round_up
+from pooldnn.kernel import borders
 from pooldnn.kernel.view import CHANNELS, WIDTH, Tensor
 
 _MOST_LANES = 16
@@ -76,7 +77,7 @@ class Channels(NamedTuple):
 
 @dataclass(frozen=True)
 class Patch:
-    """The inputs of one work item as (D, H, W, channels), with zeros for padding."""
+    """The inputs of one work item as (D, H, W, channels), with their padding."""
 
     bands: tuple[Band, ...]
     pitch: int
@@ -163,6 +164,7 @@ class Patch:
         problem, band, bits = image.problem, self.bands[2], image.b.isa.masked_load_bits
         has_few_runs = band.step <= _MOST_DEALT_RUNS and (band.runs == 1 or band.is_dealt)
         is_planar = self.pitch == 1 and problem.is_readable(WIDTH) and self.element == problem.real
+        is_planar &= problem.border == "constant"
         return is_planar and has_few_runs and bits is not None and bits <= self.element.bits
 
     def _copy_masked(
@@ -213,7 +215,7 @@ class Patch:
     ) -> Iterator[tuple[Value, Value, Int, Int]]:
         """Each run along W that meets src: its place, its source, and its range of real pixels."""
         b, sizes, columns = image.b, image.problem.src_sizes, self.bands[2]
-        pixel_bytes = self.pitch * self.element.size
+        pixel_bytes, border = self.pitch * self.element.size, image.problem.border
         zeros = b.constant(U8.vector(image.problem.isa.vector_bytes), image.problem.padding)
 
         def zero(row: Value, first: Int, stop: Int) -> None:
@@ -233,7 +235,15 @@ class Patch:
                     first, stop = steps_within(b, w, columns.step, columns.length, sizes[2])
                     zero(to, 0, first)
                     zero(to, stop, columns.length)
-                    yield to, source.at(0, d, h, w), first, stop
+                    if border == "constant":
+                        yield to, source.at(0, d, h, w), first, stop
+                        continue
+                    across = image.problem.axes[2]
+                    reach = across.start(across.out - 1) + across.extent
+                    needed = steps_below(b, w, columns.step, columns.length, reach)
+                    for start, end in borders.runs(b, (first, stop), needed):
+                        at = borders.source(b, border, w + start * columns.step, sizes[2])
+                        yield to, source.at(0, d, h, at - start * columns.step), start, end
 
     def _lines(
         self, image: Image, patch: Value, origin: Sequence[Int]
@@ -245,7 +255,8 @@ class Patch:
             band = self.bands[axis]
             with b.loop(0, band.runs) as run, b.loop(0, band.length) as j:
                 at = origin[axis] + run * band.gap + j * band.step
-                yield (run * band.length + j) * self.strides[axis], b.value(at, I64)
+                at = borders.source(b, image.problem.border, at, sizes[axis])
+                yield (run * band.length + j) * self.strides[axis], at
 
         for plane, d in along(0):
             for line, h in along(1):

@@ -55,8 +55,8 @@ def filters_offset(problem: Problem) -> int:
 
 def tables_of(problem: Problem, stage: OutputStage, bias: Array, filters: Array) -> list[Array]:
     """`stage` is the descriptor's, with its numbers, and `filters` are by group and output."""
-    real = stage.real.numpy
-    tables = {BIAS: bias.astype(np.int32 if problem.is_integer else real)}
+    real = problem.stage.real.numpy
+    tables = {BIAS: bias.astype(np.int32 if problem.is_integer else problem.sums.numpy)}
     if problem.has_bias_excess:
         largest_sum = 255 * np.abs(filters).reshape(len(bias), -1).sum(1, np.int64)
         room = DType.s32.bounds[1] - largest_sum

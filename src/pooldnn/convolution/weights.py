@@ -11,6 +11,7 @@ import numpy as np
 from pooldnn.convolution.desc import (
     BaseConvolutionDesc,
     DeconvolutionDesc,
+    has_float_weights,
     weights_quant,
     weights_shape,
 )
@@ -92,6 +93,8 @@ def _checked(field: str, given: object, shape: tuple[int, ...], dtypes: list[DTy
 
 
 def weights_dtypes(src: DType) -> list[DType]:
+    if src == DType.u16:
+        return [src, DType.s16]
     return [DType.s8, DType.u8] if src.size == 1 else [src]
 
 
@@ -104,13 +107,16 @@ def bias_dtypes(src: DType) -> list[DType]:
 def plain_weights(desc: BaseConvolutionDesc, weights: object, bias: object) -> PlainWeights:
     """The caller's weights and bias, checked and not yet copied."""
     dtype, channels = desc.src.dtype, (desc.out_channels,)
-    plain = _checked("weights", weights, weights_shape(desc), weights_dtypes(dtype))
-    if not dtype.is_float:
+    kinds, bias_kinds = weights_dtypes(dtype), bias_dtypes(dtype)
+    if desc.weights_dtype:
+        kinds = bias_kinds = [desc.weights_dtype]
+    plain = _checked("weights", weights, weights_shape(desc), kinds)
+    if not has_float_weights(desc):
         for zero_point in np.ravel(weights_quant(desc).zero_point).tolist():
             checks.integer("weights_quant.zero_point", zero_point, *parse_dtype(plain.dtype).bounds)
     if bias is None:
-        bias = np.zeros(channels, bias_dtypes(dtype)[0].numpy)
-    return _with_bias(plain, _checked("bias", bias, channels, bias_dtypes(dtype)))
+        bias = np.zeros(channels, bias_kinds[0].numpy)
+    return _with_bias(plain, _checked("bias", bias, channels, bias_kinds))
 
 
 def copied(weights: PlainWeights) -> PlainWeights:

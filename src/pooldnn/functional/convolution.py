@@ -32,6 +32,7 @@ def conv(
     *,
     stride: Sizes = 1,
     padding: Pads = 0,
+    padding_mode: str = "constant",
     dilation: Sizes = 1,
     groups: int = 1,
     alg: str = "auto",
@@ -42,10 +43,12 @@ def conv(
     """Correlate x (N, C, *spatial) with w (out channels, C / groups, *kernel).
 
     The result is in `dtype`, or x's. Integers saturate, so `dtype="s32"` gives 8-bit sums whole.
-    `alg` is `auto`, `direct` (never Winograd) or `winograd`.
+    Float weights on integers are summed as floats, and rounded once. `padding_mode` takes
+    `np.pad`'s names. `alg` is `auto`, `direct` (never Winograd) or `winograd`.
     """
     options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-    return _run(ConvolutionDesc, (x, w, bias), out, engine, options | {"alg": alg, "dtype": dtype})
+    options |= {"padding_mode": padding_mode, "alg": alg, "dtype": dtype}
+    return _run(ConvolutionDesc, (x, w, bias), out, engine, options)
 
 
 def conv_transpose(
@@ -149,7 +152,12 @@ def _run(
     x, w, bias = inputs
     x = _array("x", x)
     w = _coefficients("w", w, x, weights_dtypes)
-    bias = None if bias is None else _coefficients("bias", bias, x, bias_dtypes)
+    if w.dtype.kind == "f" and x.dtype.kind in "iu":
+        w = w.astype(np.float32) if w.itemsize == 2 else w
+        real = options["weights_dtype"] = parse_dtype(w.dtype, "w.dtype")
+        bias = None if bias is None else _coefficients("bias", bias, x, lambda _: [real])
+    elif bias is not None:
+        bias = _coefficients("bias", bias, x, bias_dtypes)
     y = None if out is None else arrays.as_output(out)
     layouts = (x.shape, x.strides, x.dtype), w.shape, None if y is None else (y.shape, y.strides)
     call = _call(options, arrays.engine_or_default(engine), kind, *layouts)

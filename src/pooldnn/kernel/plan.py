@@ -50,6 +50,15 @@ class KernelBuilder(VectorBuilder):
     def size(self, index: int) -> Value:
         return self.load(self._arguments.at(len(self.tensors) + index, I64), I64)
 
+    @contextmanager
+    def running(self, tensors: list[Value], items: Int, scratch: Value) -> Iterator[None]:
+        """Within it another plan may emit all its items, as a step of this kernel."""
+        own = self.tensors, self.begin, self.end, self.scratch
+        self.tensors, self.scratch = tensors, scratch
+        self.begin, self.end = self.constant(I64, 0), self.value(items, I64)
+        yield
+        self.tensors, self.begin, self.end, self.scratch = own
+
 
 class Item(NamedTuple):
     """One work item, in a running kernel."""

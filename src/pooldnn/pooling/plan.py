@@ -24,7 +24,9 @@ class PoolingPlan(Plan):
     problem: Problem
 
     @classmethod
-    def of(cls, problem: Problem) -> Self | Refusal:
+    def of(cls, problem: object) -> Self | Refusal:
+        if not isinstance(problem, Problem):
+            return "It takes padding that holds values only as a step of bordered."
         if problem.backward != cls.is_backward:
             return f"It runs {'backward' if cls.is_backward else 'forward'} only."
         if problem.isa.scalable and issubclass(cls, PackedPlan):

@@ -12,12 +12,14 @@ from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import invalid
 from pooldnn.core.lazy import compiling
 from pooldnn.core.memory_desc import format_tag, is_channels_last, matches_tag
+from pooldnn.kernel.plan import Plan, Refusal
 from pooldnn.pooling.bins import Bins
+from pooldnn.pooling.bordered import Bordered, Tiles, has_border, why_no_tiles
 from pooldnn.pooling.desc import PoolingDesc, gaps_of, taps_of
 from pooldnn.pooling.direct import Direct
 from pooldnn.pooling.gaps import Gaps
 from pooldnn.pooling.gather import Gather
-from pooldnn.pooling.problem import problem_of
+from pooldnn.pooling.problem import Problem, problem_of
 from pooldnn.pooling.scatter import Scatter
 from pooldnn.pooling.strips import Strips
 from pooldnn.pooling.sweep import Sweep
@@ -83,8 +85,8 @@ def _generator_declines(desc: PoolingDesc, isa: Isa) -> str | None:
     operands = operand_descs(desc.attr).values()
     if desc.alg in ("median", "mode"):
         return f"It has no {desc.alg}."
-    if desc.padding_mode != "constant" and any(a.before or a.after for a in axes_of(desc)):
-        return f"It has no {desc.padding_mode} padding."
+    if has_border(desc) and (refusal := why_no_tiles(desc, isa)):
+        return refusal
     if desc.alg.is_spread:
         return f"It has no {desc.alg}."
     if gaps_of(desc) != Gaps():
@@ -132,12 +134,25 @@ def _build_reference(desc: PoolingDesc) -> Kernel:
     return ReferenceKernel(desc)
 
 
+def _problem(desc: PoolingDesc, isa: Isa) -> Problem | Tiles:
+    return Tiles.of(_plan_of_tile, desc, isa) if has_border(desc) else problem_of(desc, isa)
+
+
 STRATEGIES = (Sweep, Wide, Bins, Direct, Strips, Gather, Scatter)
 _FAMILIES = (
-    Family("vec_nchw", _vec_nchw_declines, problem_of, STRATEGIES),
-    Family("jit_blocked", _jit_blocked_declines, problem_of, STRATEGIES),
-    Family("jit_planar", _jit_planar_declines, problem_of, STRATEGIES),
+    Family("vec_nchw", _vec_nchw_declines, _problem, (*STRATEGIES, Bordered)),
+    Family("jit_blocked", _jit_blocked_declines, _problem, (*STRATEGIES, Bordered)),
+    Family("jit_planar", _jit_planar_declines, _problem, (*STRATEGIES, Bordered)),
 )
+
+
+def _plan_of_tile(desc: PoolingDesc, isa: Isa) -> Plan | Refusal:
+    refusals = []
+    for tuned in (Tuned(family, isa) for family in _FAMILIES):
+        if (refusal := tuned.declines(desc)) is None:
+            return tuned.plan(desc)
+        refusals.append(refusal)
+    return " ".join(dict.fromkeys(refusals))
 
 
 def _ranking(isas: Sequence[Isa]) -> list[Implementation]:

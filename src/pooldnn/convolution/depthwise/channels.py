@@ -19,6 +19,7 @@ from pooldnn.convolution.image import Image, Outputs
 from pooldnn.convolution.problem import Problem
 from pooldnn.core.dtypes import Array
 from pooldnn.core.window import Axis, round_up
+from pooldnn.kernel import borders
 from pooldnn.kernel.plan import KernelBuilder, Refusal
 from pooldnn.kernel.prefetch import look_ahead
 from pooldnn.kernel.split import Split
@@ -94,11 +95,11 @@ class AlongChannels(Sliding):
         """(vectors, taps, lanes). The last vector overlaps the one before, as in `pieces`."""
         by_channel, width = filters.reshape(self._channels.total, -1), self._channels.size
         if self.problem.isa.scalable:  # one vector of them all, to be cut into strips
-            return [np.asarray(by_channel.T, self.problem.stage.real.numpy)]
+            return [np.asarray(by_channel.T, self.problem.sums.numpy)]
         starts = np.minimum(np.arange(0, len(by_channel), width), len(by_channel) - width)
         lanes = np.minimum(np.arange(self.problem.lanes), width - 1)
         packed = by_channel[starts[:, None] + lanes].swapaxes(1, 2)
-        return [np.asarray(packed, self.problem.stage.real.numpy)]
+        return [np.asarray(packed, self.problem.sums.numpy)]
 
     @property
     def sliding_axis(self) -> Axis:
@@ -148,16 +149,26 @@ class AlongChannels(Sliding):
         (depth, height, axis), channels, scalable = problem.axes, self._channels, b.isa.scalable
         start, lanes = axis.start(w), channels.total if scalable else problem.lanes
         span = (self.block - 1) * axis.stride + axis.extent
+        overhang = axis.after if isinstance(start, int) else self.overhang
         slabs, rows = (
             steps_within(b, along.start(o), along.dilation, along.kernel, along.size)
+            if problem.border == "constant"
+            else (0, along.kernel)
             for along, o in ((depth, d), (height, h))
         )
+
+        columns: dict[int, Int] = {index: index for index in range(span)}
+        if problem.border != "constant":
+            for index in filter(lambda i: not axis.before <= i < span - overhang, range(span)):
+                columns[index] = borders.source(b, problem.border, start + index, axis.size) - start
 
         def add_row(sums: list[Var], row: Tensor, weights: Value, strip: Strip) -> None:
             def read(column: Int) -> Value:
                 return image.as_input(self._inputs(strip, row.shifted(0, 0, 0, column)), real)
 
             def load(index: int) -> Value | None:
+                if problem.border != "constant":
+                    return read(columns[index])
                 if isinstance(start, int):
                     return read(index) if 0 <= start + index < axis.size else None
                 if axis.before <= index < span - self.overhang:
@@ -177,6 +188,9 @@ class AlongChannels(Sliding):
             with b.loop(*slabs) as kd, b.loop(*rows) as kh:
                 slab = depth.start(d) + kd * depth.dilation
                 line = height.start(h) + kh * height.dilation
+                if problem.border != "constant":
+                    slab = borders.source(b, problem.border, slab, depth.size)
+                    line = borders.source(b, problem.border, line, height.size)
                 first_tap = (kd * height.kernel + kh) * axis.kernel
                 row = image.src.shifted(c // problem.outputs, slab, line, start)
                 add_row(sums, row, image.filters.at(first_weight + first_tap * lanes, real), strip)

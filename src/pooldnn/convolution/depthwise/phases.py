@@ -87,7 +87,7 @@ class Phases(ConvolutionPlan):
         return ()
 
     def pack(self, filters: Array) -> list[Array]:
-        return [filters.reshape(len(filters), -1).T.astype(self.problem.stage.real.numpy)]
+        return [filters.reshape(len(filters), -1).T.astype(self.problem.sums.numpy)]
 
     def emit(self, b: KernelBuilder) -> None:
         problem, windows, (rows, columns, slices) = self.problem, self.windows, self._splits

@@ -104,7 +104,7 @@ class AlongRows(Sliding):
         return ()
 
     def pack(self, filters: Array) -> list[Array]:
-        return [filters.astype(self.problem.stage.real.numpy)]
+        return [filters.astype(self.problem.sums.numpy)]
 
     @property
     def sliding_axis(self) -> Axis:

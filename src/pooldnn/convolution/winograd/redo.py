@@ -11,6 +11,7 @@ from pooldnn.codegen.values import I64, U64, Int, Value
 from pooldnn.convolution.image import Image
 from pooldnn.convolution.panels import Panel, Panels
 from pooldnn.convolution.winograd.tiling import Tiling
+from pooldnn.kernel import borders
 from pooldnn.kernel.plan import KernelBuilder
 
 
@@ -62,7 +63,8 @@ def _each_real_tap(image: Image, pixel: Sequence[Int]) -> Iterator[tuple[list[In
                     (spread >= 0) & (spread % axis.stride).eq(0), spread / axis.stride, -1
                 )
             else:
-                at = b.value(axis.start(output) + tap * axis.dilation, I64)
+                position = axis.start(output) + tap * axis.dilation
+                at = borders.source(b, problem.border, position, size)
             loops.enter_context(b.when(at.view(U64) < size))
             taps.append(tap)
             source.append(at)

@@ -9,6 +9,7 @@ import numpy as np
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, Unimplemented, invalid
+from pooldnn.core.window import PaddingMode
 from pooldnn.graph.graph import Graph
 from pooldnn.graph.nodes import Shape, Value
 from pooldnn.graph.operators import views
@@ -48,12 +49,7 @@ def _border(
     if mode == "constant":
         return [views.filled(graph, _resized(x, axis, len(positions)), x, fill)]
     checks.integer("pads", len(positions), 0, _LONGEST_BORDER)
-    indices, size = np.array(positions), x.shape[axis]
-    if mode == "wrap":
-        indices %= size
-    elif mode == "reflect" and size > 1:
-        indices = size - 1 - abs(indices % (2 * size - 2) - (size - 1))
-    return _parts(graph, x, axis, indices.clip(0, size - 1))
+    return _parts(graph, x, axis, PaddingMode(mode).source(np.array(positions), x.shape[axis]))
 
 
 def take(graph: Graph, x: Value, axis: int, indices: Array) -> Value:

@@ -8,6 +8,7 @@ from pooldnn.graph.passes.dequantize_late import dequantize_late
 from pooldnn.graph.passes.drop_dead import drop_dead
 from pooldnn.graph.passes.drop_requantization import drop_requantization
 from pooldnn.graph.passes.drop_saturated import drop_saturated
+from pooldnn.graph.passes.fold_borders import fold_borders
 from pooldnn.graph.passes.fold_constants import fold_constants
 from pooldnn.graph.passes.fold_dst_scale import fold_dst_scale
 from pooldnn.graph.passes.fold_padding import fold_padding
@@ -33,6 +34,7 @@ PASSES = (
     join_slices,
     merge_views,
     fold_padding,
+    fold_borders,
     dequantize_late,
     quantize_early,
     fold_constants,  # of a concatenation, now quantized

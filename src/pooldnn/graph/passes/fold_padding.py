@@ -24,7 +24,7 @@ def fold_padding(node: Node, sweep: Sweep) -> Answer:
         return None
     axis, parts = concat.op.axis, concat.inputs
     real = [index for index, part in enumerate(parts) if not _is_zeros(part, src_quant(desc)[1])]
-    if axis < 2 or len(real) != 1:
+    if axis < 2 or len(real) != 1 or desc.padding_mode != "constant":
         return None
     src = parts[real[0]]
     # Padding takes no part in a sum, whereas a zero times an infinite weight is NaN.

@@ -46,6 +46,8 @@ def _is_light(node: Node) -> bool:
     desc = node.op
     if not isinstance(desc, ConvolutionDesc) or len(desc.kernel) != 2 or node.src.shape[0] != 1:
         return False
+    if desc.padding_mode != "constant":  # a band need not hold the rows that its border repeats
+        return False
     rows, inputs = axes_of(desc)[0], node.src.shape[1] // desc.groups
     reads_every_row = rows.stride <= rows.extent and max(rows.before, rows.after) < rows.extent
     is_small = node.weights is not None and node.weights.nbytes <= _MOST_WEIGHTS_BYTES

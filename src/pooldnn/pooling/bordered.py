@@ -1,0 +1,224 @@
+"""Pooling over padding that holds values: a tile is gathered with its border, and then pooled.
+
+The tile has no padding, so any other strategy can pool it, for any algorithm.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+
+from pooldnn.codegen.isa import Isa
+from pooldnn.codegen.loops import pieces, steps_within
+from pooldnn.codegen.strips import Strip
+from pooldnn.codegen.values import Int, Value
+from pooldnn.codegen.vectors import floor_power_of_two
+from pooldnn.core.attributes import operand_descs
+from pooldnn.core.descriptor import axes_of
+from pooldnn.core.memory import ALIGNMENT
+from pooldnn.core.memory_desc import MemoryDesc, format_tag
+from pooldnn.core.window import Axis, PaddingMode, ceil_div, round_up
+from pooldnn.kernel import borders
+from pooldnn.kernel.plan import KernelBuilder, Plan, Refusal
+from pooldnn.kernel.sizes import RunTime
+from pooldnn.kernel.split import Split
+from pooldnn.kernel.view import CHANNELS, DEPTH, HEIGHT, WIDTH, Tensor, View, moving_strides
+from pooldnn.pooling.desc import PoolingDesc
+from pooldnn.pooling.problem import problem_of
+
+_TILE_BYTES = 128 << 10
+_LONGEST_ROW_BYTES = 16 << 10  # of a tile with several rows
+_OUTPUTS_A_WINDOW = 3  # at least, so that gathering what tiles share costs little
+
+TilePlanner = Callable[[PoolingDesc, Isa], Plan | Refusal]
+
+
+def has_border(desc: PoolingDesc) -> bool:
+    return desc.padding_mode != "constant" and any(a.before or a.after for a in axes_of(desc))
+
+
+def why_no_tiles(desc: PoolingDesc, isa: Isa) -> Refusal | None:
+    mode = f"With {desc.padding_mode} padding"
+    if isa.scalable:
+        return f"{mode} it has no kernel for scalable vectors."
+    if desc.prop == "backward_data" or desc.workspace_desc:
+        return f"{mode} it has no backward, and saves no workspace for one."
+    if any(axis.padded_taps(axis.out - 1) < axis.kernel for axis in axes_of(desc)):
+        return f"{mode} it takes no window that ceil_mode leaves short."
+    blocks = {md.block for md in (desc.src, desc.dst_desc, *operand_descs(desc.attr).values())}
+    blocks -= {None}
+    if len(blocks) > 1 or any(not desc.src.block or desc.src.dims[1] % (n or 1) for n in blocks):
+        return f"{mode} it takes blocked channels only where they fill src's blocks."
+    return None
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """A problem as planes of (channels, D, H, W), and the plan that pools one tile of them."""
+
+    isa: Isa
+    label: str
+    planes: tuple[int, ...]
+    views: tuple[View, ...]
+    channels: int
+    mode: PaddingMode
+    axes: tuple[Axis, ...]
+    splits: tuple[Split, ...]  # of the outputs
+    tile: Plan | Refusal
+
+    @classmethod
+    def of(cls, planner: TilePlanner, desc: PoolingDesc, isa: Isa) -> Tiles:
+        whole, missing = problem_of(desc, isa), 3 - len(axes_of(desc))
+        tensors = desc.src, desc.dst_desc, *operand_descs(desc.attr).values()
+        views = [
+            replace(view, strides=(view.strides[CHANNELS], *[0] * missing, *moving_strides(md)[2:]))
+            for view, md in zip(whole.views, tensors, strict=True)
+        ]
+        axes = (*[Axis()] * missing, *axes_of(desc))
+        counts = _tile_outputs(axes, whole.pixel_bytes)
+        return cls(
+            isa=isa,
+            label=whole.label,
+            planes=whole.planes,
+            views=tuple(view.with_run_time_strides([DEPTH, HEIGHT]) for view in views),
+            channels=whole.channels,
+            mode=desc.padding_mode,
+            axes=tuple(replace(a, size=RunTime(a.size), out=RunTime(a.out)) for a in axes),
+            splits=tuple(
+                Split(axis.out, count, long_last=True).at_any_size()
+                for axis, count in zip(axes, counts, strict=True)
+            ),
+            tile=planner(_tile_desc(desc, (1, whole.channels, *counts), axes, views), isa),
+        )
+
+
+def _span(axis: Axis, outputs: int) -> int:
+    return (outputs - 1) * axis.stride + axis.extent
+
+
+def _tile_outputs(axes: Sequence[Axis], pixel_bytes: int) -> list[int]:
+    """Long rows first. The counts of rows are powers of two, so that few kernels serve all."""
+    counts: list[int] = []
+    is_line = axes[0].extent * axes[1].extent == 1
+    inner, most = pixel_bytes, _TILE_BYTES if is_line else _LONGEST_ROW_BYTES
+    for axis in reversed(axes):
+        fitting = max(most // inner, _OUTPUTS_A_WINDOW * axis.extent) // axis.stride
+        count = floor_power_of_two(max(1, fitting)) if counts else max(1, fitting)
+        counts.insert(0, min(count, axis.out))
+        inner, most = inner * _span(axis, counts[0]), _TILE_BYTES
+    return counts
+
+
+def _tile_desc(
+    desc: PoolingDesc, dims: tuple[int, ...], axes: Sequence[Axis], views: Sequence[View]
+) -> PoolingDesc:
+    """From dense scratch to a part of dst."""
+
+    def part(view: View) -> MemoryDesc:
+        strides = 0, *map(int, view.strides)
+        own = [extent if stride else 1 for extent, stride in zip(dims, strides, strict=True)]
+        return MemoryDesc(own, view.dtype, strides=strides)
+
+    spans, operands = map(_span, axes, dims[2:]), map(part, views[2:])
+    post_ops = [
+        op.model_copy(update={"operand": next(operands)}) if op.operand else op
+        for op in desc.attr.post_ops
+    ]
+    tag = format_tag(3, channels_last=dims[1] > 1)
+    fields = {name: [getattr(a, name) for a in axes] for name in ("kernel", "stride", "dilation")}
+    return desc.model_copy(
+        update=fields
+        | {"src": MemoryDesc((*dims[:2], *spans), desc.src.dtype, tag), "dst": part(views[1])}
+        | {"padding": 0, "padding_mode": "constant", "ceil_mode": False}
+        | {"attr": desc.attr.model_copy(update={"post_ops": post_ops})}
+    )
+
+
+@dataclass(frozen=True)
+class Bordered(Plan):
+    """An item is a tile. The last of an axis has a second, which backs up to end with dst."""
+
+    name = "bordered"
+
+    problem: Tiles
+    tile_items: int
+
+    @classmethod
+    def of(cls, problem: object) -> Bordered | Refusal:
+        if not isinstance(problem, Tiles):
+            return "It is for padding that holds values."
+        if isinstance(tile := problem.tile, Refusal):
+            return tile
+        return cls(problem, RunTime(math.prod((*tile.problem.planes, *tile.grid))))
+
+    def emit(self, b: KernelBuilder) -> None:
+        with self.work_items(b) as item, ExitStack() as loops:
+            corner: list[Int] = []
+            for split, block in zip(self.problem.splits, item.coordinates, strict=True):
+                first, stop = split.bounds(b, block)
+                at = loops.enter_context(b.loop(first, stop, split.size, never_empty=True))
+                corner.append(b.min(at, stop - split.size))
+            src, *others = item.tensors
+            self._gather(b, src, corner)
+            tensors = [b.scratch, *(tensor.at(0, *corner) for tensor in others)]
+            with b.running(tensors, self.tile_items, b.scratch.at(self._staged_bytes)):
+                self._tile.emit(b)
+
+    @property
+    def cycles(self) -> float:
+        tiles = math.prod(ceil_div(split.total, split.size) for split in self.problem.splits)
+        pooling = self._tile.cycles * math.prod(self._tile.problem.planes)
+        return tiles * (pooling + 2 * self._staged_bytes / self.problem.isa.vector_bytes)
+
+    @property
+    def grid(self) -> list[int]:
+        return [split.count for split in self.problem.splits]
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self._staged_bytes + self._tile.scratch_bytes
+
+    @property
+    def _tile(self) -> Plan:
+        assert isinstance(self.problem.tile, Plan)
+        return self.problem.tile
+
+    @property
+    def _spans(self) -> list[int]:
+        return list(map(_span, self.problem.axes, (split.size for split in self.problem.splits)))
+
+    @property
+    def _staged_bytes(self) -> int:
+        pixel_bytes = self.problem.channels * self.problem.views[0].dtype.size
+        return round_up(math.prod(self._spans) * pixel_bytes, ALIGNMENT)
+
+    def _gather(self, b: KernelBuilder, src: Tensor, corner: Sequence[Int]) -> None:
+        problem, (depth, height, width) = self.problem, self._spans
+        front, top, left = (axis.start(at) for axis, at in zip(problem.axes, corner, strict=True))
+        deep, down, across = (axis.size for axis in problem.axes)
+        real = steps_within(b, left, 1, width, across)
+        with b.loop(0, depth) as d, b.loop(0, height) as h:
+            slab = borders.source(b, problem.mode, front + d, deep)
+            row = borders.source(b, problem.mode, top + h, down)
+            for first, stop in borders.runs(b, real, width):
+                column = borders.source(b, problem.mode, first + left, across)
+                pixel = first + (d * height + h) * width
+                to = b.scratch.at(pixel * problem.channels, src.view.element)
+                self._copy(b, to, src.shifted(0, slab, row, column), stop - first)
+
+    def _copy(self, b: KernelBuilder, to: Value, run: Tensor, pixels: Value) -> None:
+        channels, element, strides = self.problem.channels, run.view.element, run.view.strides
+        lanes = b.isa.vector_bytes // element.size
+        if strides[WIDTH] == channels and (channels == 1 or strides[CHANNELS] == 1):
+            narrow = floor_power_of_two(channels)
+            for at, width in pieces(b, 0, pixels * channels, lanes, narrow):
+                x = b.load(run.address.at(at, element), element.vector(width))
+                b.store(to.at(at, element), x)
+            return
+        with b.loop(0, pixels) as w:
+            for c, width in pieces(b, 0, channels, lanes):
+                strip = Strip(b, element.vector(lanes), width)
+                x = strip.load(run.at(c, 0, 0, w), element, strides[CHANNELS])
+                strip.store(to.at(w * channels + c, element), x)
