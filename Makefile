@@ -38,6 +38,7 @@ $(BIN)/pip:
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	$(BIN)/python -m compileall -q src  # as pip does, unless the install is editable
 	touch $@
 
 $(LOWEST)/.ready: pyproject.toml tools/lowest.py

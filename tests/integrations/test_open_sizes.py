@@ -73,6 +73,28 @@ def test_memory_levels_off(model):
     assert net.memory_bytes / 2 < held[1] < 1.05 * held[0]
 
 
+@pytest.mark.parametrize("enabled", [True, False])
+def test_planning_leaves_the_collector_as_it_was(model, enabled):
+    net = backend.load(model)
+    (gc.enable if enabled else gc.disable)()
+    try:
+        with pytest.raises(dnn.InvalidArguments):
+            net(normal(1, 5, 8, 8))
+        assert gc.isenabled() == enabled
+    finally:
+        gc.enable()
+
+
+def test_weights_packed_on_several_threads_are_whole():
+    graph, expected = dnn.Graph(), (given := normal(1, 1024))
+    x = graph.input("x", given.shape, "f32")
+    for _ in range(3):
+        w = normal(1024, 1024) / 32
+        x, expected = graph.add(dnn.InnerProductDesc(x.desc, 1024), x, weights=w), expected @ w.T
+    graph.output("y", x)
+    np.testing.assert_allclose(dnn.Network(graph)(given), expected, atol=1e-4)
+
+
 def test_weights_that_follow_a_size_are_not_shared():
     model = onnx.parser.parse_model("""
         <ir_version: 10, opset_import: ["": 22]>

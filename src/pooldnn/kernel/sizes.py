@@ -34,7 +34,7 @@ def with_sizes(tree: Tree, substitute: Callable[[int], object]) -> Tree:
     """The tree with `substitute(size)` in the place of each `RunTime`, always in the same order."""
 
     def visit(node: Any) -> Any:
-        kind = type(node)
+        kind: Any = type(node)
         if kind is RunTime:
             return substitute(int(node))
         names = _field_names(kind)
