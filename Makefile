@@ -23,7 +23,9 @@ test-lowest: $(LOWEST)/.ready
 test-windows:
 	tools/windows-python -m pytest -q $(or $(ARGS),$(WINDOWS_TESTS))
 
+# OpenVINO's one other dependency is telemetry.
 bench: $(VENV)/.has-bench
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps openvino
 	$(BIN)/python -m tools.bench $(SUITE)
 
 # mypy reads the types of the packages that the integrations import.

@@ -3,12 +3,11 @@ import sys
 
 import pytest
 
-from tools.stress import SCENARIOS, lacking
+from tools.stress import LONG, SCENARIOS
+from tools.stress.harness import lacking
 
-TOO_LONG = {"distinct_primitives"}  # python -m tools.stress runs it in full
 
-
-@pytest.mark.parametrize("name", [name for name in SCENARIOS if name not in TOO_LONG])
+@pytest.mark.parametrize("name", [name for name in SCENARIOS if name not in LONG])
 def test_scenario(pytestconfig, name):
     if reason := lacking(name):
         pytest.skip(reason)
@@ -17,7 +16,11 @@ def test_scenario(pytestconfig, name):
     assert done.returncode == 0, done.stderr
 
 
-def test_memory_levels_off(pytestconfig):
-    command = [sys.executable, "-c", "from tools import stress; stress.distinct_primitives(800)"]
+@pytest.mark.parametrize(
+    "call",
+    ["primitives.distinct_primitives(800)", "networks.long_graph(2000, timed=False)"],
+)
+def test_a_long_scenario_cut_short(pytestconfig, call):
+    command = [sys.executable, "-c", f"from tools import stress; stress.{call}"]
     done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

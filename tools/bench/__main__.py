@@ -23,8 +23,15 @@ _MEASUREMENTS = {
 }
 # Those whose `measure(match)` takes a part of a label.
 _SWEEPS = {
+    "arrays": "filters, coarsening and rolling, beside OpenCV, numbagg and bottleneck",
     "choices": "every strategy of many problems, beside the one that its estimate picks",
     "cliffs": "odd strides, dilations, windows and channel counts, beside PyTorch",
+}
+# Functions of `networks`, which take that and a number of threads.
+_NETWORKS = {
+    "networks": ("measure", "whole f32 networks, beside ONNX Runtime and OpenVINO"),
+    "networks_int8": ("measure_int8", "the same, quantized"),
+    "start": ("measure_start", "from a model's file to its first result, beside OpenVINO"),
 }
 
 
@@ -47,11 +54,14 @@ def _race(options):
 
 
 def _measure(options):
-    figures, given = [], [options.match] if "match" in options else []
-    for figure in importlib.import_module(f"tools.bench.{options.suite}").measure(*given):
+    figures, given = [], [vars(options)[name] for name in ("match", "threads") if name in options]
+    module, function = options.suite, "measure"
+    if options.suite in _NETWORKS:
+        module, (function, _) = "networks", _NETWORKS[options.suite]
+    for figure in getattr(importlib.import_module(f"tools.bench.{module}"), function)(*given):
         print(figure, flush=True)
         figures.append(figure._asdict())
-    _save(options, figures=figures)
+    _save(options, threads=vars(options).get("threads", 1), figures=figures)
 
 
 def _chart(options):
@@ -77,7 +87,12 @@ def main(arguments=None):
         command = commands.add_parser(name, parents=[saving], help=summary)
         command.add_argument("--match", default="", help="only cases whose label holds this text")
         command.set_defaults(run=_measure)
-    command = commands.add_parser("chart", help="draw saved races")
+    for name, (_, summary) in _NETWORKS.items():
+        command = commands.add_parser(name, parents=[saving], help=summary)
+        command.add_argument("--threads", type=int, default=1)
+        command.add_argument("--match", default="", help="only networks whose name holds this text")
+        command.set_defaults(run=_measure)
+    command = commands.add_parser("chart", help="draw saved races of layers, networks or arrays")
     command.add_argument("results", type=Path, nargs="+", help="files that --save wrote")
     command.add_argument("--output", type=Path, default=Path("docs/race.svg"))
     command.set_defaults(run=_chart)

@@ -1,12 +1,14 @@
-"""Draw saved races: a dot for each layer, and a bar to the geometric mean of each layout."""
+"""Draw saved races: layers as dots around a mean, and networks or arrays as a bar each."""
 
 import json
+import statistics
 from pathlib import Path
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from tools.bench.cases import BLOCKED, LAST, PLANAR
+from tools.bench.figures import MEAN
 from tools.bench.race import Row, means
 
 _COLOURS = {PLANAR: "#2a78d6", LAST: "#e8772e", BLOCKED: "#1b9e77"}
@@ -28,6 +30,42 @@ def _bars(results):
 @rc_context(_STYLE)
 def draw(saved: list[Path], output: Path) -> None:
     results = [json.loads(path.read_text()) for path in saved]
+    figure = (_layers if "rows" in results[0] else _cases)(results)
+    figure.savefig(output, metadata={"Date": None, "Creator": None})
+
+
+def _machines(results):
+    return ", ".join(dict.fromkeys(f"{r['cpu']} ({r['isa']})" for r in results))
+
+
+def _cases(results):
+    """Several runs of one suite give their median."""
+    runs = {}
+    for result in results:
+        kind = ", int8" * result["suite"].endswith("int8")
+        threads = f", {result['threads']} threads" * (result["threads"] > 1)
+        for case in (case for case in result["figures"] if case["name"] != MEAN):
+            runs.setdefault((case["name"], kind + threads), []).append(case["value"])
+    kinds = list(dict.fromkeys(kind for _, kind in runs))
+    colours = [list(_COLOURS.values())[kinds.index(kind) % len(_COLOURS)] for _, kind in runs]
+    figure = Figure(figsize=(8, 0.9 + 0.24 * len(runs)), layout="constrained")
+    axes = figure.subplots()
+    ratios = list(map(statistics.median, runs.values()))
+    bars = axes.barh(list(map("".join, runs)), ratios, height=0.7, color=colours)
+    axes.bar_label(bars, fmt="%.2f×", padding=3)
+    axes.axvline(1, color="0.2", linewidth=1)
+    axes.set_ylim(len(runs) - 0.4, -0.6)
+    axes.set_xticks([1], ["the peer"])
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    peers = "OpenCV, numbagg or bottleneck"
+    if results[0]["suite"] != "arrays":
+        peers = "the faster of ONNX Runtime and OpenVINO"
+    axes.set_title(f"Speed over {peers}, on {_machines(results)}", loc="left", fontsize=10)
+    return figure
+
+
+def _layers(results):
     bars = list(_bars(results))
     figure = Figure(figsize=(8, 1.1 + 0.3 * len(bars)), layout="constrained")
     axes = figure.subplots()
@@ -48,7 +86,7 @@ def draw(saved: list[Path], output: Path) -> None:
     axes.grid(axis="x", color="0.9")
     axes.set_axisbelow(True)
     axes.axvline(1, color="0.3", linewidth=1)
-    machines = ", ".join(dict.fromkeys(f"{r['cpu']} ({r['isa']})" for r in results))
+    machines = _machines(results)
     axes.set_title(f"Speed over the fastest peer of each layer, on {machines}", loc="left")
     axes.set_xlabel("A dot is a layer; a bar and its figure are the geometric mean.", color="0.35")
-    figure.savefig(output, metadata={"Date": None, "Creator": None})
+    return figure

@@ -1,48 +1,33 @@
-"""Hard use of the runtime. Each scenario needs a fresh process, and fails by an assertion."""
+"""Scenarios for primitives and the runtime."""
 
-import argparse
 import ctypes as ct
-import faulthandler
 import gc
 import itertools
 import multiprocessing
 import os
-import signal
 import subprocess
 import sys
 import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
 import pooldnn as dnn
 from pooldnn.runtime.cache import kernels
+from tools.stress.harness import (
+    THIS_PROCESS,
+    in_forked_child,
+    interrupted,
+    meanwhile,
+    resident_megabytes,
+    scenario,
+)
 
-SCENARIOS = {}
-_PATIENCE = 600  # seconds, after which a process counts as hung
-_THIS_PROCESS = ct.c_void_p(-1)  # on Windows
 _IMAGE = np.random.default_rng(0).standard_normal((2, 16, 128, 128), np.float32)
 _POOLED = _IMAGE.reshape(2, 16, 64, 2, 64, 2).max((3, 5))
-
-
-def scenario(function):
-    SCENARIOS[function.__name__] = function
-    return function
-
-
-def lacking(name):
-    """Why this system cannot run a scenario, or None."""
-    if name.startswith("fork") and not hasattr(os, "fork"):
-        return "this host has no fork"
-    if name in ("fork_during_a_run", "idle_engine") and sys.platform != "linux":
-        return "this host has no /proc to watch threads in"
-    if name == "one_cpu" and sys.platform == "darwin":
-        return "this host has no affinity mask"
-    return None
 
 
 def _primitive(threads=3, impl=None):
@@ -64,44 +49,6 @@ def _system_threads():
     return len(os.listdir("/proc/self/task"))
 
 
-def _resident_megabytes():
-    gc.collect()
-    if sys.platform == "win32":
-        counters = (ct.c_size_t * 9)()  # PROCESS_MEMORY_COUNTERS
-        ct.windll.psapi.GetProcessMemoryInfo(_THIS_PROCESS, counters, ct.sizeof(counters))
-        return counters[2] / 2**20
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
-
-
-@contextmanager
-def _meanwhile(step):
-    """Repeat `step` on another thread, and raise what it raises."""
-    stop = threading.Event()
-
-    def repeat():
-        step()
-        while not stop.is_set():
-            step()
-
-    with ThreadPoolExecutor(1) as thread:
-        outcome = thread.submit(repeat)
-        try:
-            yield outcome
-        finally:
-            stop.set()
-    outcome.result()
-
-
-def _in_forked_child(function):
-    """The work is on a new thread, which owns none of the locks that the forking one held."""
-    child = multiprocessing.get_context("fork").Process(
-        target=lambda: ThreadPoolExecutor(1).submit(function).result(), daemon=True
-    )
-    child.start()
-    child.join(_PATIENCE / 4)
-    assert child.exitcode == 0, f"the child's exit code is {child.exitcode}"
-
-
 @scenario
 def distinct_primitives(count=10_000):
     """With the cache full, memory levels off."""
@@ -110,7 +57,7 @@ def distinct_primitives(count=10_000):
     for number in range(1, count + 1):
         _check_new_kernel(number)
         if number % (count // 4) == 0:
-            sizes.append(_resident_megabytes())
+            sizes.append(resident_megabytes())
     growth = 1024 * (sizes[3] - sizes[1]) / (count / 2)
     print("MB after each quarter:", *map(round, sizes), f"({growth:.1f} KB a kernel at the end)")
     assert kernels.compilations == count and len(kernels) <= kernels.capacity
@@ -120,7 +67,7 @@ def distinct_primitives(count=10_000):
 @scenario
 def eviction_during_a_run():
     kernels.capacity, pool = 1, _primitive()
-    with _meanwhile(lambda: _check(pool)):
+    with meanwhile(lambda: _check(pool)):
         for number in range(1, 12):
             _check_new_kernel(number)
             gc.collect()
@@ -144,18 +91,18 @@ def many_threads():
 @scenario
 def fork_during_a_compile():
     numbers = itertools.count(1)
-    with _meanwhile(lambda: _check_new_kernel(next(numbers))):
+    with meanwhile(lambda: _check_new_kernel(next(numbers))):
         for _ in range(5):
             time.sleep(0.003)
-            _in_forked_child(lambda: _check_new_kernel(10**6))
+            in_forked_child(lambda: _check_new_kernel(10**6))
 
 
 @scenario
 def fork_while_the_reference_compiles():
     pool = _primitive(impl="ref")
-    with _meanwhile(lambda: (_check(pool), time.sleep(0.1))):
+    with meanwhile(lambda: (_check(pool), time.sleep(0.1))):
         time.sleep(0.3)
-        _in_forked_child(lambda: _check(pool))
+        in_forked_child(lambda: _check(pool))
 
 
 @scenario
@@ -167,9 +114,9 @@ def fork_during_a_run():
         _check(pool)
         assert _system_threads() == before + 2
 
-    with _meanwhile(pool.bind(src=_IMAGE, dst=np.empty_like(_POOLED))):
+    with meanwhile(pool.bind(src=_IMAGE, dst=np.empty_like(_POOLED))):
         for _ in range(10):
-            _in_forked_child(hires_workers_of_its_own)
+            in_forked_child(hires_workers_of_its_own)
 
 
 @scenario
@@ -186,16 +133,9 @@ def ctrl_c():
     """It lands anywhere in compiling or running, and the library works as before."""
     pool, numbers = _primitive(), itertools.count(1)
     _check_new_kernel(next(numbers))
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    steps = (lambda: _check_new_kernel(next(numbers))), (lambda: _check(pool))
     for attempt in range(20):
-        deadline = time.monotonic() + 1  # Python drops an interrupt that lands in a finalizer
-        timer = threading.Timer(0.001 * attempt, signal.raise_signal, [signal.SIGINT])
-        try:
-            timer.start()
-            while timer.is_alive() or time.monotonic() < deadline:
-                _check(pool) if attempt % 2 else _check_new_kernel(next(numbers))
-        except KeyboardInterrupt:
-            timer.join()
+        interrupted(steps[attempt % 2], 0.001 * attempt)
         _check(pool)
         _check_new_kernel(next(numbers))
 
@@ -212,7 +152,7 @@ def exit_with_live_workers():
 @scenario
 def one_cpu():
     if sys.platform == "win32":
-        ct.windll.kernel32.SetProcessAffinityMask(_THIS_PROCESS, ct.c_size_t(1))
+        ct.windll.kernel32.SetProcessAffinityMask(THIS_PROCESS, ct.c_size_t(1))
     else:
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     assert dnn.Engine().threads == 1
@@ -251,24 +191,3 @@ def idle_engine():
     time.sleep(0.3)
     assert len(workers) == 2 and activity() == asleep
     _check(pool)
-
-
-def main():
-    parser = argparse.ArgumentParser(prog="python -m tools.stress", description=__doc__)
-    parser.add_argument("scenario", nargs="?", choices=SCENARIOS, help="by default, each in turn")
-    name = parser.parse_args().scenario
-    if name:
-        if name != "distinct_primitives":
-            faulthandler.dump_traceback_later(_PATIENCE, exit=True)
-        SCENARIOS[name]()
-        return
-    for name in SCENARIOS:
-        if reason := lacking(name):
-            print(name, "skipped:", reason)
-            continue
-        subprocess.run([sys.executable, "-m", "tools.stress", name], check=True)
-        print(name, "passed")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,0 +1,84 @@
+"""What scenarios share: their list, other threads, forks, interrupts and memory."""
+
+import ctypes as ct
+import gc
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+SCENARIOS = {}
+PATIENCE = 600  # seconds, after which a process counts as hung
+THIS_PROCESS = ct.c_void_p(-1)  # on Windows
+
+
+def scenario(function):
+    SCENARIOS[function.__name__] = function
+    return function
+
+
+def lacking(name):
+    """Why this system cannot run a scenario, or None."""
+    if name.startswith("fork") and not hasattr(os, "fork"):
+        return "this host has no fork"
+    if name in ("fork_during_a_run", "idle_engine") and sys.platform != "linux":
+        return "this host has no /proc to watch threads in"
+    if name == "one_cpu" and sys.platform == "darwin":
+        return "this host has no affinity mask"
+    return None
+
+
+def resident_megabytes():
+    gc.collect()
+    if sys.platform == "win32":
+        counters = (ct.c_size_t * 9)()  # PROCESS_MEMORY_COUNTERS
+        ct.windll.psapi.GetProcessMemoryInfo(THIS_PROCESS, counters, ct.sizeof(counters))
+        return counters[2] / 2**20
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+@contextmanager
+def meanwhile(step):
+    """Repeat `step` on another thread, and raise what it raises."""
+    stop = threading.Event()
+
+    def repeat():
+        step()
+        while not stop.is_set():
+            step()
+
+    with ThreadPoolExecutor(1) as thread:
+        outcome = thread.submit(repeat)
+        try:
+            yield outcome
+        finally:
+            stop.set()
+    outcome.result()
+
+
+def in_forked_child(function):
+    """The work is on a new thread, which owns none of the locks that the forking one held."""
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: ThreadPoolExecutor(1).submit(function).result(), daemon=True
+    )
+    child.start()
+    child.join(PATIENCE / 4)
+    assert child.exitcode == 0, f"the child's exit code is {child.exitcode}"
+
+
+def interrupted(step, seconds):
+    """Repeat `step` until Ctrl-C lands in it, after so long."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    deadline = time.monotonic() + seconds + 1  # Python drops an interrupt that lands in a finalizer
+    timer = threading.Timer(seconds, signal.raise_signal, [signal.SIGINT])
+    try:
+        timer.start()
+        while timer.is_alive() or time.monotonic() < deadline:
+            step()
+    except KeyboardInterrupt:
+        timer.join()
