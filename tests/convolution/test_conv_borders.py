@@ -23,9 +23,7 @@ def correlated(x, w, desc, wide=np.float64):
     padded = np.pad(x.astype(wide), [(0, 0), (0, 0), *desc.padding], str(desc.padding_mode))
     (down, right), (high, broad) = desc.stride, desc.dilation
     extents = [(taps - 1) * gap + 1 for taps, gap in zip(desc.kernel, desc.dilation, strict=True)]
-    windows = sliding_window_view(padded, extents, (2, 3))[
-        :, :, ::down, ::right, ::high, ::broad
-    ]
+    windows = sliding_window_view(padded, extents, (2, 3))[:, :, ::down, ::right, ::high, ::broad]
     windows = windows.reshape(len(x), desc.groups, -1, *windows.shape[2:])
     filters = w.astype(wide).reshape(desc.groups, -1, *w.shape[1:])
     return np.einsum("ngihwab,goiab->ngohw", windows, filters).reshape(desc.dst_desc.dims)
