@@ -8,10 +8,12 @@ from pooling_checks import BEST_ISA, LAYOUTS, check_on_random_data, tensor
 import pooldnn as dnn
 from pooldnn.codegen import isa as isa_table
 from pooldnn.codegen import llvm
+from pooldnn.core.dtypes import DType
 from pooldnn.pooling.desc import Algorithm
 
 DIMS = (2, 24, 20, 40)
-TUNED_DTYPES = ["f64", "f32", "f16", "bf16", "s32", "s16", "u16", "s8", "u8"]
+ALGORITHMS = [alg for alg in Algorithm if alg not in ("median", "mode")]
+TUNED_DTYPES = [dtype for dtype in DType if dtype != "bool"]
 WINDOWS = [
     {"kernel": 2},
     {"kernel": 3, "stride": 2, "padding": 1, "ceil_mode": True},
@@ -60,9 +62,9 @@ def test_vec_nchw_declines_what_its_gate_does(fields, reason):
 def test_no_ordinary_problem_falls_to_the_reference(isa, layout):
     engine = dnn.Engine(isa=isa)
     families = ["vec_nchw", "jit_planar"] if layout == "planar" else ["jit_blocked"]
-    for dtype, alg, window in itertools.product(TUNED_DTYPES, Algorithm, WINDOWS):
+    for dtype, alg, window in itertools.product(TUNED_DTYPES, ALGORITHMS, WINDOWS):
         props = ["forward_inference", "forward_training"]
-        props += ["backward_data"] * (dtype in ("f32", "bf16") and alg != "lp")
+        props += ["backward_data"] * (dtype in ("f32", "bf16") and alg not in ("lp", "var", "std"))
         for prop in props:
             desc = dnn.PoolingDesc(alg=alg, src=tensor(DIMS, dtype, layout), prop=prop, **window)
             pd = dnn.PrimitiveDesc(desc, engine)

@@ -9,6 +9,8 @@ from tools.fuzz import (
     convolution,
     convolution_oracle,
     eltwise,
+    gaps,
+    gaps_oracle,
     pooling,
     pooling_oracle,
     pooling_sizes,
@@ -20,6 +22,7 @@ from tools.fuzz.running import ISAS, engine_for, exercise, tuned_acceptors
 
 PRIMITIVES = {
     "pooling": (pooling.generate, pooling_oracle.Oracle),
+    "gaps": (gaps.generate, gaps_oracle.Oracle),
     "convolution": (convolution.generate, convolution_oracle.Oracle),
     "eltwise": (eltwise.generate, eltwise.Oracle),
 }

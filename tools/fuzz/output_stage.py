@@ -67,6 +67,11 @@ def _quotient(total, divisor, rounding):
     return np.where(is_tie & goes_down, up - 1, up)
 
 
+def _whole(x):
+    x = np.asarray(x)
+    return x if x.dtype == object else x.astype(np.int64).astype(object)
+
+
 def _fixed_point(total, divisor, stage, rounding):
     x = _quotient(total * 2 ** per_channel(stage.left_shift, total), divisor, rounding)
     x = np.clip(x, *_S32)
@@ -87,7 +92,7 @@ class OutputStage:
 
     def of_integers(self, total, divisor=1):
         """The one right value of `total / divisor`. Both are whole; no scale applies."""
-        total, divisor = (np.asarray(x).astype(np.int64).astype(object) for x in (total, divisor))
+        total, divisor = map(_whole, (total, divisor))
         (_, zero_point), rounding = scale_and_zero_point(self.quant), self.attr.rounding
         if stage := self.fixed_point:
             x = _fixed_point(total, divisor, stage, rounding) + zero_point

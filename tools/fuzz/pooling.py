@@ -87,7 +87,7 @@ def _geometry(dice, window, rank):
     return sizes, fields | {"ceil_mode": dice.chance(0.25)}
 
 
-def _plain_problem(dice, alg, order):
+def plain_problem(dice, alg, order):
     """A dense f32 problem that is valid and not too large, found by trial."""
     window, rank = dice.weighted(_WINDOWS), dice.weighted({1: 2, 2: 6, 3: 2})
     while True:
@@ -118,7 +118,7 @@ def _dtypes(dice, alg, prop):
 def _descriptor(dice):
     alg, prop = dice.weighted(_ALGORITHMS), dice.weighted(_PROPAGATIONS)
     order = tensors.random_order(dice)
-    plain = _plain_problem(dice, alg, order)
+    plain = plain_problem(dice, alg, order)
     src_dtype, dst_dtype = _dtypes(dice, alg, prop)
     backward = prop == "backward_data"
     src = tensors.random_layout(dice, plain.src.dims, src_dtype, order, output=backward)

@@ -93,7 +93,7 @@ def _integers(dice, dims, dtype):
     return rng.choice(np.array(few[flavour], dtype.numpy), dims)
 
 
-def _as_held_by(md, values):
+def as_held_by(md, values):
     """An axis of stride 0 holds one value."""
     kept = tuple(slice(None if stride else 1) for stride in md.strides)
     return np.broadcast_to(values[kept], md.dims).copy()
@@ -101,12 +101,12 @@ def _as_held_by(md, values):
 
 def random_values(dice, md, *, summed=True):
     if md.dtype.is_float:
-        return _as_held_by(md, _floats(dice, md.dims, md.dtype, summed=summed))
-    return _as_held_by(md, _integers(dice, md.dims, md.dtype))
+        return as_held_by(md, _floats(dice, md.dims, md.dtype, summed=summed))
+    return as_held_by(md, _integers(dice, md.dims, md.dtype))
 
 
 def random_operand(dice, md):
-    return _as_held_by(md, cast(4 * dice.arrays.standard_normal(md.dims), md.dtype))
+    return as_held_by(md, cast(4 * dice.arrays.standard_normal(md.dims), md.dtype))
 
 
 def random_quantization(dice, dtype):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from functools import cache
 
+import numpy as np
+
 from pooldnn.codegen.values import F16, F32, F64, I32, I64, U16, U32, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.core.attributes import Rounding
@@ -16,6 +18,12 @@ def storage(dtype: DType) -> Type:
     if dtype.is_float:
         return U16 if dtype.size == 2 else Type("f", 8 * dtype.size)
     return Type("s" if dtype.bounds[0] else "u", 8 * dtype.size)
+
+
+def as_stored(number: float, dtype: DType) -> float:
+    """A number that `dtype` holds, as a constant of its `storage`."""
+    is_half = dtype.is_float and dtype.size == 2
+    return int(np.array(number, dtype.numpy).view(np.uint16)) if is_half else number
 
 
 def to_float(b: VectorBuilder, stored: Value, dtype: DType, element: Type = F32) -> Value:
@@ -139,17 +147,17 @@ def divide_exactly(
     divisor = b.value(divisor.to(I64) if isinstance(divisor, Value) else divisor, total.type)
     truncated = total / divisor
     below = truncated - (truncated * divisor > total).to(I64)
-    return _round_up(b, below, total - below * divisor, divisor, rounding)
+    return round_quotient(b, below, total - below * divisor, divisor, rounding)
 
 
 def shift_right(b: VectorBuilder, x: Value, shift: Value | int, rounding: Rounding) -> Value:
     """The rounded quotient of an i32 by `2**shift`."""
     below = x >> shift
     rest, one = (x - (below << shift)).view(U32), b.constant(U32.like(x.type), 1)
-    return _round_up(b, below, rest, one << shift, rounding)
+    return round_quotient(b, below, rest, one << shift, rounding)
 
 
-def _round_up(
+def round_quotient(
     b: VectorBuilder, below: Value, rest: Value, divisor: Value, rounding: Rounding
 ) -> Value:
     """Round `below + rest / divisor`, where the rest is less than the divisor."""

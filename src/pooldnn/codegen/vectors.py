@@ -113,6 +113,19 @@ class VectorBuilder(Builder):
             return self.intrinsic("fma", left, right, addend)
         return left * right + addend
 
+    def reciprocal(self, x: Value) -> Value:
+        """Of a finite number other than 0, to a rounding. That of a power of two is exact.
+
+        Eight f64 keep the divider busy for longer than refining an estimate takes.
+        """
+        if "avx512f" not in self.isa.features or x.type != F64.vector(8):
+            return 1 / x
+        arguments, one = [x, x, self.constant(U8, -1)], self.constant(x.type, 1)
+        y = self.pure(x.type, self._call_text("llvm.x86.avx512.rcp14.pd.512", x.type, arguments))
+        error = self.fma(self.pure(x.type, f"fneg {x}"), y, one)
+        y = self.fma(y, error, y)
+        return self.fma(y, error * error, y)
+
     @contextmanager
     def unfused(self) -> Iterator[None]:
         """Within it no multiply-add is fused, so floats get the same bits on every ISA."""

@@ -64,8 +64,9 @@ class Bins(PackedPlan):
         packing = Packing.of(problem, _SLOT, across.size)
         if not (is_long(across) and across.adaptive and across.out >= packing.period > 1):
             return "It takes long rows of many adaptive bins, in pixels that do not fill a vector."
-        if reduction.state_bytes > _SLOT or not can_permute(problem.isa, I32):
-            return "It keeps 32 bits for each window, so no index and no long sum."
+        is_slim = len(reduction.types) == 1 and reduction.element_bytes <= _SLOT
+        if not is_slim or not can_permute(problem.isa, I32):
+            return "It keeps 32 bits for each window, so no index, no count and no long sum."
         if max(across.size, across.out) * packing.group > _LONGEST_LINE:
             return "Its line would not stay in the cache."
         plan = cls(problem, packing)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from pooldnn.codegen.conversions import storage, to_float
-from pooldnn.codegen.values import I32, I64, U16, Int, Operand, Type, Value
+from pooldnn.codegen.conversions import as_stored, storage, to_float
+from pooldnn.codegen.values import F64, I32, I64, U16, Int, Operand, Type, Value
 from pooldnn.core.dtypes import DType
 from pooldnn.core.output_stage import Arithmetic
 from pooldnn.kernel.output import Result, finish
@@ -19,6 +20,7 @@ from pooldnn.pooling.windows import Span
 _RECIPROCAL_TAPS = 40
 
 Spans = Sequence[Span]  # of a window's three axes; only the last may differ between lanes
+Operands = Callable[[int], tuple[Value, DType]]
 
 
 class Destination(Protocol):
@@ -36,20 +38,35 @@ def write(reduction: Reduction, state: State, to: Destination, spans: Spans) -> 
     def operand(index: int) -> tuple[Value, DType]:
         return to.load_operand(plane.operands[index]), plane.operands[index].view.dtype
 
+    if (count := reduction.count(state)) is not None:
+        real = 1, 1, count
+        spans = [span._replace(real=n) for span, n in zip(spans, real, strict=True)]
+    is_gap = reduction.lacks_values(state) if problem.gaps.fewest else None
     if plane.workspace:
-        to.store(plane.workspace, state[1].to(plane.workspace.view.element))
-    x = reduction.result(b, state)
-    if only_compares(problem) and x.type.bits == problem.dst.element.bits:
-        stored = x
-    elif problem.stage.arithmetic == Arithmetic.real:
-        x, by = _real_quotient(plane, problem, x, spans)
-        stored = finish(b, problem.stage, Result(x, operand, divisor=by))
-    elif (mean := _mean_of_bytes(problem, x, spans)) is not None:
-        stored = mean
-    else:
-        x, by, magnitude = _integer_quotient(problem, x, spans)
-        stored = finish(b, problem.stage, Result(x, operand, divisor=by, magnitude=magnitude))
+        index = state[-1] if is_gap is None else b.select(is_gap, -1, state[-1])
+        to.store(plane.workspace, index.to(plane.workspace.view.element))
+    stored = _stored(plane, reduction, state, spans, operand)
+    if is_gap is not None:
+        fill = math.nan if problem.gaps.fill is None else problem.gaps.fill
+        stored = b.select(is_gap, as_stored(fill, problem.dst.dtype), stored)
     to.store(plane.dst, stored)
+
+
+def _stored(
+    plane: Plane, reduction: Reduction, state: State, spans: Spans, operand: Operands
+) -> Value:
+    b, problem, x = plane.b, reduction.problem, reduction.result(plane.b, state)
+    if only_compares(problem) and x.type.bits == problem.dst.element.bits:
+        return x
+    if problem.stage.arithmetic == Arithmetic.real:
+        x, by = _real_quotient(plane, problem, x, spans)
+        return finish(b, problem.stage, Result(x, operand, divisor=by))
+    if (quotient := reduction.quotient(b, state, divisor(problem, spans, I64))) is not None:
+        return quotient
+    if (mean := _mean_of_bytes(problem, x, spans)) is not None:
+        return mean
+    x, by, magnitude = _integer_quotient(problem, x, spans)
+    return finish(b, problem.stage, Result(x, operand, divisor=by, magnitude=magnitude))
 
 
 def only_compares(problem: Problem) -> bool:
@@ -60,14 +77,19 @@ def only_compares(problem: Problem) -> bool:
 
 def cycles(problem: Problem) -> float:
     """To write one vector."""
-    return (1 if only_compares(problem) else 2) + 2 * problem.has_workspace
+    return (
+        (1 if only_compares(problem) else 2) + 2 * problem.has_workspace + 6 * problem.alg.is_spread
+    )
 
 
 def divisor(problem: Problem, spans: Spans, kind: Type) -> Operand:
     if not problem.alg.is_average or problem.divisor_override:
         return problem.divisor_override or 1
     counts_padding = problem.alg == "avg_include_padding"
-    return _product(kind, *(span.padded if counts_padding else span.real for span in spans))
+    count = _product(kind, *(span.padded if counts_padding else span.real for span in spans))
+    if problem.gaps.fewest and isinstance(count, Value) and not kind.is_float:
+        return count.builder.max(count, 1)  # an empty window must not trap
+    return count
 
 
 def _product(kind: Type, depth: Int, height: Int, across: Int) -> Operand:
@@ -83,6 +105,8 @@ def _magnitude(problem: Problem) -> int:
 
 def _less_zero_point(problem: Problem, x: Value, spans: Spans, magnitude: int) -> Value:
     """The result in steps of src's scale, in a type that holds `magnitude`."""
+    if problem.src.dtype.size == 8:
+        return x  # which has no zero point
     kind = I32 if magnitude < 2**31 else I64
     if problem.alg.is_extremum or not problem.zero_point:
         return x.to(kind) - problem.zero_point
@@ -96,6 +120,7 @@ def _real_quotient(plane: Plane, problem: Problem, x: Value, spans: Spans) -> tu
         x = to_float(plane.b, x, src)
     elif not x.type.is_float:
         x = _less_zero_point(problem, x, spans, _magnitude(problem))
+        x = x.to(F64) if src.size == 8 else x
     by = divisor(problem, spans, real)
     # Narrower results and integers must round as a true quotient does.
     is_f32 = src.is_float and problem.dst.dtype == problem.stage.real == DType.f32

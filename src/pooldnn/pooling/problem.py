@@ -21,7 +21,8 @@ from pooldnn.core.window import Axis, ceil_div
 from pooldnn.kernel.plan import Item, KernelBuilder
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.view import DEPTH, StridedAxis, Tensor, View, merged, moving_strides
-from pooldnn.pooling.desc import Algorithm, PoolingDesc, algorithm_of, src_quant_of
+from pooldnn.pooling.desc import Algorithm, PoolingDesc, algorithm_of, gaps_of, src_quant_of
+from pooldnn.pooling.gaps import Gaps
 from pooldnn.pooling.windows import LongAxis, is_long, most_taps
 
 _CACHED_BYTES = 20 * 2**20  # larger problems come from main memory on every run
@@ -43,6 +44,8 @@ class Problem:
     alg: Algorithm
     p: float
     divisor_override: int | None
+    ddof: int
+    gaps: Gaps
     zero_point: int  # of src
     stage: OutputStage
     backward: bool  # src and dst are then diff_src and diff_dst
@@ -132,6 +135,8 @@ def problem_of(desc: PoolingDesc, isa: Isa) -> Problem:
         alg=algorithm_of(desc),
         p=desc.p if desc.alg == "lp" else 2,
         divisor_override=desc.divisor_override,
+        ddof=desc.ddof,
+        gaps=gaps_of(desc),
         zero_point=src_quant_of(desc)[1],
         stage=stage_of(desc),
         backward=backward,

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pooldnn.codegen.isa import Isa
-from pooldnn.core.attributes import Attributes, operand_descs
+from pooldnn.core.attributes import Attributes, fixed_point_of, operand_descs
 from pooldnn.core.checks import LIMIT
-from pooldnn.core.descriptor import axes_of
+from pooldnn.core.descriptor import axes_of, stage_of
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import invalid
 from pooldnn.core.lazy import compiling
 from pooldnn.core.memory_desc import format_tag, is_channels_last, matches_tag
+from pooldnn.core.output_stage import Arithmetic
 from pooldnn.kernel.plan import Plan, Refusal
 from pooldnn.pooling.bins import Bins
 from pooldnn.pooling.bordered import Bordered, Tiles, has_border, why_no_tiles
@@ -20,6 +21,7 @@ from pooldnn.pooling.direct import Direct
 from pooldnn.pooling.gaps import Gaps
 from pooldnn.pooling.gather import Gather
 from pooldnn.pooling.problem import Problem, problem_of
+from pooldnn.pooling.rolling import Rolling
 from pooldnn.pooling.scatter import Scatter
 from pooldnn.pooling.strips import Strips
 from pooldnn.pooling.sweep import Sweep
@@ -36,8 +38,8 @@ from pooldnn.runtime.tuned import Family, Tuned
 
 _RV64_MAX_KERNEL_WIDTH = 32
 _NO_ATTRIBUTES = Attributes()
-_UNTUNED_SRC = (DType.s64, DType.u64, DType.u32)
-_UNTUNED_DST = (DType.u64, DType.u32)
+_LONG_INTEGERS = (DType.s64, DType.u64)
+_MOST_COUNTED_TAPS = 2**30
 
 
 def _vec_nchw_declines(desc: PoolingDesc, isa: Isa) -> str | None:
@@ -87,13 +89,8 @@ def _generator_declines(desc: PoolingDesc, isa: Isa) -> str | None:
         return f"It has no {desc.alg}."
     if has_border(desc) and (refusal := why_no_tiles(desc, isa)):
         return refusal
-    if desc.alg.is_spread:
-        return f"It has no {desc.alg}."
-    if gaps_of(desc) != Gaps():
-        return "It takes no gaps."
-    only_compares = desc.alg.is_extremum and src.dtype == dst.dtype and desc.attr == _NO_ATTRIBUTES
-    if (src.dtype in _UNTUNED_SRC or dst.dtype in _UNTUNED_DST) and not only_compares:
-        return f"It has no arithmetic from {src.dtype} to {dst.dtype}."
+    if refusal := _outgrows_its_lanes(desc, isa):
+        return refusal
     if dst.dtype == DType.boolean and src.dtype != DType.boolean:
         return f"It has no kernel from {src.dtype} to bool."
     if desc.alg == "lp" and desc.p not in (1, 2):
@@ -113,6 +110,22 @@ def _generator_declines(desc: PoolingDesc, isa: Isa) -> str | None:
     if desc.alg == "lp" and desc.prop == "backward_data":
         return "It has no lp backward."
     return _has_no_gradient(desc)
+
+
+def _outgrows_its_lanes(desc: PoolingDesc, isa: Isa) -> str | None:
+    src, dst, attr = desc.src.dtype, desc.dst_desc.dtype, desc.attr
+    has_gaps = gaps_of(desc) != Gaps()
+    if src in _LONG_INTEGERS and (attr.src_quant or attr.dst_quant or fixed_point_of(attr)):
+        return f"It has no quantized arithmetic on {src}."
+    is_wide = src in (*_LONG_INTEGERS, DType.u32) and not desc.alg.is_extremum
+    if (has_gaps or is_wide) and taps_of(desc) > _MOST_COUNTED_TAPS:
+        return f"It counts gaps, and sums {src}, over at most {_MOST_COUNTED_TAPS} taps."
+    is_real = stage_of(desc).arithmetic == Arithmetic.real
+    if isa.scalable and is_real and dst in (DType.u32, DType.u64):
+        return f"It has no conversion from floats to {dst} for scalable vectors."
+    if has_gaps and desc.prop == "backward_data":
+        return "It has no backward with gaps."
+    return None
 
 
 def _has_no_gradient(desc: PoolingDesc) -> str | None:
@@ -138,7 +151,7 @@ def _problem(desc: PoolingDesc, isa: Isa) -> Problem | Tiles:
     return Tiles.of(_plan_of_tile, desc, isa) if has_border(desc) else problem_of(desc, isa)
 
 
-STRATEGIES = (Sweep, Wide, Bins, Direct, Strips, Gather, Scatter)
+STRATEGIES = (Sweep, Wide, Rolling, Bins, Direct, Strips, Gather, Scatter)
 _FAMILIES = (
     Family("vec_nchw", _vec_nchw_declines, _problem, (*STRATEGIES, Bordered)),
     Family("jit_blocked", _jit_blocked_declines, _problem, (*STRATEGIES, Bordered)),

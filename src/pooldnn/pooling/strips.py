@@ -99,7 +99,8 @@ class Strips(PoolingPlan):
         is_planar = problem.channels == 1 and not any(map(is_long, problem.axes))
         lanes = {CHANNELS: problem.planes[1] if is_planar else problem.channels}
         lanes |= {i: axis.out for i, axis in enumerate(problem.axes, DEPTH) if _can_mask(axis)}
-        row_taps = 0 if problem.has_workspace else min(most_taps(across), across.kernel)
+        lanes_meet = reduction_for(problem).across_lanes and not problem.has_workspace
+        row_taps = min(most_taps(across), across.kernel) if lanes_meet else 0
         if problem.channels >= _ENOUGH_LANES:
             along = CHANNELS
         elif row_taps >= _LONG_WINDOW and across.stride >= _ENOUGH_LANES:
@@ -309,8 +310,8 @@ class _Outputs:
                     loaded = strip.load(row.at(tap * step, element), element, step)
                     new = reduction.combine(b, total.state, reduction.lift(b, [loaded])[0])
                     total.state = tuple(map(strip.over, new, total.state))
-        alg = reduction.problem.alg
-        operation = alg.value if alg.is_extremum else "add"
+        operation = reduction.across_lanes
+        assert operation
         return tuple(b.value(across_lanes(b, operation, part), part.type) for part in total.state)
 
     # What `output.write` needs of a place

@@ -116,7 +116,7 @@ class LoopedTile:
         # Starting at the first real tap gives a window of nothing but the identity a real index.
         first = (depth.first_tap * axes[1].kernel + height.first_tap) * axes[2].kernel
         start = self.rows.identity
-        start = reduction.at_offset(b, start[:1], first) if self.plane.workspace else start
+        start = reduction.at_offset(b, start[:-1], first) if self.plane.workspace else start
         totals = {number: Total(b, start) for number in inputs}
         with real_rows(b, axes, depth, height) as (d, h, offset):
             row = self.plane.src.at(0, d, h, 0).at(along, self.element)

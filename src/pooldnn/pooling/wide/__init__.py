@@ -11,7 +11,7 @@ in its own windows.
 from __future__ import annotations
 
 from pooldnn.kernel.plan import KernelBuilder
-from pooldnn.pooling.reduction import reduction_for
+from pooldnn.pooling.reduction import reduction_for, store_state
 from pooldnn.pooling.wide.block import Block
 from pooldnn.pooling.wide.blocking import Blocking
 
@@ -21,9 +21,9 @@ class Wide(Blocking):
 
     def emit(self, b: KernelBuilder) -> None:
         reduction = reduction_for(self.problem)
-        (identity,) = reduction.identity(b, self.packing.shape)
-        with b.loop(0, self.line_bytes // identity.type.size, self.packing.lanes) as element:
-            b.store(b.scratch.at(element, identity.type.element), identity)
+        identity = reduction.identity(b, self.packing.shape)
+        with b.loop(0, self.line_bytes, self.packing.lanes * reduction.element_bytes) as at:
+            store_state(b, b.scratch.at(at), identity, self.part_bytes)
         with self.planes(b) as (plane, item), self.each_channel_group(b) as channel:
             corner = [number * size for number, size in zip(item, self.shape, strict=True)]
             pixels = self.columns.length(b, item[2]) if self.columns.long_last else self.pixels

@@ -12,7 +12,7 @@ from pooldnn.kernel.view import Place
 from pooldnn.pooling import output
 from pooldnn.pooling.packing import Lanes, VectorPlace
 from pooldnn.pooling.problem import Plane
-from pooldnn.pooling.reduction import Reduction, State
+from pooldnn.pooling.reduction import Reduction, State, load_state, store_state
 from pooldnn.pooling.rows import Row, Rows
 from pooldnn.pooling.wide.blocking import RADIX, UNROLL, Blocking
 from pooldnn.pooling.windows import Span, clip, is_long
@@ -35,6 +35,12 @@ class Block:
 
     def _line(self, number: Int) -> Value:
         return self.b.scratch.at(number * self.plan.line_bytes)
+
+    def _load(self, address: Value, *, to_update: bool = False) -> State:
+        return load_state(self.b, address, self.identity, self.plan.part_bytes, to_update=to_update)
+
+    def _store(self, address: Value, state: State) -> None:
+        store_state(self.b, address, state, self.plan.part_bytes)
 
     def emit(self) -> None:
         b, depth = self.b, self.problem.axes[0]
@@ -69,9 +75,11 @@ class Block:
 
             for number in self.packing.vectors(range(pixels)):
                 element = number * self.packing.lanes
-                so_far = b.reload(at(last, starts_anew).at(element, self.kind.element), self.kind)
-                state = self.rows.combine((so_far,), pooled(number) or self.identity)
-                b.store(at(own).at(element, self.kind.element), state[0])
+                so_far = self._load(
+                    at(last, starts_anew).at(element, self.kind.element), to_update=True
+                )
+                state = self.rows.combine(so_far, pooled(number) or self.identity)
+                self._store(at(own).at(element, self.kind.element), state)
             with b.when(output_number >= 0):
                 both = partial(self._merged, [at(own), at(i, is_suffix)])
                 self._write(self.od + i, row, pixel, pixels, both)
@@ -114,7 +122,7 @@ class Block:
             line = self._line(b.select(i.eq(0), 1, i + (first_suffix - 1)))
             for start, stop in (0, real_start), (real_stop, self.line_pixels):
                 with b.loop(start * group, stop * group, self.packing.lanes) as element:
-                    b.store(line.at(element, self.kind.element), self.identity[0])
+                    self._store(line.at(element, self.kind.element), self.identity)
 
     def _real_pixels(self) -> tuple[Int, Int]:
         """The part of a line that whole vectors of src fill."""
@@ -144,7 +152,7 @@ class Block:
     def _add_row(self, line: Value, so_far: Value, d: Int, h: Int) -> None:
         b, packing, size = self.b, self.packing, self.problem.axes[2].size
 
-        def added(pixel: Int, pixels: int) -> Iterator[tuple[Value, Value]]:
+        def added(pixel: Int, pixels: int) -> Iterator[tuple[Value, State]]:
             numbers, at = packing.vectors(range(pixels)), (self.channel, d, h, self.origin + pixel)
             lanes = [packing.lanes_of(number, range(pixels)) for number in numbers]
             loads = [VectorPlace(self.plane, at, each).load(self.plane.src) for each in lanes]
@@ -153,11 +161,11 @@ class Block:
             for number, state in zip(numbers, states, strict=True):
                 old, new = (self._address(each, pixel, number) for each in (so_far, line))
                 state = self.rows.pad(state, lanes[number])
-                yield new, self.rows.combine((b.load(old, self.kind),), state)[0]
+                yield new, self.rows.combine(self._load(old), state)
 
-        def store(vectors: Iterable[tuple[Value, Value]]) -> None:
-            for address, x in vectors:
-                b.store(address, x)
+        def store(vectors: Iterable[tuple[Value, State]]) -> None:
+            for address, state in vectors:
+                self._store(address, state)
 
         (start, stop), period, last = self._real_pixels(), packing.period, []
         if self.backs_up and period > 1:  # read first, since `line` may be `so_far`
@@ -178,15 +186,15 @@ class Block:
         return line.at(pixel * self.packing.group, element).at(vector * self.kind.lanes, element)
 
     def _merged(self, sources: Sequence[Value], vector: int) -> State:
-        loads = (self.b.load(self._address(source, 0, vector), self.kind) for source in sources)
-        return self.reduction.merge(self.b, [(loaded,) for loaded in loads])
+        states = [self._load(self._address(source, 0, vector)) for source in sources]
+        return self.reduction.merge(self.b, states)
 
     def _pass(self, line: Value, sources: Sequence[Value], pixels: int) -> Value:
         b, lanes, kind = self.b, self.packing.lanes, self.kind.element
         with b.loop(0, pixels * self.packing.group, UNROLL * lanes) as element:
             here = [source.at(element, kind) for source in sources]
             for i in range(UNROLL):
-                b.store(self._address(line.at(element, kind), 0, i), self._merged(here, i)[0])
+                self._store(self._address(line.at(element, kind), 0, i), self._merged(here, i))
         return line
 
     def _along_the_row(self, column: Value, sink: Callable[[Int, int, Row], None]) -> None:

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
-from pooldnn.codegen.caches import spread
+from pooldnn.codegen.caches import CACHE_LINE, spread
 from pooldnn.core.window import Axis, ceil_div, round_up
 from pooldnn.kernel.plan import Refusal
 from pooldnn.kernel.split import Split
@@ -37,6 +37,7 @@ class Blocking(PackedPlan):
     """Scratch holds lines: the identity, the prefix, one for each width, then the suffixes.
 
     Blocks of several slabs keep pooled slabs after those: the suffixes, then the prefix.
+    All this is there once for each part of a state.
     """
 
     slabs: int
@@ -46,8 +47,8 @@ class Blocking(PackedPlan):
     @classmethod
     def fitted(cls, problem: Problem) -> Self | Refusal:
         reduction, (depth, height, across) = reduction_for(problem), problem.axes
-        if len(reduction.types) > 1:
-            return "It keeps one number for each window, so no index."
+        if problem.has_workspace:
+            return "It keeps no index."
         if any(axis.adaptive for axis in problem.axes):
             return "It takes no adaptive windows of uneven size."
         if across.extent + across.before > 8 * across.size + 256:
@@ -60,7 +61,7 @@ class Blocking(PackedPlan):
             for each in packings.and_narrower()
             if each.period <= across.out or not is_long(across)
         )
-        rows, pixel_bytes = _sharing(height), packing.group * reduction.element_bytes
+        rows, pixel_bytes = _sharing(height), packing.group * reduction.state_bytes
         line = min(_LINE_BYTES, _SUFFIX_BYTES // rows) // pixel_bytes
         most = max(line - across.extent, 2 * across.extent, 1) // across.stride + 1
         if is_long(across):  # the last block is the longest, so its last vector can back up
@@ -86,7 +87,7 @@ class Blocking(PackedPlan):
         down = slabs * rows * (0.75 * real + 10)
         block = down + (2 * self.slabs - 1) * self.rows * (along + 12)
         blocks = math.prod(self.grid) * height.out / round_up(height.out, self.rows)
-        return blocks * self.channel_groups * block
+        return blocks * self.channel_groups * block * 2 * reduction_for(self.problem).step_cycles
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -142,6 +143,10 @@ class Blocking(PackedPlan):
         return self.pixels * self.packing.group * reduction_for(self.problem).element_bytes
 
     @property
-    def scratch_bytes(self) -> int:
+    def part_bytes(self) -> int:
         kept = self.slabs + 1 if self.slabs > 1 else 0
-        return self.lines_bytes + kept * self.rows * self.pooled_row_bytes
+        return round_up(self.lines_bytes + kept * self.rows * self.pooled_row_bytes, CACHE_LINE)
+
+    @property
+    def scratch_bytes(self) -> int:
+        return len(reduction_for(self.problem).types) * self.part_bytes

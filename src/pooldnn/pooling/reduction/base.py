@@ -1,0 +1,151 @@
+"""What every reduction offers, and the plain sum."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+from pooldnn.codegen.conversions import to_float
+from pooldnn.codegen.values import F32, F64, I16, I32, I64, U16, Int, Operand, Type, Value
+from pooldnn.codegen.vectors import VectorBuilder
+from pooldnn.core.dtypes import DType
+from pooldnn.pooling.problem import F32_SUM_ROWS, F32_SUM_TAPS, Problem
+
+State = tuple[Value, ...]
+
+
+def store_state(b: VectorBuilder, address: Value, state: State, pitch: Int) -> None:
+    """Its parts lie `pitch` bytes apart."""
+    for index, part in enumerate(state):
+        b.store(address.at(index * pitch), part)
+
+
+def load_state(
+    b: VectorBuilder, address: Value, like: State, pitch: Int, *, to_update: bool = False
+) -> State:
+    load = b.reload if to_update else b.load
+    return tuple(load(address.at(index * pitch), part.type) for index, part in enumerate(like))
+
+
+class Total:
+    """A state that is carried through loops and branches."""
+
+    def __init__(self, b: VectorBuilder, initial: State) -> None:
+        self._parts = [b.var(part) for part in initial]
+
+    @property
+    def state(self) -> State:
+        return tuple(part.value for part in self._parts)
+
+    @state.setter
+    def state(self, state: State) -> None:
+        for part, value in zip(self._parts, state, strict=True):
+            part.value = value
+
+
+class Reduction:
+    """A sum, unless a subclass says otherwise. A state is one vector of each of `types`."""
+
+    types: tuple[Type, ...]
+    identities: tuple[float, ...] = (0,)
+    idempotent = False  # an element may be counted twice
+    zero_is_neutral = True  # a stored 0 may stand in for padding
+    across_lanes: str | None = "add"  # the one operation that combines each part, if there is one
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.dtype = problem, problem.src.dtype
+        if self.dtype.is_float:
+            long = problem.real_taps > F32_SUM_TAPS or problem.window_rows > F32_SUM_ROWS
+            self.types = (F64 if long or problem.stage.real == DType.f64 else F32,)
+            return
+        low, high = (bound * problem.real_taps for bound in self.dtype.bounds)
+        fitting = (t for t in (I16, U16, I32) if t.bounds[0] <= low and high <= t.bounds[1])
+        self.types = (next(fitting, I64),)
+
+    @property
+    def element_bytes(self) -> int:
+        return max(kind.size for kind in self.types)
+
+    @property
+    def state_bytes(self) -> int:
+        return len(self.types) * self.element_bytes
+
+    @property
+    def step_cycles(self) -> float:
+        """To combine one vector with another."""
+        return 0.5 if len(self.types) == 1 else 1.5
+
+    @property
+    def absent(self) -> float | None:
+        """A number of src that is lifted to the identity, if one is."""
+        gaps = self.problem.gaps
+        if gaps.in_src:
+            return math.nan if gaps.skips_nan else gaps.nodata
+        return 0 if self.zero_is_neutral else None
+
+    def identity(self, b: VectorBuilder, shape: Type) -> State:
+        parts = zip(self.types, self.identities, strict=True)
+        return tuple(b.constant(kind.like(shape), number) for kind, number in parts)
+
+    def lift(self, b: VectorBuilder, loads: Sequence[Value]) -> list[State]:
+        """Stored vectors as states, less any index."""
+        return [self._lift(b, stored) for stored in loads]
+
+    def settle(self, b: VectorBuilder) -> None:
+        """Finish with what was lifted. It must follow `lift` within the same loop or branch."""
+
+    def _lift(self, b: VectorBuilder, stored: Value) -> State:
+        kind = self.types[0]
+        return (to_float(b, stored, self.dtype, kind) if kind.is_float else stored.to(kind),)
+
+    def _without_gaps(self, b: VectorBuilder, stored: Value, state: State) -> State:
+        """The identity, in the lanes where `stored` has a gap."""
+        gaps = self.problem.gaps
+        if not gaps.in_src:
+            return state
+        is_half = self.dtype.is_float and self.dtype.size == 2
+        x = to_float(b, stored, self.dtype) if is_half else stored
+        tests = [x.eq(x)] * gaps.skips_nan + ([] if gaps.nodata is None else [x.ne(gaps.nodata)])
+        is_value = tests[0] & tests[1] if len(tests) > 1 else tests[0]
+        return tuple(
+            b.select(is_value, *pair) for pair in zip(state, self.identities, strict=False)
+        )
+
+    def combine(
+        self, b: VectorBuilder, first: State, second: State, ordered: bool = False
+    ) -> State:
+        """`ordered` promises that every tap of `first` comes before those of `second`."""
+        return tuple(left + right for left, right in zip(first, second, strict=True))
+
+    def merge(self, b: VectorBuilder, states: Sequence[State], ordered: bool = False) -> State:
+        """Combine as a tree, so that the steps overlap."""
+        if len(states) == 1:
+            return states[0]
+        half = (len(states) + 1) // 2
+        first, second = self.merge(b, states[:half], ordered), self.merge(b, states[half:], ordered)
+        return self.combine(b, first, second, ordered)
+
+    def at_offset(self, b: VectorBuilder, state: State, offset: Operand) -> State:
+        """The state with `offset` added to its index, if this reduction keeps one."""
+        return state
+
+    def result(self, b: VectorBuilder, state: State) -> Value:
+        return state[0]
+
+    def quotient(self, b: VectorBuilder, state: State, divisor: Operand) -> Value | None:
+        """The exact, rounded quotient as dst stores it, if `result` is too narrow to give it."""
+        return None
+
+    def count(self, state: State) -> Value | None:
+        """How many values a window has, if its geometry does not tell."""
+        return None
+
+    def lacks_values(self, state: State) -> Value:
+        """Which windows are gaps in the result, for a problem that can have some."""
+        count = self.count(state)
+        assert count is not None
+        return count < min(self.problem.gaps.fewest, self.problem.real_taps + 1)
+
+    def attempts(self, b: VectorBuilder, shape: Type) -> Iterator[bool]:
+        """Emit the body, which must be safe to run twice, once or more. True marks a redo."""
+        yield False

@@ -1,0 +1,27 @@
+"""Windows at every step of one axis, at a cost that does not grow with the window.
+
+Outputs go in chunks. A window is a suffix of its chunk's first inputs, the totals of some whole
+chunks, and a prefix of the chunk's last inputs (van Herk). Chunks are longer than the root of the
+window, so adding up those totals costs less than a step an output. Nothing is subtracted.
+
+`chunking` sizes the chunks, `tracks` says what the lanes stand for, and `scan` emits the walk.
+"""
+
+from __future__ import annotations
+
+from pooldnn.codegen.loops import covering
+from pooldnn.kernel.plan import KernelBuilder
+from pooldnn.pooling.rolling.chunking import Chunking
+from pooldnn.pooling.rolling.scan import Scan
+from pooldnn.pooling.rolling.tracks import Columns, Stretches
+
+
+class Rolling(Chunking):
+    name = "rolling"
+
+    def emit(self, b: KernelBuilder) -> None:
+        tracks = Stretches if self.is_series else Columns
+        with self.planes(b) as (plane, (od, oh, part, segment)):
+            channels, outputs = self.slices.bounds(b, part), self.segments.bounds(b, segment)
+            with covering(b, *channels, self.slices.size, self.problem.channels) as channel:
+                Scan(self, tracks(self, plane, (channel, od, oh)), *outputs).emit()

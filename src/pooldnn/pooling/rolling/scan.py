@@ -1,0 +1,109 @@
+"""The walk over a work item's outputs, a round at a time."""
+
+from __future__ import annotations
+
+from pooldnn.codegen.values import I64, Int, Value
+from pooldnn.pooling.reduction import Total, load_state, store_state
+from pooldnn.pooling.rolling.chunking import Chunking
+from pooldnn.pooling.rolling.tracks import States, Tracks
+
+Slots = tuple[list[Value], int]  # each vector's address, and the bytes between its state's parts
+
+
+class Scan:
+    """Output i has taps i to i + kernel - 1. Total 0 is the item's first whole chunk's."""
+
+    def __init__(self, plan: Chunking, tracks: Tracks, first: Int, stop: Int) -> None:
+        self.b, self.plan, self.tracks, self.reduction = tracks.b, plan, tracks, tracks.reduction
+        self.first, self.stop = (self.b.value(number, I64) for number in (first, stop))
+        self.identity = [tracks.identity] * plan.vectors
+
+    def emit(self) -> None:
+        b, plan, number = self.b, self.plan, self.b.var(0)
+        if plan.whole_chunks:
+            self._total_the_first_window()
+        with b.loop(self.first, self.stop, plan.round_outputs, never_empty=True) as first:
+            steps = plan.chunk if plan.is_series else b.min(self.stop - first, plan.chunk)
+            total = self._store_prefixes(first, steps)
+            suffix = _Totals(self, self.identity)
+            if plan.whole_chunks:
+                self._store(self._total(number.value + plan.whole_chunks), total)
+                with b.loop(0, plan.whole_chunks) as later:
+                    suffix.add(self._load(self._total(number.value + later)))
+            self._write_outputs(first, steps, suffix)
+            number.value += plan.block
+
+    def _total_the_first_window(self) -> None:
+        b, plan = self.b, self.plan
+        with b.loop(0, plan.whole_chunks, plan.block) as number:
+            first = self.first + (number + 1) * plan.chunk + plan.rest
+            read, total = self.tracks.reader(first, plan.chunk), _Totals(self, self.identity)
+            with b.loop(0, plan.chunk, plan.block) as step:
+                total.add([self.reduction.merge(b, each) for each in zip(*read(step), strict=True)])
+            self._store(self._total(number), total.states)
+
+    def _store_prefixes(self, first: Int, steps: Int) -> States:
+        """Return the last, which is a whole chunk's total."""
+        plan, prefix = self.plan, _Totals(self, self.identity)
+        read = self.tracks.reader(first + (plan.problem.axes[2].kernel - 1), plan.chunk)
+        with self.b.loop(0, steps, plan.block, never_empty=True) as step:
+            for i, states in enumerate(read(step)):
+                self._store(self._prefix(step, i), prefix.add(states))
+        return prefix.states
+
+    def _write_outputs(self, first: Int, steps: Int, suffix: _Totals) -> None:
+        b, plan, taps = self.b, self.plan, self.plan.chunk + self.plan.rest
+        read, odd = self.tracks.reader(first, taps), taps % plan.block
+        for states in read(taps - odd)[:odd] if odd else ():
+            suffix.add(states)
+        if (steps < taps - odd) is not False:
+            with b.loop(steps, taps - odd, plan.block) as step:
+                for states in read(step):
+                    suffix.add(states)
+        with self.tracks.writer(first, self.stop) as write, b.loop(0, steps, plan.block) as back:
+            step = steps - plan.block - back
+            windows = [
+                self.combine(suffix.add(states), self._load(self._prefix(step, i)))
+                for i, states in reversed(list(enumerate(read(step))))
+            ]
+            write(step, windows[::-1])
+
+    def combine(self, first: States, second: States) -> States:
+        return [self.reduction.combine(self.b, *pair) for pair in zip(first, second, strict=True)]
+
+    def _prefix(self, step: Int, later: int) -> Slots:
+        size = self.plan.parts * self.plan.vector_bytes
+        return self._slots(self.b.scratch.at(step * size).at(later * size), self.plan.vector_bytes)
+
+    def _total(self, number: Int) -> Slots:
+        """In a series the lanes have this chunk and those after it."""
+        plan = self.plan
+        start = self.b.scratch.at(number * (plan.vector_bytes // plan.block))
+        return self._slots(start.at(plan.prefixes_bytes), plan.totals_bytes)
+
+    def _slots(self, start: Value, pitch: int) -> Slots:
+        parts = range(0, self.plan.parts, len(self.tracks.identity))
+        return [start.at(part * pitch) for part in parts], pitch
+
+    def _load(self, slots: Slots) -> States:
+        return [load_state(self.b, address, self.tracks.identity, slots[1]) for address in slots[0]]
+
+    def _store(self, slots: Slots, states: States) -> None:
+        for address, state in zip(slots[0], states, strict=True):
+            store_state(self.b, address, state, slots[1])
+
+
+class _Totals:
+    """A running total for each vector."""
+
+    def __init__(self, scan: Scan, initial: States) -> None:
+        self._scan, self._totals = scan, [Total(scan.b, state) for state in initial]
+
+    @property
+    def states(self) -> States:
+        return [total.state for total in self._totals]
+
+    def add(self, states: States) -> States:
+        for total, state in zip(self._totals, self._scan.combine(self.states, states), strict=True):
+            total.state = state
+        return self.states
