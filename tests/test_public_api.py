@@ -19,6 +19,7 @@ PINNED = Path(__file__).parent / "data" / "public_api.txt"
 MODULES = [
     "", ".post_op", ".cli", ".compat", ".compat.arm", ".compat.libxsmm", ".compat.nnacl",
     ".compat.npu", ".integrations.dask", ".integrations.onnx", ".integrations.torch",
+    ".ndimage",
 ]  # fmt: skip
 RETURNED = [BoundPrimitive, Candidate, PostOp, Timing]  # users hold these, but never name them
 

@@ -126,12 +126,13 @@ def ranking(isas: Sequence[Isa]) -> list[Implementation]:
 def weights_key(desc: BaseConvolutionDesc, impl: Implementation) -> Hashable:
     """The whole problem but its sizes and padding, and the form in which its plan reads weights."""
     plan = impl.plan(desc) if isinstance(impl, Tuned) else None
-    form = None
+    form: Hashable = None
     if isinstance(plan, ConvolutionPlan):
         form = plan.name, plan.packing, plan.problem.flips_kernel
     window = desc.stride, desc.dilation, desc.groups, weights_shape(desc)
     types = desc.src.dtype, desc.attr.src_quant, desc.attr.weights_quant, stage_of(desc)
-    types += (desc.weights_dtype,) if desc.weights_dtype else ()  # stored keys have none
+    if desc.weights_dtype:  # stored keys have none
+        form = form, desc.weights_dtype
     return impl.name, form, type(desc), window, types, is_channels_last(desc.src)
 
 

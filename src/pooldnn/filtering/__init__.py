@@ -1,0 +1,1 @@
+"""Filters whose result has its input's shape: what `pooldnn.ndimage` runs on."""

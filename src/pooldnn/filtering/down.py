@@ -1,0 +1,170 @@
+"""Reducing src's columns into lines of scratch, one for each row of the result.
+
+No way costs more for a longer window, but for a weighted sum.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, partial, reduce
+
+from pooldnn.codegen.conversions import to_float
+from pooldnn.codegen.values import I64, PTR, U64, Int, Type, Value
+from pooldnn.codegen.vectors import VectorBuilder
+from pooldnn.filtering.problem import Problem
+from pooldnn.filtering.weighted import weighted_sums
+from pooldnn.kernel import borders
+
+_MOST_DIRECT_TAPS = 5
+_MOST_ROWS_IN_REGISTERS = 10
+
+
+def is_direct(problem: Problem) -> bool:
+    """Whether each line is made from all the rows of its window."""
+    return problem.reduction == "weighted" or problem.down.taps <= _MOST_DIRECT_TAPS
+
+
+def is_running(problem: Problem) -> bool:
+    """Whether each line is the one before, plus a row and less another. Only integers may."""
+    return problem.reduction == "mean" and not problem.element.is_float and not is_direct(problem)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The `count` elements of each row that one work item reads, in a running kernel."""
+
+    b: VectorBuilder
+    problem: Problem
+    kind: Type
+    src: Value  # at the first of them in row 0
+    count: Value
+    constants: Value  # a row of constant padding
+    lines: Value
+    pitch: Int  # in bytes, of the lines
+
+    def row(self, position: Int) -> Value:
+        """The row that the first tap of this output reads."""
+        b, down, view = self.b, self.problem.down, self.problem.views[0]
+        at = borders.source(b, down.mode, position - down.before, down.size)
+        row = self.src.at(at * view.strides[0], view.element)
+        if down.mode != "constant":
+            return row
+        return b.select(at.view(U64) < down.size, row, self.constants)
+
+    def direct(
+        self, rows: tuple[Int, Int], together: int, weights: Value, table: Value
+    ) -> Iterator[tuple[Int, Value]]:
+        """Emit the body for each output row and its line. Several lines share their loads."""
+        b, down, (first, stop) = self.b, self.problem.down, rows
+        span = together + down.taps - 1
+        with b.loop(first, stop, together, never_empty=True) as top:
+            kept = [self.row(top + i) for i in range(span * (span <= _MOST_ROWS_IN_REGISTERS))]
+            if not kept:
+                with b.loop(0, span) as i:
+                    b.store(table.at(i, I64), self.row(top + i))
+            with self._vectors() as (_, at):
+
+                def load(taps: Int, offset: int) -> Value:
+                    row = kept[offset] if kept else b.load(table.at(taps, I64).at(offset, I64), PTR)
+                    return self._load(row, at)
+
+                if self.problem.reduction == "weighted":
+                    results = weighted_sums(b, down, weights, load, range(together), 1)
+                else:
+                    results = self._overlapping(cache(partial(load, 0)), together)
+                for index, x in enumerate(results):
+                    b.store(self._line(index, at), x)
+            with b.loop(0, b.min(together, stop - top), never_empty=True) as line:
+                yield top + line, self._line(line)
+
+    def running(self, rows: tuple[Int, Int]) -> Iterator[tuple[Int, Value]]:
+        """Two lines take turns, because the last vector of a line overlaps the one before."""
+        b, taps, (first, stop) = self.b, self.problem.down.taps, rows
+        with self._vectors() as (_, at):
+            b.store(self._line(1, at), b.constant(self.kind, 0))
+        with b.loop(0, taps) as tap:
+            row = self.row(first + (tap - 1))
+            with self._vectors() as (_, at):
+                x = b.load(self._line(~b.value(tap, I64) & 1, at), self.kind)
+                b.store(self._line(tap & 1, at), x + self._load(row, at))
+        with b.loop(first, stop, never_empty=True) as y:
+            turn = b.value(y - first + taps, I64) & 1
+            old, new = self._line(turn ^ 1), self._line(turn)
+            leaving, entering = self.row(y - 1), self.row(y + (taps - 1))
+            with self._vectors() as (_, at):
+                change = self._load(entering, at) - self._load(leaving, at)
+                b.store(
+                    new.at(at, self.kind.element),
+                    b.load(old.at(at, self.kind.element), self.kind) + change,
+                )
+            yield y, new
+
+    def in_blocks(
+        self, rows: tuple[Int, Int], kept: Value, pitch: Int
+    ) -> Iterator[tuple[Int, Value]]:
+        """A window is the end of one block of `taps` rows and the start of the next (van Herk).
+
+        `kept` has a row for the start so far, and one for each end.
+        """
+        b, taps, (first, stop) = self.b, self.problem.down.taps, rows
+        combine, element = partial(self.problem.reduction.combine, b), self.kind.element
+        with b.loop(first, stop, taps, never_empty=True) as top:
+            outputs = b.min(taps, stop - top)
+
+            def end(index: Int) -> Value:
+                return kept.at((b.min(index, outputs) + 1) * pitch)
+
+            row, last = self.row(top + (taps - 1)), end(taps - 1)
+            with self._vectors() as (own, at):
+                b.store(last.at(own, element), self._load(row, at))
+                b.store(
+                    kept.at(own, element),
+                    b.constant(self.kind, self.problem.reduction.neutral(element)),
+                )
+            with b.loop(1, taps) as back:
+                row, old, new = (
+                    self.row(top + (taps - 1 - back)),
+                    end(taps - back),
+                    end(taps - 1 - back),
+                )
+                with self._vectors() as (own, at):
+                    x = combine(self._load(row, at), b.reload(old.at(own, element), self.kind))
+                    b.store(new.at(own, element), x)
+            with b.loop(0, outputs, never_empty=True) as index:
+                row, ending = self.row(top + index + taps), end(index)
+                with self._vectors() as (own, at):
+                    start = b.reload(kept.at(own, element), self.kind)
+                    x = combine(start, b.load(ending.at(own, element), self.kind))
+                    b.store(self._line(0, at), x)
+                    b.store(kept.at(own, element), combine(self._load(row, at), start))
+                yield top + index, self._line(0)
+
+    def _overlapping(self, load: Callable[[int], Value], together: int) -> list[Value]:
+        """Two neighbouring windows share all but one row each."""
+        taps, combine = self.problem.down.taps, partial(self.problem.reduction.combine, self.b)
+        results = []
+        for index in range(together):
+            shared = range(index | 1, (index & ~1) + taps)
+            own = [tap for tap in range(index, index + taps) if tap not in shared]
+            results.append(reduce(combine, map(load, [*shared, *own])))
+        return results
+
+    @contextmanager
+    def _vectors(self) -> Iterator[tuple[Int, Int]]:
+        """Each vector's place in a row of whole ones, and in src, where the last backs up."""
+        lanes = self.kind.lanes
+        last = self.count - lanes
+        with self.b.loop(0, self.count, lanes, never_empty=True) as own:
+            yield own, self.b.min(own, last)
+
+    def _line(self, index: Int, at: Int = 0) -> Value:
+        return self.lines.at(index * self.pitch).at(at, self.kind.element)
+
+    def _load(self, row: Value, at: Int) -> Value:
+        view = self.problem.views[0]
+        x = self.b.load(row.at(at, view.element), view.element.like(self.kind))
+        if self.kind.is_float:
+            return to_float(self.b, x, view.dtype, self.kind.element)
+        return x.to(self.kind.element)

@@ -1,0 +1,67 @@
+"""Weighted sums of neighbouring windows, which share their loads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from pooldnn.codegen.loops import blocks
+from pooldnn.codegen.values import Int, Type, Value
+from pooldnn.codegen.vectors import VectorBuilder
+from pooldnn.filtering.problem import Window
+
+_MOST_UNROLLED, _TAPS_A_PASS = 49, 8
+
+Load = Callable[[Int, int], Value]  # by a number of taps known at run time, and a further offset
+
+
+def weighted_sums(
+    b: VectorBuilder, window: Window, weights: Value, load: Load, starts: Sequence[int], step: int
+) -> list[Value]:
+    """Tap k of each window lies at the offset `start + k * step`."""
+    last, period = window.taps - 1, starts[1] if len(starts) > 1 else 1
+    totals: list[Value] = []
+
+    def weight(tap: Int, kind: Type) -> Value:
+        return b.value(b.load(weights.at(tap, kind.element), kind.element), kind)
+
+    def add(first: Int, taps: Sequence[int], *, paired: bool) -> None:
+        """With `paired`, each tap's mirror image joins it before the multiplication."""
+        mirror = last - first - max(taps)
+        left = cache(lambda offset: load(first, offset))
+        right = left if isinstance(first, int) else cache(lambda offset: load(mirror, offset))
+        shift = last if isinstance(first, int) else max(taps)
+        for tap in taps:
+            factor = None
+            for index, start in enumerate(starts):
+                x = left(start + tap * step)
+                if paired and not (isinstance(first, int) and 2 * tap == last):
+                    x = x + right(start + (shift - tap) * step)
+                factor = weight(first + tap, x.type) if factor is None else factor
+                if index == len(totals):
+                    totals.append(x * factor)
+                else:
+                    totals[index] = b.fma(x, factor, totals[index])
+
+    count = last // 2 + 1 if window.is_symmetric else window.taps
+    if window.taps <= _MOST_UNROLLED:
+        # Taps whose vectors coincide in neighbouring windows go one after another.
+        mirrored = window.is_symmetric * last
+
+        def phase(tap: int) -> int:
+            return min(
+                tap * step % period, (mirrored - tap) * step % period if mirrored else period
+            )
+
+        add(0, sorted(range(count), key=phase), paired=window.is_symmetric)
+        return totals
+    # The innermost tap, which may have no mirror image, begins the sums.
+    add(0, [count - 1], paired=window.is_symmetric)
+    sums = [b.var(total) for total in totals]
+    for first, length in blocks(b, count - 1, _TAPS_A_PASS, [count - 1]):
+        totals[:] = [total.value for total in sums]
+        taps = range(first, first + length) if isinstance(first, int) else range(length)
+        add(0 if isinstance(first, int) else first, taps, paired=window.is_symmetric)
+        for total, value in zip(sums, totals, strict=True):
+            total.value = value
+    return [total.value for total in sums]

@@ -1,0 +1,164 @@
+"""Reading SciPy's arguments."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pooldnn.core import checks
+from pooldnn.core.dtypes import Array, parse_dtype
+from pooldnn.core.errors import InvalidArguments, Unimplemented, invalid, quoted
+from pooldnn.core.memory import as_array, require_writable, shared_array
+from pooldnn.core.window import PaddingMode
+from pooldnn.filtering.calls import Filter
+from pooldnn.filtering.filters import separable
+from pooldnn.filtering.pieces import Span
+from pooldnn.filtering.problem import Reduction
+from pooldnn.functional import arrays
+
+_MODES = {
+    "reflect": PaddingMode.symmetric,
+    "constant": PaddingMode.constant,
+    "nearest": PaddingMode.edge,
+    "mirror": PaddingMode.reflect,
+    "wrap": PaddingMode.wrap,
+    "grid-mirror": PaddingMode.symmetric,
+    "grid-constant": PaddingMode.constant,
+    "grid-wrap": PaddingMode.wrap,
+}
+
+
+class _Refused(InvalidArguments, RuntimeError):
+    """For what SciPy answers with a RuntimeError, which its users may be catching."""
+
+
+def refused(field: str, value: object, complaint: str) -> InvalidArguments:
+    return _Refused(f"{field}={quoted(value)}: {complaint}")
+
+
+def _require_real(field: str, dtype: np.dtype[Any]) -> None:
+    if dtype.kind == "c" or (dtype.kind == "f" and dtype.itemsize > 8):
+        raise Unimplemented(f"{field} has dtype {dtype}, which no filter here covers")
+    if dtype.kind not in "biuf" and dtype.name != "bfloat16":
+        raise refused(f"{field}.dtype", dtype, "must be a kind of number")
+
+
+def real_array(field: str, given: Any) -> Array:
+    """Arrays of any byte order and alignment stay where they are."""
+    if isinstance(given, np.ndarray) and not np.ma.isMaskedArray(given):
+        array = np.asarray(given)
+    else:
+        array = as_array(field, given)
+    _require_real(field, array.dtype)
+    return array
+
+
+def input_and_output(given: Any, output: Any) -> tuple[Array, Array]:
+    """`output` is an array, a dtype, or None for the input's dtype."""
+    x = real_array("input", given)
+    if output is None or isinstance(output, type | np.dtype | str):
+        try:
+            dtype = x.dtype.newbyteorder("=") if output is None else np.dtype(output)
+        except TypeError:
+            raise invalid("output", output, "is no dtype") from None
+        _require_real("output", dtype)
+        return x, arrays.empty(x.shape, parse_dtype(dtype.newbyteorder("="))).view(dtype)
+    is_plain = isinstance(output, np.ndarray) and not np.ma.isMaskedArray(output)
+    out = np.asarray(output) if is_plain else shared_array("output", output)
+    _require_real("output", out.dtype)
+    if out.shape != x.shape:
+        raise refused("output.shape", out.shape, f"must be the input's, {x.shape}")
+    require_writable("output", out, {})
+    return x, out
+
+
+def axes_of(x: Array, axes: Any, field: str = "axes") -> list[int]:
+    if axes is None:
+        return list(range(x.ndim))
+    listed = axes if np.iterable(axes) else [axes]
+    named = [checks.integer(field, axis, -x.ndim, x.ndim - 1) % x.ndim for axis in listed]
+    if len(set(named)) < len(named):
+        raise invalid(field, axes, "names an axis twice")
+    return named
+
+
+def each(field: str, value: Any, axes: Sequence[int]) -> list[Any]:
+    """One value for each axis, from a sequence of them or from one for all."""
+    if isinstance(value, int | float | str | None) or not np.iterable(value):
+        return [value] * len(axes)
+    if len(values := list(value)) != len(axes):
+        raise refused(field, value, f"needs one value, or one for each of {len(axes)} axes")
+    return values
+
+
+def size_of(size: Any, least: int = 1) -> int:
+    """A float is cut to a whole number, as SciPy does it."""
+    size = int(checks.real("size", size)) if isinstance(size, float | np.floating) else size
+    if checks.integer("size", size, -checks.LIMIT) < least:
+        raise refused("size", size, f"must be at least {least}")
+    return int(size)
+
+
+def span(axis: int, taps: int, origin: Any, mode: Any, *, flipped: bool = False) -> Span:
+    """`flipped` gives the mirror image, as convolution and dilation use."""
+    if not isinstance(mode, str) or mode not in _MODES:
+        raise refused("mode", mode, f"must be one of {', '.join(_MODES)}")
+    before = taps // 2 + checks.integer("origin", origin, -(taps // 2), (taps - 1) // 2)
+    return Span(axis, taps, taps - 1 - before if flipped else before, _MODES[mode])
+
+
+def sized_spans(
+    axes: Sequence[int], size: Any, origin: Any, mode: Any, *, flipped: bool = False
+) -> list[Span]:
+    """A size below 2 leaves its axis alone."""
+    sizes = (size_of(taps, 0) for taps in each("size", size, axes))
+    windows = zip(axes, sizes, each("origin", origin, axes), each("mode", mode, axes), strict=True)
+    return [span(*window, flipped=flipped) for window in windows if window[1] > 1]
+
+
+def over_all_axes(field: str, window: Array, x: Array, axes: Sequence[int]) -> Array:
+    """A window with x's rank. Its own axes are the filtered ones, in x's order."""
+    if window.ndim != len(axes) or not window.size:
+        complaint = f"needs an element on each of the {len(axes)} filtered axes, and no other"
+        raise refused(f"{field}.shape", window.shape, complaint)
+    return np.expand_dims(window, [axis for axis in range(x.ndim) if axis not in axes])
+
+
+def window_spans(
+    shape: Sequence[int], axes: Sequence[int], origin: Any, mode: Any, *, flipped: bool = False
+) -> tuple[Span, ...]:
+    """For a window of x's rank. Where every axis is filtered, SciPy ignores their order."""
+    if not isinstance(mode, str):
+        raise refused("mode", mode, "a window that is not separable takes one mode for all axes")
+    axes = range(len(shape)) if len(axes) == len(shape) else axes
+    origins = zip(axes, each("origin", origin, axes), strict=True)
+    return tuple(sorted(span(axis, shape[axis], at, mode, flipped=flipped) for axis, at in origins))
+
+
+def fill_of(cval: Any) -> float:
+    if isinstance(cval, complex | np.complexfloating):
+        raise Unimplemented(f"cval={cval} is complex, which no filter here covers")
+    try:
+        return float(cval)
+    except (TypeError, ValueError, OverflowError):
+        raise invalid("cval", cval, "must be a number") from None
+
+
+def warn_of_unused_size(size: Any, footprint: Any, depth: int) -> None:
+    if size is not None and footprint is not None:
+        warnings.warn("ignoring size because footprint is set", UserWarning, stacklevel=depth + 1)
+
+
+def run_separable(
+    reduction: Reduction, tensors: tuple[Array, Array], spans: Sequence[Span], cval: Any
+) -> Array:
+    x, out = tensors
+    what = Filter(reduction, tuple(spans), fill_of(cval))
+    if x.dtype == out.dtype == bool and reduction.is_extremum and what.fill in (0, 1):
+        separable(what, x.view(np.uint8), out.view(np.uint8), arrays.default_engine())
+    else:
+        separable(what, x, out, arrays.default_engine())
+    return out

@@ -1,0 +1,205 @@
+"""Maxima and minima, and the grey morphology that is made of them."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pooldnn.core.dtypes import Array
+from pooldnn.core.errors import invalid
+from pooldnn.filtering import filters
+from pooldnn.filtering.calls import Filter
+from pooldnn.filtering.problem import Reduction
+from pooldnn.functional import arrays
+from pooldnn.ndimage import arguments
+from pooldnn.ndimage.arguments import axes_of, input_and_output, real_array, run_separable
+
+
+class _Element(NamedTuple):
+    """A window and its border, as the caller gave them."""
+
+    size: Any
+    footprint: Any
+    structure: Any
+    mode: Any
+    cval: Any
+    origin: Any
+    axes: Any
+
+    def apply(
+        self, reduction: Reduction, input: Any, output: Any, *, flipped: bool = False
+    ) -> Array:
+        x, out = input_and_output(input, output)
+        axes, size, footprint = axes_of(x, self.axes), self.size, self.footprint
+        arguments.warn_of_unused_size(size, footprint, depth=3)
+        heights = None if self.structure is None else real_array("structure", self.structure)
+        if footprint is not None:
+            footprint = real_array("footprint", footprint).astype(bool)
+            if not footprint.any():
+                raise invalid("footprint", self.footprint, "needs an element that is not zero")
+            size = footprint.shape
+        elif heights is not None:
+            footprint = np.ones(heights.shape, bool)
+        elif size is None:
+            raise arguments.refused("size", size, "give a size, a footprint or a structure")
+        if heights is None and (footprint is None or footprint.all()):
+            box = arguments.sized_spans(axes, size, self.origin, self.mode, flipped=flipped)
+            return run_separable(reduction, (x, out), box, self.cval)
+        if heights is not None and heights.shape != footprint.shape:
+            complaint = f"must be the footprint's, {footprint.shape}"
+            raise arguments.refused("structure.shape", heights.shape, complaint)
+        heights = None if heights is None else heights[footprint].astype(np.float64)
+        footprint = arguments.over_all_axes("footprint", footprint, x, axes)
+        spans = arguments.window_spans(
+            footprint.shape, axes, self.origin, self.mode, flipped=flipped
+        )
+        what = Filter(reduction, spans, arguments.fill_of(self.cval))
+        footprint = np.flip(footprint) if flipped else footprint
+        if out.size and heights is None:
+            filters.extremum(what, x, out, footprint, arrays.default_engine())
+        elif out.size and heights is not None:
+            element = footprint, heights[::-1].copy() if flipped else -heights
+            filters.raised_extremum(what, x, out, element, arrays.default_engine())
+        return out
+
+
+def maximum_filter(
+    input: Any,
+    size: Any = None,
+    footprint: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: float = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Array:
+    """The greatest element of a box of `size`, or of a `footprint`, around each one."""
+    element = _Element(size, footprint, None, mode, cval, origin, axes)
+    return element.apply(Reduction.max, input, output)
+
+
+def maximum_filter1d(
+    input: Any,
+    size: int,
+    axis: int = -1,
+    output: Any = None,
+    mode: str = "reflect",
+    cval: float = 0.0,
+    origin: int = 0,
+) -> Array:
+    """The greatest of `size` elements along one axis."""
+    return _along_axis(
+        Reduction.max, input_and_output(input, output), (axis, size, origin, mode), cval
+    )
+
+
+def minimum_filter(
+    input: Any,
+    size: Any = None,
+    footprint: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: float = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Array:
+    """The least element of a box of `size`, or of a `footprint`, around each one."""
+    element = _Element(size, footprint, None, mode, cval, origin, axes)
+    return element.apply(Reduction.min, input, output)
+
+
+def minimum_filter1d(
+    input: Any,
+    size: int,
+    axis: int = -1,
+    output: Any = None,
+    mode: str = "reflect",
+    cval: float = 0.0,
+    origin: int = 0,
+) -> Array:
+    """The least of `size` elements along one axis."""
+    return _along_axis(
+        Reduction.min, input_and_output(input, output), (axis, size, origin, mode), cval
+    )
+
+
+def _along_axis(
+    reduction: Reduction, tensors: tuple[Array, Array], window: tuple[Any, ...], cval: Any
+) -> Array:
+    axis, size, origin, mode = window
+    (axis,) = axes_of(tensors[0], [axis], "axis")
+    span = arguments.span(axis, arguments.size_of(size), origin, mode)
+    return run_separable(reduction, tensors, [span], cval)
+
+
+def grey_dilation(
+    input: Any,
+    size: Any = None,
+    footprint: Any = None,
+    structure: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: float = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Array:
+    """The greatest element under the mirrored window, each plus its height in `structure`."""
+    element = _Element(size, footprint, structure, mode, cval, origin, axes)
+    return element.apply(Reduction.max, input, output, flipped=True)
+
+
+def grey_erosion(
+    input: Any,
+    size: Any = None,
+    footprint: Any = None,
+    structure: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: float = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Array:
+    """The least element under the window, each less its height in `structure`."""
+    element = _Element(size, footprint, structure, mode, cval, origin, axes)
+    return element.apply(Reduction.min, input, output)
+
+
+def grey_opening(
+    input: Any,
+    size: Any = None,
+    footprint: Any = None,
+    structure: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: float = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Array:
+    """An erosion and then a dilation, which removes bright details."""
+    element = _Element(size, footprint, structure, mode, cval, origin, axes)
+    eroded = element.apply(Reduction.min, input, None)
+    return element.apply(Reduction.max, eroded, output, flipped=True)
+
+
+def grey_closing(
+    input: Any,
+    size: Any = None,
+    footprint: Any = None,
+    structure: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: float = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Array:
+    """A dilation and then an erosion, which removes dark details."""
+    element = _Element(size, footprint, structure, mode, cval, origin, axes)
+    dilated = element.apply(Reduction.max, input, None, flipped=True)
+    return element.apply(Reduction.min, dilated, output)
