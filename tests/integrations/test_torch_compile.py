@@ -14,6 +14,7 @@ from torch.nn import functional as F
 from torch.utils._pytree import tree_leaves
 
 import pooldnn as dnn
+from pooldnn.graph.network import SharingNetwork
 from pooldnn.integrations.torch.compiler import partition, specialization
 from tools.lowest import PROJECT
 
@@ -28,9 +29,9 @@ def networks(monkeypatch):
 
     def network(graph, **options):
         engines.append(options["engine"])
-        return dnn.Network(graph, **options)
+        return SharingNetwork(graph, **options)
 
-    monkeypatch.setattr(partition, "Network", network)
+    monkeypatch.setattr(partition, "SharingNetwork", network)
     torch.manual_seed(0)
     torch.compiler.reset()
     with torch.no_grad():
