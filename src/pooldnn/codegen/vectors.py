@@ -204,6 +204,11 @@ class VectorBuilder(Builder):
         every = self.constant(BOOL.like(kind), True)
         return self.call(name, kind, addresses, every, self.constant(kind, 0))
 
+    def store_past_caches(self, address: Value, x: Value) -> None:
+        """At a multiple of the vector's size. Other threads see it only after a fence."""
+        alignment = x.type.lanes * x.type.size
+        self.statement(f"store {x}, {address}, align {alignment}, !nontemporal !{{i32 1}}")
+
     def zero_bytes(self, address: Value, count: Int) -> None:
         zero, volatile = self.constant(U8, 0), self.constant(BOOL, False)
         self.call_void("llvm.memset.p0.i64", address, zero, self.value(count, I64), volatile)

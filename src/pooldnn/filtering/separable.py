@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import accumulate
@@ -16,6 +17,7 @@ from pooldnn.core.window import round_up
 from pooldnn.filtering.across import Climb, Ladder, running_sums, runs_along
 from pooldnn.filtering.down import Columns, is_direct, is_running
 from pooldnn.filtering.problem import LINE_FILL, SRC_FILL, WEIGHTS, Problem, Window
+from pooldnn.filtering.row import Row
 from pooldnn.filtering.weighted import weighted_sums
 from pooldnn.kernel import borders
 from pooldnn.kernel.plan import KernelBuilder, Plan
@@ -24,6 +26,7 @@ from pooldnn.kernel.split import Split
 
 _LINES_BYTES = 48 << 10  # of the lines and the rungs; shorter runs of src are slow to fetch
 _KEPT_BYTES = 512 << 10  # the ends of a block stay in the second-level cache
+_CACHED_BYTES = 20 << 20
 _FEWEST_ROWS = 64
 _WINDOWS_A_BAND, _WINDOWS_A_STRIP = 8, 6  # at least, so that what items share costs little
 
@@ -56,6 +59,7 @@ class Separable(Plan):
     pitch: int  # of a line, in bytes
     kept_pitch: int
     scratch: tuple[int, ...]  # a `_Scratch`
+    is_far: int  # 1 if the problem is too large for the caches
 
     @classmethod
     def of(cls, problem: Problem) -> Separable:
@@ -77,6 +81,7 @@ class Separable(Plan):
         )
         read = (strips.last + across.taps) * pixel + isa.vector_bytes
         pitch = spread(read + (across.taps + ladder.overrun) * pixel + 2 * CACHE_LINE)
+        moved = sum(view.dtype.size for view in problem.views[:2])
         parts = (
             round_up(across.taps * pixel, CACHE_LINE) + CACHE_LINE,  # the first line's border
             lines * pitch,
@@ -97,10 +102,12 @@ class Separable(Plan):
             pitch=RunTime(pitch),
             kept_pitch=RunTime(spread(read)),
             scratch=tuple(map(RunTime, accumulate(parts))),
+            is_far=RunTime(math.prod(problem.planes) * down.out * row * moved > _CACHED_BYTES),
         )
 
     def emit(self, b: KernelBuilder) -> None:
         problem, across, channels = self.problem, self.problem.across, self.problem.channels
+        is_far = b.compare("ne", self.is_far, 0)
         with self.work_items(b) as item:
             (src, dst, numbers), (band, strip) = item.tensors, item.coordinates
             left, right = self.strips.bounds(b, strip)
@@ -112,8 +119,11 @@ class Separable(Plan):
                 line = real.at((start - first) * channels, problem.element)
                 self._fill_border(b, line, margins, numbers.address)
                 ahead = columns.row(y + (problem.down.taps + max(1, self.lines - 1)))
-                row = dst.at(y).at(left * channels, dst.view.element)
-                self._finish(b, line, right - left, numbers.address, (row, ahead))
+                first_output = dst.at(y).at(left * channels, dst.view.element)
+                row = Row(b, problem, first_output, (right - left) * channels, ahead, is_far)
+                self._finish(line, right - left, numbers.address, row)
+        with b.when(is_far):
+            b.statement("fence seq_cst")  # nothing else orders the stores that passed the caches
 
     @property
     def cycles(self) -> float:
@@ -190,47 +200,28 @@ class Separable(Plan):
                         x = b.load(line.at(b.load(entries.at(pixel, I64), I64) + c, element), shape)
                     Strip(b, shape, width).store(line.at(pixel * channels + c, element), x)
 
-    def _finish(
-        self, b: KernelBuilder, line: Value, pixels: Int, numbers: Value, rows: tuple[Value, Value]
-    ) -> None:
-        """Reduce along the line into dst's row, and meanwhile fetch later rows of both."""
-        problem, element, (row, ahead) = self.problem, self.problem.element, rows
-        (src, dst, _), count = problem.views, pixels * problem.channels
-
-        def fetch(at: Int, elements: int) -> None:
-            for offset in range(0, elements * src.dtype.size, CACHE_LINE):
-                b.prefetch(ahead.at(at, src.element).at(offset), level=2)
-            for offset in range(0, elements * dst.dtype.size, CACHE_LINE):
-                b.prefetch(
-                    row.at(dst.strides[0], dst.element).at(at, dst.element).at(offset), level=2
-                )
-
+    def _finish(self, line: Value, pixels: Int, numbers: Value, row: Row) -> None:
+        """Reduce along the line into dst."""
+        b, problem, element, kind = row.b, self.problem, self.problem.element, self._kind
         if runs_along(problem):
-            for at, strip, total in running_sums(b, problem, self._kind, line, count):
-                fetch(at, self.lanes)
-                strip.store(row.at(at, dst.element), problem.finish(b, total))
+            for at, strip, total in running_sums(b, problem, kind, line, row.count):
+                row.store_strip(at, strip, total)
             return
-        higher = range(len(self.ladder.spans) - 1)
-        rungs = [line, *(b.scratch.at(self._parts.rungs + i * self.pitch) for i in higher)]
-        climb, block = Climb(b, problem, self._kind, self.ladder, rungs), self.vectors * self.lanes
+        scratch = (self._parts.rungs + i * self.pitch for i in range(len(self.ladder.spans) - 1))
+        climb = Climb(b, problem, kind, self.ladder, [line, *map(b.scratch.at, scratch)])
         climb.fill_rungs(pixels)
-        starts, last = range(0, block, self.lanes), count - block
-        with b.loop(0, count, block, never_empty=True) as own:
-            at = b.min(own, last)
-            fetch(at, block)
+        starts = range(0, self.vectors * self.lanes, self.lanes)
+        with row.blocks(starts) as (at, results):
 
             def load(taps: Int, offset: int) -> Value:
-                return b.load(
-                    line.at(at + taps * problem.channels, element).at(offset, element), self._kind
-                )
+                first = line.at(at + taps * problem.channels, element)
+                return b.load(first.at(offset, element), kind)
 
             if problem.reduction == "weighted":
                 weights = numbers.at(WEIGHTS + problem.down.taps * element.size)
-                results = weighted_sums(b, problem.across, weights, load, starts, problem.channels)
+                results += weighted_sums(b, problem.across, weights, load, starts, problem.channels)
             else:
-                results = [climb.window(at, start) for start in starts]
-            for start, x in zip(starts, results, strict=True):
-                b.store(row.at(at, dst.element).at(start, dst.element), problem.finish(b, x))
+                results += [climb.window(at, start) for start in starts]
 
 
 def _at_any_size(window: Window) -> Window:
