@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 
 from pooldnn.codegen.conversions import to_float
@@ -25,6 +27,13 @@ def load_state(
 ) -> State:
     load = b.reload if to_update else b.load
     return tuple(load(address.at(index * pitch), part.type) for index, part in enumerate(like))
+
+
+def where(b: VectorBuilder, mask: Value | None, state: State, others: Sequence[float]) -> State:
+    """A mask of None keeps every lane."""
+    if mask is None:
+        return state
+    return tuple(b.select(mask, *pair) for pair in zip(state, others, strict=False))
 
 
 class Total:
@@ -98,18 +107,21 @@ class Reduction:
         kind = self.types[0]
         return (to_float(b, stored, self.dtype, kind) if kind.is_float else stored.to(kind),)
 
-    def _without_gaps(self, b: VectorBuilder, stored: Value, state: State) -> State:
-        """The identity, in the lanes where `stored` has a gap."""
-        gaps = self.problem.gaps
-        if not gaps.in_src:
-            return state
+    def _is_value(
+        self, b: VectorBuilder, stored: Value, is_real: Value | None = None
+    ) -> Value | None:
+        """The lanes that are real and hold no gap. None is all of them."""
+        gaps, tests = self.problem.gaps, [] if is_real is None else [is_real]
         is_half = self.dtype.is_float and self.dtype.size == 2
-        x = to_float(b, stored, self.dtype) if is_half else stored
-        tests = [x.eq(x)] * gaps.skips_nan + ([] if gaps.nodata is None else [x.ne(gaps.nodata)])
-        is_value = tests[0] & tests[1] if len(tests) > 1 else tests[0]
-        return tuple(
-            b.select(is_value, *pair) for pair in zip(state, self.identities, strict=False)
-        )
+        x = to_float(b, stored, self.dtype) if is_half and gaps.in_src else stored
+        tests += [x.eq(x)] if gaps.skips_nan else []
+        tests += [] if gaps.nodata is None else [x.ne(gaps.nodata)]
+        return functools.reduce(operator.and_, tests) if tests else None
+
+    def extend(self, b: VectorBuilder, state: State, stored: Value, is_real: Value | None) -> State:
+        """With one more element in each lane where it is real."""
+        (new,) = self.lift(b, [stored])
+        return self.combine(b, state, where(b, is_real, new, self.identities))
 
     def combine(
         self, b: VectorBuilder, first: State, second: State, ordered: bool = False

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from pooldnn.codegen.values import Operand, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
-from pooldnn.pooling.reduction.base import Reduction, State
+from pooldnn.pooling.reduction.base import Reduction, State, where
 
 
 class Counted(Reduction):
@@ -27,10 +27,12 @@ class Counted(Reduction):
         return self.inner.step_cycles + 0.5
 
     def lift(self, b: VectorBuilder, loads: Sequence[Value]) -> list[State]:
-        states = self.inner.lift(b, loads)
+        # Adding -0.0 is no operation, so LLVM makes a masked addition of it. An empty sum is 0.0.
+        blanks = [number or (-0.0 if self.problem.gaps.fewest else 0) for number in self.identities]
+        one = self.types[0]
         return [
-            self._without_gaps(b, stored, (b.constant(self.types[0].like(stored.type), 1), *state))
-            for stored, state in zip(loads, states, strict=True)
+            where(b, self._is_value(b, x), (b.constant(one.like(x.type), 1), *state), blanks)
+            for x, state in zip(loads, self.inner.lift(b, loads), strict=True)
         ]
 
     def settle(self, b: VectorBuilder) -> None:

@@ -6,7 +6,7 @@ from pooldnn.codegen.conversions import to_float
 from pooldnn.codegen.values import F64, Value
 from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.pooling.problem import Problem
-from pooldnn.pooling.reduction.base import Reduction, State
+from pooldnn.pooling.reduction.base import Reduction, State, where
 
 _UNROLLED_TAPS = 64
 
@@ -28,12 +28,21 @@ class Variance(Reduction):
 
     @property
     def step_cycles(self) -> float:
-        return 4
+        return 5
 
     def _lift(self, b: VectorBuilder, stored: Value) -> State:
         x = to_float(b, stored, self.dtype, F64)
-        counted = self._without_gaps(b, stored, (b.constant(x.type, 1), x))
+        counted = where(b, self._is_value(b, stored), (b.constant(x.type, 1), x), self.identities)
         return *counted, b.constant(x.type, self.identities[2])
+
+    def extend(self, b: VectorBuilder, state: State, stored: Value, is_real: Value | None) -> State:
+        """Welford's update, which is the merge with a count of 1."""
+        (count, mean, squares), x = state, to_float(b, stored, self.dtype, F64)
+        is_value, share = self._is_value(b, stored, is_real), 1 / (count + 1)
+        (distance,) = where(b, is_value, (x - mean,), [0])
+        squares = b.fma(b.fma(-distance, share, distance), distance, squares)
+        count = count + 1 if is_value is None else b.select(is_value, count + 1, count)
+        return count, b.fma(distance, share, mean), squares
 
     def combine(
         self, b: VectorBuilder, first: State, second: State, ordered: bool = False

@@ -19,6 +19,7 @@ from pooldnn.pooling.problem import Problem
 from pooldnn.pooling.reduction import reduction_for
 
 _MOST_STRETCHES = 8  # a larger square takes more shuffles, and more registers than there are
+_LIGHT_VECTOR_BYTES = 32
 _FEWEST_COLUMNS = 4
 _VECTORS_A_STEP = 8  # over all parts of the states
 _PREFIX_BYTES = 16 * 1024  # they stay in the first-level cache
@@ -83,9 +84,9 @@ class Chunking(PackedPlan):
     @property
     def busy_cycles(self) -> float:
         problem, (depth, height, axis) = self.problem, self.problem.axes
-        combine = 0.5 + 2 * reduction_for(problem).step_cycles
+        combine = 0.5 + reduction_for(problem).step_cycles
         is_dense = problem.src.strides[WIDTH if self.is_series else CHANNELS] in (0, 1)
-        read = combine + 3 * self.is_series + (0 if is_dense else 1.5 * self.packing.lanes)
+        read = combine + math.log2(self.block) / 2 + (0 if is_dense else 1.5 * self.packing.lanes)
         steps = (2 * self.chunk + self.rest + _ROUND_STEPS) * read + self.whole_chunks * combine
         steps += self.chunk * (read + output.cycles(problem))
         track = ceil_div(axis.out, self.round_outputs) * steps
@@ -140,7 +141,11 @@ class Chunking(PackedPlan):
 def _lanes(problem: Problem) -> tuple[Packing, int]:
     """What the lanes of a vector stand for, and how many vectors go side by side."""
     reduction = reduction_for(problem)
-    lanes = min(problem.isa.vector_bytes // reduction.element_bytes, _MOST_STRETCHES)
+    is_light = reduction.step_cycles < 2  # so that the shuffles of a wider square would dominate
+    widest = (
+        min(problem.isa.vector_bytes, _LIGHT_VECTOR_BYTES) if is_light else problem.isa.vector_bytes
+    )
+    lanes = min(widest // reduction.element_bytes, _MOST_STRETCHES)
     if problem.channels < min(_FEWEST_COLUMNS, lanes) and problem.ragged_channels is None:
         return Packing(lanes, 1), 1
     packing = Packing.within_a_pixel(problem, reduction.element_bytes)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pooldnn.codegen.values import I64, Int, Value
 from pooldnn.pooling.reduction import Total, load_state, store_state
 from pooldnn.pooling.rolling.chunking import Chunking
-from pooldnn.pooling.rolling.tracks import States, Tracks
+from pooldnn.pooling.rolling.tracks import States, Taps, Tracks
 
 Slots = tuple[list[Value], int]  # each vector's address, and the bytes between its state's parts
 
@@ -39,7 +39,8 @@ class Scan:
             first = self.first + (number + 1) * plan.chunk + plan.rest
             read, total = self.tracks.reader(first, plan.chunk), _Totals(self, self.identity)
             with b.loop(0, plan.chunk, plan.block) as step:
-                total.add([self.reduction.merge(b, each) for each in zip(*read(step), strict=True)])
+                for taps in read(step):
+                    total.extend(taps)
             self._store(self._total(number), total.states)
 
     def _store_prefixes(self, first: Int, steps: Int) -> States:
@@ -47,24 +48,24 @@ class Scan:
         plan, prefix = self.plan, _Totals(self, self.identity)
         read = self.tracks.reader(first + (plan.problem.axes[2].kernel - 1), plan.chunk)
         with self.b.loop(0, steps, plan.block, never_empty=True) as step:
-            for i, states in enumerate(read(step)):
-                self._store(self._prefix(step, i), prefix.add(states))
+            for i, taps in enumerate(read(step)):
+                self._store(self._prefix(step, i), prefix.extend(taps))
         return prefix.states
 
     def _write_outputs(self, first: Int, steps: Int, suffix: _Totals) -> None:
-        b, plan, taps = self.b, self.plan, self.plan.chunk + self.plan.rest
-        read, odd = self.tracks.reader(first, taps), taps % plan.block
-        for states in read(taps - odd)[:odd] if odd else ():
-            suffix.add(states)
-        if (steps < taps - odd) is not False:
-            with b.loop(steps, taps - odd, plan.block) as step:
-                for states in read(step):
-                    suffix.add(states)
+        b, plan, count = self.b, self.plan, self.plan.chunk + self.plan.rest
+        read, odd = self.tracks.reader(first, count), count % plan.block
+        for taps in read(count - odd)[:odd] if odd else ():
+            suffix.extend(taps)
+        if (steps < count - odd) is not False:
+            with b.loop(steps, count - odd, plan.block) as step:
+                for taps in read(step):
+                    suffix.extend(taps)
         with self.tracks.writer(first, self.stop) as write, b.loop(0, steps, plan.block) as back:
             step = steps - plan.block - back
             windows = [
-                self.combine(suffix.add(states), self._load(self._prefix(step, i)))
-                for i, states in reversed(list(enumerate(read(step))))
+                self.combine(suffix.extend(taps), self._load(self._prefix(step, i)))
+                for i, taps in reversed(list(enumerate(read(step))))
             ]
             write(step, windows[::-1])
 
@@ -103,7 +104,11 @@ class _Totals:
     def states(self) -> States:
         return [total.state for total in self._totals]
 
-    def add(self, states: States) -> States:
+    def add(self, states: States) -> None:
         for total, state in zip(self._totals, self._scan.combine(self.states, states), strict=True):
             total.state = state
+
+    def extend(self, taps: Taps) -> States:
+        for total, tap in zip(self._totals, taps, strict=True):
+            total.state = self._scan.reduction.extend(self._scan.b, total.state, *tap)
         return self.states

@@ -22,7 +22,8 @@ from pooldnn.pooling.rolling.chunking import Chunking
 from pooldnn.pooling.windows import Span, clip
 
 States = Sequence[State]  # one for each vector
-Reader = Callable[[Int], list[States]]  # from a step to the block of taps that starts there
+Taps = Sequence[tuple[Value, Value | None]]  # each vector as stored, and its real lanes if not all
+Reader = Callable[[Int], list[Taps]]  # from a step to the block of taps that starts there
 Writer = Callable[[Int, Sequence[States]], None]
 
 
@@ -45,11 +46,8 @@ class Tracks(ABC):
     def writer(self, first: Int, stop: Value) -> AbstractContextManager[Writer]:
         """For a round's outputs, from this one, of which none lies at `stop` or past it."""
 
-    def _without_padding(self, state: State, x: Value) -> State:
-        if not self.axis.is_clipped:
-            return state
-        is_real = x.view(U64) < self.axis.size
-        return tuple(self.b.select(is_real, *two) for two in zip(state, self.identity, strict=True))
+    def _is_real(self, x: Value) -> Value | None:
+        return x.view(U64) < self.axis.size if self.axis.is_clipped else None
 
     def _finish(self, state: State, place: output.Destination, number: Int) -> None:
         spans = Span(1, 1), Span(1, 1), clip(self.b, self.axis, number)
@@ -62,13 +60,12 @@ class Columns(Tracks):
     def reader(self, first: Int, steps: int) -> Reader:
         b, lanes = self.b, self.plan.packing.lanes_of(0)
 
-        def read(step: Int) -> list[States]:
+        def read(step: Int) -> list[Taps]:
             x = b.value(self.axis.start(first) + step, I64)
             row = b.min(b.max(x, 0), self.axis.size - 1)
             self._look_ahead(self.src, row, write=False)
             places = (VectorPlace(self.plane, (c, 0, 0, row), lanes) for c in self._channels)
-            states = self.reduction.lift(b, [place.load(self.src) for place in places])
-            return [[self._without_padding(state, x) for state in states]]
+            return [[(place.load(self.src), self._is_real(x)) for place in places]]
 
         return read
 
@@ -129,13 +126,15 @@ class Stretches(Tracks):
                 run = b.load(self.src.at(0, 0, 0, x), view.element.vector(width))
                 b.store(row.value.at(x - origin, view.element), run)
 
-        def read(step: Int) -> list[States]:
+        def read(step: Int) -> list[Taps]:
             runs = self._runs(row.value, view.element, step, write=False)
-            states = self.reduction.lift(b, transpose(b, [b.load(run, kind) for run in runs]))
-            if self.reduction.absent is None:
-                x = self._each_lane(origin + step)
-                states = [self._without_padding(state, x + i) for i, state in enumerate(states)]
-            return [[state] for state in states]
+            square, x = (
+                transpose(b, [b.load(run, kind) for run in runs]),
+                self._each_lane(origin + step),
+            )
+            if self.reduction.absent is not None:  # the copy has it for padding
+                return [[(stored, None)] for stored in square]
+            return [[(stored, self._is_real(x + i))] for i, stored in enumerate(square)]
 
         return read
 
