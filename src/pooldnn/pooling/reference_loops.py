@@ -84,26 +84,26 @@ def take_norms(x: Array, tables: Tables, p: float, norms: Array) -> None:
         norms[plane, od, oh, ow] = unit * (np.sqrt(total) if p == 2 else total ** (1 / p))
 
 
-@_helper
-def _values(x: Array, is_value: Array, window: Iterator[tuple[int, int, int]]) -> Array:
-    return np.array([x[position] for position in window if is_value[position]])
-
-
 @_compiled
 def add_squared_deviations(x: Array, is_value: Array, tables: Tables, squares: Array) -> None:
     """Measured from the first value, so that equal ones give exactly 0."""
     for plane, od, oh, ow in np.ndindex(squares.shape):
-        values = _values(x[plane], is_value[plane], _window(tables, od, oh, ow))
-        if len(values):
-            moved = values - values[0]
-            squares[plane, od, oh, ow] = ((moved - moved.mean()) ** 2).sum()
+        first, total, count = 0.0, 0.0, 0
+        for position in _window(tables, od, oh, ow):
+            if is_value[plane][position]:
+                first = first if count else x[plane][position]
+                total, count = total + (x[plane][position] - first), count + 1
+        for position in _window(tables, od, oh, ow):
+            if is_value[plane][position]:
+                squares[plane, od, oh, ow] += (x[plane][position] - first - total / count) ** 2
 
 
 @_compiled
 def find_middles(x: Array, is_value: Array, tables: Tables, is_mode: bool, pairs: Array) -> None:
     """Each window's two middle values, or its mode twice. A NaN, which sorts last, beats both."""
     for plane, od, oh, ow in np.ndindex(pairs.shape[:4]):
-        values = np.sort(_values(x[plane], is_value[plane], _window(tables, od, oh, ow)))
+        window = _window(tables, od, oh, ow)
+        values = np.sort(np.array([x[plane][at] for at in window if is_value[plane][at]]))
         if not len(values):
             continue
         low, high = (len(values) - 1) // 2, len(values) // 2
