@@ -235,9 +235,10 @@ def export(
     """Compile a model or a problem to an object file and a C header, for any ISA."""
     if _is_model(problem):
         _refuse_options("a pooling problem", tag=tag != "abx", dt=dt != "f32", impl=impl)
-        how = engine_for(isa, threads), "auto" if alg is None else alg.lower()
-        files = out, "net" if name is None else name, main
-        typer.echo("\n".join(export_model(Path(problem), shape or [], *how, *files)))
+        engine, alg = engine_for(isa, threads), "auto" if alg is None else alg.lower()
+        name = "net" if name is None else name
+        report = export_model(Path(problem), shape or [], engine, alg, out, name, main)
+        typer.echo("\n".join(report))
         return
     _refuse_options("a model", shape=shape, threads=threads != 1, main=main)
     desc = Settings.parse("max" if alg is None else alg, tag, dt).describe(parse_problem(problem))

@@ -331,8 +331,8 @@ class Direct(ConvolutionPlan):
         place = origin[CHANNELS] + panel.first_output + sums.first, *origin[1:]
         for vector, length in self.panels.real_vectors(sums, panel):
             totals = zip(pixels, (tile.total(b, row[vector]) for row in sums.rows), strict=True)
-            shifted = {(vector * tile.lanes, 0, *pixel): x for pixel, x in totals}
-            image.store(shifted, Outputs(place, CHANNELS, length))
+            outputs = Outputs(place, CHANNELS, length)
+            image.store({(vector * tile.lanes, 0, *pixel): x for pixel, x in totals}, outputs)
 
 
 def _finishes_in_registers(problem: Problem) -> bool:

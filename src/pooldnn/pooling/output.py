@@ -39,8 +39,8 @@ def write(reduction: Reduction, state: State, to: Destination, spans: Spans) -> 
         return to.load_operand(plane.operands[index]), plane.operands[index].view.dtype
 
     if (count := reduction.count(state)) is not None:
-        real = 1, 1, count
-        spans = [span._replace(real=n) for span, n in zip(spans, real, strict=True)]
+        depth, height, width = spans
+        spans = [depth._replace(real=1), height._replace(real=1), width._replace(real=count)]
     is_gap = reduction.lacks_values(state) if problem.gaps.fewest else None
     if plane.workspace:
         index = state[-1] if is_gap is None else b.select(is_gap, -1, state[-1])

@@ -88,12 +88,13 @@ class ReferenceKernel:
         return _product([[axis.padded_taps(o) for o in range(axis.out)] for axis in self.axes])
 
     @cached_property
-    def sources(self) -> tuple[Array, ...] | None:
-        """Where the padding holds values, the index of each element of a padded plane."""
+    def sources(self) -> Any:
+        """Where the padding holds values, the index that takes padded planes from planes."""
         mode, axes = self.desc.padding_mode, (Axis(), Axis(), *axes_of(self.desc))[-3:]
         if mode == "constant":
             return None
-        return np.ix_(*(mode.source(np.arange(-a.before, a.size + a.after), a.size) for a in axes))
+        along = (mode.source(np.arange(-a.before, a.size + a.after), a.size) for a in axes)
+        return slice(None), *np.ix_(*along)
 
     def _divisor(self, counts: Array) -> Array:
         if not self.desc.alg.is_average or self.desc.divisor_override:
@@ -113,7 +114,7 @@ class ReferenceKernel:
                 run(tensors, _Planes(np.arange(first, min(end, first + step)), channels))
 
     def _with_padding(self, x: Array) -> Array:
-        return x if self.sources is None else np.ascontiguousarray(x[:, *self.sources])
+        return x if self.sources is None else np.ascontiguousarray(x[self.sources])
 
     def _forward(self, tensors: Tensors, planes: _Planes) -> None:
         desc, gaps = self.desc, gaps_of(self.desc)
@@ -138,7 +139,9 @@ class ReferenceKernel:
     def _less_zero_point(self, x: Array) -> Array:
         if self.desc.src.dtype.is_float:
             return x
-        return x.astype(object if x.itemsize == 8 else np.int64) - src_quant_of(self.desc)[1]
+        wide = x.astype(object if x.itemsize == 8 else np.int64)
+        wide -= src_quant_of(self.desc)[1]
+        return wide
 
     def _quotient(self, x: Array, is_value: Array, counts: Array) -> tuple[Array, Any]:
         """Each window's result, and what is left to divide it by."""
@@ -208,5 +211,5 @@ class ReferenceKernel:
         else:
             loops.spread(dy / self._divisor(self.real_taps).astype(np.float64), self.tables, dx)
         if self.sources is not None:
-            np.add.at(total, (slice(None), *self.sources), dx)
+            np.add.at(total, self.sources, dx)
         planes.write(tensors["diff_src"], desc.src, numerics.cast(total, desc.src.dtype))

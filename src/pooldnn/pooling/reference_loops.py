@@ -111,7 +111,7 @@ def find_middles(x: Array, is_value: Array, tables: Tables, is_mode: bool, pairs
             low = high = len(values) - 1
         elif is_mode:
             repeats = np.searchsorted(values, values, "right") - np.arange(len(values))
-            low = high = np.argmax(repeats)
+            low = high = int(np.argmax(repeats))
         pairs[plane, od, oh, ow, 0], pairs[plane, od, oh, ow, 1] = values[low], values[high]
 
 
