@@ -60,6 +60,8 @@ def most_rows(isa: Isa, element: Type, vectors: int) -> int:
 
 def _unroll(isa: Isa, element: Type) -> int:
     """On RISC-V a pass's scalars are all loaded first, and must fit beside the addresses."""
+    if isa.arch == "x86_64" and (_instructions(isa, element) > 1 or element.size == 2):
+        return 1  # a separate add moves its sum to another register, and over a pass some spill
     if isa.arch != "riscv64":
         return UNROLL
     return (UNROLL if element.is_float else 2) // (1 if isa.scalable else 2)
