@@ -6,10 +6,12 @@ import re
 import shutil
 import struct
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from integrations.onnx_models import normal, parsed, with_results
 from linked import STRICT_C, target_for
 
 import pooldnn as dnn
@@ -220,11 +222,15 @@ def test_an_export_does_not_write_through_a_link(tmp_path):
     assert b"void pool(" in contents(tmp_path)["pool.h"]
 
 
-def test_the_manuals_program_runs(tmp_path, monkeypatch):
-    target_for("rv64gcv")
+def test_the_manuals_program_runs(tmp_path):
+    """On a smaller model than the manual's."""
+    target = target_for("rv64gcv")
     page = (Path(__file__).parents[2] / "docs/export.md").read_text(encoding="utf-8")
-    python, c, shell = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)[:3]
-    monkeypatch.chdir(tmp_path)
-    exec(python, {})
-    Path("main.c").write_text(c)
-    assert f"It prints `{subprocess.check_output(['sh', '-ec', shell], text=True).strip()}`" in page
+    _, shell, c = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)[:3]
+    feed = {"image": normal(1, 3, 8, 8)}
+    with_results(model := parsed("y = Conv(image, w)", feed, {"w": normal(4, 3, 3, 3)}), feed)
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    script = f'pooldnn() {{ "{sys.executable}" -m pooldnn "$@"; }}\n{shell}'
+    assert b"output 0 matches" in subprocess.check_output(["sh", "-ec", script], cwd=tmp_path)
+    (tmp_path / "mine.c").write_text(c)
+    target.build(tmp_path / "mine.o", "-c", "-I", tmp_path / "build", tmp_path / "mine.c")

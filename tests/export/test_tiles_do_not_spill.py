@@ -10,7 +10,8 @@ from pooldnn.codegen.isa import ISAS
 # A block that jumps back to its own label.
 INNER_LOOP = re.compile(r"^(\.LBB\w+):\n((?:\t.*\n)*?)\t[bjct]\S*\t(?:.*, )?\1$", re.MULTILINE)
 PRODUCT = re.compile(
-    r"^\t(v?fmadd|mulps|v?pmadd|vpdpbusd|fmla|[su]dot|[su]mlal|vfmacc|vw?macc|mulw?\t)", re.M
+    r"^\t(v?fmadd|mulps|v?pmadd|(\{vex\}\t)?vpdp|fmla|[su]dot|[su]mlal|vfmacc|vw?macc|mulw?\t)",
+    re.M,
 )
 STACK = re.compile(r"^.*(?:\b(?:r?sp)\b|\bv[sl]\dr).*$", re.MULTILINE)
 LAYERS = {

@@ -1,5 +1,6 @@
-"""Count executed instructions: `python -m tools.count_instructions [MODEL.onnx ...]`.
+"""Count executed instructions: `python -m tools.count_instructions [MODEL ...]`.
 
+A model is an ONNX file, or the name of one of the benchmark's networks.
 With models, it gives multiply-adds an instruction. With none, it counts pooling layers.
 """
 
@@ -7,9 +8,8 @@ import argparse
 from pathlib import Path
 
 import pooldnn as dnn
-from pooldnn.graph.network import schedule_of
-from pooldnn.graph.report import table_of
 from pooldnn.integrations.onnx import load
+from tools.bench import zoo
 from tools.count_instructions import networks, pooling
 from tools.count_instructions.trace import MACHINES, target_of
 
@@ -18,7 +18,7 @@ def report(path, machine, alg, by_step):
     network = load(path, dnn.Engine(isa=MACHINES[machine][0], threads=1), alg=alg)
     counts = networks.count(network, machine)
     if by_step:
-        for each, row in zip(counts, table_of(schedule_of(network)).splitlines()[1:], strict=True):
+        for each, row in zip(counts, network.explain().splitlines()[1:], strict=False):
             print(f"{each.instructions:13,} {each.products / each.instructions:6.2f}  {row}")
     dense = [each for each in counts if each.is_dense]
     least = min((each.products / each.instructions for each in dense), default=0)
@@ -33,7 +33,7 @@ def report(path, machine, alg, by_step):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", type=Path)
+    parser.add_argument("models", nargs="*")
     parser.add_argument("--on", nargs="+", choices=MACHINES, default=["neon", "rvv128", "rvv512"])
     parser.add_argument("--alg", choices=["auto", "direct"], default="auto")
     parser.add_argument("--steps", action="store_true", help="show each step")
@@ -43,7 +43,9 @@ def main():
             raise SystemExit(f"counting {missing}")
     if not options.models:
         pooling.report()
-    for path in options.models:
+    known = {network.name: network for network in zoo.NETWORKS}
+    for model in options.models:
+        path = known[model].file() if model in known else Path(model)
         for machine in options.on:
             report(path, machine, options.alg, options.steps)
 
