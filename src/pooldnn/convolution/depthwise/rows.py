@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 from pooldnn.codegen.builder import Var
+from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.loops import pieces, unrolled
 from pooldnn.codegen.values import Int, Value
 from pooldnn.convolution.blocked import BlockedView
@@ -22,6 +23,7 @@ from pooldnn.kernel.split import Split
 from pooldnn.kernel.view import WIDTH
 
 _PATCH_ELEMENTS = 4096
+_COLLIDING_BYTES = 1024
 _MOST_COLUMNS = 512
 _SHORT_SIDE = 16  # such planes have few sizes, and too little work to repay run-time loops
 
@@ -115,7 +117,11 @@ class AlongRows(Sliding):
         problem, height = self.problem, self.sliding_axis
         rows = round_up(self.rows.size, self.block)
         lines = Band((rows - 1) * height.stride + height.extent)
-        bands = problem.windows(0).band, lines, problem.dealt_row(self.columns.size)
+        row, size = problem.dealt_row(self.columns.size), problem.real.size
+        # Rows whose lengths are such multiples would compete for a few sets of the cache.
+        collides = ((row.length * size - 1) % _COLLIDING_BYTES + 1) // _COLLIDING_BYTES
+        row = replace(row, length=row.length + collides * (CACHE_LINE // size))
+        bands = problem.windows(0).band, lines, row
         return Patch(bands, 1, problem.real)
 
     def _block(self, image: Image, c: Int, h: Int, w: Int) -> list[Var]:
