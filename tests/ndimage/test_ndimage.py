@@ -150,6 +150,14 @@ def test_an_odd_value_stays_in_its_own_windows(name, value):
     assert np.array_equal(np.isnan(got), own & np.isnan(value))
 
 
+@pytest.mark.parametrize("dtype", ["u1", "u8"])
+def test_a_sum_that_does_not_fit_wraps(dtype):
+    x = np.array([5, 3, 9, 1], dtype)
+    expected = scipy.ndimage.correlate1d(x.astype(np.int64), [-1, 0, 1]).astype(dtype)
+    assert np.array_equal(ndimage.correlate1d(x, [-1, 0, 1]), expected)
+    assert np.array_equal(ndimage.correlate(x, [-1, 0, 1]), expected)
+
+
 def test_an_integer_mean_rounds_ties_to_even():
     x = np.arange(200, dtype=np.uint8)
     assert np.array_equal(ndimage.uniform_filter1d(x, 2)[1:], np.rint(x[1:] - 0.5))

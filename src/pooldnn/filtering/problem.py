@@ -82,8 +82,10 @@ class Problem:
             return self._quotient(b, x, count).to(storage(dtype))
         if self.reduction == "mean":
             x = (x if x.type.is_float else x.to(storage(dtype))) * (1 / count)
-        if dtype.is_float or dtype == DType.u64:
+        if dtype.is_float:
             return from_float(b, x, dtype)
+        if dtype == DType.u64:  # its upper half has the bits of negative numbers
+            x = b.select(x < 2.0**63, x, x - 2.0**64)
         whole = I32 if x.type.element == F32 else I64
         return round_to_integer(b, x, whole, Rounding.half_even).to(storage(dtype))
 
