@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any, Self
 
 import numpy as np
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import Field, model_validator
 
 from pooldnn.core import checks
 from pooldnn.core.attributes import (
@@ -17,7 +17,7 @@ from pooldnn.core.attributes import (
     per_tensor,
     require_broadcastable,
 )
-from pooldnn.core.descriptor import Descriptor, axes_of, stage_of
+from pooldnn.core.descriptor import ExtendedDescriptor, axes_of, stage_of
 from pooldnn.core.dtypes import DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.lazy import cached_property
@@ -27,7 +27,6 @@ from pooldnn.core.output_stage import OutputStage
 from pooldnn.core.window import Axis, Padding, PaddingMode, parse_padding, sliding_axes, split_same
 
 WINOGRAD_UNITS = (4, 6, 8)
-_FIELDS_OF_FORMAT_2 = ("padding_mode", "weights_dtype")
 
 
 class Algorithm(StrEnum):
@@ -36,7 +35,7 @@ class Algorithm(StrEnum):
     winograd = "winograd"
 
 
-class BaseConvolutionDesc(Descriptor):
+class BaseConvolutionDesc(ExtendedDescriptor):
     """What convolution and deconvolution share."""
 
     src: MemoryDesc
@@ -51,6 +50,8 @@ class BaseConvolutionDesc(Descriptor):
     winograd_unit: int | None = None
     attr: Attributes = Field(default_factory=Attributes)
     weights_dtype: DType | None = None
+
+    _added_fields = "padding_mode", "weights_dtype"
 
     @classmethod
     def _normalize(cls, given: dict[str, Any]) -> dict[str, Any]:
@@ -71,25 +72,6 @@ class BaseConvolutionDesc(Descriptor):
             if src.dtype.is_float or given["weights_dtype"] not in (DType.f32, DType.f64):
                 raise invalid("weights_dtype", dtype, "is f32 or f64, and goes with an integer src")
         return given
-
-    @property
-    def _unused_fields(self) -> list[str]:
-        fields = type(self).model_fields
-        return [
-            name
-            for name in _FIELDS_OF_FORMAT_2
-            if name not in fields or getattr(self, name) == fields[name].default
-        ]
-
-    @property
-    def _own_format(self) -> int:
-        return 1 if len(self._unused_fields) == len(_FIELDS_OF_FORMAT_2) else 2
-
-    @model_serializer(mode="wrap")
-    def _without_unused_fields(self, serialize: SerializerFunctionWrapHandler) -> Any:
-        """Format 1 has no such fields."""
-        unused = self._unused_fields
-        return {name: value for name, value in serialize(self).items() if name not in unused}
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.model import Versioned
@@ -38,6 +41,30 @@ class Descriptor(Versioned, ABC):
     @property
     @abstractmethod
     def _stage(self) -> OutputStage: ...
+
+
+class ExtendedDescriptor(Descriptor):
+    """One of format 1 that has gained fields. It stays in that format until one is used."""
+
+    _added_fields: ClassVar[tuple[str, ...]]
+
+    @property
+    def _unused_fields(self) -> list[str]:
+        fields = type(self).model_fields
+        return [
+            name
+            for name in self._added_fields
+            if name not in fields or getattr(self, name) == fields[name].default
+        ]
+
+    @property
+    def _own_format(self) -> int:
+        return 1 if len(self._unused_fields) == len(self._added_fields) else 2
+
+    @model_serializer(mode="wrap")
+    def _without_unused_fields(self, serialize: SerializerFunctionWrapHandler) -> Any:
+        unused = self._unused_fields
+        return {name: value for name, value in serialize(self).items() if name not in unused}
 
 
 def axes_of(desc: Descriptor) -> tuple[Axis, ...]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from enum import StrEnum
 from typing import Any, Self
 
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import Field, model_validator
 
 from pooldnn.core import checks
 from pooldnn.core.attributes import (
@@ -17,7 +17,7 @@ from pooldnn.core.attributes import (
     per_tensor,
     require_broadcastable,
 )
-from pooldnn.core.descriptor import Descriptor
+from pooldnn.core.descriptor import ExtendedDescriptor
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.lazy import cached_property
@@ -40,7 +40,6 @@ from pooldnn.core.window import (
 )
 from pooldnn.pooling.gaps import Gaps, held_by, is_nan
 
-_FIELDS_OF_FORMAT_2 = ("padding_mode", "skipna", "nodata", "min_count", "fill_value", "ddof")
 _ALGORITHMS_OF_FORMAT_2 = ("var", "std", "median", "mode")
 
 
@@ -80,7 +79,7 @@ class Propagation(StrEnum):
     backward_data = "backward_data"
 
 
-class PoolingDesc(Descriptor):
+class PoolingDesc(ExtendedDescriptor):
     """A pooling problem over one to three spatial axes.
 
     Give a `kernel`, or an `output_size` for adaptive windows. `stride` defaults to the kernel, and
@@ -109,6 +108,8 @@ class PoolingDesc(Descriptor):
     min_count: int = 1
     fill_value: int | float | None = None
     ddof: int = 0
+
+    _added_fields = "padding_mode", "skipna", "nodata", "min_count", "fill_value", "ddof"
 
     @classmethod
     def _normalize(cls, given: dict[str, Any]) -> dict[str, Any]:
@@ -140,20 +141,8 @@ class PoolingDesc(Descriptor):
         return given | _gap_fields(given)
 
     @property
-    def _unused_fields(self) -> list[str]:
-        fields = type(self).model_fields
-        return [name for name in _FIELDS_OF_FORMAT_2 if getattr(self, name) == fields[name].default]
-
-    @property
     def _own_format(self) -> int:
-        is_old = len(self._unused_fields) == len(_FIELDS_OF_FORMAT_2)
-        return 1 if is_old and self.alg not in _ALGORITHMS_OF_FORMAT_2 else 2
-
-    @model_serializer(mode="wrap")
-    def _without_unused_fields(self, serialize: SerializerFunctionWrapHandler) -> Any:
-        """Format 1 has no such fields."""
-        unused = self._unused_fields
-        return {name: value for name, value in serialize(self).items() if name not in unused}
+        return 2 if self.alg in _ALGORITHMS_OF_FORMAT_2 else super()._own_format
 
     @model_validator(mode="after")
     def _check(self) -> Self:
