@@ -1,10 +1,15 @@
 """One kernel serves many pictures, and no problem makes its code or its weights explode."""
 
+import contextlib
+import itertools
+
 import numpy as np
 import pytest
 from convolution_cases import LAYOUTS, assert_close, describe, normal
 
 import pooldnn as dnn
+from pooldnn.convolution.desc import weights_shape
+from pooldnn.convolution.registry import FAMILIES
 from pooldnn.convolution.weights import array_of
 from pooldnn.runtime.cache import kernels
 from tools.fuzz.running import engine_for, forced_strategies, run_once, run_reference
@@ -47,6 +52,23 @@ def test_one_packing_serves_any_picture(strategy, w_shape, fields):
         packed = packed or pd.pack_weights(w)
         expected = run_reference(pd.desc, {"src": x, "weights": w, "bias": None})["dst"]
         assert_close(dnn.Primitive(pd)(x, weights=packed), expected)
+
+
+@pytest.mark.parametrize("kind", [dnn.ConvolutionDesc, dnn.DeconvolutionDesc])
+@pytest.mark.parametrize(("channels", "outputs", "groups"), [(8, 20, 1), (5, 5, 5)])
+def test_pictures_that_share_weights_pack_them_alike(kind, channels, outputs, groups):
+    """An axis of one element is dropped, so a column's taps become a row's."""
+    packed, engine = {}, dnn.Engine(isa="avx2")
+    for width, stride, tag in itertools.product([1, 40], [1, 2], ["nchw", "nhwc"]):
+        src = dnn.MemoryDesc((1, channels, 9, width), "f32", tag)
+        desc = kind(src=src, out_channels=outputs, groups=groups, kernel=(3, 1), stride=(stride, 1))
+        weights = np.random.default_rng(0).random(weights_shape(desc), np.float32)
+        for strategy in {strategy.name for family in FAMILIES for strategy in family.strategies}:
+            with contextlib.suppress(dnn.Unimplemented):
+                own = dnn.PrimitiveDesc(desc, engine, strategy=strategy).pack_weights(weights)
+                packed.setdefault(own._key, []).append(array_of(own).tobytes())
+    assert max(map(len, packed.values())) > 1
+    assert all(len(set(forms)) == 1 for forms in packed.values())
 
 
 def test_a_long_stride_does_not_multiply_the_weights():

@@ -123,7 +123,7 @@ class OverlapAdd(ConvolutionPlan):
 
     @property
     def packing(self) -> Hashable:
-        return self.tile.width
+        return self.tile.width, self.run_taps
 
     def pack(self, filters: Array) -> list[Array]:
         """(groups, runs, panels, inputs, width). A run is its taps by the outputs."""

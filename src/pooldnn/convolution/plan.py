@@ -11,7 +11,6 @@ from pooldnn.convolution.problem import Problem
 from pooldnn.convolution.tables import Part
 from pooldnn.core.dtypes import Array
 from pooldnn.kernel.plan import Plan, Refusal
-from pooldnn.kernel.sizes import without_sizes
 
 _MOST_SCRATCH_BYTES = 64 << 20
 
@@ -39,9 +38,9 @@ class ConvolutionPlan(Plan):
         return best
 
     @property
+    @abstractmethod
     def packing(self) -> Hashable:
         """What `pack` depends on, beside the weights. The less, the more pictures share them."""
-        return without_sizes(self)[0]
 
     @abstractmethod
     def pack(self, filters: Array) -> Sequence[Part]:

@@ -111,7 +111,7 @@ def _depthwise_rivals(desc: BaseConvolutionDesc) -> Strategies:
 
 _DIRECT, _DEPTHWISE = (Direct, Planar, OverlapAdd, ByteDirect), (AlongChannels, AlongRows, Phases)
 _DOT_PRODUCTS = ("avx512_vnni", "avx2_vnni", "neon_dotprod")
-_FAMILIES = (
+FAMILIES = (
     Family("jit_depthwise", _depthwise_declines, Problem.of, _DEPTHWISE, _depthwise_rivals),
     Family("jit_winograd", _winograd_declines, Problem.of, (Winograd,), _winograd_rivals),
     Family("jit_direct", _direct_declines, Problem.of, _DIRECT, extensions=_DOT_PRODUCTS),
@@ -119,7 +119,7 @@ _FAMILIES = (
 
 
 def ranking(isas: Sequence[Isa]) -> list[Implementation]:
-    tuned = [Tuned(family, isa) for isa in isas for family in _FAMILIES]
+    tuned = [Tuned(family, isa) for isa in isas for family in FAMILIES]
     return [*tuned, Reference(ReferenceKernel, _reference_declines)]
 
 
