@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import replace
 
 import numpy as np
@@ -42,8 +42,16 @@ from pooldnn.core.descriptor import stage_of
 from pooldnn.core.dtypes import DType
 from pooldnn.core.memory import aligned_bytes
 from pooldnn.core.memory_desc import MemoryDesc, format_tag, is_channels_last
-from pooldnn.runtime.implementation import Argument, Definition, Implementation, Reference, define
-from pooldnn.runtime.tuned import Family, Strategies, Tuned
+from pooldnn.kernel.view import why_too_large
+from pooldnn.runtime.implementation import (
+    Argument,
+    Definition,
+    Implementation,
+    Reference,
+    arguments_for,
+    define,
+)
+from pooldnn.runtime.tuned import Family, Strategies, Tuned, ranked
 
 _LARGEST_PRODUCT = 255 * 255  # of 8-bit numbers less their zero points
 _MOST_WIDE_PRODUCTS = 2**20  # of 16-bit numbers: their sum and a bias are exact as f64
@@ -61,8 +69,8 @@ def _generator_declines(desc: BaseConvolutionDesc, isa: Isa, sum_bits: int = 31)
         return f"It has no kernel from {src} to {desc.dst_desc.dtype}."
     if not desc.src.dims[1] or not desc.out_channels:
         return "It needs at least one input and one output channel."
-    if max(md.nbytes for md in tensors) >= 2**62:
-        return "Its offsets have 64 bits, too few for these tensors."
+    if refusal := why_too_large(tensors):
+        return refusal
     products = int(np.prod(desc.kernel, dtype=object)) * desc.src.dims[1] // desc.groups
     most = 2**sum_bits // _LARGEST_PRODUCT if src.size == 1 else _MOST_WIDE_PRODUCTS
     if not has_float_weights(desc) and products > most:
@@ -111,16 +119,12 @@ def _depthwise_rivals(desc: BaseConvolutionDesc) -> Strategies:
 
 _DIRECT, _DEPTHWISE = (Direct, Planar, OverlapAdd, ByteDirect), (AlongChannels, AlongRows, Phases)
 _DOT_PRODUCTS = ("avx512_vnni", "avx2_vnni", "neon_dotprod")
+JIT_DIRECT = Family("jit_direct", _direct_declines, Problem.of, _DIRECT, extensions=_DOT_PRODUCTS)
 FAMILIES = (
     Family("jit_depthwise", _depthwise_declines, Problem.of, _DEPTHWISE, _depthwise_rivals),
     Family("jit_winograd", _winograd_declines, Problem.of, (Winograd,), _winograd_rivals),
-    Family("jit_direct", _direct_declines, Problem.of, _DIRECT, extensions=_DOT_PRODUCTS),
+    JIT_DIRECT,
 )
-
-
-def ranking(isas: Sequence[Isa]) -> list[Implementation]:
-    tuned = [Tuned(family, isa) for isa in isas for family in FAMILIES]
-    return [*tuned, Reference(ReferenceKernel, _reference_declines)]
 
 
 def weights_key(desc: BaseConvolutionDesc, impl: Implementation) -> Hashable:
@@ -138,7 +142,7 @@ def weights_key(desc: BaseConvolutionDesc, impl: Implementation) -> Hashable:
 
 def arguments(desc: BaseConvolutionDesc, impl: Implementation) -> dict[str, Argument]:
     weights = MemoryDesc(weights_shape(desc), desc.src.dtype, format_tag(len(desc.kernel)))
-    tensors = {name: Argument(md, output=name == "dst") for name, md in tensors_of(desc).items()}
+    tensors = arguments_for(tensors_of(desc))
     return tensors | {"weights": WeightsArgument(weights, key=weights_key(desc, impl))}
 
 
@@ -168,6 +172,7 @@ def packing(
     return tables.Packing(problem, numbers, plan.pack(filters))
 
 
+_ranking = ranked(FAMILIES, Reference(ReferenceKernel, _reference_declines))
 define(
-    BaseConvolutionDesc, Definition(ranking, arguments, pack_weights=pack_weights, packing=packing)
+    BaseConvolutionDesc, Definition(_ranking, arguments, pack_weights=pack_weights, packing=packing)
 )

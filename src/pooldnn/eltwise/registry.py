@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
 
 from pooldnn.codegen.isa import Isa
 from pooldnn.core.descriptor import stage_of
@@ -12,8 +11,16 @@ from pooldnn.eltwise.desc import EltwiseDesc
 from pooldnn.eltwise.plan import ByPixels, ByRows, BySquares
 from pooldnn.eltwise.problem import Problem, channel_units
 from pooldnn.eltwise.reference import ReferenceKernel
-from pooldnn.runtime.implementation import Argument, Definition, Implementation, Reference, define
-from pooldnn.runtime.tuned import Family, Tuned
+from pooldnn.kernel.view import why_too_large
+from pooldnn.runtime.implementation import (
+    Argument,
+    Definition,
+    Implementation,
+    Reference,
+    arguments_for,
+    define,
+)
+from pooldnn.runtime.tuned import Family, ranked
 
 
 def _declines(desc: EltwiseDesc, isa: Isa) -> str | None:
@@ -23,23 +30,14 @@ def _declines(desc: EltwiseDesc, isa: Isa) -> str | None:
     src = desc.src.dtype
     if src.size == 8 and not src.is_float and (src_quant_of(desc)[1] or stage_of(desc).zero_point):
         return f"It has no integers wide enough for {src} and a zero point."
-    if max(md.nbytes for md in tensors_of(desc).values()) >= 2**62:
-        return "Its offsets have 64 bits, too few for these tensors."
-    return None
+    return why_too_large(tensors_of(desc).values())
 
 
 _FAMILY = Family("jit_eltwise", _declines, Problem.of, (ByRows, BySquares, ByPixels))
 
 
-def ranking(isas: Sequence[Isa]) -> list[Implementation]:
-    return [*(Tuned(_FAMILY, isa) for isa in isas), Reference(ReferenceKernel)]
+def _arguments(desc: EltwiseDesc, impl: Implementation) -> dict[str, Argument]:
+    return arguments_for(tensors_of(desc)) | {"src": Argument(desc.src, may_be_dst=True)}
 
 
-def arguments(desc: EltwiseDesc, impl: Implementation) -> dict[str, Argument]:
-    return {
-        name: Argument(md, output=name == "dst", may_be_dst=name == "src")
-        for name, md in tensors_of(desc).items()
-    }
-
-
-define(EltwiseDesc, Definition(ranking, arguments))
+define(EltwiseDesc, Definition(ranked([_FAMILY], Reference(ReferenceKernel)), _arguments))

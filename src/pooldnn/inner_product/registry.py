@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
@@ -42,36 +41,25 @@ from pooldnn.runtime.implementation import (
     Reference,
     define,
 )
-from pooldnn.runtime.tuned import Family, Tuned
+from pooldnn.runtime.tuned import Tuned, ranked
 
-
-@cache
-def _direct(isa: Isa) -> Family:
-    """With the strategies in which the channels alone shape the weights, so they fit any batch."""
-    tuned = (impl for impl in convolution.ranking([isa]) if isinstance(impl, Tuned))
-    family = next(impl.family for impl in tuned if impl.family.name == "jit_direct")
-    return replace(family, strategies=(Direct, ByteDirect))
+# In these strategies the channels alone shape the weights, so they fit any batch.
+_DIRECT = replace(convolution.JIT_DIRECT, strategies=(Direct, ByteDirect))
 
 
 def _declines(desc: InnerProductDesc, isa: Isa) -> str | None:
-    return _direct(isa).gate(as_convolution(desc), isa)
+    return _DIRECT.gate(as_convolution(desc), isa)
 
 
 def _problem(desc: InnerProductDesc, isa: Isa) -> Problem:
-    return _direct(isa).problem(as_convolution(desc), isa)
+    return _DIRECT.problem(as_convolution(desc), isa)
 
 
-@cache
-def _matrix(isa: Isa) -> Family:
-    return replace(_direct(isa), name="jit_matrix", gate=_declines, problem=_problem)
-
-
-def ranking(isas: Sequence[Isa]) -> list[Implementation]:
-    return [*(Tuned(_matrix(isa), isa) for isa in isas), Reference(ReferenceKernel)]
+_FAMILY = replace(_DIRECT, name="jit_matrix", gate=_declines, problem=_problem)
 
 
 def _as_direct(impl: Tuned) -> Tuned:
-    return replace(impl, family=_direct(impl.isa))
+    return replace(impl, family=_DIRECT)
 
 
 def _direct_weights(desc: InnerProductDesc, impl: Tuned) -> WeightsArgument:
@@ -124,4 +112,7 @@ def pack_weights(
     return PackedWeights(array, _weights_key(desc, impl), f"{shape} for {impl.name} on {desc.src}")
 
 
-define(InnerProductDesc, Definition(ranking, arguments, pack_weights=pack_weights, packing=packing))
+_ranking = ranked([_FAMILY], Reference(ReferenceKernel))
+define(
+    InnerProductDesc, Definition(_ranking, arguments, pack_weights=pack_weights, packing=packing)
+)

@@ -17,7 +17,7 @@ from pooldnn.core.real_desc import RealDesc, src_quant_of, tensors_of
 from pooldnn.kernel.output import Result, finish
 from pooldnn.kernel.plan import Item, KernelBuilder, Refusal
 from pooldnn.kernel.sizes import RunTime
-from pooldnn.kernel.view import Place, View, moving_strides
+from pooldnn.kernel.view import Place, View, moving_strides, why_too_large
 
 BLOCKS = 0  # the first axis of every view here steps from one block of channels to the next
 _LONGEST_FIXED_STRIDE = 4
@@ -39,9 +39,7 @@ def generator_declines(desc: RealDesc, isa: Isa) -> Refusal | None:
         return f"It takes one size of channel block, not {sorted(blocks)}."
     if 0 in desc.src.dims:
         return "It takes no empty tensor."
-    if max(md.nbytes for md in tensors_of(desc).values()) >= 2**62:
-        return "Its offsets have 64 bits, too few for these tensors."
-    return None
+    return why_too_large(tensors_of(desc).values())
 
 
 def blocked_strides(md: MemoryDesc, block: int) -> list[int]:

@@ -70,6 +70,13 @@ class Tensor:
         return replace(self, address=self.at(*place))
 
 
+def why_too_large(tensors: Iterable[MemoryDesc]) -> str | None:
+    """A refusal that belongs in every gate."""
+    if max(md.nbytes for md in tensors) >= 2**62:
+        return "Its offsets have 64 bits, too few for these tensors."
+    return None
+
+
 def moving_strides(md: MemoryDesc) -> list[int]:
     """The strides of N, C and the spatial axes, with 0 where there is no second element."""
     return [stride * (extent > 1) for extent, stride in zip(md.dims, md.strides, strict=True)]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from pooldnn.codegen.isa import Isa
 from pooldnn.core.attributes import Attributes, fixed_point_of, operand_descs
 from pooldnn.core.checks import LIMIT
@@ -14,6 +12,7 @@ from pooldnn.core.lazy import compiling
 from pooldnn.core.memory_desc import format_tag, is_channels_last, matches_tag
 from pooldnn.core.output_stage import Arithmetic
 from pooldnn.kernel.plan import Plan, Refusal
+from pooldnn.kernel.view import why_too_large
 from pooldnn.pooling.bins import Bins
 from pooldnn.pooling.bordered import Bordered, Tiles, has_border, why_no_tiles
 from pooldnn.pooling.desc import PoolingDesc, gaps_of, taps_of
@@ -34,7 +33,7 @@ from pooldnn.runtime.implementation import (
     Reference,
     define,
 )
-from pooldnn.runtime.tuned import Family, Tuned
+from pooldnn.runtime.tuned import Family, Tuned, ranked
 
 _RV64_MAX_KERNEL_WIDTH = 32
 _NO_ATTRIBUTES = Attributes()
@@ -100,8 +99,8 @@ def _generator_declines(desc: PoolingDesc, isa: Isa) -> str | None:
         return "It needs the same channel block in every blocked tensor."
     if block and src.block != dst.block and src.dims[1] % block:
         return f"It goes between plain and blocked layouts only where {block} divides the channels."
-    if max(src.nbytes, dst.nbytes) >= 2**62:
-        return "Its offsets have 64 bits, too few for these tensors."
+    if refusal := why_too_large([src, dst]):
+        return refusal
     long_average = desc.alg.is_average and taps_of(desc) > LIMIT and not dst.dtype.is_float
     if long_average and (src.dtype.size > 2 or any(axis.is_clipped for axis in axes_of(desc))):
         return f"Its integer averages count at most {LIMIT} taps."
@@ -168,11 +167,6 @@ def _plan_of_tile(desc: PoolingDesc, isa: Isa) -> Plan | Refusal:
     return " ".join(dict.fromkeys(refusals))
 
 
-def _ranking(isas: Sequence[Isa]) -> list[Implementation]:
-    tuned = [Tuned(family, isa) for isa in isas for family in _FAMILIES]
-    return [*tuned, Reference(_build_reference, _has_no_gradient)]
-
-
 def _arguments(desc: PoolingDesc, impl: Implementation) -> dict[str, Argument]:
     backward = desc.prop == "backward_data"
     if backward:
@@ -192,4 +186,5 @@ def _backward(desc: PoolingDesc) -> PoolingDesc:
     return desc.model_copy(update={"prop": "backward_data"})
 
 
+_ranking = ranked(_FAMILIES, Reference(_build_reference, _has_no_gradient))
 define(PoolingDesc, Definition(_ranking, _arguments, _backward))

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from pooldnn.codegen.isa import Isa
 from pooldnn.core.real_desc import tensors_of
 from pooldnn.kernel.real import generator_declines
 from pooldnn.resampling.channels import AlongChannels
@@ -12,20 +9,23 @@ from pooldnn.resampling.desc import ResamplingDesc
 from pooldnn.resampling.problem import Problem
 from pooldnn.resampling.reference import ReferenceKernel
 from pooldnn.resampling.rows import AlongRows, Interleaved
-from pooldnn.runtime.implementation import Argument, Definition, Implementation, Reference, define
-from pooldnn.runtime.tuned import Family, Tuned
+from pooldnn.runtime.implementation import (
+    Argument,
+    Definition,
+    Implementation,
+    Reference,
+    arguments_for,
+    define,
+)
+from pooldnn.runtime.tuned import Family, ranked
 
 _FAMILY = Family(
     "jit_resampling", generator_declines, Problem.of, (AlongChannels, AlongRows, Interleaved)
 )
 
 
-def ranking(isas: Sequence[Isa]) -> list[Implementation]:
-    return [*(Tuned(_FAMILY, isa) for isa in isas), Reference(ReferenceKernel)]
+def _arguments(desc: ResamplingDesc, impl: Implementation) -> dict[str, Argument]:
+    return arguments_for(tensors_of(desc))
 
 
-def arguments(desc: ResamplingDesc, impl: Implementation) -> dict[str, Argument]:
-    return {name: Argument(md, output=name == "dst") for name, md in tensors_of(desc).items()}
-
-
-define(ResamplingDesc, Definition(ranking, arguments))
+define(ResamplingDesc, Definition(ranked([_FAMILY], Reference(ReferenceKernel)), _arguments))

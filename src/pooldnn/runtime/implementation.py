@@ -61,6 +61,11 @@ class Argument:
         return physical(name, given, self.md)
 
 
+def arguments_for(tensors: Mapping[str, MemoryDesc]) -> dict[str, Argument]:
+    """For a primitive whose only output is dst."""
+    return {name: Argument(md, output=name == "dst") for name, md in tensors.items()}
+
+
 class Packing(Protocol):
     """Weights that are checked, and ready to be written in the form that a kernel reads."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes as ct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from pooldnn.kernel.plan import Plan, Problem, Refusal, cheapest, cost
 from pooldnn.kernel.program import Program
 from pooldnn.runtime.call import KernelCall, Step, raise_out_of_memory
 from pooldnn.runtime.float_mode import default_mode
-from pooldnn.runtime.implementation import Kernel, Tensors
+from pooldnn.runtime.implementation import Implementation, Kernel, Reference, Tensors
 from pooldnn.runtime.native import load
 
 Strategies = tuple[type[Plan], ...]
@@ -109,3 +109,10 @@ class Tuned:
                 raise_out_of_memory()
 
         return run_share
+
+
+def ranked(
+    families: Sequence[Family], reference: Reference
+) -> Callable[[Sequence[Isa]], list[Implementation]]:
+    """A ranking: the families in order at the best ISA, then at the next, and the reference."""
+    return lambda isas: [*(Tuned(family, isa) for isa in isas for family in families), reference]
