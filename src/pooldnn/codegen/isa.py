@@ -55,18 +55,6 @@ class Isa:
         """This ISA with a few more instructions, of which most kernels use none."""
         return replace(self, name=name, features=(*self.features, *features), is_extension=True)
 
-    @property
-    def masked_load_bits(self) -> int | None:
-        return self.tuning.masked_load_bits
-
-    @property
-    def masked_store_bits(self) -> int | None:
-        return self.tuning.masked_store_bits
-
-    @property
-    def shuffles_in_halves(self) -> bool:
-        return self.tuning.shuffles_in_halves
-
 
 _SSE41 = ("sse3", "ssse3", "sse4.1")
 _AVX2 = (*_SSE41, "avx2", "fma", "f16c", "bmi", "bmi2")

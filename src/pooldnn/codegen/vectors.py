@@ -38,7 +38,11 @@ class VectorBuilder(Builder):
             in_place = all(pick in (None, start + lane) for lane, pick in enumerate(picks))
             if source is not None and in_place and len(picks) == lanes:
                 return source
-        if second is not None and self.isa.shuffles_in_halves and lanes * first.type.size == 32:
+        if (
+            second is not None
+            and self.isa.tuning.shuffles_in_halves
+            and lanes * first.type.size == 32
+        ):
             shifts = {pick - lane for lane, pick in enumerate(picks) if pick is not None}
             if len(picks) == lanes and len(shifts) == 1 and any(p and p >= lanes for p in picks):
                 return self._shift_in_halves(first, second, shifts.pop())
@@ -164,7 +168,7 @@ class VectorBuilder(Builder):
     def _load_run(self, address: Value, element: Type, count: int, lanes: int) -> Value:
         """`count` adjacent elements, then zeros."""
         kind, piece = element.vector(lanes), floor_power_of_two(count)
-        if piece < count and element.bits >= (self.isa.masked_load_bits or 128):
+        if piece < count and element.bits >= (self.isa.tuning.masked_load_bits or 128):
             mask = self.constant(BOOL.like(kind), [lane < count for lane in range(lanes)])
             name = f"llvm.masked.load.{kind.suffix}.p0"
             return self.call(name, kind, address, mask, self.constant(kind, 0))
@@ -185,7 +189,7 @@ class VectorBuilder(Builder):
 
     def _store_run(self, address: Value, x: Value, lanes: list[int]) -> None:
         count, piece = len(lanes), floor_power_of_two(len(lanes))
-        if piece < count and x.type.bits >= (self.isa.masked_store_bits or 128):
+        if piece < count and x.type.bits >= (self.isa.tuning.masked_store_bits or 128):
             unused = x.type.lanes - count
             mask = self.constant(BOOL.like(x.type), [True] * count + [False] * unused)
             x = self.shuffle(x, None, [*lanes] + [None] * unused)

@@ -55,7 +55,7 @@ def pitch_for(channels: int, element: Type) -> int:
 def _row_strips(image: Image, shape: Type, first: Int, stop: Int) -> Iterator[tuple[Int, Strip]]:
     """They overlap, but where masks are quick, a row that turns out short is one masked vector."""
     b, count, views = image.b, stop - first, image.problem.views[:-1]
-    bits = b.isa.masked_load_bits
+    bits = b.isa.tuning.masked_load_bits
     if isinstance(count, int) or not bits or any(view.element.bits < bits for view in views):
         yield from overlapping_strips(b, shape, first, stop)
         return
@@ -161,7 +161,7 @@ class Patch:
                         self._transpose(image, *corners, depth, strip)
 
     def _is_maskable(self, image: Image) -> bool:
-        problem, band, bits = image.problem, self.bands[2], image.b.isa.masked_load_bits
+        problem, band, bits = image.problem, self.bands[2], image.b.isa.tuning.masked_load_bits
         has_few_runs = band.step <= _MOST_DEALT_RUNS and (band.runs == 1 or band.is_dealt)
         is_planar = self.pitch == 1 and problem.is_readable(WIDTH) and self.element == problem.real
         is_planar &= problem.border == "constant"

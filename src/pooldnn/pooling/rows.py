@@ -160,7 +160,12 @@ class Rows:
         """Pixel i is pixels 2i and 2i + 1 combined. `shared`: others need the two phases apart."""
         lanes, group = self.packing.lanes, self.packing.group
         block = self.b.isa.vector_bytes // 2 // self.identity[0].type.size
-        if shared or lanes != 2 * block or block % (2 * group) or not self.b.isa.shuffles_in_halves:
+        if (
+            shared
+            or lanes != 2 * block
+            or block % (2 * group)
+            or not self.b.isa.tuning.shuffles_in_halves
+        ):
             return self.merge([self.take(row, 0, 2), self.take(row, 1, 2)])
         evens = [lane for lane in range(2 * lanes) if lane // group % 2 == 0]
         within_halves = sorted(evens, key=lambda lane: lane % lanes // block)

@@ -128,7 +128,7 @@ class Strips(PoolingPlan):
         lanes, elements = least_lanes(isa, self.shape), problem.outputs * problem.channels
         tap = 5 * reduction_for(problem).step_cycles
         is_masked = self.along in self.axes and self.axes[self.along].is_clipped
-        has_masks = isa.scalable or problem.src.element.bits >= (isa.masked_load_bits or 128)
+        has_masks = isa.scalable or problem.src.element.bits >= (isa.tuning.masked_load_bits or 128)
         if self.src_step != 1 or (is_masked and not has_masks):
             tap += 0.75 * lanes  # they are loaded one by one
         if self.along == TAPS:

@@ -88,7 +88,7 @@ class Extremum(Reduction):
             yield False
             return
         # Without mask registers, a mask is cheapest kept as wide as the lanes that it came from.
-        flag = BOOL if b.isa.masked_store_bits else Type("s", self.types[0].bits)
+        flag = BOOL if b.isa.tuning.masked_store_bits else Type("s", self.types[0].bits)
         seen = self._nan_seen = b.var(0, flag.like(shape))
         yield False
         self._nan_seen = None
