@@ -67,7 +67,7 @@ class Direct(ConvolutionPlan):
     """
 
     name = "direct"
-    scales = True
+    takes_scalable_vectors = True
 
     panels: Panels
     windows: tuple[Windows, ...]  # of one item

@@ -53,8 +53,8 @@ class Panels:
         return self.groups.count, self.panels.count
 
     @property
-    def an_item(self) -> int:
-        """The panels that packed weights have room for."""
+    def per_item(self) -> int:
+        """The panels of one work item that packed weights have room for."""
         return self.groups.size * self.panels.size
 
     def cycles(self, rows: int, steps: float) -> float:

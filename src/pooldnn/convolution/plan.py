@@ -17,7 +17,7 @@ _MOST_SCRATCH_BYTES = 64 << 20
 
 @dataclass(frozen=True)
 class ConvolutionPlan(Plan):
-    scales: ClassVar[bool] = False  # it is written in strips, and so runs on scalable vectors
+    takes_scalable_vectors: ClassVar[bool] = False  # it does if it is written in strips
 
     problem: Problem
 
@@ -28,7 +28,7 @@ class ConvolutionPlan(Plan):
 
     @classmethod
     def of(cls, problem: Problem) -> Self | Refusal:
-        if problem.isa.scalable and not cls.scales:
+        if problem.isa.scalable and not cls.takes_scalable_vectors:
             return "It needs vectors of a known length."
         if isinstance(variants := cls.variants(problem), Refusal):
             return variants

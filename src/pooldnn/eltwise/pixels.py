@@ -13,7 +13,7 @@ from typing import Self
 from pooldnn.codegen.strips import Strip
 from pooldnn.codegen.values import I32, Int, Value
 from pooldnn.eltwise.problem import DST, Box, Dim, Problem
-from pooldnn.eltwise.walk import Rectangle, Walk, access_cycles, loose, vector_cycles
+from pooldnn.eltwise.walk import Rectangle, Walk, access_cycles, at_any_size, vector_cycles
 from pooldnn.kernel.plan import Refusal
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
@@ -55,10 +55,10 @@ class Pixels(Walk):
 
     @classmethod
     def _over(cls, problem: Problem, box: Box, axes: tuple[int, int], lanes: int) -> Self:
-        channels = loose(
+        channels = at_any_size(
             box.dims[axes[0]], fixed_extent=_MOST_CHANNELS, fixed_stride=_MOST_CHANNELS
         )
-        pixels = loose(box.dims[axes[1]], fixed_stride=_MOST_CHANNELS)
+        pixels = at_any_size(box.dims[axes[1]], fixed_stride=_MOST_CHANNELS)
         vector = vector_cycles(problem) + sum(
             1
             if _is_interleaved(channels, pixels, tensor)

@@ -11,7 +11,7 @@ from pooldnn.codegen.strips import Strip, least_lanes, shape_for, strips
 from pooldnn.codegen.values import I32, Int
 from pooldnn.core.window import ceil_div
 from pooldnn.eltwise.problem import DST, Box, Problem
-from pooldnn.eltwise.walk import Rectangle, Walk, access_cycles, loose, vector_cycles
+from pooldnn.eltwise.walk import Rectangle, Walk, access_cycles, at_any_size, vector_cycles
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
 
@@ -33,7 +33,10 @@ class Rows(Walk):
         extent = box.dims[axis].extent
         shape = shape_for(problem.isa, problem.lane_bytes, extent)
         lanes = least_lanes(problem.isa, shape)
-        across, along = loose(box.dims[other]), loose(box.dims[axis], fixed_extent=lanes)
+        across, along = (
+            at_any_size(box.dims[other]),
+            at_any_size(box.dims[axis], fixed_extent=lanes),
+        )
         vector = vector_cycles(problem) + sum(
             access_cycles(stride, lanes, is_store=tensor == DST)
             for tensor, stride in enumerate(along.strides)

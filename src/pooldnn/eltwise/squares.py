@@ -12,7 +12,7 @@ from pooldnn.codegen.values import I32, Int, Value
 from pooldnn.codegen.vectors import floor_power_of_two
 from pooldnn.core.window import ceil_div
 from pooldnn.eltwise.problem import DST, Box, Problem
-from pooldnn.eltwise.walk import Rectangle, Walk, access_cycles, loose, vector_cycles
+from pooldnn.eltwise.walk import Rectangle, Walk, access_cycles, at_any_size, vector_cycles
 from pooldnn.kernel.plan import Refusal
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
@@ -48,7 +48,7 @@ class Squares(Walk):
         rows, columns = box.dims[axis].extent, box.dims[-1].extent
         most = min(problem.isa.vector_bytes // problem.lane_bytes, _LONGEST_SIDE)
         side = floor_power_of_two(min(most, rows, columns))
-        across, along = (loose(box.dims[i], fixed_extent=side) for i in (axis, -1))
+        across, along = (at_any_size(box.dims[i], fixed_extent=side) for i in (axis, -1))
         vector = vector_cycles(problem) + sum(
             side.bit_length() / 2
             if _is_crosswise(across.strides[tensor], stride)

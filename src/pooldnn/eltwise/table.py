@@ -7,6 +7,7 @@ import numpy as np
 from pooldnn.core.attributes import Attributes, operand_descs
 from pooldnn.core.descriptor import stage_of
 from pooldnn.core.dtypes import Array, DType
+from pooldnn.core.output_stage import Arithmetic
 from pooldnn.core.real_desc import src_quant_of
 from pooldnn.eltwise.desc import EltwiseDesc
 
@@ -20,7 +21,7 @@ class OwnOperands(Attributes):
 def has_table(desc: EltwiseDesc) -> bool:
     is_bytes = {desc.src.dtype, desc.dst_desc.dtype} <= {DType.u8, DType.s8}
     reads_only_src = isinstance(desc.attr, OwnOperands) or not operand_descs(desc.attr)
-    return is_bytes and reads_only_src and stage_of(desc).arithmetic == "real"
+    return is_bytes and reads_only_src and stage_of(desc).arithmetic == Arithmetic.real
 
 
 def is_costly(desc: EltwiseDesc) -> bool:

@@ -18,7 +18,7 @@ from pooldnn.kernel.split import Split
 NEAR = 4  # elements at most this far apart are loaded together and shuffled
 
 
-def loose(dim: Dim, *, fixed_extent: int = 0, fixed_stride: int = NEAR) -> Dim:
+def at_any_size(dim: Dim, *, fixed_extent: int = 0, fixed_stride: int = NEAR) -> Dim:
     """With whatever exceeds these limits left to run time."""
     strides = (RunTime(step) if abs(step) > fixed_stride else step for step in dim.strides)
     return Dim(RunTime(dim.extent) if dim.extent > fixed_extent else dim.extent, tuple(strides))
@@ -95,7 +95,7 @@ class Walk(ABC):
     @staticmethod
     def arranged(box: Box, axes: tuple[int, int], across: Dim, along: Dim) -> Box:
         """With the dims at `axes` taken out, and these two at the end."""
-        outer = [loose(dim) for axis, dim in enumerate(box.dims) if axis not in axes]
+        outer = [at_any_size(dim) for axis, dim in enumerate(box.dims) if axis not in axes]
         starts = tuple(RunTime(start) if start else 0 for start in box.starts)
         return Box((*outer, across, along), starts, box.is_padding)
 

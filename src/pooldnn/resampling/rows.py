@@ -42,7 +42,7 @@ class AlongRows(Plan):
     name = "rows"
 
     problem: Problem
-    held: Type  # the element of a staged row
+    staged: Type  # the element of a staged row
     shape: Type
     windows: int  # the vectors that hold a vector's taps, or 0 where they are gathered
     pitch: int  # of the staged rows
@@ -51,16 +51,16 @@ class AlongRows(Plan):
     def of(cls, problem: Problem) -> Self | Refusal:
         if problem.block:
             return "It takes no blocked channels."
-        held, right = problem.element if problem.element.size >= 4 else U32, problem.axes[2]
-        shape = shape_for(problem.isa, held.size, TABLE_OUTPUTS)
+        staged, right = problem.element if problem.element.size >= 4 else U32, problem.axes[2]
+        shape = shape_for(problem.isa, staged.size, TABLE_OUTPUTS)
         windows = right.reach(shape.lanes) // shape.lanes + 1
-        if windows > _MOST_WINDOWS or not can_permute(problem.isa, held):
+        if windows > _MOST_WINDOWS or not can_permute(problem.isa, staged):
             windows = 0
         pitch = round_up(right.reach(TABLE_OUTPUTS) + 1 + 2 * right.group, shape.lanes)
-        return cls(problem, held, shape, windows, RunTime(pitch))
+        return cls(problem, staged, shape, windows, RunTime(pitch))
 
     def emit(self, b: KernelBuilder) -> None:
-        problem, staged = self.problem, b.scratch.at(TABLES_BYTES)
+        problem, rows = self.problem, b.scratch.at(TABLES_BYTES)
         deep, down, right = tables_for(b, problem.axes, problem.real)
         with self.work_items(b) as item:
             tensors, (part, c, d, band) = RealTensors(b, problem, item, WIDTH), item.coordinates
@@ -72,10 +72,10 @@ class AlongRows(Plan):
             low, high = right.span(left, stop)
             depth_taps = deep.taps(d)
             with b.loop(top, bottom) as h:
-                row = staged.at((h - top) * self.pitch, self.held)
+                row = rows.at((h - top) * self.pitch, self.staged)
                 self._stage(tensors, crossed(depth_taps, down.taps(h)), (c, low, high), row)
             with b.loop(top, bottom) as h:
-                row = staged.at((h - top) * self.pitch - low, self.held)
+                row = rows.at((h - top) * self.pitch - low, self.staged)
                 for entry, strip in strips(b, self.shape, 0, stop - left):
                     x = self._picked(strip, right, row, left + entry, entry)
                     problem.write(tensors, strip, (0, c, d, h, left + entry), x.to(problem.element))
@@ -89,29 +89,29 @@ class AlongRows(Plan):
         count = high - low + 1
         for w, strip in strips(b, self.shape, 0, count):
             terms = [(problem.read(tensors, strip, x.at(0, 0, 0, 0, w)), k) for x, k in inputs]
-            strip.padded.store(row.at(w, self.held), weighted_sum(b, terms).to(self.held))
+            strip.padded.store(row.at(w, self.staged), weighted_sum(b, terms).to(self.staged))
         if (right := problem.axes[2]).taps > 1:  # the last pixel is its own second tap
             for at in range(right.group):
-                last = b.load(row.at(count + (at - right.group), self.held), self.held)
-                b.store(row.at(count + at, self.held), last)
+                last = b.load(row.at(count + (at - right.group), self.staged), self.staged)
+                b.store(row.at(count + at, self.staged), last)
 
     def _picked(self, strip: Strip, table: Table, row: Value, output: Int, entry: Int) -> Value:
         """`row` is where column 0 would be staged."""
-        b, held = strip.b, self.held
+        b, staged = strip.b, self.staged
         if not table.axis.map_bits:
-            return strip.padded.load(row.at(output, held), held)
+            return strip.padded.load(row.at(output, staged), staged)
         first = b.value(table.first_tap(output, entry) - output % table.axis.group, I64)
         offsets = strip.padded.load(table.indices.at(entry, I32), I32) - first.to(I32)
 
         def tap(number: int) -> Value:
-            base = row.at(first, held).at(number * table.axis.group, held)
+            base = row.at(first, staged).at(number * table.axis.group, staged)
             if self.windows:
-                return load_near(b, base, held, offsets, self.windows)
-            return b.gather(base, held, strip.over(offsets, b.constant(offsets.type, 0)))
+                return load_near(b, base, staged, offsets, self.windows)
+            return b.gather(base, staged, strip.over(offsets, b.constant(offsets.type, 0)))
 
         if table.axis.taps == 1:
             return tap(0)
-        weight = strip.padded.load(table.weights.at(entry, held), held)
+        weight = strip.padded.load(table.weights.at(entry, staged), staged)
         return weighted_sum(b, [(tap(0), 1 - weight), (tap(1), weight)])
 
     @property
@@ -127,7 +127,7 @@ class AlongRows(Plan):
     def scratch_bytes(self) -> int:
         rows = min(_BAND_ROWS, self.problem.axes[1].out)
         elements = rows * self.pitch + (self.windows + 1) * self.shape.lanes
-        return TABLES_BYTES + elements * self.held.size
+        return TABLES_BYTES + elements * self.staged.size
 
     @property
     def cycles(self) -> float:

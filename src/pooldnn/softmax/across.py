@@ -14,11 +14,8 @@ from pooldnn.kernel.split import Split
 from pooldnn.softmax.passes import VECTOR_CYCLES, Passes, Piece
 from pooldnn.softmax.problem import ROWS, Problem
 
-_ITEM_ROWS = {
-    256: 256,
-    2048: 64,
-    math.inf: 16,
-}  # by the axis's length, so that scratch stays cached
+# By the greatest length of the axis, so that scratch stays cached.
+_ITEM_ROWS = {256: 256, 2048: 64, math.inf: 16}
 _AHEAD = 0, 2, 0  # steps along the axis jump between pages, which no hardware foresees
 _STATISTICS = 3  # rows that begin scratch: the maxima, and up to two sums
 _STRIP_CYCLES = 10

@@ -45,7 +45,7 @@ class AlongChannels(Sliding):
     """An item is a stretch of one row. Its last block backs up to end where the row does."""
 
     name = "along_channels"
-    scales = True
+    takes_scalable_vectors = True
 
     overhang: int  # how far the last window reaches into the padding
 

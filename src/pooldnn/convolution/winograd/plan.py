@@ -68,7 +68,7 @@ class Winograd(ConvolutionPlan):
     """An item is `rows` by `columns` tiles at one depth, for some output channels."""
 
     name = "winograd"
-    scales = True
+    takes_scalable_vectors = True
 
     panels: Panels
     down: Tiling
@@ -304,7 +304,7 @@ class Winograd(ConvolutionPlan):
         inputs = b.scratch.at(point * self._input_point_bytes).at(
             panel.first_input * self._runs, real
         )
-        plain = math.prod(self.panels.grid) * self.panels.an_item * self._taps
+        plain = math.prod(self.panels.grid) * self.panels.per_item * self._taps
         weights = image.filters.at((plain + panel.number) * self._panel_bytes)
         to = self._products(b).at(point * self._point_bytes(pitch)).at(panel.first_output, real)
         ahead = tile.following(b, weights.at(max(self._panel_bytes, _NEAREST_PREFETCH)), tiles)

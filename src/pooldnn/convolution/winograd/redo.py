@@ -39,7 +39,7 @@ def redo_pixel(
                 kd, kh, kw = taps
                 tap = kh // down.runs * right.dealt_kernel + kw // right.runs
                 i += (kh % down.runs * right.runs + kw % right.runs) * problem.inputs
-                run = (panel.number + tap * panels.an_item) * problem.kernel[0] + kd
+                run = (panel.number + tap * panels.per_item) * problem.kernel[0] + kd
                 step = run * steps + i // tile.depth
                 weights = image.filters.at(step * tile.step_bytes)
                 first = weights.at(c * tile.depth + i % tile.depth, real)
