@@ -57,7 +57,9 @@ class RealDesc(Descriptor):
 
     @property
     def _dst_quant(self) -> Quantization | None:
-        return self.attr.dst_quant
+        """An integer dst that has none takes src's."""
+        inherited = None if self.dst_desc.dtype.is_float else self.attr.src_quant
+        return self.attr.dst_quant or inherited
 
     @cached_property
     def _stage(self) -> OutputStage:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from pooldnn.core.attributes import Attributes, Quantization, fixed_point_of, per_tensor
+from pooldnn.core.attributes import Attributes, fixed_point_of, per_tensor
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.lazy import cached_property
@@ -27,11 +27,6 @@ class EltwiseDesc(RealDesc):
     def dst_desc(self) -> MemoryDesc:
         """The output, with its layout resolved."""
         return resolve_dst(self.src, self.dst, self.src.dims)
-
-    @property
-    def _dst_quant(self) -> Quantization | None:
-        inherited = None if self.dst_desc.dtype.is_float else self.attr.src_quant
-        return self.attr.dst_quant or inherited
 
     @cached_property
     def _stage(self) -> OutputStage:

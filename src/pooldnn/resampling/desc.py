@@ -6,7 +6,6 @@ from enum import StrEnum
 from typing import Any
 
 from pooldnn.core import checks
-from pooldnn.core.attributes import Quantization
 from pooldnn.core.descriptor import stage_of
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import invalid
@@ -64,11 +63,6 @@ class ResamplingDesc(RealDesc):
     def dst_desc(self) -> MemoryDesc:
         """The output, with its dims and layout resolved."""
         return resolve_dst(self.src, self.dst, (*self.src.dims[:2], *self.output_size))
-
-    @property
-    def _dst_quant(self) -> Quantization | None:
-        inherited = None if self.dst_desc.dtype.is_float else self.attr.src_quant
-        return self.attr.dst_quant or inherited
 
 
 def axis_maps(desc: ResamplingDesc) -> list[AxisMap]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from pooldnn.core import checks
+from pooldnn.core.attributes import Quantization
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import invalid
 from pooldnn.core.lazy import cached_property
@@ -37,3 +38,8 @@ class SoftmaxDesc(RealDesc):
     def dst_desc(self) -> MemoryDesc:
         """The output, with its layout resolved."""
         return resolve_dst(self.src, self.dst, self.src.dims)
+
+    @property
+    def _dst_quant(self) -> Quantization | None:
+        """src's range says nothing about that of probabilities."""
+        return self.attr.dst_quant
