@@ -79,9 +79,9 @@ def test_code_does_not_grow_with_the_stride_of_a_deconvolution():
     assert max(map(length, (32, 64, 1000))) < 3 * length(16)
 
 
-def test_scalable_vectors_go_to_the_reference_with_a_reason():
-    pd = dnn.PrimitiveDesc(_layer("3×3", "planar"), dnn.Engine(isa="rv64gcv"))
-    assert pd.impl_name == "ref:any" and "scalable" in pd.explain()
+def test_scalable_vectors_are_tuned_and_other_strategies_give_a_reason():
+    pd = dnn.PrimitiveDesc(_layer("3×3", "planar"), dnn.Engine(isa="rv64gcv"), impl="jit_direct")
+    assert pd.impl_name == "jit_direct:rv64gcv" and "vectors of a known length" in pd.explain()
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
