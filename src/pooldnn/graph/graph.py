@@ -183,22 +183,22 @@ class Graph:
 
 
 def contents_of(graph: Graph) -> Draft:
-    return Draft(dict(graph._inputs), list(graph._nodes), dict(graph._outputs))
+    return Draft(dict(graph._inputs), list(graph._nodes), dict(graph._outputs))  # noqa: SLF001
 
 
 def producer_of(graph: Graph, value: Value) -> Node | None:
     """None for an input or a constant."""
-    return graph._values.get(value)
+    return graph._values.get(value)  # noqa: SLF001
 
 
 @contextmanager
 def naming(graph: Graph, name: str) -> Iterator[None]:
     """Name the operations that a front end adds for one node of its own."""
-    outer, graph._default_name = graph._default_name, name
+    outer, graph._default_name = graph._default_name, name  # noqa: SLF001
     try:
         yield
     finally:
-        graph._default_name = outer
+        graph._default_name = outer  # noqa: SLF001
 
 
 def _shape(field: str, dims: Any, least: int = 0) -> Shape:

@@ -202,20 +202,20 @@ class _Bound:
 
 def run_at(network: Network, *addresses: int) -> None:
     """Run on the memory of the inputs and then the outputs, which the caller has checked."""
-    network._run(network._executable.runs, *addresses)
+    network._run(network._executable.runs, *addresses)  # noqa: SLF001
 
 
 def schedule_of(network: Network) -> Schedule:
-    return network._schedule
+    return network._schedule  # noqa: SLF001
 
 
 def engine_of(network: Network) -> Engine:
-    return network._engine
+    return network._engine  # noqa: SLF001
 
 
 def ports_of(network: Network) -> tuple[list[Port], list[Port]]:
     """The inputs and the outputs."""
-    return network._inputs, network._outputs
+    return network._inputs, network._outputs  # noqa: SLF001
 
 
 def _in_order(ports: list[Port], first: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
