@@ -14,7 +14,7 @@ from guard import guarded_bytes
 
 import pooldnn as dnn
 from pooldnn import ndimage
-from pooldnn.filtering import calls, pieces, separable
+from pooldnn.filtering import calls, filters, pieces, separable
 from pooldnn.functional import arrays
 from tools.fuzz.running import ISAS, engine_for
 
@@ -123,9 +123,10 @@ def test_bands_and_strips_stay_between_guard_pages(
 ):
     engine = engine_for(isa, threads=2)
     monkeypatch.setattr(arrays, "default_engine", lambda: engine)
+    uncached = inspect.unwrap(calls.separable_call)
     for side, cached_bytes in ("start", 0), ("end", 1 << 30):
         monkeypatch.setattr(separable, "_CACHED_BYTES", cached_bytes)
-        calls.separable_call.cache_clear()
+        monkeypatch.setattr(filters, "separable_call", uncached)
         x, out = (guarded(picture(shape, dtype), side) for _ in range(2))
         assert_as_scipy(name, x, size, output=out, mode=mode, axes=(0, 1))
 

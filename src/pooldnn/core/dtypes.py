@@ -67,7 +67,7 @@ class DType(StrEnum):
 _BY_NAME = {name: dtype for dtype in DType for name in (dtype.value, dtype.long_name)}
 
 
-@lru_cache(64)
+@lru_cache(64)  # `memoized` would take as long as what this saves
 def _name_of(dtype: np.dtype[Any]) -> str:
     """NumPy works it out anew each time."""
     return dtype.name

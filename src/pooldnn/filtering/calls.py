@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pooldnn.codegen.isa import Isa
+from pooldnn.core.cache import memoized
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.pointers import address_of
 from pooldnn.core.window import ceil_div
@@ -87,7 +87,7 @@ def _call(plan: Plan, engine: Engine, **tensors: Array | Place) -> KernelCall:
     return KernelCall([Step(kernel, tensors)], engine.threads, buffers=buffers)
 
 
-@lru_cache(_PLANS_KEPT)
+@memoized(_PLANS_KEPT)
 def separable_call(
     what: Filter, src: Layout, dst: Layout, dense: int, engine: Engine
 ) -> Callable[[Array, Array], None]:
@@ -139,7 +139,7 @@ def _numbers(what: Filter, problem: Problem, weights: Sequence[float]) -> Array:
     return numbers
 
 
-@lru_cache(_PLANS_KEPT)
+@memoized(_PLANS_KEPT)
 def _stencil_call(
     reduction: Reduction, dtype: DType, sizes: tuple[int, int, bool], engine: Engine
 ) -> KernelCall:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.polynomial import hermite_e
 
 from pooldnn.core import checks
+from pooldnn.core.cache import memoized
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import invalid
 from pooldnn.filtering import filters
@@ -112,7 +112,7 @@ def _gaussian_span(axis: int, bell: tuple[Any, ...], mode: Any) -> Span:
     return arguments.span(axis, len(weights), 0, mode)._replace(weights=weights)
 
 
-@lru_cache(16)
+@memoized(16)
 @np.errstate(all="ignore")
 def _gaussian_weights(sigma: float, order: int, radius: int) -> tuple[float, ...]:
     """A bell's derivative is the bell times a Hermite polynomial. Correlation undoes its sign."""

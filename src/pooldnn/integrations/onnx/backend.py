@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from onnx import ModelProto, NodeProto, ValueInfoProto, defs, helper
 from onnx.backend import base
 
 from pooldnn.core import checks
+from pooldnn.core.cache import memoized
 from pooldnn.core.errors import Error, invalid
 from pooldnn.core.garbage import collection_paused
 from pooldnn.integrations.onnx.evaluator import Evaluator
@@ -40,7 +40,7 @@ class Prepared(base.BackendRep):
         )
         self._outputs = base.namedtupledict("Outputs", model.outputs)
         self._check = planner(self._check_required)
-        self._overridden = lru_cache(_OVERRIDES_KEPT)(self._first_stage)
+        self._overridden = memoized(_OVERRIDES_KEPT)(self._first_stage)
         self._first = self._first_stage(frozenset())
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from pooldnn.convolution.desc import BaseConvolutionDesc, ConvolutionDesc, DeconvolutionDesc
 from pooldnn.convolution.registry import weights_key
 from pooldnn.core.attributes import Attributes, Quantization
+from pooldnn.core.cache import memoized
 from pooldnn.core.dtypes import Array
 from pooldnn.core.memory_desc import MemoryDesc, format_tag
 from pooldnn.functional.arrays import as_array
@@ -26,12 +26,16 @@ from pooldnn.runtime.primitive import Primitive
 _PRIMITIVES_KEPT = 512
 
 
-@lru_cache(_PRIMITIVES_KEPT)
+@memoized(_PRIMITIVES_KEPT)
 def _primitive(
-    kind: type[BaseConvolutionDesc], engine: Engine, shape: tuple[int, ...],
+    kind: type[BaseConvolutionDesc],
+    engine: Engine,
+    shape: tuple[int, ...],
     src_dtype: np.dtype[Any],
-    dst_dtype: np.dtype[Any], quants: tuple[tuple[str, Any], ...], **fields: Any,
-) -> Primitive:  # fmt: skip
+    dst_dtype: np.dtype[Any],
+    quants: tuple[tuple[str, Any], ...],
+    **fields: Any,
+) -> Primitive:
     src = MemoryDesc(shape, src_dtype, format_tag(len(shape) - 2))
     dst = MemoryDesc(kind(src=src, **fields).dst_desc.dims, dst_dtype, "any")
     attr = Attributes.model_validate({name: Quantization(*quant) for name, quant in quants})
@@ -63,9 +67,14 @@ class _Convolution(Operator):
     _packed: tuple[Hashable, Any] = None, None
 
     def _convolve(
-        self, x: Array, w: Array, bias: Array | None, dtype: np.dtype[Any],
-        attributes: dict[str, Any], **quants: tuple[Any, ...],
-    ) -> tuple[Array]:  # fmt: skip
+        self,
+        x: Array,
+        w: Array,
+        bias: Array | None,
+        dtype: np.dtype[Any],
+        attributes: dict[str, Any],
+        **quants: tuple[Any, ...],
+    ) -> tuple[Array]:
         x, dtype = as_array("X", x), dtype.newbyteorder("=")
         fields = self._fields(x.shape, w.shape, attributes) | {"alg": self.alg}
         primitive = _primitive(
@@ -99,18 +108,31 @@ class ConvTranspose(Conv):
 
 class ConvInteger(_Convolution):
     def _run(
-        self, x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None,
+        self,
+        x: Array,
+        w: Array,
+        x_zero: Array | None = None,
+        w_zero: Array | None = None,
         **attributes: Any,
-    ) -> tuple[Array]:  # fmt: skip
+    ) -> tuple[Array]:
         quants = {"src_quant": _quant(None, x_zero), "weights_quant": _quant(None, w_zero)}
         return self._convolve(x, w, None, np.dtype(np.int32), attributes, **quants)
 
 
 class QLinearConv(_Convolution):
     def _run(
-        self, x: Array, x_scale: Array, x_zero: Array, w: Array, w_scale: Array, w_zero: Array,
-        y_scale: Array, y_zero: Array, bias: Array | None = None, **attributes: Any,
-    ) -> tuple[Array]:  # fmt: skip
+        self,
+        x: Array,
+        x_scale: Array,
+        x_zero: Array,
+        w: Array,
+        w_scale: Array,
+        w_zero: Array,
+        y_scale: Array,
+        y_zero: Array,
+        bias: Array | None = None,
+        **attributes: Any,
+    ) -> tuple[Array]:
         # Only the product of the three scales counts, so the weights take the others' signs.
         signed = w_scale * np.sign(x_scale) * np.sign(y_scale)
         scales = Scales.of(Form(w.shape, w.dtype), np.asarray(signed, np.float32), w_zero, axis=0)

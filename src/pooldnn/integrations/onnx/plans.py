@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any, TypeVar
 
 from pooldnn.core import checks
+from pooldnn.core.cache import memoized
 from pooldnn.core.errors import invalid
 from pooldnn.core.garbage import collection_paused
 from pooldnn.functional.arrays import engine_or_default
@@ -51,7 +51,7 @@ class Options:
 def planner(make: Callable[[list[Form | None]], Plan]) -> Callable[[Iterable[Any]], Plan]:
     """From arrays to the plan for their forms. The least recently used plans are dropped."""
 
-    @lru_cache(_PLANS_KEPT)
+    @memoized(_PLANS_KEPT)
     @collection_paused()
     def cached(*forms: tuple[Any, Any]) -> Plan:
         return make([None if shape is None else Form(shape, dtype) for shape, dtype in forms])
