@@ -2,7 +2,12 @@
 
 import pytest
 
+import pooldnn as dnn
+from pooldnn.codegen.isa import ISAS
+from pooldnn.runtime.dispatch import implementation_of, ranking_of
+from pooldnn.runtime.tuned import Tuned
 from tools.compare_ir.__main__ import compare, main
+from tools.compare_ir.problems import problems
 
 KERNEL = """; jit_planar:avx2, 0 bytes of scratch
 define void @pool(ptr %p0, i64 %p1, i64 %p2) nounwind {
@@ -70,6 +75,17 @@ def test_what_counts(verdict, old, new, tmp_path):
     assert "->" in verdict(old, new)
     before, after = (tmp_path / side / "old.ll" for side in ("before", "after"))
     assert before.read_text() != after.read_text()
+
+
+def test_the_problems_reach_every_strategy_and_isa():
+    strategies, reached = set(), set()
+    for describe, target in problems().values():
+        pd = dnn.PrimitiveDesc(describe(), dnn.Engine(isa=target, threads=1))
+        for impl in ranking_of(pd):
+            strategies.update(impl.family.strategies if isinstance(impl, Tuned) else ())
+        if isinstance(impl := implementation_of(pd), Tuned):
+            reached |= {type(impl.plan(pd.desc)), impl.isa.name}
+    assert {*strategies, *ISAS} - reached == set()
 
 
 def test_a_commit_equals_itself(tmp_path, capsys):

@@ -1,7 +1,8 @@
 """Small problems that between them reach every strategy on every target.
 
-They use only the released API, so that any commit can describe them. Every shape meets every
-target in f32, planar and channels-last. Other layouts, dtypes and output stages take turns.
+Every shape meets every target in f32, planar and channels-last. Other layouts, dtypes and output
+stages take turns. Nothing is looked up in pooldnn until a problem is described, so that an older
+commit still describes the problems that it knows.
 """
 
 import itertools
@@ -9,12 +10,15 @@ from functools import partial
 
 import pooldnn as dnn
 
-TARGETS = "avx512", "avx2", "sse41", "neon", "rv64gcv"
+TARGETS = "avx512", "avx2", "sse41", "neon", "rv64gcv", "rv64gc"
+BYTE_TARGETS = "avx512_vnni", "avx2_vnni", "neon_dotprod"  # they differ only in products of bytes
 _TAGS = {
     "planar": ("ncw", "nchw", "ncdhw"),
     "last": ("nwc", "nhwc", "ndhwc"),
     "blocked": ("nCw8c", "nChw8c", "nCdhw8c"),
 }
+
+_ODD_LAYOUTS = "view_to_planar", "planar_to_last", "last_to_planar", "blocked"
 
 
 def _window(kernel, stride=1, padding=0, **others):
@@ -37,6 +41,9 @@ _POOLS = {
     "global": ((2, 70, 7, 7), {"output_size": 1}),
     "large_global": ((1, 3, 61, 67), {"output_size": 1}),
     "bins": ((1, 20, 13, 17), {"output_size": (3, 5)}),
+    "thumbnail": ((1, 3, 50, 700), {"output_size": (9, 130)}),
+    "series": ((1, 2, 3000), _window(200)),
+    "reflected": ((1, 9, 20, 40), _window(3, 1, 1, padding_mode="reflect")),
 }
 _GRADIENTS = {name: _POOLS[name] for name in ("2x2", "3x3s2", "dilated", "global", "bins")}
 _GRADIENTS["7x7"] = (1, 9, 20, 30), _window(7, 1, 3)
@@ -51,12 +58,26 @@ _CONVOLUTIONS = {
     "winograd6": ((1, 8, 30), _window(3, 1, 1, out_channels=16, winograd_unit=6)),
     "depthwise": ((1, 21, 9, 37), _window(3, 1, 1, out_channels=21, groups=21)),
     "depthwise_twice": ((1, 16, 9, 20), _window(3, 2, 1, out_channels=32, groups=16)),
+    "reflected": ((1, 9, 12, 20), _window(3, 1, 1, out_channels=16, padding_mode="reflect")),
 }
 _DECONVOLUTIONS = {
     "2x2": ((1, 12, 7, 9), _window(2, 2, out_channels=20)),
     "few_outputs": ((1, 9, 5, 41), _window(3, 2, 1, out_channels=2, output_padding=1)),
     "winograd4": ((1, 9, 7, 8), _window(4, 2, 1, out_channels=17, winograd_unit=4)),
     "depthwise": ((1, 47, 16, 5), _window(4, 2, 1, out_channels=47, groups=47)),
+}
+_MATRICES = {
+    "one_image": ((1, 70, 3), {"out_channels": 40}),
+    "batch": ((9, 16, 2, 2), {"out_channels": 77}),
+}
+_ELTWISE = {"rgb": ((1, 3, 9, 70), {}), "features": ((2, 37, 5, 21), {})}
+_SOFTMAXES = {
+    "channels": ((2, 21, 5, 19), {"axis": 1}),
+    "long_log": ((1, 3, 5000), {"axis": -1, "log": True}),
+}
+_RESAMPLINGS = {
+    "rgb": ((1, 3, 9, 70), {"output_size": (14, 45)}),
+    "doubled": ((1, 21, 5, 7), {"output_size": (10, 14)}),
 }
 
 # src's dtype, dst's, and the output stage
@@ -79,7 +100,7 @@ _AVERAGES = "avg_exclude_padding", "avg_include_padding"
 
 
 def _tensor(dims, dtype, layout):
-    return dnn.MemoryDesc(dims, dtype, _TAGS[layout][len(dims) - 3])
+    return dnn.MemoryDesc(dims, dtype, _TAGS[layout][len(dims) - 3] if dims[2:] else "nc")
 
 
 def _view(dims, dtype):
@@ -97,6 +118,9 @@ def _attributes(stage, src, dst):
     if stage == "activations":
         ops = dnn.post_op.linear(2, 1), dnn.post_op.relu(0.1), dnn.post_op.clip(-1, 6)
         return dnn.Attributes(post_ops=ops)
+    if stage == "transcendental":
+        names = "sigmoid", "tanh", "gelu", "exp", "log", "erf", "elu", "softplus"
+        return dnn.Attributes(post_ops=[getattr(dnn.post_op, name)() for name in names])
     if stage == "operands":
         channels = _tensor((1, dst.dims[1], *[1] * len(dst.dims[2:])), "f32", "planar")
         ops = dnn.post_op.mul(channels), dnn.post_op.add(dst), dnn.post_op.relu()
@@ -106,7 +130,7 @@ def _attributes(stage, src, dst):
 
 
 def _describe(kind, shape, layout, types, **options):
-    (dims, fields), (src_dtype, dst_dtype, stage) = shape, types
+    kind, (dims, fields), (src_dtype, dst_dtype, stage) = getattr(dnn, kind), shape, types
     src_layout, _, dst_layout = layout.partition("_to_")
     src = _view(dims, src_dtype) if src_layout == "view" else _tensor(dims, src_dtype, src_layout)
     plain = kind(src=_tensor(dims, "f32", "planar"), **fields, **options)
@@ -114,14 +138,10 @@ def _describe(kind, shape, layout, types, **options):
     return kind(src=src, dst=dst, attr=_attributes(stage, src, dst), **fields, **options)
 
 
-def _family(prefix, describe, shapes, variants):
+def _family(prefix, describe, shapes, variants, targets=TARGETS):
     """`variants` are pairs of types and options, of which the first two meet every target."""
-    targets = itertools.cycle(TARGETS)
-    others = itertools.cycle(variants[2:])
-    odd_layouts = ["view_to_planar", "planar_to_last", "last_to_planar"]
-    odd_layouts = itertools.cycle(
-        odd_layouts + ["blocked"] * 3 * (prefix not in ("conv", "deconv"))
-    )
+    each_target, others = itertools.cycle(targets), itertools.cycle(variants[2:])
+    odd_layouts = itertools.cycle(_ODD_LAYOUTS)
 
     def problem(name, layout, variant, target):
         types, options = variant
@@ -129,10 +149,10 @@ def _family(prefix, describe, shapes, variants):
         return label, (partial(describe, shapes[name], layout, types, **options), target)
 
     for name in shapes:
-        for layout, variant, target in itertools.product(["planar", "last"], variants[:2], TARGETS):
+        for layout, variant, target in itertools.product(["planar", "last"], variants[:2], targets):
             yield problem(name, layout, variant, target)
-        for layout in "planar", "last", "planar", "last", next(odd_layouts), next(odd_layouts):
-            yield problem(name, layout, next(others), next(targets))
+        for layout in "planar", "last", "planar", "last", *itertools.islice(odd_layouts, 3):
+            yield problem(name, layout, next(others), next(each_target))
 
 
 def _with_algorithms(types, algorithms):
@@ -151,10 +171,19 @@ def problems():
     backward += _with_algorithms([*_FLOATS, _F32], [_AVERAGES[1], "min", "sum", "max"])
     filters = [(types, {}) for types in (_F32, _F32, *_FLOATS, *_STAGES, ("s8", "s32", "plain"))]
 
-    def pooling(prop):
-        return partial(_describe, dnn.PoolingDesc, prop=prop)
+    in_bytes = [(types, {}) for types in _STAGES if types[0] in ("u8", "s8")]
+    reals = [(types, {}) for types in (_F32, ("u8", "u8", "half_even"), *_FLOATS, *_STAGES)]
+    maps = [(("f32", "f32", "transcendental"), {}), *reals[1:], (_F32, {})]
+    resizes = _with_algorithms([_F32, _F32, *_FLOATS, *_STAGES], ["nearest", "linear"])
 
-    conv, deconv = (partial(_describe, k) for k in (dnn.ConvolutionDesc, dnn.DeconvolutionDesc))
+    def of(kind, **options):
+        return partial(_describe, f"{kind}Desc", **options)
+
+    def pooling(prop):
+        return of("Pooling", prop=prop)
+
+    conv, deconv = of("Convolution"), of("Deconvolution")
+    dense = {name: _CONVOLUTIONS[name] for name in ("first", "pointwise", "3x3")}
     return dict(
         itertools.chain(
             _family("pool", pooling("forward_inference"), _POOLS, forward),
@@ -162,5 +191,10 @@ def problems():
             _family("backward", pooling("backward_data"), _GRADIENTS, backward),
             _family("conv", conv, _CONVOLUTIONS, filters),
             _family("deconv", deconv, _DECONVOLUTIONS, filters),
+            _family("conv", conv, dense, in_bytes, (*TARGETS, *BYTE_TARGETS)),
+            _family("matrix", of("InnerProduct"), _MATRICES, filters),
+            _family("eltwise", of("Eltwise"), _ELTWISE, maps),
+            _family("softmax", of("Softmax"), _SOFTMAXES, reals),
+            _family("resample", of("Resampling"), _RESAMPLINGS, resizes),
         )
     )

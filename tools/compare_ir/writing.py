@@ -11,7 +11,11 @@ from tools.compare_ir.problems import problems
 
 def kernel_text(describe, target):
     """The IR under a comment that says whose it is. The reference has only the comment."""
-    pd = dnn.PrimitiveDesc(describe(), dnn.Engine(isa=target, threads=1))
+    try:
+        desc, engine = describe(), dnn.Engine(isa=target, threads=1)
+    except (AttributeError, dnn.InvalidArguments):
+        return "; unknown to this commit\n"
+    pd = dnn.PrimitiveDesc(desc, engine)
     header = f"; {pd.impl_name}, {pd.scratchpad_size(1)} bytes of scratch\n"
     return header if pd.impl_name.startswith("ref") else header + pd.source("ir")
 
