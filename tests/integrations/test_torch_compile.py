@@ -14,7 +14,9 @@ from torch.nn import functional as F
 from torch.utils._pytree import tree_leaves
 
 import pooldnn as dnn
+from pooldnn.graph.graph import contents_of
 from pooldnn.graph.network import SharingNetwork
+from pooldnn.graph.passes import optimize
 from pooldnn.integrations.torch.compiler import partition, specialization
 from tools.lowest import PROJECT
 
@@ -284,3 +286,17 @@ def test_the_engine_follows_pytorchs_threads_unless_it_is_given(networks):
 def test_a_bad_option_is_named(options):
     with pytest.raises(Exception, match=f"InvalidArguments.*{next(iter(options))}"):
         compiled(small(), options=options)(torch.randn(1, 3, 6, 6))
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
+def test_a_padding_mode_is_part_of_the_convolution(mode, monkeypatch):
+    built = []
+
+    def network(graph, **options):
+        built.append(optimize(contents_of(graph)).nodes)
+        return SharingNetwork(graph, **options)
+
+    monkeypatch.setattr(partition, "SharingNetwork", network)
+    conv, x = nn.Conv2d(2, 3, 3, padding=2, padding_mode=mode).eval(), torch.randn(1, 2, 6, 7)
+    torch.testing.assert_close(torch.compile(conv, backend=BACKEND)(x), conv(x))
+    assert [type(node.op) for nodes in built for node in nodes] == [dnn.ConvolutionDesc]

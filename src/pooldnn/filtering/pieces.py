@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pooldnn.core.dtypes import Array
+from pooldnn.core.errors import Unimplemented
 from pooldnn.core.memory import aligned_bytes
 from pooldnn.core.pointers import address_of
 from pooldnn.core.window import PaddingMode
@@ -36,7 +37,7 @@ def blank(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
 
 def band_axis(shape: Sequence[int], spans: Sequence[Span]) -> int:
     """The outermost axis that has a window, or whose slices are small."""
-    axis = min(span.axis for span in spans)
+    axis = min((span.axis for span in spans), default=0)
     return next(a for a in range(axis + 1) if a == axis or _rows(shape, a))
 
 
@@ -57,6 +58,8 @@ def padded_pieces(
     x: Array, out: Array, spans: Sequence[Span], fill: Any, dtype: np.dtype[Any]
 ) -> Iterator[tuple[Array, Array]]:
     """Each band of `out`, with a dense copy of what its windows read. `out` may be `x`."""
+    if not x.ndim:
+        raise Unimplemented("a window of weights or heights needs an input with an axis")
     axis = band_axis(x.shape, spans)
     span = next((span for span in spans if span.axis == axis), Span(axis))
     if overlaps := np.may_share_memory(x, out):

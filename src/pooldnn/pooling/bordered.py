@@ -39,10 +39,8 @@ def has_border(desc: PoolingDesc) -> bool:
     return desc.padding_mode != "constant" and any(a.before or a.after for a in axes_of(desc))
 
 
-def why_no_tiles(desc: PoolingDesc, isa: Isa) -> Refusal | None:
+def why_no_tiles(desc: PoolingDesc) -> Refusal | None:
     mode = f"With {desc.padding_mode} padding"
-    if isa.scalable:
-        return f"{mode} it has no kernel for scalable vectors."
     if desc.prop == "backward_data" or desc.workspace_desc:
         return f"{mode} it has no backward, and saves no workspace for one."
     if any(axis.padded_taps(axis.out - 1) < axis.kernel for axis in axes_of(desc)):

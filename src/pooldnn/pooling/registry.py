@@ -86,7 +86,7 @@ def _generator_declines(desc: PoolingDesc, isa: Isa) -> str | None:
     operands = operand_descs(desc.attr).values()
     if desc.alg in ("median", "mode"):
         return f"It has no {desc.alg}."
-    if has_border(desc) and (refusal := why_no_tiles(desc, isa)):
+    if has_border(desc) and (refusal := why_no_tiles(desc)):
         return refusal
     if refusal := _outgrows_its_lanes(desc, isa):
         return refusal

@@ -23,6 +23,7 @@ aten = torch.ops.aten
 # PyTorch would take these apart into index arithmetic, which is slow whoever runs it.
 _KEPT_WHOLE = (
     *RESIZES,
+    aten._pad_circular.default,
     aten.upsample_bicubic2d.vec,
     aten._upsample_bicubic2d_aa.vec,
     aten._upsample_bilinear2d_aa.vec,

@@ -130,6 +130,7 @@ IMPORTERS: dict[Any, Callable[..., Any]] = {
     aten.constant_pad_nd: partial(_pad, "constant"),
     **{getattr(aten, f"reflection_pad{n}d"): partial(_pad, "reflect") for n in (1, 2, 3)},
     **{getattr(aten, f"replication_pad{n}d"): partial(_pad, "edge") for n in (1, 2, 3)},
+    aten._pad_circular: partial(_pad, "wrap"),
     aten.pixel_shuffle: partial(rearranging.depth_to_space, channels_first=True),
     aten.pixel_unshuffle: partial(rearranging.space_to_depth, channels_first=True),
 }
