@@ -20,6 +20,10 @@ from pooldnn.pooling.direct import Direct
 from pooldnn.pooling.gaps import Gaps
 from pooldnn.pooling.gather import Gather
 from pooldnn.pooling.problem import Problem, problem_of
+from pooldnn.pooling.ranks.columns import Columns
+from pooldnn.pooling.ranks.histogram import Histogram
+from pooldnn.pooling.ranks.problem import Ranks, why_no_ranks
+from pooldnn.pooling.ranks.sorting import Sorting
 from pooldnn.pooling.rolling import Rolling
 from pooldnn.pooling.scatter import Scatter
 from pooldnn.pooling.strips import Strips
@@ -155,6 +159,7 @@ _FAMILIES = (
     Family("vec_nchw", _vec_nchw_declines, _problem, (*STRATEGIES, Bordered)),
     Family("jit_blocked", _jit_blocked_declines, _problem, (*STRATEGIES, Bordered)),
     Family("jit_planar", _jit_planar_declines, _problem, (*STRATEGIES, Bordered)),
+    Family("jit_ranks", why_no_ranks, Ranks.of, (Sorting, Columns, Histogram)),
 )
 
 
