@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import pooldnn as dnn
-from pooldnn.cli import npy
+from pooldnn.cli.formats import base
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (21, 17, 3), np.uint8)
 RUN = "run", "in.npy", "out.npy"
@@ -40,7 +40,7 @@ def test_options_reach_the_call(pooldnn):
 @pytest.mark.parametrize("axes", [(0, 1), (2, 1)])
 @pytest.mark.parametrize("x", [IMAGE, np.asfortranarray(IMAGE), IMAGE.astype(">i2")])
 def test_tiles_make_the_whole(pooldnn, monkeypatch, x, axes, tile_bytes):
-    monkeypatch.setattr(npy, "_TILE_BYTES", tile_bytes)
+    monkeypatch.setattr(base, "TILE_BYTES", tile_bytes)
     np.save("in.npy", x)
     pooldnn(*RUN, "-k", "2x5", "-s", "2", "-p", "same", "--isa=any", "--axes={},{}".format(*axes))
     expected = dnn.max_pool(x, (2, 5), 2, "same", axes=axes, engine=dnn.Engine(isa="any"))
@@ -159,13 +159,13 @@ def make_link(link, existing, name):
 
 STOPS_MIDWAY = """
 import sys
-from pooldnn.cli import main, npy
+from pooldnn.cli import main, run
 
 def pool(*arguments):
     print("writing", flush=True)
     sys.stdin.read()
 
-npy.Tiling.pool = pool
+run.Tiling.pool = pool
 main()
 """
 
@@ -190,7 +190,7 @@ def test_a_run_that_stops_keeps_the_old_output(pooldnn, monkeypatch, fault, code
     def fail(*arguments):
         raise fault
 
-    monkeypatch.setattr(npy.Tiling, "pool", fail)
+    monkeypatch.setattr(base.Tiling, "pool", fail)
     np.save("in.npy", IMAGE[0])
     Path("out.npy").write_text("old")
     pooldnn(*RUN, "-k", "2", code=code)

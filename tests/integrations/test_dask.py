@@ -53,6 +53,31 @@ def random_call(rng):
     return name, rng.integers(-9, 9, shape).astype(rng.choice(["int16", "float32"])), options
 
 
+@pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "symmetric", "wrap"])
+@pytest.mark.parametrize("gaps", ["nodata", "masked"])
+def test_gaps_and_borders_across_chunks(mode, gaps):
+    rng, compared = np.random.default_rng(list((mode + gaps).encode())), 0
+    while compared < 12:
+        name, x, options = random_call(rng)
+        if name == "sum_pool":
+            name = str(rng.choice(lazy.__all__))
+        options |= {"padding_mode": mode, "min_count": int(rng.integers(3)), "engine": REFERENCE}
+        x = np.ma.masked_less(x, -3) if gaps == "masked" else np.maximum(x, -3)
+        options["nodata"] = -3
+        try:
+            wanted = getattr(dnn, name)(x, **options)
+        except dnn.InvalidArguments:
+            continue
+        chunked = da.from_array(x, [random_chunks(rng, size) for size in x.shape], asarray=False)
+        (got,) = dask.compute(getattr(lazy, name)(chunked, **options))
+        for ours, theirs in zip(
+            *(r if type(r) is tuple else [r] for r in (got, wanted)), strict=True
+        ):
+            assert ours.dtype == theirs.dtype
+            assert ours.tolist() == theirs.tolist(), (name, options)
+        compared += 1
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_random_chunkings_equal_the_one_line_call(seed):
     rng, compared = np.random.default_rng(seed), 0
@@ -191,8 +216,8 @@ def test_array_likes_and_out():
         (da.ones(4), {"stride": 0}, "stride=0"),
         (da.ones(4, dtype=complex), {}, "x.dtype"),
         (da.ones(4)[da.ones(4) > 0], {}, "compute_chunk_sizes"),
-        (da.ma.masked_equal(da.ones(4), 1), {}, "masked"),
-        (np.ma.ones(4), {}, "masked"),
+        (da.ones(4, dtype="u1"), {"nodata": -1}, "nodata=-1"),
+        (da.ones(4), {"padding_mode": "mirror"}, "padding_mode"),
         (da.ones(4), {"out": np.empty(2)}, "dask.array.store"),
         (da.ones(4), {"engine": "cpu"}, "engine"),
     ],

@@ -10,7 +10,7 @@ import signal
 import sys
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import wraps
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -26,8 +26,8 @@ from pooldnn.cli.bench import measure
 from pooldnn.cli.benchdnn import Problem, parse_problem, read_batch
 from pooldnn.cli.export import export_model
 from pooldnn.cli.model import run_model
-from pooldnn.cli.npy import pool_file
 from pooldnn.cli.output import destination, progress_bar, replacing
+from pooldnn.cli.run import pool_file
 from pooldnn.cli.settings import Settings, engine_for, parse_algorithm
 from pooldnn.codegen import llvm
 from pooldnn.codegen.isa import ANY, ISAS
@@ -263,8 +263,8 @@ def _refuse_options(purpose: str, **is_given: object) -> None:
 
 @_command
 def run(
-    source: Annotated[Path, Argument(metavar="IN.npy")],
-    target: Annotated[Path, Argument(metavar="OUT.npy")],
+    source: Annotated[Path, Argument(metavar="IN")],
+    target: Annotated[Path, Argument(metavar="OUT")],
     kernel: Annotated[str, Option("--kernel", "-k", help="The window: 3, or 3,5 by axis.")],
     stride: Annotated[str | None, Option("--stride", "-s", help="The kernel if unset.")] = None,
     padding: Annotated[
@@ -273,12 +273,24 @@ def run(
     dilation: Annotated[str, Option(help="1 is dense.")] = "1",
     ceil_mode: Annotated[bool, Option("--ceil-mode", help="Keep a last, partial window.")] = False,
     axes: Annotated[str | None, Option(help="The axes to pool: 0,1 for H×W×C.")] = None,
-    alg: Alg = "max",
+    alg: Annotated[
+        str,
+        Option(
+            help="max, min, mean, avg_np (padding excluded), sum, lp, var, std, median or mode."
+        ),
+    ] = "max",
     dt: Annotated[str | None, Option(help="The output's dtype.")] = None,
+    padding_mode: Annotated[
+        str, Option(help="constant, edge, reflect, symmetric or wrap.")
+    ] = "constant",
+    skipna: Annotated[bool, Option("--skipna", help="NaN takes no part.")] = False,
+    nodata: Annotated[str | None, Option(help="A value that takes no part.")] = None,
+    min_count: Annotated[int, Option(help="A window with fewer values is a gap.")] = 1,
+    ddof: Annotated[int, Option(help="var and std divide by the count less this.")] = 0,
     isa: Isa = None,
     threads: Threads = None,
 ) -> None:
-    """Pool a .npy file, which may be larger than memory, into another."""
+    """Pool one file into another: TIFF, PNG, JPEG or Zarr by its extension, and otherwise NPY."""
     options = {
         "alg": parse_algorithm(alg),
         "axes": _sizes("--axes", axes),
@@ -288,9 +300,16 @@ def run(
         "padding": padding.lower() if padding[:1].isalpha() else _sizes("--padding", padding),
         "ceil_mode": ceil_mode,
         "dtype": dt and dt.lower(),
+        "padding_mode": padding_mode.lower(),
+        "skipna": skipna,
+        "nodata": _number("--nodata", nodata),
+        "min_count": min_count,
+        "ddof": ddof,
     }
-    shape, dtype = pool_file(source, target, engine_for(isa, threads), options)
-    typer.echo(f"wrote {target}: {dtype} {shape}")
+    written, lost = pool_file(source, target, engine_for(isa, threads), options)
+    if lost:
+        typer.echo(f"pooldnn: warning: {target} loses {', '.join(lost)}", err=True)
+    typer.echo(f"wrote {target}: {written}")
 
 
 @_command
@@ -317,6 +336,16 @@ def model(
     engine = engine_for(isa, threads)
     for line in run_model(file, shape or [], engine, seconds, explain=explain, profile=profile):
         typer.echo(line)
+
+
+def _number(option: str, text: str | None) -> float | None:
+    """An integer stays one, since a float would round the longest."""
+    if text is None:
+        return None
+    for kind in int, float:
+        with suppress(ValueError):
+            return kind(text)
+    raise invalid(option, text, "must be a number")
 
 
 def _sizes(option: str, text: str | None) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,6 +29,7 @@ def replacing(path: Path, inputs: Sequence[Path]) -> Iterator[IO[bytes]]:
     found = [each for each in (path, target) if each.exists()]
     if str(path) == "-" or any(map(_is_standard_output, found)):
         raise InvalidArguments(f"{path} is where messages go; name a file for the result")
+    _require_outside(path, inputs)
     for existing in found:
         if not existing.is_file():
             raise InvalidArguments(f"{path} is not a regular file, so it cannot be replaced")
@@ -41,6 +43,46 @@ def replacing(path: Path, inputs: Sequence[Path]) -> Iterator[IO[bytes]]:
         if not is_ours or isinstance(error, BrokenPipeError):
             raise
         raise InvalidArguments(f"{path}: {error.strerror or error}") from None
+
+
+@contextmanager
+def replacing_folder(path: Path, inputs: Sequence[Path]) -> Iterator[Path]:
+    """A folder that takes the place of `path`, and all in it, only if the block ends well."""
+    target = destination(path)
+    if target.exists() and not target.is_dir():
+        raise InvalidArguments(f"{path} is not a folder, so it cannot be replaced by one")
+    if any(_lies_in(each, target) for each in inputs):
+        raise InvalidArguments(f"{path} is also an input, or holds one; choose another output")
+    _require_outside(path, inputs)
+    staging = target.with_name(files.STAGED_PREFIX + os.urandom(8).hex())
+    new, old = staging / "new", staging / "old"
+    try:
+        staging.mkdir()
+    except OSError as error:
+        raise InvalidArguments(f"{path}: {error.strerror}") from None
+    try:
+        new.mkdir()
+        yield new
+        if target.exists():
+            shutil.copymode(target, new)
+            target.rename(old)
+        new.rename(target)
+    finally:
+        if old.exists() and not target.exists():
+            old.rename(target)
+        shutil.rmtree(staging)
+
+
+def _require_outside(path: Path, inputs: Sequence[Path]) -> None:
+    for folder in filter(Path.is_dir, inputs):
+        if _lies_in(path, folder):
+            raise InvalidArguments(f"{path} lies in the input {folder}; choose another output")
+
+
+def _lies_in(path: Path, folder: Path) -> bool:
+    """Or is it. Names cannot tell, where a file system ignores their case."""
+    places = destination(path), *destination(path).parents
+    return folder.exists() and any(each.exists() and each.samefile(folder) for each in places)
 
 
 def _is_standard_output(path: Path) -> bool:

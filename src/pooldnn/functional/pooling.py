@@ -22,7 +22,7 @@ from pooldnn.core.dtypes import Array, parse_dtype
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.functional import arrays
 from pooldnn.functional.axes import pooled_axes
-from pooldnn.functional.pooling_call import pool
+from pooldnn.functional.pieces import pool
 from pooldnn.runtime.engine import Engine
 
 Sizes = int | Sequence[int]

@@ -15,13 +15,13 @@ from pooldnn.functional.pooling_plan import plan_for
 from pooldnn.runtime.engine import Engine
 
 
-def _is_masked(x: object) -> bool:
+def is_masked(x: object) -> bool:
     """A plain ndarray does not get as far as np.ma, which takes a while to import."""
     return isinstance(x, np.ndarray) and type(x) is not np.ndarray and np.ma.isMaskedArray(x)
 
 
 def _on_masked(x: Any, out: Any, options: Options, engine: Engine) -> Any:
-    if out is not None and not _is_masked(out):
+    if out is not None and not is_masked(out):
         raise invalid("out", type(out).__name__, "must be a masked array, as x is")
     data = arrays.as_array("x", x.data)
     result, indices = pool_masked(data, np.ma.getmaskarray(x), options, engine)
@@ -40,14 +40,14 @@ def _with_ones_for_true(flags: Array) -> Array:
     return flags if stored.max(initial=0) <= 1 else stored != 0
 
 
-def pool(alg: str, arguments: Options) -> Any:
-    """Run a one-line call, from all its `arguments` by name."""
+def pool_whole(alg: str, arguments: Options) -> Any:
+    """Run a one-line call on all of x at once, from its `arguments` by name."""
     options = arguments.copy()
     options["alg"] = alg
     x, out = options.pop("x"), options.pop("out")
     engine = arrays.engine_or_default(options.pop("engine"))
     if type(x) is not np.ndarray or not (x.dtype.isnative and x.flags.aligned):
-        if _is_masked(x):
+        if is_masked(x):
             return _on_masked(x, out, options, engine)
         x = arrays.as_array("x", x)
     if x.dtype.kind == "b" and alg not in ("max", "min"):

@@ -11,9 +11,9 @@ import inspect
 import math
 import operator
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial, wraps
-from itertools import accumulate, product
+from itertools import accumulate, pairwise, product
 from typing import Any, ParamSpec
 
 import numpy as np
@@ -22,21 +22,33 @@ from pooldnn.core import checks
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.functional import arrays, pooling
+from pooldnn.functional.pooling_call import is_masked
+from pooldnn.functional.tiling import Span, Tiling
 from pooldnn.integrations.extras import requiring
-from pooldnn.integrations.tiling import Span, Tiling
 from pooldnn.runtime.engine import Engine, on_one_thread
 
 with requiring("dask"):
     import dask.array as da
-    from dask.array.chunk import getitem
     from dask.array.core import handle_out
     from dask.base import tokenize
     from dask.highlevelgraph import HighLevelGraph
 
-__all__ = ["avg_pool", "max_pool", "min_pool", "sum_pool"]
+__all__ = [
+    "avg_pool",
+    "lp_pool",
+    "max_pool",
+    "median_pool",
+    "min_pool",
+    "mode_pool",
+    "std_pool",
+    "sum_pool",
+    "var_pool",
+]
 
 Parameters = ParamSpec("Parameters")
+Part = slice | Array  # of a chunk, along one axis
 
+_WHOLE = slice(None)
 _PLANS_QUERIES = da.array_expr_enabled()  # Dask settles this as it is imported
 
 
@@ -59,11 +71,16 @@ max_pool = _lazy(pooling.max_pool, "max")
 min_pool = _lazy(pooling.min_pool, "min")
 avg_pool = _lazy(pooling.avg_pool, "avg")
 sum_pool = _lazy(pooling.sum_pool, "sum")
+lp_pool = _lazy(pooling.lp_pool, "lp")
+var_pool = _lazy(pooling.var_pool, "var")
+std_pool = _lazy(pooling.std_pool, "std")
+median_pool = _lazy(pooling.median_pool, "median")
+mode_pool = _lazy(pooling.mode_pool, "mode")
 
 
 def _pool(x: Any, out: Any, engine: Engine | None, **options: Any) -> Any:
     x = _as_dask_array(x)
-    tiling = Tiling(x.shape, x.dtype, options)
+    tiling = Tiling(x.shape, x.dtype, options, masked=is_masked(x._meta))
     wanted = tiling.shape, tiling.dtype
     if out is not None and _PLANS_QUERIES:
         raise invalid("out", out, "cannot be written to under Dask's query planning")
@@ -80,12 +97,13 @@ def _pool(x: Any, out: Any, engine: Engine | None, **options: Any) -> Any:
     chunks = tuple(tuple(len(span.outputs) for span in along) for along in spans)
     name = f"{options['alg']}_pool-{tokenize(x, engine, options)}"
     tasks = _tasks(name, x, cuts, spans, tiling, engine)
-    result = _array_of(tasks, name, chunks, np.empty((0,) * x.ndim, tiling.dtype), x)
+    meta = np.empty((0,) * x.ndim, tiling.dtype)
+    result = _array_of(tasks, name, chunks, np.ma.asarray(meta) if is_masked(x._meta) else meta, x)
     if not options.get("return_indices"):
         return handle_out(out, result)
     values, indices = (
-        result.map_blocks(operator.getitem, item, meta=result._meta.astype(dtype))
-        for item, dtype in enumerate((tiling.dtype, np.int64))
+        result.map_blocks(operator.getitem, item, meta=like)
+        for item, like in enumerate((result._meta, meta.astype(np.int64)))
     )
     return handle_out(out, values), indices
 
@@ -108,7 +126,6 @@ def _as_dask_array(x: Any) -> Any:
         x = da.asanyarray(x if is_sliceable else arrays.as_array("x", x))
     if any(map(math.isnan, x.shape)):
         raise InvalidArguments("x has chunks of unknown size; call x.compute_chunk_sizes() first")
-    arrays.as_array("x", x._meta)  # refuses masked chunks, whose masks joining would lose
     return x
 
 
@@ -124,30 +141,42 @@ def _tasks(
     tasks: dict[Any, Any] = {}
     for index in np.ndindex(*map(len, spans)):
         tile = tuple(along[i] for along, i in zip(spans, index, strict=True))
-        pieces = [_pieces(along, span.inputs) for along, span in zip(cuts, tile, strict=True)]
+        pieces = [_pieces(cuts[i], tiling.sources(i, span)) for i, span in enumerate(tile)]
         keys = []
         for number, piece in enumerate(product(*pieces)):
             chunk, where = zip(*piece, strict=True)
             key = (x.name, *chunk)
-            if any(part != slice(None) for part in where):
+            if any(part is not _WHOLE for part in where):
                 source, key = key, (f"halo-{name}", *index, number)
-                tasks[key] = (getitem, source, where)
+                tasks[key] = (partial(_cut, where), source)
             keys.append(key)
         grid = tuple(map(len, pieces))
         tasks[name, *index] = (partial(_pool_tile, tiling, tile, grid, engine), keys)
     return tasks
 
 
-def _pieces(cuts: Sequence[int], inputs: range) -> list[tuple[int, slice]]:
+def _pieces(cuts: Sequence[int], inputs: range | Array) -> list[tuple[int, Part]]:
     """The chunks along an axis that hold `inputs`, each with the part of it that does."""
+    if not isinstance(inputs, range):
+        chunks = np.searchsorted(cuts, inputs, "right") - 1
+        ends = pairwise([0, *np.flatnonzero(np.diff(chunks)) + 1, len(inputs)])
+        return [(int(chunks[i]), inputs[i:stop] - cuts[chunks[i]]) for i, stop in ends]
     if not inputs:
-        return [(0, slice(None))]
-    pieces = []
+        return [(0, _WHOLE)]
+    pieces: list[tuple[int, Part]] = []
     for chunk in range(bisect_right(cuts, inputs.start) - 1, bisect_left(cuts, inputs.stop)):
         first, stop = cuts[chunk : chunk + 2]
-        start = inputs.start - first if inputs.start > first else None
-        pieces.append((chunk, slice(start, inputs.stop - first if inputs.stop < stop else None)))
+        part = slice(max(inputs.start - first, 0), inputs.stop - first)
+        pieces.append((chunk, _WHOLE if inputs.start <= first and stop <= inputs.stop else part))
     return pieces
+
+
+def _cut(where: Sequence[Part], chunk: Array) -> Array:
+    """A copy, unless it is most of the chunk: a view would keep the rest in memory."""
+    cut = chunk[tuple(part if isinstance(part, slice) else _WHOLE for part in where)]
+    for axis, part in enumerate(where):
+        cut = cut if isinstance(part, slice) else cut.take(part, axis)
+    return cut.copy() if 2 * cut.size <= chunk.size else cut
 
 
 @cache
@@ -162,6 +191,16 @@ def _pool_tile(
     engine: Engine | None,
     pieces: list[Array],
 ) -> Any:
-    nested = np.fromiter(pieces, object).reshape(grid).tolist()
-    inputs = pieces[0] if len(pieces) == 1 else np.block(nested)
+    def joined(parts: Iterable[Array]) -> Array:
+        return np.block(np.fromiter(parts, object).reshape(grid).tolist())
+
+    inputs = pieces[0]
+    if len(pieces) > 1:
+        inputs = joined(map(np.asarray, pieces))
+        if any(map(is_masked, pieces)):
+            mask, fill = (
+                joined(map(np.ma.getmaskarray, pieces)),
+                getattr(pieces[0], "fill_value", None),
+            )
+            inputs = np.ma.MaskedArray(inputs, mask, fill_value=fill)
     return tiling.pool(inputs, tile, engine or _single_threaded_engine())
