@@ -19,7 +19,7 @@ PINNED = Path(__file__).parent / "data" / "public_api.txt"
 MODULES = [
     "", ".post_op", ".cli", ".compat", ".compat.arm", ".compat.libxsmm", ".compat.nnacl",
     ".compat.npu", ".integrations.dask", ".integrations.onnx", ".integrations.torch",
-    ".ndimage",
+    ".integrations.xarray", ".ndimage",
 ]  # fmt: skip
 RETURNED = [BoundPrimitive, Candidate, PostOp, Timing]  # users hold these, but never name them
 
@@ -97,7 +97,7 @@ def listing():
 
 @pytest.fixture(autouse=True)
 def extras():
-    for name in "dask", "onnx", "torch":
+    for name in "dask", "onnx", "torch", "xarray":
         pytest.importorskip(name)
 
 

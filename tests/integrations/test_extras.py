@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-EXTRAS = "onnx", "torch", "dask"
+EXTRAS = "onnx", "torch", "dask", "xarray"
 
 
 @pytest.mark.parametrize("extra", EXTRAS)
@@ -18,5 +18,6 @@ def test_a_missing_package_names_its_extra(extra, monkeypatch):
 
 
 def test_the_library_and_the_command_line_import_no_extra():
-    code = f"import sys, pooldnn.cli; assert not sys.modules.keys() & {EXTRAS}"
+    packages = *EXTRAS, "PIL", "tifffile", "zarr"
+    code = f"import sys, pooldnn.cli; assert not sys.modules.keys() & {packages}"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,0 +1,248 @@
+"""Importing this gives every DataArray and Dataset `.dnn.coarsen` and `.dnn.rolling`.
+
+They take xarray's arguments and give its results, and are lazy on Dask. Variables that hold no
+numbers, such as dates, are left to xarray, and so are the coordinates.
+"""
+
+from __future__ import annotations
+
+import importlib
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from pooldnn.core import checks
+from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.functional import pooling
+from pooldnn.functional.axes import Options
+from pooldnn.integrations.extras import requiring
+
+with requiring("xarray"):
+    import xarray as xr
+
+__all__ = ["Accessor", "Windows"]
+
+_EXTREMES = "min", "max"
+
+
+class Windows(ABC):
+    """What `coarsen` and `rolling` return. NaN takes no part, unless `skipna` is False."""
+
+    def __init__(self, data: Any, sizes: Mapping[Any, int] | None, named: dict[str, int]) -> None:
+        if sizes is not None and (named or not isinstance(sizes, Mapping)):
+            raise invalid("dim", sizes, "give the windows as one mapping, or as keywords")
+        windows: Mapping[Any, int] = named if sizes is None else sizes
+        for dim in windows:
+            if dim not in data.dims:
+                raise invalid("dim", dim, f"is none of the dimensions {tuple(data.dims)}")
+        if not windows:
+            raise InvalidArguments(f"give a window on one of the dimensions {tuple(data.dims)}")
+        self._data = data
+        self._sizes = {dim: checks.integer(str(dim), size, 1) for dim, size in windows.items()}
+
+    def sum(
+        self,
+        keep_attrs: bool | None = None,
+        *,
+        skipna: bool | None = None,
+        min_count: int | None = None,
+    ) -> Any:
+        """Each window's sum, or NaN where it has fewer than `min_count` values."""
+        return self._reduce("sum", keep_attrs, skipna=skipna, min_count=min_count)
+
+    def mean(self, keep_attrs: bool | None = None, *, skipna: bool | None = None) -> Any:
+        """Each window's mean."""
+        return self._reduce("mean", keep_attrs, skipna=skipna)
+
+    def min(self, keep_attrs: bool | None = None, *, skipna: bool | None = None) -> Any:
+        """Each window's minimum."""
+        return self._reduce("min", keep_attrs, skipna=skipna)
+
+    def max(self, keep_attrs: bool | None = None, *, skipna: bool | None = None) -> Any:
+        """Each window's maximum."""
+        return self._reduce("max", keep_attrs, skipna=skipna)
+
+    def median(self, keep_attrs: bool | None = None, *, skipna: bool | None = None) -> Any:
+        """Each window's median."""
+        return self._reduce("median", keep_attrs, skipna=skipna)
+
+    def var(
+        self, keep_attrs: bool | None = None, *, skipna: bool | None = None, ddof: int = 0
+    ) -> Any:
+        """Each window's variance, over its count less `ddof`."""
+        return self._reduce("var", keep_attrs, skipna=skipna, ddof=ddof)
+
+    def std(
+        self, keep_attrs: bool | None = None, *, skipna: bool | None = None, ddof: int = 0
+    ) -> Any:
+        """Each window's standard deviation."""
+        return self._reduce("std", keep_attrs, skipna=skipna, ddof=ddof)
+
+    def _reduce(self, name: str, keep_attrs: bool | None, **given: Any) -> Any:
+        data, options = self._data, {key: x for key, x in given.items() if x is not None}
+        checks.flag("skipna", options.get("skipna", True))
+        keeps = xr.get_options()["keep_attrs"] if keep_attrs is None else keep_attrs
+
+        def reduced(variable: Any) -> Any:
+            values = variable.data
+            if sizes := {dim: size for dim, size in self._sizes.items() if dim in variable.dims}:
+                values = self._values(name, variable, sizes, options)
+            return xr.Variable(variable.dims, values, variable.attrs if keeps else None)
+
+        coords = self._coords(bool(keeps))
+        if isinstance(data, xr.DataArray):
+            return xr.DataArray(reduced(data.variable), coords, name=data.name)
+        variables = {key: reduced(array.variable) for key, array in data.data_vars.items()}
+        return xr.Dataset(variables, coords, data.attrs if keeps else None)
+
+    @abstractmethod
+    def _values(self, name: str, variable: Any, sizes: dict[Any, int], options: Options) -> Any: ...
+
+    @abstractmethod
+    def _coords(self, keep_attrs: bool) -> Any: ...
+
+    def _for_each(self, field: str, value: Any, allowed: tuple[Any, ...]) -> dict[Hashable, Any]:
+        """One value for all dimensions, or a mapping. The first of `allowed` is the default."""
+        each = value if isinstance(value, Mapping) else dict.fromkeys(self._sizes, value)
+        for dim, choice in each.items():
+            if dim not in self._data.dims:
+                raise invalid(field, value, f"there is no dimension {dim!r}")
+            if choice not in allowed:
+                raise invalid(field, choice, f"must be one of {', '.join(map(str, allowed))}")
+        return {dim: each.get(dim, allowed[0]) for dim in self._sizes}
+
+
+class _Coarsen(Windows):
+    def at(self, boundary: Any, side: Any, coord_func: Any) -> Windows:
+        self._boundary = self._for_each("boundary", boundary, ("exact", "trim", "pad"))
+        self._side = self._for_each("side", side, ("left", "right"))
+        is_each = isinstance(coord_func, Mapping)
+        self._coord_func = coord_func if is_each else dict.fromkeys(self._data.dims, coord_func)
+        for dim, size in self._sizes.items():
+            if self._boundary[dim] == "exact" and (length := self._data.sizes[dim]) % size:
+                complaint = f"does not divide the length {length}; pass boundary='trim' or 'pad'"
+                raise invalid(str(dim), size, complaint)
+        return self
+
+    def _coords(self, keep_attrs: bool) -> Any:
+        coords = {}
+        for key, coord in self._data.coords.items():
+            coords[key] = coord
+            if self._sizes.keys() & set(coord.dims) or isinstance(self._data, xr.Dataset):
+                function = self._coord_func.get(key, "mean")
+                window = self._sizes, function, self._boundary, self._side, keep_attrs
+                coords[key] = coord.variable.coarsen(*window)
+        return coords
+
+    def _values(self, name: str, variable: Any, sizes: dict[Any, int], options: Options) -> Any:
+        kept, padding = variable, dict.fromkeys(sizes, (0, 0))
+        for dim, size in sizes.items():
+            length, is_left = variable.sizes[dim], self._side[dim] == "left"
+            if self._boundary[dim] == "pad":
+                padding[dim] = (0, -length % size) if is_left else (-length % size, 0)
+            elif rest := length % size:
+                kept = kept.isel({dim: slice(length - rest) if is_left else slice(rest, None)})
+        if not _holds_numbers(kept):
+            return variable.coarsen(sizes, name, self._boundary, self._side, **options).data
+        dtype, is_padded = variable.dtype, any(map(any, padding.values()))
+        if dtype.kind != "f" and is_padded:  # as xarray makes room for NaN
+            dtype = np.dtype(np.float32 if dtype.itemsize <= 2 else np.float64)
+        elif dtype.kind != "f" and name == "sum":
+            dtype = np.dtype(np.uint64 if dtype.kind == "u" else np.int64)
+        elif dtype.kind != "f" and name not in _EXTREMES:
+            dtype = np.dtype(np.float64)
+        options = {"skipna": True, "min_count": int(name != "sum")} | options
+        if dtype.kind != "f":
+            options["skipna"] = False
+            dtype = dtype if options["min_count"] <= math.prod(sizes.values()) else np.dtype(float)
+        elif is_padded and not options["skipna"]:  # xarray's padding is NaN, and spoils its block
+            options |= {"skipna": True, "min_count": math.prod(sizes.values())}
+        return _pooled(
+            name, kept, {d: (n, n, padding[d]) for d, n in sizes.items()}, dtype, options
+        )
+
+
+class _Rolling(Windows):
+    def at(self, min_periods: int | None, center: Any) -> Windows:
+        self._fewest = (
+            None if min_periods is None else checks.integer("min_periods", min_periods, 1)
+        )
+        self._center = self._for_each("center", center, (False, True))
+        return self
+
+    def _coords(self, keep_attrs: bool) -> Any:
+        return self._data.coords
+
+    def _values(self, name: str, variable: Any, sizes: dict[Any, int], options: Options) -> Any:
+        if not _holds_numbers(variable):
+            rolling = xr.DataArray(variable).rolling(sizes, self._fewest, self._center)
+            return getattr(rolling, name)(**options).data
+        windows = {}
+        for dim, size in sizes.items():
+            before = size // 2 if self._center[dim] else size - 1
+            windows[dim] = size, 1, (before, size - 1 - before)
+        fewest = max(self._fewest or math.prod(sizes.values()), options.get("min_count", 0))
+        dtype = variable.dtype if variable.dtype.kind == "f" else np.dtype(np.float64)
+        options = {"skipna": True} | options | {"min_count": fewest}
+        return _pooled(name, variable, windows, dtype, options)
+
+
+def _holds_numbers(variable: Any) -> bool:
+    dtype = variable.dtype
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf" and variable.size > 0
+
+
+def _pooled(
+    name: str, variable: Any, windows: dict[Any, Any], dtype: np.dtype[Any], options: Options
+) -> Any:
+    """`windows` has the kernel, the stride and the padding of each dimension."""
+    moving = {dim: window for dim, window in windows.items() if window[0] > 1}
+    windows = moving or dict([windows.popitem()])
+    x, dtype = variable.data, dtype.newbyteorder("=")
+    if name not in _EXTREMES:
+        options = options | {"dtype": dtype}
+    elif x.dtype.kind != dtype.kind:
+        x = x.astype(dtype)
+    if name == "mean":
+        name, options = "avg", options | {"count_include_pad": False}
+    is_lazy = variable.chunks is not None
+    calls = importlib.import_module("pooldnn.integrations.dask") if is_lazy else pooling
+    axes = variable.get_axis_num(list(windows))
+    return getattr(calls, f"{name}_pool")(
+        x, *zip(*windows.values(), strict=True), axes=axes, **options
+    )
+
+
+class Accessor:
+    """`data.dnn`, on a DataArray or a Dataset."""
+
+    def __init__(self, data: Any) -> None:
+        self._data = data
+
+    def coarsen(
+        self,
+        dim: Mapping[Any, int] | None = None,
+        boundary: Any = "exact",
+        side: Any = "left",
+        coord_func: Any = "mean",
+        **window_kwargs: int,
+    ) -> Windows:
+        """Blocks that do not overlap, as in xarray's `coarsen`."""
+        return _Coarsen(self._data, dim, window_kwargs).at(boundary, side, coord_func)
+
+    def rolling(
+        self,
+        dim: Mapping[Any, int] | None = None,
+        min_periods: int | None = None,
+        center: Any = False,
+        **window_kwargs: int,
+    ) -> Windows:
+        """A window that ends on each element, or lies around it, as in xarray's `rolling`."""
+        return _Rolling(self._data, dim, window_kwargs).at(min_periods, center)
+
+
+for _register in xr.register_dataarray_accessor, xr.register_dataset_accessor:
+    _register("dnn")(Accessor)

@@ -1,0 +1,128 @@
+import dask
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import pooldnn as dnn
+from pooldnn.functional import arrays
+from pooldnn.integrations import xarray as _registers  # noqa: F401
+
+NAMES = "sum", "mean", "min", "max", "var", "std", "median"
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+@pytest.fixture(autouse=True)
+def plain(monkeypatch):
+    """The reference compiles no window, and xarray's accelerators differ in dtypes."""
+    reference = dnn.Engine(isa="any")
+    monkeypatch.setattr(arrays, "engine_or_default", lambda engine: reference)
+    with xr.set_options(use_bottleneck=False, use_numbagg=False), dask.config.set(scheduler="sync"):
+        yield
+
+
+def ocean(rng, dtype="f8"):
+    values = rng.integers(0, 99, (7, 6, 9)).astype(dtype)
+    if values.dtype.kind == "f":
+        values[rng.random(values.shape) < 0.3] = np.nan
+    coords = {
+        "time": pd.date_range("2020-01-01", periods=7),
+        "lat": ("lat", np.arange(6.0), {"units": "degrees_north"}),
+        "area": (("lat", "lon"), rng.random((6, 9))),
+        "depth": 5,
+    }
+    return xr.DataArray(values, coords, ("time", "lat", "lon"), "sst", {"units": "K"})
+
+
+def random_windows(rng):
+    dims = rng.permutation(["time", "lat", "lon"])[: rng.integers(1, 4)].tolist()
+    return {dim: int(rng.integers(1, 9)) for dim in dims}
+
+
+def assert_same(got, wanted):
+    xr.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-4)
+    assert (got.name, got.attrs, got.lat.attrs) == (wanted.name, wanted.attrs, wanted.lat.attrs)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_coarsen_agrees_with_xarray(name):
+    rng = np.random.default_rng(list(name.encode()))
+    for dtype in ["f8", "f4", "u1", "i4", ">f4"] * 3:
+        data, windows = ocean(rng, dtype), random_windows(rng)
+        how = {
+            "boundary": str(rng.choice(["trim", "pad"])),
+            "side": {dim: str(rng.choice(["left", "right"])) for dim in windows},
+            "coord_func": str(rng.choice(["mean", "max"])),
+        }
+        if how["boundary"] == "trim":
+            windows = {dim: min(size, data.sizes[dim]) for dim, size in windows.items()}
+        keep, skipna, blocks = *map(bool, rng.integers(2, size=2)), data.coarsen(windows, **how)
+        wanted = getattr(blocks, name)(keep) if skipna else blocks.reduce(getattr(np, name), keep)
+        got = getattr(data.dnn.coarsen(windows, **how), name)(keep, skipna=skipna)
+        assert_same(got, wanted)
+        assert got.dtype == wanted.dtype.newbyteorder("=")
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_rolling_agrees_with_xarray(name):
+    rng = np.random.default_rng(list(name.encode()))
+    for dtype in ["f8", "f4", "i4"] * 4:
+        data, windows = ocean(rng, dtype), random_windows(rng)
+        how = {
+            "center": {dim: bool(rng.integers(2)) for dim in windows},
+            "min_periods": [None, 1, 3][rng.integers(3)],
+        }
+        options = {"ddof": int(rng.integers(2))} if name in ("var", "std") else {}
+        wanted = getattr(data.rolling(windows, **how), name)(**options)
+        got = getattr(data.dnn.rolling(windows, **how), name)(**options)
+        assert_same(got, wanted)
+        assert got.dtype == wanted.dtype
+
+
+def test_a_dataset_keeps_what_has_no_window_and_coarsens_dates():
+    sst = ocean(np.random.default_rng(0))
+    data = xr.Dataset({"sst": sst, "land": sst[0].drop_vars("time") > 50}, attrs={"title": "t"})
+    data["measured"] = "time", data.time.values
+    for keep in True, False:
+        wanted = data.coarsen(time=2, boundary="trim").max(keep_attrs=keep)
+        xr.testing.assert_identical(data.dnn.coarsen(time=2, boundary="trim").max(keep), wanted)
+    data = data.drop_vars("measured")
+    xr.testing.assert_identical(data.dnn.rolling(time=3).max(), data.rolling(time=3).max())
+
+
+def test_ddof_and_min_count_in_blocks():
+    data = xr.DataArray([1, 3, np.nan, 5, np.nan, np.nan], dims="x", coords={"x": range(6)})
+    blocks = data.dnn.coarsen(x=2)
+    np.testing.assert_array_equal(blocks.var(ddof=1), [2, np.nan, np.nan])
+    np.testing.assert_array_equal(blocks.sum(), [4, 5, 0])
+    np.testing.assert_array_equal(blocks.sum(min_count=1), [4, 5, np.nan])
+
+
+def test_dask_stays_lazy():
+    data = ocean(np.random.default_rng(0))
+    chunked = data.chunk(time=2, lon=4)
+    with dask.config.set(scheduler=lambda *_, **__: pytest.fail("it computed")):
+        rolled = chunked.dnn.rolling(time=5, center=True, min_periods=2).std()
+        blocks = chunked.dnn.coarsen(lat=4, lon=2, boundary="pad").median()
+    assert rolled.chunks and blocks.chunks
+    assert_same(rolled.compute(), data.rolling(time=5, center=True, min_periods=2).std())
+    assert_same(blocks.compute(), data.coarsen(lat=4, lon=2, boundary="pad").median())
+
+
+@pytest.mark.parametrize(
+    ("method", "options", "message"),
+    [
+        ("coarsen", {"latitude": 2}, "'latitude'.*'lat'"),
+        ("rolling", {"day": 2}, "'day'"),
+        ("rolling", {}, "give a window"),
+        ("rolling", {"time": 0}, "time=0"),
+        ("rolling", {"time": 2, "min_periods": -1}, "min_periods=-1"),
+        ("rolling", {"time": 2, "center": {"day": True}}, "'day'"),
+        ("coarsen", {"time": 2}, "boundary='trim'"),
+        ("coarsen", {"lat": 2, "boundary": "wrap"}, "boundary='wrap'"),
+        ("coarsen", {"lat": 2, "side": "top"}, "side='top'"),
+    ],
+)
+def test_bad_windows_are_named(method, options, message):
+    with pytest.raises(dnn.InvalidArguments, match=message):
+        getattr(ocean(np.random.default_rng(0)).dnn, method)(**options)
