@@ -71,7 +71,7 @@ def random_problem(rng, dtype):
 
 def check(desc, x, isa, strategy):
     pd = dnn.PrimitiveDesc(desc, engine_for(isa, threads=2), strategy=strategy)
-    assert pd.impl_name == f"jit_ranks:{ISAS[isa].name}"
+    assert pd.impl_name.endswith(f":{ISAS[isa].name}")
     wanted = run_reference(desc, {"src": x})["dst"]
     for side in "start", "end":
         got = run_once(pd, {"src": x}, side=side)["dst"]

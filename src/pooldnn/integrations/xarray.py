@@ -244,5 +244,5 @@ class Accessor:
         return _Rolling(self._data, dim, window_kwargs).at(min_periods, center)
 
 
-for _register in xr.register_dataarray_accessor, xr.register_dataset_accessor:
-    _register("dnn")(Accessor)
+xr.register_dataarray_accessor("dnn")(Accessor)
+xr.register_dataset_accessor("dnn")(Accessor)

@@ -22,7 +22,7 @@ from pooldnn.pooling.gather import Gather
 from pooldnn.pooling.problem import Problem, problem_of
 from pooldnn.pooling.ranks.columns import Columns
 from pooldnn.pooling.ranks.histogram import Histogram
-from pooldnn.pooling.ranks.problem import Ranks, why_no_ranks
+from pooldnn.pooling.ranks.problem import Ranks, needs_ranks, why_no_ranks
 from pooldnn.pooling.ranks.sorting import Sorting
 from pooldnn.pooling.rolling import Rolling
 from pooldnn.pooling.scatter import Scatter
@@ -37,7 +37,7 @@ from pooldnn.runtime.implementation import (
     Reference,
     define,
 )
-from pooldnn.runtime.tuned import Family, Tuned, ranked
+from pooldnn.runtime.tuned import Family, Strategies, Tuned, ranked
 
 _RV64_MAX_KERNEL_WIDTH = 32
 _NO_ATTRIBUTES = Attributes()
@@ -88,14 +88,16 @@ def _generator_declines(desc: PoolingDesc, isa: Isa) -> str | None:
     """What no generated kernel covers, in any family."""
     src, dst = desc.src, desc.dst_desc
     operands = operand_descs(desc.attr).values()
-    if desc.alg in ("median", "mode"):
-        return f"It has no {desc.alg}."
+    if dst.dtype == DType.boolean and src.dtype != DType.boolean:
+        return f"It has no kernel from {src.dtype} to bool."
+    if refusal := why_too_large([src, dst]):
+        return refusal
+    if needs_ranks(desc):
+        return _has_no_gradient(desc) or why_no_ranks(desc, isa)
     if has_border(desc) and (refusal := why_no_tiles(desc)):
         return refusal
     if refusal := _outgrows_its_lanes(desc, isa):
         return refusal
-    if dst.dtype == DType.boolean and src.dtype != DType.boolean:
-        return f"It has no kernel from {src.dtype} to bool."
     if desc.alg == "lp" and desc.p not in (1, 2):
         return f"It computes lp for p = 1 and 2 only, not {desc.p:g}."
     block = src.block or dst.block
@@ -103,8 +105,6 @@ def _generator_declines(desc: PoolingDesc, isa: Isa) -> str | None:
         return "It needs the same channel block in every blocked tensor."
     if block and src.block != dst.block and src.dims[1] % block:
         return f"It goes between plain and blocked layouts only where {block} divides the channels."
-    if refusal := why_too_large([src, dst]):
-        return refusal
     long_average = desc.alg.is_average and taps_of(desc) > LIMIT and not dst.dtype.is_float
     if long_average and (src.dtype.size > 2 or any(axis.is_clipped for axis in axes_of(desc))):
         return f"Its integer averages count at most {LIMIT} taps."
@@ -150,16 +150,27 @@ def _build_reference(desc: PoolingDesc) -> Kernel:
     return ReferenceKernel(desc)
 
 
-def _problem(desc: PoolingDesc, isa: Isa) -> Problem | Tiles:
+def _problem(desc: PoolingDesc, isa: Isa) -> Problem | Tiles | Ranks:
+    if needs_ranks(desc):
+        return Ranks.of(desc, isa)
     return Tiles.of(_plan_of_tile, desc, isa) if has_border(desc) else problem_of(desc, isa)
 
 
 STRATEGIES = (Sweep, Wide, Rolling, Bins, Direct, Strips, Gather, Scatter)
-_FAMILIES = (
-    Family("vec_nchw", _vec_nchw_declines, _problem, (*STRATEGIES, Bordered)),
-    Family("jit_blocked", _jit_blocked_declines, _problem, (*STRATEGIES, Bordered)),
-    Family("jit_planar", _jit_planar_declines, _problem, (*STRATEGIES, Bordered)),
-    Family("jit_ranks", why_no_ranks, Ranks.of, (Sorting, Columns, Histogram)),
+_REDUCING, _RANKING = (*STRATEGIES, Bordered), (Sorting, Columns, Histogram)
+
+
+def _eligible(desc: PoolingDesc) -> Strategies:
+    return _RANKING if needs_ranks(desc) else _REDUCING
+
+
+_FAMILIES = tuple(
+    Family(name, gate, _problem, (*_REDUCING, *_RANKING), eligible=_eligible)
+    for name, gate in (
+        ("vec_nchw", _vec_nchw_declines),
+        ("jit_blocked", _jit_blocked_declines),
+        ("jit_planar", _jit_planar_declines),
+    )
 )
 
 

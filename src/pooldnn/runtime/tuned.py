@@ -30,6 +30,11 @@ class Family:
     # The strategies of families ranked below it, to which it leaves a problem if they are cheaper.
     rivals: Callable[[Any], Strategies] | None = None
     extensions: tuple[str, ...] = ()  # the names of those ISAs whose added instructions it uses
+    # Those of its strategies that read this descriptor's kind of problem, where there are several.
+    eligible: Callable[[Any], Strategies] | None = None
+
+    def strategies_for(self, desc: Any) -> Strategies:
+        return self.eligible(desc) if self.eligible else self.strategies
 
 
 @memoized(_PLANS_KEPT)
@@ -65,7 +70,7 @@ class Tuned:
     def answers(self, desc: Any) -> dict[str, Plan | Refusal]:
         """Each strategy's answer to a problem that passed the gate."""
         problem = self.family.problem(desc, self.isa)
-        return {strategy.name: _plan(strategy, problem) for strategy in self.family.strategies}
+        return {each.name: _plan(each, problem) for each in self.family.strategies_for(desc)}
 
     def choice(self, desc: Any) -> Plan | Refusal:
         """For a problem that passed the gate."""
@@ -74,7 +79,7 @@ class Tuned:
 
     def _choose(self, desc: Any) -> Plan | Refusal:
         problem = self.family.problem(desc, self.isa)
-        strategies = {strategy.name: strategy for strategy in self.family.strategies}
+        strategies = {strategy.name: strategy for strategy in self.family.strategies_for(desc)}
         if self.strategy:
             if self.strategy not in strategies:
                 return f"Its strategies are {', '.join(strategies)}."

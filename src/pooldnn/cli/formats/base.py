@@ -123,4 +123,4 @@ def upright(x: Array, letters: str, orientation: object) -> Array:
     down, across = letters.index("Y"), letters.index("X")
     flips = {2: [across], 3: [down, across], 4: [down], 6: [across], 7: [down, across], 8: [down]}
     x = x.swapaxes(down, across) if orientation in (5, 6, 7, 8) else x
-    return np.flip(x, next((axes for tag, axes in flips.items() if tag == orientation), []))
+    return np.flip(x, tuple(next((axes for tag, axes in flips.items() if tag == orientation), [])))

@@ -142,7 +142,8 @@ class _Tile:
         b, problem, keys = self.b, self.problem, self.keys
         place, values = b.var(0), b.var(0)
         with ExitStack() as loops:
-            at, is_held = [], b.constant(BOOL, True)
+            at: list[Value] = []
+            is_held = b.constant(BOOL, True)
             for axis, first, length in zip(problem.axes, corner, self.spans, strict=True):
                 position = axis.start(first) + loops.enter_context(b.loop(0, length))
                 index, is_inside = problem.source(b, axis, position)

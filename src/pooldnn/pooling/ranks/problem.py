@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.values import BOOL, I64, U64, Int, Value
@@ -22,22 +23,19 @@ from pooldnn.pooling.ranks.keys import Keys
 SINGLE = StridedAxis(Axis(), 1, (0, 0))
 
 
+def needs_ranks(desc: PoolingDesc) -> bool:
+    return desc.alg in ("median", "mode")
+
+
 def why_no_ranks(desc: PoolingDesc, isa: Isa) -> Refusal | None:
-    src, dst = desc.src, desc.dst_desc
-    if desc.alg not in ("median", "mode") or desc.prop == "backward_data":
-        return "It computes median and mode only."
     if isa.scalable:
-        return "It has no kernel for scalable vectors."
-    if src.block or dst.block:
-        return "It takes no blocked channels."
+        return f"It has no {desc.alg} for scalable vectors."
+    if desc.src.block or desc.dst_desc.block:
+        return f"It has no {desc.alg} of blocked channels."
     if desc.attr != Attributes(rounding=desc.attr.rounding):
-        return "It takes no attribute but rounding."
+        return f"Its {desc.alg} takes no attribute but rounding."
     if any(axis.adaptive for axis in axes_of(desc)):
-        return "It takes no adaptive windows of uneven size."
-    if dst.dtype == DType.boolean and src.dtype != DType.boolean:
-        return f"It has no kernel from {src.dtype} to bool."
-    if max(src.nbytes, dst.nbytes) >= 2**62:
-        return "Its offsets have 64 bits, too few for these tensors."
+        return f"It has no {desc.alg} of uneven bins."
     return None
 
 
@@ -116,8 +114,8 @@ class Ranks:
         return borders.source(b, self.mode, at, axis.size), is_held
 
 
-def span(axis: Axis, outputs: int) -> int:
-    """The positions that neighbouring outputs reach over."""
+def span(axis: Axis, outputs: Any) -> Any:
+    """The positions that neighbouring outputs reach over, as an integer or a run-time value."""
     return (outputs - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1
 
 

@@ -136,10 +136,10 @@ class Sorting(Plan):
                     b.prefetch(ahead.at(0, 0, row, 0).at(at, ahead.view.element), level=2)
             for target, x in zip(targets, self._results(b, sources, at), strict=True):
                 b.store(target.at(at, element), x)
-        with b.when(~is_direct), b.loop(0, b.min(rows, self.rows)) as row:
+        with b.when(~is_direct), b.loop(0, b.min(rows, self.rows)) as h:
             with b.loop(0, pixels) as w, b.loop(0, channels) as c:
-                x = b.load(spare.at(row * self._spare_bytes).at(w * channels + c, element), element)
-                b.store(dst.at(c, 0, row, w), x)
+                x = b.load(spare.at(h * self._spare_bytes).at(w * channels + c, element), element)
+                b.store(dst.at(c, 0, h, w), x)
 
     def _results(self, b: KernelBuilder, sources: dict[int, Value], at: Int) -> list[Value]:
         problem, keys, lines = self.problem, self.problem.keys, self._lines
