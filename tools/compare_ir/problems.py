@@ -47,6 +47,7 @@ _POOLS = {
 }
 _GRADIENTS = {name: _POOLS[name] for name in ("2x2", "3x3s2", "dilated", "global", "bins")}
 _GRADIENTS["7x7"] = (1, 9, 20, 30), _window(7, 1, 3)
+_RANKED = {name: _POOLS[name] for name in ("2x2", "rgb", "17x17")}
 _CONVOLUTIONS = {
     "first": ((1, 3, 21, 70), _window(3, 2, 1, out_channels=20)),
     "pointwise": ((2, 19, 9, 31), _window(1, out_channels=77)),
@@ -169,6 +170,8 @@ def problems():
     training = _with_algorithms([_F32, _F32, *_FLOATS, *_INTEGERS[:3]], ["max", "min"])
     backward = _with_algorithms([_F32, _F32, *_FLOATS], ["max", _AVERAGES[0]])
     backward += _with_algorithms([*_FLOATS, _F32], [_AVERAGES[1], "min", "sum", "max"])
+    ranked = _with_algorithms([_INTEGERS[0], _F32], ["median"])
+    ranked += _with_algorithms([*_FLOATS, *_INTEGERS, *_ONLY_COMPARED], ["mode", "median"])
     filters = [(types, {}) for types in (_F32, _F32, *_FLOATS, *_STAGES, ("s8", "s32", "plain"))]
 
     in_bytes = [(types, {}) for types in _STAGES if types[0] in ("u8", "s8")]
@@ -187,6 +190,7 @@ def problems():
     return dict(
         itertools.chain(
             _family("pool", pooling("forward_inference"), _POOLS, forward),
+            _family("rank", pooling("forward_inference"), _RANKED, ranked),
             _family("train", pooling("forward_training"), _GRADIENTS, training),
             _family("backward", pooling("backward_data"), _GRADIENTS, backward),
             _family("conv", conv, _CONVOLUTIONS, filters),
