@@ -36,6 +36,8 @@ def host_isas() -> tuple[Isa, ...]:
     with compiling:
         # Every AArch64 has NEON, and LLVM lists no features on some systems.
         features = {**binding.get_host_cpu_features(), "neon": True}
+    if host_arch() == "aarch64" and system.has_arm_dot_product():
+        features["dotprod"] = True  # LLVM may not list it
     ours = (isa for isa in ISAS.values() if isa.arch == host_arch())
     return tuple(isa for isa in ours if all(map(features.get, isa.features)))
 

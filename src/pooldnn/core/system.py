@@ -121,6 +121,12 @@ else:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
+def has_arm_dot_product() -> bool:
+    """Of an AArch64 host. Only Linux is asked."""
+    hardware_capabilities, dot_product = 16, 1 << 20  # AT_HWCAP and HWCAP_ASIMDDP
+    return sys.platform == "linux" and bool(libc.getauxval(hardware_capabilities) & dot_product)
+
+
 def loadable_triple(triple: str) -> str:
     """LLVM's target for code that is loaded into a process of `triple`.
 
