@@ -13,6 +13,16 @@ REFERENCE = dnn.Engine(isa="any")
 X = np.random.default_rng(0).integers(0, 9, (2, 41, 37), np.int16)
 
 
+def peak_bytes(call, *arguments):
+    call(*arguments)  # compiles
+    tracemalloc.start()
+    try:
+        call(*arguments)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 def in_a_record(x):
     records = np.zeros(x.shape, [("flag", "u1"), ("value", x.dtype)])
     records["value"] = x
@@ -36,6 +46,23 @@ def test_pieces_make_the_whole(monkeypatch, x, call, options):
     assert_array_equal(call(x, **options), call(X, **options), strict=True)
 
 
+@pytest.mark.parametrize("mode", ["constant", "wrap"])
+def test_masked_pieces_make_the_whole(monkeypatch, mode):
+    x = np.ma.masked_equal(X, 3)
+    options = {"axes": (1, 2), "padding_mode": mode, "min_count": 4, "return_indices": True}
+    whole, indices = dnn.max_pool(x, 2, 1, 3, engine=REFERENCE, **options)
+    monkeypatch.setattr(pieces, "_PIECE_BYTES", 1000)
+    got, its_indices = dnn.max_pool(x, 2, 1, 3, engine=REFERENCE, **options)
+    assert (got.tolist(), got.fill_value) == (whole.tolist(), 3)
+    assert_array_equal(its_indices, indices)
+
+
+def test_a_masked_array_is_not_filled_whole(monkeypatch):
+    monkeypatch.setattr(pieces, "_PIECE_BYTES", 1 << 18)
+    x = np.ma.array(np.zeros((2048, 2048), np.int16), mask=np.eye(2048))
+    assert peak_bytes(dnn.avg_pool, x, 8) < x.nbytes / 4
+
+
 def test_out_is_checked_and_filled(monkeypatch):
     monkeypatch.setattr(pieces, "_PIECE_BYTES", 400)
     x, out = X[0].astype(">i2"), np.zeros((20, 18), np.int16)
@@ -48,10 +75,4 @@ def test_out_is_checked_and_filled(monkeypatch):
 @pytest.mark.parametrize("dtype", [">i2", "<i2"])
 def test_a_mapped_file_is_not_copied_whole(tmp_path, dtype):
     x = np.memmap(tmp_path / "frame.raw", dtype, "w+", shape=(4096, 4096))
-    dnn.max_pool(x, 8)  # compiles
-    tracemalloc.start()
-    try:
-        dnn.max_pool(x, 8)
-        assert tracemalloc.get_traced_memory()[1] < x.nbytes / 4
-    finally:
-        tracemalloc.stop()
+    assert peak_bytes(dnn.max_pool, x, 8) < x.nbytes / 4

@@ -37,11 +37,12 @@ def pool_masked(x: Array, mask: Array, options: Options, engine: Engine) -> tupl
     indices = plan.run(filled, values)
 
     window = {name: options[name] for name in (*_WINDOW, "axes") if name in options}
-    counting = plan_of(is_value, window | {"alg": "sum"})
+    fewest = gaps_of(plan.plane).fewest
+    counter = DType.u8 if fewest <= DType.u8.bounds[1] else DType.s64  # it saturates
+    counting = plan_of(is_value, window | {"alg": "sum", "dtype": counter})
     counts = counting.new_result()
     counting.run(is_value, counts)
-    is_gap = counts < gaps_of(plan.plane).fewest
-    return np.ma.MaskedArray(values.view(asked.dtype.numpy), is_gap), indices
+    return np.ma.MaskedArray(values.view(asked.dtype.numpy), counts < fewest), indices
 
 
 def _with_stand_in(x: Array, is_value: Array) -> tuple[Array, float]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
@@ -11,8 +12,8 @@ from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.functional import arrays
 from pooldnn.functional.axes import Options
 from pooldnn.functional.folding import memory_order
-from pooldnn.functional.pooling_call import is_masked, pool_whole
-from pooldnn.functional.tiling import Tiling, place_of
+from pooldnn.functional.pooling_call import is_masked, masked_output, pool_whole
+from pooldnn.functional.tiling import Span, Tiling, place_of
 
 _PIECE_BYTES = 1 << 22
 
@@ -20,25 +21,40 @@ _PIECE_BYTES = 1 << 22
 def pool(alg: str, arguments: Options) -> Any:
     """Run a one-line call, from all its `arguments` by name."""
     x = arguments["x"]
-    is_large = isinstance(x, np.ndarray) and x.nbytes > _PIECE_BYTES and not is_masked(x)
-    if is_large and (not x.dtype.isnative or any(stride % x.itemsize for stride in x.strides)):
+    if isinstance(x, np.ndarray) and x.nbytes > _PIECE_BYTES and _needs_converting(x):
         return _in_pieces(x, arguments | {"alg": alg})
     return pool_whole(alg, arguments)
+
+
+def _needs_converting(x: Array) -> bool:
+    return is_masked(x) or not x.dtype.isnative or any(stride % x.itemsize for stride in x.strides)
+
+
+def _read(x: Any, tiling: Tiling, tile: Sequence[Span]) -> Array:
+    if not is_masked(x):
+        return tiling.read(x, tile)
+    mask = np.broadcast_to(x.mask, x.shape)
+    return np.ma.MaskedArray(tiling.read(x.data, tile), tiling.read(mask, tile))
 
 
 def _in_pieces(x: Array, options: Options) -> Any:
     out, engine = options.pop("out"), arrays.engine_or_default(options.pop("engine"))
     del options["x"]
-    tiling, order = Tiling(x.shape, x.dtype, options), memory_order(x.shape, x.strides)
+    tiling, order = (
+        Tiling(x.shape, x.dtype, options, is_masked(x)),
+        memory_order(x.shape, x.strides),
+    )
     shape, dtype = tiling.shape, parse_dtype(tiling.dtype)
-    if out is None:
+    if is_masked(x):
+        out = y = masked_output(x, out, shape, dtype)
+    elif out is None:
         out = y = arrays.allocator(shape, order, dtype)()
     else:
         y = arrays.as_output(out)
         arrays.check_output(y, shape, dtype, x=x)
     indices = arrays.allocator(shape, order, DType.s64)() if options.get("return_indices") else None
     for tile in product(*tiling.blocks(_PIECE_BYTES, order, [1] * x.ndim)):
-        result = tiling.pool(tiling.read(x, tile), tile, engine)
+        result = tiling.pool(_read(x, tiling, tile), tile, engine)
         if indices is not None:
             result, indices[place_of(tile)] = result
         y[place_of(tile)] = result

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from pooldnn.core.dtypes import Array, parse_dtype
+from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import invalid
 from pooldnn.functional import arrays
 from pooldnn.functional.axes import Options
+from pooldnn.functional.folding import Ints, memory_order
 from pooldnn.functional.masked import pool_masked
 from pooldnn.functional.pooling_plan import plan_for
 from pooldnn.runtime.engine import Engine
@@ -20,18 +21,24 @@ def is_masked(x: object) -> bool:
     return isinstance(x, np.ndarray) and type(x) is not np.ndarray and np.ma.isMaskedArray(x)
 
 
-def _on_masked(x: Any, out: Any, options: Options, engine: Engine) -> Any:
-    if out is not None and not is_masked(out):
+def masked_output(x: Any, out: Any, shape: Ints, dtype: DType) -> Any:
+    """Where the result of a masked array goes: `out`, checked, or a new one."""
+    if out is None:
+        values = arrays.allocator(shape, memory_order(x.shape, x.strides), dtype)()
+        fill = x.fill_value if np.asarray(x.fill_value).dtype == values.dtype else None
+        return np.ma.MaskedArray(values, np.zeros_like(values, bool), fill_value=fill)
+    if not is_masked(out):
         raise invalid("out", type(out).__name__, "must be a masked array, as x is")
+    arrays.check_output(out.data, shape, dtype, x=x.data)
+    return out
+
+
+def _on_masked(x: Any, out: Any, options: Options, engine: Engine) -> Any:
     data = arrays.as_array("x", x.data)
     result, indices = pool_masked(data, np.ma.getmaskarray(x), options, engine)
-    if out is not None:
-        arrays.check_output(out.data, result.shape, parse_dtype(result.dtype), x=data)
-        out[...] = result
-        result = out
-    elif result.dtype == data.dtype and np.can_cast(np.min_scalar_type(x.fill_value), data.dtype):
-        result.fill_value = x.fill_value
-    return result if indices is None else (result, indices)
+    out = masked_output(x, out, result.shape, parse_dtype(result.dtype))
+    out[...] = result
+    return out if indices is None else (out, indices)
 
 
 def _with_ones_for_true(flags: Array) -> Array:
