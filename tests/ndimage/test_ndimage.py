@@ -159,6 +159,16 @@ def test_a_sum_that_does_not_fit_wraps(dtype):
     assert np.array_equal(ndimage.correlate(x, [-1, 0, 1]), expected)
 
 
+@pytest.mark.parametrize("name", ["grey_opening", "grey_closing"])
+@pytest.mark.parametrize("element", [{"size": 3}, {"structure": np.ones((3, 3), bool)}])
+def test_booleans_are_as_scipys(name, element):
+    x = picture((20, 30), "u1") > 30
+    expected = getattr(scipy.ndimage, name)(x, **element).view(np.uint8) != 0
+    got = getattr(ndimage, name)(x, **element)
+    assert got.dtype == bool
+    assert np.array_equal(got, expected)
+
+
 def test_an_integer_mean_rounds_ties_to_even():
     x = np.arange(200, dtype=np.uint8)
     assert np.array_equal(ndimage.uniform_filter1d(x, 2)[1:], np.rint(x[1:] - 0.5))

@@ -118,6 +118,7 @@ def converted(values: Array, dtype: np.dtype[Any]) -> Array:
     if values.dtype.kind == "f" and dtype.kind in "iub":
         is_huge = dtype.kind == "u" and dtype.itemsize == 8
         whole = values.astype(np.int64)
+        whole = whole.astype(np.uint8) if dtype.kind == "b" else whole
         values = (
             np.where(values < 0, whole.view(np.uint64), values.astype(np.uint64))
             if is_huge

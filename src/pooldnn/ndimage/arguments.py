@@ -35,6 +35,10 @@ class _Refused(InvalidArguments, RuntimeError):
     """For what SciPy answers with a RuntimeError, which its users may be catching."""
 
 
+class _NoInteger(InvalidArguments, TypeError):
+    """The same for its TypeError."""
+
+
 def refused(field: str, value: object, complaint: str) -> InvalidArguments:
     return _Refused(f"{field}={quoted(value)}: {complaint}")
 
@@ -78,7 +82,9 @@ def input_and_output(given: Any, output: Any) -> tuple[Array, Array]:
 def axes_of(x: Array, axes: Any, field: str = "axes") -> list[int]:
     if axes is None:
         return list(range(x.ndim))
-    listed = axes if np.iterable(axes) else [axes]
+    listed = list(axes) if np.iterable(axes) else [axes]
+    if any(isinstance(axis, float) for axis in listed):
+        raise _NoInteger(f"{field}={quoted(axes)}: an axis must be an integer")
     named = [checks.integer(field, axis, -x.ndim, x.ndim - 1) % x.ndim for axis in listed]
     if len(set(named)) < len(named):
         raise invalid(field, axes, "names an axis twice")

@@ -183,8 +183,9 @@ def grey_opening(
 ) -> Array:
     """An erosion and then a dilation, which removes bright details."""
     element = _Element(size, footprint, structure, mode, cval, origin, axes)
-    eroded = element.apply(Reduction.min, input, None)
-    return element.apply(Reduction.max, eroded, output, flipped=True)
+    x, out = input_and_output(input, output)
+    eroded = element.apply(Reduction.min, x, _between(x))
+    return element.apply(Reduction.max, eroded, out, flipped=True)
 
 
 def grey_closing(
@@ -201,5 +202,11 @@ def grey_closing(
 ) -> Array:
     """A dilation and then an erosion, which removes dark details."""
     element = _Element(size, footprint, structure, mode, cval, origin, axes)
-    dilated = element.apply(Reduction.max, input, None, flipped=True)
-    return element.apply(Reduction.min, dilated, output)
+    x, out = input_and_output(input, output)
+    dilated = element.apply(Reduction.max, x, _between(x), flipped=True)
+    return element.apply(Reduction.min, dilated, out)
+
+
+def _between(x: Array) -> Any:
+    """The dtype after the first of two steps. Heights can take a bool past 1."""
+    return np.uint8 if x.dtype.kind == "b" else None
