@@ -21,6 +21,7 @@ class Chunk(NamedTuple):
 
     pixels: range
     shift: Int = 0
+    is_in_stride: bool = False  # a chunk of the main loop, which starts where the last one ended
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class RowChunks:
     margin: int  # the pixels at the end that a looped chunk must stay out of
     segment: int  # pixels
     step: int = 0  # in a long row
+    only_steps: bool = False  # one loop does for both
 
     @classmethod
     def of(cls, total: int, size: int, regular: range, segment: int) -> RowChunks:
@@ -59,7 +61,17 @@ class RowChunks:
         (size, step), (first, margin) = sizes, irregular
         head, tail = round_up(first, step), round_up(margin, step)
         segment = max(1, segment // size) * size
-        return cls(RunTime(total), head + size + tail, size, head, tail, margin, segment, step)
+        return cls(
+            RunTime(total),
+            head + size + tail,
+            size,
+            head,
+            tail,
+            margin,
+            segment,
+            step,
+            size == step,
+        )
 
     @property
     def fits(self) -> bool:
@@ -72,7 +84,7 @@ class RowChunks:
     @property
     def emitted_pixels(self) -> int:
         looped = min(self.size, self.model - self.head - self.tail)
-        return self.head + looped + self.step * (self.step < self.size) + self.tail
+        return self.head + looped + self.step * (not self.only_steps) + self.tail
 
     @property
     def widest_segment(self) -> int:
@@ -84,7 +96,7 @@ class RowChunks:
         first, stop = self.segments.bounds(b, number)
         whole, before_tail, last = stop, stop, stop - self.step
         if self.step:
-            whole = first if self.size == self.step else stop - (stop - first) % self.size
+            whole = first if self.only_steps else stop - (stop - first) % self.size
             before_tail = b.min(stop, self.total - (self.head + self.tail))
         ends = (
             isinstance(number, int) or number.eq(owner) for owner in (0, self.segments.count - 1)
@@ -118,9 +130,9 @@ class Segment:
         """Yield each chunk with the builder inside the loop or branch that it belongs to."""
         b, row = self.b, self.row
         yield from self._edge(range(row.head), 0, self.has_head)
-        if row.model > row.head + row.tail and row.size != row.step:
+        if row.model > row.head + row.tail and not row.only_steps:
             with b.loop(self.first, self.whole, row.size) as shift:
-                yield Chunk(range(row.head, row.head + row.size), shift)
+                yield Chunk(range(row.head, row.head + row.size), shift, is_in_stride=True)
         if row.step:
             with b.loop(self.whole, self.before_tail, row.step) as shift:
                 backed_up = b.min(shift, self.last_step) if row.step > 1 else shift

@@ -26,6 +26,7 @@ from pooldnn.pooling.sweep.tiling import Prefetch, Tiling
 from pooldnn.pooling.windows import Span, clip, is_long, most_overhang, real_rows
 
 _MOST_PREFETCHED_PIXELS = 8
+_VECTORS_AHEAD_BYTES = 4096
 
 Columns = Callable[[int], list[State]]  # from a vector's number to its state in each output row
 
@@ -34,6 +35,21 @@ class _OutputRow(NamedTuple):
     number: Int  # in the tile
     plane: Plane  # whose outputs start at this row
     span: Span
+
+
+class _Kept(NamedTuple):
+    """The columns that one chunk of the loop leaves in registers for the next."""
+
+    totals: dict[int, list[Total]]  # by the vector's number
+
+    def before(self, others: Columns) -> Columns:
+        states = {n: [total.state for total in column] for n, column in self.totals.items()}
+        return lambda number: states.get(number) or others(number)
+
+    def keep(self, columns: Columns, further: int = 0) -> None:
+        for number, column in self.totals.items():
+            for total, state in zip(column, columns(number + further), strict=True):
+                total.state = state
 
 
 class LoopedTile:
@@ -51,6 +67,7 @@ class LoopedTile:
 
     def emit(self, segment: Segment) -> None:
         rows = [self._output_row(i) for i in range(self.height)]
+        kept = self._shared_columns(segment)
         for chunk in segment.chunks():
             with self.plan.each_channel_group(self.b) as channel:
                 self._look_ahead(chunk, channel, rows)
@@ -59,7 +76,16 @@ class LoopedTile:
                     range(chunk.pixels.start * stride, chunk.pixels.stop * stride)
                 )
                 columns = self._columns(self._inputs(chunk), self._in_row(x, channel), own)
+                if chunk.is_in_stride:
+                    columns = kept.before(columns)
                 self._along_the_row(chunk, channel, columns, rows)
+                if chunk.is_in_stride:
+                    kept.keep(columns, len(own))
+                elif chunk.pixels.stop == self.plan.row.head:
+                    kept.keep(columns)
+
+    def _shared_columns(self, segment: Segment) -> _Kept:
+        return _Kept({})
 
     def _in_row(self, x: Int, channel: Int = 0) -> Int:
         """An element's offset in its row of src."""
@@ -146,6 +172,20 @@ class UnrolledTile(LoopedTile):
         slabs = list(self._taps(depth, od, 1, strides[DEPTH]))
         rows = self._taps(height, oh, self.height, strides[HEIGHT])
         self.sources = [(slab, row) for row in rows for slab in slabs]
+
+    def _shared_columns(self, segment: Segment) -> _Kept:
+        b, row, stride = self.b, self.plan.row, self.problem.axes[2].stride
+        if not self.plan.keeps_columns:
+            return _Kept({})
+        inputs = self._inputs(Chunk(range(row.head, row.head + row.size)))
+        further = len(self.packing.vectors(range(row.size * stride)))
+        shared = (number for number in inputs if number + further in inputs)
+        identity = self.rows.identity
+        kept = _Kept({n: [Total(b, identity) for _ in range(self.height)] for n in shared})
+        with b.when(not row.head or ~segment.has_head):
+            kept.keep(self._columns(inputs, self._in_row(segment.first * stride)))
+            self.reduction.settle(b)
+        return kept
 
     def _taps(self, axis: Axis, o: Int, outputs: int, step: int) -> Iterator[_Tap]:
         b, gap = self.b, axis.dilation
@@ -246,7 +286,7 @@ class UnrolledTile(LoopedTile):
         if number * self.packing.lanes * self.element.size % CACHE_LINE == 0:
             at = next(at for at in offsets_of(self.problem.src, lanes) if at is not None)
             for start in self._unread_rows(along):
-                self.b.prefetch(start.at(at * self.element.size + AHEAD_BYTES))
+                self.b.prefetch(start.at(at * self.element.size + _VECTORS_AHEAD_BYTES))
 
 
 class StagedTile(UnrolledTile):
@@ -275,10 +315,24 @@ class StagedTile(UnrolledTile):
             with b.loop(0, self.height) as row:
                 rows = [self._output_row(row)]
                 for chunk in segment.chunks():
+                    if self.packing.group == 1 and self.packing.spans_pixels:
+                        self._prefetch_next_tile(row, chunk)
                     with b.loop(0, slice_channels, group) as channel:
                         origin = chunk.shift * across.stride - first
                         staged = partial(self._staged, self._slots(row, origin, channel))
                         self._along_the_row(chunk, base + channel, staged, rows)
+
+    def _prefetch_next_tile(self, row: Int, chunk: Chunk) -> None:
+        """Memory would stand idle while this tile goes along its rows."""
+        (depth, height, across), src, packing = self.problem.axes, self.problem.src, self.packing
+        unread = (self.height + row) * height.stride + height.kernel - height.stride
+        pixels = range(chunk.pixels.start * across.stride, chunk.pixels.stop * across.stride)
+        offsets = (offsets_of(src, packing.lanes_of(n))[0] or 0 for n in packing.vectors(pixels))
+        lines = sorted({at * self.element.size // CACHE_LINE for at in offsets})
+        for h in range(height.stride):
+            place = 0, depth.extent - 1, unread + h, chunk.shift * across.stride
+            for line in lines:
+                self.b.prefetch(Tensor(src, self.corner).at(*place).at(line * CACHE_LINE))
 
     def _stage(self, first: Int, x: Int, pixels: int, base: Int, channel: Int) -> None:
         """Reduce and keep the columns of some pixels, `x` after the segment's first."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple, Self
 
@@ -30,6 +30,7 @@ _CHUNK_OPERATIONS, _ROW_OPERATIONS, _MOST_OPERATIONS = 200, 600, 2500
 _ITEM_BYTES, _SEGMENT_ELEMENTS = 32768, 32768
 _POST_OP_OPERATIONS = 6
 _FEWEST_WHOLE_CHUNKS = 5
+_SMALL_PIXEL, _SHORT_ROW = 4 * CACHE_LINE, 8 * CACHE_LINE  # bytes
 _STAGED_PIXELS, _STAGE_BYTES = 48, 128 * 1024
 
 
@@ -124,12 +125,18 @@ class Tiling(PackedPlan):
     def prefetch(self) -> Prefetch:
         """Of src."""
         if self.channel_groups == 1 and not self.stage:
-            return Prefetch.ALWAYS
+            return Prefetch.FAR if _reads_in_order(self.problem) else Prefetch.ALWAYS
         if _overlaps(self.problem.axes[2]):
             return Prefetch.FAR
         # One pixel at a time, the hardware follows short hops better than we do.
-        hops_far = self.problem.pixel_bytes > 4 * CACHE_LINE
+        hops_far = self.problem.pixel_bytes > _SMALL_PIXEL
         return Prefetch.ALWAYS if hops_far or _shares_inputs(self.across) else Prefetch.NEVER
+
+    @property
+    def keeps_columns(self) -> bool:
+        """In registers, from one chunk of the loop to the next."""
+        is_looped = self.row.step and not self.row.only_steps and self.across.dilation == 1
+        return bool(self.rows and not self.stage and is_looped and self.packing.spans_pixels)
 
     @property
     def stage_row_bytes(self) -> int:
@@ -176,7 +183,9 @@ def _is_worth_staging(problem: Problem, packing: Packing) -> bool:
 
 def _in_registers(problem: Problem, packing: Packing) -> tuple[int, RowChunks, None]:
     across = problem.axes[2]
-    rows = _tile_rows(problem, 4 if packing.spans_pixels else 2) if _can_unroll(problem) else 0
+    # Large pixels fall into few of the cache's sets, where many rows would evict one another.
+    tallest = 4 if packing.spans_pixels or CACHE_LINE < problem.pixel_bytes <= _SMALL_PIXEL else 2
+    rows = _tile_rows(problem, tallest) if _can_unroll(problem) else 0
     segment = _SEGMENT_ELEMENTS // (problem.channels * across.stride)
     if across.adaptive:
         return rows, RowChunks.unrolled(across.out), None
@@ -203,6 +212,13 @@ def _staged(problem: Problem, packing: Packing) -> tuple[int, RowChunks, Stage]:
     # Even slices, since a short last one would overlap its neighbour and redo its work.
     slices = Split.evenly(channels, max(columns // pixels, 2 * group))
     return rows, row, Stage(pixels, min(round_up(slices.size, group), channels - channels % group))
+
+
+def _reads_in_order(problem: Problem) -> bool:
+    """Or so nearly that the hardware fetches ahead as well as we could."""
+    depth, height, across = problem.axes
+    is_short = not is_long(across) and across.size * problem.pixel_bytes <= _SHORT_ROW
+    return depth.kernel == 1 and (height.kernel == 1 or (is_short and not _overlaps(height)))
 
 
 def _shares_inputs(axis: Axis) -> bool:
@@ -268,7 +284,9 @@ def _operations(problem: Problem, packing: Packing, rows: int, pixels: int) -> i
     return (loaded * column + stored * tall * along) * len(reduction_for(problem).types)
 
 
-def _row_chunks(problem: Problem, packing: Packing, size: int, segment_pixels: int) -> RowChunks:
+def _row_chunks(
+    problem: Problem, packing: Packing, size: int, segment_pixels: int, in_steps: bool = False
+) -> RowChunks:
     across = problem.axes[2]
     if is_long(across):
         # A chunk loads whole vectors, which may reach further than its last window.
@@ -278,7 +296,7 @@ def _row_chunks(problem: Problem, packing: Packing, size: int, segment_pixels: i
         ends = ceil_div(across.before, stride), ceil_div(past + spare, stride)
         rows = (RowChunks.long(across.out, (size, n), ends, segment_pixels) for n in (size, period))
         whole_chunks, stepped = rows
-        is_whole = period == 1 or _goes_in_whole_chunks(across, size)
+        is_whole = period == 1 or (not in_steps and _goes_in_whole_chunks(across, size))
         return whole_chunks if is_whole and whole_chunks.fits else stepped
     # Chunks load whole vectors, so where those span pixels the loop stops one short of the end.
     margin = ceil_div(packing.lanes - 1, packing.group * across.stride) * packing.spans_pixels
@@ -293,6 +311,10 @@ def _row_in_registers(problem: Problem, packing: Packing, rows: int, segment: in
         return RowChunks.unrolled(across.out)
     one, two = (_operations(problem, packing, rows, n * period) for n in (1, 2))
     size = period * max(1, min(_CHUNK_OPERATIONS // max(1, two - one), 8))
+    if rows and is_long(across) and _shares_inputs(across) and across.dilation == 1:
+        # Each chunk hands its last columns to the next, so short ones redo nothing.
+        row = _row_chunks(problem, packing, min(size, 2 * period), segment, in_steps=True)
+        return replace(row, only_steps=False)
     if is_long(across) and not _goes_in_whole_chunks(across, size):
         size = min(size, period * (4 if _shares_inputs(across) else 2))
     return _row_chunks(problem, packing, size, segment)
