@@ -78,12 +78,31 @@ def test_sizes_share_at_most_8_kernels(channels, layout, window):
     assert len({dnn.PrimitiveDesc(desc)._program.code for desc in descs}) <= 8
 
 
+@pytest.mark.parametrize("alg", ["max", "avg_exclude_padding"])
+@pytest.mark.parametrize("window", [(11, 3, 5), (7, 5, 3), (21, 6, 10)], ids=str)
+@pytest.mark.parametrize("layout", ["planar", "channels_last"])
+def test_long_strides_share_kernels_wherever_a_row_ends(layout, window, alg):
+    fields = dict(zip(("kernel", "stride", "padding"), window, strict=True))
+    tensors = (tensor((1, 3, *size), "u8", layout) for size in SIZES[:30])
+    descs = (dnn.PoolingDesc(src=src, alg=alg, **fields) for src in tensors)
+    assert len({dnn.PrimitiveDesc(desc)._program.code for desc in descs}) <= 8
+
+
+@pytest.mark.parametrize("width", [200, 201, 202])
+def test_a_nan_at_the_end_of_a_long_row_stays_in_its_windows(width):
+    x = torch.randn(1, 2, 30, width)
+    x[0, 0, 9, -1] = x[0, 1, 20, 0] = torch.nan
+    expected = torch.nn.functional.max_pool2d(x, 11, 3, 5).numpy()
+    np.testing.assert_array_equal(dnn.max_pool(x.numpy(), 11, 3, 5), expected)
+
+
 @pytest.mark.parametrize(
     ("strategy", "src", "window"),
     [
         ("sweep", tensor((1, 3, 70, 301), "u8", "channels_last"), STEM),
         ("sweep", tensor((1, 1, 70, 203)), MEAN | SAME | {"kernel": 5}),
         ("sweep", tensor((1, 19, 40, 45), "f32", "blocked"), STEM | {"prop": "forward_training"}),
+        ("sweep", tensor((1, 1, 70, 403), "u8"), MEAN | {"kernel": 7, "stride": 5, "padding": 3}),
         ("wide", tensor((1, 1, 70, 203)), MEAN | SAME | {"kernel": 17}),
         ("wide", tensor((1, 1, 16, 3, 203)), MEAN | SAME | {"kernel": (8, 2, 3)}),
         ("bins", tensor((1, 3, 70, 203), "u8", "channels_last"), MEAN | {"output_size": (9, 40)}),

@@ -148,7 +148,8 @@ class Rows:
         # Each binary digit of the kernel is a window twice as wide as the last.
         level, width, parts, done = self.take(row, start, 1), 1, [], 0
         while width <= kernel:
-            if self.idempotent and kernel < 2 * width:  # two that overlap cover the window
+            if self.idempotent and kernel < 2 * width and len(parts) > 1:
+                # Two that overlap cover the window.
                 parts = [self.take(level, at, 1, wanted) for at in sorted({0, kernel - width})]
             elif kernel & width:
                 parts.append(self.take(level, done, 1, wanted))

@@ -1,6 +1,6 @@
 """Small and middling windows: down the columns first, then along the row.
 
-`tiling` sizes the tiles, and `tile` emits one.
+`tiling` sizes the tiles, and `tile` or `staged` emits one.
 """
 
 from __future__ import annotations
@@ -8,7 +8,8 @@ from __future__ import annotations
 from pooldnn.codegen.loops import covering
 from pooldnn.kernel.plan import KernelBuilder
 from pooldnn.pooling.reduction import reduction_for
-from pooldnn.pooling.sweep.tile import LoopedTile, StagedTile, UnrolledTile
+from pooldnn.pooling.sweep.staged import LoopedStagedTile, StagedTile
+from pooldnn.pooling.sweep.tile import LoopedTile, UnrolledTile
 from pooldnn.pooling.sweep.tiling import Tiling
 
 
@@ -16,7 +17,8 @@ class Sweep(Tiling):
     name = "sweep"
 
     def emit(self, b: KernelBuilder) -> None:
-        reduction, tile = reduction_for(self.problem), StagedTile if self.stage else UnrolledTile
+        reduction = reduction_for(self.problem)
+        tile, looped = (StagedTile, LoopedStagedTile) if self.stage else (UnrolledTile, LoopedTile)
         if self.zeros:
             b.zero_bytes(b.scratch.at(self.stage_bytes), self.scratch_bytes - self.stage_bytes)
         with self.planes(b) as (plane, item):
@@ -28,4 +30,4 @@ class Sweep(Tiling):
                         tile(self, plane, reduction, od, oh).emit(segment)
                     else:
                         with b.loop(0, self.height) as i:
-                            LoopedTile(self, plane, reduction, od, oh + i).emit(segment)
+                            looped(self, plane, reduction, od, oh + i).emit(segment)

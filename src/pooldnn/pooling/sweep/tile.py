@@ -11,7 +11,6 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from pooldnn.codegen.caches import CACHE_LINE
-from pooldnn.codegen.loops import covering
 from pooldnn.codegen.values import I64, Int, Value
 from pooldnn.core.window import Axis
 from pooldnn.kernel.prefetch import AHEAD_BYTES, look_ahead
@@ -23,7 +22,7 @@ from pooldnn.pooling.problem import Plane
 from pooldnn.pooling.reduction import Reduction, State, Total
 from pooldnn.pooling.rows import Row, Rows, sliding
 from pooldnn.pooling.sweep.tiling import Prefetch, Tiling
-from pooldnn.pooling.windows import Span, clip, is_long, most_overhang, real_rows
+from pooldnn.pooling.windows import Span, clip, most_overhang, real_rows
 
 _MOST_PREFETCHED_PIXELS = 8
 _VECTORS_AHEAD_BYTES = 4096
@@ -120,7 +119,7 @@ class LoopedTile:
         pooled = [row_of(index) for index in range(len(rows))]
         for number in packing.vectors(chunk.pixels):
             lanes = packing.lanes_of(number, chunk.pixels)
-            width = span_per_lane(b, across, lanes)
+            width = self._width(chunk, lanes)
             # Indices count from the tile's corner until here, and from the window's after.
             origin = per_lane(b, lanes, lambda o: -(across.start(o) // across.dilation))
             for row, (i, plane, span) in zip(pooled, rows, strict=True):
@@ -129,6 +128,9 @@ class LoopedTile:
                 place = VectorPlace(plane, (channel, 0, 0, chunk.shift), lanes)
                 output.write(self.reduction, state, place, (self.depth, span, width))
         self.reduction.settle(b)
+
+    def _width(self, chunk: Chunk, lanes: Lanes) -> Span:
+        return span_per_lane(self.b, self.plan.across, lanes)
 
     def _load(self, rows: list[Value], lanes: list[Lanes]) -> list[State]:
         """Every one of these vectors, from every one of these rows."""
@@ -287,77 +289,3 @@ class UnrolledTile(LoopedTile):
             at = next(at for at in offsets_of(self.problem.src, lanes) if at is not None)
             for start in self._unread_rows(along):
                 self.b.prefetch(start.at(at * self.element.size + _VECTORS_AHEAD_BYTES))
-
-
-class StagedTile(UnrolledTile):
-    """Columns go to scratch, a slice of the channels at a time, so that none is reduced twice."""
-
-    def emit(self, segment: Segment) -> None:
-        assert self.plan.stage
-        b, across, channels = self.b, self.problem.axes[2], self.problem.channels
-        slice_channels, group = self.plan.stage.channels, self.packing.group
-        first_output, stop_output = segment.pixels()
-        period = self.packing.period
-        rest = 0 if is_long(across) else across.size % period
-        first = b.max(across.start(first_output), 0) // period * period
-        stop = b.min(across.start(stop_output - 1) + across.extent, across.size)
-        with covering(b, 0, channels, slice_channels, channels) as base:
-            with b.loop(0, b.min(stop, across.size - rest) - first, period) as x:
-                if is_long(across) and period > 1:
-                    x = b.min(x, across.size - period - first)
-                with b.loop(0, slice_channels, group) as channel:
-                    with b.when(b.compare("ne", self.problem.is_far, 0)):
-                        self._prefetch_pixels(first + x, period, base + channel)
-                    self._stage(first, x, period, base, channel)
-            if rest:
-                with b.when(stop > across.size - rest):
-                    self._stage(first, across.size - rest - first, rest, base, 0)
-            with b.loop(0, self.height) as row:
-                rows = [self._output_row(row)]
-                for chunk in segment.chunks():
-                    if self.packing.group == 1 and self.packing.spans_pixels:
-                        self._prefetch_next_tile(row, chunk)
-                    with b.loop(0, slice_channels, group) as channel:
-                        origin = chunk.shift * across.stride - first
-                        staged = partial(self._staged, self._slots(row, origin, channel))
-                        self._along_the_row(chunk, base + channel, staged, rows)
-
-    def _prefetch_next_tile(self, row: Int, chunk: Chunk) -> None:
-        """Memory would stand idle while this tile goes along its rows."""
-        (depth, height, across), src, packing = self.problem.axes, self.problem.src, self.packing
-        unread = (self.height + row) * height.stride + height.kernel - height.stride
-        pixels = range(chunk.pixels.start * across.stride, chunk.pixels.stop * across.stride)
-        offsets = (offsets_of(src, packing.lanes_of(n))[0] or 0 for n in packing.vectors(pixels))
-        lines = sorted({at * self.element.size // CACHE_LINE for at in offsets})
-        for h in range(height.stride):
-            place = 0, depth.extent - 1, unread + h, chunk.shift * across.stride
-            for line in lines:
-                self.b.prefetch(Tensor(src, self.corner).at(*place).at(line * CACHE_LINE))
-
-    def _stage(self, first: Int, x: Int, pixels: int, base: Int, channel: Int) -> None:
-        """Reduce and keep the columns of some pixels, `x` after the segment's first."""
-        numbers = self.packing.vectors(range(pixels))
-        inputs = {number: self.packing.lanes_of(number, range(pixels)) for number in numbers}
-        columns = self._columns(inputs, self._in_row(first + x, base + channel))
-        for number in numbers:
-            for i, state in enumerate(columns(number)):
-                for address, part in zip(self._slots(i, x, channel), state, strict=True):
-                    self.b.store(address.at(number * part.type.lanes, part.type.element), part)
-        self.reduction.settle(self.b)
-
-    def _slots(self, row: Int, x: Int, channel: Int) -> list[Value]:
-        """Where each part of a column's state is kept."""
-        assert self.plan.stage
-        kinds, at = self.reduction.types, x * self.plan.stage.channels + channel
-        return [
-            self.b.scratch.at(at, kind).at((row * len(kinds) + index) * self.plan.stage_row_bytes)
-            for index, kind in enumerate(kinds)
-        ]
-
-    def _staged(self, origins: list[Value], number: int) -> list[State]:
-        assert self.plan.stage
-        pairs = zip(origins, self.rows.identity, strict=True)
-        at = number * (
-            self.packing.lanes if self.packing.spans_pixels else self.plan.stage.channels
-        )
-        return [tuple(self.b.load(to.at(at, like.type.element), like.type) for to, like in pairs)]

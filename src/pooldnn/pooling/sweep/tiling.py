@@ -18,7 +18,7 @@ from pooldnn.pooling.packing import Packing, is_scattered
 from pooldnn.pooling.plan import PackedPlan
 from pooldnn.pooling.problem import Problem
 from pooldnn.pooling.reduction import reduction_for
-from pooldnn.pooling.windows import is_long, overhang, usual_taps
+from pooldnn.pooling.windows import is_long, most_overhang, overhang, usual_taps
 
 _MOST_UNROLLED_ROWS = 32
 _WIDEST_KERNEL = 64
@@ -30,6 +30,7 @@ _CHUNK_OPERATIONS, _ROW_OPERATIONS, _MOST_OPERATIONS = 200, 600, 2500
 _ITEM_BYTES, _SEGMENT_ELEMENTS = 32768, 32768
 _POST_OP_OPERATIONS = 6
 _FEWEST_WHOLE_CHUNKS = 5
+_MOST_KERNELS, _FEWEST_LONG_OUTPUTS = 8, 8  # for all sizes, and in a vector of any of them
 _SMALL_PIXEL, _SHORT_ROW = 4 * CACHE_LINE, 8 * CACHE_LINE  # bytes
 _STAGED_PIXELS, _STAGE_BYTES = 48, 128 * 1024
 
@@ -77,7 +78,9 @@ class Tiling(PackedPlan):
         code = _operations(problem, packing, 0 if stage else rows, row.emitted_pixels)
         if code > _MOST_OPERATIONS:
             return "Its code would take too long to compile."
-        return cls(problem, packing, rows, row, stage, _model(across, row), _zeros(problem, rows))
+        is_open = stage and _pads_its_stage(problem, packing)
+        model = _endless_model(across, row, packing) if is_open else _model(across, row)
+        return cls(problem, packing, rows, row, stage, model, _zeros(problem, rows))
 
     @property
     def busy_cycles(self) -> float:
@@ -139,6 +142,10 @@ class Tiling(PackedPlan):
         return bool(self.rows and not self.stage and is_looped and self.packing.spans_pixels)
 
     @property
+    def pads_its_stage(self) -> bool:
+        return bool(self.stage) and _pads_its_stage(self.problem, self.packing)
+
+    @property
     def stage_row_bytes(self) -> int:
         pixels, channels = self.stage or (0, 0)
         return pixels and spread(pixels * channels * reduction_for(self.problem).element_bytes)
@@ -162,6 +169,17 @@ def _model(across: Axis, row: RowChunks) -> Axis:
     return Axis(size, row.model, *window, min(across.after, past))
 
 
+def _pads_its_stage(problem: Problem, packing: Packing) -> bool:
+    """With the identity past the row's end, one kernel serves wherever the last window stops."""
+    is_open = is_long(problem.axes[2]) and packing.spans_pixels and problem.has_small_positions
+    return is_open and not problem.has_workspace
+
+
+def _endless_model(across: Axis, row: RowChunks, packing: Packing) -> Axis:
+    size = across.start(row.model) + across.extent + packing.period
+    return Axis(size, row.model, across.kernel, across.stride, across.dilation, across.before)
+
+
 def _zeros(problem: Problem, rows: int) -> tuple[int, int] | None:
     is_padded = rows and any(axis.is_clipped for axis in problem.axes[:2])
     if not is_padded or reduction_for(problem).idempotent:
@@ -173,7 +191,14 @@ def _zeros(problem: Problem, rows: int) -> tuple[int, int] | None:
 def _is_worth_staging(problem: Problem, packing: Packing) -> bool:
     """Registers share a short row's columns as well, and a pixel's few taps in each slab."""
     _, height, across = problem.axes
-    if not (_overlaps(across) and _can_unroll(problem)):
+    if not _can_unroll(problem):
+        return False
+    if _pads_its_stage(problem, packing) and not across.adaptive and across.dilation == 1:
+        # In registers, each way that a row can end is a kernel, for each width of vector.
+        endings = min(across.stride, most_overhang(across) + 1)
+        if endings * (packing.period // _FEWEST_LONG_OUTPUTS).bit_length() > _MOST_KERNELS:
+            return True
+    if not _overlaps(across):
         return False
     if packing.group == 1 and not is_long(across) and across.size <= 4 * packing.lanes:
         return height.kernel > _ROWS_IN_REGISTERS + 2
@@ -204,10 +229,15 @@ def _staged(problem: Problem, packing: Packing) -> tuple[int, RowChunks, Stage]:
     columns = _STAGE_BYTES // (rows * reduction_for(problem).state_bytes)
     if packing.spans_pixels:
         row = _row_in_registers(problem, packing, 0, columns // (4 * channels * across.stride))
+        row = _with_open_end(problem, row) if _pads_its_stage(problem, packing) else row
     else:
         row = _row_chunks(problem, packing, min(max(across.kernel - 1, 6), 12), _STAGED_PIXELS)
     reach = (row.widest_segment - 1) * across.stride + across.extent + period - 1
-    reach = reach + period if is_long(across) else min(reach, across.size)
+    reach = (
+        reach + 2 * period + max(most_overhang(across), 0)
+        if is_long(across)
+        else min(reach, across.size)
+    )
     pixels, group = round_up(reach, period), packing.group
     # Even slices, since a short last one would overlap its neighbour and redo its work.
     slices = Split.evenly(channels, max(columns // pixels, 2 * group))
@@ -219,6 +249,14 @@ def _reads_in_order(problem: Problem) -> bool:
     depth, height, across = problem.axes
     is_short = not is_long(across) and across.size * problem.pixel_bytes <= _SHORT_ROW
     return depth.kernel == 1 and (height.kernel == 1 or (is_short and not _overlaps(height)))
+
+
+def _with_open_end(problem: Problem, row: RowChunks) -> RowChunks:
+    """Its tail is only there to count the taps of the windows that may be cut short."""
+    across = problem.axes[2]
+    margin = 0 if problem.alg.is_extremum else ceil_div(most_overhang(across), across.stride)
+    tail = round_up(margin, row.step)
+    return replace(row, model=row.head + row.size + tail, tail=tail, margin=margin)
 
 
 def _shares_inputs(axis: Axis) -> bool:
