@@ -20,14 +20,13 @@ from pooldnn.kernel.plan import KernelBuilder, Refusal
 from pooldnn.pooling import output
 from pooldnn.pooling.packing import Lanes, Packing, VectorPlace
 from pooldnn.pooling.plan import PackedPlan
-from pooldnn.pooling.problem import Plane, Problem
+from pooldnn.pooling.problem import I16_SUM_TAPS, Plane, Problem
 from pooldnn.pooling.reduction import Reduction, reduction_for
 from pooldnn.pooling.windows import Span, clip, is_long, real_rows, usual_taps
 
 _SLOT = 4  # the bytes of an element of the line, and of the tables
 _LENGTHS = 3
 _VECTORS_A_STEP = 4  # down the columns
-_SHORT_COLUMN = 256  # so many bytes add up in 16 bits
 _SHORTEST_DIFFERENCE = 4  # shorter bins are quicker added up
 _LONGEST_LINE = 2**18  # elements
 
@@ -83,8 +82,8 @@ class Bins(PackedPlan):
             return "Its line would not stay in the cache."
         is_exact_sum = not reduction.idempotent and not reduction.types[0].is_float
         subtracts = is_exact_sum and across.size >= _SHORTEST_DIFFERENCE * across.out
-        is_short = problem.axes[0].kernel * problem.axes[1].kernel <= _SHORT_COLUMN
-        taps = min(problem.real_taps, _SHORT_COLUMN) if is_short else problem.real_taps
+        is_short = problem.axes[0].kernel * problem.axes[1].kernel <= I16_SUM_TAPS
+        taps = min(problem.real_taps, I16_SUM_TAPS) if is_short else problem.real_taps
         widest = Packing.of(problem, _down(problem, taps).element_bytes, across.size)
         for columns in widest.and_narrower():
             period = columns.period

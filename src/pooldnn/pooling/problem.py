@@ -35,7 +35,7 @@ _VECTOR_CHANNELS = 8
 _WIDEST_EVEN_BIN = 4  # that is still worth a kernel of its own
 # Longer f32 sums lose digits, so they run in f64. Rows are added one by one, so fewer will do.
 F32_SUM_TAPS, F32_SUM_ROWS = 1 << 14, 512
-_I32_SUM_TAPS = 1 << 23  # of bytes
+I16_SUM_TAPS, _I32_SUM_TAPS = 1 << 8, 1 << 23  # of bytes
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ def problem_of(desc: PoolingDesc, isa: Isa) -> Problem:
             RunTime(axis.extent) if is_long(window) else axis.extent
             for axis, window in zip(axes, windows, strict=True)
         ),
-        **_bounds(windows),
+        **_bounds(windows, src.dtype.size == 1 and not desc.alg.is_extremum),
         has_small_positions=all(
             2 * a.size + a.before + a.after + a.extent + a.stride < 2**30 for a in windows
         ),
@@ -193,14 +193,15 @@ def _with_long_axes(
     return tuple(map(sized, axes, short))
 
 
-def _bounds(axes: Sequence[Axis]) -> dict[str, int]:
+def _bounds(axes: Sequence[Axis], sums_bytes: bool) -> dict[str, int]:
     """Windows that grow with the size are rounded up to where the type of a sum may change."""
     taps = math.prod(axis.kernel for axis in axes)
     real = [min(axis.kernel, most_taps(axis)) for axis in axes]
     rows = math.prod(real[:2])
     if not any(is_long(axis) and axis.adaptive for axis in axes):
         return {"taps": taps, "real_taps": rows * real[2], "window_rows": rows}
-    taps = next((n for n in (F32_SUM_TAPS, _I32_SUM_TAPS) if taps <= n), ceil_power_of_two(taps))
+    limits = (I16_SUM_TAPS,) * sums_bytes + (F32_SUM_TAPS, _I32_SUM_TAPS)
+    taps = next((n for n in limits if taps <= n), ceil_power_of_two(taps))
     rows = F32_SUM_ROWS if rows <= F32_SUM_ROWS else taps
     return {"taps": taps, "real_taps": taps, "window_rows": rows}
 

@@ -7,7 +7,7 @@ slot, so items stay disjoint and no workspace can steer a write.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from pooldnn.codegen.caches import spread
@@ -100,7 +100,7 @@ class Scatter(PackedPlan):
 
     @property
     def scratch_bytes(self) -> int:
-        """The copies, then a vector each of spare slots, gradients and their slots."""
+        """A vector each of gradients, their slots and spare slots, then the copies."""
         elements = self.copies * self.copy_elements + 3 * self.packing.lanes
         return elements * self.problem.stage.real.size
 
@@ -122,31 +122,44 @@ class _Tile:
 
     def __init__(self, plan: Scatter, b: KernelBuilder, top: Int, left: Int) -> None:
         self.b, self.plan, self.packing, self.top, self.left = b, plan, plan.packing, top, left
-        self.real, self.spare = storage(plan.problem.stage.real), plan.copies * plan.copy_elements
-        b.zero_bytes(b.scratch, (self.spare + self.packing.lanes) * self.real.size)
+        self.real, lanes = storage(plan.problem.stage.real), self.packing.lanes
+        self.sums = b.scratch.at(2 * lanes, self.real)  # the spare slots first
+        b.zero_bytes(self.sums, (lanes + plan.copies * plan.copy_elements) * self.real.size)
+        self.rows, self.columns = self._spread(plan.rows.last), self._spread(plan.columns.last)
+        # Worked out here, since nothing would move it out of the loops.
+        vectors = self.packing.vectors(range(self.packing.period))
+        self.origins = [self._origins(self.packing.lanes_of(number)) for number in vectors]
+
+    def _spread(self, number: Int) -> Value:
+        return self.b.value(self.b.value(number, I64).to(U32), self.packing.shape)
+
+    def _each(self, numbers: Iterable[int]) -> Value:
+        return self.b.constant(U32.like(self.packing.shape), list(numbers))
+
+    def _origins(self, lanes: Lanes) -> Value:
+        """Each lane's slot for the tile's first pixel."""
+        plan, pairs = self.plan, list(filter(None, lanes))
+        copy = self._each(pixel % plan.copies for pixel, _ in pairs)
+        first = self._each(len(lanes) + channel for _, channel in pairs)
+        return copy * self._spread(plan.copy_elements) + first
 
     def add(self, outputs: VectorPlace, kd: Int, repeated: Int) -> None:
         """Lanes go through memory, which is cheaper than taking them out of a register."""
         b, real, lanes = self.b, self.real, self.packing.lanes
         winners = self._slots(outputs, kd, repeated)
-        gradients, slots = (b.scratch.at(self.spare + n * lanes, real) for n in (1, 2))
+        gradients, slots = (b.scratch.at(n * lanes, real) for n in (0, 1))
         b.store(gradients, outputs.load_float(outputs.plane.dst, real))
         b.store(slots, winners)
         for i in (i for i, lane in enumerate(outputs.lanes) if lane):
-            total = b.scratch.at(b.reload(slots.at(i, I32), I32).to(I64), real)
+            total = self.sums.at(b.reload(slots.at(i, I32), I32).to(I64), real)
             b.store(total, b.load(total, real) + b.reload(gradients.at(i, real), real))
 
     def _slots(self, outputs: VectorPlace, kd: Int, repeated: Int) -> Value:
         """Each lane's element of scratch. This slab is tap `kd` of the windows."""
-        b, plan, (_, height, across) = self.b, self.plan, self.plan.problem.axes
+        b, (_, height, across) = self.b, self.plan.problem.axes
         assert outputs.plane.workspace
 
-        def narrow(number: Int) -> Value:
-            return b.value(number, I64).to(U32)
-
-        def each(numbers: list[int]) -> Value:
-            return b.constant(U32.vector(len(numbers)), numbers)
-
+        narrow, each = self._spread, self._each
         lanes = [lane or (0, 0) for lane in outputs.lanes]
         pixel, (_, _, oh, ow) = each([lane[0] for lane in lanes]), outputs.at
         offset = outputs.load(outputs.plane.workspace).to(U32)
@@ -154,20 +167,19 @@ class _Tile:
         kh, kw = window_row - narrow(kd * height.kernel), offset - window_row * across.kernel
         y = kh * height.dilation + narrow(height.start(oh) - self.top)
         x = kw * across.dilation + pixel * across.stride + narrow(across.start(ow) - self.left)
-        counts = (
-            (kh < height.kernel) & (y < narrow(plan.rows.last)) & (x < narrow(plan.columns.last))
-        )
+        counts = (kh < height.kernel) & (y < self.rows) & (x < self.columns)
         counts &= pixel >= narrow(repeated)
-        copy, channel = each([at % plan.copies for at, _ in lanes]), each([at for _, at in lanes])
-        in_copy = copy * narrow(plan.copy_elements) + channel
-        slot = (y * narrow(plan.columns.last) + x) * self.packing.group + in_copy
-        return b.select(counts, slot, each(list(range(len(lanes)))) + narrow(self.spare))
+        number = (lanes[0][0] * self.packing.group + lanes[0][1]) // len(lanes)
+        slot = (y * self.columns + x) * self.packing.group + self.origins[number]
+        return b.select(counts, slot, each(range(len(lanes))))
 
     def store(self, inputs: VectorPlace) -> None:
         b, plan, real, (_, _, h, w) = self.b, self.plan, self.real, inputs.at
         pixel, channel = next(filter(None, inputs.lanes))
         at = ((h - self.top) * plan.columns.last + (w - self.left)) * self.packing.group
-        start = b.scratch.at(at, real).at(pixel * self.packing.group + channel, real)
+        start = self.sums.at(at, real).at(
+            self.packing.lanes + pixel * self.packing.group + channel, real
+        )
         kind = real.like(self.packing.shape)
         first, *others = (
             b.load(start.at(copy * plan.copy_elements, real), kind) for copy in range(plan.copies)

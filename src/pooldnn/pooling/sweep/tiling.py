@@ -224,7 +224,8 @@ def _in_registers(problem: Problem, packing: Packing) -> tuple[int, RowChunks, N
 def _staged(problem: Problem, packing: Packing) -> tuple[int, RowChunks, Stage]:
     across, channels, period = problem.axes[2], problem.channels, packing.period
     # Rows of many channels lie far apart, often in the same cache sets, so fewer go in a tile.
-    tallest = 10 if channels == packing.group else min(max(problem.axes[1].kernel - 1, 4), 10)
+    fewest = 2 if problem.has_workspace else 4
+    tallest = 10 if channels == packing.group else min(max(problem.axes[1].kernel - 1, fewest), 10)
     rows = _tile_rows(problem, tallest)
     columns = _STAGE_BYTES // (rows * reduction_for(problem).state_bytes)
     if packing.spans_pixels:
