@@ -60,6 +60,7 @@ def test_each_walk(isa, window, alg, layout, family):
 def test_every_strategy_forced_on_random_problems(isa):
     runs, seeds = {strategy.name: 0 for strategy in registry.STRATEGIES}, iter(range(1000, 1200))
     runs["bins"] = 4  # few problems suit it, and `test_run_time_sizes` has more
+    runs["flat"] = 5  # fewer still, so it has a test of its own
     while min(runs.values()) < 5:
         case = pooling.generate(next(seeds) + 200 * list(ISAS).index(isa))
         forced = forced_strategies(dnn.PrimitiveDesc(case.desc, engine_for(isa, threads=2)))
@@ -67,6 +68,23 @@ def test_every_strategy_forced_on_random_problems(isa):
             assert forced[name]._program.plan.name == name
             exercise(forced[name], case, Oracle(case))
             runs[name] += 1
+
+
+@pytest.mark.parametrize(
+    ("alg", "dtype", "sizes", "kernel"),
+    [
+        ("max", "f32", (9, 11), (6, 13)),
+        ("min", "bf16", (3, 5, 7), 3),
+        ("max", "u8", (13, 10), 5),
+        ("avg_exclude_padding", "f32", (7, 17), (3, 4)),
+        ("avg_include_padding", "s8", (9, 9), 3),
+    ],
+)
+@pytest.mark.parametrize("isa", ISAS)
+def test_a_small_picture_as_one_row(isa, alg, dtype, sizes, kernel):
+    src = tensor((2, 3, *sizes), dtype)
+    desc = dnn.PoolingDesc(alg=alg, src=src, kernel=kernel, stride=1, padding="same")
+    check_on_random_data(desc, isa, "jit_planar", "flat")
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from pooldnn.pooling.bins import Bins
 from pooldnn.pooling.bordered import Bordered, Tiles, has_border, why_no_tiles
 from pooldnn.pooling.desc import PoolingDesc, gaps_of, taps_of
 from pooldnn.pooling.direct import Direct
+from pooldnn.pooling.flat import Flat
 from pooldnn.pooling.gaps import Gaps
 from pooldnn.pooling.gather import Gather
 from pooldnn.pooling.problem import Problem, problem_of
@@ -156,7 +157,7 @@ def _problem(desc: PoolingDesc, isa: Isa) -> Problem | Tiles | Ranks:
     return Tiles.of(_plan_of_tile, desc, isa) if has_border(desc) else problem_of(desc, isa)
 
 
-STRATEGIES = (Sweep, Wide, Rolling, Bins, Direct, Strips, Gather, Scatter)
+STRATEGIES = (Sweep, Flat, Wide, Rolling, Bins, Direct, Strips, Gather, Scatter)
 _REDUCING, _RANKING = (*STRATEGIES, Bordered), (Sorting, Columns, Histogram)
 
 
