@@ -126,7 +126,7 @@ def test_a_problem_that_outgrows_the_caches_runs_the_same_kernel(window, monkeyp
     desc, isa = described(window, "max", "channels_last"), BEST_ISA
     near = program(desc, isa)
     monkeypatch.setattr(problem, "_CACHED_BYTES", 0)
-    far = program(desc, isa)
+    far = program(desc.model_copy(), isa)  # a descriptor remembers its plan
     assert far.code == near.code and far.sizes != near.sizes
     check_on_random_data(desc, isa, "jit_blocked")
 
