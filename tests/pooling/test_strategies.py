@@ -84,7 +84,7 @@ def test_every_strategy_forced_on_random_problems(isa):
 def test_a_small_picture_as_one_row(isa, alg, dtype, sizes, kernel):
     src = tensor((2, 3, *sizes), dtype)
     desc = dnn.PoolingDesc(alg=alg, src=src, kernel=kernel, stride=1, padding="same")
-    check_on_random_data(desc, isa, "jit_planar", "flat")
+    check_on_random_data(desc, isa, "vec_nchw" if alg == "max" else "jit_planar", "flat")
 
 
 @pytest.mark.parametrize(
