@@ -128,3 +128,18 @@ def test_columns_of_bytes_agree_with_the_reference(dtype, isa):
 def test_the_window_chooses_the_strategy(dtype, size, strategy):
     desc = dnn.PoolingDesc(alg="median", src=tensor((1, 1, 500, 500), dtype), kernel=size, stride=1)
     assert dnn.PrimitiveDesc(desc, engine_for(BEST_ISA))._program.plan.name == strategy
+
+
+@pytest.mark.parametrize("size", [3, 17])
+def test_any_view_in_and_out(size):
+    x = np.random.default_rng(0).integers(0, 256, (40, 80, 12), np.uint8)
+    views = x, x[::-1, ::-2, 1], x[..., 2::-1], x.T, np.broadcast_to(x[:, :1, 0], (40, 70))
+    for view in views:
+        out = np.zeros([2 * n for n in view.shape], np.uint8)[(slice(None, None, -2),) * view.ndim]
+        wanted = scipy.ndimage.median_filter(view, size, mode="nearest", axes=(0, 1))
+        for target in None, out:
+            got = dnn.median_pool(
+                view, size, 1, "same", padding_mode="edge", axes=(0, 1), out=target
+            )
+            assert_array_equal(got, wanted)
+    assert dnn.median_pool(x[..., :0], size, axes=(0, 1)).size == 0

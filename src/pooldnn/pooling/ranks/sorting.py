@@ -110,7 +110,7 @@ class Sorting(Plan):
     def _write_rows(
         self, b: KernelBuilder, top: Int, tensors: tuple[Tensor, Tensor], rows: Int, pixels: Int
     ) -> None:
-        """Meanwhile src's next rows are fetched, so that memory does not wait for the network."""
+        """Meanwhile the next rows are fetched, so that memory does not wait for the network."""
         (ahead, dst), (_, height, across) = tensors, self.problem.axes
         lines, channels, element = self._lines, self.problem.channels, dst.view.element
         count, spare = pixels * channels, b.scratch.at(lines.nbytes)
@@ -134,6 +134,7 @@ class Sorting(Plan):
             if is_dense(ahead) and height.stride == across.stride == 1:
                 for row in range(self.rows):
                     b.prefetch(ahead.at(0, 0, row, 0).at(at, ahead.view.element), level=2)
+                    b.prefetch(dst.at(0, 0, self.rows + row, 0).at(at, element), level=2)
             for target, x in zip(targets, self._results(b, sources, at), strict=True):
                 b.store(target.at(at, element), x)
         with b.when(~is_direct), b.loop(0, b.min(rows, self.rows)) as h:
