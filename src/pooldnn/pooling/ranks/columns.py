@@ -82,7 +82,7 @@ class Columns(Plan):
 
     @property
     def scratch_bytes(self) -> int:
-        return _STEPS_BYTES + span(self.problem.axes[2], self.segments.size) * _BINS
+        return _STEPS_BYTES + int(span(self.problem.axes[2], self.segments.size)) * _BINS
 
     def _histogram(
         self, b: KernelBuilder, src: Tensor, h: Int, w: Int, wanted: Value | bool
