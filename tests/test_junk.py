@@ -97,9 +97,10 @@ def check_memory(memory, desc, buffer=None):
         assert np.shares_memory(memory.array, buffer)
 
 
-def check_primitive_desc(pd, desc, engine=None, impl=None):
+def check_primitive_desc(pd, desc, engine=None, impl=None, strategy=None):
     assert pd.desc is desc and (engine is None or pd.engine is engine is ENGINE)
     assert impl is None or impl in pd.impl_name
+    assert not strategy or strategy in pd.explain()
     assert_pools(pd)
 
 

@@ -7,7 +7,7 @@ from pooldnn.core.dtypes import DType
 from pooldnn.core.memory_desc import format_tag
 from tools.fuzz.comparing import require_between, require_equal
 from tools.fuzz.output_stage import OutputStage, scale_and_zero_point
-from tools.fuzz.post_ops import is_approximate
+from tools.fuzz.post_ops import is_approximate, shows_sign_of_zero
 from tools.fuzz.running import run_reference
 
 _SUMMING = {"alg": "sum", "divisor_override": None}
@@ -87,7 +87,9 @@ class Oracle:
     def _forward(self):
         desc = self.desc
         has_integer_results = not (desc.src.dtype.is_float or desc.alg == "lp")
-        self.is_bitwise = desc.alg.is_extremum or has_integer_results
+        is_exact = desc.alg.is_extremum or has_integer_results
+        # Either of two tied zeros may win.
+        self.is_bitwise = has_integer_results or (is_exact and not shows_sign_of_zero(desc.attr))
         scale, zero_point = scale_and_zero_point(desc.attr.src_quant)
         x = (self.inputs["src"].astype(np.float64) - zero_point) * scale
         real = _in_f64(desc, src=x)["dst"]
@@ -110,7 +112,7 @@ class Oracle:
             self.range = stage.of_integers(*self._fraction(zero_point))
             return
         accumulator = np.float64 if desc.src.dtype == DType.f64 else np.float32
-        error = self._error(magnitude, np.float64 if self.is_bitwise else accumulator)
+        error = self._error(magnitude, np.float64 if is_exact else accumulator)
         is_wide = DType.f64 in (desc.src.dtype, dtype)
         is_wide |= desc.alg == "lp" and not desc.src.dtype.is_float
         self.range = stage.of_reals(real, error, self.inputs, np.float64 if is_wide else np.float32)

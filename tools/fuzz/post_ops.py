@@ -51,6 +51,14 @@ FUNCTIONS = TRANSCENDENTAL | {
 _DIPPING = "swish", "gelu", "gelu_tanh", "hardswish"  # not monotonic, and no steeper than 1.5
 
 
+def _has_pole(op):
+    return op.kind == "rdiv" or (op.kind == "pow" and op.alpha < 0)
+
+
+def shows_sign_of_zero(attr):
+    return any(map(_has_pole, attr.post_ops))
+
+
 def is_approximate(attr):
     """Whether a kernel's bits may differ from the reference's, even on integers."""
     return any(op.kind in TRANSCENDENTAL for op in attr.post_ops)
@@ -71,5 +79,4 @@ def propagate(op, x, error, operand, eps):
         moved = moved + np.maximum(RELATIVE * np.abs(np.where(np.isfinite(y), y, 0)), ABSOLUTE)
     if op.kind in ("linear", "hardsigmoid"):
         moved = moved + eps * abs(op.beta)
-    has_pole = op.kind == "rdiv" or (op.kind == "pow" and op.alpha < 0)
-    return y, moved, ~np.isfinite(moved) | (has_pole & (np.abs(x) <= error))
+    return y, moved, ~np.isfinite(moved) | (_has_pole(op) & (np.abs(x) <= error))
