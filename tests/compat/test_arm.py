@@ -6,6 +6,7 @@ from guard import guarded_bytes
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pooldnn as dnn
+from pooldnn.codegen.isa import at_or_below
 from pooldnn.compat import arm
 from pooldnn.compat.arm import PaddingValues, PoolingConfig, PoolingMethod, Requantize32
 
@@ -235,7 +236,7 @@ def test_selection():
     assert chosen(1, method=PoolingMethod.DEPTHFIRST).impl_name.startswith("jit_blocked")
     assert chosen(1, method=PoolingMethod.PLANAR).impl_name.startswith("jit_planar")
     assert chosen(filter="ref").impl_name == "ref:any"
-    isa = {"avx512": "avx2", "avx2": "sse41"}.get(dnn.Engine().isa, dnn.Engine().isa)
+    isa = at_or_below(dnn.Engine().isa)[-1].name
     assert chosen(method="depthfirst", filter=isa).impl_name == f"jit_blocked:{isa}"
     run(replace(BASE, n_channels=1, config=PoolingConfig(PoolingMethod.PLANAR)))
 

@@ -16,7 +16,7 @@ FWD, BWD = ComputeKind.FWD, ComputeKind.BWD
 X, DX, Y, DY, MASK = SLOTS
 BASE = xsmm.PoolingDesc(N=2, C=8, H=7, W=6, R=3, S=3, u=2, v=2, pad_h=1, pad_w=1)
 # LIBXSMM's AVX-512 kernels write other masks, so both sides are held below them.
-ENGINE = dnn.Engine(isa="avx2") if dnn.Engine().isa == "avx512" else dnn.Engine()
+ENGINE = dnn.Engine(isa="avx2") if dnn.Engine().isa.startswith("avx") else dnn.Engine()
 
 
 @pytest.fixture

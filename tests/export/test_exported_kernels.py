@@ -76,7 +76,10 @@ def test_every_strategy_on_neon(tmp_path):
         problems += [filled(f"{alg} {tag}", desc), Problem(f"{alg} {tag}", backward, inputs)]
     picture = dnn.MemoryDesc((1, 3, 9, 77), "u8", "nhwc")
     thumbnail = dnn.PoolingDesc(alg="avg_exclude_padding", src=picture, output_size=(4, 18))
-    problems.append(filled("thumbnail", thumbnail))
+    long, same = {"kernel": 40, "stride": 1}, {"kernel": 5, "stride": 1, "padding": "same"}
+    series = dnn.PoolingDesc(alg="max", src=dnn.MemoryDesc((1, 1, 900), "f32", "ncw"), **long)
+    small = dnn.PoolingDesc(alg="max", src=dnn.MemoryDesc((1, 3, 9, 11), "f32", "nchw"), **same)
+    problems += [filled("thumbnail", thumbnail), filled("series", series), filled("small", small)]
     cases = [
         (forced, problem, oracle)
         for pd, problem, oracle in dispatched("neon", with_oracles(problems))
@@ -88,7 +91,7 @@ def test_every_strategy_on_neon(tmp_path):
 
 @pytest.mark.parametrize("isa", ["rv64gcv", "rv64gc", "neon", "neon_dotprod"])
 def test_convolution(isa, tmp_path):
-    seeds = range(*map(int, os.environ.get("POOLDNN_EXPORT_SEEDS", "0:10").split(":")))
+    seeds = range(*map(int, os.environ.get("POOLDNN_EXPORT_SEEDS", "15:25").split(":")))
     problems = list(map(convolution.generate, seeds, itertools.cycle(convolution.KINDS)))
     oracles = (convolution_oracle.Oracle(problem, use_torch=False) for problem in problems)
     cases = dispatched(isa, zip(problems, oracles, strict=True))
