@@ -146,7 +146,8 @@ class Rows:
         if stride > 1 or kernel <= _TAP_BY_TAP:
             return self.merge([self.take(row, start + k, stride, wanted) for k in range(kernel)])
         # Each binary digit of the kernel is a window twice as wide as the last.
-        level, width, parts, done = self.take(row, start, 1), 1, [], 0
+        level, width, done = self.take(row, start, 1), 1, 0
+        parts: list[Row] = []
         while width <= kernel:
             if self.idempotent and kernel < 2 * width and len(parts) > 1:
                 # Two that overlap cover the window.

@@ -184,6 +184,7 @@ class UnrolledTile(LoopedTile):
         shared = (number for number in inputs if number + further in inputs)
         identity = self.rows.identity
         kept = _Kept({n: [Total(b, identity) for _ in range(self.height)] for n in shared})
+        assert isinstance(segment.has_head, Value)  # the row is long
         with b.when(not row.head or ~segment.has_head):
             kept.keep(self._columns(inputs, self._in_row(segment.first * stride)))
             self.reduction.settle(b)
