@@ -36,7 +36,7 @@ class Filler:
         ("avx2", ["avx2", "sse41"]),
         ("sse41", ["sse41"]),
         ("neon", ["neon"]),
-        ("rv64gcv", ["rv64gcv"]),
+        ("rv64gcv", ["rv64gcv", "rv64gc"]),
         ("any", []),
     ],
 )

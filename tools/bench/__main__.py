@@ -94,7 +94,7 @@ def main(arguments=None):
         command.set_defaults(run=_measure)
     command = commands.add_parser("chart", help="draw saved races of layers, networks or arrays")
     command.add_argument("results", type=Path, nargs="+", help="files that --save wrote")
-    command.add_argument("--output", type=Path, default=Path("docs/race.svg"))
+    command.add_argument("--output", type=Path, default=Path("docs/networks.svg"))
     command.set_defaults(run=_chart)
     options = parser.parse_args(arguments)
     options.run(options)

@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 import pooldnn as dnn
+from pooldnn.runtime import tuned
 from pooldnn.runtime.cache import kernels
 from tools.stress.harness import (
     THIS_PROCESS,
@@ -51,8 +52,9 @@ def _system_threads():
 
 @scenario
 def distinct_primitives(count=10_000):
-    """With the cache full, memory levels off."""
-    kernels.capacity = min(kernels.capacity, count // 8)
+    """With the caches full, memory levels off."""
+    for cache in kernels, tuned._choices:
+        cache.capacity = min(cache.capacity, count // 8)
     sizes = []
     for number in range(1, count + 1):
         _check_new_kernel(number)
