@@ -83,15 +83,32 @@ class OverlapAdd(ConvolutionPlan):
         with self.work_items(b) as item:
             image, (group, d, band, strip) = Image(b, problem, item), item.coordinates
             corner = d, band * self.rows.size, strip * self.columns.size
-            self._staged.clear(b, sums)
-            for one_pass in self._each_pass(image, group, corner):
-                count = one_pass.rows * one_pass.columns
-                with b.loop(0, count, self.tile.rows) as first:
-                    positions = consecutive(b, first, self.tile.rows, count, one_pass.columns)
-                    products = self._multiply(image, one_pass, positions)
-                    self._add(b, products, one_pass, positions, count - first)
             outputs = Channels(group * problem.outputs, problem.outputs, problem.outputs)
-            self._staged.scatter(image, sums, corner, outputs)
+            is_reached: Value | bool = True
+            # A dilation may step over whole items, whose zeros need no transposing.
+            if problem.axes[1].dilation > 1 and not problem.dst.is_channels_last:
+                is_reached = self._is_reached(image, group, corner)
+                with b.when(~is_reached):
+                    self._staged.scatter_zeros(image, corner, outputs)
+            with b.when(is_reached):
+                self._sum(image, sums, group, corner)
+                self._staged.scatter(image, sums, corner, outputs)
+
+    def _sum(self, image: Image, sums: Value, group: Int, corner: Sequence[Int]) -> None:
+        b = image.b
+        self._staged.clear(b, sums)
+        for one_pass in self._each_pass(image, group, corner):
+            count = one_pass.rows * one_pass.columns
+            with b.loop(0, count, self.tile.rows) as first:
+                positions = consecutive(b, first, self.tile.rows, count, one_pass.columns)
+                products = self._multiply(image, one_pass, positions)
+                self._add(b, products, one_pass, positions, count - first)
+
+    def _is_reached(self, image: Image, group: Int, corner: Sequence[Int]) -> Value:
+        passes = image.b.var(0)
+        for _ in self._each_pass(image, group, corner):
+            passes.value += 1
+        return passes.value.ne(0)
 
     @property
     def cycles(self) -> float:

@@ -301,6 +301,18 @@ class StagedSums:
         sides = zip(origin[1:], (self.rows, self.columns), image.problem.dst_sizes[1:], strict=True)
         return [steps_within(image.b, first, 1, count, size) for first, count, size in sides]
 
+    def scatter_zeros(self, image: Image, origin: Sequence[Int], channels: Channels) -> None:
+        """`scatter` to a planar dst where no product was added, so that nothing is transposed."""
+        b, (d, top, left) = image.b, origin
+        kind = self.element.like(shape_for(b.isa, self.element.size, LIMIT))
+        rows, columns = self.within_dst(image, origin)
+        with b.loop(0, channels.number) as c, b.loop(*rows) as h:
+            for w, strip in overlapping_strips(b, kind, *columns):
+                place = channels.first + c, d, top + h, left + w
+                image.store(
+                    {(0, 0, 0, 0): b.constant(kind, 0)}, Outputs(place, WIDTH, strip.length)
+                )
+
     def scatter(self, image: Image, sums: Value, origin: Sequence[Int], channels: Channels) -> None:
         """Finish and store those that lie within dst. The first belongs at `origin`."""
         b, element, (d, top, left) = image.b, self.element, origin

@@ -7,6 +7,7 @@ so the shares go to those instead, through `torch_parallel_for` of PyTorch's sta
 from __future__ import annotations
 
 import ctypes as ct
+import sys
 from typing import Any
 
 import torch
@@ -15,7 +16,9 @@ from pooldnn.runtime.call import KernelCall, Place, Step
 from pooldnn.runtime.dispatch import arguments_of
 from pooldnn.runtime.primitive import Primitive, native_kernel
 
-PARALLEL_FOR = ct.cast(ct.CDLL(torch._C.__file__).torch_parallel_for, ct.c_void_p).value or 0
+# Windows does not look for a symbol among a library's dependencies.
+_LIBRARY = "torch_cpu.dll" if sys.platform == "win32" else torch._C.__file__
+PARALLEL_FOR = ct.cast(ct.CDLL(_LIBRARY).torch_parallel_for, ct.c_void_p).value or 0
 
 
 class Runner:
