@@ -48,7 +48,8 @@ EDGES = {
         (1, 6, 5, 7), (6, 9, 3, 3), {"transposed": True, "stride": 2, "dilation": 9}, "overlap_add",
     ),
     "dilated over whole items": (
-        (1, 3, 2, 3), (3, 17, 2, 2), {"transposed": True, "dilation": 150}, "overlap_add",
+        (1, 3, 2, 3), (3, 17, 2, 2), {"transposed": True, "stride": 2, "dilation": 150},
+        "overlap_add",
     ),
     "few outputs": ((1, 44, 9, 19), (2, 44, 3, 3), {"alg": "direct"}, "direct"),
     "groups of four": ((1, 24, 9, 19), (24, 4, 3, 3), {"groups": 6, "padding": 1}, "direct"),
