@@ -8,8 +8,8 @@ import re
 import shutil
 import subprocess
 import sys
-import tarfile
 import tempfile
+import zipfile
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -51,8 +51,8 @@ def kernels_of(commit, output, pattern):
     tree = _git("rev-parse", "--verify", "--end-of-options", f"{commit}:src").decode().strip()
     cache = output / f"{tree[:12]}-{_digest([HERE / 'problems.py', HERE / 'writing.py'])}"
     with tempfile.TemporaryDirectory() as sources:
-        with tarfile.open(fileobj=io.BytesIO(_git("archive", tree))) as archive:
-            archive.extractall(sources, filter="data")
+        with zipfile.ZipFile(io.BytesIO(_git("archive", "--format=zip", tree))) as archive:
+            archive.extractall(sources)
         return _write(Path(sources), cache, pattern)
 
 
