@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes as ct
+import re
 import sys
 from typing import Any
 
@@ -16,6 +17,7 @@ _UNSIGNED_CODE, _BFLOAT_CODE = 1, 4
 _TYPE_CODE_OFFSET = 20  # in DLTensor: after the data pointer, the device and the rank
 _VERSIONED_HEADER = 32  # in DLManagedTensorVersioned: version, context, deleter and flags
 _FLAGS_OFFSET, _READ_ONLY, _IS_COPIED = 24, 1, 2
+_NO_EXPORT = re.compile(r"torch\.(qu?int.*|bits.*|u?int[1-7])")
 _NO_MEMORY = "it has no memory of its own that holds its elements"
 
 _capsule_name = ct.PYFUNCTYPE(ct.c_char_p, ct.py_object)(("PyCapsule_GetName", ct.pythonapi))
@@ -92,8 +94,11 @@ def _as_stored(tensor: Any, may_copy: bool) -> Any:
     """A PyTorch tensor whose memory says all. Its export would drop these two in silence."""
     if sys.modules["torch"].autograd.forward_ad.unpack_dual(tensor).tangent is not None:
         raise BufferError("it carries a forward-mode tangent; use tensor.detach()")
-    if tensor.is_meta:  # on Windows, PyTorch corrupts the heap as it refuses this export
+    # On Windows, PyTorch corrupts the heap as it refuses these exports.
+    if tensor.is_meta:
         raise BufferError("it is on the meta device")
+    if _NO_EXPORT.fullmatch(str(tensor.dtype)):
+        raise BufferError(f"DLPack has no {tensor.dtype}")
     if not tensor.is_neg():
         return tensor
     if not may_copy:
