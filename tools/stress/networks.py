@@ -7,6 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx.parser
+
+# NumPy would import these on first use, which a fork could catch half done.
+from numpy.random import default_rng
+from numpy.testing import assert_allclose
 from onnx import helper, numpy_helper
 
 import pooldnn as dnn
@@ -44,11 +48,11 @@ def _load(factor=1.0):
 
 
 def _check(net, factor=1.0, size=(64, 64), seed=0):
-    x = np.random.default_rng(seed).uniform(-1, 1, (1, _CHANNELS, *size)).astype(np.float32)
+    x = default_rng(seed).uniform(-1, 1, (1, _CHANNELS, *size)).astype(np.float32)
     rows, columns = (side // 2 for side in size)
     s = (np.maximum(factor * x, 0) + x)[..., : 2 * rows, : 2 * columns]
     expected = s.reshape(1, _CHANNELS, rows, 2, columns, 2).max((3, 5))
-    np.testing.assert_allclose(net(x), expected, atol=1e-3 * factor)
+    assert_allclose(net(x), expected, atol=1e-3 * factor)
 
 
 def _require_level(steps, count, most_kilobytes):
@@ -135,7 +139,7 @@ def _chain(nodes):
 @scenario
 def long_graph(nodes=10_000, *, timed=True):
     """It overflows no stack, and ten times the nodes take about ten times as long."""
-    x, seconds = np.random.default_rng(0).random((1, _CHANNELS, 4, 4), np.float32), []
+    x, seconds = default_rng(0).random((1, _CHANNELS, 4, 4), np.float32), []
     for model in map(_chain, (8, nodes // 10, nodes)):
         started = time.process_time()
         assert np.array_equal(backend.load(model)(x), x)
