@@ -4,16 +4,15 @@ import dataclasses
 import enum
 import importlib
 import inspect
+import pkgutil
 from functools import cached_property  # noqa: TID251 - only to recognise them
 from pathlib import Path
 
 import pydantic
 import pytest
+import typer
 
-from pooldnn.core.attributes import PostOp
-from pooldnn.runtime.dispatch import Candidate
-from pooldnn.runtime.engine import Timing
-from pooldnn.runtime.primitive import BoundPrimitive
+from pooldnn.cli.commands import app
 
 PINNED = Path(__file__).parent / "data" / "public_api.txt"
 MODULES = [
@@ -21,7 +20,20 @@ MODULES = [
     ".compat.npu", ".integrations.dask", ".integrations.onnx", ".integrations.torch",
     ".integrations.xarray", ".ndimage",
 ]  # fmt: skip
-RETURNED = [BoundPrimitive, Candidate, PostOp, Timing]  # users hold these, but never name them
+# Users hold these, but never name or build them. Where members are listed, only those are promised.
+RETURNED = {
+    "runtime.primitive:BoundPrimitive": "",
+    "runtime.dispatch:Candidate": "",
+    "core.attributes:PostOp": "",
+    "runtime.engine:Timing": "",
+    "graph.network:StepTiming": "",
+    "graph.nodes:Value": "shape dtype desc",
+    "integrations.onnx.backend:Prepared": "",
+    "integrations.onnx.loading:SymbolicNetwork": "__call__ bind explain input_names memory_bytes"
+    " output_names profile",
+    "integrations.xarray:Accessor": "",
+    "integrations.xarray:Windows": "",
+}
 
 
 def literal(value):
@@ -45,6 +57,15 @@ def signature(function):
     return str(inspect.Signature(plain))
 
 
+def returned():
+    return {pkgutil.resolve_name(f"pooldnn.{path}"): some for path, some in RETURNED.items()}
+
+
+def is_promised(cls, name):
+    some = returned().get(cls)
+    return not some or name in some.split()
+
+
 def members(cls):
     ours = [base for base in reversed(cls.__mro__) if base.__module__.startswith("pooldnn")]
     found = {name: member for base in ours for name, member in vars(base).items()}
@@ -53,6 +74,7 @@ def members(cls):
         name: getattr(cls, name)
         for name, member in sorted(found.items())
         if isinstance(member, kinds)
+        and is_promised(cls, name)
         and (name == "__call__" or not name.startswith(("_", "model_")))
     }
 
@@ -61,7 +83,7 @@ def public_objects():
     for suffix in MODULES:
         module = importlib.import_module(f"pooldnn{suffix}")
         yield from ((f"{module.__name__}.{name}", getattr(module, name)) for name in module.__all__)
-    yield from ((cls.__name__, cls) for cls in RETURNED)
+    yield from ((cls.__name__, cls) for cls in returned())
 
 
 def everything():
@@ -83,16 +105,25 @@ def describe(value):
         return ": " + ", ".join(base.__name__ for base in value.__bases__)
     if isinstance(value, type):
         is_ours = dataclasses.is_dataclass(value) or value.__init__.__class__ is type(describe)
-        built_by_users = is_ours and value not in RETURNED and not hasattr(value, "_is_protocol")
+        built_by_users = is_ours and value not in returned() and not hasattr(value, "_is_protocol")
         fields = getattr(value, "_fields", None) or getattr(value, "__dataclass_fields__", ())
+        fields = [name for name in fields if is_promised(value, name)]
         return signature(value) if built_by_users else f": {', '.join(fields)}" * bool(fields)
     if inspect.isroutine(value) and not isinstance(value, cached_property):
         return signature(value)
     return f" = {value}" if isinstance(value, int) else ""
 
 
+def command_line():
+    root = typer.main.get_command(app)
+    for name, command in {"": root, **root.commands}.items():
+        for each in command.params:
+            default = "" if each.required else f" = {literal(each.default)}"
+            yield " ".join(["$ pooldnn", *name.split(), "/".join(each.opts) + default])
+
+
 def listing():
-    return [name + describe(value) for name, value in everything()]
+    return [name + describe(value) for name, value in everything()] + list(command_line())
 
 
 @pytest.fixture(autouse=True)
@@ -105,6 +136,13 @@ def test_names_and_signatures_are_as_pinned():
     pinned, now = set(PINNED.read_text().splitlines()), set(listing())
     assert not pinned - now, "these are promised, and have changed or gone"
     assert not now - pinned, "these are new: make them private, or pin them"
+
+
+def test_a_model_with_open_sizes_has_all_of_a_networks_members():
+    def of(prefix):
+        return {line.removeprefix(prefix) for line in listing() if line.startswith(prefix)}
+
+    assert of("SymbolicNetwork.") == of("pooldnn.Network.") != set()
 
 
 def test_every_public_name_has_a_docstring():

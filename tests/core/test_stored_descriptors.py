@@ -43,6 +43,11 @@ SAMPLES = {
 ROWS = dnn.MemoryDesc((2, 8), "f32", "nc")
 SWISH = dnn.Attributes(post_ops=[dnn.post_op.swish(), dnn.post_op.gelu("tanh")])
 RESIDUAL = dnn.Attributes(post_ops=[dnn.post_op.add(BYTES, dnn.Quantization(0.5, 7))])
+LATER_POST_OPS = [
+    *(getattr(dnn.post_op, name)() for name in ("sigmoid", "tanh", "hardswish", "gelu", "exp")),
+    *(dnn.post_op.sqrt(), dnn.post_op.abs(), dnn.post_op.hardsigmoid(0.2, 0.5), dnn.post_op.pow(3)),
+    *(getattr(dnn.post_op, name)(ROWS) for name in ("sub", "div", "maximum", "minimum", "prelu")),
+]
 SAMPLES_2 = {
     "rows": ROWS,
     "reorder": dnn.EltwiseDesc(IMAGE, dnn.MemoryDesc(IMAGE.dims, "bf16", "nchw")),
@@ -51,6 +56,19 @@ SAMPLES_2 = {
     "inner_product": dnn.InnerProductDesc(src=IMAGE, out_channels=3),
     "softmax": dnn.SoftmaxDesc(src=IMAGE),
     "resampling": dnn.ResamplingDesc(src=IMAGE, output_size=(4, 5)),
+    "gaps": dnn.PoolingDesc(
+        alg="std", src=IMAGE, kernel=3, skipna=True, nodata=-9, min_count=2, fill_value=0.5, ddof=1
+    ),
+    "median": dnn.PoolingDesc(alg="median", src=IMAGE, kernel=3),
+    "bordered": dnn.PoolingDesc(alg="max", src=IMAGE, kernel=3, padding=1, padding_mode="wrap"),
+    "float_weights": dnn.ConvolutionDesc(
+        src=BYTES, out_channels=2, kernel=3, padding=1, padding_mode="reflect", weights_dtype="f32"
+    ),
+    "log_softmax": dnn.SoftmaxDesc(src=IMAGE, axis=3, log=True),
+    "scaled": dnn.ResamplingDesc(
+        IMAGE, (13, 4), coordinates="asymmetric", nearest_mode="floor", scales=(1.5, 0.5)
+    ),
+    "post_ops": dnn.EltwiseDesc(ROWS, attr=dnn.Attributes(post_ops=LATER_POST_OPS)),
 }
 
 
@@ -58,7 +76,8 @@ SAMPLES_2 = {
 def test_what_format_1_cannot_describe_is_in_format_2(name):
     sample = SAMPLES_2[name]
     assert type(sample).model_validate_json(json.dumps(STORED_2[name])) == sample
-    assert json.loads(sample.model_dump_json())["format_version"] == 2
+    assert json.loads(sample.model_dump_json()) == STORED_2[name]
+    assert sample.format_version == 2
     assert pickle.loads(pickle.dumps(sample)) == sample
 
 

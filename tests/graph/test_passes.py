@@ -9,7 +9,7 @@ from twins import Twin, operations
 
 import pooldnn as dnn
 from pooldnn.graph import passes
-from pooldnn.graph.graph import contents_of
+from pooldnn.graph.graph import constant, contents_of
 from pooldnn.graph.operators import rearranging
 
 INF, NAN = math.inf, math.nan
@@ -38,7 +38,7 @@ def test_constants_are_folded(t, leaves):
 
 
 def test_a_huge_constant_is_not_folded(t):
-    huge = t.graph.constant(np.broadcast_to(np.float32(1), (1 << 20, 1 << 20)))
+    huge = constant(np.broadcast_to(np.float32(1), (1 << 20, 1 << 20)))
     t.graph.output("y", t.graph.concat([huge, huge]))
     assert t.nodes() == ["Concat"]
 
@@ -147,7 +147,7 @@ def test_shared_weights_and_shared_results_are_left_as_they_are(t, leaves):
 
 def test_folding_does_not_write_to_a_shared_constant(plain):
     graph, x = dnn.Graph(), np.ones((1, 1), np.float32)
-    src, weights = graph.input("x", (1, 1), "f32"), graph.constant(x)
+    src, weights = graph.input("x", (1, 1), "f32"), constant(x)
     desc = dnn.InnerProductDesc(src=src.desc, out_channels=1)
     triple = dnn.EltwiseDesc(src.desc, attr=dnn.Attributes(post_ops=[dnn.post_op.linear(3, 0)]))
     graph.output("scaled", graph.add(triple, graph.add(desc, src, weights=weights)))

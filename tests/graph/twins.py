@@ -8,7 +8,7 @@ import pytest
 
 import pooldnn as dnn
 from pooldnn.graph import network, passes
-from pooldnn.graph.graph import contents_of
+from pooldnn.graph.graph import constant, contents_of
 from pooldnn.graph.report import operation_of
 
 torch = pytest.importorskip("torch")
@@ -50,7 +50,7 @@ class Twins:
 
     def constant(self, values):
         array = np.asarray(values, np.float32)
-        return Twin(self.graph.constant(array), torch.tensor(array))
+        return Twin(constant(array), torch.tensor(array))
 
     def output(self, *twins):
         for twin in twins:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx import helper, numpy_helper
+from onnx import helper, numpy_helper, parser
 from onnx_models import assert_close, floats, ints, normal, parsed, with_results
 
 import pooldnn as dnn
@@ -290,6 +290,18 @@ def test_an_image_of_bytes():
 
 def test_outputs_that_are_inputs_constants_or_repeats():
     agrees(parsed("y = Relu(x) s = Shape(x) z = Identity(y)", {"x": X}, {}, outputs="y s x z"))
+
+
+def test_open_sizes_change_no_name():
+    model = parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 22]>
+        echo (float[N, 2] x) => (float[N, 2] y, float[N, 2] x) { y = Relu(x) }
+    """)
+    for net in backend.load(model), backend.load(model, shapes={"x": (1, 2)}):
+        assert (net.input_names, net.output_names) == (["x"], ["y", "x'"])
+        x, y, echo = np.float32([[[-1, 2]], [[9, 9]], [[9, 9]]])
+        net.bind(x=x, y=y, **{"x'": echo})()
+        assert (y.tolist(), echo.tolist()) == ([[0, 2]], [[-1, 2]])
 
 
 @pytest.mark.parametrize(("dtype", "mean", "deviation"), [("f4", 1e4, 1), ("f2", 0, 1e3)])

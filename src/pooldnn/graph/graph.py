@@ -57,10 +57,6 @@ class Graph:
         self._require_new(name)
         self._outputs[name] = self._value("value", value)
 
-    def constant(self, array: Any) -> Value:
-        """A copy of an array, as a value that several nodes can share."""
-        return Value.of(_kept(as_array("array", array)))
-
     def add(
         self,
         desc: Descriptor,
@@ -166,7 +162,7 @@ class Graph:
 
     def _value(self, field: str, given: Any) -> Value:
         if not isinstance(given, Value):
-            return Value.of(_kept(as_array(field, given)))
+            return constant(given, field)
         if given.constant is None and given not in self._values:
             raise invalid(field, given, "belongs to another graph")
         return given
@@ -180,6 +176,11 @@ class Graph:
         if (value.shape, value.dtype) != (md.dims, md.dtype):
             raise invalid(field, value, f"the descriptor needs dims {md.dims} of {md.dtype}")
         return value
+
+
+def constant(array: Any, field: str = "array") -> Value:
+    """A copy of an array, as a value that any graph's nodes can share."""
+    return Value.of(_kept(as_array(field, array)))
 
 
 def contents_of(graph: Graph) -> Draft:

@@ -23,7 +23,7 @@ from pooldnn.integrations.extras import requiring
 with requiring("xarray"):
     import xarray as xr
 
-__all__ = ["Accessor", "Windows"]
+__all__: list[str] = []
 
 _EXTREMES = "min", "max"
 

@@ -154,11 +154,11 @@ class PrimitiveDesc:
                 return following
         return None
 
-    def backward(self, *, impl: str | None = None, strategy: str | None = None) -> PrimitiveDesc:
+    def backward(self, *, impl: str | None = None) -> PrimitiveDesc:
         """The gradient of this forward-training problem, dispatched afresh."""
         if (gradient := definition_of(self.desc).backward) is None:
             raise Unimplemented(f"{type(self.desc).__name__} has no backward")
-        return PrimitiveDesc(gradient(self.desc), self.engine, impl=impl, strategy=strategy)
+        return PrimitiveDesc(gradient(self.desc), self.engine, impl=impl)
 
     @own_memory_errors()
     @default_mode()

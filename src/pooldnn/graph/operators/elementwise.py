@@ -50,7 +50,7 @@ def binary(graph: Graph, kind: str, a: Operand, b: Operand) -> Value:
     shape = _broadcast_shape(a.shape, b.shape)
     if _weight(b, shape) > _weight(a, shape):
         a, b, kind = b, a, _MIRRORED.get(kind, kind)
-    return apply(graph, expand(graph, views.as_value(graph, a), shape), (kind, b))
+    return apply(graph, expand(graph, views.as_value(a), shape), (kind, b))
 
 
 def cast(graph: Graph, x: Value, dtype: DType) -> Value:
@@ -107,7 +107,7 @@ def _operand(graph: Graph, x: Value, operand: Operand) -> Value:
     if isinstance(operand, np.ndarray) and x.dtype.is_float:
         wide = np.float64 if x.dtype == DType.f64 else np.float32
         operand = operand.astype(wide, copy=False)
-    return views.with_rank(graph, views.as_value(graph, operand), len(x.shape))
+    return views.with_rank(graph, views.as_value(operand), len(x.shape))
 
 
 def _at_a_primitive_rank(graph: Graph, x: Value, operands: Sequence[Value]) -> list[Value]:

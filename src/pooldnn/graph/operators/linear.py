@@ -19,7 +19,7 @@ from pooldnn.inner_product.desc import InnerProductDesc
 def matmul(graph: Graph, a: Operand, b: Operand, bias: Array | None = None) -> Value:
     """`a @ b` as in NumPy, where one of them is a constant matrix or vector."""
     if isinstance(b, np.ndarray):
-        x, constant, axis = views.as_value(graph, a), b, -1
+        x, constant, axis = views.as_value(a), b, -1
     elif isinstance(a, np.ndarray):
         x, constant, axis = b, a, max(-2, -len(b.shape))
     else:

@@ -14,15 +14,15 @@ import numpy as np
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import invalid
-from pooldnn.graph.graph import Graph, producer_of
+from pooldnn.graph.graph import Graph, constant, producer_of
 from pooldnn.graph.nodes import PRIMITIVE_RANKS, Transpose, Value
 
 Operand = Value | Array
 Axes = tuple[int, ...]
 
 
-def as_value(graph: Graph, x: Operand) -> Value:
-    return x if isinstance(x, Value) else graph.constant(x)
+def as_value(x: Operand) -> Value:
+    return x if isinstance(x, Value) else constant(x)
 
 
 def axis_of(x: Operand, axis: int) -> int:
@@ -90,9 +90,9 @@ def split(graph: Graph, x: Value, axis: int, sizes: Sequence[int]) -> list[Value
 
 
 def concat(graph: Graph, parts: Sequence[Operand], axis: int) -> Value:
-    return as_value(graph, parts[0]) if len(parts) == 1 else graph.concat(list(parts), axis)
+    return as_value(parts[0]) if len(parts) == 1 else graph.concat(list(parts), axis)
 
 
 def filled(graph: Graph, shape: Sequence[int], like: Value, fill: float) -> Value:
     """A constant that holds one number, and takes the memory of one."""
-    return graph.constant(np.broadcast_to(np.array(fill, like.dtype.numpy), tuple(shape)))
+    return constant(np.broadcast_to(np.array(fill, like.dtype.numpy), tuple(shape)))

@@ -27,6 +27,7 @@ def load(
     path_or_model: str | os.PathLike[str] | ModelProto,
     engine: Engine | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
+    *,
     alg: str = "auto",
     memory_limit: int = MEMORY_LIMIT,
 ) -> Network | SymbolicNetwork:
@@ -86,7 +87,7 @@ class SymbolicNetwork:
 
     def bind(self, /, **tensors: Any) -> Any:
         """`Network.bind`, for the shapes of these inputs."""
-        inputs = {name: x for name, x in tensors.items() if name not in self._outputs}
+        inputs = {name: tensors[name] for name in tensors.keys() - self.output_names}
         return self._network(self._arrays((), inputs)).bind(**tensors)
 
     def profile(self, /, *inputs: Any, **named: Any) -> Any:
@@ -100,6 +101,21 @@ class SymbolicNetwork:
             return self._latest.explain()
         shapes = ", ".join(f"{quoted(name)} {each.dims}" for name, each in self._inputs.items())
         return f"{len(self._nodes)} nodes, to be planned when the sizes are known: {shapes}"
+
+    @property
+    def input_names(self) -> list[str]:
+        """In the order that a call takes them."""
+        return list(self._inputs)
+
+    @property
+    def output_names(self) -> list[str]:
+        """In the order that a call returns them. A model may give one value twice, or an input."""
+        taken = dict.fromkeys(self._inputs)
+        for name in self._outputs:
+            while name in taken:
+                name += "'"
+            taken[name] = None
+        return list(taken)[len(self._inputs) :]
 
     @property
     def memory_bytes(self) -> int:
@@ -120,13 +136,9 @@ class SymbolicNetwork:
         walk.visit(self._nodes, self._outputs, past_refusals=True)
         if walk.refused:
             raise _refusal(walk.refused | self._unknown(walk.left, set(walk.constants)))
-        taken = set(self._inputs)
-        for name in self._outputs:
+        for name, distinct in zip(self._outputs, self.output_names, strict=True):
             value = walk.values[name] if name in walk.values else np.asarray(walk.constants[name])
-            while name in taken:  # a model may give one value twice, or give an input back
-                name += "'"
-            taken.add(name)
-            walk.graph.output(name, value)
+            walk.graph.output(distinct, value)
         return self._evaluator.options.network(walk.graph)
 
     def require_operators(self) -> None:

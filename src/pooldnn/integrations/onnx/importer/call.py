@@ -45,7 +45,7 @@ class Call:
     @property
     def x(self) -> Value:
         """The first input, to compute with."""
-        return as_value(self.graph, self.operand(0))
+        return as_value(self.operand(0))
 
     @property
     def x_or_bytes(self) -> Value:
@@ -56,7 +56,7 @@ class Call:
     def data(self) -> Value:
         """The first input, to move about: it may have any type."""
         assert self.inputs[0] is not None
-        return as_value(self.graph, self.inputs[0])
+        return as_value(self.inputs[0])
 
     def constant(self, index: int) -> Array:
         if not isinstance(array := self.inputs[index], np.ndarray):

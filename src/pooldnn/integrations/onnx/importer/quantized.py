@@ -71,7 +71,7 @@ def _stored(call: Call, y: Operand, index: int, like: int = 0) -> Value:
     form = Form(y.shape, _form(call, index + 1 if call.has(index + 1) else like).dtype)
     scale = call.constant(index).astype(np.float32)
     scales = Scales.of(form, scale, call.constant_or(index + 1, None), None)
-    return quantize(call.graph, views.as_value(call.graph, y), *scales)
+    return quantize(call.graph, views.as_value(y), *scales)
 
 
 def _as(operator: str, call: Call, *inputs: Operand | None) -> Value:
@@ -144,12 +144,12 @@ def _concat(call: Call) -> Value:
 
 def _pool(operator: str, call: Call) -> Value:
     channels = -1 if call.get("channels_last", 0) else 1
-    x = views.move_axis(call.graph, views.as_value(call.graph, _real(call, 0)), channels, 1)
+    x = views.move_axis(call.graph, views.as_value(_real(call, 0)), channels, 1)
     return _stored(call, views.move_axis(call.graph, _as(operator, call, x), 1, channels), 3)
 
 
 def _softmax(call: Call) -> Value:
-    x = views.as_value(call.graph, _real(call, 0))
+    x = views.as_value(_real(call, 0))
     axis = views.axis_of(x, call.get("axis", -1))
     # Before opset 13, Softmax took all the axes from that one on.
     shape = x.shape if call.get("opset", 13) >= 13 else (*x.shape[:axis], prod(x.shape[axis:]))

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, fx
 
 from pooldnn.core.errors import Unimplemented
-from pooldnn.graph.graph import Graph, naming
+from pooldnn.graph.graph import Graph, constant, naming
 from pooldnn.graph.nodes import Value
 from pooldnn.graph.operators import views
 from pooldnn.integrations.torch.compiler import arithmetic, layers, movement
@@ -86,7 +86,7 @@ class Importer:
         schema = node.target._schema.arguments  # type: ignore[union-attr]
         rest = [node.kwargs.get(each.name, each.default_value) for each in schema[len(node.args) :]]
         first, *others = fx.map_arg((*node.args, *rest), self._operand)
-        return [self.graph.constant(first) if isinstance(first, np.ndarray) else first, *others]
+        return [constant(first) if isinstance(first, np.ndarray) else first, *others]
 
     def _operand(self, node: fx.Node) -> Any:
         result = result_of(node)

@@ -72,11 +72,11 @@ def _unbind(graph: Graph, x: Value, dim: int) -> list[Value]:
 
 
 def _stack(graph: Graph, parts: Sequence[Operand], dim: int) -> Value:
-    return views.concat(graph, [_unsqueeze(graph, as_value(graph, x), dim) for x in parts], dim)
+    return views.concat(graph, [_unsqueeze(graph, as_value(x), dim) for x in parts], dim)
 
 
 def _copy(graph: Graph, x: Value, src: Operand, _non_blocking: bool) -> Value:
-    return _expand(graph, as_value(graph, src), x.shape, False)
+    return _expand(graph, as_value(src), x.shape, False)
 
 
 def _slice_scatter(graph: Graph, x: Value, src: Operand, dim: int, *bounds: int | None) -> Value:
@@ -91,7 +91,7 @@ def _slice_scatter(graph: Graph, x: Value, src: Operand, dim: int, *bounds: int 
 
 def _select_scatter(graph: Graph, x: Value, src: Operand, dim: int, index: int) -> Value:
     index %= x.shape[dim]
-    part = _unsqueeze(graph, as_value(graph, src), dim)
+    part = _unsqueeze(graph, as_value(src), dim)
     return _slice_scatter(graph, x, part, dim, index, index + 1)
 
 
