@@ -4,9 +4,12 @@ import pytest
 
 import pooldnn as dnn
 from pooldnn.codegen.isa import ISAS
+from pooldnn.filtering.separable import Separable
+from pooldnn.filtering.stencil import Stencil
 from pooldnn.runtime.dispatch import implementation_of, ranking_of
 from pooldnn.runtime.tuned import Tuned
 from tools.compare_ir.__main__ import compare, main
+from tools.compare_ir.filters import filters
 from tools.compare_ir.problems import problems
 
 KERNEL = """; jit_planar:avx2, 0 bytes of scratch
@@ -86,6 +89,11 @@ def test_the_problems_reach_every_strategy_and_isa():
         if isinstance(impl := implementation_of(pd), Tuned):
             reached |= {type(impl.plan(pd.desc)), impl.isa.name}
     assert {*strategies, *ISAS} - reached == set()
+
+
+def test_the_filters_reach_both_kernels():
+    plans = {type(program(dnn.Engine(isa=isa)).plan) for program, isa in filters().values()}
+    assert plans == {Separable, Stencil}
 
 
 def test_a_commit_equals_itself(tmp_path, capsys):

@@ -48,6 +48,7 @@ _POOLS = {
 _GRADIENTS = {name: _POOLS[name] for name in ("2x2", "3x3s2", "dilated", "global", "bins")}
 _GRADIENTS["7x7"] = (1, 9, 20, 30), _window(7, 1, 3)
 _RANKED = {name: _POOLS[name] for name in ("2x2", "rgb", "17x17")}
+_SPREADS = {name: _POOLS[name] for name in ("2x2", "5x5", "35x35", "global", "series", "reflected")}
 _CONVOLUTIONS = {
     "first": ((1, 3, 21, 70), _window(3, 2, 1, out_channels=20)),
     "pointwise": ((2, 19, 9, 31), _window(1, out_channels=77)),
@@ -126,8 +127,18 @@ def _attributes(stage, src, dst):
         channels = _tensor((1, dst.dims[1], *[1] * len(dst.dims[2:])), "f32", "planar")
         ops = dnn.post_op.mul(channels), dnn.post_op.add(dst), dnn.post_op.relu()
         return dnn.Attributes(post_ops=ops)
+    if stage.startswith("fixed_point"):
+        return _fixed_point(dst.dims[1] if stage.endswith("channels") else 0)
     src_quant = None if src.dtype == "f32" else dnn.Quantization(0.5, 3)
     return dnn.Attributes(src_quant=src_quant, dst_quant=dnn.Quantization(0.3, 7), rounding=stage)
+
+
+def _fixed_point(channels):
+    from pooldnn.core.attributes import FixedPoint, FixedPointAttributes
+
+    numbers = {"left_shift": 1, "multiplier": 2**30 + 1, "right_shift": 3}
+    numbers = {name: (n,) * channels or n for name, n in numbers.items()}
+    return FixedPointAttributes(fixed_point=FixedPoint(**numbers), dst_quant=dnn.Quantization(1, 7))
 
 
 def _describe(kind, shape, layout, types, **options):
@@ -146,7 +157,8 @@ def _family(prefix, describe, shapes, variants, targets=TARGETS):
 
     def problem(name, layout, variant, target):
         types, options = variant
-        label = "-".join([prefix, name, layout, *options.values(), *types, target])
+        words = (value if isinstance(value, str) else key for key, value in options.items())
+        label = "-".join([prefix, name, layout, *words, *types, target])
         return label, (partial(describe, shapes[name], layout, types, **options), target)
 
     for name in shapes:
@@ -156,8 +168,10 @@ def _family(prefix, describe, shapes, variants, targets=TARGETS):
             yield problem(name, layout, next(others), next(each_target))
 
 
-def _with_algorithms(types, algorithms):
-    return [(each, {"alg": alg}) for each, alg in zip(types, itertools.cycle(algorithms))]
+def _with_algorithms(types, algorithms, **options):
+    return [
+        (each, {"alg": alg, **options}) for each, alg in zip(types, itertools.cycle(algorithms))
+    ]
 
 
 def problems():
@@ -172,6 +186,15 @@ def problems():
     backward += _with_algorithms([*_FLOATS, _F32], [_AVERAGES[1], "min", "sum", "max"])
     ranked = _with_algorithms([_INTEGERS[0], _F32], ["median"])
     ranked += _with_algorithms([*_FLOATS, *_INTEGERS, *_ONLY_COMPARED], ["mode", "median"])
+    spreads = _with_algorithms([_F32, ("u8", "f64", "plain"), *_FLOATS], ["var", "std"])
+    spreads += _with_algorithms([_F32, _FLOATS[0]], ["std", "var"], skipna=True)
+    gaps = _with_algorithms([_F32], [_AVERAGES[0]], skipna=True)
+    gaps += _with_algorithms(_INTEGERS[2:], ["max", _AVERAGES[0], "median"], nodata=9)
+    gaps += _with_algorithms([_F32, *_FLOATS], ["max", "sum", "median"], skipna=True, min_count=2)
+    fixed = _with_algorithms(
+        [(t, t, "fixed_point") for t in ("u8", "s8", "s8")], [*_AVERAGES, "max"]
+    )
+    fixed_sums = [(("s8", "s8", f"fixed_point{kind}"), {}) for kind in ("", "_channels", "")]
     filters = [(types, {}) for types in (_F32, _F32, *_FLOATS, *_STAGES, ("s8", "s32", "plain"))]
 
     in_bytes = [(types, {}) for types in _STAGES if types[0] in ("u8", "s8")]
@@ -187,15 +210,20 @@ def problems():
 
     conv, deconv = of("Convolution"), of("Deconvolution")
     dense = {name: _CONVOLUTIONS[name] for name in ("first", "pointwise", "3x3")}
+    few = {name: _CONVOLUTIONS[name] for name in ("pointwise", "depthwise")}
     return dict(
         itertools.chain(
             _family("pool", pooling("forward_inference"), _POOLS, forward),
             _family("rank", pooling("forward_inference"), _RANKED, ranked),
+            _family("spread", pooling("forward_inference"), _SPREADS, spreads),
+            _family("gaps", pooling("forward_inference"), _SPREADS, gaps),
+            _family("pool", pooling("forward_inference"), _RANKED, fixed),
             _family("train", pooling("forward_training"), _GRADIENTS, training),
             _family("backward", pooling("backward_data"), _GRADIENTS, backward),
             _family("conv", conv, _CONVOLUTIONS, filters),
             _family("deconv", deconv, _DECONVOLUTIONS, filters),
             _family("conv", conv, dense, in_bytes, (*TARGETS, *BYTE_TARGETS)),
+            _family("conv", conv, few, fixed_sums),
             _family("matrix", of("InnerProduct"), _MATRICES, filters),
             _family("eltwise", of("Eltwise"), _ELTWISE, maps),
             _family("softmax", of("Softmax"), _SOFTMAXES, reals),
