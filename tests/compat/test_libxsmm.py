@@ -167,6 +167,15 @@ def test_backward_follows_the_mask_that_is_bound():
     assert arrays[DX].ravel()[arrays[MASK].ravel()].tolist() == [10, 20]
 
 
+def test_backward_notices_a_change_in_the_last_element_of_the_mask():
+    handle, arrays = bound(N=1, C=3, H=2, W=14, R=2, S=2, u=2, v=2, pad_h=0, pad_w=0)
+    arrays[X][...], arrays[DY][...] = 0, 1
+    handle.execute_st(FWD, 0, 0)
+    arrays[MASK].flat[-1] += 3  # from the window's first pixel to its second
+    handle.execute_st(BWD, 0, 0)
+    assert arrays[DX][0, 0, 0, -2:].tolist() == [[1, 1, 0], [0, 0, 1]]
+
+
 @pytest.mark.parametrize("value", [-8, 1, 2 * 8, 2 * 6 * 8, 2**31 - 8])
 def test_a_mask_outside_its_window_is_refused(value):
     handle, arrays = bound()

@@ -6,12 +6,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from pooldnn.codegen.isa import Isa
 from pooldnn.compat.errors import NativeError
+from pooldnn.compat.libxsmm.mask_kernel import MaskPlan, Masks
 from pooldnn.compat.libxsmm.types import Err
-from pooldnn.core.dtypes import Array
+from pooldnn.core.dtypes import Array, DType
+from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory import Memory
 from pooldnn.core.memory_desc import MemoryDesc
+from pooldnn.core.pointers import address_of
 from pooldnn.core.window import Axis
+from pooldnn.kernel.program import Program
+from pooldnn.kernel.sizes import RunTime
+from pooldnn.kernel.view import View
+from pooldnn.runtime.call import KernelCall, Place, Step
+from pooldnn.runtime.native import load
 
 _ELEMENTS_AT_A_TIME = 1 << 15  # NumPy's temporaries then stay in the cache
 
@@ -26,7 +35,6 @@ class MaskCodec:
         self.top, self.left = top.astype(np.int32), left.astype(np.int32)
         self.lane = lane.astype(np.int32)
         self.corner = ((top * columns.size + left) * block + lane).astype(np.int32)
-        self.row_gap = np.array((columns.size - columns.kernel) * block).astype(np.int32)
 
     def pieces(self, planes: int) -> Iterator[tuple[slice, slice]]:
         rows = max(1, _ELEMENTS_AT_A_TIME // self.corner[0].size)
@@ -34,14 +42,6 @@ class MaskCodec:
         for plane in range(0, planes, together):
             for row in range(0, self.rows.out, rows):
                 yield slice(plane, plane + together), slice(row, row + rows)
-
-    def encode(self, workspace: Array, rows: slice, out: Array) -> Array:
-        tap = workspace.astype(np.int32)
-        skipped = tap // self.columns.kernel
-        skipped *= self.row_gap
-        tap *= self.block
-        tap += skipped
-        return np.asarray(np.add(tap, self.corner[rows], out=out))
 
     def decode(self, mask: Array, rows: slice) -> Array:
         """A value that points outside its own window is refused; LIBXSMM would follow it."""
@@ -64,18 +64,41 @@ class Winners:
     Backward is usually given the last forward's mask, and comparing costs far less than decoding.
     """
 
-    def __init__(self, codec: MaskCodec, desc: MemoryDesc) -> None:
-        self.codec, self.workspace = codec, Memory(desc)
+    def __init__(self, codec: MaskCodec, desc: MemoryDesc, isa: Isa) -> None:
+        self.codec, self.workspace, self._isa = codec, Memory(desc), isa
         self._taps = self.workspace.array.reshape(-1, *codec.corner.shape)
-        self._mask, self._is_known = np.empty(self._taps.shape, np.int32), False
+        self._differs, self._is_known = np.zeros(1, np.uint8), False
 
     def write(self, mask: Array) -> None:
-        for at in self.codec.pieces(len(mask)):
-            self._mask[at] = self.codec.encode(self._taps[at], at[1], out=mask[at])
+        self._encode(address_of(mask))
         self._is_known = True
 
     def read(self, mask: Array) -> None:
-        for at in self.codec.pieces(len(mask)):
-            if not (self._is_known and np.array_equal(self._mask[at], mask[at])):
-                self._taps[at], self._mask[at] = self.codec.decode(mask[at], at[1]), mask[at]
+        self._differs[0] = 0
+        self._compare(address_of(mask))
+        if self._differs[0] or not self._is_known:
+            for at in self.codec.pieces(len(mask)):
+                self._taps[at] = self.codec.decode(mask[at], at[1])
         self._is_known = True
+
+    @cached_property
+    def _encode(self) -> KernelCall:
+        return self._call()
+
+    @cached_property
+    def _compare(self) -> KernelCall:
+        return self._call(View("differs", DType.u8))
+
+    def _call(self, *flag: View) -> KernelCall:
+        codec, plane = self.codec, (RunTime(self.codec.corner.size),)
+        views = (
+            View("taps", self.workspace.desc.dtype, (), plane),
+            View("corners", DType.s32),
+            View("mask", DType.s32, (), plane),
+        )
+        steps = RunTime(codec.columns.size * codec.block), codec.block
+        planes = (RunTime(len(self._taps)),)
+        masks = Masks(self._isa, planes, views + flag, plane[0], codec.columns.kernel, *steps)
+        (kernel,) = load([Program.of(MaskPlan.of(masks), self._isa)])
+        arrays = {"taps": self._taps, "corners": codec.corner, "differs": self._differs}
+        return KernelCall([Step(kernel, {"mask": Place(0), **arrays})], threads=1, buffers=1)

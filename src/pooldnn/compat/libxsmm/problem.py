@@ -10,7 +10,8 @@ import copy
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from pooldnn.codegen.isa import AVX512, at_or_below
+from pooldnn.codegen import llvm
+from pooldnn.codegen.isa import AVX512, BASELINES, Isa, at_or_below
 from pooldnn.compat.errors import reported_as
 from pooldnn.compat.libxsmm.mask import MaskCodec, Winners
 from pooldnn.compat.libxsmm.types import (
@@ -36,7 +37,7 @@ from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.window import ceil_div, sliding_axes
 from pooldnn.pooling import desc as ours
 from pooldnn.runtime.dispatch import PrimitiveDesc
-from pooldnn.runtime.engine import Engine
+from pooldnn.runtime.engine import Engine, isas_of
 from pooldnn.runtime.primitive import Primitive
 
 _INPUTS = TensorType.REGULAR_INPUT, TensorType.GRADIENT_INPUT, TensorType.INPUT
@@ -171,6 +172,11 @@ class Problem:
     def _codec(self) -> MaskCodec:
         return MaskCodec(self.rows, self.columns, self.block)
 
+    @property
+    def _mask_isa(self) -> Isa:
+        fixed = (isa for isa in isas_of(self.engine) if not isa.scalable)
+        return next(fixed, BASELINES[llvm.host_arch()])
+
     def share(
         self, kind: ComputeKind, thread: int, tensors: Mapping[TensorType, Tensor]
     ) -> Callable[[], None]:
@@ -192,7 +198,7 @@ class Problem:
         if pd.workspace_desc is None:
             return partial(Primitive(pd).bind(**arguments), 0, 1)
         if thread not in self._winners:
-            self._winners[thread] = Winners(self._codec, pd.workspace_desc)
+            self._winners[thread] = Winners(self._codec, pd.workspace_desc, self._mask_isa)
         winners = self._winners[thread]
         run = Primitive(pd).bind(workspace=winners.workspace, **arguments)
         masks = data["POOLING_MASK"].reshape(-1, self.rows.out, self.columns.out, self.block)
