@@ -4,10 +4,10 @@ import numpy as np
 
 import pooldnn as dnn
 from pooldnn.core.memory_desc import format_tag
+from tools.fuzz.pooling import with_data
 from tools.fuzz.pooling_oracle import Oracle
-from tools.fuzz.problem import Dice, Problem
+from tools.fuzz.problem import Dice
 from tools.fuzz.running import ISAS, engine_for, exercise, run_once, tuned_acceptors
-from tools.fuzz.tensors import random_values
 
 LAYOUTS = {"planar": {}, "channels_last": {"channels_last": True}, "blocked": {"block": 8}}
 BEST_ISA = next(iter(ISAS))
@@ -43,6 +43,5 @@ def check_on_random_data(desc, isa, family, strategy=None):
     pd = dnn.PrimitiveDesc(desc, engine_for(isa, threads=2), strategy=strategy)
     assert pd.impl_name == f"{family}:{ISAS[isa].name}"
     dice = Dice(repr(desc))
-    src = random_values(dice, desc.src, summed=not desc.alg.is_extremum)
-    problem = Problem(dice.getrandbits(32), desc, {"src": src})
+    problem = with_data(dice.getrandbits(32), dice, desc)
     exercise(pd, problem, Oracle(problem))

@@ -131,6 +131,24 @@ def test_a_problem_that_outgrows_the_caches_runs_the_same_kernel(window, monkeyp
     check_on_random_data(desc, isa, "jit_blocked")
 
 
+@pytest.mark.parametrize("prop", ["forward_inference", "forward_training", "backward_data"])
+@pytest.mark.parametrize(
+    ("alg", "dtype", "tag", "channels", "kernel"),
+    [
+        ("max", "f32", "nhwc", 48, 3),
+        ("max", "f32", "nChw16c", 20, 5),
+        ("avg_exclude_padding", "f32", "nhwc", 32, 5),
+        ("avg_include_padding", "f64", "nhwc", 16, 2),
+    ],
+)
+def test_large_results_go_past_the_caches(prop, alg, dtype, tag, channels, kernel, monkeypatch):
+    monkeypatch.setattr(problem, "_CACHED_BYTES", 0)
+    src = dnn.MemoryDesc((2, channels, 9, 37), dtype, tag)
+    desc = dnn.PoolingDesc(alg=alg, prop=prop, src=src, kernel=kernel, stride=2, padding=1)
+    assert "vmovnt" in dnn.PrimitiveDesc(desc, dnn.Engine(isa="avx512")).source("asm")
+    check_on_random_data(desc, "avx512", "jit_blocked")
+
+
 @pytest.mark.parametrize("window", WINDOWS)
 def test_avx2_has_no_masked_store(window):
     """It is microcoded on AMD, and LLVM makes one of any running maximum in memory."""

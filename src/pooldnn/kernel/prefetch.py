@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.values import Int
 from pooldnn.codegen.vectors import VectorBuilder
@@ -12,12 +14,12 @@ _MOST_BYTES = 16384  # at a time, or the code would grow with the stride
 
 
 def look_ahead(
-    b: VectorBuilder, run: Tensor, pixels: int, channel: Int, group: int, *, write: bool = False
+    b: VectorBuilder, run: Tensor, pixels: int, channel: Int, group: int, **hint: Any
 ) -> None:
     """Prefetch a run of pixels like the one that starts `run`, further along its row.
 
     A loop over the channels hops from pixel to pixel. Each of its steps asks for an equal part
-    of the later run instead, so that memory is still asked for in order.
+    of the later run instead, so that memory is still asked for in order. `hint` is `prefetch`'s.
     """
     size, strides = run.view.dtype.size, run.view.strides
     if not isinstance(strides[CHANNELS], int):
@@ -27,4 +29,4 @@ def look_ahead(
     part = run.address.at(channel * (pixels * size))
     distance = max(AHEAD_BYTES, pixels * strides[WIDTH] * size)
     for at in range(distance, distance + min(pixels * group * size, _MOST_BYTES), CACHE_LINE):
-        b.prefetch(part.at(at), write=write)
+        b.prefetch(part.at(at), **hint)

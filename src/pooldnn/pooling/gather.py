@@ -6,13 +6,15 @@ So every element is written once, in f32 until the end, and no workspace can ste
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 
+from pooldnn.codegen.builder import Var
 from pooldnn.codegen.conversions import storage
-from pooldnn.codegen.values import I32, I64, Int, Value
+from pooldnn.codegen.values import I32, I64, Int
 from pooldnn.core.window import Axis, ceil_div, round_up
 from pooldnn.kernel.plan import KernelBuilder
 from pooldnn.kernel.prefetch import look_ahead
@@ -48,7 +50,8 @@ class Gather(PackedPlan):
     across: Axis  # the row, or the model of a long one
 
     def emit(self, b: KernelBuilder) -> None:
-        with self.planes(b) as (plane, (d, segment, band)):
+        with self.streamed_planes(b) as (plane, item):
+            d, segment, band = (item[-1], *item[:-1]) if self._is_depth_innermost else item
             part = self.row and self.row.segment_at(b, segment)
             with b.loop(*self._bands.bounds(b, band)) as h:
                 row = _Row(self, plane, d, h)
@@ -89,7 +92,13 @@ class Gather(PackedPlan):
     @property
     def grid(self) -> list[int]:
         segments = self.row.segments.count if self.row else 1
-        return [self.problem.extents[0], segments, self._bands.count]
+        depth, in_slab = self.problem.extents[0], [segments, self._bands.count]
+        return [*in_slab, depth] if self._is_depth_innermost else [depth, *in_slab]
+
+    @property
+    def _is_depth_innermost(self) -> bool:
+        """So that the gradients which slabs share are still in the cache."""
+        return self.problem.axes[0].extent > self.problem.axes[0].stride
 
     @property
     def _bands(self) -> Split:
@@ -170,65 +179,99 @@ class _Row:
 
     def chunk(self, chunk: Chunk, channel: Int) -> None:
         b, plane, packing, across = self.b, self.plane, self.packing, self.across
-        start = self.diff_src.shifted(0, 0, 0, chunk.shift + chunk.pixels.start)
-        look_ahead(b, start, len(chunk.pixels), channel, packing.group, write=True)
-        windows = {x: self._windows_holding(x) for x in chunk.pixels}
-        outputs = {o for each in windows.values() for o in each}
-        needed = sorted({n for o in outputs for n in packing.vectors(range(o, o + 1))})
-        numbers = packing.vectors(chunk.pixels)
-        is_lone = self.problem.axes[2].out == 1  # it stays put while the chunk moves along it
-        # The model may be longer than the row, and only what is not negative can be divided.
-        moved = (
-            chunk.shift + chunk.pixels.start
-        ) // across.stride - chunk.pixels.start // across.stride
-        ow, taps_passed = (0, chunk.shift) if is_lone else (moved, 0)
+        if not packing.spans_pixels:
+            start = self.diff_src.shifted(0, 0, 0, chunk.shift + chunk.pixels.start)
+            with b.when(plane.streams is None or ~plane.streams):
+                look_ahead(b, start, len(chunk.pixels), channel, packing.group, write=True)
+        has_few_phases = across.out > 1 and across.stride <= 2 and not across.adaptive
+        if not plane.workspace:
+            dx = self._averaged(chunk, channel)
+        elif packing.spans_pixels and has_few_phases:
+            dx = self._routed_by_tap(chunk, channel)
+        else:
+            dx = self._routed(chunk, channel)
+        for number in packing.vectors(chunk.pixels):
+            lanes = packing.lanes_of(number, chunk.pixels)
+            place = VectorPlace(plane, (channel, 0, 0, chunk.shift), lanes)
+            place.store_float(self.diff_src, (dx(number) or (self.zero,))[0])
 
-        def terms(row: Row, identity: State, weigh: Callable[[State, int, int], Value]) -> Row:
-            """For each input, the sum over its first window, its second, and so on."""
-            rows = Rows(b, packing, identity, lambda first, second: (first[0] + second[0],))
-
-            def term(rank: int) -> Row:
-                source = {x: each[rank] for x, each in windows.items() if rank < len(each)}
-                moved = rows.remap(row, source.get, chunk.pixels)
-                return lambda n: (state := moved(n)) and (weigh(state, n, rank),)
-
-            return rows.merge([term(rank) for rank in range(most_windows(across))])
-
-        def if_winner(state: State, number: int, rank: int) -> Value:
-            def tap(x: int) -> int:
-                held = rank < len(windows[x])
-                return (x - across.start(windows[x][rank])) // across.dilation if held else 0
-
-            taps = per_lane(b, packing.lanes_of(number, chunk.pixels), tap)
-            return b.select(state[1].eq(taps), state[0], 0)
-
-        # An average's rows are added first, and spread along the row once.
-        totals = {number: b.var(self.zero) for number in (numbers if plane.workspace else needed)}
-        with self._output_rows() as (od, oh, offset):
-
-            @cache
-            def gradients(number: int) -> State:
-                lanes = packing.lanes_of(number, range(across.out))
-                place = VectorPlace(plane, (channel, od, oh, ow), lanes)
-                span = (
-                    clip(b, self.problem.axes[2], 0) if is_lone else span_per_lane(b, across, lanes)
-                )
-                return self._gradient(place, offset + taps_passed, span)
-
-            no_winner = self.zero, b.constant(packing.shape, -1)
-            added = terms(gradients, no_winner, if_winner) if plane.workspace else gradients
+    def _averaged(self, chunk: Chunk, channel: Int) -> Row:
+        """The rows are added first, and spread along the row once."""
+        ranks = self._ranks(chunk)
+        totals = self._totals(o for rank in ranks for o, _ in rank.values())
+        with self._gradient_rows(chunk, channel) as gradients:
             for number, total in totals.items():
-                if state := added(number):
-                    total.value += state[0]
+                total.value += gradients(number)[0]
+        sources = [{x: o for x, (o, _) in rank.items()} for rank in ranks]
+        return self._spread(totals, sources, chunk)
+
+    def _routed_by_tap(self, chunk: Chunk, channel: Int) -> Row:
+        """Likewise with a sum for each tap. Those rows of sums are numbered as if end to end."""
+        ranks, pitch = self._ranks(chunk), round_up(self.across.out, self.packing.period)
+        sources = [{x: tap * pitch + o for x, (o, tap) in rank.items()} for rank in ranks]
+        totals = self._totals(at for source in sources for at in source.values())
+        with self._gradient_rows(chunk, channel) as gradients:
+            for at, total in totals.items():
+                tap, number = divmod(at, len(self.packing.vectors(range(pitch))))
+                self._add_winners(total, gradients(number), tap)
+        return self._spread(totals, sources, chunk)
+
+    def _routed(self, chunk: Chunk, channel: Int) -> Row:
+        """Each row's gradients and winners are moved to the inputs that they may belong to."""
+        b, packing, totals = self.b, self.packing, self._totals(chunk.pixels)
+        no_winner = self.zero, b.constant(I32.like(packing.shape), -1)
+        rows = Rows(b, packing, no_winner, _add)
+        with self._gradient_rows(chunk, channel) as gradients:
+            for rank in self._ranks(chunk):
+                outputs = {x: o for x, (o, _) in rank.items()}
+                taps = defaultdict(int, {x: tap for x, (_, tap) in rank.items()})
+                moved = rows.remap(gradients, outputs.get, chunk.pixels)
+                for number, total in totals.items():
+                    if state := moved(number):
+                        lanes = packing.lanes_of(number, chunk.pixels)
+                        self._add_winners(total, state, per_lane(b, lanes, taps.__getitem__))
+        return lambda number: (totals[number].value,)
+
+    def _totals(self, pixels: Iterable[int]) -> dict[int, Var]:
+        """By the numbers of the vectors that hold these."""
+        numbers = {n for x in pixels for n in self.packing.vectors(range(x, x + 1))}
+        return {number: self.b.var(self.zero) for number in sorted(numbers)}
+
+    def _spread(self, totals: dict[int, Var], sources: list[dict[int, int]], chunk: Chunk) -> Row:
+        rows = Rows(self.b, self.packing, (self.zero,), _add)
 
         def summed(number: int) -> State:
             return (totals[number].value,)
 
-        dx = summed if plane.workspace else terms(summed, (self.zero,), lambda state, *_: state[0])
-        for number in numbers:
-            lanes = packing.lanes_of(number, chunk.pixels)
-            place = VectorPlace(plane, (channel, 0, 0, chunk.shift), lanes)
-            place.store_float(self.diff_src, (dx(number) or (self.zero,))[0])
+        return rows.merge([rows.remap(summed, source.get, chunk.pixels) for source in sources])
+
+    def _add_winners(self, total: Var, gradient: State, tap: Int) -> None:
+        dy, winner = gradient
+        wins = winner.eq(tap)
+        if self.problem.isa.tuning.masked_store_bits:  # and so masked additions
+            total.value = self.b.select(wins, total.value + dy, total.value)
+        else:
+            total.value += self.b.select(wins, dy, 0)
+
+    @contextmanager
+    def _gradient_rows(self, chunk: Chunk, channel: Int) -> Iterator[Callable[[int], State]]:
+        """Loop over the output rows that hold this one, as their vectors by number."""
+        b, across, whole = self.b, self.across, self.problem.axes[2]
+        is_lone = whole.out == 1  # it stays put while the chunk moves along it
+        # The model may be longer than the row, and only what is not negative can be divided.
+        first = chunk.pixels.start
+        moved = (chunk.shift + first) // across.stride - first // across.stride
+        ow, taps_passed = (0, chunk.shift) if is_lone else (moved, 0)
+        with self._output_rows() as (od, oh, offset):
+
+            @cache
+            def gradients(number: int) -> State:
+                lanes = self.packing.lanes_of(number, range(across.out))
+                place = VectorPlace(self.plane, (channel, od, oh, ow), lanes)
+                span = clip(b, whole, 0) if is_lone else span_per_lane(b, across, lanes)
+                return self._gradient(place, offset + taps_passed, span)
+
+            yield gradients
 
     @contextmanager
     def _output_rows(self) -> Iterator[tuple[Int, Int, Int]]:
@@ -247,9 +290,22 @@ class _Row:
         spans = clip(b, problem.axes[0], od), clip(b, problem.axes[1], oh), across
         return (dy * (1 / output.divisor(problem, spans, self.real)),)
 
-    def _windows_holding(self, x: int) -> list[int]:
-        """The outputs that hold input `x` of the row, last first."""
+    def _ranks(self, chunk: Chunk) -> list[dict[int, tuple[int, int]]]:
+        """Each input's first window, its second, and so on: the output, and the input's tap."""
+        windows = {x: self._windows_holding(x) for x in chunk.pixels}
+        return [
+            {x: each[rank] for x, each in windows.items() if rank < len(each)}
+            for rank in range(most_windows(self.across))
+        ]
+
+    def _windows_holding(self, x: int) -> list[tuple[int, int]]:
+        """Last first."""
         across = self.across
         first, stop = windows_over(self.b, across, x) if x < across.size else (0, 0)
         assert isinstance(first, int) and isinstance(stop, int)
-        return [o for o in range(first, stop) if (x - across.start(o)) % across.dilation == 0][::-1]
+        taps = ((o, *divmod(x - across.start(o), across.dilation)) for o in range(first, stop))
+        return [(o, tap) for o, tap, between in taps if not between][::-1]
+
+
+def _add(first: State, second: State) -> State:
+    return (first[0] + second[0],)

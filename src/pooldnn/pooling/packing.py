@@ -159,7 +159,16 @@ class VectorPlace:
         if (left := self.plane.channels_left) is not None:
             real = b.min(left - self.at[CHANNELS], I32.bounds[1]).to(I32)
             x = b.select(self._column(1, I32) < real, x, 0)
-        b.store_lanes(tensor.at(*self.at), x, offsets_of(tensor.view, self.lanes))
+        address, streams = tensor.at(*self.at), self.plane.streams
+        offsets = offsets_of(tensor.view, self.lanes)
+        if streams is None or tensor.view.name == "workspace":
+            b.store_lanes(address, x, offsets)
+            return
+        address = address.at(offsets[0] or 0, x.type.element)
+        with b.when(streams):
+            b.store_past_caches(address, x)
+        with b.when(~streams):
+            b.store(address, x)
 
     def store_float(self, tensor: Tensor, x: Value) -> None:
         self.store(tensor, from_float(self.plane.b, x, tensor.view.dtype))

@@ -6,11 +6,12 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
+from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.loops import covering
-from pooldnn.codegen.values import Int
+from pooldnn.codegen.values import I64, Int
 from pooldnn.core.lazy import cached_property
 from pooldnn.kernel.plan import KernelBuilder, Plan, Refusal
 from pooldnn.pooling.packing import Packing
@@ -60,6 +61,22 @@ class PackedPlan(PoolingPlan):
     """Each lane stands for a known pixel and channel, so that shuffles are constants."""
 
     packing: Packing
+
+    @contextmanager
+    def streamed_planes(self, b: KernelBuilder) -> Iterator[tuple[Plane, list[Int]]]:
+        """For a strategy that writes each pixel's channels in order.
+
+        A store that goes past the caches need not read its line from memory first.
+        """
+        problem, streams = self.problem, None
+        if problem.streams and self.packing.lanes * problem.written.dtype.size == CACHE_LINE:
+            address = b.tensors[problem.views.index(problem.written)]
+            streams = (b.pure(I64, f"ptrtoint {address} to i64") & (CACHE_LINE - 1)).eq(0)
+        with self.planes(b) as (plane, coordinates):
+            yield replace(plane, streams=streams), coordinates
+        if streams is not None:
+            with b.when(streams):
+                b.statement("fence seq_cst")  # nothing else orders such stores
 
     @property
     def channel_groups(self) -> int:

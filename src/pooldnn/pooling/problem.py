@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.values import I64, Int, Value
 from pooldnn.codegen.vectors import ceil_power_of_two
@@ -20,12 +21,12 @@ from pooldnn.core.output_stage import OutputStage
 from pooldnn.core.window import Axis, ceil_div
 from pooldnn.kernel.plan import Item, KernelBuilder
 from pooldnn.kernel.sizes import RunTime
-from pooldnn.kernel.view import DEPTH, StridedAxis, Tensor, View, merged, moving_strides
+from pooldnn.kernel.view import CHANNELS, DEPTH, StridedAxis, Tensor, View, merged, moving_strides
 from pooldnn.pooling.desc import Algorithm, PoolingDesc, algorithm_of, gaps_of, src_quant_of
 from pooldnn.pooling.gaps import Gaps
 from pooldnn.pooling.windows import LongAxis, is_long, most_taps
 
-_CACHED_BYTES = 20 * 2**20  # larger problems come from main memory on every run
+_CACHED_BYTES = 16 * 2**20  # larger problems come from main memory on every run
 _MERGED_BACKWARD_WIDTH = 128  # backward unrolls a whole-row window, so rows must stay short
 _BYTES_A_CYCLE = 40 / 3
 # Axes up to this long stay constants. Unrolled, a row of a few vectors shares every load between
@@ -60,6 +61,7 @@ class Problem:
     has_small_positions: bool  # so that arithmetic on them fits in 32 bits
     views: tuple[View, ...]  # src, dst, any workspace, then the operands
     is_far: int  # 1 if the problem is too large for the caches
+    streams: bool  # its result may then go past them, in a kernel of its own
 
     def __hash__(self) -> int:
         """Of a few fields, since each strategy looks its plan up by it."""
@@ -76,6 +78,10 @@ class Problem:
     @property
     def dst(self) -> View:
         return self.views[1]
+
+    @property
+    def written(self) -> View:
+        return self.src if self.backward else self.dst
 
     @cached_property
     def has_workspace(self) -> bool:
@@ -129,7 +135,8 @@ def problem_of(desc: PoolingDesc, isa: Isa) -> Problem:
         fixed = View(name, md.dtype, strides, (RunTime(by_image), RunTime(by_plane)))
         return fixed.with_run_time_strides(range(DEPTH, DEPTH + innermost_long))
 
-    traffic = sum(math.prod(md.dims) * md.dtype.size for md in named.values())
+    views = tuple(view(index, *pair) for index, pair in enumerate(named.items()))
+    is_far = sum(math.prod(md.dims) * md.dtype.size for md in named.values()) > _CACHED_BYTES
     return Problem(
         isa=isa,
         alg=algorithm_of(desc),
@@ -152,9 +159,17 @@ def problem_of(desc: PoolingDesc, isa: Isa) -> Problem:
         has_small_positions=all(
             2 * a.size + a.before + a.after + a.extent + a.stride < 2**30 for a in windows
         ),
-        views=tuple(view(index, *pair) for index, pair in enumerate(named.items())),
-        is_far=RunTime(traffic > _CACHED_BYTES),
+        views=views,
+        is_far=RunTime(is_far),
+        streams=is_far and _fills_lines(views[0 if backward else 1], per_plane, isa),
     )
+
+
+def _fills_lines(view: View, channels: int, isa: Isa) -> bool:
+    """Whether one store can write a whole cache line. Streaming half of one is slow."""
+    steps = channels, *view.strides[DEPTH:], *view.plane_strides
+    is_aligned = all(step * view.dtype.size % CACHE_LINE == 0 for step in steps)
+    return is_aligned and view.strides[CHANNELS] == 1 and isa.vector_bytes == CACHE_LINE
 
 
 def _with_long_axes(
@@ -230,6 +245,7 @@ class Plane:
     workspace: Tensor | None
     operands: list[Tensor]
     channels_left: Value | None  # from this block's first to C, where the last block is ragged
+    streams: Value | None = None  # whether whole vectors of the result go past the caches
 
     @classmethod
     def of(cls, b: KernelBuilder, problem: Problem, item: Item) -> Plane:

@@ -106,7 +106,7 @@ class StagedTile(LoopedStagedTile, UnrolledTile):
 
     def _prefetch_columns(self, x: Int, channel: Int) -> None:
         with self.b.when(self.b.compare("ne", self.problem.is_far, 0)):
-            self._prefetch_pixels(x, self.packing.period, channel)
+            self._prefetch_pixels(x, self.packing.period, channel, level=2)
 
     def _prefetch_next_tile(self, row: Int, chunk: Chunk) -> None:
         """Memory would stand idle while this tile goes along its rows."""

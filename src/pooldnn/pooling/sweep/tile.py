@@ -255,14 +255,20 @@ class UnrolledTile(LoopedTile):
         b, across = self.b, self.problem.axes[2]
         first, pixels = chunk.shift + chunk.pixels.start, len(chunk.pixels)
         unread = across.start(first) + max(across.extent - across.stride, 0)
-        if self.plan.prefetch == Prefetch.ALWAYS and self.plan.channel_groups > 1:
-            self._prefetch_pixels(unread, pixels * across.stride, channel)
-        with b.when(b.compare("ne", self.problem.is_far, 0)):
-            if self.plan.prefetch == Prefetch.FAR:
-                self._prefetch_pixels(unread, pixels * across.stride, channel)
-            for row in rows:
-                start = row.plane.dst.shifted(0, 0, 0, first)
-                look_ahead(b, start, pixels, channel, self.packing.group, write=True)
+        hops, streams = self.plan.channel_groups > 1, self.plane.streams
+        is_far = b.compare("ne", self.problem.is_far, 0)
+        fetch = partial(self._prefetch_pixels, unread, pixels * across.stride, channel)
+        if hops and self.plan.prefetch == Prefetch.ALWAYS:
+            with b.when(~is_far):
+                fetch(level=1)
+        with b.when(is_far):
+            if hops or self.plan.prefetch == Prefetch.FAR:
+                fetch(level=2)
+            if hops:
+                with b.when(streams is None or ~streams):
+                    for row in rows:
+                        start = row.plane.dst.shifted(0, 0, 0, first)
+                        look_ahead(b, start, pixels, channel, self.packing.group, level=2)
 
     def _unread_rows(self, along: Int) -> Iterator[Value]:
         """Addresses in the rows that no earlier tile has read."""
@@ -272,21 +278,22 @@ class UnrolledTile(LoopedTile):
             if row < self.height * height.stride and slab < depth.stride:
                 yield self._address(*source, along)
 
-    def _prefetch_pixels(self, x: Int, pixels: int, channel: Int) -> None:
+    def _prefetch_pixels(self, x: Int, pixels: int, channel: Int, level: int) -> None:
+        """Main memory is best asked for at level 2, which has room for more misses at once."""
         src, group = self.problem.src, self.packing.group
         if self.plan.channel_groups > 1 and src.strides[WIDTH] > self.problem.channels:
             # A slice of wider pixels: what lies between them is never read.
             ahead = max(pixels, AHEAD_BYTES // self.problem.pixel_bytes)
             for start in self._unread_rows(self._in_row(x + ahead, channel)):
                 for pixel in range(min(pixels, _MOST_PREFETCHED_PIXELS)):
-                    self.b.prefetch(start.at(self._in_row(pixel), self.element))
+                    self.b.prefetch(start.at(self._in_row(pixel), self.element), level=level)
             return
         for start in self._unread_rows(self._in_row(x)):
-            look_ahead(self.b, Tensor(src, start), pixels, channel, group)
+            look_ahead(self.b, Tensor(src, start), pixels, channel, group, level=level)
 
     def _prefetch_vector(self, along: Int, lanes: Lanes, number: int) -> None:
         """Once a cache line, and among the loads: a burst at a chunk's start is a little slower."""
         if number * self.packing.lanes * self.element.size % CACHE_LINE == 0:
             at = next(at for at in offsets_of(self.problem.src, lanes) if at is not None)
             for start in self._unread_rows(along):
-                self.b.prefetch(start.at(at * self.element.size + _VECTORS_AHEAD_BYTES))
+                self.b.prefetch(start.at(at * self.element.size + _VECTORS_AHEAD_BYTES), level=2)
