@@ -21,7 +21,7 @@ def test_the_demo_pools_the_photograph_with_no_way_to_download(tmp_path, capsys,
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_short_run_of_the_fuzzer(capsys):
-    assert fuzzer.main(["--seed", "1000", "--count", "8"]) == 0, capsys.readouterr().out
+    assert fuzzer.main(["--seed", "1000", "--count", "36"]) == 0, capsys.readouterr().out
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

@@ -4,7 +4,12 @@ import os
 
 import pytest
 from linked import check, engine_for
-from network_cases import CASES, every_strategy
+
+from tools.fuzz.running import every_strategy
+
+pytest.importorskip("torch")
+
+from tools.fuzz import inner_product, resampling, softmax
 
 SEEDS = range(*map(int, os.environ.get("POOLDNN_EXPORT_SEEDS", "0:4").split(":")))
 
@@ -13,8 +18,8 @@ SEEDS = range(*map(int, os.environ.get("POOLDNN_EXPORT_SEEDS", "0:4").split(":")
 def test_random_problems(isa, tmp_path):
     cases = [
         (pd, problem, oracle)
-        for make in CASES.values()
-        for problem, oracle in map(make, SEEDS)
+        for primitive in (softmax, resampling, inner_product)
+        for problem, oracle in map(primitive.case, SEEDS)
         for pd in every_strategy(problem.desc, engine_for(isa))
     ]
     assert {pd._program.plan.name for pd, _, _ in cases} >= {"along", "across", "channels", "rows"}

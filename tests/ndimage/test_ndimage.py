@@ -14,14 +14,12 @@ from guard import guarded_bytes
 
 import pooldnn as dnn
 from pooldnn import ndimage
-from pooldnn.filtering import calls, filters, pieces, separable
+from pooldnn.filtering import calls, filters, separable
 from pooldnn.functional import arrays
+from tools.fuzz.ndimage import assert_as_scipy, exercise, generate
 from tools.fuzz.running import ISAS, engine_for
 
 SEEDS = range(int(os.environ.get("POOLDNN_TEST_SEEDS", "2")))
-MODES = ["reflect", "constant", "nearest", "mirror", "wrap"]
-DTYPES = ["u1", "u1", "u2", "i2", "f4", "f4", "f8", "i4", "i8", "i1", "u4", ">i2", ">f4"]
-LINEAR = ("uniform", "gaussian", "correlate", "convolve")
 
 
 def guarded(values, side):
@@ -34,77 +32,11 @@ def picture(shape, dtype, seed=0):
     return np.random.default_rng(seed).uniform(20, 100, shape).astype(dtype)
 
 
-def assert_as_scipy(name, x, *arguments, output=None, **options):
-    """An integer mean or sum is SciPy's f64 one, rounded."""
-    dtype = x.dtype.newbyteorder("=") if output is None else output.dtype
-    is_linear = name.startswith(LINEAR)
-    source = x.astype(np.float64 if is_linear else x.dtype.newbyteorder("="))
-    expected = getattr(scipy.ndimage, name)(source, *arguments, **options)
-    got = getattr(ndimage, name)(x, *arguments, output=output, **options)
-    assert got.dtype == dtype
-    assert output is None or got is output
-    if not is_linear:
-        np.testing.assert_array_equal(got, expected.astype(dtype))
-    elif dtype.kind == "f":
-        np.testing.assert_allclose(got, expected, atol=3e3 * np.finfo(dtype).eps, rtol=1e-6)
-    else:
-        nearest = [
-            np.rint(expected + error).astype(np.int64).astype(dtype) for error in (-1e-3, 1e-3)
-        ]
-        assert np.all((got == nearest[0]) | (got == nearest[1]))
-
-
-def random_call(name, dice, rng, rank):
-    axes = sorted(dice.sample(range(rank), 1 if name.endswith("1d") else dice.randint(1, rank)))
-    takes_all_taps = not name.startswith(("uniform", "gaussian", "maximum", "minimum"))
-    lengths = [1, 2, 3, 4] if takes_all_taps and len(axes) > 1 else [1, 2, 3, 5, 6, 9, 20, 75]
-    sizes = [dice.choice(lengths) for _ in axes]
-    origins = [dice.randint(-(size // 2), (size - 1) // 2) for size in sizes]
-    options = {"mode": dice.choice(MODES), "cval": dice.choice([0, 7, 90])}
-    if name.startswith(LINEAR):
-        options["cval"] = dice.choice([0, 7, -2.5])
-    per_axis = {"size": sizes, "origin": origins}
-    if name.startswith("gaussian"):
-        per_axis = {
-            "sigma": [size / 8 for size in sizes],
-            "order": [size % 3 // 2 * (size > 2) for size in sizes],
-        }
-    elif name.startswith(("correlate", "convolve")):
-        options["weights"], per_axis = rng.integers(-3, 4, sizes) / 4, {"origin": origins}
-    elif (
-        not name.endswith("1d") and max(sizes) < 7 and "uniform" not in name and dice.random() < 0.6
-    ):
-        options["footprint"], per_axis = rng.random(sizes) < 0.7, {"origin": origins}
-        options["footprint"].flat[-1] = True
-        if name.startswith("grey") and dice.random() < 0.6:
-            options["structure"] = rng.integers(0, 60, sizes)
-    if name.endswith("1d"):
-        return options | {key: values[0] for key, values in per_axis.items()} | {"axis": axes[0]}
-    if name in ("uniform_filter", "gaussian_filter"):
-        options["mode"] = [dice.choice(MODES) for _ in axes]
-    return options | per_axis | {"axes": axes}
-
-
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("name", ndimage.__all__)
-def test_random_call(name, seed, monkeypatch):
-    dice = random.Random(f"{name} {seed}")
-    rng, rank = np.random.default_rng(dice.getrandbits(32)), dice.choice([1, 2, 2, 3, 3, 4])
-    rank += name == "median_filter" and rank == 1  # there SciPy ignores the holes of a footprint
-    options = random_call(name, dice, rng, rank)
-    shape = [dice.choice([1, 2, 3, 5, 17, 40, 70][: 7 if rank < 4 else 5]) for _ in range(rank)]
-    if not name.startswith(("uniform", "gaussian", "maximum", "minimum")) or "footprint" in options:
-        # SciPy's windows over several axes read garbage once they pass the array several times.
-        for axis in options.get("axes", ()):
-            shape[axis] = max(shape[axis], 17 if len(options["axes"]) == 1 else 3)
-    x = guarded(picture(shape, dice.choice(DTYPES), seed), dice.choice(["start", "end"]))
-    x = dice.choice([x, x, x, x[::-1], np.asfortranarray(x), x.repeat(2, -1)[..., ::2]])
-    other = guarded(np.zeros(shape, dice.choice(["f4", "f8", "i4"])), "end")
-    output = dice.choice([None, None, x, other, np.asfortranarray(other)])
-    engine = dice.choice([*(engine_for(isa, 2) for isa in ISAS), dnn.Engine(isa="any")])
-    monkeypatch.setattr(arrays, "default_engine", lambda: engine)
-    monkeypatch.setattr(pieces, "_PIECE_BYTES", dice.choice([256, 4096, 1 << 20]))
-    assert_as_scipy(name, x, output=output, **options)
+def test_random_call(name, seed):
+    engines = [*(engine_for(isa, 2) for isa in ISAS), dnn.Engine(isa="any")]
+    exercise(generate(seed, name), random.Random(f"{name} {seed}").choice(engines))
 
 
 @pytest.mark.parametrize("isa", ISAS)

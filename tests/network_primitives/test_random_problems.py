@@ -6,12 +6,16 @@ POOLDNN_NETWORK_SEEDS=first:stop runs other random problems, or more of them.
 import os
 
 import pytest
-from network_cases import CASES, every_strategy
 
 import pooldnn as dnn
 from tools.fuzz.comparing import Mismatch
-from tools.fuzz.running import ISAS, engine_for, exercise
+from tools.fuzz.running import ISAS, engine_for, every_strategy, exercise
 
+pytest.importorskip("torch")
+
+from tools.fuzz import inner_product, resampling, softmax
+
+CASES = {"softmax": softmax.case, "resampling": resampling.case, "inner": inner_product.case}
 SEEDS = range(*map(int, os.environ.get("POOLDNN_NETWORK_SEEDS", "0:18").split(":")))
 
 

@@ -4,11 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
-from network_cases import every_strategy
 
 import pooldnn as dnn
 from pooldnn.resampling.geometry import Coordinates, NearestMode
-from tools.fuzz.running import ISAS, engine_for, run_once
+from tools.fuzz.running import ISAS, engine_for, every_strategy, run_once
 
 torch = pytest.importorskip("torch")
 onnx = pytest.importorskip("onnx")

@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
-from network_cases import every_strategy
 
 import pooldnn as dnn
-from tools.fuzz.running import ISAS, engine_for, run_once
+from tools.fuzz.running import ISAS, engine_for, every_strategy, run_once
 
 special = pytest.importorskip("scipy.special")
 INF, NAN = np.inf, np.nan

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,10 +17,23 @@ from tools.fuzz.problem import Dice, Problem
 
 KINDS = {"dense": 3, "pointwise": 1.5, "grouped": 2, "depthwise": 3, "winograd": 3}
 _SRC_DTYPES = {DType.f32: 10, DType.f64: 1, DType.bf16: 0.7, DType.f16: 0.7}
-_INT8 = {DType.u8: 2.5, DType.s8: 2.5}
-# The oracles must stay quick.
-_MOST_ELEMENTS, _MOST_PRODUCTS = 200_000, 30_000_000
+INT8 = {DType.u8: 2.5, DType.s8: 2.5}
+INT16 = {DType.u16: 1, DType.s16: 1}
+_MOST_ELEMENTS = 200_000  # the oracles must stay quick
 _LONGEST_SEARCH = 40  # along an axis, for the least size that a kernel serves
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The corner that problems come from."""
+
+    dtypes: dict | None = None  # of src, with their weights in the draw
+    bordered: bool = False
+    float_weights: bool = False  # on an integer src
+    most_products: int = 30_000_000
+
+
+_USUAL = Variant()
 
 
 def _channels(dice, kind):
@@ -54,9 +68,9 @@ def _axis(dice, kind, transposed):
     return kernel, stride, dilation, dice.choice([0, extent // 2, extent // 2, uneven])
 
 
-def _plain_problem(dice, kind):
+def _plain_problem(dice, kind, variant):
     """A dense f32 problem that is valid and not too large, found by trial."""
-    transposed = dice.chance(0.3)
+    transposed = dice.chance(0.3) and not variant.bordered
     rank = dice.weighted({1: 2, 2: 6, 3: 1.5})
     while True:
         groups, inputs, outputs = _channels(dice, kind)
@@ -91,7 +105,7 @@ def _plain_problem(dice, kind):
         products = math.prod(weights_shape(desc)) * math.prod(axis.out for axis in desc._axes)
         if (
             max(elements, math.prod(weights_shape(desc))) <= _MOST_ELEMENTS
-            and products <= _MOST_PRODUCTS
+            and products <= variant.most_products
         ):
             return desc
 
@@ -116,51 +130,58 @@ def _int8_attributes(dice, attr, channels, weights_dtype):
     return (FixedPointAttributes if fixed_point_of(attr) else dnn.Attributes)(**fields)
 
 
-def generate(seed, kind=None, sizes=None):
+def generate(seed, kind=None, sizes=None, variant=_USUAL):
     """Its inputs also hold `weights`, in PyTorch's order, and `bias`, which may be None.
 
     With `sizes` it is the same problem on another picture.
     """
     dice = Dice(seed)
-    kind = kind or dice.weighted(KINDS)
-    plain = _plain_problem(dice, kind)
+    kind = kind or dice.weighted(KINDS | ({"winograd": 0} if variant.dtypes else {}))
+    plain = _plain_problem(dice, kind, variant)
+    if variant.bordered:
+        plain = plain.model_copy(update={"padding_mode": dice.choice(tensors.BORDERS)})
     if sizes:
         src = dnn.MemoryDesc((*plain.src.dims[:2], *sizes), "f32", plain.src.tag)
         plain = plain.model_copy(update={"src": src})
     order = dst_order = dice.weighted(
         {"planar": 8, "last": 8, "shuffled": 1, 8: 1, 16: 0.5, 3: 0.3}
     )
-    dtype = dst_dtype = dice.weighted(_SRC_DTYPES | ({} if kind == "winograd" else _INT8))
+    dtype = dst_dtype = dice.weighted(
+        variant.dtypes or _SRC_DTYPES | ({} if kind == "winograd" else INT8)
+    )
     if dice.chance(0.1 if dtype.is_float else 0.6):
-        dst_dtype = dice.weighted(_SRC_DTYPES | _INT8 | {DType.s32: 10})
+        dst_dtype = dice.weighted(_SRC_DTYPES | INT8 | {DType.s32: 10})
     if dice.chance(0.15):
         dst_order = dice.choice(["planar", "last", "fortran", 8])
     src = tensors.random_layout(dice, plain.src.dims, dtype, order)
     dst = tensors.random_layout(dice, plain.dst_desc.dims, dst_dtype, dst_order, output=True)
-    integral = not (dtype.is_float or dst_dtype.is_float)
+    integral = not (dtype.is_float or dst_dtype.is_float or variant.float_weights)
     attr = tensors.random_attributes(dice, dtype, dst, order, fixed_point=integral)
 
     rng, shape, channels = dice.arrays, weights_shape(plain), plain.out_channels
+    fields = {}
     if dtype.is_float:
         x, bias = tensors.random_operand(dice, src), cast(rng.standard_normal(channels), dtype)
         weights = cast(rng.standard_normal(shape), dtype)
+    elif variant.float_weights:
+        x, real = tensors.random_values(dice, src), dice.choice([DType.f32, DType.f64])
+        weights = cast(rng.standard_normal(shape) * channels / math.prod(shape), real)
+        bias, fields = cast(rng.standard_normal(channels), real), {"weights_dtype": real}
     else:
-        x, weights_dtype = (
-            tensors.random_values(dice, src),
-            dice.choice([DType.s8, DType.s8, DType.u8]),
-        )
+        x = tensors.random_values(dice, src)
+        weights_dtype = dice.choice([DType.s8, DType.s8, DType.u8] if dtype in INT8 else [*INT16])
         weights = rng.integers(*weights_dtype.bounds, shape, weights_dtype.numpy, endpoint=True)
         reach = dice.choice([5000, 5000, 2**31 - 1])
         bias = rng.integers(-reach, reach, channels, np.int32)
         attr = _int8_attributes(dice, attr, channels, weights_dtype)
-    desc = plain.model_copy(update={"src": src, "dst": dst, "attr": attr})
+    desc = plain.model_copy(update={"src": src, "dst": dst, "attr": attr, **fields})
     inputs = {"src": x, "weights": weights, "bias": bias if dice.chance(0.8) else None}
     for name, md in operand_descs(attr).items():
         inputs[name] = tensors.random_operand(dice, md)
     return Problem(seed, desc, inputs)
 
 
-def other_sizes(problem, pd, kind=None):
+def other_sizes(problem, pd, kind=None, variant=_USUAL):
     """Problems that run on the very kernel of `pd`, each with its own primitive descriptor.
 
     The picture grows a little, and then shrinks axis by axis to the least that the kernel serves.
@@ -169,7 +190,7 @@ def other_sizes(problem, pd, kind=None):
 
     def sharing(sizes):
         with contextlib.suppress(dnn.InvalidArguments, dnn.Unimplemented):
-            other = generate(problem.seed, kind, sizes)
+            other = generate(problem.seed, kind, sizes, variant)
             its = dnn.PrimitiveDesc(
                 other.desc, pd.engine, impl=pd.impl_name, strategy=program.plan.name
             )

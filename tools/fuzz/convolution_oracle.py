@@ -4,6 +4,7 @@ import numpy as np
 
 import pooldnn as dnn
 from pooldnn.core.dtypes import DType
+from pooldnn.core.memory_desc import format_tag
 from tools.fuzz.comparing import require_between, require_equal
 from tools.fuzz.output_stage import OutputStage, per_channel, scale_and_zero_point
 from tools.fuzz.post_ops import is_approximate
@@ -51,7 +52,8 @@ def torch_sums(desc, x, weights, bias=None):
     else:
         axes = zip(pads, out, desc.kernel, desc.stride, desc.dilation, x.shape[2:], strict=True)
         ends = [(p, (o - 1) * s + (k - 1) * d + 1 - p - i) for p, o, k, s, d, i in axes]
-        x = np.pad(x, [(0, 0), (0, 0), *((before, max(0, after)) for before, after in ends)])
+        widths = [(0, 0), (0, 0), *((before, max(0, after)) for before, after in ends)]
+        x = np.pad(x, widths, str(desc.padding_mode))
         y = getattr(F, f"conv{rank}d")(torch.from_numpy(x), weights, **options).numpy()
         y = y[:, :, *map(slice, out)]
     return y if bias is None else y + bias.astype(np.float64).reshape(-1, *(1,) * rank)
@@ -67,33 +69,47 @@ def _reference_sums(desc, inputs):
     return run_reference(desc.model_copy(update={"dst": dst, "attr": attr}), inputs)["dst"]
 
 
+def _magnitudes(desc, inputs):
+    """The sums of the terms' absolute values."""
+    x = inputs["src"].astype(np.float64) - scale_and_zero_point(desc.attr.src_quant)[1]
+    terms = {"src": x, "weights": inputs["weights"], "bias": inputs["bias"]}
+    terms = {name: None if t is None else abs(t.astype(np.float64)) for name, t in terms.items()}
+    src = dnn.MemoryDesc(desc.src.dims, "f64", format_tag(len(desc.kernel)))
+    plain = {"src": src, "dst": None, "attr": {}, "weights_dtype": None}
+    return run_reference(desc.model_copy(update=plain), terms)["dst"]
+
+
 class Oracle:
     """Making one checks the reference itself against PyTorch."""
 
     def __init__(self, problem, *, use_torch=True):
         desc, inputs = problem.desc, problem.inputs
         sums = _reference_sums(desc, inputs)
+        is_whole = self.is_whole = not (desc.src.dtype.is_float or desc.weights_dtype)
+        magnitudes = None if is_whole else _magnitudes(desc, inputs)
         if use_torch:
             expected = torch_sums(desc, inputs["src"], inputs["weights"], inputs["bias"])
-            if not desc.src.dtype.is_float:
+            if desc.src.dtype.size == 1 and is_whole:
                 expected = np.clip(expected, *DType.s32.bounds)
-            slack = 1e-13 * np.abs(sums).max() * desc.src.dtype.is_float
+            slack = 0 if is_whole else 1e-13 * magnitudes
             require_between("the reference's sums", sums, expected - slack, expected + slack)
         self.desc, self.inputs, self.sums = desc, inputs, sums
         self.stage = OutputStage(desc.dst_desc.dtype, desc.attr, desc.attr.dst_quant)
-        is_wide = DType.f64 in (desc.src.dtype, desc.dst_desc.dtype)
+        is_wide = DType.f64 in (desc.src.dtype, desc.dst_desc.dtype, desc.weights_dtype)
         self.arithmetic = np.float64 if is_wide else np.float32
-        self.range = self._direct_range() if desc.src.dtype.is_float else self._integer_range()
+        self.range = self._integer_range() if is_whole else self._direct_range(magnitudes)
         self.expected = run_reference(desc, inputs)["dst"]
         self.check({"dst": self.expected})
 
     def _around(self, real, error):
         return self.stage.of_reals(real, error, self.inputs, self.arithmetic)
 
-    def _direct_range(self):
-        sizes = {name: None if x is None else np.abs(x) for name, x in self.inputs.items()}
-        error = _DIRECT_EPSILONS * np.finfo(self.arithmetic).eps * _reference_sums(self.desc, sizes)
-        return self._around(self.sums, error)
+    def _scaled(self, error):
+        scale = scale_and_zero_point(self.desc.attr.src_quant)[0]
+        return self._around(self.sums * scale, error * scale)
+
+    def _direct_range(self, magnitudes):
+        return self._scaled(_DIRECT_EPSILONS * np.finfo(self.arithmetic).eps * magnitudes)
 
     def _integer_range(self):
         attr = self.desc.attr
@@ -109,8 +125,8 @@ class Oracle:
         """Raise `Mismatch` unless dst, in logical order, is right. Only Winograd gets more room."""
         if "winograd" in impl_name:
             error = _WINOGRAD_TOLERANCE[self.arithmetic] * np.abs(self.sums).max()
-            self._around(self.sums, error).check("dst", outputs["dst"])
+            self._scaled(error).check("dst", outputs["dst"])
         else:
             self.range.check("dst", outputs["dst"])
-        if not (self.desc.src.dtype.is_float or is_approximate(self.desc.attr)):
+        if self.is_whole and not is_approximate(self.desc.attr):
             require_equal("dst", outputs["dst"], self.expected)

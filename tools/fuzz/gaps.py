@@ -6,14 +6,12 @@ import numpy as np
 
 import pooldnn as dnn
 from pooldnn.core.dtypes import DType
-from pooldnn.core.window import PaddingMode
 from tools.fuzz import pooling, tensors
 from tools.fuzz.problem import Dice
 
-_ALGORITHMS = {
-    "max": 2, "min": 1, "avg_include_padding": 1, "avg_exclude_padding": 1, "sum": 1.5, "lp": 0.7,
-    "var": 1.5, "std": 1.5, "median": 1, "mode": 0.5,
-}  # fmt: skip
+RANKS, SPREADS = {"median": 1, "mode": 0.5}, {"var": 1.5, "std": 1.5}
+_AVERAGES = {"avg_include_padding": 1, "avg_exclude_padding": 1}
+_ALGORITHMS = {"max": 2, "min": 1} | _AVERAGES | {"sum": 1.5, "lp": 0.7} | SPREADS | RANKS
 _DTYPES = (
     tensors.FLOATS | tensors.INTEGERS | {DType.f64: 8, DType.s64: 4, DType.u64: 2, DType.u32: 2}
 )
@@ -42,7 +40,7 @@ def _gap_fields(dice, src, taps):
     return fields
 
 
-def _attempt(dice, alg):
+def _attempt(dice, alg, bordered):
     order = tensors.random_order(dice)
     plain = _series(dice, order) if dice.chance(0.3) else pooling.plain_problem(dice, "sum", order)
     src, is_spread = dice.weighted(_DTYPES), alg in ("var", "std")
@@ -50,10 +48,10 @@ def _attempt(dice, alg):
     dst = usual if dice.chance(0.75) else dice.weighted(_DTYPES)
     fields = {"alg": alg, "src": tensors.random_layout(dice, plain.src.dims, src, order)}
     fields["dst"] = tensors.random_layout(dice, plain.dst_desc.dims, dst, order, output=True)
-    if dice.chance(0.8):
+    if dice.chance(0.4 if bordered or alg in RANKS else 0.8):
         fields |= _gap_fields(dice, src, plain._taps)
-    if dice.chance(0.15):
-        fields["padding_mode"] = dice.choice(list(PaddingMode))
+    if dice.chance(0.4 if alg in RANKS else 0.15) or bordered:
+        fields["padding_mode"] = dice.choice(tensors.BORDERS)
     if is_spread:
         fields["ddof"] = dice.choice([0, 0, 1, 3])
     if alg.startswith("avg") and dice.chance(0.15):
@@ -68,13 +66,15 @@ def _attempt(dice, alg):
     return plain.model_copy(update=fields)
 
 
-def generate(seed):
+def generate(seed, algorithms=_ALGORITHMS, *, bordered=False):
     dice = Dice(f"gaps {seed}")
-    alg = dice.weighted(_ALGORITHMS)
+    alg = dice.weighted(algorithms)
     while True:
         try:
-            desc = _attempt(dice, alg)
+            desc = _attempt(dice, alg, bordered)
         except dnn.InvalidArguments:  # such as a result that cannot hold a gap
+            continue
+        if bordered and not any(axis.before > 0 or axis.after > 0 for axis in desc._axes):
             continue
         if 0 < math.prod(desc.dst_desc.dims) * desc._taps <= _MOST_READS:
             return with_gaps(seed, dice, desc)

@@ -45,6 +45,8 @@ BYTE_ISAS = ISAS | _with_dot_products()
 
 def engine_for(isa, threads=1):
     """An engine whose only candidates are the reference and those of one of `ISAS`."""
+    if isa == "any":
+        return dnn.Engine(isa=isa, threads=threads)
     engine = dnn.Engine(isa=BYTE_ISAS[isa].name, threads=threads)
     engine._isas = (BYTE_ISAS[isa],)
     if BYTE_ISAS[isa].is_extension:  # it adds to its base, and has no kernels for the rest
@@ -67,6 +69,16 @@ def forced_strategies(pd):
         with contextlib.suppress(dnn.Unimplemented):
             forced[name] = dnn.PrimitiveDesc(pd.desc, pd.engine, impl=f":{isa}", strategy=name)
     return forced
+
+
+def every_strategy(desc, engine):
+    """A `PrimitiveDesc` for each strategy of the engine's first ISA that takes the problem."""
+    tuned = dnn.PrimitiveDesc(desc, engine)._ranking[0]
+    assert isinstance(tuned, Tuned)
+    if tuned.declines(desc):
+        return []
+    names = [name for name, plan in tuned.answers(desc).items() if not isinstance(plan, str)]
+    return [dnn.PrimitiveDesc(desc, engine, impl=tuned.name, strategy=name) for name in names]
 
 
 def _guarded_weights(pd, inputs, side):

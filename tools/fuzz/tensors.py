@@ -9,10 +9,12 @@ from pooldnn.core.dtypes import DType
 from pooldnn.core.memory_desc import format_tag
 from pooldnn.core.numerics import cast
 from pooldnn.core.post_ops import PostOpKind
+from pooldnn.core.window import PaddingMode
 
 FLOATS = {DType.f32: 8, DType.bf16: 3, DType.f16: 2, DType.f64: 2}
 INTEGERS = {DType.u8: 5, DType.s8: 4, DType.s16: 1.5, DType.u16: 1.5, DType.s32: 1.5}
 RARE = {DType.s64: 0.3, DType.u64: 0.1, DType.u32: 0.1, DType.boolean: 0.3}
+BORDERS = [mode for mode in PaddingMode if mode != "constant"]
 
 
 def random_order(dice):

@@ -12,10 +12,8 @@ import onnx.printer
 from pooldnn.runtime.entry import entry_points
 from tools.fuzz.graphs.checking import check, check_mutated
 from tools.fuzz.graphs.models import Builder, Recipe
-from tools.fuzz.isolation import isolated
+from tools.fuzz.isolation import isolated, supervised
 from tools.fuzz.running import BYTE_ISAS
-
-_BATCH = 20  # graphs of one child, which share its imports and kernels
 
 
 def shrunk(recipe, complaint, attempt):
@@ -35,6 +33,13 @@ def _text(recipe):
     return onnx.printer.to_text(model)
 
 
+def _described(recipe, complaint, attempt):
+    if not attempt(recipe):
+        return f"--seed {recipe.seed}  # only after the graphs before it: {complaint}"
+    small, complaint = shrunk(recipe, complaint, attempt)
+    return f"--seed {recipe.seed} --count 1  # {complaint}\n{_text(small)}"
+
+
 def _options(arguments):
     parser = argparse.ArgumentParser(prog="python -m tools.fuzz.graphs", description=__doc__)
     add = parser.add_argument
@@ -46,11 +51,6 @@ def _options(arguments):
     return parser.parse_args(arguments)
 
 
-def _each(run, recipes):
-    for recipe in recipes:
-        run(recipe)
-
-
 def main(arguments=None):
     options, done, failures = _options(arguments), 0, 0
     entry_points()  # compiled once, for all the children
@@ -59,18 +59,13 @@ def main(arguments=None):
         run = partial(check, isa=options.isa)
         if options.mutate:
             run = partial(check_mutated, folder=Path(folder))
-        while done < len(recipes) and failures < options.max_failures:
-            batch = recipes[done : done + _BATCH]
-            done += len(batch)
-            if not (of_batch := isolated(_each, run, batch, cpu_seconds=60 * len(batch))):
-                continue
-            alone = [(recipe, found) for recipe in batch if (found := isolated(run, recipe))]
-            failures += len(alone) or 1
-            if not alone:
-                print(f"--seed {batch[0].seed} --count {len(batch)}  # only in a row: {of_batch}")
-            for recipe, found in alone:
-                small, complaint = shrunk(recipe, found, partial(isolated, run))
-                print(f"--seed {recipe.seed} --count 1  # {complaint}\n{_text(small)}", flush=True)
+        for recipe, found in supervised(run, recipes):
+            done += 1
+            if found:
+                failures += 1
+                print(_described(recipe, found[-1], partial(isolated, run)), flush=True)
+            if failures >= options.max_failures:
+                break
     print(f"{done} graphs, {failures} failures")
     return int(failures > 0)
 

@@ -49,7 +49,7 @@ def _run(net, x, shapes, side):
 def check(recipe, isa=None):
     builder, dice = Builder(recipe), Dice(f"run {recipe.seed}")
     isa, threads = isa or dice.choice(list(BYTE_ISAS)), dice.choice([1, 1, 3])
-    engine = dnn.Engine(isa=isa, threads=threads) if isa == "any" else engine_for(isa, threads)
+    engine = engine_for(isa, threads)
     x = dice.arrays.standard_normal(builder.input.shape, np.float32)
     expected = list(_expected(builder, x, dice.arrays))
     networks = {"with its passes": backend.load(builder.model(), engine)}
