@@ -3,11 +3,11 @@ import sys
 
 import pytest
 
-from tools.stress import LONG, SCENARIOS
+from tools.stress import LONG, scenarios
 from tools.stress.harness import lacking
 
 
-@pytest.mark.parametrize("name", [name for name in SCENARIOS if name not in LONG])
+@pytest.mark.parametrize("name", [name for name in scenarios() if name not in LONG])
 def test_scenario(pytestconfig, name):
     if reason := lacking(name):
         pytest.skip(reason)
@@ -21,6 +21,6 @@ def test_scenario(pytestconfig, name):
     ["primitives.distinct_primitives(800)", "networks.long_graph(2000, timed=False)"],
 )
 def test_a_long_scenario_cut_short(pytestconfig, call):
-    command = [sys.executable, "-c", f"from tools import stress; stress.{call}"]
+    command = [sys.executable, "-c", f"from tools.stress import {call.partition('.')[0]}; {call}"]
     done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

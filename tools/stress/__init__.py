@@ -1,9 +1,16 @@
-"""Importing a module of scenarios adds them to the list."""
+"""Hard use of the library. Each scenario needs a fresh process, and fails by an assertion."""
 
-from tools.stress import networks, primitives
+import importlib
+
 from tools.stress.harness import SCENARIOS
-
-__all__ = ["LONG", "SCENARIOS", "networks", "primitives"]
 
 # The tests leave these out, or cut them short.
 LONG = {"distinct_primitives", "many_loads", "many_sizes", "long_graph"}
+
+
+def scenarios(wanted=None):
+    """By name: all, or at least the one that is wanted. ONNX takes longer to import than most."""
+    for module in "primitives", "networks":
+        if wanted not in SCENARIOS:
+            importlib.import_module(f"{__name__}.{module}")
+    return SCENARIOS
