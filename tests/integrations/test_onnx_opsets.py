@@ -8,6 +8,7 @@ from onnx_models import RNG, assert_close, declaration, floats, ints, normal, on
 
 import pooldnn as dnn
 from pooldnn.integrations import onnx as backend
+from pooldnn.integrations.onnx.old_operators import SETTLED_SINCE
 from pooldnn.integrations.onnx.protos import all_nodes
 from pooldnn.integrations.onnx.upgrade import OPSET, upgraded
 
@@ -366,3 +367,16 @@ def test_quantized_convolution_with_any_scales(dtype, scales, x_scale, y_scale):
     sums = np.einsum("nchw,oc->nhwo", x - 60.0, w[..., 0, 0] - 3.0) + bias
     real = (sums * floats(*scales) * x_scale / y_scale).transpose(0, 3, 1, 2)
     assert np.abs(y - (real + 100).clip(0, 255)).max() < 0.501
+
+
+@pytest.mark.parametrize(("op_type", "since"), SETTLED_SINCE.items())
+def test_an_operator_that_skips_the_converter_has_only_gained_options(op_type, since):
+    def default(attribute):
+        return attribute.default_value.SerializeToString()
+
+    new = onnx.defs.get_schema(op_type, OPSET)
+    for old in (onnx.defs.get_schema(op_type, opset) for opset in range(since, OPSET)):
+        kept = old.attributes.keys()
+        assert all(default(old.attributes[n]) == default(new.attributes[n]) for n in kept)
+        assert not any(each.required for name, each in new.attributes.items() if name not in kept)
+        assert new.min_input <= old.min_input and old.max_input <= new.max_input

@@ -74,8 +74,8 @@ def instance(field: str, value: object, kind: type[Kind]) -> Kind:
 
 
 def is_sequence(value: object) -> bool:
-    if type(value) is tuple:
-        return True
+    if (kind := type(value)) in (tuple, int, list):  # asking `Sequence` takes ten times as long
+        return kind is not int
     if isinstance(value, np.ndarray):
         return value.ndim > 0
     if isinstance(value, range):  # it can be too long to walk, or even to count

@@ -18,6 +18,7 @@ from pooldnn.core.model import Model
 _PACKAGE = Path(__file__).parents[1]
 _GENERATES_NOTHING = frozenset({"cli", "compat", "integrations"})
 _PLAIN = frozenset({bool, bytes, float, int, range, str, type(None)})
+_NUMPY_NUMBERS = np.number, np.bool_
 
 
 class _UnknownPart(Exception):
@@ -46,16 +47,26 @@ def _toolchain() -> str:
     return repr((llvm.version(), np.__version__, sys.version_info[:2], host))
 
 
+@cache
 def _class_name(kind: type) -> str:
     if not kind.__module__.startswith("pooldnn."):
         raise _UnknownPart
     return f"{kind.__module__}.{kind.__qualname__}"
 
 
+@cache
+def _compared_fields(kind: type) -> tuple[str, ...]:
+    if is_dataclass(kind):
+        return tuple(field.name for field in fields(kind) if field.compare)
+    if issubclass(kind, Model):
+        return tuple(kind.model_fields)
+    raise _UnknownPart
+
+
 def _spelling(node: Any) -> str:
     """Unlike `repr`, it leaves out no part that equality sees, and holds no address."""
     kind = type(node)
-    if kind in _PLAIN or isinstance(node, np.number | np.bool_):
+    if kind in _PLAIN or isinstance(node, _NUMPY_NUMBERS):
         return repr(node)
     if isinstance(node, type):
         return _class_name(node)
@@ -63,14 +74,7 @@ def _spelling(node: Any) -> str:
         return f"{_class_name(kind)}.{node.name}"
     if kind is frozenset:
         return f"{{{','.join(sorted(map(_spelling, node)))}}}"
-    if isinstance(node, tuple):
-        parts = list(node)
-    elif is_dataclass(node):
-        parts = [getattr(node, field.name) for field in fields(node) if field.compare]
-    elif isinstance(node, Model):
-        parts = [getattr(node, name) for name in kind.model_fields]
-    else:
-        raise _UnknownPart
+    parts = node if isinstance(node, tuple) else [getattr(node, n) for n in _compared_fields(kind)]
     return f"{'' if kind is tuple else _class_name(kind)}({','.join(map(_spelling, parts))})"
 
 

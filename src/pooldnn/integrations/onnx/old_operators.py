@@ -17,6 +17,31 @@ from pooldnn.integrations.onnx.rewriting import Rewrite, Scope
 _INTEGERS = {helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in np.typecodes["AllInteger"]}
 
 
+# From these opsets on, later versions of an operator only take more types or optional arguments.
+SETTLED_SINCE = {
+    op_type: opset
+    for opset, op_types in {
+        1: """Constant Conv ConvTranspose GlobalAveragePool GlobalMaxPool Identity LRN MatMul
+            Flatten Transpose AveragePool MaxPool Shape Gather""",
+        4: "Concat",
+        5: "Reshape",
+        6: """Abs Cast Elu Exp HardSigmoid InstanceNormalization LeakyRelu Log Neg Reciprocal Relu
+            Sigmoid Sqrt Tanh""",
+        7: "Add Div Gemm Mul Pow PRelu Sub",
+        8: "Expand Max Min Sum",
+        9: "BatchNormalization ConstantOfShape",
+        10: "Slice QLinearConv QuantizeLinear DequantizeLinear",
+        11: "Clip Pad",
+        13: "Erf LogSoftmax Resize Softmax Squeeze Unsqueeze ReduceSum",
+        14: "HardSwish",
+        17: "LayerNormalization",
+        18: "ReduceL2 ReduceMax ReduceMean Split",
+        20: "Gelu",
+    }.items()
+    for op_type in op_types.split()
+}
+
+
 def rewritten(node: NodeProto, scope: Scope) -> list[NodeProto]:
     """The nodes that stand for this one."""
     opsets, rule = _RULES.get(node.op_type, (range(0), _unchanged))

@@ -15,7 +15,7 @@ from onnx.shape_inference import InferenceError, infer_shapes
 from onnx.version_converter import ConvertError, convert_version
 
 from pooldnn.core.errors import Unimplemented
-from pooldnn.integrations.onnx.old_operators import rewritten
+from pooldnn.integrations.onnx.old_operators import SETTLED_SINCE, rewritten
 from pooldnn.integrations.onnx.protos import STANDARD_DOMAINS, all_nodes, label, subgraphs
 from pooldnn.integrations.onnx.rewriting import UPGRADED, Names, Scope
 
@@ -95,7 +95,10 @@ def _converted(model: ModelProto, opset: int) -> ModelProto:
     try:
         model = infer_shapes(model)
         _rewrite(model.graph, Scope(opset, Names(model.graph), ChainMap(), ChainMap()))
-        model = convert_version(model, OPSET)
+        if all(_is_settled(node, opset) for node in all_nodes(model.graph)):
+            next(each for each in model.opset_import if not each.domain).version = OPSET
+        else:
+            model = convert_version(model, OPSET)
     except Unimplemented:
         raise
     except _FAILURES as error:
@@ -108,6 +111,11 @@ def _converted(model: ModelProto, opset: int) -> ModelProto:
             node.domain = ""
     model.opset_import.remove(helper.make_opsetid(UPGRADED, 1))
     return model
+
+
+def _is_settled(node: NodeProto, opset: int) -> bool:
+    """Whether the converter, which is slow even on one node, would leave it as it is."""
+    return node.domain not in STANDARD_DOMAINS or SETTLED_SINCE.get(node.op_type, OPSET) <= opset
 
 
 def _rewrite(graph: GraphProto, outer: Scope) -> None:
