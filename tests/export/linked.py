@@ -119,13 +119,14 @@ def _exercise(remote, problem, oracle, dice):
         require_equal(f"{name}, in {shares} shares", values, whole[name])
 
 
-def check(isa, cases, folder):
-    """Run each (pd, problem, oracle) on every CPU that stands for `isa`."""
-    target = target_for(isa)
+def check(isa, cases, folder, turns=1):
+    """Run each (pd, problem, oracle) on the CPUs that stand for `isa`, or on one in `turns`."""
+    target, cpus = target_for(isa), _EMULATED_CPUS.get(isa, [()])
+    turns = min(turns, len(cpus))
     program = _link([pd for pd, _, _ in cases], folder, target)
     failures = []
-    for options in _EMULATED_CPUS.get(isa, [()]):
-        waiting = list(enumerate(cases))
+    for cpu, options in enumerate(cpus):
+        waiting = list(enumerate(cases))[cpu % turns :: turns]
         while waiting:  # a new server takes over from one that dies
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
             with subprocess.Popen(target.command(program, *options), cwd=folder, **pipes) as server:

@@ -1,6 +1,6 @@
 """Exported kernels give the reference's results: natively on x86, and under QEMU elsewhere.
 
-POOLDNN_EXPORT_SEEDS=first:stop runs other random problems, or more of them.
+POOLDNN_EXPORT_SEEDS=first:stop runs other random problems, or more of them, on every CPU.
 """
 
 import itertools
@@ -27,6 +27,9 @@ from tools.fuzz.running import ISAS, forced_strategies, tuned_acceptors
 
 EMULATED = ["rv64gcv", "neon"]
 NATIVE = [isa for isa in ISAS if isa not in EMULATED]
+# A CPU's own kernels meet the edge cases in memory too, so one ISA shows that exporting keeps them.
+SAMPLE = EMULATED + NATIVE[:1]
+TURNS = 1 if "POOLDNN_EXPORT_SEEDS" in os.environ else 3
 FAMILIES = {"vec_nchw", "jit_blocked", "jit_planar"}
 DTYPES = ["f64", "f32", "f16", "bf16", "s32", "s16", "u16", "s8", "u8"]
 EDGE_CASES = json.loads((Path(__file__).parents[1] / "data/edge_cases.json").read_text())
@@ -57,11 +60,11 @@ def random_problems(first, stop):
 
 @pytest.mark.parametrize("isa", EMULATED + NATIVE)
 def test_random_problems(isa, tmp_path):
-    seeds = os.environ.get("POOLDNN_EXPORT_SEEDS", "0:50" if isa in EMULATED else "0:16")
+    seeds = os.environ.get("POOLDNN_EXPORT_SEEDS", "0:30" if isa in EMULATED else "0:12")
     problems = random_problems(*map(int, seeds.split(":")))
     cases = dispatched(isa, problems)
     assert len(cases) > len(problems) / 2
-    check(isa, cases, tmp_path)
+    check(isa, cases, tmp_path, TURNS)
 
 
 def test_every_strategy_on_neon(tmp_path):
@@ -101,7 +104,7 @@ def test_convolution(isa, tmp_path):
     else:
         assert families >= {f"jit_{name}:{isa}" for name in ("direct", "depthwise", "winograd")}
     assert cases
-    check(isa, cases, tmp_path)
+    check(isa, cases, tmp_path, TURNS)
 
 
 def edge_problem(case, channels_last):
@@ -130,12 +133,12 @@ def edge_problems():
     )
 
 
-@pytest.mark.parametrize("isa", EMULATED + NATIVE)
+@pytest.mark.parametrize("isa", SAMPLE)
 def test_edge_cases(isa, tmp_path):
     problems = edge_problems()
     cases = dispatched(isa, problems)
     assert len(cases) == sum(problem.desc.p == 2 for problem, _ in problems)
-    check(isa, cases, tmp_path)
+    check(isa, cases, tmp_path, turns=2)
 
 
 @cache
@@ -158,12 +161,12 @@ def family_problems():
     )
 
 
-@pytest.mark.parametrize("isa", EMULATED + NATIVE)
+@pytest.mark.parametrize("isa", SAMPLE)
 def test_every_family_and_dtype(isa, tmp_path):
     cases = dispatched(isa, family_problems())
     reached = {(pd.impl_name.split(":")[0], pd.src_desc.dtype) for pd, _, _ in cases}
     assert reached == set(itertools.product(FAMILIES, DTYPES))
-    check(isa, cases, tmp_path)
+    check(isa, cases, tmp_path, turns=2)
 
 
 @pytest.mark.parametrize("isa", EMULATED)

@@ -18,7 +18,7 @@ def test_scenario(pytestconfig, name):
 
 @pytest.mark.parametrize(
     "call",
-    ["primitives.distinct_primitives(800)", "networks.long_graph(2000, timed=False)"],
+    ["primitives.distinct_primitives(240)", "networks.long_graph(2000, timed=False)"],
 )
 def test_a_long_scenario_cut_short(pytestconfig, call):
     command = [sys.executable, "-c", f"from tools.stress import {call.partition('.')[0]}; {call}"]

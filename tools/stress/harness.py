@@ -82,3 +82,15 @@ def interrupted(step, seconds):
             step()
     except KeyboardInterrupt:
         timer.join()
+
+
+def require_level(step, count, most_kilobytes):
+    """Over the second half of so many steps, memory grows by less than so much in each."""
+    sizes = []
+    for number in range(1, count + 1):
+        step(number)
+        if number % (count // 4) == 0:
+            sizes.append(resident_megabytes())
+    growth = 1024 * (sizes[3] - sizes[1]) / (count / 2)
+    print("MB after each quarter:", *map(round, sizes), f"({growth:.1f} KB a step at the end)")
+    assert growth < most_kilobytes

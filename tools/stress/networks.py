@@ -19,7 +19,7 @@ from tools.stress.harness import (
     in_forked_child,
     interrupted,
     meanwhile,
-    resident_megabytes,
+    require_level,
     scenario,
 )
 
@@ -53,17 +53,6 @@ def _check(net, factor=1.0, size=(64, 64), seed=0):
     s = (np.maximum(factor * x, 0) + x)[..., : 2 * rows, : 2 * columns]
     expected = s.reshape(1, _CHANNELS, rows, 2, columns, 2).max((3, 5))
     assert_allclose(net(x), expected, atol=1e-3 * factor)
-
-
-def _require_level(steps, count, most_kilobytes):
-    """Memory grows by less than so much a step, over the second half."""
-    sizes = []
-    for number in range(1, count + 1):
-        steps(number)
-        if number % (count // 4) == 0:
-            sizes.append(resident_megabytes())
-    print("MB after each quarter:", *map(round, sizes))
-    assert 1024 * (sizes[3] - sizes[1]) / (count / 2) < most_kilobytes
 
 
 @scenario
@@ -109,13 +98,13 @@ def ctrl_c_during_a_load_and_a_run():
 
 @scenario
 def many_loads(count=500):
-    _require_level(lambda _: _check(_load()), count, 16)
+    require_level(lambda _: _check(_load()), count, 16)
 
 
 @scenario
 def many_sizes(count=2000):
     net = _load()
-    _require_level(lambda n: _check(net, size=(20 + n % 47, 20 + n // 47)), count, 16)
+    require_level(lambda n: _check(net, size=(20 + n % 47, 20 + n // 47)), count, 16)
 
 
 def _chain(nodes):

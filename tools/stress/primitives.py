@@ -16,14 +16,14 @@ from pathlib import Path
 import numpy as np
 
 import pooldnn as dnn
-from pooldnn.runtime import tuned
+from pooldnn.core.cache import Cache
 from pooldnn.runtime.cache import kernels
 from tools.stress.harness import (
     THIS_PROCESS,
     in_forked_child,
     interrupted,
     meanwhile,
-    resident_megabytes,
+    require_level,
     scenario,
 )
 
@@ -53,17 +53,11 @@ def _system_threads():
 @scenario
 def distinct_primitives(count=10_000):
     """With the caches full, memory levels off."""
-    for cache in kernels, tuned._choices:
+    _check_new_kernel(count + 1)  # which imports every module that has a cache
+    for cache in (each for each in gc.get_objects() if issubclass(type(each), Cache)):
         cache.capacity = min(cache.capacity, count // 8)
-    sizes = []
-    for number in range(1, count + 1):
-        _check_new_kernel(number)
-        if number % (count // 4) == 0:
-            sizes.append(resident_megabytes())
-    growth = 1024 * (sizes[3] - sizes[1]) / (count / 2)
-    print("MB after each quarter:", *map(round, sizes), f"({growth:.1f} KB a kernel at the end)")
-    assert kernels.compilations == count and len(kernels) <= kernels.capacity
-    assert growth < 4
+    require_level(_check_new_kernel, count, 4)
+    assert kernels.compilations == count + 1 and len(kernels) <= kernels.capacity
 
 
 @scenario
