@@ -1,7 +1,7 @@
 import pytest
 from typer.testing import CliRunner
 
-from pooldnn.cli.commands import app
+from pooldnn.cli.shell import app
 
 
 @pytest.fixture

@@ -15,8 +15,8 @@ from PIL import Image, ImageOps
 from typer.testing import CliRunner
 
 import pooldnn as dnn
-from pooldnn.cli.commands import app
 from pooldnn.cli.formats import base
+from pooldnn.cli.shell import app
 
 RGBA = np.random.default_rng(0).integers(0, 256, (32, 48, 4), np.uint8)
 RGB, GREY = RGBA[..., :3].copy(), RGBA[..., 0].copy()

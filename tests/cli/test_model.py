@@ -4,7 +4,7 @@ import pytest
 from onnx import numpy_helper
 from typer.testing import CliRunner
 
-from pooldnn.cli.commands import app
+from pooldnn.cli.shell import app
 
 
 @pytest.fixture

@@ -26,13 +26,30 @@ def saved(array, save=np.save):
 def test_options_reach_the_call(pooldnn):
     np.save("in.npy", IMAGE)
     pooldnn(
-        *RUN, "--alg=avg_np", "-k", "3,2", "-s", "2", "-p", "0:1,1", "--dilation=1,2",
-        "--ceil-mode", "--axes=0,1", "--dt=f32",
-    )  # fmt: skip
+        *RUN,
+        "--alg=avg_np",
+        "-k",
+        "3,2",
+        "-s",
+        "2",
+        "-p",
+        "0:1,1",
+        "--dilation=1,2",
+        "--ceil-mode",
+        "--axes=0,1",
+        "--dt=f32",
+    )
     expected = dnn.avg_pool(
-        IMAGE, (3, 2), 2, [(0, 1), 1], dilation=(1, 2), ceil_mode=True, count_include_pad=False,
-        dtype="f32", axes=(0, 1),
-    )  # fmt: skip
+        IMAGE,
+        (3, 2),
+        2,
+        [(0, 1), 1],
+        dilation=(1, 2),
+        ceil_mode=True,
+        count_include_pad=False,
+        dtype="f32",
+        axes=(0, 1),
+    )
     np.testing.assert_array_equal(np.load("out.npy"), expected, strict=True)
 
 

@@ -12,7 +12,7 @@ import pytest
 from typer.testing import CliRunner
 
 import pooldnn as dnn
-from pooldnn.cli.commands import app
+from pooldnn.cli.shell import app
 from pooldnn.codegen import llvm
 from pooldnn.codegen.builder import module
 from pooldnn.core import files, lazy, progress, system
@@ -181,6 +181,34 @@ def test_processes_fill_one_folder_at_once_and_the_next_compiles_nothing(folder)
     assert [writer.wait() for writer in writers] == [0, 0, 0]
     no_ir = "del dnn.codegen.builder.Builder.__init__"
     subprocess.run([*command[:2], f"import numpy, pooldnn as dnn; {no_ir}; {work}"], check=True)
+
+
+DIES_WHILE_WRITING = """
+import os, pathlib
+import numpy, pooldnn as dnn
+from pooldnn.core import files
+
+def half_written(file, name):
+    file.seek(0)
+    name.write_bytes(file.read(100))
+    os._exit(9)
+
+x = numpy.arange(64, dtype="f").reshape(1, 1, 8, 8)
+dnn.min_pool(x, 2)
+{}
+dnn.max_pool(x, 2)
+"""
+
+
+@pytest.mark.parametrize(
+    "death", ["files._keep = half_written", "pathlib.Path.replace = lambda *_: os._exit(9)"]
+)
+def test_a_process_that_dies_during_a_write_leaves_no_entry_and_no_harm(folder, death):
+    assert subprocess.run([sys.executable, "-c", DIES_WHILE_WRITING.format(death)]).returncode == 9
+    (litter,) = (path for path in entries(folder) if path.name.startswith(files.STAGED_PREFIX))
+    assert (compiles("min"), compiles("max"), compiles("max")) == (False, True, False)
+    assert CliRunner().invoke(app, ["cache", "clear"]).exit_code == 0
+    assert not litter.exists()
 
 
 def test_the_command_shows_and_clears_only_its_own_files(folder):

@@ -1,5 +1,6 @@
 """The `pooldnn` command."""
 
-from pooldnn.cli.commands import main
+from pooldnn.cli import commands  # noqa: F401 - importing them adds them to the parser
+from pooldnn.cli.shell import main
 
 __all__ = ["main"]

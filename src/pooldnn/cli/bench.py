@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import statistics
-import time
-from collections.abc import Callable
 from dataclasses import replace
 
 import ml_dtypes
@@ -13,6 +11,7 @@ import numpy as np
 from pooldnn.cli.benchdnn import Problem
 from pooldnn.cli.report import Result
 from pooldnn.cli.settings import Settings
+from pooldnn.cli.timing import durations
 from pooldnn.core import system
 from pooldnn.core.descriptor import axes_of
 from pooldnn.core.dtypes import Array
@@ -25,7 +24,6 @@ from pooldnn.runtime.engine import Engine
 from pooldnn.runtime.primitive import Primitive
 
 _ELEMENTS_AT_A_TIME = 1 << 20
-_LEAST_RUNS = 3
 _F32_EPSILON = float(np.finfo(np.float32).eps)
 
 
@@ -53,7 +51,7 @@ def measure(
         return replace(result, status="failed", reason=str(error))
     if difference := _difference(desc, dst.array.reshape(-1), expected.array.reshape(-1)):
         return replace(result, status="mismatch", reason=difference)
-    samples = _time(run, seconds)
+    samples = list(durations(run, seconds))
     median = statistics.median(samples)
     return replace(
         result,
@@ -115,13 +113,3 @@ def _difference(desc: PoolingDesc, got: Array, expected: Array) -> str | None:
             where = list(map(int, np.unravel_index(at, desc.dst_desc.shape)))
             return f"dst{where} is {got[at]}, and ref gives {expected[at]}"
     return None
-
-
-def _time(run: Callable[[], None], seconds: float) -> list[float]:
-    samples: list[float] = []
-    deadline = time.perf_counter() + seconds
-    while len(samples) < _LEAST_RUNS or time.perf_counter() < deadline:
-        started = time.perf_counter()
-        run()
-        samples.append(time.perf_counter() - started)
-    return samples

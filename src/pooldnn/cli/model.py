@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import importlib
 import math
-import re
 import statistics
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pooldnn.cli.numbers import parse_shapes
+from pooldnn.cli.timing import durations, repeats
 from pooldnn.convolution.desc import BaseConvolutionDesc, DeconvolutionDesc, weights_shape
 from pooldnn.core.dtypes import Array
-from pooldnn.core.errors import InvalidArguments, Unimplemented, invalid, quoted
+from pooldnn.core.errors import InvalidArguments, Unimplemented, quoted
 from pooldnn.graph.network import MEMORY_LIMIT, Network, schedule_of
 from pooldnn.graph.report import operation_of, printable
 from pooldnn.inner_product.desc import InnerProductDesc
@@ -25,8 +26,6 @@ from pooldnn.runtime.engine import Engine
 if TYPE_CHECKING:
     from pooldnn.integrations.onnx.inputs import Form
     from pooldnn.integrations.onnx.model import Model
-
-_FEWEST_RUNS = 3
 
 
 def run_model(
@@ -66,7 +65,7 @@ def run_model(
     yield f"first result after {ready:.2f} s"
     if isinstance(runner, Network):
         yield f"activations and scratch {runner.memory_bytes / 1e6:.1f} MB"
-    times = [_duration(run) for _ in _repeats(seconds)]
+    times = list(durations(run, seconds))
     yield (
         f"median {1e3 * statistics.median(times):.3f} ms, best {1e3 * min(times):.3f} ms "
         f"({len(times)} runs, --threads {engine.threads})"
@@ -86,29 +85,12 @@ def opened(path: Path, shapes: Sequence[str]) -> tuple[Model, dict[str, Form]]:
     from pooldnn.integrations.onnx import loading, model
 
     source = model.read(path, MEMORY_LIMIT)
-    return source, _closed(source, loading.input_forms(source, _parsed(shapes, source.required)))
-
-
-def _parsed(shapes: Sequence[str], names: Sequence[str]) -> dict[str, tuple[int, ...]]:
-    parsed = {}
-    for text in shapes:
-        name, _, sizes = text.rpartition("=")
-        if not name and len(names) != 1:
-            raise invalid("--shape", text, f"must be NAME=SIZES, for one of {quoted(list(names))}")
-        try:
-            listed = re.split(r"\s*[,xX×]\s*|\s+", sizes.strip("()[], "))
-            parsed[name or names[0]] = tuple(map(int, listed))
-        except ValueError:
-            raise invalid("--shape", text, "must be like 1,3,224,224 or x=1x3x224x224") from None
-    return parsed
-
-
-def _closed(source: Model, forms: Mapping[str, Form | None]) -> dict[str, Form]:
+    forms = loading.input_forms(source, parse_shapes(shapes, source.required))
     for name, form in forms.items():
         if form is None:
             dims = source.inputs[name].dims
             raise InvalidArguments(f"the input {quoted(name)} has open sizes {dims}: give --shape")
-    return {name: form for name, form in forms.items() if form}
+    return source, {name: form for name, form in forms.items() if form}
 
 
 def sample(form: Form) -> Array:
@@ -123,21 +105,8 @@ def described(role: str, name: str, x: Any) -> str:
     return f"{role:7}{printable(name)}: {kind}"
 
 
-def _repeats(seconds: float) -> Iterator[None]:
-    deadline = time.perf_counter() + seconds
-    yield from [None] * _FEWEST_RUNS
-    while time.perf_counter() < deadline:
-        yield None
-
-
-def _duration(run: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    run()
-    return time.perf_counter() - started
-
-
 def _profile(network: Network, inputs: Sequence[Array], seconds: float) -> Iterator[str]:
-    runs = [[step.seconds for step in network.profile(*inputs)] for _ in _repeats(seconds)]
+    runs = [[step.seconds for step in network.profile(*inputs)] for _ in repeats(seconds)]
     medians = np.median(runs, axis=0)
     yield f"step {'ms':>9} {'GFLOP/s':>8} {'share':>6}  {'dst':16} {'operation':28} nodes"
     for index, (step, taken) in enumerate(zip(schedule_of(network).steps, medians, strict=True)):
