@@ -12,7 +12,7 @@ import pydantic
 import pytest
 import typer
 
-from pooldnn.cli.commands import app
+from pooldnn.cli.shell import app
 
 PINNED = Path(__file__).parent / "data" / "public_api.txt"
 MODULES = [

@@ -16,30 +16,48 @@ SAMPLES = {
     "tag": IMAGE,
     "strides": dnn.MemoryDesc((1, 9, 4), "bf16", strides=(200, 64, -16), block=8),
     "training": dnn.PoolingDesc(
-        alg="max", src=IMAGE, prop="forward_training", kernel=(3, 2), stride=2, dilation=(1, 2),
-        padding=[(1, 0), (2, -1)], ceil_mode=True,
+        alg="max",
+        src=IMAGE,
+        prop="forward_training",
+        kernel=(3, 2),
+        stride=2,
+        dilation=(1, 2),
+        padding=[(1, 0), (2, -1)],
+        ceil_mode=True,
     ),
     "adaptive": dnn.PoolingDesc(alg="lp", src=IMAGE, output_size=(1, 4), p=float("inf")),
     "quantized": dnn.PoolingDesc(
-        alg="avg_exclude_padding", src=BYTES, dst=dnn.MemoryDesc((2, 8, 3, 3), "s8", "any"),
-        kernel=3, padding="same_lower", divisor_override=5,
+        alg="avg_exclude_padding",
+        src=BYTES,
+        dst=dnn.MemoryDesc((2, 8, 3, 3), "s8", "any"),
+        kernel=3,
+        padding="same_lower",
+        divisor_override=5,
         attr=dnn.Attributes(
-            src_quant=dnn.Quantization(0.1, 128), dst_quant=dnn.Quantization(0.25, -3),
+            src_quant=dnn.Quantization(0.1, 128),
+            dst_quant=dnn.Quantization(0.25, -3),
             rounding="half_away",
             post_ops=[
-                dnn.post_op.relu(0.5), dnn.post_op.clip(float("-inf"), 6), dnn.post_op.linear(2, 1),
+                dnn.post_op.relu(0.5),
+                dnn.post_op.clip(float("-inf"), 6),
+                dnn.post_op.linear(2, 1),
                 dnn.post_op.mul(dnn.MemoryDesc((1, 8, 1, 1), "f32", "nchw")),
             ],
         ),
     ),
     "convolution": dnn.ConvolutionDesc(
-        src=BYTES, out_channels=2, kernel=3, padding="same", groups=2, alg="direct",
+        src=BYTES,
+        out_channels=2,
+        kernel=3,
+        padding="same",
+        groups=2,
+        alg="direct",
         attr=dnn.Attributes(weights_quant=dnn.Quantization([0.5, 0.25], [0, 1])),
     ),
     "deconvolution": dnn.DeconvolutionDesc(
         src=IMAGE, out_channels=4, kernel=4, stride=2, padding=1, output_padding=1
     ),
-}  # fmt: skip
+}
 ROWS = dnn.MemoryDesc((2, 8), "f32", "nc")
 SWISH = dnn.Attributes(post_ops=[dnn.post_op.swish(), dnn.post_op.gelu("tanh")])
 RESIDUAL = dnn.Attributes(post_ops=[dnn.post_op.add(BYTES, dnn.Quantization(0.5, 7))])

@@ -7,9 +7,14 @@ import pooldnn as dnn
 
 IMAGE = np.ones((4, 6), np.float32)
 POOLS = [
-    dnn.max_pool, dnn.min_pool, dnn.avg_pool, dnn.sum_pool, dnn.lp_pool, dnn.adaptive_max_pool,
+    dnn.max_pool,
+    dnn.min_pool,
+    dnn.avg_pool,
+    dnn.sum_pool,
+    dnn.lp_pool,
+    dnn.adaptive_max_pool,
     dnn.adaptive_avg_pool,
-]  # fmt: skip
+]
 NO_NUMBERS = {
     "complex": np.ones(4, complex),
     "U1": ["a", "b"],

@@ -239,11 +239,15 @@ def test_cluster_pools_a_zarr_array_larger_than_its_memory(tmp_path):
     source[corner, corner] = tile
 
     cluster = LocalCluster(
-        n_workers=2, threads_per_worker=1, memory_limit=memory_limit, host="127.0.0.1",
-        dashboard_address=None, local_directory=str(tmp_path),
+        n_workers=2,
+        threads_per_worker=1,
+        memory_limit=memory_limit,
+        host="127.0.0.1",
+        dashboard_address=None,
+        local_directory=str(tmp_path),
         # With no dashboard the scheduler still serves HTTP, by default on a fixed port.
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-    )  # fmt: skip
+    )
     with cluster, Client(cluster) as client, dask.config.set(scheduler=client):
         workers = client.nthreads()
         lazy.max_pool(da.from_zarr(source), 9, 8, 4).to_zarr(tmp_path / "out.zarr")

@@ -51,6 +51,9 @@ class Cache(Generic[Kept]):
                 self._evict()
         return value
 
+    def discard(self, key: Hashable) -> None:
+        self._entries.pop(key, None)
+
     def clear(self) -> None:
         self._entries, self._weight_bound = {}, 0
 
@@ -61,7 +64,7 @@ class Cache(Generic[Kept]):
         room = self.capacity - self.capacity // 16 if total > self.capacity else total
         while total > room and len(entries) > 1:
             key, entry = entries.pop()
-            self._entries.pop(key, None)
+            self.discard(key)
             total -= entry.weight
         self._weight_bound = total
 

@@ -31,6 +31,11 @@ def integer(field: str, value: object, low: int = 1, high: int = LIMIT) -> int:
     return int(value)
 
 
+def axis(field: str, value: object, rank: int) -> int:
+    """Counted from the front. A negative one counts from the end."""
+    return integer(field, value, -rank, rank - 1) % rank
+
+
 def real(field: str, value: Any) -> float:
     """Any number but NaN. JSON spells the infinities as text."""
     if type(value) is float and not math.isnan(value):

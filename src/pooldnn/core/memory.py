@@ -46,9 +46,13 @@ def _masked(field: str) -> InvalidArguments:
     return InvalidArguments(f"{field} is a masked array; fill its masked values first")
 
 
+def is_masked(x: object) -> bool:
+    """A plain ndarray does not get as far as np.ma, which takes a while to import."""
+    return isinstance(x, np.ndarray) and type(x) is not np.ndarray and np.ma.isMaskedArray(x)
+
+
 def _require_unmasked(field: str, x: object) -> None:
-    # A plain ndarray does not get as far as np.ma, which takes a while to import.
-    if isinstance(x, np.ndarray) and type(x) is not np.ndarray and np.ma.isMaskedArray(x):
+    if is_masked(x):
         raise _masked(field)
 
 

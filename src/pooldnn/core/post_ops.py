@@ -16,6 +16,9 @@ from pooldnn.core.dtypes import Array
 GELU_SLOPE, GELU_CUBIC = math.sqrt(8 / math.pi), 0.044715
 # As the alpha of swish, hardswish or GELU: NaN at -inf, like the product that a graph spelled out.
 AS_PRODUCT = 1.0
+# What does the same with its two sides exchanged.
+MIRRORED = {kind: kind for kind in ("add", "mul", "maximum", "minimum")}
+MIRRORED |= {"sub": "rsub", "rsub": "sub", "div": "rdiv", "rdiv": "div"}
 
 
 class PostOpKind(StrEnum):

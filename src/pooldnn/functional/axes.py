@@ -21,7 +21,7 @@ def pooled_axes(rank: int, axes: Any, field: str, window: Any) -> Ints:
         listed = axes if checks.is_sequence(axes) else [axes]
         if not 1 <= len(listed) <= min(3, rank):
             raise invalid("axes", axes, f"must name one to three of x's {rank} axes")
-        named = tuple(checks.integer("axes", axis, -rank, rank - 1) % rank for axis in listed)
+        named = tuple(checks.axis("axes", axis, rank) for axis in listed)
         if len(set(named)) < len(named):
             raise invalid("axes", axes, "names an axis twice")
         return named

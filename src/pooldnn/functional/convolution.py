@@ -112,10 +112,8 @@ class _Call:
                 f"x has shape {shape} and w has {w_shape}, but both need two leading axes "
                 "and then the same one to three spatial axes"
             )
-        src, asked = (
-            _describe(shape, strides, parse_dtype(numpy_dtype, "x.dtype")),
-            options.pop("dtype"),
-        )
+        src = _describe(shape, strides, parse_dtype(numpy_dtype, "x.dtype"))
+        asked = options.pop("dtype")
         self.dtype = src.dtype if asked is None else parse_dtype(asked)
         groups = checks.integer("groups", options["groups"])
         channels = w_shape[1] * groups if kind is DeconvolutionDesc else w_shape[0]

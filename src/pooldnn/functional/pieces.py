@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from pooldnn.core.dtypes import Array, DType, parse_dtype
+from pooldnn.core.memory import is_masked
 from pooldnn.functional import arrays
 from pooldnn.functional.axes import Options
 from pooldnn.functional.folding import memory_order
-from pooldnn.functional.pooling_call import is_masked, masked_output, pool_whole
+from pooldnn.functional.pooling_call import masked_output, pool_whole
 from pooldnn.functional.tiling import Span, Tiling, place_of
 
 _PIECE_BYTES = 1 << 22
@@ -40,10 +41,8 @@ def _read(x: Any, tiling: Tiling, tile: Sequence[Span]) -> Array:
 def _in_pieces(x: Array, options: Options) -> Any:
     out, engine = options.pop("out"), arrays.engine_or_default(options.pop("engine"))
     del options["x"]
-    tiling, order = (
-        Tiling(x.shape, x.dtype, options, is_masked(x)),
-        memory_order(x.shape, x.strides),
-    )
+    tiling = Tiling(x.shape, x.dtype, options, is_masked(x))
+    order = memory_order(x.shape, x.strides)
     shape, dtype = tiling.shape, parse_dtype(tiling.dtype)
     if is_masked(x):
         out = y = masked_output(x, out, shape, dtype)

@@ -8,17 +8,13 @@ import numpy as np
 
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import invalid
+from pooldnn.core.memory import is_masked
 from pooldnn.functional import arrays
 from pooldnn.functional.axes import Options
 from pooldnn.functional.folding import Ints, memory_order
 from pooldnn.functional.masked import pool_masked
 from pooldnn.functional.pooling_plan import plan_for
 from pooldnn.runtime.engine import Engine
-
-
-def is_masked(x: object) -> bool:
-    """A plain ndarray does not get as far as np.ma, which takes a while to import."""
-    return isinstance(x, np.ndarray) and type(x) is not np.ndarray and np.ma.isMaskedArray(x)
 
 
 def masked_output(x: Any, out: Any, shape: Ints, dtype: DType) -> Any:

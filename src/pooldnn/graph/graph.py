@@ -19,7 +19,17 @@ from pooldnn.core.errors import InvalidArguments, invalid, own_memory_errors
 from pooldnn.core.memory import as_array, logical, physical
 from pooldnn.core.memory_desc import MemoryDesc, dense_like, require_layout
 from pooldnn.graph.dequantized import Dequantized, without_repeats
-from pooldnn.graph.nodes import Concat, Draft, Node, Reshape, Shape, Slice, Transpose, Value
+from pooldnn.graph.nodes import (
+    Concat,
+    Draft,
+    Node,
+    Reshape,
+    Shape,
+    Slice,
+    Transpose,
+    Value,
+    resized,
+)
 from pooldnn.inner_product.desc import InnerProductDesc, as_convolution, inputs_of
 
 _MOST_AXES = 32
@@ -94,10 +104,10 @@ class Graph:
         if not isinstance(values, list | tuple) or not values:
             raise invalid("values", values, "must be a list of at least one value")
         parts = [self._value(f"values[{index}]", part) for index, part in enumerate(values)]
-        first, axis = parts[0], _axis("axis", axis, parts[0])
+        first, axis = parts[0], checks.axis("axis", axis, len(parts[0].shape))
         for index, part in enumerate(parts):
             fits = len(part.shape) == len(first.shape) and part.dtype == first.dtype
-            if not fits or _resized(part, axis, 0).shape != _resized(first, axis, 0).shape:
+            if not fits or resized(part.shape, axis, 0) != resized(first.shape, axis, 0):
                 raise invalid(f"values[{index}]", part, f"does not join {first} on axis {axis}")
         output = _resized(first, axis, sum(part.shape[axis] for part in parts))
         return self._rearrange(Concat(axis), parts, output, name)
@@ -115,8 +125,9 @@ class Graph:
     def transpose(self, value: Any, axes: Sequence[int], *, name: str | None = None) -> Value:
         """Axis i of the result is axis `axes[i]` of the value."""
         src = self._value("value", value)
-        order = [_axis("axes", axis, src) for axis in axes] if checks.is_sequence(axes) else None
-        if order is None or sorted(order) != list(range(len(src.shape))):
+        rank, is_list = len(src.shape), checks.is_sequence(axes)
+        order = [checks.axis("axes", axis, rank) for axis in axes] if is_list else None
+        if order is None or sorted(order) != list(range(rank)):
             raise invalid("axes", axes, f"must name each axis of {src} once")
         output = Value(tuple(src.shape[axis] for axis in order), src.dtype)
         return self._rearrange(Transpose(tuple(order)), [src], output, name)
@@ -133,7 +144,7 @@ class Graph:
     ) -> Value:
         """`start:stop:step` along one axis, as in Python."""
         src = self._value("value", value)
-        axis = _axis("axis", axis, src)
+        axis = checks.axis("axis", axis, len(src.shape))
         for field, number in ("start", start), ("stop", stop), ("step", step):
             if number is not None:
                 checks.integer(field, number, -_MOST_ELEMENTS - 1, _MOST_ELEMENTS)
@@ -208,13 +219,8 @@ def _shape(field: str, dims: Any, least: int = 0) -> Shape:
     return tuple(checks.integer(field, extent, least, _MOST_ELEMENTS) for extent in dims)
 
 
-def _axis(field: str, axis: object, value: Value) -> int:
-    rank = len(value.shape)
-    return checks.integer(field, axis, -rank, rank - 1) % rank
-
-
 def _resized(value: Value, axis: int, extent: int) -> Value:
-    shape = (*value.shape[:axis], extent, *value.shape[axis + 1 :])
+    shape = resized(value.shape, axis, extent)
     return Value(shape, value.dtype, value.layout and dense_like(value.layout, shape, value.dtype))
 
 

@@ -14,7 +14,7 @@ from pooldnn.convolution.desc import BaseConvolutionDesc
 from pooldnn.core.descriptor import Descriptor
 from pooldnn.eltwise.desc import EltwiseDesc
 from pooldnn.graph.locations import Location, channels_last, planar
-from pooldnn.graph.nodes import Concat, Draft, Node, Reshape, Slice, Transpose, Value
+from pooldnn.graph.nodes import Concat, Draft, Node, Reshape, Slice, Transpose, Value, inverse
 
 Locations = Mapping[Value, Location]
 
@@ -99,8 +99,7 @@ def _invitations(
         elif here and isinstance(node.op, Reshape):
             invite(node.src, here.reshaped(node.src.shape))
         elif here and isinstance(node.op, Transpose):
-            axes = node.op.axes
-            invite(node.src, here.transposed([axes.index(axis) for axis in sorted(axes)]))
+            invite(node.src, here.transposed(inverse(node.op.axes)))
     return invited
 
 

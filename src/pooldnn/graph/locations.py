@@ -10,7 +10,7 @@ from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory import ALIGNMENT
 from pooldnn.core.memory_desc import MemoryDesc, dense_strides, format_tag, tagged
-from pooldnn.graph.nodes import Shape, Value
+from pooldnn.graph.nodes import Shape, Value, resized
 
 Order = tuple[int, ...]  # of axes in memory, from the outermost in
 
@@ -95,10 +95,12 @@ class Location:
         return replace(self, shape=shape, strides=strides)
 
     def sliced(self, axis: int, indices: range) -> Location:
-        shape, strides = list(self.shape), list(self.strides)
-        offset = self.offset + indices.start * strides[axis]
-        shape[axis], strides[axis] = len(indices), strides[axis] * indices.step
-        return replace(self, shape=tuple(shape), strides=tuple(strides), offset=offset)
+        stride = self.strides[axis]
+        shape = resized(self.shape, axis, len(indices))
+        strides = resized(self.strides, axis, stride * indices.step)
+        return Location(
+            self.buffer, self.dtype, shape, strides, self.offset + indices.start * stride
+        )
 
     def reshaped(self, shape: Shape) -> Location | None:
         """None if no strides describe it."""

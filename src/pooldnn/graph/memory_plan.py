@@ -10,10 +10,9 @@ import numpy as np
 from pooldnn.core.dtypes import Array
 from pooldnn.core.memory import ALIGNMENT
 from pooldnn.core.window import round_up
-from pooldnn.eltwise.desc import EltwiseDesc
 from pooldnn.graph.locations import Buffer
 from pooldnn.graph.lowering import Step
-from pooldnn.runtime.dispatch import program_of
+from pooldnn.runtime.in_place import may_be_dst, writes_once
 
 
 @dataclass(eq=False)
@@ -47,18 +46,15 @@ def _lifetimes(steps: Sequence[Step]) -> dict[Buffer, _Block]:
 
 def _take_over(index: int, step: Step, blocks: dict[Buffer, _Block]) -> None:
     """Write dst over an input that dies here, if the step reads that only element for element."""
-    dst, program = step.tensors["dst"], program_of(step.pd)
+    dst = step.tensors["dst"]
     born = blocks.get(dst.buffer)
-    if not (born and born.first == index and program and program.plan.writes_once):
+    if not (born and born.first == index and writes_once(step.pd)):
         return
-    is_safe: dict[Buffer, bool] = {}
-    for name, read in step.tensors.items():
-        is_elementwise = name != "src" or isinstance(step.pd.desc, EltwiseDesc)
-        is_same = is_elementwise and replace(read, buffer=dst.buffer) == dst
-        is_safe[read.buffer] = is_safe.get(read.buffer, True) and is_same
-    for buffer, safe in is_safe.items():
+    alike = [n for n in may_be_dst(step.pd) if replace(step.tensors[n], buffer=dst.buffer) == dst]
+    read_otherwise = {at.buffer for name, at in step.tensors.items() if name not in alike}
+    for buffer in (step.tensors[name].buffer for name in alike):
         dying = blocks.get(buffer)
-        if safe and dying and dying.first < dying.last == index:
+        if buffer not in read_otherwise and dying and dying.first < dying.last == index:
             dying.last, dying.nbytes = born.last, max(dying.nbytes, born.nbytes)
             blocks[dst.buffer] = dying
             return

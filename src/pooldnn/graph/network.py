@@ -11,7 +11,7 @@ import numpy as np
 
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array
-from pooldnn.core.errors import InvalidArguments, OutOfMemory, invalid, own_memory_errors, quoted
+from pooldnn.core.errors import InvalidArguments, OutOfMemory, invalid, own_memory_errors
 from pooldnn.core.garbage import collection_paused
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.lease import Lease
@@ -22,7 +22,7 @@ from pooldnn.graph.floats import reasons_for_floats
 from pooldnn.graph.graph import Graph, contents_of
 from pooldnn.graph.lowering import lower
 from pooldnn.graph.passes import optimize
-from pooldnn.graph.ports import Port
+from pooldnn.graph.ports import Port, in_order
 from pooldnn.graph.report import table_of
 from pooldnn.graph.schedule import FIRST_PORT, Schedule, schedule
 from pooldnn.graph.sharing import Shared
@@ -30,6 +30,12 @@ from pooldnn.runtime.engine import Engine, runs_on_host
 from pooldnn.runtime.float_mode import default_mode
 
 MEMORY_LIMIT = 8 << 30
+
+
+def checked_options(alg: object = "auto", memory_limit: object = MEMORY_LIMIT) -> tuple[str, int]:
+    if not isinstance(alg, str) or alg not in ("auto", "direct"):
+        raise invalid("alg", alg, "must be auto or direct")
+    return alg, checks.integer("memory_limit", memory_limit, 0, 2**63 - 1)
 
 
 class StepTiming(NamedTuple):
@@ -61,9 +67,7 @@ class Network:
     ) -> None:
         draft = contents_of(checks.instance("graph", graph, Graph))
         engine = Engine() if engine is None else checks.instance("engine", engine, Engine)
-        limit = checks.integer("memory_limit", memory_limit, 0, 2**63 - 1)
-        if not isinstance(alg, str) or alg not in ("auto", "direct"):
-            raise invalid("alg", alg, "must be auto or direct")
+        alg, limit = checked_options(alg, memory_limit)
         if not draft.outputs:
             raise InvalidArguments("the graph has no output")
         self._inputs = [Port(*item) for item in draft.inputs.items()]
@@ -109,7 +113,7 @@ class Network:
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """Run on inputs given by order or by name. Return a new array, or a tuple of several."""
         if named or len(inputs) != len(self._inputs):
-            inputs = _in_order(self._inputs, inputs, named)
+            inputs = in_order(self.input_names, inputs, named)
         try:
             arrays = list(map(Port.readable, self._inputs, inputs))
             results = [port.new() for port in self._outputs]
@@ -123,7 +127,7 @@ class Network:
     def bind(self, /, **tensors: Any) -> Callable[[], None]:
         """Check every input and output once, and return a callable that runs on their memory."""
         ports = self._inputs + self._outputs
-        given = zip(ports, _in_order(ports, (), tensors), strict=True)
+        given = zip(ports, in_order([port.name for port in ports], (), tensors), strict=True)
         arrays = {repr(port.name): port.shared(tensor) for port, tensor in given}
         for field in list(arrays)[len(self._inputs) :]:
             require_writable(field, arrays[field], arrays)
@@ -140,7 +144,7 @@ class Network:
     @own_memory_errors()
     def profile(self, /, *inputs: Any, **named: Any) -> list[StepTiming]:
         """Run once, step by step, and return each step's name and seconds."""
-        arrays = list(map(Port.readable, self._inputs, _in_order(self._inputs, inputs, named)))
+        arrays = list(map(Port.readable, self._inputs, in_order(self.input_names, inputs, named)))
         arrays += [port.new() for port in self._outputs]
         timings = []
 
@@ -216,17 +220,3 @@ def engine_of(network: Network) -> Engine:
 def ports_of(network: Network) -> tuple[list[Port], list[Port]]:
     """The inputs and the outputs."""
     return network._inputs, network._outputs  # noqa: SLF001
-
-
-def _in_order(ports: list[Port], first: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
-    names = [port.name for port in ports]
-    rest = names[len(first) :]
-    if len(first) > len(names):
-        complaint = f"{len(first)} tensors are too many"
-    elif extra := named.keys() - rest:
-        complaint = f"{quoted(min(extra))} is {'given twice' if min(extra) in names else 'unknown'}"
-    elif missing := [name for name in rest if name not in named]:
-        complaint = f"{quoted(missing[0])} is missing"
-    else:
-        return *first, *(named[name] for name in rest)
-    raise InvalidArguments(f"{complaint}: the network takes {quoted(names)}")

@@ -19,6 +19,15 @@ Shape = tuple[int, ...]
 PRIMITIVE_RANKS = range(2, 6)
 
 
+def resized(shape: Shape, axis: int, extent: int) -> Shape:
+    return *shape[:axis], extent, *shape[axis + 1 :]
+
+
+def inverse(axes: Sequence[int]) -> tuple[int, ...]:
+    """The transposition that undoes this one."""
+    return tuple(map(list(axes).index, range(len(axes))))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Value:
     """A tensor in a graph. Its layout counts only if it is an input or an output."""

@@ -98,3 +98,17 @@ class Port:
             wanted = " or ".join(map(str, dict.fromkeys([self._shape, self._dims])))
             raise InvalidArguments(f"{self._field} has shape {array.shape}, not {wanted}")
         return array
+
+
+def in_order(names: list[str], first: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+    """A call's tensors, one for each name."""
+    rest = names[len(first) :]
+    if len(first) > len(names):
+        complaint = f"{len(first)} tensors are too many"
+    elif extra := named.keys() - rest:
+        complaint = f"{quoted(min(extra))} is {'given twice' if min(extra) in names else 'unknown'}"
+    elif missing := [name for name in rest if name not in named]:
+        complaint = f"{quoted(missing[0])} is missing"
+    else:
+        return *first, *(named[name] for name in rest)
+    raise InvalidArguments(f"{complaint}: the network takes {quoted(names)}")

@@ -21,8 +21,8 @@ import numpy as np
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.core.memory import is_masked
 from pooldnn.functional import arrays, pooling
-from pooldnn.functional.pooling_call import is_masked
 from pooldnn.functional.tiling import Span, Tiling
 from pooldnn.integrations.extras import requiring
 from pooldnn.runtime.engine import Engine, on_one_thread
@@ -198,9 +198,7 @@ def _pool_tile(
     if len(pieces) > 1:
         inputs = joined(map(np.asarray, pieces))
         if any(map(is_masked, pieces)):
-            mask, fill = (
-                joined(map(np.ma.getmaskarray, pieces)),
-                getattr(pieces[0], "fill_value", None),
-            )
+            mask = joined(map(np.ma.getmaskarray, pieces))
+            fill = getattr(pieces[0], "fill_value", None)
             inputs = np.ma.MaskedArray(inputs, mask, fill_value=fill)
     return tiling.pool(inputs, tile, engine or _single_threaded_engine())

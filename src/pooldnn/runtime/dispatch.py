@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -124,6 +124,10 @@ class PrimitiveDesc:
     def _program(self) -> Program | None:
         return self._impl.program(self.desc) if isinstance(self._impl, Tuned) else None
 
+    @cached_property
+    def _arguments(self) -> Mapping[str, Argument]:
+        return definition_of(self.desc).arguments(self.desc, self._impl)
+
     @property
     def impl_name(self) -> str:
         """The chosen implementation, as `family:isa`."""
@@ -150,7 +154,8 @@ class PrimitiveDesc:
             if answer.reason is None:
                 following = object.__new__(type(self))
                 vars(following).update(vars(self), _rank=rank)
-                vars(following).pop("_program", None)
+                for cached in "_program", "_arguments":
+                    vars(following).pop(cached, None)
                 return following
         return None
 
@@ -229,5 +234,5 @@ def program_of(pd: PrimitiveDesc) -> Program | None:
     return pd._program  # noqa: SLF001
 
 
-def arguments_of(pd: PrimitiveDesc) -> dict[str, Argument]:
-    return definition_of(pd.desc).arguments(pd.desc, implementation_of(pd))
+def arguments_of(pd: PrimitiveDesc) -> Mapping[str, Argument]:
+    return pd._arguments  # noqa: SLF001

@@ -9,24 +9,31 @@ import numpy as np
 from pooldnn.core.dtypes import Array
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.kernel.view import moving_strides
-from pooldnn.runtime.implementation import Argument, Kernel, Tensors
+from pooldnn.runtime.dispatch import PrimitiveDesc, arguments_of, program_of
+from pooldnn.runtime.implementation import Kernel, Tensors
 
 
-def lie_alike(first: MemoryDesc, second: MemoryDesc) -> bool:
-    """Whether, from one address, each element of one takes the bytes of its like in the other."""
-    ours, its = ((md.dims, md.dtype.size, md.block, moving_strides(md)) for md in (first, second))
-    return ours == its
-
-
-def inputs_in_dst(arguments: Mapping[str, Argument], arrays: Tensors) -> list[str]:
-    """The names of the inputs that may be dst, and are."""
+def may_be_dst(pd: PrimitiveDesc) -> list[str]:
+    """The inputs that are read element for element, and have dst's form."""
+    arguments = arguments_of(pd)
     return [
         name
         for name, spec in arguments.items()
         if (spec.may_be_dst or name.startswith("operands["))
-        and arrays[name].ctypes.data == arrays["dst"].ctypes.data
-        and lie_alike(spec.md, arguments["dst"].md)
+        and _lie_alike(spec.md, arguments["dst"].md)
     ]
+
+
+def writes_once(pd: PrimitiveDesc) -> bool:
+    """Whether it can run with such an input in dst. Other kernels keep partial results there."""
+    program = program_of(pd)
+    return bool(program and program.plan.writes_once)
+
+
+def _lie_alike(first: MemoryDesc, second: MemoryDesc) -> bool:
+    """Whether, from one address, each element of one takes the bytes of its like in the other."""
+    ours, its = ((md.dims, md.dtype.size, md.block, moving_strides(md)) for md in (first, second))
+    return ours == its
 
 
 def copying_first(copies: Mapping[str, Array], run: Callable[[], object]) -> Kernel:

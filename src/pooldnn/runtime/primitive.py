@@ -20,6 +20,7 @@ from pooldnn.core.memory import (
     require_writable,
     uninitialized,
 )
+from pooldnn.core.pointers import address_of
 from pooldnn.runtime.cache import kernels
 from pooldnn.runtime.call import KernelCall, Step, raise_out_of_memory
 from pooldnn.runtime.dispatch import PrimitiveDesc, arguments_of, implementation_of, program_of
@@ -27,7 +28,7 @@ from pooldnn.runtime.engine import Stream, Timing, logged_by
 from pooldnn.runtime.environment import log
 from pooldnn.runtime.float_mode import default_mode
 from pooldnn.runtime.implementation import Kernel, Tensors
-from pooldnn.runtime.in_place import copying_first, inputs_in_dst
+from pooldnn.runtime.in_place import copying_first, may_be_dst, writes_once
 from pooldnn.runtime.native import NativeKernel, load
 
 _ShareFunction = ct.CFUNCTYPE(None, ct.c_void_p, ct.c_int, ct.c_int)
@@ -38,7 +39,7 @@ class Primitive:
 
     def __init__(self, pd: PrimitiveDesc) -> None:
         self._pd = checks.instance("pd", pd, PrimitiveDesc)
-        self._arguments = arguments_of(pd)
+        self._arguments, self._may_be_dst = arguments_of(pd), may_be_dst(pd)
         started, compilations = time.perf_counter(), kernels.compilations
         program = program_of(pd)
         self._kernel = load([program])[0] if program else implementation_of(pd).build(pd.desc)
@@ -64,7 +65,7 @@ class Primitive:
         if missing := [name for name in self._arguments if name not in given]:
             raise InvalidArguments(f"{missing[0]} is missing: {self._arguments[missing[0]].md}")
         arrays = {name: spec.resolve(name, given[name]) for name, spec in self._arguments.items()}
-        in_dst = inputs_in_dst(self._arguments, arrays)
+        in_dst = [n for n in self._may_be_dst if address_of(arrays[n]) == address_of(arrays["dst"])]
         apart = {name: array for name, array in arrays.items() if name not in in_dst}
         for name, spec in self._arguments.items():
             if spec.output:
@@ -72,8 +73,8 @@ class Primitive:
         if scratchpad is not None:
             scratchpad = bytes_of("scratchpad", scratchpad)
             require_writable("scratchpad", scratchpad, arrays)
-        kernel, native = self._kernel, native_kernel(self)
-        if in_dst and not (native and native.program.plan.writes_once):
+        kernel = self._kernel
+        if in_dst and not writes_once(self.pd):
             copies = {name: uninitialized(self._arguments[name].md).array for name in in_dst}
             kernel = copying_first(copies, BoundPrimitive(self.pd, kernel, arrays | copies, None))
         return BoundPrimitive(self.pd, kernel, arrays, scratchpad)

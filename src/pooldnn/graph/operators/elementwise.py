@@ -13,16 +13,15 @@ from pooldnn.core.attributes import Attributes, PostOp, Quantization
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments, Unimplemented
 from pooldnn.core.memory_desc import dense_like
+from pooldnn.core.post_ops import MIRRORED
 from pooldnn.eltwise.desc import EltwiseDesc
 from pooldnn.graph.graph import Graph
-from pooldnn.graph.nodes import PRIMITIVE_RANKS, Shape, Value
+from pooldnn.graph.nodes import PRIMITIVE_RANKS, Shape, Value, inverse
 from pooldnn.graph.operators import views
 from pooldnn.graph.operators.views import Operand
 
 # A post-op with no operand, or the kind of a binary one and its operand.
 Step = PostOp | tuple[str, Operand]
-
-_MIRRORED = {"sub": "rsub", "div": "rdiv"}
 
 
 def apply(
@@ -32,7 +31,7 @@ def apply(
     simple = [_simplified(x, step) for step in steps]
     operands = [_operand(graph, x, step[1]) for step in simple if isinstance(step, tuple)]
     src, axes = views.untransposed(graph, x)
-    operands = [views.transpose(graph, each, views.inverse(axes)) for each in operands]
+    operands = [views.transpose(graph, each, inverse(axes)) for each in operands]
     shape = src.shape
     src, *operands = _at_a_primitive_rank(graph, src, operands)
     descs = (each.desc for each in operands)
@@ -49,7 +48,7 @@ def binary(graph: Graph, kind: str, a: Operand, b: Operand) -> Value:
     """`add`, `sub`, `mul`, `div`, `maximum` or `minimum`. Either operand may broadcast, or both."""
     shape = _broadcast_shape(a.shape, b.shape)
     if _weight(b, shape) > _weight(a, shape):
-        a, b, kind = b, a, _MIRRORED.get(kind, kind)
+        a, b, kind = b, a, MIRRORED[kind]
     return apply(graph, expand(graph, views.as_value(a), shape), (kind, b))
 
 

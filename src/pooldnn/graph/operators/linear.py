@@ -12,6 +12,7 @@ from pooldnn.core.errors import InvalidArguments, Unimplemented
 from pooldnn.graph.graph import Graph
 from pooldnn.graph.nodes import Value
 from pooldnn.graph.operators import views
+from pooldnn.graph.operators.elementwise import apply
 from pooldnn.graph.operators.views import Operand
 from pooldnn.inner_product.desc import InnerProductDesc
 
@@ -37,6 +38,14 @@ def matmul(graph: Graph, a: Operand, b: Operand, bias: Array | None = None) -> V
     if matrix.ndim == 2:
         return y
     return views.reshape(graph, y, np.delete(y.shape, axis).tolist())
+
+
+def multiply_add(graph: Graph, a: Operand, b: Operand, c: Operand) -> Value:
+    """`a @ b + c`, of matrices. A constant with one number for each column is the layer's bias."""
+    bias = c.constant if isinstance(c, Value) else c
+    if isinstance(b, np.ndarray) and bias is not None and bias.shape == b.shape[1:]:
+        return matmul(graph, a, b, bias)
+    return apply(graph, matmul(graph, a, b), ("add", c))
 
 
 def linear(graph: Graph, x: Value, weights: Array, bias: Array | None, axis: int = -1) -> Value:

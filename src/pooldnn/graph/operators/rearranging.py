@@ -11,7 +11,7 @@ from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, Unimplemented, invalid
 from pooldnn.core.window import PaddingMode
 from pooldnn.graph.graph import Graph
-from pooldnn.graph.nodes import Shape, Value
+from pooldnn.graph.nodes import Shape, Value, resized
 from pooldnn.graph.operators import views
 from pooldnn.graph.operators.elementwise import expand
 
@@ -47,7 +47,7 @@ def _border(
     graph: Graph, x: Value, axis: int, positions: range, mode: str, fill: float
 ) -> list[Value]:
     if mode == "constant":
-        return [views.filled(graph, _resized(x, axis, len(positions)), x, fill)]
+        return [views.filled(graph, resized(x.shape, axis, len(positions)), x, fill)]
     checks.integer("pads", len(positions), 0, _LONGEST_BORDER)
     return _parts(graph, x, axis, PaddingMode(mode).source(np.array(positions), x.shape[axis]))
 
@@ -67,7 +67,7 @@ def _parts(graph: Graph, x: Value, axis: int, indices: Array) -> list[Value]:
             raise Unimplemented(f"it gathers more than {_MOST_RUNS} separate runs of elements")
         positions = range(first, first + step * count, step) if step else range(first, first + 1)
         part = views.select(graph, x, axis, positions)
-        parts.append(expand(graph, part, _resized(x, axis, count)))
+        parts.append(expand(graph, part, resized(x.shape, axis, count)))
     return parts
 
 
@@ -82,10 +82,6 @@ def _runs(indices: list[int]) -> Iterator[tuple[int, int, int]]:
             first, step, count = index, 0, 0
         count += 1
     yield first, step, count
-
-
-def _resized(x: Value, axis: int, size: int) -> Shape:
-    return *x.shape[:axis], size, *x.shape[axis + 1 :]
 
 
 def depth_to_space(graph: Graph, x: Value, block: int, *, channels_first: bool) -> Value:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pooldnn import post_op
 from pooldnn.graph.graph import Graph
-from pooldnn.graph.nodes import Value
+from pooldnn.graph.nodes import Value, inverse
 from pooldnn.graph.operators import views
 from pooldnn.graph.operators.elementwise import apply
 from pooldnn.pooling.desc import PoolingDesc
@@ -45,7 +45,7 @@ def pool_across(graph: Graph, x: Value, axes: Collection[int], **window: Any) ->
     rows = views.reshape(graph, views.transpose(graph, x, order), (1, prod(others), length))
     y = _pool(graph, rows, **window)
     y = views.reshape(graph, y, [*others, y.shape[2], *[1] * (len(axes) - 1)])
-    return views.transpose(graph, y, views.inverse(order))
+    return views.transpose(graph, y, inverse(order))
 
 
 def _pool(graph: Graph, x: Value, **window: Any) -> Value:

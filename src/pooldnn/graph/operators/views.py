@@ -27,12 +27,7 @@ def as_value(x: Operand) -> Value:
 
 def axis_of(x: Operand, axis: int) -> int:
     """Counted from the front."""
-    rank = len(x.shape)
-    return checks.integer("axis", axis, -rank, rank - 1) % rank
-
-
-def inverse(axes: Sequence[int]) -> Axes:
-    return tuple(map(list(axes).index, range(len(axes))))
+    return checks.axis("axis", axis, len(x.shape))
 
 
 def reshape(graph: Graph, x: Value, shape: Sequence[int]) -> Value:

@@ -13,9 +13,6 @@ from pooldnn.core.dtypes import Array
 from pooldnn.eltwise.desc import EltwiseDesc
 from pooldnn.graph.nodes import Link, Node, Value
 
-# What does the same with its two sides exchanged.
-MIRRORED = {kind: kind for kind in ("add", "mul", "maximum", "minimum")}
-MIRRORED |= {"sub": "rsub", "rsub": "sub", "div": "rdiv", "rdiv": "div"}
 _AFFINE = {"linear", "add", "sub", "rsub", "mul", "div"}
 _MOST_ELEMENTS = 1 << 20  # of a scale or a shift that is worth working out
 

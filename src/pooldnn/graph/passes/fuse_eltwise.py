@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pooldnn.core.attributes import MAX_POST_OPS
+from pooldnn.core.post_ops import MIRRORED
 from pooldnn.graph.nodes import Link, Node, Value
-from pooldnn.graph.passes.arithmetic import MIRRORED, binary, ends_unrounded, is_arithmetic
+from pooldnn.graph.passes.arithmetic import binary, ends_unrounded, is_arithmetic
 from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
 
 

@@ -14,10 +14,10 @@ from pooldnn import post_op
 from pooldnn.core.attributes import MAX_POST_OPS, PostOp, Quantization
 from pooldnn.core.descriptor import Descriptor, stage_of
 from pooldnn.core.dtypes import DType
+from pooldnn.core.post_ops import MIRRORED
 from pooldnn.eltwise.desc import EltwiseDesc
 from pooldnn.eltwise.table import has_table, is_costly
 from pooldnn.graph.nodes import Link, Node, Value
-from pooldnn.graph.passes.arithmetic import MIRRORED
 from pooldnn.graph.passes.quantized import (
     BYTES,
     dst_quant,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from pooldnn.graph.nodes import Concat, Node, Slice, Value
+from pooldnn.graph.nodes import Concat, Node, Slice, Value, resized
 from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
 
 
@@ -29,6 +29,6 @@ def _joined(left: Node, right: Node, axis: int) -> Node | None:
     is_along = left.op.axis == right.op.axis == axis and first.step == second.step == 1
     if not (is_along and first and second and first.stop == second.start):
         return None
-    indices, shape = range(first.start, second.stop), list(left.src.shape)
-    shape[axis] = len(indices)
-    return replace(left, op=Slice(axis, indices), output=Value(tuple(shape), left.src.dtype))
+    indices = range(first.start, second.stop)
+    output = Value(resized(left.src.shape, axis, len(indices)), left.src.dtype)
+    return replace(left, op=Slice(axis, indices), output=output)

@@ -12,7 +12,7 @@ from dataclasses import replace
 from pooldnn.convolution.desc import ConvolutionDesc
 from pooldnn.core.descriptor import axes_of
 from pooldnn.core.window import Axis, ceil_div
-from pooldnn.graph.nodes import Concat, Draft, Node, Slice, Value
+from pooldnn.graph.nodes import Concat, Draft, Node, Slice, Value, resized
 
 _ROWS = 2  # the axis that is cut
 _WIDE_BYTES = 1 << 20  # a larger tensor leaves the second-level cache before it is read
@@ -128,4 +128,4 @@ class _Bands:
 
 
 def _with_rows(value: Value, rows: int) -> Value:
-    return Value((*value.shape[:_ROWS], rows, *value.shape[_ROWS + 1 :]), value.dtype)
+    return Value(resized(value.shape, _ROWS, rows), value.dtype)

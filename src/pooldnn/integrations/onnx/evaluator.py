@@ -21,7 +21,7 @@ from pooldnn.integrations.onnx import convolution, pooling
 from pooldnn.integrations.onnx.inputs import Form, Input, form_of
 from pooldnn.integrations.onnx.model import LARGEST_SHAPE_DATA, Model, Node
 from pooldnn.integrations.onnx.plans import Options
-from pooldnn.integrations.onnx.protos import all_nodes, attributes_of, label, subgraphs
+from pooldnn.integrations.onnx.protos import all_nodes, attributes_of, label, literal_of, subgraphs
 from pooldnn.integrations.onnx.resize import Resize
 from pooldnn.integrations.onnx.scales import dequantized, require_computable
 from pooldnn.runtime.engine import Engine, runs_on_host
@@ -120,8 +120,8 @@ class Evaluator:
 
     def fold(self, node: Node, constants: Mapping[str, Any]) -> dict[str, Any]:
         """`run`, once and for all. A few bytes of a model can ask for a constant of any size."""
-        if node.operator == "Constant" and [a.name for a in node.proto.attribute] == ["value"]:
-            return {node.outputs[0]: numpy_helper.to_array(node.proto.attribute[0].t)}
+        if (literal := literal_of(node.proto)) is not None:
+            return {node.outputs[0]: numpy_helper.to_array(literal)}
         if view := _VIEWS.get(node.operator):
             with _blaming(node):
                 return {node.outputs[0]: view(*(constants[name] for name in node.inputs))}

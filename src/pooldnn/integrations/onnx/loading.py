@@ -10,13 +10,14 @@ import numpy as np
 from onnx import ModelProto
 
 from pooldnn.core import checks
-from pooldnn.core.errors import Error, InvalidArguments, Unimplemented, invalid, quoted
+from pooldnn.core.errors import Error, Unimplemented, invalid, quoted
 from pooldnn.core.garbage import collection_paused
 from pooldnn.core.memory import as_array
 from pooldnn.graph.network import MEMORY_LIMIT, Network
+from pooldnn.graph.ports import in_order
 from pooldnn.integrations.onnx.evaluator import Evaluator, can_fold
 from pooldnn.integrations.onnx.importer.walk import IMPORTERS, MEASURING, UNKNOWN, Walk, folded
-from pooldnn.integrations.onnx.inputs import Form, Input, by_name, require_known
+from pooldnn.integrations.onnx.inputs import Form, Input, require_known
 from pooldnn.integrations.onnx.model import Model, Node, read
 from pooldnn.integrations.onnx.plans import Options, planner
 from pooldnn.runtime.engine import Engine
@@ -155,12 +156,9 @@ class SymbolicNetwork:
                 unknown[node] = Unimplemented(UNKNOWN)
         return unknown
 
-    def _arrays(self, inputs: Sequence[Any], named: dict[str, Any]) -> list[Any]:
-        names = list(self._inputs)
-        if len(inputs) > len(names) or not named.keys().isdisjoint(names[: len(inputs)]):
-            raise InvalidArguments(f"got {len(inputs) + len(named)} inputs for {quoted(names)}")
-        feed = by_name(dict(zip(names, inputs, strict=False)) | named, names, names)
-        return [as_array(quoted(name), feed[name]) for name in names]
+    def _arrays(self, inputs: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
+        given = in_order(self.input_names, inputs, named)
+        return list(map(as_array, map(quoted, self._inputs), given))
 
     def _network(self, arrays: Sequence[Any]) -> Network:
         self._latest = network = self._network_for(arrays)

@@ -20,7 +20,15 @@ from onnx.shape_inference import InferenceError, infer_shapes
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import InvalidArguments, OutOfMemory, Unimplemented, invalid, quoted
 from pooldnn.integrations.onnx.inputs import Input
-from pooldnn.integrations.onnx.protos import all_nodes, all_tensors, checked, label
+from pooldnn.integrations.onnx.protos import (
+    all_nodes,
+    all_tensors,
+    checked,
+    label,
+    literal_of,
+    operator_of,
+    subgraphs,
+)
 from pooldnn.integrations.onnx.upgrade import upgraded
 
 LARGEST_SHAPE_DATA = 64  # elements; shape inference reads sizes, axes and pads from constants
@@ -32,7 +40,7 @@ class Node:
 
     def __init__(self, proto: NodeProto) -> None:
         self.proto = proto
-        self.operator = f"{proto.domain}.{proto.op_type}" if proto.domain else proto.op_type
+        self.operator = operator_of(proto)
         self.inputs, self.outputs = tuple(proto.input), tuple(proto.output)
         self.reads = tuple(dict.fromkeys(filter(None, _names_read(proto))))
 
@@ -43,7 +51,7 @@ class Node:
 def _names_read(node: NodeProto) -> Iterator[str]:
     """Branches and loop bodies also read values of the graph around them."""
     yield from node.input
-    for graph in (each.g for each in node.attribute if each.HasField("g")):
+    for graph in subgraphs(node):
         own = {value.name for value in (*graph.input, *graph.initializer)}
         own |= {name for inner in graph.node for name in inner.output}
         read = [name for inner in graph.node for name in _names_read(inner)]
@@ -141,9 +149,8 @@ def _without_weights(model: ModelProto) -> tuple[ModelProto, dict[str, TensorPro
             graph.initializer.append(tensor)
     declared = {value.name for value in source.input}
     for node in source.node:  # Paddle keeps its weights in nodes
-        is_constant = node.op_type == "Constant" and len(node.output) == len(node.attribute) == 1
-        if is_constant and not node.domain and _is_weight(node.attribute[0].t):
-            weights[node.output[0]] = node.attribute[0].t
+        if (literal := literal_of(node)) is not None and _is_weight(literal):
+            weights[node.output[0]] = literal
         else:
             graph.node.append(node)
     for name, tensor in weights.items():
@@ -166,12 +173,7 @@ def _require_room(tensors: Iterable[TensorProto], limit: int) -> None:
 
 def _require_bytes(graph: GraphProto) -> None:
     """A file may list bytes, such as zero points, as 32-bit numbers. ONNX's reader wraps those."""
-    constants = (
-        (n.output[0], a.t)
-        for n in graph.node
-        if n.op_type == "Constant" and n.output
-        for a in n.attribute
-    )
+    constants = ((n.output[0], t) for n in graph.node if (t := literal_of(n)) is not None)
     for name, tensor in (*((each.name, each) for each in graph.initializer), *constants):
         if (dtype := _BYTES.get(tensor.data_type)) and tensor.int32_data:
             low, high = dtype.bounds

@@ -6,13 +6,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from pooldnn.core import checks
 from pooldnn.core.cache import memoized
-from pooldnn.core.errors import invalid
 from pooldnn.core.garbage import collection_paused
 from pooldnn.functional.arrays import engine_or_default
 from pooldnn.graph.graph import Graph
-from pooldnn.graph.network import MEMORY_LIMIT, Network, SharingNetwork
+from pooldnn.graph.network import MEMORY_LIMIT, Network, SharingNetwork, checked_options
 from pooldnn.graph.sharing import Shared
 from pooldnn.integrations.onnx.inputs import Form, Input
 from pooldnn.runtime.engine import Engine
@@ -31,12 +29,8 @@ class Options:
     @classmethod
     def of(cls, **given: Any) -> Options:
         """Checked now, though a network may be made much later. Others' options are ignored."""
-        if not isinstance(alg := given.get("alg", "auto"), str) or alg not in ("auto", "direct"):
-            raise invalid("alg", alg, "must be auto or direct")
-        limit = checks.integer(
-            "memory_limit", given.get("memory_limit", MEMORY_LIMIT), 0, 2**63 - 1
-        )
-        return cls(engine_or_default(given.get("engine")), alg, limit)
+        checked = checked_options(given.get("alg", "auto"), given.get("memory_limit", MEMORY_LIMIT))
+        return cls(engine_or_default(given.get("engine")), *checked)
 
     def for_inputs(self, inputs: Iterable[Input]) -> Options:
         """If these leave sizes open, the networks made for them share their weights."""

@@ -33,10 +33,19 @@ def attributes_of(node: NodeProto) -> dict[str, Any]:
     }
 
 
+def operator_of(node: NodeProto) -> str:
+    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+
+
+def literal_of(node: NodeProto) -> TensorProto | None:
+    """The tensor that a Constant node holds."""
+    is_constant = operator_of(node) == "Constant" and len(node.output) == len(node.attribute) == 1
+    return node.attribute[0].t if is_constant and node.attribute[0].name == "value" else None
+
+
 def label(node: NodeProto) -> str:
     """What an error calls a node. Many have no name, so their first output stands in."""
-    operator = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
-    return f"{operator} node {quoted(node.name or next(iter(node.output), ''))}"
+    return f"{operator_of(node)} node {quoted(node.name or next(iter(node.output), ''))}"
 
 
 def subgraphs(node: NodeProto) -> list[GraphProto]:

@@ -12,6 +12,7 @@ from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, Unimplemented
 from pooldnn.core.window import ceil_div
 from pooldnn.graph.dequantized import Dequantized, Stored
+from pooldnn.graph.nodes import resized
 from pooldnn.integrations.onnx.inputs import Form
 
 INTEGERS = tuple(map(np.dtype, ("uint8", "int8", "uint16", "int16", "int32")))
@@ -96,11 +97,11 @@ def _shaped(
         return numbers.reshape((1,) * rank)
     if axis is None:
         raise InvalidArguments(f"its {name} has the shape {numbers.shape}, and must be one number")
-    axis = checks.integer("axis", axis, -rank, rank - 1) % rank
+    axis = checks.axis("axis", axis, rank)
     wanted: tuple[int, ...] = (shape[axis],)
     if block:
         blocks = ceil_div(shape[axis], checks.integer("block_size", block))
-        wanted = *shape[:axis], blocks, *shape[axis + 1 :]
+        wanted = resized(shape, axis, blocks)
     if numbers.shape != wanted:
         needs = f"axis {axis} of the shape {shape} needs {wanted}"
         raise InvalidArguments(f"its {name} has the shape {numbers.shape}, but {needs}")

@@ -7,7 +7,6 @@ rules of `old_operators`.
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterable
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, checker, helper
 from onnx.inliner import inline_local_functions, inline_selected_functions
@@ -16,7 +15,13 @@ from onnx.version_converter import ConvertError, convert_version
 
 from pooldnn.core.errors import Unimplemented
 from pooldnn.integrations.onnx.old_operators import SETTLED_SINCE, rewritten
-from pooldnn.integrations.onnx.protos import STANDARD_DOMAINS, all_nodes, label, subgraphs
+from pooldnn.integrations.onnx.protos import (
+    STANDARD_DOMAINS,
+    all_nodes,
+    label,
+    literal_of,
+    subgraphs,
+)
 from pooldnn.integrations.onnx.rewriting import UPGRADED, Names, Scope
 
 OPSET = 29
@@ -119,17 +124,16 @@ def _is_settled(node: NodeProto, opset: int) -> bool:
 
 
 def _rewrite(graph: GraphProto, outer: Scope) -> None:
-    constants = {tensor.name: tensor for tensor in graph.initializer} | {
-        node.output[0]: node.attribute[0].t
-        for node in graph.node
-        if node.op_type == "Constant" and [each.name for each in node.attribute] == ["value"]
-    }
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    constants |= {n.output[0]: t for n in graph.node if (t := literal_of(n)) is not None}
+    for value in graph.input:  # an initializer that is also an input is only a default
+        constants.pop(value.name, None)
     values = *map(_declaration, graph.initializer), *graph.input, *graph.value_info, *graph.output
     scope = Scope(
         outer.opset,
         outer.names,
         outer.types.new_child({value.name: value.type for value in values}),
-        outer.constants.new_child(_without(constants, graph.input)),
+        outer.constants.new_child(constants),
     )
     nodes: list[NodeProto] = []
     for node in graph.node:
@@ -138,14 +142,6 @@ def _rewrite(graph: GraphProto, outer: Scope) -> None:
         nodes += rewritten(node, scope)
     graph.ClearField("node")
     graph.node.extend(nodes)
-
-
-def _without(
-    constants: dict[str, TensorProto], inputs: Iterable[ValueInfoProto]
-) -> dict[str, TensorProto]:
-    """An initializer that is also an input is only a default."""
-    fed = {value.name for value in inputs}
-    return {name: tensor for name, tensor in constants.items() if name not in fed}
 
 
 def _culprit(model: ModelProto) -> str:

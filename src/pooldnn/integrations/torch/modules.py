@@ -11,12 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from pooldnn.core import checks
+from pooldnn.core.cache import Cache
 from pooldnn.integrations.torch import eager, operators, transforms
 from pooldnn.integrations.torch.plans import DTYPES, PLANS_KEPT, Window
 
 Model = TypeVar("Model", bound=nn.Module)
 
-_windows: dict[object, Window | None] = {}
+_windows: Cache[Window] = Cache(PLANS_KEPT)
 
 
 def _each_axis(value: Any, rank: int) -> tuple[Any, ...]:
@@ -78,10 +79,8 @@ class _Pooling(nn.Module):
         """A convolution leaves the caches cold, and then `_window` takes as long as a pool."""
         key = type(self), repr(self._settings(self)), x.shape, x.dtype
         window = _windows.get(key)
-        if window is None:
-            if len(_windows) >= PLANS_KEPT:
-                _windows.clear()
-            window = _windows[key] = self._window(x)
+        if window is None and (window := self._window(x)):
+            _windows.put(key, window)
         return window
 
     def forward(self, input: Tensor):  # type: ignore[no-untyped-def]

@@ -71,9 +71,7 @@ def _cast(call: Call) -> Value:
 
 
 def _cast_like(call: Call) -> Operand:
-    like = call.inputs[1]
-    assert like is not None
-    dtype = like.dtype.numpy if isinstance(like, Value) else like.dtype
+    dtype = call.form(1).dtype
     if isinstance(x := call.inputs[0], np.ndarray) and x.dtype.kind in "biuf" and dtype in FLOATS:
         return x.astype(dtype)
     return _cast_to(call, dtype)

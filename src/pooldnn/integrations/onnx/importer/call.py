@@ -13,6 +13,7 @@ from pooldnn.core.errors import Unimplemented, quoted
 from pooldnn.graph.graph import Graph
 from pooldnn.graph.nodes import Value
 from pooldnn.graph.operators.views import Operand, as_value
+from pooldnn.integrations.onnx.inputs import Form
 from pooldnn.integrations.onnx.model import Node
 
 FLOATS = tuple(map(np.dtype, ("float16", "float32", "float64")))
@@ -30,14 +31,21 @@ class Call:
     def has(self, index: int) -> bool:
         return index < len(self.inputs) and self.inputs[index] is not None
 
-    def operand(self, index: int) -> Operand:
-        """A value or a constant, of floats."""
+    def given(self, index: int) -> Operand:
+        """An input that the operator's schema requires, of any type."""
         operand = self.inputs[index]
         assert operand is not None
-        dtype = operand.dtype.numpy if isinstance(operand, Value) else operand.dtype
-        if dtype not in FLOATS:
-            raise Unimplemented(f"{self._name(index)} is {dtype}, and networks compute in floats")
         return operand
+
+    def form(self, index: int) -> Form:
+        x = self.given(index)
+        return Form(x.shape, x.dtype.numpy if isinstance(x, Value) else x.dtype)
+
+    def operand(self, index: int) -> Operand:
+        """A value or a constant, of floats."""
+        if (dtype := self.form(index).dtype) not in FLOATS:
+            raise Unimplemented(f"{self._name(index)} is {dtype}, and networks compute in floats")
+        return self.given(index)
 
     def optional(self, index: int) -> Operand | None:
         return self.operand(index) if self.has(index) else None
@@ -55,8 +63,7 @@ class Call:
     @property
     def data(self) -> Value:
         """The first input, to move about: it may have any type."""
-        assert self.inputs[0] is not None
-        return as_value(self.inputs[0])
+        return as_value(self.given(0))
 
     def constant(self, index: int) -> Array:
         if not isinstance(array := self.inputs[index], np.ndarray):

@@ -10,8 +10,8 @@ import numpy as np
 from pooldnn.convolution.desc import BaseConvolutionDesc, ConvolutionDesc, DeconvolutionDesc
 from pooldnn.core.errors import Unimplemented, invalid
 from pooldnn.graph.nodes import Value
-from pooldnn.graph.operators.elementwise import apply, binary
-from pooldnn.graph.operators.linear import matmul
+from pooldnn.graph.operators.elementwise import binary
+from pooldnn.graph.operators.linear import matmul, multiply_add
 from pooldnn.graph.operators.reduction import reduce
 from pooldnn.graph.operators.views import Operand, transpose
 from pooldnn.integrations.onnx import fields
@@ -59,9 +59,7 @@ def _gemm(call: Call) -> Value:
         return matmul(call.graph, a, b)
     if beta != 1:
         c = c * beta if isinstance(c, np.ndarray) else binary(call.graph, "mul", c, np.array(beta))
-    if isinstance(b, np.ndarray) and isinstance(c, np.ndarray) and c.shape == b.shape[1:]:
-        return matmul(call.graph, a, b, bias=c)
-    return apply(call.graph, matmul(call.graph, a, b), ("add", c))
+    return multiply_add(call.graph, a, b, c)
 
 
 def _matrix(call: Call, index: int, flag: str) -> Operand:

@@ -27,12 +27,6 @@ _FLOAT_IMPORTERS = arithmetic.IMPORTERS | layers.IMPORTERS | movement.IMPORTERS
 _ONE = np.ones((), np.float32)
 
 
-def _form(call: Call, index: int) -> Form:
-    x = call.inputs[index]
-    assert x is not None
-    return Form(x.shape, x.dtype.numpy if isinstance(x, Value) else x.dtype)
-
-
 def _linear_scales(call: Call, form: Form) -> Scales:
     return Scales.of(form, call.constant(1), call.constant_or(2, None), *along(call.attributes))
 
@@ -43,15 +37,15 @@ def _named_dtype(call: Call, default: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def _quantize_linear(call: Call) -> Value:
-    dtype = _named_dtype(call, _form(call, 2).dtype if call.has(2) else np.dtype(np.uint8))
+    dtype = _named_dtype(call, call.form(2).dtype if call.has(2) else np.dtype(np.uint8))
     return quantize(call.graph, call.x, *_linear_scales(call, Form(call.x.shape, dtype)))
 
 
 def _dequantize_linear(call: Call) -> Operand:
-    scale, zero_point = _linear_scales(call, _form(call, 0))
+    scale, zero_point = _linear_scales(call, call.form(0))
     if (dtype := _named_dtype(call, scale.dtype)).kind != "f":
         raise Unimplemented(f"networks do not dequantize to {dtype}")
-    return dequantize(call.graph, call.inputs[0], scale.astype(dtype), zero_point)  # type: ignore[arg-type]
+    return dequantize(call.graph, call.given(0), scale.astype(dtype), zero_point)
 
 
 def _real(call: Call, index: int, axis: int | None = None) -> Operand:
@@ -60,15 +54,14 @@ def _real(call: Call, index: int, axis: int | None = None) -> Operand:
 
 
 def _dequantized(call: Call, index: int, scale: Array, zero: int, axis: int | None) -> Operand:
-    x, zero_point = call.inputs[index], call.constant_or(zero, None)
-    assert x is not None
-    scales = Scales.of(_form(call, index), scale.astype(np.float32), zero_point, axis)
-    return dequantize(call.graph, x, *scales)
+    zero_point = call.constant_or(zero, None)
+    scales = Scales.of(call.form(index), scale.astype(np.float32), zero_point, axis)
+    return dequantize(call.graph, call.given(index), *scales)
 
 
 def _stored(call: Call, y: Operand, index: int, like: int = 0) -> Value:
     """Quantized by the scale at `index`. Without a zero point it has the type of input `like`."""
-    form = Form(y.shape, _form(call, index + 1 if call.has(index + 1) else like).dtype)
+    form = Form(y.shape, call.form(index + 1 if call.has(index + 1) else like).dtype)
     scale = call.constant(index).astype(np.float32)
     scales = Scales.of(form, scale, call.constant_or(index + 1, None), None)
     return quantize(call.graph, views.as_value(y), *scales)
@@ -121,7 +114,7 @@ def _integer(operator: str, axes: tuple[int | None, int], call: Call) -> Value:
     _factors(call, 2, 3)
     weights = 0 if operator == "MatMul" and isinstance(call.inputs[0], np.ndarray) else 1
     call.constant(weights)
-    if len(_form(call, 1 - weights).shape) > PRIMITIVE_RANKS[-1]:
+    if len(call.form(1 - weights).shape) > PRIMITIVE_RANKS[-1]:
         raise Unimplemented(f"its input has more than {PRIMITIVE_RANKS[-1]} axes")
     factors = [_dequantized(call, i, _ONE, i + 2, axis) for i, axis in enumerate(axes)]
     if np.ptp(call.constant_or(3 - weights, 0)):

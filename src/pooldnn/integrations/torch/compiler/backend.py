@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 
 from pooldnn.core import checks
 from pooldnn.core.errors import invalid
+from pooldnn.graph.network import checked_options
 from pooldnn.integrations.torch.compiler.layers import RESIZES
 from pooldnn.integrations.torch.compiler.specialization import Specializer
 from pooldnn.runtime.engine import Engine
@@ -54,8 +55,7 @@ def _checked(options: Mapping[str, Any]) -> Mapping[str, Any]:
         raise invalid("options", sorted(unknown), "the options are engine and alg")
     if options.get("engine") is not None:
         checks.instance("engine", options["engine"], Engine)
-    if options.get("alg", "auto") not in ("auto", "direct"):
-        raise invalid("alg", options["alg"], "must be auto or direct")
+    checked_options(options.get("alg", "auto"))
     return options
 
 

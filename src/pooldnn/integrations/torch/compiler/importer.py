@@ -12,7 +12,7 @@ from torch import Tensor, fx
 
 from pooldnn.core.errors import Unimplemented
 from pooldnn.graph.graph import Graph, constant, naming
-from pooldnn.graph.nodes import Value
+from pooldnn.graph.nodes import Value, inverse
 from pooldnn.graph.operators import views
 from pooldnn.integrations.torch.compiler import arithmetic, layers, movement
 from pooldnn.integrations.torch.compiler.shapes import result_of
@@ -102,7 +102,7 @@ class Importer:
         order = memory_order(x)
         self.inputs.append(node)
         value = self.graph.input(node.name, [x.shape[axis] for axis in order], "f32")
-        return views.transpose(self.graph, value, views.inverse(order))
+        return views.transpose(self.graph, value, inverse(order))
 
 
 def _only_relabels_strides(node: fx.Node) -> bool:

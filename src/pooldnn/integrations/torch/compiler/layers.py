@@ -15,8 +15,7 @@ from pooldnn.core.errors import Unimplemented
 from pooldnn.graph.graph import Graph
 from pooldnn.graph.nodes import Value
 from pooldnn.graph.operators import normalization, views
-from pooldnn.graph.operators.elementwise import apply
-from pooldnn.graph.operators.linear import matmul
+from pooldnn.graph.operators.linear import matmul, multiply_add
 from pooldnn.graph.operators.normalization import Affine
 from pooldnn.graph.operators.reduction import reduce
 from pooldnn.graph.operators.views import Operand
@@ -84,9 +83,7 @@ def _mm(graph: Graph, a: Value, b: Operand) -> Value:
 def _addmm(graph: Graph, c: Value, a: Operand, b: Operand, beta: float, alpha: float) -> Value:
     if (alpha, beta) != (1, 1):
         raise Unimplemented("it scales its terms")
-    if isinstance(b, np.ndarray) and c.constant is not None and c.shape == b.shape[1:]:
-        return matmul(graph, a, b, bias=c.constant)
-    return apply(graph, matmul(graph, a, b), ("add", c))
+    return multiply_add(graph, a, b, c)
 
 
 def _batch_norm(graph: Graph, x: Value, scale: Any, bias: Any, *rest: Any) -> Value:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import weakref
-from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, fx
 
+from pooldnn.core.cache import Cache
 from pooldnn.graph.sharing import Shared
 from pooldnn.integrations.torch.compiler.partition import planned
 from pooldnn.integrations.torch.compiler.weights import Snapshot
@@ -48,7 +47,7 @@ class Specializer:
         shapes = [examples[i].shape for i in self._others if isinstance(examples[i], Tensor)]
         open_axes = {a for shape in shapes for a, n in enumerate(shape) if type(n) is not int}
         self._shared = Shared(open_axes != {0}, _packed) if open_axes else None
-        self._plans: OrderedDict[Hashable, _Plan] = OrderedDict()
+        self._plans: Cache[_Plan] = Cache(PLANS_KEPT)
 
     def __call__(self, arguments: list[Any]) -> Any:
         weights, threads = [arguments[i] for i in self._weights], torch.get_num_threads()
@@ -58,7 +57,6 @@ class Specializer:
             plan.changes_in_a_row = 0
         else:
             plan = self._new_plan(key, weights, plan.changes_in_a_row + 1 if plan else 0)
-        self._keep(key, plan)
         if plan.changes_in_a_row > _CHANGES_FOLLOWED:
             return self._module(*arguments)
         if plan.run is None:
@@ -69,16 +67,8 @@ class Specializer:
 
     def _new_plan(self, key: Hashable, weights: Sequence[Tensor], changes: int) -> _Plan:
         """It is forgotten when its model is."""
-        watchers = [weakref.ref(each, lambda _: self._plans.pop(key, None)) for each in weights]
-        return _Plan(Snapshot(weights), watchers, changes)
-
-    def _keep(self, key: Hashable, plan: _Plan) -> None:
-        """Each step is safe beside other threads, so a run holds no lock."""
-        self._plans[key] = plan
-        with suppress(KeyError):
-            self._plans.move_to_end(key)
-            if len(self._plans) > PLANS_KEPT:
-                self._plans.popitem(last=False)
+        watchers = [weakref.ref(each, lambda _: self._plans.discard(key)) for each in weights]
+        return self._plans.put(key, _Plan(Snapshot(weights), watchers, changes))
 
 
 def _form(argument: Any) -> Hashable:
