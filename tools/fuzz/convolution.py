@@ -169,7 +169,9 @@ def generate(seed, kind=None, sizes=None, variant=_USUAL):
         bias, fields = cast(rng.standard_normal(channels), real), {"weights_dtype": real}
     else:
         x = tensors.random_values(dice, src)
-        weights_dtype = dice.choice([DType.s8, DType.s8, DType.u8] if dtype in INT8 else [*INT16])
+        weights_dtype = dice.choice(
+            [DType.s8, DType.s8, DType.u8] if dtype in INT8 else [DType.s16, dtype]
+        )
         weights = rng.integers(*weights_dtype.bounds, shape, weights_dtype.numpy, endpoint=True)
         reach = dice.choice([5000, 5000, 2**31 - 1])
         bias = rng.integers(-reach, reach, channels, np.int32)

@@ -91,6 +91,8 @@ class Primitives:
 def _contenders(problem, engine, scope):
     """Every implementation that accepts, and then strategies that lost on cost."""
     dice, accepted = Dice(f"strategy {problem.seed}"), tuned_acceptors(problem.desc, engine)
+    # An extension's base has seeds of its own.
+    accepted = [pd for pd in accepted if pd.impl_name.endswith(engine.isa)] or accepted
     if not accepted or not (scope.thorough or dice.chance(_WITH_ANOTHER_STRATEGY)):
         return accepted
     chosen = {pd._program.plan.name for pd in accepted}
@@ -134,7 +136,7 @@ KINDS = {
     "variance": _statistics(1, algorithms=gaps.SPREADS),
     "pooling_borders": _statistics(2, bordered=True),
     "convolution": _convolutions(4),
-    "convolution_borders": _convolutions(2, bordered=True),
+    "convolution_borders": _convolutions(1, bordered=True),
     "convolution_int8": _convolutions(2, dtypes=INT8),
     # The reference sums these as Python's integers.
     "convolution_int16": _convolutions(1, dtypes=INT16, most_products=200_000),
@@ -143,7 +145,7 @@ KINDS = {
     "softmax": Primitives(2, softmax.case),
     "resampling": Primitives(2, resampling.case),
     "inner_product": Primitives(2, inner_product.case),
-    "ndimage": Filters(6),
+    "ndimage": Filters(7),
 }
 # Any stretch of as many seeds as the shares add up to holds every kind.
 _DEAL = [name for name, kind in KINDS.items() for _ in range(kind.share)]
