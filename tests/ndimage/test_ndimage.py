@@ -14,12 +14,13 @@ from guard import guarded_bytes
 
 import pooldnn as dnn
 from pooldnn import ndimage
-from pooldnn.filtering import calls, filters, separable
+from pooldnn.filtering import calls, stencil, tiling
 from pooldnn.functional import arrays
 from tools.fuzz.ndimage import assert_as_scipy, exercise, generate
 from tools.fuzz.running import ISAS, engine_for
 
 SEEDS = range(int(os.environ.get("POOLDNN_TEST_SEEDS", "2")))
+DISK = np.hypot(*np.ogrid[-5:6, -5:6]) <= 5
 
 
 def guarded(values, side):
@@ -48,6 +49,9 @@ def test_random_call(name, seed):
         ("uniform_filter", (140, 2500, 3), "u1", (14, 15), "reflect"),
         ("uniform_filter", (70, 5000), "u2", (6, 300), "wrap"),
         ("gaussian_filter", (75, 2100), "u1", (1, 7), "nearest"),
+        ("correlate", (70, 2100, 3), "u1", np.arange(-5, 10).reshape(3, 5) / 64, "mirror"),
+        ("grey_erosion", (140, 3000), "u1", DISK, "constant"),
+        ("maximum_filter", (70, 1500), "f4", DISK[2:], "reflect"),
     ],
 )
 def test_bands_and_strips_stay_between_guard_pages(
@@ -55,12 +59,30 @@ def test_bands_and_strips_stay_between_guard_pages(
 ):
     engine = engine_for(isa, threads=2)
     monkeypatch.setattr(arrays, "default_engine", lambda: engine)
-    uncached = inspect.unwrap(calls.separable_call)
+    monkeypatch.setattr(stencil, "_RING_BYTES", 1 << 14)
+    uncached = inspect.unwrap(calls._call)
     for side, cached_bytes in ("start", 0), ("end", 1 << 30):
-        monkeypatch.setattr(separable, "_CACHED_BYTES", cached_bytes)
-        monkeypatch.setattr(filters, "separable_call", uncached)
+        monkeypatch.setattr(tiling, "CACHED_BYTES", cached_bytes)
+        monkeypatch.setattr(calls, "_call", uncached)
         x, out = (guarded(picture(shape, dtype), side) for _ in range(2))
-        assert_as_scipy(name, x, size, output=out, mode=mode, axes=(0, 1))
+        window = (None, size) if np.asarray(size).dtype.kind == "b" else (size,)
+        assert_as_scipy(name, x, *window, output=out, mode=mode, axes=(0, 1))
+
+
+@pytest.mark.parametrize("order", [(2, 1, 0), (1, 2, 0)])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("gaussian_filter", {"sigma": (1, 2, 0), "order": 1, "mode": "constant", "cval": 9}),
+        ("uniform_filter", {"size": (3, 1, 4)}),
+        ("convolve", {"weights": np.arange(6).reshape(2, 3, 1)}),
+        ("median_filter", {"footprint": DISK[:2, 4:7, None]}),
+    ],
+)
+def test_a_result_lies_as_its_input_does(name, options, order):
+    x = picture((9, 70, 80), "f4").transpose(order)
+    assert_as_scipy(name, x, **options)
+    assert getattr(ndimage, name)(x, **options).strides == x.strides
 
 
 @pytest.mark.parametrize("name", ndimage.__all__)

@@ -165,6 +165,11 @@ class Builder:
     def min(self, left: Operand, right: Operand) -> Operand:
         return self._extreme("min", left, right)
 
+    def extreme_or_nan(self, which: str, left: Value, right: Value) -> Value:
+        """The `max` or `min`. A NaN on either side is kept."""
+        extreme = self.max(left, right) if which == "max" else self.min(left, right)
+        return self.select(left.eq(left), extreme, left) if left.type.is_float else extreme
+
     def _extreme(self, which: str, left: Operand, right: Operand) -> Operand:
         if not isinstance(left, Value) and not isinstance(right, Value):
             return max(left, right) if which == "max" else min(left, right)

@@ -83,12 +83,12 @@ class Ladder:
     terms: tuple[tuple[int, int], ...]  # the rung and the pixel of each part of the whole window
 
     @classmethod
-    def of(cls, problem: Problem, lanes: int) -> Ladder:
+    def of(cls, problem: Problem) -> Ladder:
         if problem.reduction == "weighted" or runs_along(problem):
             return cls((1,), ())
         taps, spans = problem.across.taps, [1]
         while taps // spans[-1] > _MOST_TERMS:
-            is_whole = spans[-1] * problem.channels % lanes == 0
+            is_whole = spans[-1] * problem.channels % problem.lanes == 0
             is_long = taps // spans[-1] > _RADIX**2
             spans.append(spans[-1] * (taps // spans[-1] if is_whole and is_long else _RADIX))
         terms, covered = [], 0
@@ -134,12 +134,12 @@ class Climb:
     def _reduce(self, terms: Sequence[tuple[int, int]], at: Int, offset: int = 0) -> Value:
         b, channels = self.b, self.problem.channels
         parts = (self._at(rung, at, offset + pixel * channels) for rung, pixel in terms)
-        combine = partial(self.problem.reduction.combine, b)
+        combine = partial(self.problem.combine, b)
         return reduce(lambda total, x: combine(x, total), (b.load(x, self.kind) for x in parts))
 
     def _in_blocks(self, rung: int, count: Int, step: int, taps: int) -> None:
         """A window is the end of one block of `taps` and the start of the next (van Herk)."""
-        b, kind, combine = self.b, self.kind, partial(self.problem.reduction.combine, self.b)
+        b, kind, combine = self.b, self.kind, partial(self.problem.combine, self.b)
         with b.loop(0, count, taps * step) as block, b.loop(0, step, kind.lanes) as lane:
             first, following = block + lane, block + lane + taps * step
             total = b.var(b.load(self._at(rung, following - step), kind))

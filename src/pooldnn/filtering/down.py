@@ -53,6 +53,16 @@ class Columns:
             return row
         return b.select(at.view(U64) < down.size, row, self.constants)
 
+    def line(self, index: Int, at: Int = 0) -> Value:
+        return self.lines.at(index * self.pitch).at(at, self.kind.element)
+
+    def copy(self, position: Int, index: Int) -> Value:
+        """Make one row into the line of that index."""
+        row, line = self.row(position), self.line(index)
+        with self._vectors() as (_, at):
+            self.b.store(line.at(at, self.kind.element), self._load(row, at))
+        return line
+
     def direct(
         self, rows: tuple[Int, Int], together: int, weights: Value, table: Value
     ) -> Iterator[tuple[Int, Value]]:
@@ -75,30 +85,28 @@ class Columns:
                 else:
                     results = self._overlapping(cache(partial(load, 0)), together)
                 for index, x in enumerate(results):
-                    b.store(self._line(index, at), x)
+                    b.store(self.line(index, at), x)
             with b.loop(0, b.min(together, stop - top), never_empty=True) as line:
-                yield top + line, self._line(line)
+                yield top + line, self.line(line)
 
     def running(self, rows: tuple[Int, Int]) -> Iterator[tuple[Int, Value]]:
         """Two lines take turns, because the last vector of a line overlaps the one before."""
         b, taps, (first, stop) = self.b, self.problem.down.taps, rows
         with self._vectors() as (_, at):
-            b.store(self._line(1, at), b.constant(self.kind, 0))
+            b.store(self.line(1, at), b.constant(self.kind, 0))
         with b.loop(0, taps) as tap:
             row = self.row(first + (tap - 1))
             with self._vectors() as (_, at):
-                x = b.load(self._line(~b.value(tap, I64) & 1, at), self.kind)
-                b.store(self._line(tap & 1, at), x + self._load(row, at))
+                x = b.load(self.line(~b.value(tap, I64) & 1, at), self.kind)
+                b.store(self.line(tap & 1, at), x + self._load(row, at))
         with b.loop(first, stop, never_empty=True) as y:
             turn = b.value(y - first + taps, I64) & 1
-            old, new = self._line(turn ^ 1), self._line(turn)
+            old, new = self.line(turn ^ 1), self.line(turn)
             leaving, entering = self.row(y - 1), self.row(y + (taps - 1))
             with self._vectors() as (_, at):
                 change = self._load(entering, at) - self._load(leaving, at)
-                b.store(
-                    new.at(at, self.kind.element),
-                    b.load(old.at(at, self.kind.element), self.kind) + change,
-                )
+                to, before = (line.at(at, self.kind.element) for line in (new, old))
+                b.store(to, b.load(before, self.kind) + change)
             yield y, new
 
     def in_blocks(
@@ -109,7 +117,7 @@ class Columns:
         `kept` has a row for the start so far, and one for each end.
         """
         b, taps, (first, stop) = self.b, self.problem.down.taps, rows
-        combine, element = partial(self.problem.reduction.combine, b), self.kind.element
+        combine, element = partial(self.problem.combine, b), self.kind.element
         with b.loop(first, stop, taps, never_empty=True) as top:
             outputs = b.min(taps, stop - top)
 
@@ -119,16 +127,10 @@ class Columns:
             row, last = self.row(top + (taps - 1)), end(taps - 1)
             with self._vectors() as (own, at):
                 b.store(last.at(own, element), self._load(row, at))
-                b.store(
-                    kept.at(own, element),
-                    b.constant(self.kind, self.problem.reduction.neutral(element)),
-                )
+                b.store(kept.at(own, element), b.constant(self.kind, self.problem.neutral))
             with b.loop(1, taps) as back:
-                row, old, new = (
-                    self.row(top + (taps - 1 - back)),
-                    end(taps - back),
-                    end(taps - 1 - back),
-                )
+                row = self.row(top + (taps - 1 - back))
+                old, new = end(taps - back), end(taps - 1 - back)
                 with self._vectors() as (own, at):
                     x = combine(self._load(row, at), b.reload(old.at(own, element), self.kind))
                     b.store(new.at(own, element), x)
@@ -137,13 +139,13 @@ class Columns:
                 with self._vectors() as (own, at):
                     start = b.reload(kept.at(own, element), self.kind)
                     x = combine(start, b.load(ending.at(own, element), self.kind))
-                    b.store(self._line(0, at), x)
+                    b.store(self.line(0, at), x)
                     b.store(kept.at(own, element), combine(self._load(row, at), start))
-                yield top + index, self._line(0)
+                yield top + index, self.line(0)
 
     def _overlapping(self, load: Callable[[int], Value], together: int) -> list[Value]:
         """Two neighbouring windows share all but one row each."""
-        taps, combine = self.problem.down.taps, partial(self.problem.reduction.combine, self.b)
+        taps, combine = self.problem.down.taps, partial(self.problem.combine, self.b)
         results = []
         for index in range(together):
             shared = range(index | 1, (index & ~1) + taps)
@@ -158,9 +160,6 @@ class Columns:
         last = self.count - lanes
         with self.b.loop(0, self.count, lanes, never_empty=True) as own:
             yield own, self.b.min(own, last)
-
-    def _line(self, index: Int, at: Int = 0) -> Value:
-        return self.lines.at(index * self.pitch).at(at, self.kind.element)
 
     def _load(self, row: Value, at: Int) -> Value:
         view = self.problem.views[0]

@@ -3,141 +3,89 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from pooldnn.core.dtypes import Array, DType, parse_dtype
+from pooldnn.core.dtypes import Array, parse_dtype
 from pooldnn.core.memory_desc import dense_strides
 from pooldnn.core.window import PaddingMode
 from pooldnn.filtering import pieces
-from pooldnn.filtering.calls import (
-    Filter,
-    dense_axis,
-    isa_of,
-    layout_of,
-    run_stencil,
-    separable_call,
-)
-from pooldnn.filtering.pieces import Span
-from pooldnn.filtering.problem import Reduction, real_dtype
+from pooldnn.filtering.calls import isa_of, run_kernel
+from pooldnn.filtering.desc import Filter, Reduction, Span
+from pooldnn.filtering.pieces import own_numbers, stored_dtype
 from pooldnn.runtime.engine import Engine
 
 _F64 = np.dtype(np.float64)
-_OF_KERNELS = {np.dtype(code) for code in "bBhHiIqQfd"}
 _LONGEST_WRAPPED_ROW = 1 << 17  # a kernel's scratch holds such a row whole
+_SHORTEST_STENCIL_ROW = 64  # shorter ones go end to end, to fill a block of vectors
 
 
-def stored_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """One that kernels read and write, and that holds every value of this one."""
-    native = dtype.newbyteorder("=")
-    return (
-        native if native in _OF_KERNELS else np.dtype(np.uint8 if dtype.kind == "b" else np.float32)
-    )
-
-
-def separable(what: Filter, x: Array, out: Array, engine: Engine) -> None:
-    """The spans are applied in their order, with no rounding between."""
+def apply(what: Filter, x: Array, out: Array, engine: Engine) -> None:
+    """`out` may be `x`. There is no rounding between the spans of a separable filter."""
     if not (what.spans and out.size):
         pieces.store(out, x, rounds=False)
         return
     if all(span.mode != "constant" for span in what.spans):
         what = what._replace(fill=0)
-    if not isa_of(engine):
-        _one_axis_at_a_time(what, x, out, engine)
-        return
-    spans = sorted(what.spans)
-    if not out.flags.c_contiguous:
-        order = sorted(range(out.ndim), key=lambda axis: -abs(out.strides[axis]))
-        if not what.fill:  # or else the order of the axes may matter
-            x, out = x.transpose(order), out.transpose(order)
-            spans = sorted(span._replace(axis=order.index(span.axis)) for span in spans)
-    if what.fill and spans != list(what.spans) and not all(map(_keeps_constants, spans)):
-        _one_axis_at_a_time(what, x, out, engine)
+    in_order = what._replace(spans=tuple(sorted(what.spans)))
+    if what.is_stencil:
+        _stencil(in_order, x, out, engine)
+    elif isa_of(engine) and (in_order == what or _commutes(what)):
+        _separable(in_order, x, out, engine)
     else:
-        _separable(Filter(what.reduction, tuple(spans), what.fill), x, out, engine)
+        _one_axis_at_a_time(what, x, out, engine)
 
 
-def _keeps_constants(span: Span) -> bool:
-    return not span.weights or math.isclose(math.fsum(span.weights), 1)
+def _commutes(what: Filter) -> bool:
+    """Whether the spans may come in any order: each leaves the constant padding as it is."""
+    sums = (sum(span.weights) for span in what.spans if span.weights)
+    return not what.fill or all(math.isclose(total, 1) for total in sums)
 
 
-def _one_axis_at_a_time(what: Filter, x: Array, out: Array, engine: Engine) -> None:
-    """The plain way, through a whole array of f64."""
-    is_exact = what.reduction.is_extremum and _read_dtype(what, x, out) != _F64
-    y = x.astype(stored_dtype(x.dtype) if is_exact else _F64)
-    for span in what.spans:
-        shape = [span.taps if axis == span.axis else 1 for axis in range(x.ndim)]
-        if what.reduction.is_extremum:
-            extremum(what._replace(spans=(span,)), y, y, np.ones(shape, bool), engine)
-        else:
-            weights = np.reshape(span.weights or np.ones(span.taps), shape)
-            correlate(what._replace(spans=(span,)), y, y, weights, engine)
-            y /= 1 if span.weights else span.taps
-    pieces.store(out, y, rounds=not what.reduction.is_extremum)
+def _dtypes(what: Filter, x: Array, out: Array) -> tuple[np.dtype[Any], np.dtype[Any]]:
+    """What a kernel reads, which holds the constant padding too, and what it writes."""
+    read, is_extremum = stored_dtype(x.dtype), what.reduction.is_extremum
+    if what.fill and read.kind != "f":
+        low, high = parse_dtype(read).bounds
+        read = read if low <= what.fill <= high and what.fill % 1 == 0 else _F64
+    elif what.fill and not (is_extremum and what.is_stencil):
+        read = np.promote_types(read, stored_dtype(out.dtype))
+    return read, read if is_extremum else _F64 if out.dtype.kind == "b" else stored_dtype(out.dtype)
 
 
-def _read_dtype(what: Filter, x: Array, out: Array) -> np.dtype[Any]:
-    """It holds the constant padding too."""
-    dtype = stored_dtype(x.dtype)
-    if not what.fill:
-        return dtype
-    if dtype.kind == "f":
-        return np.promote_types(dtype, stored_dtype(out.dtype))
-    low, high = parse_dtype(dtype).bounds
-    return dtype if low <= what.fill <= high and what.fill % 1 == 0 else _F64
+def _fits(array: Array, dtype: np.dtype[Any], dense: int) -> bool:
+    """Whether a kernel can use it where it lies."""
+    is_dense = array.flags.c_contiguous or array[(0,) * dense + (...,)].flags.c_contiguous
+    return array.dtype == dtype and array.flags.aligned and is_dense
 
 
-def _separable(what: Filter, x: Array, out: Array, engine: Engine) -> None:
-    """The spans are in the order of their axes."""
-    read, dense = _read_dtype(what, x, out), dense_axis(x.shape, what.spans)
-    written = read if what.reduction.is_extremum else stored_dtype(out.dtype)
-    if not what.reduction.is_extremum and out.dtype.kind == "b":
-        written = _F64
-
-    def fits(array: Array, dtype: np.dtype[Any], axis: int) -> bool:
-        flags = array.flags
-        is_dense = flags.c_contiguous or layout_of(array).is_dense_from(axis)
-        return array.dtype == dtype and flags.aligned and is_dense
-
-    first, *others = what.spans
-    is_apart = not np.may_share_memory(x, out)
+def _in_one_kernel(what: Filter, x: Array, out: Array, dense: int, engine: Engine) -> None:
+    (read, written), (first, *others) = _dtypes(what, x, out), what.spans
     is_long = first.mode == "wrap" and dense == first.axis and x.shape[dense] > _LONGEST_WRAPPED_ROW
-    if dense is None:
-        is_readable = is_apart and fits(x, read, first.axis + 1)
-    elif is_apart and not is_long and fits(x, read, dense) and fits(out, written, dense):
-        separable_call(what, layout_of(x), layout_of(out), dense, engine)(x, out)
+    is_plain = _fits(x, read, dense) and _fits(out, written, dense)
+    if is_plain and not is_long and not np.may_share_memory(x, out):
+        run_kernel(what, x, out, dense, engine)
         return
-    else:
-        is_readable = False
-    for source, target, span in _bands(what, x, out, None if is_readable else read):
-        if dense is None:
-            # The outermost axis goes first, into a band that the other axes then read.
-            between = read
-            if not what.reduction.is_extremum:
-                between = what.real_dtype(parse_dtype(read), parse_dtype(written)).numpy
-            band = pieces.blank(target.shape, between)
-            layouts = layout_of(source), layout_of(band), span.axis + 1
-            separable_call(what._replace(spans=(span,)), *layouts, engine)(source, band)
-            _separable(what._replace(spans=tuple(others)), band, target, engine)
-            continue
-        band = target if fits(target, written, dense) else pieces.blank(target.shape, written)
-        layouts = layout_of(source), layout_of(band), dense
-        separable_call(what._replace(spans=(span, *others)), *layouts, engine)(source, band)
+    for source, target, span in _copied_bands(what, x, out, read):
+        band = target if _fits(target, written, dense) else pieces.blank(target.shape, written)
+        run_kernel(what._replace(spans=(span, *others)), source, band, dense, engine)
         if band is not target:
             pieces.store(target, band, rounds=not what.reduction.is_extremum)
 
 
-def _bands(
-    what: Filter, x: Array, out: Array, copy_as: np.dtype[Any] | None
-) -> Iterator[tuple[Array, Array, Span]]:
-    """What each band of `out` reads, the band, and the first span as it lies between the two."""
+Band = tuple[Array, Array, Span]  # what it reads, its part of `out`, and the first span between
+
+
+def _copied_bands(what: Filter, x: Array, out: Array, dtype: np.dtype[Any]) -> Iterator[Band]:
     span = what.spans[0]
-    if copy_as is not None:
-        for piece, band in pieces.padded_pieces(x, out, [span], what.fill, copy_as):
-            yield piece, band, span._replace(before=0, mode=PaddingMode.edge)
-        return
+    for piece, band in pieces.padded_pieces(x, out, [span], what.fill, dtype):
+        yield piece, band, span._replace(before=0, mode=PaddingMode.edge)
+
+
+def _viewed_bands(span: Span, x: Array, out: Array) -> Iterator[Band]:
     axis = pieces.band_axis(x.shape, [span])
     for indices in pieces.bands(x.shape, span if axis == span.axis else Span(axis)):
         for index in indices:
@@ -147,66 +95,105 @@ def _bands(
                 yield x[index], out[index], span
 
 
-def correlate(what: Filter, x: Array, out: Array, weights: Array, engine: Engine) -> None:
-    """A weight of zero takes no part, so it spreads no NaN."""
-    used = weights != 0
-    if not used.any():
-        out[...] = 0
+def _separable(what: Filter, x: Array, out: Array, engine: Engine) -> None:
+    """If one kernel is too few, the outermost axis goes first, into a band that the others read."""
+    if (dense := what.dense_axis(x.shape)) is not None:
+        _in_one_kernel(what, x, out, dense, engine)
         return
-    src, dst = (parse_dtype(stored_dtype(array.dtype)) for array in (x, out))
-    real = real_dtype(src, dst, gain=float(np.abs(weights).sum()), taps=int(used.sum()))
-    dtype = real.numpy if abs(what.fill) <= DType.u16.bounds[1] else _F64
-    for piece, band in pieces.padded_pieces(x, out, what.spans, what.fill, dtype):
-        taps = _offsets(piece, used), weights[used].astype(dtype)
-        pieces.store(
-            band, _stencil(Reduction.weighted, piece, band.shape, taps, engine), rounds=True
-        )
+    (read, written), (first, *others) = _dtypes(what, x, out), what.spans
+    real = what.real_dtype(parse_dtype(read), parse_dtype(written)).numpy
+    is_readable = _fits(x, read, first.axis + 1) and not np.may_share_memory(x, out)
+    bands = _viewed_bands(first, x, out) if is_readable else _copied_bands(what, x, out, read)
+    for source, target, span in bands:
+        band = pieces.blank(target.shape, read if what.reduction.is_extremum else real)
+        run_kernel(what._replace(spans=(span,)), source, band, span.axis + 1, engine)
+        _separable(what._replace(spans=tuple(others)), band, target, engine)
 
 
-def extremum(what: Filter, x: Array, out: Array, footprint: Array, engine: Engine) -> None:
-    for piece, band in own_pieces(what, x, out):
-        taps = [_offsets(piece, footprint)]
-        pieces.store(band, _stencil(what.reduction, piece, band.shape, taps, engine), rounds=False)
-
-
-def raised_extremum(
-    what: Filter, x: Array, out: Array, element: tuple[Array, Array], engine: Engine
-) -> None:
-    """Of the values plus their heights. `element` is a footprint, and a height for each tap.
-
-    As in SciPy, the first tap is added in f64, and the others in x's dtype, where integers wrap.
-    """
-    footprint, heights = element
-    combine = np.maximum if what.reduction == "max" else np.minimum
-    first = np.argwhere(footprint)[0]
-    for piece, band in own_pieces(what, x, out):
-        taps = [_offsets(piece, footprint), pieces.converted(heights, piece.dtype)]
-        if piece.dtype.kind == "f":
-            y = _stencil(what.reduction, piece, band.shape, taps, engine)
+def _one_axis_at_a_time(what: Filter, x: Array, out: Array, engine: Engine) -> None:
+    """The plain way, through a whole array of f64."""
+    is_extremum = what.reduction.is_extremum
+    y = x.astype(_dtypes(what, x, out)[0] if is_extremum else _F64)
+    for span in what.spans:
+        line = (span._replace(weights=(), places=tuple(range(span.taps))),)
+        if is_extremum:
+            _stencil(what._replace(spans=line), y, y, engine)
         else:
-            y = piece[tuple(map(slice, first, first + band.shape))] + heights[:1]
-            if len(heights) > 1:
-                others = [each[1:] for each in taps]
-                y = combine(y, _stencil(what.reduction, piece, band.shape, others, engine))
-        pieces.store(band, y, rounds=False)
+            weights = span.weights or (1,) * span.taps
+            _stencil(Filter(Reduction.weighted, line, what.fill, weights), y, y, engine)
+            y /= 1 if span.weights else span.taps
+    pieces.store(out, y, rounds=not is_extremum)
 
 
-def own_pieces(what: Filter, x: Array, out: Array) -> Iterator[tuple[Array, Array]]:
-    """Padded pieces in x's dtype, to which the constant is converted."""
-    dtype = stored_dtype(x.dtype)
-    fill = pieces.converted(np.array([what.fill], _F64), dtype)[0]
-    return pieces.padded_pieces(x, out, what.spans, fill, dtype)
+def _stencil(what: Filter, x: Array, out: Array, engine: Engine) -> None:
+    """An extremum's constant and heights take x's dtype, where integers wrap.
+
+    As in SciPy, the first height is the exception: it is added to an integer in f64.
+    """
+    first_height = None
+    if what.reduction.is_extremum:
+        if what.numbers and stored_dtype(x.dtype).kind != "f":
+            first_height = np.float64(what.numbers[0])
+        fill, *heights = own_numbers([what.fill, *what.numbers], x.dtype)
+        what = what._replace(fill=fill, numbers=tuple(heights))
+    dense = what.dense_axis(x.shape) if isa_of(engine) and first_height is None else None
+    if dense is not None and math.prod(x.shape[dense:]) >= _SHORTEST_STENCIL_ROW:
+        _in_one_kernel(what, x, out, dense, engine)
+        return
+    read, written = _dtypes(what, x, out)
+    for piece, band in pieces.padded_pieces(x, out, what.spans, what.fill, read):
+        if first_height is not None:
+            y = _raised(what, piece, band, first_height, engine)
+        else:
+            y = _flattened(what, piece, band, written, engine)
+        pieces.store(band, y, rounds=not what.reduction.is_extremum)
 
 
-def _offsets(piece: Array, used: Array) -> Array:
-    return np.argwhere(used) @ np.array(dense_strides(piece.shape), np.int64)
+def _raised(what: Filter, piece: Array, band: Array, first: np.float64, engine: Engine) -> Array:
+    y: Array = _term(what, piece, band, 0) + first
+    if len(what.numbers) > 1:
+        spans = tuple(span._replace(places=span.places[1:]) for span in what.spans)
+        others = what._replace(spans=spans, numbers=what.numbers[1:])
+        _COMBINE[what.reduction](y, _flattened(others, piece, band, piece.dtype, engine), out=y)
+    return y
 
 
-def _stencil(
-    reduction: Reduction, piece: Array, shape: Sequence[int], taps: Sequence[Array], engine: Engine
+def _flattened(
+    what: Filter, piece: Array, band: Array, dtype: np.dtype[Any], engine: Engine
 ) -> Array:
-    """Every place in the piece gets a result, and those in its padding are left out."""
-    results = pieces.blank(piece.shape, piece.dtype)
-    count = int(np.ravel_multi_index([size - 1 for size in shape], piece.shape)) + 1
-    run_stencil(reduction, piece.reshape(-1), results.reshape(-1)[:count], taps, engine)
-    return results[tuple(map(slice, shape))]
+    """A band's results, from its padded piece seen as a picture. Those in the padding are cut."""
+    if not isa_of(engine):
+        return _term_by_term(what, piece, band)
+    steps = dense_strides(piece.shape)
+    width = steps[what.spans[0].axis]
+    width = width if width >= 2 * _SHORTEST_STENCIL_ROW else piece.size
+    offsets = sum(np.multiply(span.places, steps[span.axis]) for span in what.spans)
+    rows, pixels = (tuple(places.tolist()) for places in np.divmod(offsets, width))
+    spans = Span(0, max(rows) + 1, places=rows), Span(1, max(pixels) + 1, places=pixels)
+    results, src = pieces.blank(piece.shape, dtype), piece.reshape(-1, width)
+    dst = results.reshape(src.shape)[: len(src) - max(rows), : width - max(pixels)]
+    run_kernel(what._replace(spans=spans), src, dst, 1, engine)
+    return results[tuple(map(slice, band.shape))]
+
+
+_COMBINE: dict[str, np.ufunc] = {"max": np.maximum, "min": np.minimum, "weighted": np.add}
+
+
+def _term(what: Filter, piece: Array, band: Array, index: int) -> Array:
+    starts = {span.axis: span.places[index] for span in what.spans}
+    starts = dict.fromkeys(range(band.ndim), 0) | starts
+    return piece[tuple(slice(at, at + band.shape[axis]) for axis, at in starts.items())]
+
+
+@np.errstate(all="ignore")
+def _term_by_term(what: Filter, piece: Array, band: Array) -> Array:
+    """With no kernel."""
+
+    def term(index: int) -> Array:
+        x = _term(what, piece, band, index)
+        if what.reduction == "weighted":
+            return x * np.float64(what.numbers[index])
+        return x + what.numbers[index] if what.numbers else x
+
+    terms = map(term, range(len(what.spans[0].places)))
+    return reduce(_COMBINE[what.reduction], terms)

@@ -4,35 +4,35 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from pooldnn.core.dtypes import Array
-from pooldnn.core.errors import Unimplemented
 from pooldnn.core.memory import aligned_bytes
 from pooldnn.core.pointers import address_of
-from pooldnn.core.window import PaddingMode
+from pooldnn.filtering.desc import Span
 
 _PIECE_BYTES = 512 << 10
-SPARE_BYTES = 512  # may be read and written after the end of what `blank` gives
+_OF_KERNELS = {np.dtype(code) for code in "bBhHiIqQfd"}
 
 Index = tuple[slice, ...]
 
 
-class Span(NamedTuple):
-    """The window on one axis: `taps` elements, of which `before` precede the output's own."""
+def stored_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """One that kernels read and write, and that holds every value of this one."""
+    if (native := dtype.newbyteorder("=")) in _OF_KERNELS:
+        return native
+    return np.dtype(np.uint8 if dtype.kind == "b" else np.float32)
 
-    axis: int
-    taps: int = 1
-    before: int = 0
-    mode: PaddingMode = PaddingMode.edge
-    weights: tuple[float, ...] = ()
+
+def own_numbers(numbers: Sequence[float], dtype: np.dtype[Any]) -> list[Any]:
+    """As an array of this dtype holds them, in a kernel."""
+    return list(_converted(np.array(numbers, np.float64), stored_dtype(dtype)).tolist())
 
 
 def blank(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
-    nbytes = math.prod(shape) * dtype.itemsize
-    return np.ndarray(shape, dtype, aligned_bytes(nbytes + SPARE_BYTES, zeroed=False))
+    return np.ndarray(shape, dtype, aligned_bytes(math.prod(shape) * dtype.itemsize, zeroed=False))
 
 
 def band_axis(shape: Sequence[int], spans: Sequence[Span]) -> int:
@@ -58,8 +58,6 @@ def padded_pieces(
     x: Array, out: Array, spans: Sequence[Span], fill: Any, dtype: np.dtype[Any]
 ) -> Iterator[tuple[Array, Array]]:
     """Each band of `out`, with a dense copy of what its windows read. `out` may be `x`."""
-    if not x.ndim:
-        raise Unimplemented("a window of weights or heights needs an input with an axis")
     axis = band_axis(x.shape, spans)
     span = next((span for span in spans if span.axis == axis), Span(axis))
     if overlaps := np.may_share_memory(x, out):
@@ -113,7 +111,7 @@ def _padded(x: Array, band: Index, spans: Sequence[Span], fill: Any, dtype: np.d
 
 
 @np.errstate(all="ignore")
-def converted(values: Array, dtype: np.dtype[Any]) -> Array:
+def _converted(values: Array, dtype: np.dtype[Any]) -> Array:
     """As C does it on a 64-bit machine: toward zero, and wrapping around."""
     if values.dtype.kind == "f" and dtype.kind in "iub":
         is_huge = dtype.kind == "u" and dtype.itemsize == 8
@@ -129,4 +127,4 @@ def converted(values: Array, dtype: np.dtype[Any]) -> Array:
 
 def store(out: Array, values: Array, *, rounds: bool) -> None:
     is_rounded = rounds and values.dtype.kind == "f" and out.dtype.kind in "iub"
-    out[...] = converted(np.rint(values) if is_rounded else values, out.dtype)
+    out[...] = _converted(np.rint(values) if is_rounded else values, out.dtype)

@@ -1,45 +1,25 @@
-"""A separable filter as its kernel sees it: planes of rows of pixels with interleaved channels."""
+"""A filter as its kernel sees it: planes of rows of pixels with interleaved channels."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from enum import StrEnum
+from dataclasses import dataclass, replace
+from typing import Any
 
 from pooldnn.codegen.builder import Builder
 from pooldnn.codegen.conversions import divide_exactly, from_float, round_to_integer, storage
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.values import F32, I32, I64, Type, Value
-from pooldnn.codegen.vectors import VectorBuilder
+from pooldnn.codegen.vectors import VectorBuilder, floor_power_of_two
 from pooldnn.core.attributes import Rounding
 from pooldnn.core.dtypes import DType
 from pooldnn.core.window import PaddingMode
+from pooldnn.filtering.desc import Reduction
+from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.view import View
 
-# Where the tensor of numbers has src's constant padding, a line's, and the weights of both axes.
+# Where the tensor of numbers has src's constant padding, a line's, and then weights or heights.
 SRC_FILL, LINE_FILL, WEIGHTS = 0, 8, 16
-
-
-class Reduction(StrEnum):
-    max = "max"
-    min = "min"
-    mean = "mean"
-    weighted = "weighted"
-
-    @property
-    def is_extremum(self) -> bool:
-        return self in ("max", "min")
-
-    def neutral(self, element: Type) -> float:
-        least, greatest = (-math.inf, math.inf) if element.is_float else element.bounds
-        return {"max": least, "min": greatest}.get(self, 0)
-
-    def combine(self, b: Builder, x: Value, y: Value) -> Value:
-        """A NaN on either side is kept."""
-        if not self.is_extremum:
-            return x + y
-        extreme = b.max(x, y) if self == "max" else b.min(x, y)
-        return b.select(x.eq(x), extreme, x) if x.type.is_float else extreme
 
 
 @dataclass(frozen=True)
@@ -59,11 +39,14 @@ class Problem:
     isa: Isa
     reduction: Reduction
     planes: tuple[int, ...]
-    views: tuple[View, ...]  # src and dst, each with the stride of its rows, then the numbers
+    views: tuple[View, ...]  # src and dst, each with the stride of its rows, then the tables
     down: Window
     across: Window
     channels: int
     partial: DType  # of what lies between the two axes
+    terms: int = 0  # of a stencil
+    rungs: int = 1  # of each of its lines, the line itself included
+    has_numbers: bool = False  # one for each of its terms
 
     @property
     def label(self) -> str:
@@ -72,6 +55,36 @@ class Problem:
     @property
     def element(self) -> Type:
         return storage(self.partial)
+
+    @property
+    def pixel_bytes(self) -> int:
+        return self.channels * self.element.size
+
+    @property
+    def row(self) -> int:
+        """The elements of one, in src or dst, whichever has fewer."""
+        return min(self.across.out, self.across.size) * self.channels
+
+    @property
+    def lanes(self) -> int:
+        return min(self.isa.vector_bytes // self.element.size, floor_power_of_two(self.row))
+
+    @property
+    def neutral(self) -> float:
+        least, greatest = (-math.inf, math.inf) if self.element.is_float else self.element.bounds
+        return {"max": least, "min": greatest}.get(self.reduction, 0)
+
+    def with_run_time(self, *fields: str) -> Problem:
+        """With these numbers of both windows left to run time."""
+
+        def loosened(window: Window) -> Window:
+            numbers: dict[str, Any] = {name: RunTime(getattr(window, name)) for name in fields}
+            return replace(window, **numbers)
+
+        return replace(self, down=loosened(self.down), across=loosened(self.across))
+
+    def combine(self, b: Builder, x: Value, y: Value) -> Value:
+        return b.extreme_or_nan(self.reduction, x, y) if self.reduction.is_extremum else x + y
 
     def finish(self, b: VectorBuilder, x: Value) -> Value:
         """As dst stores it. An integer is rounded, and wraps if it does not fit."""
@@ -103,23 +116,3 @@ class Problem:
             if count % 2
             else b.select(raised.eq(quotient * count), quotient & -2, quotient)
         )
-
-
-def sum_dtype(src: DType, count: int) -> DType | None:
-    """The narrowest integers that hold a sum of so many, with room to round it."""
-    low, high = src.bounds
-    kinds = (DType.s32, DType.s64) if low else (DType.u16, DType.u32, DType.s64)
-    return next((kind for kind in kinds if count * (high + 1) <= kind.bounds[1]), None)
-
-
-def real_dtype(src: DType, dst: DType, gain: float, taps: int) -> DType:
-    """f32 where it holds src, and its errors stay far below one unit of an integer result.
-
-    `gain` is the most by which the filter can multiply a value.
-    """
-    if src.is_float:
-        is_enough = src.size <= 4 and dst.is_float
-    else:
-        is_enough = src.size <= 2 and gain * src.bounds[1] < 2**18
-    is_enough &= dst != DType.f64 and taps <= 1024 and (gain == 0 or abs(math.log2(gain)) < 60)
-    return DType.f32 if is_enough else DType.f64

@@ -1,70 +1,131 @@
-"""Any window over a padded piece, seen as one long row in which each tap is an offset."""
+"""Any window, as a list of terms over a ring of lines. One kernel serves every window.
+
+For a flat extremum each line has rungs, whose windows double, so a run of taps is two terms.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
 
-from pooldnn.codegen.isa import Isa
-from pooldnn.codegen.values import I64
-from pooldnn.filtering.problem import Reduction
-from pooldnn.kernel.plan import KernelBuilder, Plan
-from pooldnn.kernel.view import View
+from pooldnn.codegen.values import I64, PTR, Int, Value
+from pooldnn.codegen.vectors import floor_power_of_two
+from pooldnn.filtering.problem import WEIGHTS, Problem
+from pooldnn.filtering.tiling import Tile, TiledPlan, Tiling, bands_of, strips_of
+from pooldnn.kernel.plan import KernelBuilder
 
-BLOCK_BYTES = 512  # of an item. Both tensors are whole blocks.
+_RING_BYTES = 256 << 10  # long strips gain more than a ring in the first-level cache would
 _VECTORS = 8
+_TERMS_A_RUNG = 4  # what filling one costs
+
+
+class Term(NamedTuple):
+    row: int
+    pixel: int
+    rung: int = 0  # it covers 2**rung pixels
+
+
+def in_runs(terms: Sequence[Term]) -> list[Term]:
+    """Terms that cover the same taps at the least cost, where they may overlap."""
+    runs = []
+    for _, group in groupby(enumerate(sorted(terms)), lambda t: (t[1].row, t[1].pixel - t[0])):
+        (_, first), *rest = group
+        runs.append((first, 1 + len(rest)))
+
+    def up_to(top: int) -> list[Term]:
+        return [
+            Term(first.row, first.pixel + min(at, length - 2**rung), rung)
+            for first, length in runs
+            for rung in [min(top, length.bit_length() - 1)]
+            for at in range(0, length, 2**rung)
+        ]
+
+    tops = range(max(length for _, length in runs).bit_length())
+    return up_to(min(tops, key=lambda top: len(up_to(top)) + _TERMS_A_RUNG * top))
 
 
 @dataclass(frozen=True)
-class Taps:
-    isa: Isa
-    reduction: Reduction
-    views: tuple[View, ...]  # src, dst, the offsets in bytes, and any number for each tap
-    taps: int
-    blocks: int
-    planes: tuple[int, ...] = (1,)
-
-    @property
-    def label(self) -> str:
-        return f"filter_{self.reduction}_{self.views[0].dtype}"
-
-
-@dataclass(frozen=True)
-class Stencil(Plan):
-    """A tap's number multiplies its value in a sum, and is added to it in an extremum."""
+class Stencil(TiledPlan):
+    """Its one table lists the terms. Its own scratch has their addresses, for one row."""
 
     name = "stencil"
 
-    problem: Taps
-
     @classmethod
-    def of(cls, problem: Taps) -> Stencil:
-        return cls(problem)
+    def of(cls, problem: Problem) -> Stencil:
+        lines = problem.down.taps * problem.rungs
+        vectors = min(_VECTORS, floor_power_of_two(problem.row // problem.lanes))
+        strips = strips_of(problem, _RING_BYTES // lines, vectors * problem.lanes)
+        tiling = Tiling.of(problem, (bands_of(problem), strips), lines)
+        return cls(problem.with_run_time("size", "out", "before", "taps"), tiling, vectors)
 
     def emit(self, b: KernelBuilder) -> None:
-        problem, width = self.problem, self.problem.isa.vector_bytes
-        element, reduction = problem.views[0].element, problem.reduction
-        kind, starts = element.vector(width // element.size), range(0, _VECTORS * width, width)
-        with self.work_items(b) as item, b.loop(0, BLOCK_BYTES, _VECTORS * width) as part:
-            src, dst, offsets, *numbers = (tensor.address for tensor in item.tensors)
-            at = item.coordinates[0] * BLOCK_BYTES + part
-            totals = [b.var(reduction.neutral(element), kind) for _ in starts]
-            with b.loop(0, problem.taps) as tap:
-                first = src.at(at + b.load(offsets.at(tap, I64), I64))
-                own = [b.value(b.load(each.at(tap, element), element), kind) for each in numbers]
-                for total, start in zip(totals, starts, strict=True):
-                    x = b.load(first.at(start), kind)
-                    if reduction.is_extremum:
-                        total.value = reduction.combine(b, x + own[0] if own else x, total.value)
-                    else:
-                        total.value = b.fma(x, own[0], total.value)
-            for total, start in zip(totals, starts, strict=True):
-                b.store(dst.at(at).at(start), total.value)
+        height, addresses = self.problem.down.taps, b.scratch.at(self.tiling.end)
+        for tile in self.each_tile(b):
+            (first, stop), slot = tile.rows, b.var(0)
+            with b.loop(first - (height - 1), stop, never_empty=True) as y:
+                line = self._enter(tile, y + (height - 1), slot.value)
+                ring = line.at(0 - slot.value * self.tiling.pitch)
+                slot.value = self._wrapped(b, slot.value + 1)
+                with b.when(y >= first):
+                    self._locate_terms(tile, ring, slot.value, addresses)
+                    with tile.row(y, ahead=0).blocks(self.starts) as (at, results):
+                        results += self._reduce(tile, addresses, at)
+
+    def _wrapped(self, b: KernelBuilder, slot: Value) -> Value:
+        height = self.problem.down.taps
+        return b.select(slot < height, slot, slot - height)
+
+    def _enter(self, tile: Tile, position: Int, slot: Value) -> Value:
+        """Put a row of src into the ring. Each rung has a ring of its own."""
+        b, problem, kind = tile.b, self.problem, tile.columns.kind
+        line = tile.bordered(tile.columns.copy(position, slot))
+        if problem.has_numbers:
+            return line
+        below, step = b.var(line), b.var(problem.channels)
+        with b.loop(1, problem.rungs):
+            above = below.value.at(problem.down.taps * self.tiling.pitch)
+            count = (tile.pixels + problem.across.taps) * problem.channels - 2 * step.value
+            with b.loop(0, count, kind.lanes, never_empty=True) as at:
+                halves = (
+                    b.load(below.value.at(at + k, kind.element), kind) for k in (0, step.value)
+                )
+                b.store(above.at(at, kind.element), problem.combine(b, *halves))
+            below.value, step.value = above, step.value * 2
+        return line
+
+    def _locate_terms(self, tile: Tile, ring: Value, top: Value, addresses: Value) -> None:
+        b, problem, (table,) = tile.b, self.problem, tile.tables
+        with b.loop(0, problem.terms, never_empty=True) as term:
+            entry = table.at(term * len(Term._fields), I64)
+            row, pixel, rung = (b.load(entry.at(i, I64), I64) for i in range(len(Term._fields)))
+            line = rung * problem.down.taps + self._wrapped(b, top + row)
+            offset = line * self.tiling.pitch + pixel * problem.pixel_bytes
+            b.store(addresses.at(term, I64), ring.at(offset))
+
+    def _reduce(self, tile: Tile, addresses: Value, at: Int) -> list[Value]:
+        b, problem, kind, element = tile.b, self.problem, tile.columns.kind, self.problem.element
+        totals = [b.var(problem.neutral, kind) for _ in self.starts]
+        with b.loop(0, problem.terms, never_empty=True) as term:
+            first = b.load(addresses.at(term, I64), PTR).at(at, element)
+            if problem.has_numbers:
+                number = b.value(b.load(tile.numbers.at(WEIGHTS).at(term, element), element), kind)
+            for total, start in zip(totals, self.starts, strict=True):
+                x = b.load(first.at(start, element), kind)
+                if problem.reduction == "weighted":
+                    total.value = b.fma(x, number, total.value)
+                else:
+                    x = x + number if problem.has_numbers else x
+                    total.value = problem.combine(b, x, total.value)
+        return [total.value for total in totals]
 
     @property
     def cycles(self) -> float:
         problem = self.problem
-        return problem.blocks * (problem.taps + 1) * BLOCK_BYTES / problem.isa.vector_bytes
+        steps = problem.terms + _TERMS_A_RUNG * problem.rungs
+        return problem.down.out * problem.row / problem.lanes * steps
 
     @property
-    def grid(self) -> tuple[int]:
-        return (self.problem.blocks,)
+    def scratch_bytes(self) -> int:
+        return self.tiling.end + self.problem.terms * I64.size

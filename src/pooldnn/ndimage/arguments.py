@@ -13,11 +13,10 @@ from pooldnn.core.dtypes import Array, parse_dtype
 from pooldnn.core.errors import InvalidArguments, Unimplemented, invalid, quoted
 from pooldnn.core.memory import as_array, require_writable, shared_array
 from pooldnn.core.window import PaddingMode
-from pooldnn.filtering.calls import Filter
-from pooldnn.filtering.filters import separable
-from pooldnn.filtering.pieces import Span
-from pooldnn.filtering.problem import Reduction
+from pooldnn.filtering import filters
+from pooldnn.filtering.desc import Filter, Reduction, Span
 from pooldnn.functional import arrays
+from pooldnn.functional.folding import memory_order
 
 _MODES = {
     "reflect": PaddingMode.symmetric,
@@ -61,7 +60,7 @@ def real_array(field: str, given: Any) -> Array:
 
 
 def input_and_output(given: Any, output: Any) -> tuple[Array, Array]:
-    """`output` is an array, a dtype, or None for the input's dtype."""
+    """`output` is an array, a dtype, or None for the input's dtype. A new one lies as the input."""
     x = real_array("input", given)
     if output is None or isinstance(output, type | np.dtype | str):
         try:
@@ -69,7 +68,10 @@ def input_and_output(given: Any, output: Any) -> tuple[Array, Array]:
         except TypeError:
             raise invalid("output", output, "is no dtype") from None
         _require_real("output", dtype)
-        return x, arrays.empty(x.shape, parse_dtype(dtype.newbyteorder("="))).view(dtype)
+        native = parse_dtype(dtype.newbyteorder("="))
+        if x.flags.c_contiguous:
+            return x, arrays.empty(x.shape, native).view(dtype)
+        return x, arrays.allocator(x.shape, memory_order(x.shape, x.strides), native)().view(dtype)
     is_plain = isinstance(output, np.ndarray) and not np.ma.isMaskedArray(output)
     out = np.asarray(output) if is_plain else shared_array("output", output)
     _require_real("output", out.dtype)
@@ -144,6 +146,15 @@ def window_spans(
     return tuple(sorted(span(axis, shape[axis], at, mode, flipped=flipped) for axis, at in origins))
 
 
+def with_terms(spans: Sequence[Span], used: Array) -> tuple[Span, ...]:
+    """The spans of a stencil, with a term for each element of `used` that is true."""
+    if not used.ndim:
+        raise Unimplemented("a window of weights or heights needs an input with an axis")
+    places = np.nonzero(used)
+    needed = [span for span in spans if span.taps > 1] or [Span(used.ndim - 1)]
+    return tuple(span._replace(places=tuple(places[span.axis].tolist())) for span in needed)
+
+
 def fill_of(cval: Any) -> float:
     if isinstance(cval, complex | np.complexfloating):
         raise Unimplemented(f"cval={cval} is complex, which no filter here covers")
@@ -158,13 +169,32 @@ def warn_of_unused_size(size: Any, footprint: Any, depth: int) -> None:
         warnings.warn("ignoring size because footprint is set", UserWarning, stacklevel=depth + 1)
 
 
-def run_separable(
-    reduction: Reduction, tensors: tuple[Array, Array], spans: Sequence[Span], cval: Any
+def in_memory_order(
+    x: Array, out: Array, spans: Sequence[Span]
+) -> tuple[Array, Array, tuple[Span, ...]]:
+    """The same problem, with the axes from out's outermost to its innermost."""
+    if out.flags.c_contiguous:
+        return x, out, tuple(spans)
+    order = memory_order(out.shape, out.strides)
+    moved = tuple(span._replace(axis=order.index(span.axis)) for span in spans)
+    return x.transpose(order), out.transpose(order), moved
+
+
+def run(
+    reduction: Reduction,
+    tensors: tuple[Array, Array],
+    spans: Sequence[Span],
+    cval: Any,
+    numbers: Sequence[float] = (),
 ) -> Array:
-    x, out = tensors
-    what = Filter(reduction, tuple(spans), fill_of(cval))
-    if x.dtype == out.dtype == bool and reduction.is_extremum and what.fill in (0, 1):
-        separable(what, x.view(np.uint8), out.view(np.uint8), arrays.default_engine())
-    else:
-        separable(what, x, out, arrays.default_engine())
-    return out
+    x, out, spans = in_memory_order(*tensors, spans)
+    what = Filter(reduction, spans, fill_of(cval), tuple(numbers))
+    if (
+        x.dtype == out.dtype == bool
+        and reduction.is_extremum
+        and what.fill in (0, 1)
+        and not numbers
+    ):
+        x, out = x.view(np.uint8), out.view(np.uint8)
+    filters.apply(what, x, out, arrays.default_engine())
+    return tensors[1]

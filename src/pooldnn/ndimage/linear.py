@@ -11,13 +11,9 @@ from pooldnn.core import checks
 from pooldnn.core.cache import memoized
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import invalid
-from pooldnn.filtering import filters
-from pooldnn.filtering.calls import Filter
-from pooldnn.filtering.pieces import Span
-from pooldnn.filtering.problem import Reduction
-from pooldnn.functional import arrays
+from pooldnn.filtering.desc import Reduction, Span
 from pooldnn.ndimage import arguments
-from pooldnn.ndimage.arguments import axes_of, each, input_and_output, run_separable
+from pooldnn.ndimage.arguments import axes_of, each, input_and_output, run
 
 _NO_BLUR = 1e-15  # SciPy leaves an axis alone up to this sigma
 _MOST_RADIUS, _MOST_ORDER = 1 << 24, 128
@@ -36,7 +32,7 @@ def uniform_filter(
     """The mean of a box around each element."""
     x, out = input_and_output(input, output)
     spans = arguments.sized_spans(axes_of(x, axes), size, origin, mode)
-    return run_separable(Reduction.mean, (x, out), spans, cval)
+    return run(Reduction.mean, (x, out), spans, cval)
 
 
 def uniform_filter1d(
@@ -51,7 +47,7 @@ def uniform_filter1d(
     """The mean of `size` elements along one axis."""
     x, out = input_and_output(input, output)
     span = arguments.span(axes_of(x, [axis], "axis")[0], arguments.size_of(size), origin, mode)
-    return run_separable(Reduction.mean, (x, out), [span], cval)
+    return run(Reduction.mean, (x, out), [span], cval)
 
 
 def gaussian_filter(
@@ -76,7 +72,7 @@ def gaussian_filter(
         for axis, width, *shape, border in each_axis
         if not 0 <= checks.real("sigma", width) <= _NO_BLUR
     ]
-    return run_separable(Reduction.weighted, (x, out), spans, cval)
+    return run(Reduction.weighted, (x, out), spans, cval)
 
 
 def gaussian_filter1d(
@@ -94,7 +90,7 @@ def gaussian_filter1d(
     """`gaussian_filter` along one axis."""
     x, out = input_and_output(input, output)
     span = _gaussian_span(axes_of(x, [axis], "axis")[0], (sigma, order, radius, truncate), mode)
-    return run_separable(Reduction.weighted, (x, out), [span], cval)
+    return run(Reduction.weighted, (x, out), [span], cval)
 
 
 def _gaussian_span(axis: int, bell: tuple[Any, ...], mode: Any) -> Span:
@@ -157,7 +153,7 @@ def _along_axis(
     (axis,) = axes_of(tensors[0], [axis], "axis")
     span = arguments.span(axis, len(weights), origin, mode, flipped=direction < 0)
     span = span._replace(weights=tuple(weights[::direction].tolist()))
-    return run_separable(Reduction.weighted, tensors, [span], cval)
+    return run(Reduction.weighted, tensors, [span], cval)
 
 
 def correlate(
@@ -195,13 +191,13 @@ def _over_axes(
     axes = axes_of(x, axes)
     weights = arguments.over_all_axes("weights", _weights(given), x, axes)
     spans = arguments.window_spans(weights.shape, axes, origin, mode, flipped=direction < 0)
-    what = Filter(Reduction.weighted, spans, arguments.fill_of(cval))
+    weights = np.flip(weights) if direction < 0 else weights
     # SciPy leaves out the weights that are all but zero, and any NaN among them.
-    weights = np.where(np.abs(weights) > np.finfo(np.float64).eps, weights, 0)
-    if out.size:
-        filters.correlate(
-            what, x, out, np.flip(weights) if direction < 0 else weights, arrays.default_engine()
-        )
+    if (used := np.abs(weights) > np.finfo(np.float64).eps).any():
+        spans = arguments.with_terms(spans, used)
+        return run(Reduction.weighted, tensors, spans, cval, weights[used].tolist())
+    arguments.fill_of(cval)
+    out[...] = 0
     return out
 
 

@@ -10,10 +10,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import invalid
-from pooldnn.filtering import filters, pieces
-from pooldnn.filtering.calls import Filter
-from pooldnn.filtering.pieces import Span
-from pooldnn.filtering.problem import Reduction
+from pooldnn.filtering import pieces
+from pooldnn.filtering.desc import Span
 from pooldnn.functional.pooling import median_pool
 from pooldnn.ndimage import arguments
 
@@ -38,32 +36,33 @@ def median_filter(
     if footprint is None and size is None:
         raise arguments.refused("size", size, "give a size or a footprint")
     if footprint is None:
-        used = np.broadcast_to(
-            True, list(map(arguments.size_of, arguments.each("size", size, axes)))
-        )
+        sizes = [arguments.size_of(taps) for taps in arguments.each("size", size, axes)]
+        used = np.broadcast_to(True, sizes)
     elif not (used := arguments.real_array("footprint", footprint).astype(bool)).any():
         raise invalid("footprint", footprint, "needs an element that is not zero")
     used = arguments.over_all_axes("footprint", used, x, axes)
-    spans = [
-        span for span in arguments.window_spans(used.shape, axes, origin, mode) if span.taps > 1
-    ]
-    what = Filter(Reduction.max, tuple(spans), arguments.fill_of(cval))
-    is_pooling = used.size % 2 and len(spans) <= 3 and (footprint is None or used.all())
+    spans = arguments.window_spans(used.shape, axes, origin, mode)
+    spans, fill = tuple(span for span in spans if span.taps > 1), arguments.fill_of(cval)
     if not (spans and out.size):
         pieces.store(out, x, rounds=False)
-    elif is_pooling and mode not in ("constant", "grid-constant") and _is_plain(x, out):
-        padding = [(span.before, span.taps - 1 - span.before) for span in spans]
-        _pool(x, spans, padding=padding, padding_mode=spans[0].mode, out=out)
-    else:
-        for piece, band in filters.own_pieces(what, x, out):
-            middles = _pool(piece, spans) if is_pooling else _selected(piece, used)
-            pieces.store(band, middles, rounds=False)
+        return out
+    if not (used.size % 2 and len(spans) <= 3 and (footprint is None or used.all())):
+        spans = arguments.with_terms(spans, used)
+    _median(*arguments.in_memory_order(x, out, spans), fill)
     return out
 
 
-def _is_plain(x: Array, out: Array) -> bool:
-    is_alike = x.dtype == out.dtype == filters.stored_dtype(x.dtype)
-    return is_alike and x.flags.aligned and out.flags.aligned and not np.may_share_memory(x, out)
+def _median(x: Array, out: Array, spans: Sequence[Span], fill: float) -> None:
+    spans, dtype = sorted(spans), pieces.stored_dtype(x.dtype)
+    is_pooling, mode = not spans[0].places, spans[0].mode
+    is_plain = x.dtype == out.dtype == dtype and x.flags.aligned and out.flags.aligned
+    if is_pooling and is_plain and mode != "constant" and not np.may_share_memory(x, out):
+        padding = [(span.before, span.taps - 1 - span.before) for span in spans]
+        _pool(x, spans, padding=padding, padding_mode=mode, out=out)
+        return
+    (fill,) = pieces.own_numbers([fill], dtype)
+    for piece, band in pieces.padded_pieces(x, out, spans, fill, dtype):
+        pieces.store(band, (_pool if is_pooling else _selected)(piece, spans), rounds=False)
 
 
 def _pool(x: Array, spans: Sequence[Span], **options: Any) -> Any:
@@ -71,10 +70,11 @@ def _pool(x: Array, spans: Sequence[Span], **options: Any) -> Any:
     return median_pool(x, kernel, 1, axes=axes, **options)
 
 
-def _selected(piece: Array, used: Array) -> Array:
+def _selected(piece: Array, spans: Sequence[Span]) -> Array:
     """From each window's own copy of its elements. A NaN sorts last, and is then the result."""
-    windows = sliding_window_view(piece, used.shape)
-    middles, taps = np.empty(windows.shape[: piece.ndim], piece.dtype), np.nonzero(used)
+    windows = sliding_window_view(piece, [s.taps for s in spans], tuple(s.axis for s in spans))
+    middles = np.empty(windows.shape[: piece.ndim], piece.dtype)
+    taps = [np.array(span.places) for span in spans]
     count = len(taps[0])
     step = max(1, _MOST_GATHERED // count)
     for first in range(0, middles.size, step):

@@ -8,12 +8,9 @@ import numpy as np
 
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import invalid
-from pooldnn.filtering import filters
-from pooldnn.filtering.calls import Filter
-from pooldnn.filtering.problem import Reduction
-from pooldnn.functional import arrays
+from pooldnn.filtering.desc import Reduction
 from pooldnn.ndimage import arguments
-from pooldnn.ndimage.arguments import axes_of, input_and_output, real_array, run_separable
+from pooldnn.ndimage.arguments import axes_of, input_and_output, real_array, run
 
 
 class _Element(NamedTuple):
@@ -45,23 +42,16 @@ class _Element(NamedTuple):
             raise arguments.refused("size", size, "give a size, a footprint or a structure")
         if heights is None and (footprint is None or footprint.all()):
             box = arguments.sized_spans(axes, size, self.origin, self.mode, flipped=flipped)
-            return run_separable(reduction, (x, out), box, self.cval)
+            return run(reduction, (x, out), box, self.cval)
         if heights is not None and heights.shape != footprint.shape:
             complaint = f"must be the footprint's, {footprint.shape}"
             raise arguments.refused("structure.shape", heights.shape, complaint)
-        heights = None if heights is None else heights[footprint].astype(np.float64)
-        footprint = arguments.over_all_axes("footprint", footprint, x, axes)
-        spans = arguments.window_spans(
-            footprint.shape, axes, self.origin, self.mode, flipped=flipped
-        )
-        what = Filter(reduction, spans, arguments.fill_of(self.cval))
-        footprint = np.flip(footprint) if flipped else footprint
-        if out.size and heights is None:
-            filters.extremum(what, x, out, footprint, arrays.default_engine())
-        elif out.size and heights is not None:
-            element = footprint, heights[::-1].copy() if flipped else -heights
-            filters.raised_extremum(what, x, out, element, arrays.default_engine())
-        return out
+        raised = np.zeros(0) if heights is None else heights[footprint].astype(np.float64)
+        used = arguments.over_all_axes("footprint", footprint, x, axes)
+        spans = arguments.window_spans(used.shape, axes, self.origin, self.mode, flipped=flipped)
+        used, raised = (np.flip(used), raised[::-1]) if flipped else (used, -raised)
+        spans = arguments.with_terms(spans, used)
+        return run(reduction, (x, out), spans, self.cval, raised.tolist())
 
 
 def maximum_filter(
@@ -132,7 +122,7 @@ def _along_axis(
     axis, size, origin, mode = window
     (axis,) = axes_of(tensors[0], [axis], "axis")
     span = arguments.span(axis, arguments.size_of(size), origin, mode)
-    return run_separable(reduction, tensors, [span], cval)
+    return run(reduction, tensors, [span], cval)
 
 
 def grey_dilation(
