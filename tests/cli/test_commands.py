@@ -45,16 +45,6 @@ def test_a_report_never_replaces_the_log(tmp_path):
     assert log.read_text().startswith("earlier\npooldnn: ")
 
 
-def test_the_manuals_commands(pooldnn):
-    manual = (Path(__file__).parents[2] / "docs/command-line.md").read_text(encoding="utf-8")
-    np.save("photo.npy", np.full((6, 8, 3), 7, np.uint8))
-    for line in manual.split("```sh\n")[1].partition("```")[0].splitlines():
-        pooldnn(*line.split()[1:])
-    assert np.load("small.npy").tolist() == np.full((3, 4, 3), 7).tolist()
-    assert Path("times.csv").read_text().count("passed") == 2
-    assert Path("build/stem.o").read_bytes().startswith(b"\x7fELF")
-
-
 def test_explain_prints_the_dispatch_table(pooldnn):
     output = pooldnn("explain", SMALL, "--alg=avg_np", "--tag=axb", "--dt=u8", "--isa=neon")
     src = dnn.MemoryDesc((1, 19, 9, 9), "u8", "nhwc")

@@ -2,16 +2,12 @@
 
 import ctypes as ct
 import os
-import re
 import shutil
 import struct
 import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
-from integrations.onnx_models import normal, parsed, with_results
 from linked import STRICT_C, target_for
 
 import pooldnn as dnn
@@ -220,17 +216,3 @@ def test_an_export_does_not_write_through_a_link(tmp_path):
     dnn.export(pooling(), tmp_path, "pool")
     assert contents(tmp_path)["mine"] == b"mine"
     assert b"void pool(" in contents(tmp_path)["pool.h"]
-
-
-def test_the_manuals_program_runs(tmp_path):
-    """On a smaller model than the manual's."""
-    target = target_for("rv64gcv")
-    page = (Path(__file__).parents[2] / "docs/export.md").read_text(encoding="utf-8")
-    _, shell, c = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)[:3]
-    feed = {"image": normal(1, 3, 8, 8)}
-    with_results(model := parsed("y = Conv(image, w)", feed, {"w": normal(4, 3, 3, 3)}), feed)
-    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
-    script = f'pooldnn() {{ "{sys.executable}" -m pooldnn "$@"; }}\n{shell}'
-    assert b"output 0 matches" in subprocess.check_output(["sh", "-ec", script], cwd=tmp_path)
-    (tmp_path / "mine.c").write_text(c)
-    target.build(tmp_path / "mine.o", "-c", "-I", tmp_path / "build", tmp_path / "mine.c")

@@ -12,9 +12,9 @@ import skimage
 import pooldnn as dnn
 from pooldnn import ndimage
 
-PAGE = (Path(__file__).parents[1] / "docs" / "arrays.md").read_text(encoding="utf-8")
-TABLE = PAGE.partition("## From other libraries")[2].partition("\n## ")[0]
-PAIRS = re.findall(r"\| `(.+?)`.* \| `(.+?)` \|", TABLE)
+PAGE = (Path(__file__).parents[1] / "docs" / "equivalents.md").read_text(encoding="utf-8")
+PAIRS = re.findall(r"\| `(.+?)`.* \| `(.+?)` \|", PAGE)
+assert PAIRS
 
 
 @pytest.mark.parametrize(("theirs", "ours"), PAIRS, ids=[theirs for theirs, _ in PAIRS])
