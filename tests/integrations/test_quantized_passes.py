@@ -47,6 +47,12 @@ def test_only_the_zero_point_becomes_a_convolutions_padding(b, fill, is_copied):
     assert (steps(net), "copy" in net.explain()) == ("convolution", is_copied)
 
 
+def test_zeros_after_a_dequantization_leave_the_layer_its_bytes(b):
+    x = b.op("Pad", b.real(*IMAGE), ints(0, 0, 0, 1, 0, 0, 2, 1))
+    net = b.check(b.q(b.conv(x), 0.03))
+    assert (steps(net), reasons(net)) == ("convolution", [])
+
+
 def test_an_average_is_not_rounded_to_bytes(b):
     y = b.op("AveragePool", b.real(*IMAGE), kernel_shape=[2, 2])
     assert steps(b.check(y, unit=IN_FLOATS)) == "pooling"

@@ -47,7 +47,6 @@ def _toolchain() -> str:
     return repr((llvm.version(), np.__version__, sys.version_info[:2], host))
 
 
-@cache
 def _class_name(kind: type) -> str:
     if not kind.__module__.startswith("pooldnn."):
         raise _UnknownPart
@@ -65,7 +64,7 @@ def _compared_fields(kind: type) -> tuple[str, ...]:
 
 def _spelling(node: Any) -> str:
     """Unlike `repr`, it leaves out no part that equality sees, and holds no address."""
-    kind = type(node)
+    kind: Any = type(node)
     if kind in _PLAIN or isinstance(node, _NUMPY_NUMBERS):
         return repr(node)
     if isinstance(node, type):

@@ -30,14 +30,13 @@ from pooldnn.graph.passes.write_bytes import write_bytes
 
 PASSES = (
     drop_dead,
-    fold_constants,
     join_slices,
     merge_views,
-    fold_padding,
+    fold_padding,  # before a layer looks for the bytes of its input
     fold_borders,
     dequantize_late,
     quantize_early,
-    fold_constants,  # of a concatenation, now quantized
+    fold_constants,  # after a constant part of a concatenation is quantized
     multiply_bytes,  # before a rule changes the float weights
     split_chains,
     recognise_activations,  # before their constants are collapsed with a neighbour's

@@ -77,7 +77,7 @@ class _Pooling(nn.Module):
 
     def _remembered_window(self, x: Tensor) -> Window | None:
         """A convolution leaves the caches cold, and then `_window` takes as long as a pool."""
-        key = type(self), repr(self._settings(self)), x.shape, x.dtype
+        key: Any = type(self), repr(self._settings(self)), x.shape, x.dtype
         window = _windows.get(key)
         if window is None and (window := self._window(x)):
             _windows.put(key, window)
