@@ -50,6 +50,8 @@ def torch_sums(desc, x, weights, bias=None):
         y = np.pad(y, [(0, 0), (0, 0), *ends])
         y = y[:, :, *(slice(before, before + n) for before, n in zip(pads, out, strict=True))]
     else:
+        if not isinstance(desc.padding, str):  # a border continues what a negative padding leaves
+            x = x[:, :, *(slice(after if after < 0 else None) for _, after in desc.padding)]
         axes = zip(pads, out, desc.kernel, desc.stride, desc.dilation, x.shape[2:], strict=True)
         ends = [(p, (o - 1) * s + (k - 1) * d + 1 - p - i) for p, o, k, s, d, i in axes]
         widths = [(0, 0), (0, 0), *((before, max(0, after)) for before, after in ends)]
@@ -89,8 +91,6 @@ class Oracle:
         magnitudes = None if is_whole else _magnitudes(desc, inputs)
         if use_torch:
             expected = torch_sums(desc, inputs["src"], inputs["weights"], inputs["bias"])
-            if desc.src.dtype.size == 1 and is_whole:
-                expected = np.clip(expected, *DType.s32.bounds)
             slack = 0 if is_whole else 1e-13 * magnitudes
             require_between("the reference's sums", sums, expected - slack, expected + slack)
         self.desc, self.inputs, self.sums = desc, inputs, sums
@@ -129,4 +129,16 @@ class Oracle:
         else:
             self.range.check("dst", outputs["dst"])
         if self.is_whole and not is_approximate(self.desc.attr):
-            require_equal("dst", outputs["dst"], self.expected)
+            got = np.where(self._may_round_twice(), self.expected, outputs["dst"])
+            require_equal("dst", got, self.expected)
+
+    def _may_round_twice(self):
+        """Channels whose bias could take a sum of bytes past s32. The excess is added as a float.
+
+        They still have to lie in the range, which is one value wherever no float is involved.
+        """
+        bias, weights = self.inputs["bias"], self.inputs["weights"]
+        if bias is None or self.desc.src.dtype.size > 1:
+            return False
+        room = DType.s32.bounds[1] - 255 * 255 * (weights.size // len(bias))
+        return per_channel(abs(bias.astype(np.int64)), self.sums) > room

@@ -21,6 +21,8 @@ _DTYPES = ["u1", "u1", "u2", "i2", "f4", "f4", "f8", "i4", "i8", "i1", "u4", "u8
 _DTYPES += [">i2", ">f4"]
 _LINEAR = "uniform", "gaussian", "correlate", "convolve"
 _SEPARABLE = "uniform", "gaussian", "maximum", "minimum"
+_WINNERS = dict.fromkeys(["maximum_filter", "maximum_filter1d", "grey_dilation"], np.inf)
+_WINNERS |= dict.fromkeys(["minimum_filter", "minimum_filter1d", "grey_erosion"], -np.inf)
 _MOST_ELEMENTS, _MOST_READS = 150_000, 3_000_000  # SciPy must stay quick
 _EPSILONS = 12  # of the largest sum that the weights could make
 
@@ -46,24 +48,37 @@ def _require_rounded(got, expected, error):
     return require_between("the result, unwrapped", low + above, low, high)
 
 
+def _scipys(name, x, *arguments, **options):
+    """Its extrema lose NaNs, so there an infinity that wins stands in for them."""
+    function = getattr(scipy.ndimage, name)
+    if name not in _WINNERS or not np.isnan(x).any():
+        return function(x, *arguments, **options)
+    y = function(np.where(np.isnan(x), _WINNERS[name], x), *arguments, **options)
+    return np.where(y == _WINNERS[name], np.nan, y)
+
+
 @np.errstate(all="ignore")
 def assert_as_scipy(name, x, *arguments, output=None, **options):
     """An integer mean or sum is SciPy's f64 one, rounded."""
     native = x.dtype.newbyteorder("=")
     dtype, is_linear = native if output is None else output.dtype, name.startswith(_LINEAR)
     source = x.astype(np.float64 if is_linear or native == np.float16 else native)  # it has no f16
-    expected = getattr(scipy.ndimage, name)(source, *arguments, **options)
+    stored = np.float64 if is_linear or dtype == np.float16 else dtype.newbyteorder("=")
+    expected = _scipys(name, source, *arguments, output=stored, **options)
     got = getattr(ndimage, name)(x, *arguments, output=output, **options)
     if got.dtype != dtype or got.shape != x.shape or not (output is None or got is output):
         raise Mismatch(f"the result is another array, of {got.dtype} and {got.shape}")
     if not is_linear:
         return require_equal("the result", got, expected.astype(dtype))
     is_wide = np.float64 in (native, dtype) or (native.kind != "f" and native.itemsize > 2)
-    largest = max(np.abs(source).max(), abs(options.get("cval", 0))) * _gain(options)
+    largest = max(np.abs(np.nan_to_num(source)).max(), abs(options.get("cval", 0))) * _gain(options)
     eps = float(np.finfo(np.float64 if is_wide else np.float32).eps)
     # SciPy's own means are running sums, whose errors add up along an axis.
     drift = sum(x.shape) * np.finfo(np.float64).eps * name.startswith("uniform")
-    return _require_rounded(got, expected, largest * (_EPSILONS * eps + drift))
+    error = largest * (_EPSILONS * eps + drift)
+    if name.startswith("uniform") and dtype == np.float32:
+        error += 1.5 * np.finfo(dtype).eps * np.abs(expected)  # total, 1 / count, and their product
+    return _require_rounded(got, expected, error)
 
 
 def _random_options(name, dice, rank):
@@ -92,7 +107,10 @@ def _random_options(name, dice, rank):
         if name.startswith("grey") and dice.random() < 0.6:
             options["structure"] = rng.integers(0, 60, sizes)
     if name.endswith("1d"):
-        return options | {key: values[0] for key, values in per_axis.items()} | {"axis": axes[0]}
+        axis = axes[0] - dice.choice([0, rank])
+        return options | {key: values[0] for key, values in per_axis.items()} | {"axis": axis}
+    if name.startswith(_SEPARABLE) and "footprint" not in options:
+        dice.shuffle(axes)
     if name in ("uniform_filter", "gaussian_filter"):
         options["mode"] = [dice.choice(_MODES) for _ in axes]
     return options | per_axis | {"axes": axes}
@@ -115,9 +133,9 @@ def _random_shape(name, dice, rank, options):
 
 
 def _random_values(dice, shape, dtype, *, is_small):
-    """Small ones fit every dtype, with any structure's heights."""
+    """Small ones fit every dtype, with any structure's heights, and round in none."""
     if is_small:
-        return dice.arrays.uniform(60, 67, shape).astype(dtype)
+        return (dice.arrays.integers(480, 540, shape) / 8).astype(dtype)
     if dtype.kind == "f":
         return (dice.arrays.standard_normal(shape) * dice.choice([1, 100])).astype(dtype)
     low, high = parse_dtype(dtype.newbyteorder("=")).bounds
@@ -170,7 +188,11 @@ def generate(seed, name=None):
     output = dice.choice([None, "input", dtype.str, dtype.str, dice.choice(["f4", "f8", "i4"])])
     # C leaves it open what SciPy stores for a float that does not fit an integer.
     is_small = "structure" in options or (output == "i4" and dtype.itemsize > 2)
-    return Call(seed, name, options, _random_values(dice, shape, dtype, is_small=is_small), output)
+    x = _random_values(dice, shape, dtype, is_small=is_small)
+    knows_nan = name in _WINNERS or name.startswith(("gaussian", "correlate", "convolve"))
+    if knows_nan and dtype.kind == "f" and output != "i4" and dice.chance(0.3):
+        x.flat[dice.arrays.integers(x.size, size=3)] = np.nan
+    return Call(seed, name, options, x, output)
 
 
 def exercise(call, engine):
