@@ -27,10 +27,10 @@ def normalizing(dims, src, dst, dtype="f32"):
 
 RGB, WIDE = (2, 3, 47, 45), (2, 37, 11, 13)
 CASES = {
-    "planar": ("rows", normalizing(WIDE, "nchw", "nchw")),
-    "slice_of_channels": ("rows", normalizing(WIDE, (9152, 1, 832, 64), "nhwc")),
-    "mirrored_and_repeated": ("rows", normalizing(WIDE, (0, 143, 13, -1), "nchw")),
-    "between_blocks": ("rows", normalizing(WIDE, "nChw8c", "nChw16c")),
+    "planar": ("along_rows", normalizing(WIDE, "nchw", "nchw")),
+    "slice_of_channels": ("along_rows", normalizing(WIDE, (9152, 1, 832, 64), "nhwc")),
+    "mirrored_and_repeated": ("along_rows", normalizing(WIDE, (0, 143, 13, -1), "nchw")),
+    "between_blocks": ("along_rows", normalizing(WIDE, "nChw8c", "nChw16c")),
     "to_channels_last": ("squares", normalizing(WIDE, "nchw", "nhwc")),
     "to_planar": ("squares", normalizing(WIDE, "nhwc", "nchw", "u8")),
     "to_blocks": ("squares", normalizing(WIDE, "nchw", "nChw16c")),

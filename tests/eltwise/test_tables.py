@@ -5,7 +5,7 @@ import pytest
 
 import pooldnn as dnn
 from pooldnn import post_op
-from pooldnn.codegen.lookup import can_look_up
+from pooldnn.codegen.permute import can_look_up
 from pooldnn.runtime.dispatch import program_of
 from tools.fuzz.running import ISAS, engine_for, run_once
 

@@ -22,5 +22,6 @@ def test_random_problems(isa, tmp_path):
         for problem, oracle in map(primitive.case, SEEDS)
         for pd in every_strategy(problem.desc, engine_for(isa))
     ]
-    assert {pd._program.plan.name for pd, _, _ in cases} >= {"along", "across", "channels", "rows"}
+    names = {pd._program.plan.name for pd, _, _ in cases}
+    assert names >= {"along", "across", "along_channels", "along_rows"}
     check(isa, cases, tmp_path)

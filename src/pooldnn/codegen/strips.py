@@ -74,12 +74,6 @@ class Strip:
             name, pointers = self._masked("store", "scatter", x.type, address, step)
             self.b.call_void(name, x, pointers, self._mask())
 
-    def load_padded(self, address: Value, element: Type) -> Value:
-        """From memory that has room for a whole fixed vector."""
-        if self.shape.scalable:
-            return self.load(address, element)
-        return self.b.load(address, element.like(self.shape))
-
     def fma(self, left: Value, right: Value, addend: Value) -> Value:
         """A sum that a loop carries must name its length, or LLVM switches lengths at each step."""
         if not addend.type.scalable:

@@ -38,11 +38,8 @@ class VectorBuilder(Builder):
             in_place = all(pick in (None, start + lane) for lane, pick in enumerate(picks))
             if source is not None and in_place and len(picks) == lanes:
                 return source
-        if (
-            second is not None
-            and self.isa.tuning.shuffles_in_halves
-            and lanes * first.type.size == 32
-        ):
+        is_in_halves = self.isa.tuning.shuffles_in_halves and lanes * first.type.size == 32
+        if second is not None and is_in_halves:
             shifts = {pick - lane for lane, pick in enumerate(picks) if pick is not None}
             if len(picks) == lanes and len(shifts) == 1 and any(p and p >= lanes for p in picks):
                 return self._shift_in_halves(first, second, shifts.pop())

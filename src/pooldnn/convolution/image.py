@@ -61,7 +61,7 @@ class Image:
             address = address.at(table_offset(self.problem, name) + channel * element.size)
             kind = element.like(strip.shape)
             if along == CHANNELS:
-                return strip.load_padded(address, element)
+                return strip.padded.load(address, element)
             return b.value(b.load(address, element), kind)
 
         def operand(shift: Shift, index: int) -> tuple[Value, DType]:

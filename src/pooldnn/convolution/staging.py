@@ -323,7 +323,7 @@ class StagedSums:
             with b.loop(*rows) as h, b.loop(*columns) as w:
                 for c, strip in channels.strips(b, kind):
                     place = channels.first + c, d, top + h, left + w
-                    x = strip.load_padded(self.at(sums, h, w, c), element)
+                    x = strip.padded.load(self.at(sums, h, w, c), element)
                     image.store({(0, 0, 0, 0): x}, Outputs(place, CHANNELS, strip.length))
             return
         if kind.scalable or (isinstance(channels.number, int) and channels.number <= _FEW_CHANNELS):

@@ -12,11 +12,12 @@ from typing import Self
 
 from pooldnn.codegen.strips import Strip
 from pooldnn.codegen.values import I32, Int, Value
-from pooldnn.eltwise.problem import DST, Box, Dim, Problem
+from pooldnn.eltwise.problem import DST, Box, Problem
 from pooldnn.eltwise.walk import Rectangle, Walk, access_cycles, at_any_size, vector_cycles
 from pooldnn.kernel.plan import Refusal
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
+from pooldnn.kernel.view import Dim
 
 Cell = tuple[int, int]  # a channel and a pixel
 

@@ -51,7 +51,7 @@ class EltwisePlan(Plan):
 
 
 class ByRows(EltwisePlan):
-    name, walk = "rows", Rows
+    name, walk = "along_rows", Rows
 
 
 class BySquares(EltwisePlan):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from pooldnn.codegen.conversions import storage, to_float
 from pooldnn.codegen.isa import Isa
-from pooldnn.codegen.lookup import can_look_up, look_up
+from pooldnn.codegen.permute import can_look_up, look_up
 from pooldnn.codegen.values import I32, I64, Value
 from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.core.descriptor import stage_of
@@ -19,15 +19,9 @@ from pooldnn.core.real_desc import src_quant_of, tensors_of
 from pooldnn.eltwise.desc import EltwiseDesc
 from pooldnn.eltwise.table import has_table, is_costly, table_of
 from pooldnn.kernel.output import Result, finish
-from pooldnn.kernel.view import View, moving_strides
+from pooldnn.kernel.view import Dim, View, moving_strides, nested
 
 SRC, DST, FIRST_OPERAND = range(3)  # the order of the tensors
-
-
-@dataclass(frozen=True)
-class Dim:
-    extent: int
-    strides: tuple[int, ...]  # in each tensor
 
 
 @dataclass(frozen=True)
@@ -37,19 +31,6 @@ class Box:
     dims: tuple[Dim, ...]  # at least two, with dst's longest stride first
     starts: tuple[int, ...]  # the offset of the first element in each tensor
     is_padding: bool = False  # dst's lanes past its last channel, which get zeros
-
-    @classmethod
-    def of(cls, dims: Sequence[Dim], starts: Sequence[int], *, is_padding: bool = False) -> Box:
-        kept: list[Dim] = []
-        for dim in sorted(dims, key=lambda dim: -abs(dim.strides[DST])):
-            if dim.extent == 1:
-                continue
-            if kept and kept[-1].strides == tuple(step * dim.extent for step in dim.strides):
-                kept[-1] = Dim(kept[-1].extent * dim.extent, dim.strides)
-            else:
-                kept.append(dim)
-        single = Dim(1, (0,) * len(starts))
-        return cls((*[single] * (2 - len(kept)), *kept), tuple(starts), is_padding)
 
     @property
     def elements(self) -> int:
@@ -81,7 +62,7 @@ def _boxes(desc: EltwiseDesc) -> Iterator[Box]:
     for level, unit in enumerate(units):
         if count := (channels.extent - done) // unit:
             dims = [batch, Dim(count, offsets(unit)), *within[level:], *spatial]
-            yield Box.of(dims, offsets(done))
+            yield Box(tuple(nested(dims, DST, 2)), offsets(done))
             done += count * unit
 
     def in_dst(number: int) -> tuple[int, ...]:
@@ -91,7 +72,8 @@ def _boxes(desc: EltwiseDesc) -> Iterator[Box]:
         blocks, used = divmod(done, dst.block)
         dims = [Dim(dim.extent, in_dst(dim.strides[DST])) for dim in (batch, *spatial)]
         start = in_dst(blocks * dst.strides[1] + used)
-        yield Box.of([*dims, Dim(dst.block - used, in_dst(1))], start, is_padding=True)
+        dims.append(Dim(dst.block - used, in_dst(1)))
+        yield Box(tuple(nested(dims, DST, 2)), start, is_padding=True)
 
 
 @dataclass(frozen=True)

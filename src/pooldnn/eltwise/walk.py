@@ -10,10 +10,11 @@ from typing import ClassVar, Self
 
 from pooldnn.codegen.strips import Strip
 from pooldnn.codegen.values import Int, Value
-from pooldnn.eltwise.problem import DST, Box, Dim, Problem
+from pooldnn.eltwise.problem import DST, Box, Problem
 from pooldnn.kernel.plan import KernelBuilder, Refusal
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
+from pooldnn.kernel.view import Dim
 
 NEAR = 4  # elements at most this far apart are loaded together and shuffled
 

@@ -39,6 +39,7 @@ from pooldnn.runtime.implementation import (
     Implementation,
     Packing,
     Reference,
+    arguments_for,
     define,
 )
 from pooldnn.runtime.tuned import Tuned, ranked
@@ -77,12 +78,8 @@ def _weights_key(desc: InnerProductDesc, impl: Implementation) -> Hashable:
 
 def arguments(desc: InnerProductDesc, impl: Implementation) -> dict[str, Argument]:
     matrix = MemoryDesc((desc.out_channels, inputs_of(desc)), desc.src.dtype, "nc")
-    return {
-        "src": Argument(desc.src),
-        "dst": Argument(desc.dst_desc, output=True),
-        **{name: Argument(md) for name, md in operand_descs(desc.attr).items()},
-        "weights": WeightsArgument(matrix, key=_weights_key(desc, impl)),
-    }
+    tensors = arguments_for({"src": desc.src, "dst": desc.dst_desc, **operand_descs(desc.attr)})
+    return tensors | {"weights": WeightsArgument(matrix, key=_weights_key(desc, impl))}
 
 
 def _filters(desc: InnerProductDesc, matrix: Array) -> Array:

@@ -1,4 +1,7 @@
-"""The tensors of a `RealDesc` in a kernel: reading real values, and finishing results."""
+"""The tensors of a `RealDesc` in a kernel: reading real values, and finishing results.
+
+The first axis of every view here steps from one block of channels to the next.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,6 @@ from pooldnn.kernel.plan import Item, KernelBuilder, Refusal
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.view import Place, View, moving_strides, why_too_large
 
-BLOCKS = 0  # the first axis of every view here steps from one block of channels to the next
 _LONGEST_FIXED_STRIDE = 4
 
 

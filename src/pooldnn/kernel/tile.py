@@ -235,7 +235,7 @@ class MatrixTile:
             w, each = panel.at(first * self.step_bytes), self.step_bytes // self.vectors
             for step in range(count):
                 offsets = range(step * self.step_bytes, (step + 1) * self.step_bytes, each)
-                weights = [factors.load_padded(w.at(offset), self.input) for offset in offsets]
+                weights = [factors.padded.load(w.at(offset), self.input) for offset in offsets]
                 for address, _, most in streams:
                     lines = (math.ceil(n * most / CACHE_LINE) for n in (step, step + 1))
                     for line in range(*lines):

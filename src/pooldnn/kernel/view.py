@@ -130,3 +130,18 @@ def merged(axes: Sequence[StridedAxis], rank: int, widest_window: float = 0) -> 
             kept.append(axis)
     single = StridedAxis(Axis(), 1, (0,) * len(axes[0].strides))
     return [single] * (rank - len(kept)) + kept
+
+
+@dataclass(frozen=True)
+class Dim:
+    """An axis that no window slides over."""
+
+    extent: int
+    strides: tuple[int, ...]  # in each tensor
+
+
+def nested(dims: Iterable[Dim], tensor: int, rank: int) -> list[Dim]:
+    """As they lie in the tensor of that number, outermost first, and `merged`."""
+    ordered = sorted(dims, key=lambda dim: -abs(dim.strides[tensor]))
+    axes = [StridedAxis(Axis(dim.extent, dim.extent), dim.extent, dim.strides) for dim in ordered]
+    return [Dim(axis.extent, axis.strides) for axis in merged(axes, rank)]

@@ -22,7 +22,7 @@ _TAP_CYCLES = 2  # of finding one tap of a pixel
 class AlongChannels(Plan):
     """An item is a part of one row, for one block of channels or for all."""
 
-    name = "channels"
+    name = "along_channels"
 
     problem: Problem
     shape: Type

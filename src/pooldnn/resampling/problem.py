@@ -17,7 +17,7 @@ from pooldnn.resampling.desc import Algorithm, ResamplingDesc, axis_maps, only_c
 from pooldnn.resampling.geometry import AxisMap
 from pooldnn.resampling.taps import TABLE_OUTPUTS, Sampling
 
-CHANNELS, WIDTH = 1, 4  # of the axes of an image: `BLOCKS`, channels, depth, height, width
+CHANNELS, WIDTH = 1, 4  # of the axes of an image: blocks, channels, depth, height, width
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ class AlongRows(Plan):
     outputs then picks its taps from that.
     """
 
-    name = "rows"
+    name = "along_rows"
 
     problem: Problem
     staged: Type  # the element of a staged row

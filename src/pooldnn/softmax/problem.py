@@ -6,13 +6,12 @@ from dataclasses import dataclass
 
 from pooldnn.codegen.isa import Isa
 from pooldnn.core.real_desc import tensors_of
-from pooldnn.core.window import Axis
 from pooldnn.kernel.real import RealProblem, block_of, blocked_strides
 from pooldnn.kernel.sizes import RunTime
-from pooldnn.kernel.view import StridedAxis, View, merged
+from pooldnn.kernel.view import Dim, View, nested
 from pooldnn.softmax.desc import SoftmaxDesc
 
-AXIS, ROWS = 1, 2  # the axes of a plane, after `BLOCKS`
+AXIS, ROWS = 1, 2  # the axes of a plane, after its blocks of channels
 _LONGEST_FIXED_AXIS = 64
 _LONGEST_F32_SUM = 4096
 
@@ -33,11 +32,10 @@ class Problem(RealProblem):
         *strides, blocks = zip(
             *(blocked_strides(md, block) for md in tensors.values()), strict=True
         )
-        others = {i: StridedAxis(Axis(n, n), n, strides[i]) for i, n in enumerate(dims)}
+        others = {i: Dim(n, strides[i]) for i, n in enumerate(dims)}
         axis, is_axis_blocked = others.pop(desc.axis), bool(block) and desc.axis == 1
         channels = [others.pop(1)] if block and not is_axis_blocked else []
-        ordered = sorted(others.values(), key=lambda other: -abs(other.strides[0]))
-        *outer, rows = *merged(ordered, 2 - len(channels)), *channels
+        *outer, rows = *nested(others.values(), 0, 2 - len(channels)), *channels
         views = (
             View(
                 name,

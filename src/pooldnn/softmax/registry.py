@@ -4,14 +4,7 @@ from __future__ import annotations
 
 from pooldnn.core.real_desc import tensors_of
 from pooldnn.kernel.real import generator_declines
-from pooldnn.runtime.implementation import (
-    Argument,
-    Definition,
-    Implementation,
-    Reference,
-    arguments_for,
-    define,
-)
+from pooldnn.runtime.implementation import Definition, Reference, arguments_for, define
 from pooldnn.runtime.tuned import Family, ranked
 from pooldnn.softmax.across import Across
 from pooldnn.softmax.along import Along
@@ -20,10 +13,5 @@ from pooldnn.softmax.problem import Problem
 from pooldnn.softmax.reference import ReferenceKernel
 
 _FAMILY = Family("jit_softmax", generator_declines, Problem.of, (Along, Across))
-
-
-def _arguments(desc: SoftmaxDesc, impl: Implementation) -> dict[str, Argument]:
-    return arguments_for(tensors_of(desc))
-
-
-define(SoftmaxDesc, Definition(ranked([_FAMILY], Reference(ReferenceKernel)), _arguments))
+_ranking = ranked([_FAMILY], Reference(ReferenceKernel))
+define(SoftmaxDesc, Definition(_ranking, lambda desc, _: arguments_for(tensors_of(desc))))

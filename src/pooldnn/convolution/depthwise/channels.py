@@ -179,7 +179,7 @@ class AlongChannels(Sliding):
                 return (x.view(bits) & is_real.to(bits)).view(real)
 
             self.slide(
-                b, sums, load, lambda tap: strip.load_padded(weights.at(tap * lanes, real), real)
+                b, sums, load, lambda tap: strip.padded.load(weights.at(tap * lanes, real), real)
             )
 
         for c, first_weight, strip in self._each_vector(b):
