@@ -26,19 +26,23 @@ CYCLE = []
 CYCLE.append(CYCLE)
 
 SCALARS = [
-    None, True, -1, 0, 1, 3, 2**31, 2**62, -(2**64), UNPRINTABLE, 2.0, 1e-320, 1e308, math.inf,
-    math.nan, 1j, "", "2", "same", "max", "u8", "any", "\0\ud800", b"2", np.uint8(2),
-    np.uint64(2**64 - 1), np.float32("nan"), np.True_, np.timedelta64(2), decimal.Decimal(2),
-    fractions.Fraction(1, 3), ..., object(), int, np.floating, np.dtype("f4,i1"), len,
-]  # fmt: skip
+    *(None, True, -1, 0, 1, 3, 2**31, 2**62, -(2**64), UNPRINTABLE),
+    *(2.0, 1e-320, 1e308, math.inf, math.nan, 1j),
+    *("", "2", "same", "max", "u8", "any", "\0\ud800", b"2"),
+    *(np.uint8(2), np.uint64(2**64 - 1), np.float32("nan"), np.True_, np.timedelta64(2)),
+    *(decimal.Decimal(2), fractions.Fraction(1, 3)),
+    *(..., object(), int, np.floating, np.dtype("f4,i1"), len),
+]
 JUNK = [
-    *SCALARS, (), [], [[]], {}, {2}, {1: 2}, {"dims": 1}, {"self": 1}, [None, None], (2, "2"),
-    (1, 2), [(0, 1), 1], [[1], [2, 3]], range(2), range(10**12), range(10**30), CYCLE, slice(2),
-    bytearray(2), memoryview(b"ab"), np.array(2), np.array([]), np.ones((2, 2), int),
-    np.array(["a", "b"]), np.array([None, 1]), np.ma.array([1, 2], mask=[0, 1]), X, MD, DESC,
-    dnn.MemoryDesc(X.shape, "f32", "any"), dnn.MemoryDesc((2**62,) * 4, "f64", "nChw8c"),
-    dnn.Quantization([]), dnn.Attributes(), dnn.post_op.relu(), dnn.Memory(MD), ENGINE,
-]  # fmt: skip
+    *SCALARS,
+    *((), [], [[]], {}, {2}, {1: 2}, {"dims": 1}, {"self": 1}),
+    *([None, None], (2, "2"), (1, 2), [(0, 1), 1], [[1], [2, 3]]),
+    *(range(2), range(10**12), range(10**30), CYCLE, slice(2), bytearray(2), memoryview(b"ab")),
+    *(np.array(2), np.array([]), np.ones((2, 2), int), np.array(["a", "b"]), np.array([None, 1])),
+    *(np.ma.array([1, 2], mask=[0, 1]), X, MD, DESC),
+    *(dnn.MemoryDesc(X.shape, "f32", "any"), dnn.MemoryDesc((2**62,) * 4, "f64", "nChw8c")),
+    *(dnn.Quantization([]), dnn.Attributes(), dnn.post_op.relu(), dnn.Memory(MD), ENGINE),
+]
 
 FILTER = {"src": MD, "out_channels": 2, "kernel": 2}
 DESCRIPTORS = {

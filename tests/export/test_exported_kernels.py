@@ -221,4 +221,4 @@ def test_scalable_lanes_along_every_axis(tmp_path):
     assert [pd._program.code.along for pd, _, _ in cases] == [
         along for along, *_ in LANES.values() for _ in kinds
     ]
-    check("rv64gcv", cases, tmp_path)
+    check("rv64gcv", cases, tmp_path, turns=2)

@@ -1,5 +1,8 @@
 """`load` takes each operator and each exporter's spelling, and gives ONNX Runtime's results."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 from onnx import helper, numpy_helper, parser
@@ -290,6 +293,16 @@ def test_an_image_of_bytes():
 
 def test_outputs_that_are_inputs_constants_or_repeats():
     agrees(parsed("y = Relu(x) s = Shape(x) z = Identity(y)", {"x": X}, {}, outputs="y s x z"))
+
+
+@pytest.mark.parametrize("size", [1, "N"])
+@pytest.mark.parametrize("make", [backend.load, backend.prepare])
+def test_a_network_is_its_own_copy_and_says_why_it_is_not_pickled(make, size):
+    text = f"g (float[{size}, 2] x) => (float[{size}, 2] y) {{ y = Relu(x) }}"
+    net = make(parser.parse_model(f'<ir_version: 10, opset_import: ["": 22]> {text}'))
+    assert copy.copy(net) is copy.deepcopy([net])[0] is net
+    with pytest.raises(dnn.Unimplemented, match="in each process"):
+        pickle.dumps(net)
 
 
 def test_open_sizes_change_no_name():

@@ -5,13 +5,19 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array
-from pooldnn.core.errors import InvalidArguments, OutOfMemory, invalid, own_memory_errors
+from pooldnn.core.errors import (
+    InvalidArguments,
+    OutOfMemory,
+    Unimplemented,
+    invalid,
+    own_memory_errors,
+)
 from pooldnn.core.garbage import collection_paused
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.lease import Lease
@@ -45,7 +51,20 @@ class StepTiming(NamedTuple):
     seconds: float
 
 
-class Network:
+class OfThisProcess:
+    """It holds machine code. What it computes never changes, so it is its own copy."""
+
+    def __reduce__(self) -> NoReturn:
+        raise Unimplemented("a network cannot be pickled: load or build it in each process")
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
+class Network(OfThisProcess):
     """A graph, optimised, planned and compiled. Threads may call one network at once.
 
     `alg="direct"` keeps Winograd out of it. If its weights, activations and outputs need more than

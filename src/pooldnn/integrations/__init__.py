@@ -1,1 +1,1 @@
-"""pooldnn inside other runtimes: `onnx`, `torch` and `dask`, each needing the extra of its name."""
+"""pooldnn inside other libraries. Each module needs the extra of its name."""

@@ -12,6 +12,7 @@ from pooldnn.core import checks
 from pooldnn.core.cache import memoized
 from pooldnn.core.errors import Error, invalid
 from pooldnn.core.garbage import collection_paused
+from pooldnn.graph.network import OfThisProcess
 from pooldnn.integrations.onnx.evaluator import Evaluator
 from pooldnn.integrations.onnx.inputs import Form, Input, by_name, form_of
 from pooldnn.integrations.onnx.model import Model, described, read
@@ -30,7 +31,7 @@ def _declaration(name: str, value: Any) -> ValueInfoProto:
     return helper.make_tensor_value_info(name, element_type, value.shape)
 
 
-class Prepared(base.BackendRep):
+class Prepared(OfThisProcess, base.BackendRep):
     """A model that is ready to `run`."""
 
     def __init__(self, model: Model, options: Options) -> None:

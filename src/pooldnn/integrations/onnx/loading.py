@@ -13,7 +13,7 @@ from pooldnn.core import checks
 from pooldnn.core.errors import Error, Unimplemented, invalid, quoted
 from pooldnn.core.garbage import collection_paused
 from pooldnn.core.memory import as_array
-from pooldnn.graph.network import MEMORY_LIMIT, Network
+from pooldnn.graph.network import MEMORY_LIMIT, Network, OfThisProcess
 from pooldnn.graph.ports import in_order
 from pooldnn.integrations.onnx.evaluator import Evaluator, can_fold
 from pooldnn.integrations.onnx.importer.walk import IMPORTERS, MEASURING, UNKNOWN, Walk, folded
@@ -68,7 +68,7 @@ def _form(declared: Input, shape: Sequence[int] | None) -> Form | None:
     return form
 
 
-class SymbolicNetwork:
+class SymbolicNetwork(OfThisProcess):
     """A model with open sizes. It is called as a `Network` is, and keeps one for recent shapes."""
 
     def __init__(self, model: Model, options: Options) -> None:

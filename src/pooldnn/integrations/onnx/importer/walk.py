@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from math import prod
 from typing import Any
 
@@ -82,12 +83,11 @@ class Walk:
     def value(self, name: str) -> Value:
         """One of the forms becomes an input of the graph when it is first asked for."""
         if name not in self.values:
-            form = self._forms[name]
-            try:
-                assert form is not None
-                dtype = parse_dtype(form.dtype.newbyteorder("="))
-            except (AssertionError, InvalidArguments):
-                raise Unimplemented(f"{quoted(name)} is not a tensor of plain numbers") from None
+            form, dtype = self._forms[name], None
+            with suppress(InvalidArguments):
+                dtype = parse_dtype(form.dtype.newbyteorder("=")) if form else None
+            if not (form and dtype):
+                raise Unimplemented(f"{quoted(name)} is not a tensor of plain numbers")
             self.values[name] = self.graph.input(name, form.shape, dtype)
             self.inputs.append(name)
         return self.values[name]
