@@ -14,8 +14,8 @@ REFERENCES = dnn.Engine(isa="any")
 def readme():
     page = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {})
-    expected = dnn.max_pool(names["x"], kernel=3, stride=2, padding=1, engine=REFERENCES)
-    np.testing.assert_array_equal(names["y"], expected)
+    expected = dnn.avg_pool(names["photo"], 4, axes=(0, 1), engine=REFERENCES)
+    np.testing.assert_array_equal(names["thumbnail"], expected)
 
 
 def network(x, weights):

@@ -1,7 +1,12 @@
-"""How often the strategy with the cheapest estimate is not the fastest, and by how much."""
+"""How often the strategy with the cheapest estimate is not the fastest, and by how much.
+
+It ends with each strategy's largest win. One that wins nowhere can be deleted.
+"""
 
 import itertools
+import math
 import statistics
+from collections import defaultdict
 from functools import partial
 from typing import NamedTuple
 
@@ -47,6 +52,11 @@ _POOLS = {
     "rows": (_MEAN, (64, 40, 40), {"output_size": (40, 1)}),
     "columns": (_MEAN, (64, 40, 40), {"output_size": (1, 40)}),
     "global3": (_MEAN, (512, 3, 3), {"output_size": 1}),
+    "thumbnail": (_MEAN, (3, 500, 700), {"output_size": (96, 128)}),
+    "rolling": (_MEAN, (1, 100_000), _window(1000)),
+    "median3": ("median", (1, 256, 256), _window(3)),
+    "median15": ("median", (1, 128, 256), _window(15)),
+    "median41": ("median", (1, 128, 256), _window(41)),
 }
 _CONVOLUTIONS = {
     "3x3.small": ((256, 7, 7), _window(3, out_channels=256)),
@@ -55,11 +65,17 @@ _CONVOLUTIONS = {
     "5x5": ((32, 28, 28), _window(5, out_channels=64)),
     "1x1.thin": ((24, 56, 56), _window(1, out_channels=144)),
 }
+_DECONVOLUTIONS = {
+    "up.to_rgb": ((64, 32, 32), _window(4, 2, padding=1, out_channels=3)),
+    "up.mask": ((64, 12, 12), _window(16, 8, padding=4, out_channels=1)),
+    "up.depthwise": ((64, 32, 32), _window(4, 2, padding=1, out_channels=64, groups=64)),
+}
 
 
 def problems():
     """By label. Max pooling also trains, and runs on bytes."""
     pools, filters = dict(_POOLS), {k: (dnn.ConvolutionDesc, *v) for k, v in _CONVOLUTIONS.items()}
+    filters |= {name: (dnn.DeconvolutionDesc, *each) for name, each in _DECONVOLUTIONS.items()}
     for case in LAYERS:
         fields = _window(case.kernel, case.stride, padding=case.pad)
         if case.filters:
@@ -76,7 +92,7 @@ def problems():
     layouts = "planar", "last"
     for (name, (alg, dims, fields)), layout in itertools.product(pools.items(), layouts):
         describe = partial(dnn.PoolingDesc, alg=alg, **fields)
-        for dtype in "f32", "u8":
+        for dtype in "f32", "u8", *["u16"] * (alg == "median"):
             yield f"{name} {layout} {dtype}", describe(src=src(dims, layout, dtype))
         for prop in ("forward_training", "backward_data") * (alg == "max"):
             yield f"{name} {layout} {prop}", describe(src=src(dims, layout), prop=prop)
@@ -112,6 +128,12 @@ class Outcome(NamedTuple):
     def loss(self):
         return self.seconds[self.chosen] / min(self.seconds.values())
 
+    def leads(self):
+        """For each strategy, the best rival's time over its own. It is infinite with no rival."""
+        for name, own in self.seconds.items():
+            others = (seconds for other, seconds in self.seconds.items() if other != name)
+            yield name, min(others, default=math.inf) / own
+
 
 def outcome_of(desc):
     pd = dnn.PrimitiveDesc(desc, dnn.Engine(threads=1))
@@ -121,11 +143,14 @@ def outcome_of(desc):
 
 
 def measure(match=""):
-    losses = []
+    losses, leads = [], defaultdict(list)
     for label, desc in problems():
         if match in label:
             outcome = outcome_of(desc)
             losses.append(outcome.loss)
+            primitive = "pooling" if isinstance(desc, dnn.PoolingDesc) else "convolution"
+            for name, lead in outcome.leads():
+                leads[f"{primitive}'s {name}"].append((lead, label))
             if outcome.loss > _TIE:
                 fastest = min(outcome.seconds, key=outcome.seconds.get)
                 yield Figure(f"{label}: {outcome.chosen} over {fastest}", outcome.loss, "x")
@@ -135,3 +160,6 @@ def measure(match=""):
     yield Figure(f"of {len(losses)} choices, those over 5% slower than the best", wrong, "")
     yield Figure("chosen over fastest, geometric mean", statistics.geometric_mean(losses), "x")
     yield Figure("chosen over fastest, worst", max(losses), "x")
+    for name, each in sorted(leads.items()):
+        lead, label = max(each)
+        yield Figure(f"{name} over the next, at best", lead, "x", detail=label)
