@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from convolution_cases import assert_close, every_result, normal
+from convolution_cases import assert_close, describe, every_result, normal
 from numpy.testing import assert_array_equal
 
 import pooldnn as dnn
+from tools.fuzz.running import ISAS, engine_for, run_once, run_reference
 
 
 @pytest.mark.parametrize(
@@ -82,3 +83,12 @@ def test_a_transposed_input_reaches_only_its_own_outputs(value, inputs):
     expected[..., 4:7, 32:37] = True
     for label, y in every_result(x, w, transposed=True, stride=2, alg="direct"):
         assert_array_equal(~np.isfinite(y), expected, label)
+
+
+@pytest.mark.parametrize("isa", ISAS)
+def test_blocked_src_with_run_time_channels_into_channels_last(isa):
+    inputs = {"src": normal(1, 32, 5, 5), "weights": normal(64, 32, 3, 3), "bias": None}
+    desc = describe(inputs["src"], inputs["weights"], "last", alg="direct")
+    desc = desc.model_copy(update={"src": dnn.MemoryDesc(desc.src.dims, "f32", "nChw8c")})
+    got = run_once(dnn.PrimitiveDesc(desc, engine_for(isa)), inputs)["dst"]
+    assert_close(got, run_reference(desc, inputs)["dst"])

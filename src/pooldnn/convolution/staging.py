@@ -116,7 +116,7 @@ class Patch:
 
         if self._is_maskable(image):
             self._copy_masked(image, patch, source, origin)
-        elif isinstance(source, BlockedTensor) and pitch > 1:
+        elif isinstance(source, BlockedTensor) and pitch != 1:
             first_block = replace(source, channel=0)
             for to, row, first, stop in self._rows(image, patch, first_block, origin, pad=True):
                 with b.loop(first, stop) as w:
