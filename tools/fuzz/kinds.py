@@ -14,6 +14,7 @@ from tools.fuzz import (
     inner_product,
     ndimage,
     pooling,
+    pooling_niches,
     pooling_oracle,
     pooling_sizes,
     resampling,
@@ -34,6 +35,8 @@ from tools.fuzz.running import (
 _THREADS = 1, 2, 3, 5
 # Each of these costs more than the problem itself, so only this share of the seeds does it.
 _WITH_OTHER_SIZES, _WITH_ANOTHER_STRATEGY = 0.25, 0.3
+# These accept so few problems that they run whenever they do.
+_NARROW_STRATEGIES = {"flat", "bins", "columns", "scatter", "interleaved"}
 
 
 @dataclass(frozen=True)
@@ -93,11 +96,14 @@ def _contenders(problem, engine, scope):
     dice, accepted = Dice(f"strategy {problem.seed}"), tuned_acceptors(problem.desc, engine)
     # An extension's base has seeds of its own.
     accepted = [pd for pd in accepted if pd.impl_name.endswith(engine.isa)] or accepted
-    if not accepted or not (scope.thorough or dice.chance(_WITH_ANOTHER_STRATEGY)):
-        return accepted
+    if not accepted:
+        return []
     chosen = {pd._program.plan.name for pd in accepted}
-    losers = [pd for name, pd in forced_strategies(accepted[0]).items() if name not in chosen]
-    return accepted + (losers if scope.thorough else dice.sample(losers, min(len(losers), 1)))
+    losers = {name: pd for name, pd in forced_strategies(accepted[0]).items() if name not in chosen}
+    wanted = set(losers if scope.thorough else _NARROW_STRATEGIES)
+    if losers and dice.chance(_WITH_ANOTHER_STRATEGY):
+        wanted.add(dice.choice(list(losers)))
+    return accepted + [pd for name, pd in losers.items() if name in wanted]
 
 
 @dataclass(frozen=True)
@@ -130,7 +136,8 @@ def _convolutions(share, **options):
 _SMALL_INTEGERS = INT8 | INT16
 
 KINDS = {
-    "pooling": Primitives(5, pooling.generate, pooling_oracle.Oracle, pooling_sizes.other_sizes),
+    "pooling": Primitives(4, pooling.generate, pooling_oracle.Oracle, pooling_sizes.other_sizes),
+    "pooling_niches": Primitives(1, pooling_niches.generate, gaps_oracle.Oracle),
     "gaps": _statistics(2),
     "ranks": _statistics(2, algorithms=gaps.RANKS),
     "variance": _statistics(1, algorithms=gaps.SPREADS),
