@@ -4,7 +4,6 @@ from pooldnn.core.window import ceil_div
 
 CACHE_LINE = 64
 PAGE = 4096  # addresses this far apart share one set of the first-level cache
-CACHED_BYTES = 16 << 20  # larger problems come from main memory on every run
 
 
 def spread(row_bytes: int) -> int:
