@@ -12,9 +12,18 @@ from pooldnn.compat.arm import PaddingValues, PoolingConfig, PoolingMethod, Requ
 
 AVERAGE, MAX = arm.PoolingType
 BASE = arm.PoolingArgs(
-    AVERAGE, arm.PoolingWindow(3, 3), arm.PoolingStride(2, 2), False, 2, 8, 8, 5, 4, 4,
+    AVERAGE,
+    arm.PoolingWindow(3, 3),
+    arm.PoolingStride(2, 2),
+    False,
+    2,
+    8,
+    8,
+    5,
+    4,
+    4,
     PaddingValues(1, 1, 1, 1),
-)  # fmt: skip
+)
 STAGE = Requantize32(3, 7, 1, 0, 0x50000000)
 RECIPROCALS = {
     **{2**k: (0x40000000, 1 - k) for k in (1, 2, 3)},
@@ -203,9 +212,25 @@ def test_third_form_overrides_shapes_and_padding():
     space = bytearray(arm.pooling(other, "f32").get_working_size(2))
     for thread in range(2):
         arm.pooling(BASE, "f32").execute(
-            1, 12, 21, 9, x, 9, 189, 2268, other.padding, 6, 11, y, 9, 99, 594,
-            working_space=space, thread_id=thread, num_threads=2,
-        )  # fmt: skip
+            1,
+            12,
+            21,
+            9,
+            x,
+            9,
+            189,
+            2268,
+            other.padding,
+            6,
+            11,
+            y,
+            9,
+            99,
+            594,
+            working_space=space,
+            thread_id=thread,
+            num_threads=2,
+        )
     assert_allclose(y, model(x, other, np.float32), atol=1e-6)
 
 

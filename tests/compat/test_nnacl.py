@@ -22,9 +22,18 @@ from tools.fuzz.running import BYTE_ISAS, engine_for
 OPERATORS = Convolution, ConvolutionDepthwise, Deconvolution
 QUANT = ConvQuantArg([QuantArg(0.05, 3)], [QuantArg(0.002, 0)], [QuantArg(0.1, -7)])
 BASE = ConvParameter(
-    conv_quant_arg=QUANT, kernel_h=3, kernel_w=3, pad_u=1, pad_d=1, pad_l=1, pad_r=1,
-    input_h=7, input_w=6, input_channel=6, output_channel=6,
-)  # fmt: skip
+    conv_quant_arg=QUANT,
+    kernel_h=3,
+    kernel_w=3,
+    pad_u=1,
+    pad_d=1,
+    pad_l=1,
+    pad_r=1,
+    input_h=7,
+    input_w=6,
+    input_channel=6,
+    output_channel=6,
+)
 
 
 def groups_of(operator, p):
@@ -202,8 +211,14 @@ def test_derived_quantization_values():
     quant = ConvQuantArg(QuantArg(0.5), filters, QuantArg(0.5, -20))
     p = replace(BASE, output_channel=3, conv_quant_arg=quant, act_type="Relu6")
     assert astuple(nnacl.init_conv_quant_arg(p))[3:] == (
-        [0.75, 3, 2**-10], [0, 2, 0], [0, 0, -9], [3 << 29, 3 << 29, 1 << 30], [-20], [-8], 2,
-    )  # fmt: skip
+        [0.75, 3, 2**-10],
+        [0, 2, 0],
+        [0, 0, -9],
+        [3 << 29, 3 << 29, 1 << 30],
+        [-20],
+        [-8],
+        2,
+    )
 
 
 @pytest.mark.parametrize(("scale", "expected"), [(0.25, [-2, -1, 1, 2]), (1e-12, [0] * 4)])
@@ -242,12 +257,42 @@ def test_sliding_window():
     p = replace(BASE, input_h=10, input_w=12, input_channel=5, output_channel=10, stride_h=2)
     p.dilation_w, p.pad_l, p.pad_r = 2, 2, 2  # the output is 5 × 12
     assert astuple(nnacl.init_sliding_param_conv(p, 8)) == (
-        2, 9, 1, 5, 2, 16, 8, 960, 192, 960, 96, 192, 8, 96, 16, 576,
-    )  # fmt: skip
+        2,
+        9,
+        1,
+        5,
+        2,
+        16,
+        8,
+        960,
+        192,
+        960,
+        96,
+        192,
+        8,
+        96,
+        16,
+        576,
+    )
     p.input_channel = 10
     assert astuple(nnacl.init_sliding_param_conv_dw(p, 8)) == (
-        2, 9, 1, 5, 2, 16, 12, 960, 192, 1920, 192, 384, 16, 192, 32, 72,
-    )  # fmt: skip
+        2,
+        9,
+        1,
+        5,
+        2,
+        16,
+        12,
+        960,
+        192,
+        1920,
+        192,
+        384,
+        16,
+        192,
+        32,
+        72,
+    )
 
 
 def test_sliding_window_does_not_clamp_its_start():

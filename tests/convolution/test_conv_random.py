@@ -21,34 +21,55 @@ EDGES = {
     "many tiles": ((1, 20, 45, 47), (70, 20, 3, 3), {"padding": 1, "alg": "winograd"}, "winograd"),
     "depthwise": ((1, 21, 17, 37), (21, 1, 3, 3), {"groups": 21, "padding": 1}, "depthwise"),
     "depthwise, strided": (
-        (1, 18, 19, 70), (18, 1, 5, 5), {"groups": 18, "stride": 2, "padding": 2}, "depthwise",
+        (1, 18, 19, 70),
+        (18, 1, 5, 5),
+        {"groups": 18, "stride": 2, "padding": 2},
+        "depthwise",
     ),
     "depthwise, colliding pixels": (
-        (1, 128, 6, 13), (384, 1, 5, 5), {"groups": 128, "padding": 2}, "depthwise",
+        (1, 128, 6, 13),
+        (384, 1, 5, 5),
+        {"groups": 128, "padding": 2},
+        "depthwise",
     ),
     "depthwise, global": ((2, 37, 7, 7), (37, 1, 7, 7), {"groups": 37}, "depthwise"),
     "depthwise phases": (
-        (1, 47, 16, 5), (47, 1, 4, 4),
-        {"transposed": True, "groups": 47, "stride": 2, "padding": 1}, "phases",
+        (1, 47, 16, 5),
+        (47, 1, 4, 4),
+        {"transposed": True, "groups": 47, "stride": 2, "padding": 1},
+        "phases",
     ),
     "taps in padding": ((1, 130, 9, 17), (20, 130, 3, 3), {"dilation": 8, "padding": 9}, "direct"),
     "taps past src": ((2, 40, 1, 2), (40, 9, 4, 9), {"transposed": True}, "direct"),
     "one tap a phase": ((1, 12, 7, 9), (12, 20, 2, 2), {"transposed": True, "stride": 2}, "direct"),
     "empty phases": (
-        (1, 5, 9), (5, 7, 2), {"transposed": True, "stride": 3, "output_padding": 2}, "direct",
+        (1, 5, 9),
+        (5, 7, 2),
+        {"transposed": True, "stride": 3, "output_padding": 2},
+        "direct",
     ),
     "few outputs, ragged phases": (
-        (1, 33, 5, 41), (33, 2, 5, 7),
-        {"transposed": True, "stride": 3, "padding": 2, "output_padding": 1}, "direct",
+        (1, 33, 5, 41),
+        (33, 2, 5, 7),
+        {"transposed": True, "stride": 3, "padding": 2, "output_padding": 1},
+        "direct",
     ),
     "one output, long stride": (
-        (1, 48, 70), (48, 1, 40), {"transposed": True, "stride": 20, "padding": 7}, "overlap_add",
+        (1, 48, 70),
+        (48, 1, 40),
+        {"transposed": True, "stride": 20, "padding": 7},
+        "overlap_add",
     ),
     "dilated past src": (
-        (1, 6, 5, 7), (6, 9, 3, 3), {"transposed": True, "stride": 2, "dilation": 9}, "overlap_add",
+        (1, 6, 5, 7),
+        (6, 9, 3, 3),
+        {"transposed": True, "stride": 2, "dilation": 9},
+        "overlap_add",
     ),
     "dilated over whole items": (
-        (1, 3, 2, 3), (3, 17, 2, 2), {"transposed": True, "stride": 2, "dilation": 150},
+        (1, 3, 2, 3),
+        (3, 17, 2, 2),
+        {"transposed": True, "stride": 2, "dilation": 150},
         "overlap_add",
     ),
     "few outputs": ((1, 44, 9, 19), (2, 44, 3, 3), {"alg": "direct"}, "direct"),
@@ -56,10 +77,12 @@ EDGES = {
     "few outputs in tiles": ((1, 28, 13, 19), (3, 28, 3, 3), {"alg": "winograd"}, "winograd"),
     "planes a page apart": ((1, 9, 32, 32), (2, 9, 1, 1), {}, "direct"),
     "square phases": (
-        (1, 9, 7, 8), (9, 17, 4, 4),
-        {"transposed": True, "stride": 2, "padding": 1, "alg": "winograd"}, "winograd",
+        (1, 9, 7, 8),
+        (9, 17, 4, 4),
+        {"transposed": True, "stride": 2, "padding": 1, "alg": "winograd"},
+        "winograd",
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tools.bench import race
 from tools.bench.cases import ISA, LAYERS, suites
+from tools.bench.medians import medians
 
 _RACES = suites(LAYERS)
 # Modules here whose `measure()` yields figures.
@@ -70,6 +71,10 @@ def _chart(options):
     draw(options.results, options.output)
 
 
+def _median(options):
+    print(*medians(options.results), sep="\n")
+
+
 def main(arguments=None):
     parser = argparse.ArgumentParser(prog="python -m tools.bench", description=__doc__)
     commands = parser.add_subparsers(dest="suite", required=True, metavar="SUITE")
@@ -96,6 +101,9 @@ def main(arguments=None):
     command.add_argument("results", type=Path, nargs="+", help="files that --save wrote")
     command.add_argument("--output", type=Path, default=Path("docs/networks.svg"))
     command.set_defaults(run=_chart)
+    command = commands.add_parser("median", help="each figure's median over saved runs of a suite")
+    command.add_argument("results", type=Path, nargs="+", help="files that --save wrote")
+    command.set_defaults(run=_median)
     options = parser.parse_args(arguments)
     options.run(options)
 

@@ -37,9 +37,14 @@ def _ours(case: Case, src: np.ndarray, dst: np.ndarray):
         dst_quant=dnn.Quantization(_DST_SCALE, _ZERO_POINT),
     )
     desc = dnn.ConvolutionDesc(
-        src=dnn.MemoryDesc(case.shape, "u8", format_tag(case)), out_channels=case.filters,
-        kernel=case.kernel, stride=case.stride, padding=case.pad, groups=case.groups, attr=attr,
-    )  # fmt: skip
+        src=dnn.MemoryDesc(case.shape, "u8", format_tag(case)),
+        out_channels=case.filters,
+        kernel=case.kernel,
+        stride=case.stride,
+        padding=case.pad,
+        groups=case.groups,
+        attr=attr,
+    )
     pd = dnn.PrimitiveDesc(desc, dnn.Engine(threads=1))
     return dnn.Primitive(pd).bind(src=src, weights=pd.pack_weights(w, bias), dst=dst)
 
@@ -50,10 +55,15 @@ def _theirs(case: Case, src: np.ndarray, dst: np.ndarray):
 
     w, scales, bias = _parameters(case)
     constants = {
-        "x_scale": np.float32(_SRC_SCALE), "x_zero": np.uint8(_ZERO_POINT),
-        "w": w, "w_scale": scales, "w_zero": np.zeros(case.filters, np.int8),
-        "y_scale": np.float32(_DST_SCALE), "y_zero": np.uint8(_ZERO_POINT), "bias": bias,
-    }  # fmt: skip
+        "x_scale": np.float32(_SRC_SCALE),
+        "x_zero": np.uint8(_ZERO_POINT),
+        "w": w,
+        "w_scale": scales,
+        "w_zero": np.zeros(case.filters, np.int8),
+        "y_scale": np.float32(_DST_SCALE),
+        "y_zero": np.uint8(_ZERO_POINT),
+        "bias": bias,
+    }
     fields = {"strides": case.stride, "pads": case.pad * 2, "group": case.groups}
     if case.layout == LAST:
         fields |= {"domain": "com.microsoft", "channels_last": 1}

@@ -14,9 +14,12 @@ def error(kernel: int, unit: int | None, channels: int = 256) -> float:
     x = np.maximum(rng.standard_normal((1, channels, 28, 28), np.float32), 0)
     w = rng.standard_normal((32, channels, kernel, kernel), np.float32)
     desc = dnn.ConvolutionDesc(
-        src=dnn.MemoryDesc(x.shape, "f32", "nchw"), out_channels=len(w), kernel=kernel,
-        alg="winograd" if unit else "direct", winograd_unit=unit,
-    )  # fmt: skip
+        src=dnn.MemoryDesc(x.shape, "f32", "nchw"),
+        out_channels=len(w),
+        kernel=kernel,
+        alg="winograd" if unit else "direct",
+        winograd_unit=unit,
+    )
     pd = dnn.PrimitiveDesc(desc)
     windows = np.lib.stride_tricks.sliding_window_view(x[0], (kernel, kernel), (1, 2))
     exact = np.tensordot(w.astype(np.float64), windows, ((1, 2, 3), (0, 3, 4)))
