@@ -62,7 +62,7 @@ def test_bands_and_strips_stay_between_guard_pages(
     monkeypatch.setattr(stencil, "_RING_BYTES", 1 << 14)
     uncached = inspect.unwrap(calls._call)
     for side, cached_bytes in ("start", 0), ("end", 1 << 30):
-        monkeypatch.setattr(tiling, "_CACHED_BYTES", cached_bytes)
+        monkeypatch.setattr(tiling, "CACHED_BYTES", cached_bytes)
         monkeypatch.setattr(calls, "_call", uncached)
         x, out = (guarded(picture(shape, dtype), side) for _ in range(2))
         window = (None, size) if np.asarray(size).dtype.kind == "b" else (size,)

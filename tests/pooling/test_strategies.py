@@ -125,7 +125,7 @@ def test_the_estimates_pick_a_clear_winner(isa, strategy, dims, layout, fields):
 def test_a_problem_that_outgrows_the_caches_runs_the_same_kernel(window, monkeypatch):
     desc, isa = described(window, "max", "channels_last"), BEST_ISA
     near = program(desc, isa)
-    monkeypatch.setattr(problem, "_CACHED_BYTES", 0)
+    monkeypatch.setattr(problem, "CACHED_BYTES", 0)
     far = program(desc.model_copy(), isa)  # a descriptor remembers its plan
     assert far.code == near.code and far.sizes != near.sizes
     check_on_random_data(desc, isa, "jit_blocked")
@@ -142,7 +142,7 @@ def test_a_problem_that_outgrows_the_caches_runs_the_same_kernel(window, monkeyp
     ],
 )
 def test_large_results_go_past_the_caches(prop, alg, dtype, tag, channels, kernel, monkeypatch):
-    monkeypatch.setattr(problem, "_CACHED_BYTES", 0)
+    monkeypatch.setattr(problem, "CACHED_BYTES", 0)
     src = dnn.MemoryDesc((2, channels, 9, 37), dtype, tag)
     desc = dnn.PoolingDesc(alg=alg, prop=prop, src=src, kernel=kernel, stride=2, padding=1)
     assert "vmovnt" in dnn.PrimitiveDesc(desc, dnn.Engine(isa="avx512")).source("asm")

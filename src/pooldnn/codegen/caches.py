@@ -4,6 +4,9 @@ from pooldnn.core.window import ceil_div
 
 CACHE_LINE = 64
 PAGE = 4096  # addresses this far apart share one set of the first-level cache
+# A larger problem comes from main memory on every run. At 18 MB, storing past the caches still
+# takes half as long again.
+CACHED_BYTES = 20 << 20
 
 
 def spread(row_bytes: int) -> int:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 
-from pooldnn.codegen.caches import CACHE_LINE, spread
+from pooldnn.codegen.caches import CACHE_LINE, CACHED_BYTES, spread
 from pooldnn.codegen.loops import pieces
 from pooldnn.codegen.strips import Strip
 from pooldnn.codegen.values import I64, Int, Value
@@ -24,7 +24,6 @@ from pooldnn.kernel.plan import Item, KernelBuilder, Plan
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
 
-_CACHED_BYTES = 20 << 20  # at 18 MB, storing past the caches still takes half as long again
 _FEWEST_ROWS = 64
 _WINDOWS_A_BAND, _WINDOWS_A_STRIP = 8, 6  # at least, so that what items share costs little
 
@@ -78,7 +77,7 @@ class Tiling:
             spread(read // problem.element.size * src) * (down.mode == "constant"),
             round_up(across.taps * I64.size, CACHE_LINE),
         )
-        numbers = pitch, moved > _CACHED_BYTES, *accumulate(parts)
+        numbers = pitch, moved > CACHED_BYTES, *accumulate(parts)
         return cls(*items, problem.lanes, *map(RunTime, numbers))
 
 

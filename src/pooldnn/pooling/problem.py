@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from pooldnn.codegen.caches import CACHE_LINE
+from pooldnn.codegen.caches import CACHE_LINE, CACHED_BYTES
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.values import I64, Int, Value
 from pooldnn.codegen.vectors import ceil_power_of_two
@@ -26,7 +26,7 @@ from pooldnn.pooling.desc import Algorithm, PoolingDesc, algorithm_of, gaps_of, 
 from pooldnn.pooling.gaps import Gaps
 from pooldnn.pooling.windows import LongAxis, is_long, most_taps
 
-_CACHED_BYTES = 16 * 2**20  # larger problems come from main memory on every run
+_TRAINING_SHARE = 3 / 4  # of the caches: the other pass has tensors there too
 _MERGED_BACKWARD_WIDTH = 128  # backward unrolls a whole-row window, so rows must stay short
 _BYTES_A_CYCLE = 40 / 3
 # Axes up to this long stay constants. Unrolled, a row of a few vectors shares every load between
@@ -136,7 +136,8 @@ def problem_of(desc: PoolingDesc, isa: Isa) -> Problem:
         return fixed.with_run_time_strides(range(DEPTH, DEPTH + innermost_long))
 
     views = tuple(view(index, *pair) for index, pair in enumerate(named.items()))
-    is_far = sum(math.prod(md.dims) * md.dtype.size for md in named.values()) > _CACHED_BYTES
+    traffic = sum(math.prod(md.dims) * md.dtype.size for md in named.values())
+    is_far = traffic > CACHED_BYTES * (1 if desc.prop == "forward_inference" else _TRAINING_SHARE)
     return Problem(
         isa=isa,
         alg=algorithm_of(desc),

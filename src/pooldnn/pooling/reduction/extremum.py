@@ -63,8 +63,9 @@ class Extremum(Reduction):
         if not self.indexed:
             if left.type.is_float and b.isa.max_keeps_nan:
                 return (b.intrinsic("maximum" if self.is_max else "minimum", left, right),)
-            best = b.max(left, right) if self.is_max else b.min(left, right)
-            return (b.select(left.eq(left), best, left) if minds_nan else best,)
+            if minds_nan:
+                return (b.extreme_or_nan(self.problem.alg.value, left, right),)
+            return (b.max(left, right) if self.is_max else b.min(left, right),)
         wins = right > left if self.is_max else right < left
         if not ordered:
             wins |= right.eq(left) & (second[1] < first[1])
