@@ -1,5 +1,7 @@
 import json
+import os
 import re
+import signal
 import tomllib
 
 import huggingface_hub.constants
@@ -10,6 +12,8 @@ from tools.bench.figures import Figure
 from tools.bench.medians import medians
 from tools.fuzz import __main__ as fuzzer
 from tools.fuzz import running
+from tools.fuzz.isolation import supervised
+from tools.fuzz.kinds import KINDS
 
 
 def test_the_demo_pools_the_photograph_with_no_way_to_download(tmp_path, capsys, monkeypatch):
@@ -22,9 +26,22 @@ def test_the_demo_pools_the_photograph_with_no_way_to_download(tmp_path, capsys,
     assert "microsoft/resnet-50 could not be downloaded" in printed
 
 
+def test_a_short_run_of_the_fuzzer_meets_every_kind(capsys):
+    """In this process, so that other tests share the compiled reference."""
+    count = sum(kind.share for kind in KINDS.values())
+    assert fuzzer.main(["--seed", "1000", "--count", str(count), "--debug"]) == 0
+    table = re.findall(r"^(\w+) +(\d+) +0 +\d+$", capsys.readouterr().out, re.MULTILINE)
+    assert dict(table) == {name: str(kind.share) for name, kind in KINDS.items()}
+
+
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_short_run_of_the_fuzzer(capsys):
-    assert fuzzer.main(["--seed", "1000", "--count", "36"]) == 0, capsys.readouterr().out
+def test_the_fuzzer_names_a_crash_and_goes_on():
+    def work(job):
+        yield job
+        if job == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    assert dict(supervised(work, range(3))) == {0: [0], 1: [1, "killed by SIGKILL"], 2: [2]}
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
