@@ -12,6 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+from pooldnn.core import system
+from pooldnn.core.cache import Cache
+
 SCENARIOS = {}
 PATIENCE = 600  # seconds, after which a process counts as hung
 THIS_PROCESS = ct.c_void_p(-1)  # on Windows
@@ -39,6 +42,8 @@ def resident_megabytes():
         counters = (ct.c_size_t * 9)()  # PROCESS_MEMORY_COUNTERS
         ct.windll.psapi.GetProcessMemoryInfo(THIS_PROCESS, counters, ct.sizeof(counters))
         return counters[2] / 2**20
+    if trim := getattr(system.libc, "malloc_trim", None):  # glibc keeps megabytes that are free
+        trim(0)
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
@@ -85,9 +90,15 @@ def interrupted(step, seconds):
 
 
 def require_level(step, count, most_kilobytes):
-    """Over the second half of so many steps, memory grows by less than so much in each."""
+    """Over the second half of so many steps, memory grows by less than so much in each.
+
+    The caches are made small enough to be full by then, so that only a leak grows.
+    """
+    step(1)  # which imports every module that has a cache
+    for cache in (each for each in gc.get_objects() if issubclass(type(each), Cache)):
+        cache.capacity = min(cache.capacity, count // 8)
     sizes = []
-    for number in range(1, count + 1):
+    for number in range(2, count + 1):
         step(number)
         if number % (count // 4) == 0:
             sizes.append(resident_megabytes())

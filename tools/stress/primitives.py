@@ -16,7 +16,6 @@ from pathlib import Path
 import numpy as np
 
 import pooldnn as dnn
-from pooldnn.core.cache import Cache
 from pooldnn.runtime.cache import kernels
 from tools.stress.harness import (
     THIS_PROCESS,
@@ -52,12 +51,8 @@ def _system_threads():
 
 @scenario
 def distinct_primitives(count=10_000):
-    """With the caches full, memory levels off."""
-    _check_new_kernel(count + 1)  # which imports every module that has a cache
-    for cache in (each for each in gc.get_objects() if issubclass(type(each), Cache)):
-        cache.capacity = min(cache.capacity, count // 8)
     require_level(_check_new_kernel, count, 4)
-    assert kernels.compilations == count + 1 and len(kernels) <= kernels.capacity
+    assert kernels.compilations == count and len(kernels) <= kernels.capacity
 
 
 @scenario
