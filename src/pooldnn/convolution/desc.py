@@ -10,10 +10,10 @@ from pydantic import Field, model_validator
 
 from pooldnn.core import checks
 from pooldnn.core.attributes import (
+    UNQUANTIZED,
     Attributes,
     Quantization,
     fixed_point_of,
-    operand_descs,
     per_tensor,
     require_broadcastable,
 )
@@ -190,11 +190,6 @@ class DeconvolutionDesc(BaseConvolutionDesc):
         return Axis(out, size, taps, step, gap if taps > 1 else 1, before)
 
 
-def tensors_of(desc: BaseConvolutionDesc) -> dict[str, MemoryDesc]:
-    """Every argument but the weights."""
-    return {"src": desc.src, "dst": desc.dst_desc, **operand_descs(desc.attr)}
-
-
 def weights_shape(desc: BaseConvolutionDesc) -> tuple[int, ...]:
     first, second = desc.out_channels, desc.src.dims[1]
     if isinstance(desc, DeconvolutionDesc):
@@ -228,4 +223,4 @@ def src_quant(desc: BaseConvolutionDesc) -> tuple[float, int]:
 
 
 def weights_quant(desc: BaseConvolutionDesc) -> Quantization:
-    return desc.attr.weights_quant or Quantization(1.0)
+    return desc.attr.weights_quant or UNQUANTIZED

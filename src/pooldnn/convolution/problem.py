@@ -21,11 +21,10 @@ from pooldnn.convolution.desc import (
     src_quant,
     sums_bytes,
     sums_dtype,
-    tensors_of,
 )
 from pooldnn.convolution.windows import Band, PhasedWindows, Windows
 from pooldnn.core.checks import LIMIT
-from pooldnn.core.descriptor import axes_of, stage_of
+from pooldnn.core.descriptor import axes_of, stage_of, tensors_of
 from pooldnn.core.dtypes import DType
 from pooldnn.core.output_stage import Arithmetic, OutputStage
 from pooldnn.core.window import Axis, PaddingMode, round_up

@@ -20,7 +20,6 @@ from pooldnn.convolution.desc import (
     has_float_weights,
     sums_bytes,
     sums_dtype,
-    tensors_of,
     weights_shape,
 )
 from pooldnn.convolution.direct import Direct
@@ -38,7 +37,7 @@ from pooldnn.convolution.weights import (
 )
 from pooldnn.convolution.winograd.plan import Winograd
 from pooldnn.convolution.winograd.tiling import why_no_winograd
-from pooldnn.core.descriptor import stage_of
+from pooldnn.core.descriptor import stage_of, tensors_of
 from pooldnn.core.dtypes import DType
 from pooldnn.core.memory import aligned_bytes
 from pooldnn.core.memory_desc import MemoryDesc, format_tag, is_channels_last

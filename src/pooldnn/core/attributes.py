@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any
 
@@ -169,6 +170,9 @@ class FixedPointAttributes(Attributes):
     fixed_point: FixedPoint
 
 
+UNQUANTIZED = Quantization(1.0)
+
+
 def fixed_point_of(attr: Attributes) -> FixedPoint | None:
     return attr.fixed_point if isinstance(attr, FixedPointAttributes) else None
 
@@ -177,6 +181,15 @@ def operand_descs(attr: Attributes) -> dict[str, MemoryDesc]:
     """The post-ops' operands in order, by their argument names."""
     descs = [op.operand for op in attr.post_ops if op.operand]
     return {f"operands[{index}]": md for index, md in enumerate(descs)}
+
+
+def with_operands(attr: Attributes, descs: Iterable[MemoryDesc]) -> Attributes:
+    """With these in the places of the post-ops' operands, in order."""
+    new = iter(descs)
+    ops = [
+        op.model_copy(update={"operand": next(new)}) if op.operand else op for op in attr.post_ops
+    ]
+    return attr.model_copy(update={"post_ops": ops})
 
 
 def require_broadcastable(attr: Attributes, dst: MemoryDesc) -> None:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from pydantic import SerializerFunctionWrapHandler, model_serializer
 
+from pooldnn.core.attributes import operand_descs
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.model import Versioned
 from pooldnn.core.output_stage import OutputStage
@@ -74,3 +75,8 @@ def axes_of(desc: Descriptor) -> tuple[Axis, ...]:
 
 def stage_of(desc: Descriptor) -> OutputStage:
     return desc._stage  # noqa: SLF001
+
+
+def tensors_of(desc: Any) -> dict[str, MemoryDesc]:
+    """The arguments of a forward descriptor, less any weights and workspace."""
+    return {"src": desc.src_desc, "dst": desc.dst_desc, **operand_descs(desc.attr)}

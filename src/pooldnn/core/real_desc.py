@@ -73,10 +73,6 @@ def src_quant_of(desc: RealDesc) -> tuple[float, int]:
     return per_tensor("src_quant", desc.attr.src_quant, desc.src.dtype)
 
 
-def tensors_of(desc: RealDesc) -> dict[str, MemoryDesc]:
-    return {"src": desc.src, "dst": desc.dst_desc, **operand_descs(desc.attr)}
-
-
 def real_values(desc: RealDesc, stored: Array) -> Array:
     """Elements of src as the f64 numbers that they stand for."""
     scale, zero_point = src_quant_of(desc)

@@ -12,10 +12,10 @@ from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.permute import can_look_up, look_up
 from pooldnn.codegen.values import I32, I64, Value
 from pooldnn.codegen.vectors import VectorBuilder
-from pooldnn.core.descriptor import stage_of
+from pooldnn.core.descriptor import stage_of, tensors_of
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.output_stage import Arithmetic, OutputStage
-from pooldnn.core.real_desc import src_quant_of, tensors_of
+from pooldnn.core.real_desc import src_quant_of
 from pooldnn.eltwise.desc import EltwiseDesc
 from pooldnn.eltwise.table import has_table, is_costly, table_of
 from pooldnn.kernel.output import Result, finish

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from pooldnn.core.descriptor import stage_of
+from pooldnn.core.descriptor import stage_of, tensors_of
 from pooldnn.core.dtypes import Array
 from pooldnn.core.memory import assign, logical
 from pooldnn.core.numerics import cast
-from pooldnn.core.real_desc import src_quant_of, tensors_of
+from pooldnn.core.real_desc import src_quant_of
 from pooldnn.eltwise.desc import EltwiseDesc
 from pooldnn.runtime.implementation import Tensors
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 
 from pooldnn.codegen.isa import Isa
-from pooldnn.core.descriptor import stage_of
-from pooldnn.core.real_desc import src_quant_of, tensors_of
+from pooldnn.core.descriptor import stage_of, tensors_of
+from pooldnn.core.real_desc import src_quant_of
 from pooldnn.eltwise.desc import EltwiseDesc
 from pooldnn.eltwise.plan import ByPixels, ByRows, BySquares
 from pooldnn.eltwise.problem import Problem, channel_units

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from pooldnn.core.attributes import PostOp
+from pooldnn.core.attributes import PostOp, with_operands
 from pooldnn.core.descriptor import Descriptor
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments
@@ -118,13 +118,7 @@ class Node:
 
     def described(self, dst: MemoryDesc, inputs: Sequence[MemoryDesc], **fields: Any) -> Descriptor:
         """A primitive's descriptor in these layouts, and with any other fields changed."""
-        attr, operands = self.desc.attr, iter(inputs[1:])
-        if len(inputs) > 1:
-            post_ops = [
-                op.model_copy(update={"operand": next(operands)}) if op.operand else op
-                for op in attr.post_ops
-            ]
-            attr = attr.model_copy(update={"post_ops": post_ops})
+        attr = with_operands(self.desc.attr, inputs[1:]) if inputs[1:] else self.desc.attr
         assert isinstance(self.op, Descriptor)
         return self.op.model_copy(update={"src": inputs[0], "dst": dst, "attr": attr} | fields)
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
 from typing import Any, Self
 
 from pydantic import Field, model_validator
 
 from pooldnn.convolution.desc import ConvolutionDesc
 from pooldnn.core import checks
-from pooldnn.core.attributes import Attributes, require_broadcastable
+from pooldnn.core.attributes import Attributes, operand_descs, require_broadcastable, with_operands
 from pooldnn.core.cache import memoized
 from pooldnn.core.descriptor import Descriptor, stage_of
 from pooldnn.core.dtypes import Array, DType
@@ -97,14 +96,6 @@ def run_order(src: MemoryDesc) -> tuple[int, ...] | None:
     return tuple(order)
 
 
-def _with_operands(attr: Attributes, change: Callable[[MemoryDesc], MemoryDesc]) -> Attributes:
-    post_ops = [
-        op.model_copy(update={"operand": change(op.operand)}) if op.operand else op
-        for op in attr.post_ops
-    ]
-    return attr.model_copy(update={"post_ops": post_ops})
-
-
 def _batch_as_pixels(md: MemoryDesc) -> MemoryDesc:
     dims, strides = ((one, n[1], n[0], *n[2:]) for one, n in ((1, md.dims), (0, md.strides)))
     return MemoryDesc(dims, md.dtype, strides=strides, block=md.block)
@@ -141,7 +132,7 @@ def as_convolution(desc: InnerProductDesc) -> ConvolutionDesc:
         kernel=(1, *window) if has_room or not window else window,
         dst=place(desc.dst_desc),
         alg="direct",
-        attr=_with_operands(desc.attr, place),
+        attr=with_operands(desc.attr, map(place, operand_descs(desc.attr).values())),
     )
 
 

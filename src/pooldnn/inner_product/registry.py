@@ -19,7 +19,7 @@ from pooldnn.convolution.weights import (
     copied,
     plain_weights,
 )
-from pooldnn.core.attributes import operand_descs
+from pooldnn.core.descriptor import tensors_of
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.memory import as_array
@@ -78,7 +78,7 @@ def _weights_key(desc: InnerProductDesc, impl: Implementation) -> Hashable:
 
 def arguments(desc: InnerProductDesc, impl: Implementation) -> dict[str, Argument]:
     matrix = MemoryDesc((desc.out_channels, inputs_of(desc)), desc.src.dtype, "nc")
-    tensors = arguments_for({"src": desc.src, "dst": desc.dst_desc, **operand_descs(desc.attr)})
+    tensors = arguments_for(tensors_of(desc))
     return tensors | {"weights": WeightsArgument(matrix, key=_weights_key(desc, impl))}
 
 

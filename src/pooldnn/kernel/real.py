@@ -12,11 +12,11 @@ from pooldnn.codegen.conversions import storage, to_float
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.strips import Strip
 from pooldnn.codegen.values import Type, Value
-from pooldnn.core.descriptor import stage_of
+from pooldnn.core.descriptor import stage_of, tensors_of
 from pooldnn.core.dtypes import DType
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.output_stage import OutputStage
-from pooldnn.core.real_desc import RealDesc, src_quant_of, tensors_of
+from pooldnn.core.real_desc import RealDesc, src_quant_of
 from pooldnn.kernel.output import Result, finish
 from pooldnn.kernel.plan import Item, KernelBuilder, Refusal
 from pooldnn.kernel.sizes import RunTime

@@ -15,8 +15,8 @@ from pooldnn.codegen.loops import pieces, steps_within
 from pooldnn.codegen.strips import Strip
 from pooldnn.codegen.values import Int, Value
 from pooldnn.codegen.vectors import floor_power_of_two
-from pooldnn.core.attributes import operand_descs
-from pooldnn.core.descriptor import axes_of
+from pooldnn.core.attributes import with_operands
+from pooldnn.core.descriptor import axes_of, tensors_of
 from pooldnn.core.memory import ALIGNMENT
 from pooldnn.core.memory_desc import MemoryDesc, format_tag
 from pooldnn.core.window import Axis, PaddingMode, ceil_div, round_up
@@ -45,8 +45,7 @@ def why_no_tiles(desc: PoolingDesc) -> Refusal | None:
         return f"{mode} it has no backward, and saves no workspace for one."
     if any(axis.padded_taps(axis.out - 1) < axis.kernel for axis in axes_of(desc)):
         return f"{mode} it takes no window that ceil_mode leaves short."
-    blocks = {md.block for md in (desc.src, desc.dst_desc, *operand_descs(desc.attr).values())}
-    blocks -= {None}
+    blocks = {md.block for md in tensors_of(desc).values()} - {None}
     if len(blocks) > 1 or any(not desc.src.block or desc.src.dims[1] % (n or 1) for n in blocks):
         return f"{mode} it takes blocked channels only where they fill src's blocks."
     return None
@@ -69,7 +68,7 @@ class Tiles:
     @classmethod
     def of(cls, planner: TilePlanner, desc: PoolingDesc, isa: Isa) -> Tiles:
         whole, missing = problem_of(desc, isa), 3 - len(axes_of(desc))
-        tensors = desc.src, desc.dst_desc, *operand_descs(desc.attr).values()
+        tensors = tensors_of(desc).values()
         views = [
             replace(view, strides=(view.strides[CHANNELS], *[0] * missing, *moving_strides(md)[2:]))
             for view, md in zip(whole.views, tensors, strict=True)
@@ -119,18 +118,14 @@ def _tile_desc(
         own = [extent if stride else 1 for extent, stride in zip(dims, strides, strict=True)]
         return MemoryDesc(own, view.dtype, strides=strides)
 
-    spans, operands = map(_span, axes, dims[2:]), map(part, views[2:])
-    post_ops = [
-        op.model_copy(update={"operand": next(operands)}) if op.operand else op
-        for op in desc.attr.post_ops
-    ]
+    spans = map(_span, axes, dims[2:])
     tag = format_tag(3, channels_last=dims[1] > 1)
     fields = {name: [getattr(a, name) for a in axes] for name in ("kernel", "stride", "dilation")}
     return desc.model_copy(
         update=fields
         | {"src": MemoryDesc((*dims[:2], *spans), desc.src.dtype, tag), "dst": part(views[1])}
         | {"padding": 0, "padding_mode": "constant", "ceil_mode": False}
-        | {"attr": desc.attr.model_copy(update={"post_ops": post_ops})}
+        | {"attr": with_operands(desc.attr, map(part, views[2:]))}
     )
 
 

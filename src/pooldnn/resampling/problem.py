@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.strips import Strip
 from pooldnn.codegen.values import Type, Value
-from pooldnn.core.real_desc import tensors_of
+from pooldnn.core.descriptor import tensors_of
 from pooldnn.kernel.real import RealProblem, RealTensors, block_of, blocked_strides
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split

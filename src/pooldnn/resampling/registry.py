@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pooldnn.core.real_desc import tensors_of
+from pooldnn.core.descriptor import tensors_of
 from pooldnn.kernel.real import generator_declines
 from pooldnn.resampling.channels import AlongChannels
 from pooldnn.resampling.desc import ResamplingDesc

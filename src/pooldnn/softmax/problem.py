@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from pooldnn.codegen.isa import Isa
-from pooldnn.core.real_desc import tensors_of
+from pooldnn.core.descriptor import tensors_of
 from pooldnn.kernel.real import RealProblem, block_of, blocked_strides
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.view import Dim, View, nested

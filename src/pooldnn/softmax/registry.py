@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pooldnn.core.real_desc import tensors_of
+from pooldnn.core.descriptor import tensors_of
 from pooldnn.kernel.real import generator_declines
 from pooldnn.runtime.implementation import Definition, Reference, arguments_for, define
 from pooldnn.runtime.tuned import Family, ranked

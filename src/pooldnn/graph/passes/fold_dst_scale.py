@@ -11,7 +11,7 @@ from contextlib import suppress
 import numpy as np
 
 from pooldnn import post_op
-from pooldnn.core.attributes import MAX_POST_OPS, Quantization
+from pooldnn.core.attributes import MAX_POST_OPS, UNQUANTIZED, Quantization
 from pooldnn.core.descriptor import Descriptor, stage_of
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.graph.nodes import Link, Node, Value
@@ -46,7 +46,7 @@ def fold_dst_scale(node: Node, _: Sweep) -> Answer:
             attr["src_quant"] = _scaled(src_quant(node), factor)
         else:
             src = src_quant(node)
-            weights = node.desc.attr.weights_quant or Quantization(1.0)
+            weights = node.desc.attr.weights_quant or UNQUANTIZED
             attr["src_quant"] = Quantization(1.0, src.zero_point)
             attr["weights_quant"] = _scaled(weights, factor * scale_of(src))
         if len(links) <= MAX_POST_OPS:

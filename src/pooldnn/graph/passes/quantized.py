@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from pooldnn.core.attributes import Quantization
+from pooldnn.core.attributes import UNQUANTIZED, Quantization
 from pooldnn.core.dtypes import DType
 from pooldnn.eltwise.desc import EltwiseDesc
 from pooldnn.graph.nodes import Link, Node, Value
@@ -15,7 +15,6 @@ from pooldnn.pooling.gaps import Gaps
 from pooldnn.softmax.desc import SoftmaxDesc
 
 BYTES = DType.u8, DType.s8
-_AS_THEY_ARE = Quantization(1.0)
 
 
 def is_conversion(node: Node) -> bool:
@@ -41,13 +40,13 @@ def picks(node: Node) -> bool:
 
 
 def src_quant(node: Node) -> Quantization:
-    return node.desc.attr.src_quant or _AS_THEY_ARE
+    return node.desc.attr.src_quant or UNQUANTIZED
 
 
 def dst_quant(node: Node) -> Quantization:
     """Of an integer dst. Without one of its own, only a layer's and a softmax's is not src's."""
     inherits = node.weights is None and not isinstance(node.op, SoftmaxDesc)
-    return node.desc.attr.dst_quant or (src_quant(node) if inherits else _AS_THEY_ARE)
+    return node.desc.attr.dst_quant or (src_quant(node) if inherits else UNQUANTIZED)
 
 
 def scale_of(quant: Quantization) -> float:
