@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from typer.testing import CliRunner
 
 from pooldnn.cli.shell import app
 from pooldnn.graph.passes import PASSES
+from pooldnn.kernel.plan import Plan
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -136,6 +138,21 @@ def test_the_table_of_rewrites_is_in_their_order():
     rows = re.findall(r"^\| (`.*?) \|", PAGES[ROOT / "docs/optimiser.md"], re.MULTILINE)
     listed = re.findall(r"\w+", " ".join(rows))
     assert listed[1:-1] == list(dict.fromkeys(rule.__name__ for rule in PASSES))
+
+
+def test_every_strategy_is_described():
+    for registry in (ROOT / "src/pooldnn").glob("*/registry.py"):
+        import_module(f"pooldnn.{registry.parent.name}.registry")
+
+    def names(plan):
+        if plan.__module__.startswith("pooldnn") and hasattr(plan, "name"):
+            yield plan.name
+        for child in plan.__subclasses__():
+            yield from names(child)
+
+    found = set(names(Plan))
+    assert found
+    assert {name for name in found if f"`{name}`" not in PAGES[ROOT / "docs/kernels.md"]} == set()
 
 
 def test_every_onnx_operator_is_listed():
