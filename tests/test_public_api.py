@@ -16,10 +16,20 @@ from pooldnn.cli.shell import app
 
 PINNED = Path(__file__).parent / "data" / "public_api.txt"
 MODULES = [
-    "", ".post_op", ".cli", ".compat", ".compat.arm", ".compat.libxsmm", ".compat.nnacl",
-    ".compat.npu", ".integrations.dask", ".integrations.onnx", ".integrations.torch",
-    ".integrations.xarray", ".ndimage",
-]  # fmt: skip
+    "",
+    ".post_op",
+    ".cli",
+    ".compat",
+    ".compat.arm",
+    ".compat.libxsmm",
+    ".compat.nnacl",
+    ".compat.npu",
+    ".integrations.dask",
+    ".integrations.onnx",
+    ".integrations.torch",
+    ".integrations.xarray",
+    ".ndimage",
+]
 # Users hold these, but never name or build them. Where members are listed, only those are promised.
 RETURNED = {
     "runtime.primitive:BoundPrimitive": "",

@@ -12,12 +12,23 @@ from tools.fuzz import tensors
 from tools.fuzz.problem import Dice, Problem
 
 _ALGORITHMS = {
-    "max": 7, "min": 1.5, "avg_include_padding": 3, "avg_exclude_padding": 3, "sum": 1.5, "lp": 1.5,
-}  # fmt: skip
+    "max": 7,
+    "min": 1.5,
+    "avg_include_padding": 3,
+    "avg_exclude_padding": 3,
+    "sum": 1.5,
+    "lp": 1.5,
+}
 _WINDOWS = {
-    "usual": 4, "small": 4, "odd": 4, "tiny": 4, "wide": 2.5, "sparse": 1.5, "whole": 1,
+    "usual": 4,
+    "small": 4,
+    "odd": 4,
+    "tiny": 4,
+    "wide": 2.5,
+    "sparse": 1.5,
+    "whole": 1,
     "bins": 1.5,
-}  # fmt: skip
+}
 _PROPAGATIONS = {"forward_inference": 6, "forward_training": 1.5, "backward_data": 2.5}
 # The reference must stay quick.
 _MOST_ELEMENTS, _MOST_READS = 150_000, 3_000_000
