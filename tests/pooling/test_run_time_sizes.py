@@ -12,7 +12,7 @@ from tools.fuzz import pooling
 from tools.fuzz.pooling_oracle import Oracle
 from tools.fuzz.pooling_sizes import other_sizes
 from tools.fuzz.problem import Dice
-from tools.fuzz.running import engine_for, exercise
+from tools.fuzz.running import engine_for, exercise, forced_strategies
 
 SIZES = np.random.default_rng(0).integers(130, 900, (200, 2)).tolist()
 STEM = {"alg": "max", "kernel": 3, "stride": 2, "padding": 1}
@@ -135,3 +135,19 @@ def test_a_view_of_a_picture_keeps_to_the_budget_of_code(window, strides):
     pd = dnn.PrimitiveDesc(dnn.PoolingDesc(alg="max", src=src, **fields), dnn.Engine(isa="avx512"))
     lines = pd._program.builder().definition().count("\n")
     assert lines < 6000
+
+
+@pytest.mark.parametrize("prop", ["forward_training", "backward_data"])
+@pytest.mark.parametrize(("alg", "layout"), [("max", "channels_last"), (MEAN["alg"], "planar")])
+@pytest.mark.parametrize("outputs", [1, 5])
+@pytest.mark.parametrize("axis", range(3))
+def test_every_strategy_takes_a_run_time_window_on_each_axis(axis, outputs, alg, layout, prop):
+    sizes, output_size = [4, 4, 4], [2, 2, 2]
+    sizes[axis], output_size[axis] = 71, outputs
+    src = tensor((1, 8, *sizes), "f32", layout)
+    desc = dnn.PoolingDesc(alg=alg, prop=prop, src=src, output_size=output_size)
+    case = pooling.with_data(0, Dice(repr(desc)), desc)
+    forced = forced_strategies(dnn.PrimitiveDesc(desc, engine_for(BEST_ISA)))
+    assert forced
+    for pd in forced.values():
+        exercise(pd, case, Oracle(case))

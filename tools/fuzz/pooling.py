@@ -75,14 +75,17 @@ def _geometry(dice, window, rank):
         padding = list(zip(each(0, 2), each(-1, 3), strict=True))
         steps = {"stride": each(1, 3), "dilation": each(1, 2), "ceil_mode": dice.chance(0.25)}
         return each(1, 4), {"kernel": each(1, 4), "padding": padding, **steps}
-    outputs = [_outputs(dice, axis == rank - 1) for axis in range(rank)]
+    longest = dice.randrange(rank) if dice.chance(0.3) else rank - 1
+    outputs = [_outputs(dice, axis == longest) for axis in range(rank)]
     if window == "whole":
         return outputs, dice.choice([{"output_size": 1}, {"kernel": outputs}])
     if window == "bins":
         bins = [dice.choice([dice.randint(1, 8), dice.randint(1, n + 3)]) for n in outputs]
         if dice.chance(0.4):  # a thumbnail
-            outputs[-1] = dice.randint(65, 400)
-            bins[-1] = dice.choice([dice.randint(4, 40), dice.randint(16, 2 * outputs[-1])])
+            outputs[longest] = dice.randint(65, 400)
+            bins[longest] = dice.choice(
+                [dice.randint(4, 40), dice.randint(16, 2 * outputs[longest])]
+            )
         return outputs, {"output_size": bins}
     axes = [_sliding_axis(dice, window if dice.chance(0.8) else "small") for _ in range(rank)]
     if window == "usual" or dice.chance(0.25):

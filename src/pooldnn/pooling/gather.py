@@ -51,7 +51,7 @@ class Gather(PackedPlan):
 
     def emit(self, b: KernelBuilder) -> None:
         with self.streamed_planes(b) as (plane, item):
-            d, segment, band = (item[-1], *item[:-1]) if self._is_depth_innermost else item
+            d, segment, band = self.depth_first(item)
             part = self.row and self.row.segment_at(b, segment)
             with b.loop(*self._bands.bounds(b, band)) as h:
                 row = _Row(self, plane, d, h)
@@ -92,13 +92,7 @@ class Gather(PackedPlan):
     @property
     def grid(self) -> list[int]:
         segments = self.row.segments.count if self.row else 1
-        depth, in_slab = self.problem.extents[0], [segments, self._bands.count]
-        return [*in_slab, depth] if self._is_depth_innermost else [depth, *in_slab]
-
-    @property
-    def _is_depth_innermost(self) -> bool:
-        """So that the gradients which slabs share are still in the cache."""
-        return self.problem.axes[0].extent > self.problem.axes[0].stride
+        return self.with_depth(self.problem.extents[0], [segments, self._bands.count])
 
     @property
     def _bands(self) -> Split:

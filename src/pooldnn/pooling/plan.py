@@ -49,6 +49,19 @@ class PoolingPlan(Plan):
         """Waiting for memory hides most of the arithmetic, or the other way round."""
         return math.hypot(self.problem.memory_cycles, self.busy_cycles)
 
+    @property
+    def _is_depth_innermost(self) -> bool:
+        """So that the slabs which windows share are still in the cache."""
+        depth = self.problem.axes[0]
+        return depth.adaptive or depth.extent > depth.stride
+
+    def with_depth(self, depth: int, in_slab: list[int]) -> list[int]:
+        """A grid, whose coordinates `depth_first` puts in order."""
+        return [*in_slab, depth] if self._is_depth_innermost else [depth, *in_slab]
+
+    def depth_first(self, coordinates: list[Int]) -> list[Int]:
+        return [coordinates[-1], *coordinates[:-1]] if self._is_depth_innermost else coordinates
+
     @contextmanager
     def planes(self, b: KernelBuilder) -> Iterator[tuple[Plane, list[Int]]]:
         """Loop over this call's work items: the plane, and the coordinates in the grid."""

@@ -61,7 +61,7 @@ class Problem:
     has_small_positions: bool  # so that arithmetic on them fits in 32 bits
     views: tuple[View, ...]  # src, dst, any workspace, then the operands
     is_far: int  # 1 if the problem is too large for the caches
-    streams: bool  # its result may then go past them, in a kernel of its own
+    streams: bool  # its result may then go past them; unlike `is_far`, this is compiled in
 
     def __hash__(self) -> int:
         """Of a few fields, since each strategy looks its plan up by it."""

@@ -76,6 +76,7 @@ class Winners:
     def read(self, mask: Array) -> None:
         self._differs[0] = 0
         self._compare(address_of(mask))
+        # Taps that no forward wrote may point into the padding, which only decoding refuses.
         if self._differs[0] or not self._is_known:
             for at in self.codec.pieces(len(mask)):
                 self._taps[at] = self.codec.decode(mask[at], at[1])

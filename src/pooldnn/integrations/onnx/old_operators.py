@@ -18,6 +18,7 @@ _INTEGERS = {helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in np.type
 
 
 # From these opsets on, later versions of an operator only take more types or optional arguments.
+# BatchNormalization later lost its training outputs, which its own rule here refuses first.
 SETTLED_SINCE = {
     op_type: opset
     for opset, op_types in {

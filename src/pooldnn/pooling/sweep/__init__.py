@@ -22,7 +22,7 @@ class Sweep(Tiling):
         if self.zeros:
             b.zero_bytes(b.scratch.at(self.stage_bytes), self.scratch_bytes - self.stage_bytes)
         with self.streamed_planes(b) as (plane, item):
-            od, number, band = (item[-1], *item[:-1]) if self.is_depth_innermost else item
+            od, number, band = self.depth_first(item)
             segment = self.row.segment_at(b, number)
             with covering(b, *self.bands.bounds(b, band), self.height, self.bands.total) as oh:
                 for is_redo in reduction.attempts(b, self.packing.shape):

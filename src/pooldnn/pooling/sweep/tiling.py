@@ -104,14 +104,8 @@ class Tiling(PackedPlan):
 
     @property
     def grid(self) -> list[int]:
-        depth, in_slab = self.problem.axes[0], [self.row.segments.count, self.bands.count]
-        return [*in_slab, depth.out] if self.is_depth_innermost else [depth.out, *in_slab]
-
-    @property
-    def is_depth_innermost(self) -> bool:
-        """So that the slabs which windows share are still in the cache."""
-        depth = self.problem.axes[0]
-        return depth.adaptive or depth.extent > depth.stride
+        in_slab = [self.row.segments.count, self.bands.count]
+        return self.with_depth(self.problem.axes[0].out, in_slab)
 
     @property
     def height(self) -> int:
