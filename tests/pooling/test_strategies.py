@@ -58,11 +58,11 @@ def test_each_walk(isa, window, alg, layout, family):
 
 @pytest.mark.parametrize("isa", ISAS)
 def test_every_strategy_forced_on_random_problems(isa):
-    runs, seeds = {strategy.name: 0 for strategy in registry.STRATEGIES}, iter(range(1000, 1200))
+    runs, seeds = {strategy.name: 0 for strategy in registry.STRATEGIES}, iter(range(1000, 2000))
     runs["bins"] = 4  # few problems suit it, and `test_run_time_sizes` has more
     runs["flat"] = 5  # fewer still, so it has a test of its own
     while min(runs.values()) < 5:
-        case = pooling.generate(next(seeds) + 200 * list(ISAS).index(isa))
+        case = pooling.generate(next(seeds) + 1000 * list(ISAS).index(isa))
         forced = forced_strategies(dnn.PrimitiveDesc(case.desc, engine_for(isa, threads=2)))
         for name in (name for name in forced if runs[name] < 5):
             assert forced[name]._program.plan.name == name
