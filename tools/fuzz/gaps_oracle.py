@@ -117,9 +117,10 @@ class Oracle:
             norm = np.where(self.has_nan, np.nan, np.hypot.reduce(x, -1, initial=0))
             return norm, norm * roundings * eps
         if desc.alg.is_spread:
+            x = self.taps.astype(np.float64)  # scaled last, or its roundings would not cancel
             x = np.where(self.is_value, x - _pick(x, self.is_value.argmax(-1))[..., None], 0)
             x = np.where(self.is_value, x - (x.sum(-1) / self.count)[..., None], 0)
-            variance = (x * x).sum(-1) / (self.count - desc.ddof)
+            variance = (x * x).sum(-1) / (self.count - desc.ddof) * self.scale**2
             # A mean is known to a rounding of the largest value, and equal values have no error.
             largest = abs(np.where(self.is_value, self.taps, 0).astype(np.float64)).max(-1)
             std, blur = np.sqrt(variance), largest * self.scale * roundings * 2.0**-51
