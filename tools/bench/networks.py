@@ -62,6 +62,7 @@ def pooldnn(path: str, threads: int) -> Run:
 
 
 def serve(name: str, path: str, x: np.ndarray, threads: int, pipe: Connection) -> None:
+    os.environ["POOLDNN_CACHE_DIR"] = pipe.recv()  # importing `tools` gave this process its own
     importlib.import_module("pooldnn.integrations.onnx" if name == "pooldnn" else name)
     started = time.perf_counter()
     run = openvino(path, threads, x.shape) if name == "openvino" else globals()[name](path, threads)
@@ -82,6 +83,7 @@ class Contender:
         self.pipe, far_end = context.Pipe()
         context.Process(target=serve, args=(name, path, x, threads, far_end), daemon=True).start()
         far_end.close()
+        self.pipe.send(os.environ["POOLDNN_CACHE_DIR"])
         try:
             self.start_seconds, self.result = self.pipe.recv()
         except EOFError:
