@@ -131,12 +131,21 @@ def test_a_problem_that_outgrows_the_caches_runs_the_same_kernel(window, monkeyp
     check_on_random_data(desc, isa, "jit_blocked")
 
 
-@pytest.mark.parametrize("prop", ["forward_inference", "forward_training", "backward_data"])
+@pytest.mark.parametrize("layout", ["planar", "channels_last", "blocked"])
+@pytest.mark.parametrize("prop", ["forward_inference", "backward_data"])
+def test_a_batch_too_large_for_the_caches_compiles_nothing_new(prop, layout):
+    sources = (tensor((batch, 64, 56, 56), "f32", layout) for batch in (2, 200))
+    descs = (dnn.PoolingDesc(alg="max", prop=prop, src=src, kernel=2) for src in sources)
+    near, far = (dnn.PrimitiveDesc(desc, dnn.Engine(isa="avx512"))._program for desc in descs)
+    assert far.code == near.code and far.plan.problem.is_far and not near.plan.problem.is_far
+
+
+@pytest.mark.parametrize("prop", ["forward_inference", "backward_data"])
 @pytest.mark.parametrize(
     ("alg", "dtype", "tag", "channels", "kernel"),
     [
         ("max", "f32", "nhwc", 48, 3),
-        ("max", "f32", "nChw16c", 20, 5),
+        ("max", "f32", "nChw32c", 40, 5),
         ("avg_exclude_padding", "f32", "nhwc", 32, 5),
         ("avg_include_padding", "f64", "nhwc", 16, 2),
     ],
@@ -145,6 +154,7 @@ def test_large_results_go_past_the_caches(prop, alg, dtype, tag, channels, kerne
     monkeypatch.setattr(problem, "CACHED_BYTES", 0)
     src = dnn.MemoryDesc((2, channels, 9, 37), dtype, tag)
     desc = dnn.PoolingDesc(alg=alg, prop=prop, src=src, kernel=kernel, stride=2, padding=1)
+    assert dnn.PrimitiveDesc(desc, dnn.Engine(isa="avx512"))._program.plan.problem.streams
     assert "vmovnt" in dnn.PrimitiveDesc(desc, dnn.Engine(isa="avx512")).source("asm")
     check_on_random_data(desc, "avx512", "jit_blocked")
 

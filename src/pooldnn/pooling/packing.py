@@ -165,7 +165,7 @@ class VectorPlace:
             b.store_lanes(address, x, offsets)
             return
         address = address.at(offsets[0] or 0, x.type.element)
-        with b.when(streams):
+        with b.when(streams, rarely=True):
             b.store_past_caches(address, x)
         with b.when(~streams):
             b.store(address, x)

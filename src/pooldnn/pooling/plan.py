@@ -14,6 +14,7 @@ from pooldnn.codegen.loops import covering
 from pooldnn.codegen.values import I64, Int
 from pooldnn.core.lazy import cached_property
 from pooldnn.kernel.plan import KernelBuilder, Plan, Refusal
+from pooldnn.kernel.view import CHANNELS
 from pooldnn.pooling.packing import Packing
 from pooldnn.pooling.problem import Plane, Problem
 
@@ -82,14 +83,26 @@ class PackedPlan(PoolingPlan):
         A store that goes past the caches need not read its line from memory first.
         """
         problem, streams = self.problem, None
-        if problem.streams and self.packing.lanes * problem.written.dtype.size == CACHE_LINE:
+        if self._can_stream:
             address = b.tensors[problem.views.index(problem.written)]
-            streams = (b.pure(I64, f"ptrtoint {address} to i64") & (CACHE_LINE - 1)).eq(0)
+            is_aligned = (b.pure(I64, f"ptrtoint {address} to i64") & (CACHE_LINE - 1)).eq(0)
+            streams = is_aligned & b.compare("ne", problem.streams, 0)
         with self.planes(b) as (plane, coordinates):
             yield replace(plane, streams=streams), coordinates
         if streams is not None:
             with b.when(streams):
                 b.statement("fence seq_cst")  # nothing else orders such stores
+
+    @property
+    def _can_stream(self) -> bool:
+        """Half a line at a time is slow. So is a branch at each store, where pixels are small."""
+        problem, lanes, written = self.problem, self.packing.lanes, self.problem.written
+        if problem.isa.vector_bytes != CACHE_LINE or written.strides[CHANNELS] != 1:
+            return False
+        if problem.has_workspace and not problem.backward:  # the branches would make it spill
+            return False
+        is_whole = self.channel_groups > 1 and problem.channels % lanes == 0
+        return is_whole and lanes * written.dtype.size == CACHE_LINE
 
     @property
     def channel_groups(self) -> int:

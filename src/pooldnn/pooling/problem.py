@@ -21,7 +21,7 @@ from pooldnn.core.output_stage import OutputStage
 from pooldnn.core.window import Axis, ceil_div
 from pooldnn.kernel.plan import Item, KernelBuilder
 from pooldnn.kernel.sizes import RunTime
-from pooldnn.kernel.view import CHANNELS, DEPTH, StridedAxis, Tensor, View, merged, moving_strides
+from pooldnn.kernel.view import DEPTH, StridedAxis, Tensor, View, merged, moving_strides
 from pooldnn.pooling.desc import Algorithm, PoolingDesc, algorithm_of, gaps_of, src_quant_of
 from pooldnn.pooling.gaps import Gaps
 from pooldnn.pooling.windows import LongAxis, is_long, most_taps
@@ -61,7 +61,7 @@ class Problem:
     has_small_positions: bool  # so that arithmetic on them fits in 32 bits
     views: tuple[View, ...]  # src, dst, any workspace, then the operands
     is_far: int  # 1 if the problem is too large for the caches
-    streams: bool  # its result may then go past them; unlike `is_far`, this is compiled in
+    streams: int  # 1 if its result should then go past them
 
     def __hash__(self) -> int:
         """Of a few fields, since each strategy looks its plan up by it."""
@@ -162,15 +162,14 @@ def problem_of(desc: PoolingDesc, isa: Isa) -> Problem:
         ),
         views=views,
         is_far=RunTime(is_far),
-        streams=is_far and _fills_lines(views[0 if backward else 1], per_plane, isa),
+        streams=RunTime(is_far and _starts_lines(views[0 if backward else 1])),
     )
 
 
-def _fills_lines(view: View, channels: int, isa: Isa) -> bool:
-    """Whether one store can write a whole cache line. Streaming half of one is slow."""
-    steps = channels, *view.strides[DEPTH:], *view.plane_strides
-    is_aligned = all(step * view.dtype.size % CACHE_LINE == 0 for step in steps)
-    return is_aligned and view.strides[CHANNELS] == 1 and isa.vector_bytes == CACHE_LINE
+def _starts_lines(view: View) -> bool:
+    """Whether every pixel starts a cache line, if the first does."""
+    steps = *view.strides[DEPTH:], *view.plane_strides
+    return all(step * view.dtype.size % CACHE_LINE == 0 for step in steps)
 
 
 def _with_long_axes(
