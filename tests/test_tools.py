@@ -62,13 +62,13 @@ def test_all_that_the_library_imports_is_pinned_to_a_lower_bound():
         assert {re.match(r"[\w-]+", line)[0] for line in group} <= pinned
 
 
-def test_the_median_of_saved_runs_keeps_its_own_detail(tmp_path):
+def test_the_median_of_saved_runs_keeps_its_own_detail_where_names_repeat(tmp_path):
     for run, values in enumerate([(1.0, 9.0), (3.0, 7.0), (2.0, 5.0)]):
         figures = [
             Figure(*pair, "x", detail=f"run {run}")._asdict()
-            for pair in zip("ab", values, strict=True)
+            for pair in zip("aa", values, strict=True)
         ]
         result = {"suite": "arrays", "threads": 1, "figures": figures}
         (tmp_path / f"{run}.json").write_text(json.dumps(result))
     got = [(f.name, f.value, f.detail) for f in medians(sorted(tmp_path.iterdir()))]
-    assert got == [("a", 2.0, "run 2"), ("b", 7.0, "run 1")]
+    assert got == [("a", 2.0, "run 2"), ("a", 7.0, "run 1")]

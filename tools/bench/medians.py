@@ -1,7 +1,6 @@
 """The medians of several saved runs of one suite."""
 
 import json
-import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -22,12 +21,9 @@ def _figures(result: dict) -> Iterator[Figure]:
 def medians(saved: list[Path]) -> Iterator[Figure]:
     """Each figure as its median run gave it. Of two middle runs, it is the lower."""
     results = [json.loads(path.read_text()) for path in saved]
-    if len(kinds := {(result["suite"], result["threads"]) for result in results}) > 1:
-        raise SystemExit(f"these are runs of different suites or threads: {sorted(kinds)}")
-    runs: dict[str, list[Figure]] = {}
-    for result in results:
-        for figure in _figures(result):
-            runs.setdefault(figure.name, []).append(figure)
-    for figures in runs.values():
-        middle = statistics.median_low(figure.value for figure in figures)
-        yield next(figure for figure in figures if figure.value == middle)
+    runs = [list(_figures(result)) for result in results]
+    kinds = {(r["suite"], r["threads"], len(run)) for r, run in zip(results, runs, strict=True)}
+    if len(kinds) > 1:
+        raise SystemExit(f"these runs differ in suite, threads or cases: {sorted(kinds)}")
+    for figures in zip(*runs, strict=True):  # by place: names may repeat, or hold a time
+        yield sorted(figures, key=lambda figure: figure.value)[(len(figures) - 1) // 2]
