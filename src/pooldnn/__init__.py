@@ -1,6 +1,6 @@
 """Neural-network primitives, compiled at run time for the CPU at hand."""
 
-from pooldnn import post_op, retired
+from pooldnn import post_op
 from pooldnn.convolution.desc import ConvolutionDesc, DeconvolutionDesc
 from pooldnn.core.attributes import Attributes, Quantization
 from pooldnn.core.errors import Error, InvalidArguments, Status, Unimplemented
@@ -34,8 +34,6 @@ from pooldnn.runtime.engine import Engine, Stream
 from pooldnn.runtime.implementation import Implementation
 from pooldnn.runtime.primitive import Primitive
 from pooldnn.softmax.desc import SoftmaxDesc
-
-retired.install()
 
 __all__ = [
     "Attributes",

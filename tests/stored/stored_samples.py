@@ -1,6 +1,6 @@
 """What users pickle. Run as a script under a release, this writes that release's samples:
 
-PYTHONPATH=RELEASE/src python tests/stored/stored_samples.py tests/stored/VERSION
+PYTHONPATH=RELEASE/src python tests/stored/stored_samples.py tests/stored/format_N
 """
 
 import pickle
@@ -83,6 +83,14 @@ PROBLEMS = {
         src=PLANES, out_channels=8, kernel=3, stride=2, padding=1, output_padding=1, attr=FUSED
     ),
 }
+# What only the second format can describe.
+LATER_PROBLEMS = {
+    "gaps": dnn.PoolingDesc(alg="median", src=PLANES, kernel=3, stride=1, skipna=True, min_count=2),
+    "eltwise": dnn.EltwiseDesc(IMAGE, PLANES, dnn.Attributes(post_ops=[dnn.post_op.gelu()])),
+    "softmax": dnn.SoftmaxDesc(IMAGE, 1),
+    "resampling": dnn.ResamplingDesc(src=IMAGE, output_size=(5, 20), alg="linear"),
+    "inner_product": dnn.InnerProductDesc(src=IMAGE, out_channels=3),
+}
 ENGINES = {"capped": {"isa": ISA, "threads": 3}, "reference": {"isa": "any", "threads": 1}}
 # A PrimitiveDesc's problem, and the implementation that it was asked for.
 CHOICES = {
@@ -135,14 +143,13 @@ def network(rank):
 
 def write(folder):
     samples = {f"layout_{name}": md for name, md in LAYOUTS.items()}
-    samples |= {f"problem_{name}": desc for name, desc in PROBLEMS.items()}
+    samples |= {f"problem_{name}": desc for name, desc in (PROBLEMS | LATER_PROBLEMS).items()}
     samples |= {f"engine_{name}": dnn.Engine(**options) for name, options in ENGINES.items()}
     samples |= {f"primitive_desc_{name}": chosen(name) for name in CHOICES}
     samples |= {f"primitive_{name}": dnn.Primitive(chosen(name)) for name in CHOICES}
     samples["networks"] = nn.ModuleList(convert(network(rank)) for rank in (1, 2, 3))
-    samples["packed_weights"] = chosen("convolution").pack_weights(
-        **weights_and_bias(PROBLEMS["convolution"])
-    )
+    samples["memory"] = dnn.Memory(PLANES)
+    samples["memory"].array[...] = pattern(PLANES.dims, "f4")
     folder.mkdir()
     for name, sample in samples.items():
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(sample))

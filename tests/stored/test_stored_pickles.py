@@ -18,12 +18,13 @@ from tools.fuzz.tensors import random_operand
 torch = pytest.importorskip("torch")
 samples = pytest.importorskip("stored_samples")  # it imports torch
 
-RELEASE = Path(__file__).with_name("0.1.0")
+FIRST, SECOND = (Path(__file__).with_name(f"format_{number}") for number in (1, 2))
+each_release = pytest.mark.parametrize("release", [FIRST, SECOND], ids=lambda path: path.name)
 needs_x86 = pytest.mark.skipif(samples.ISA not in ISAS, reason=f"the host lacks {samples.ISA}")
 
 
-def stored(name):
-    return pickle.loads((RELEASE / f"{name}.pickle").read_bytes())
+def stored(name, release=SECOND):
+    return pickle.loads((release / f"{name}.pickle").read_bytes())
 
 
 def inputs_and_oracle(desc):
@@ -47,25 +48,40 @@ def assert_solves(pd, desc):
     oracle.check(run_once(pd, inputs), pd.impl_name)
 
 
+@each_release
 @pytest.mark.parametrize("name", samples.LAYOUTS)
-def test_a_memory_descriptor(name):
-    md, fresh = stored(f"layout_{name}"), samples.LAYOUTS[name]
+def test_a_memory_descriptor(name, release):
+    md, fresh = stored(f"layout_{name}", release), samples.LAYOUTS[name]
     assert {md, fresh} == {fresh}
     plain = dnn.MemoryDesc(md.dims, "f32", "nchw" if len(md.dims) == 4 else "ncw")
     x = samples.pattern(md.dims, "f4")
     np.testing.assert_array_equal(dnn.reorder(dnn.reorder(x, plain, md), fresh, plain), x)
 
 
+def test_a_memory():
+    memory = stored("memory")
+    assert memory.desc == samples.PLANES
+    np.testing.assert_array_equal(memory.array, samples.pattern(samples.PLANES.dims, "f4"))
+
+
+@pytest.mark.parametrize("name", samples.LATER_PROBLEMS)
+def test_a_problem_of_the_second_format(name):
+    desc, fresh = stored(f"problem_{name}"), samples.LATER_PROBLEMS[name]
+    assert {desc, fresh} == {fresh} and desc.format_version == 2
+
+
+@each_release
 @pytest.mark.parametrize("name", samples.PROBLEMS)
-def test_a_problem(name):
-    desc, fresh = stored(f"problem_{name}"), samples.PROBLEMS[name]
+def test_a_problem(name, release):
+    desc, fresh = stored(f"problem_{name}", release), samples.PROBLEMS[name]
     assert {desc, fresh} == {fresh}
     assert_solves(dnn.PrimitiveDesc(desc), fresh)
 
 
+@each_release
 @pytest.mark.parametrize("name", [pytest.param("capped", marks=needs_x86), "reference"])
-def test_an_engine(name):
-    engine, desc = stored(f"engine_{name}"), samples.PROBLEMS["max"]
+def test_an_engine(name, release):
+    engine, desc = stored(f"engine_{name}", release), samples.PROBLEMS["max"]
     assert {"isa": engine.isa, "threads": engine.threads} == samples.ENGINES[name]
     pd = dnn.PrimitiveDesc(desc, engine)
     assert pd.impl_name.endswith(f":{engine.isa}")
@@ -107,13 +123,14 @@ def test_a_primitive(name):
     oracle.check(call(primitive, inputs, weights), primitive.pd.impl_name)
 
 
+@each_release
 @pytest.mark.parametrize("rank", [1, 2, 3])
 @pytest.mark.parametrize("saved_by", ["pickle", "torch"])
-def test_a_converted_model(saved_by, rank):
+def test_a_converted_model(saved_by, rank, release):
     if saved_by == "pickle":
-        ours = stored("networks")[rank - 1]
+        ours = stored("networks", release)[rank - 1]
     else:
-        ours = torch.load(RELEASE / "networks.pt", weights_only=False)[rank - 1]
+        ours = torch.load(release / "networks.pt", weights_only=False)[rank - 1]
     converted = samples.convert(samples.network(rank))
     assert list(map(type, ours)) == list(map(type, converted))
     x = torch.randn(2, 2, *[11] * rank, generator=torch.Generator().manual_seed(0))
@@ -145,12 +162,8 @@ def test_a_later_choice_survives_pickling():
     assert pickle.loads(pickle.dumps(pd)).impl_name == pd.impl_name
 
 
-def test_a_new_process_opens_them_and_refuses_a_releases_packed_weights():
+def test_a_new_process_opens_them():
     code = "import pickle, sys; [print(pickle.load(open(p, 'rb'))) for p in sys.argv[1:]]"
-
-    def opened(name):
-        command = [sys.executable, "-c", code, RELEASE / f"{name}.pickle"]
-        return subprocess.run(command, capture_output=True, text=True)
-
-    assert "jit_winograd:sse41" in opened("primitive_desc_winograd").stdout
-    assert "packed by another release; pack them again" in opened("packed_weights").stderr
+    paths = sorted(FIRST.glob("[elp]*.pickle")) + sorted(SECOND.glob("[elp]*.pickle"))
+    done = subprocess.run([sys.executable, "-c", code, *paths], capture_output=True, text=True)
+    assert len(done.stdout.splitlines()) == len(paths), done.stderr

@@ -48,10 +48,6 @@ class PackedWeights:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """NumPy's copies and pickles keep neither a subclass's attributes nor alignment."""
-        if "bias" not in state:
-            raise InvalidArguments(
-                f"the weights for {state['_label']} were packed by another release; pack them again"
-            )
         given = state["_array"]
         array = aligned_bytes(given.nbytes, zeroed=False).view(given.dtype).reshape(given.shape)
         array[...] = given

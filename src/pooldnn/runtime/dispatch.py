@@ -208,9 +208,10 @@ class PrimitiveDesc:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """The same implementation if it still accepts, and otherwise the first that does."""
-        # Release 0.1.0 stored its whole ranking.
-        chosen = state.get("chosen") or state["_ranking"][state["_rank"]].name
-        options = {"impl": state["_filter"], "strategy": state.get("_strategy")}
+        chosen, options = (
+            state["chosen"],
+            {"impl": state["_filter"], "strategy": state["_strategy"]},
+        )
         PrimitiveDesc.__init__(self, state["_desc"], state["_engine"], **options)
         if self.impl_name != chosen:
             later = self._answers(self._rank + 1)
