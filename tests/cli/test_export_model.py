@@ -9,6 +9,8 @@ import onnx.parser
 import pytest
 from onnx import numpy_helper
 
+from pooldnn import InvalidArguments
+from pooldnn.export.names import check_name
 from tools.targets import TARGETS
 
 SHAPE = "--shape=1,32,24,24"
@@ -77,3 +79,17 @@ def test_bad_input_writes_nothing(pooldnn, arguments, message):
     save(CONVOLUTION)
     assert message in pooldnn("export", *arguments, "--out=build", code=2)
     assert not Path("build").exists()
+
+
+def test_no_function_that_the_program_calls_can_be_the_networks_name(pooldnn):
+    if (target := TARGETS["aarch64"]).missing:
+        pytest.skip(target.missing)
+    save("y = Relu(x)")
+    pooldnn("export", "m.onnx", SHAPE, "--isa=neon", "--main")
+    for level in "-O0", "-O2":
+        target.build("main.o", level, "-c", "main.c")
+        called = target.undefined_symbols("main.o") - {"net_step"}
+        assert "pthread_create" in called
+        for name in called:
+            with pytest.raises(InvalidArguments, match="C library|reserved"):
+                check_name(name)

@@ -32,7 +32,8 @@ _TAKEN_NAMES = {
         mem(cpy|set|move|cmp|chr) str(n?(cpy|cat|cmp)|len|r?chr|str) (m|c|re|aligned_)alloc free
         abort exit assert errno l{0,2}(abs|div) s?rand qsort time clock signal raise system remove
         rename (v?(f|s|sn)?printf) [fs]?scanf f?(put|get)[cs] (put|get)char std(in|out|err)
-        f(open|close|read|write|flush|seek|tell) (size|ptrdiff)_t NULL EOF
+        f(open|close|read|write|flush|seek|tell) (size|ptrdiff)_t NULL EOF ato(f|i|ll?)
+        strto(f|l?d|u?ll?) (posix|pthread)_\w+ clock_(get|set)time
         (a?(sin|cos|tan)h?|exp2?|log(2|10)?|pow|sqrt|cbrt|hypot|erf|nan)[fl]?
         (fabs|fmax|fmin|fma|fmod|floor|ceil|trunc|round|rint)[fl]?""",
 }
