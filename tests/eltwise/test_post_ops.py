@@ -57,8 +57,7 @@ def test_accuracy_and_limits(isa, dtype):
     for op in UNARY:
         function = IN_TORCH.get(op.kind) or (lambda x, op: getattr(torch, op.kind)(x))
         exact, got = function(torch.from_numpy(x).double(), op).numpy(), results(isa, x, op)
-        is_precise = dtype == np.float64 and op.kind not in ("erf", "gelu")
-        relative, absolute = (1e-12, 1e-14) if is_precise else (2e-6, 1e-7)
+        relative, absolute = (1e-12, 1e-14) if dtype == np.float64 else (2e-6, 1e-7)
         with np.errstate(all="ignore"):
             rounded = exact.astype(dtype)
             is_close = np.abs(got - exact) <= np.maximum(relative * np.abs(exact), absolute)

@@ -106,14 +106,9 @@ def normalised(t, x):
     return t.unary("linear", x, -2, 1)
 
 
-def test_scales_and_shifts_collapse(t, leaves):
-    leaves([t.unary("relu", normalised(t, t.input(2, 3, 4)))], "Eltwise+mul+add+relu")
-
-
-@pytest.mark.parametrize("factor", [1e-30, INF])
-def test_scales_whose_product_is_no_float_stay_apart(t, leaves, factor):
-    x = t.input(1, 4, values=[INF, 1e38, 0, -1])
-    leaves([t.binary("mul", t.binary("mul", x, factor), factor)], "Eltwise+mul+mul")
+def test_scales_and_shifts_keep_their_order(t, leaves):
+    y = t.unary("relu", normalised(t, t.input(2, 3, 4)))
+    leaves([y], "Eltwise+sub+div+mul+add+linear+relu")
 
 
 @pytest.mark.parametrize("kind", ["Convolution", "Deconvolution", "InnerProduct"])
@@ -142,7 +137,7 @@ def test_shared_weights_and_shared_results_are_left_as_they_are(t, leaves):
     x, weights = t.input(1, 4, 5, 5), t.normal(4, 4, 1, 1)
     first, second = (t.conv(x, 4, weights=weights) for _ in range(2))
     outputs = [normalised(t, first), second, normalised(t, second)]
-    leaves(outputs, "Convolution", "Convolution", "Eltwise+mul+add")
+    leaves(outputs, "Convolution", "Convolution", "Eltwise+sub+div+mul+add+linear")
 
 
 def test_folding_does_not_write_to_a_shared_constant(plain):
@@ -166,6 +161,16 @@ def test_a_scale_of_each_pixel_or_after_an_activation_does_not_fold(t, leaves):
 def test_a_scale_that_would_overflow_the_weights_does_not_fold(t, leaves):
     y = t.conv(t.input(1, 1, 1, 1, values=[0]), 1, weights=np.full((1, 1, 1, 1), 1e30, "f"))
     leaves([t.binary("mul", y, 1e30)], "Convolution+mul")
+
+
+def test_a_scale_beside_a_large_bias_does_not_fold(t, leaves):
+    y = t.conv(t.input(1, 2, 3, 3), 2)
+    leaves([t.binary("div", t.binary("sub", y, 100), 1e-3)], "Convolution+div")
+
+
+def test_a_scale_before_a_step_function_does_not_fold(t, leaves):
+    y = t.transpose(t.binary("div", t.conv(t.input(1, 2, 3, 3), 2), 41), 0, 1, 3, 2)
+    leaves([t.unary("floor", y)], "Convolution+div", "Transpose", "Eltwise+floor")
 
 
 def spellings(t, x, times):
@@ -209,6 +214,13 @@ def test_near_misses_are_no_activations(t, leaves):
     ]
     nodes = "sigmoid", "mul+sigmoid", "hardsigmoid", "tanh"
     leaves([t.binary("mul", x, gate) for gate in gates], *(f"Eltwise+{n}+mul" for n in nodes))
+
+
+def test_a_detour_through_a_large_number_is_no_activation(t, leaves):
+    x = t.input(1, 9)
+    rounded = t.binary("sub", t.binary("add", x, 3 << 22), 3 << 22)
+    y = t.binary("mul", rounded, t.unary("sigmoid", x))
+    leaves([y], "Eltwise+add+sub", "Eltwise+sigmoid+mul")
 
 
 @pytest.mark.parametrize("order", [1, -1])

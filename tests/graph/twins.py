@@ -19,6 +19,7 @@ UNARY = {
     "sigmoid": torch.sigmoid,
     "tanh": torch.tanh,
     "erf": torch.erf,
+    "floor": torch.floor,
     "clip": torch.clamp,
     "pow": torch.pow,
     "linear": lambda x, alpha, beta: x * alpha + beta,

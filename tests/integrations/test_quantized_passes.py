@@ -36,7 +36,7 @@ def test_bytes_are_moved_and_picked_before_they_are_dequantized(b):
 def test_parts_of_two_scales_are_joined_as_floats(b):
     x = b.op("Concat", b.real(1, 4, 4, 4), b.real(1, 4, 4, 4, scale=0.01), axis=1)
     net = b.check(b.q(b.conv(x), 0.03))
-    assert steps(net) == "dequantize dequantize convolution+linear"
+    assert steps(net) == "dequantize dequantize convolution"
     assert "its input is not dequantized" in reasons(net)[-1]
 
 
@@ -80,7 +80,7 @@ def test_floats_that_another_node_reads_stay(b):
 )
 def test_a_layer_without_byte_weights_stays_in_floats(b, weights, reason):
     net = b.check(b.q(b.op("Conv", b.real(*IMAGE), weights(b)), 0.01))
-    assert steps(net) == "dequantize convolution+linear"
+    assert steps(net) == "dequantize convolution"
     assert reason in net.explain().partition("step 1 stays in floats")[2]
 
 

@@ -74,10 +74,13 @@ QDQ = {
         lambda b: conv(b, scales=ODD_SCALES, given=np.linspace(-1, 1, 8, dtype="f")),
         "convolution+add",
     ),
-    "huge bias": (lambda b: conv(b, given=np.float32([1e6, -1e6, 0, 1] * 2)), "convolution+add"),
+    "huge bias": (
+        lambda b: conv(b, given=np.float32([1e6, -1e6, 0, 1] * 2)),
+        "convolution+add+linear",
+    ),
     "deconv": (lambda b: deconv(b, 1), "deconvolution"),
     "gemm": (gemm, "innerproduct"),
-    "scaled gemm": (lambda b: gemm(b, transB=1, alpha=-0.5, beta=2.0), "innerproduct"),
+    "scaled gemm": (lambda b: gemm(b, transB=1, alpha=-0.5, beta=2.0), "innerproduct+linear+add"),
     "matmul": (
         lambda b: b.q(b.op("MatMul", b.real(*IMAGE), b.weights(6, 7, axis=1)), 0.01),
         "convolution",
@@ -98,7 +101,7 @@ QDQ = {
     "swish": (swish, "eltwise+sigmoid+linear+clip+round+linear+mul"),
     "gate": (binary("Mul", 1, 8, 1, 1), "eltwise+mul"),
     "difference": (binary("Sub", *IMAGE), "eltwise+rsub"),
-    "quantize": (lambda b: b.q(floats(b), 0.02, 101), "quantize"),
+    "quantize": (lambda b: b.q(floats(b), 0.02, 101), "eltwise+div+round"),
     "negative scale": (lambda b: b.q(b.real(*IMAGE, scale=-0.02), -0.03), None),
     "per axis": (
         lambda b: b.op(

@@ -87,7 +87,7 @@ _FUNCTIONS: dict[str, Callable[[Array, float], Array]] = {
 _UNARY: dict[str, Callable[[Array, Any, Any], Array]] = {
     "relu": lambda x, alpha, _: np.where(x < 0, x * alpha if alpha else alpha, x),
     "clip": np.clip,
-    "linear": lambda x, alpha, beta: x * alpha + beta,
+    "linear": lambda x, alpha, beta: x * alpha + beta if beta else x * alpha,
     "hardswish": lambda x, alpha, _: _gated(x, np.clip(x + 3, 0, 6) * (1 / 6), alpha),
     "hardsigmoid": lambda x, alpha, beta: np.clip(x * alpha + beta, 0, 1),
     "sqrt": lambda x, *_: np.sqrt(x),

@@ -33,7 +33,7 @@ class Stored(NamedTuple):
 
 
 class Dequantized(np.ndarray):
-    """`stored` survives a reshape, a transposition and a product with a number, and no more."""
+    """`stored` survives a reshape and a transposition, and no more."""
 
     stored: Stored | None = None
 
@@ -59,11 +59,6 @@ class Dequantized(np.ndarray):
     @property
     def T(self) -> Any:
         return self.transpose()
-
-    def __mul__(self, factor: Any) -> Any:
-        if self.stored is None or type(factor) is not float:
-            return super().__mul__(factor)
-        return self.of(self.stored._replace(scale=self.stored.scale * factor))
 
     def _moved(self, move: Callable[[Array], Array]) -> Dequantized:
         result = move(np.asarray(self)).view(Dequantized)

@@ -1,13 +1,14 @@
 """Transcendental functions of f32 and f64 vectors, fixed or scalable, with no C library.
 
 Each is within 2e-6 relative or 1e-7 absolute, passes NaN on, and takes its limit at an infinity.
-In f64 all but `erf` and `gelu` are good to about 1e-14. The f32 tables are minimax fits.
+In f64 they are good to about 1e-14. The f32 tables are minimax fits.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,12 @@ _ODD, _EVEN = 8.67779778, 25.0389873
 # log2 of the normal distribution's tail beyond a. It turns upward just past its end.
 _TAIL = -1, -1.15114168, -0.458921852, -0.0532508868, 0.00799812508, -7.49232174e-4, 3.12648799e-5
 _TAIL_END = 13
+_TAIL_BEND, _TAIL_DEGREE = 4, 20  # of the fit in f64
 # erf(x) / x in powers of x², for |x| < 3/4.
-_ERF = tuple(2 / math.sqrt(math.pi) * (-1) ** n / math.factorial(n) / (2 * n + 1) for n in range(8))
+_ERF = tuple(
+    2 / math.sqrt(math.pi) * (-1) ** n / math.factorial(n) / (2 * n + 1) for n in range(15)
+)
+_ERF_TERMS = {F32: 8, F64: 15}
 _GATE_CLOSED = -1000  # every gate is exactly 0 here, so -inf may be raised to it
 _MOST_MULTIPLIED_POWER = 8
 
@@ -165,7 +170,25 @@ def tanh(b: VectorBuilder, x: Value) -> Value:
 def _normal_tail(b: VectorBuilder, x: Value) -> tuple[Value, Value]:
     """|x|, limited so that it is finite, and the chance that a normal variable exceeds it."""
     a = at_most(b, b.intrinsic("fabs", x), _TAIL_END)
-    return a, b.select(a >= _TAIL_END, 0, _exp2(b, _polynomial(b, a, _TAIL)))
+    if x.type.element == F64:
+        bent = (a - _TAIL_BEND) / (a + _TAIL_BEND)
+        tail = exp(b, a * a * -0.5) * _polynomial(b, bent, _tail_over_gaussian())
+    else:
+        tail = _exp2(b, _polynomial(b, a, _TAIL))
+    return a, b.select(a >= _TAIL_END, 0, tail)
+
+
+@cache
+def _tail_over_gaussian() -> list[float]:
+    """The tail beyond a over exp(-a²/2), in powers of (a - bend) / (a + bend)."""
+
+    def ratio(bent: float) -> float:
+        a = _TAIL_BEND * (1 + bent) / (1 - bent)
+        return math.erfc(a / math.sqrt(2)) / 2 * math.exp(a * a / 2)
+
+    ends = -1, (_TAIL_END - _TAIL_BEND) / (_TAIL_END + _TAIL_BEND)
+    fit = np.polynomial.Chebyshev.interpolate(np.vectorize(ratio), _TAIL_DEGREE, ends)
+    return list(map(float, fit.convert(kind=np.polynomial.Polynomial).coef))
 
 
 def gelu(b: VectorBuilder, x: Value) -> Value:
@@ -176,7 +199,9 @@ def gelu(b: VectorBuilder, x: Value) -> Value:
 def erf(b: VectorBuilder, x: Value) -> Value:
     _, tail = _normal_tail(b, x * math.sqrt(2))
     far = b.intrinsic("copysign", _fma(b, tail, -2, 1), x)
-    return b.select(x * x > 0.75**2, far, x * _polynomial(b, x * x, _ERF))
+    return b.select(
+        x * x > 0.75**2, far, x * _polynomial(b, x * x, _ERF[: _ERF_TERMS[x.type.element]])
+    )
 
 
 # Logarithms and powers

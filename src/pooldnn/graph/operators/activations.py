@@ -9,7 +9,7 @@ import numpy as np
 from pooldnn import post_op
 from pooldnn.graph.graph import Graph
 from pooldnn.graph.nodes import Value
-from pooldnn.graph.operators.elementwise import Step, apply
+from pooldnn.graph.operators.elementwise import Step, apply, computed_in
 from pooldnn.graph.operators.views import Operand
 
 
@@ -31,9 +31,19 @@ def _number(bound: Operand | None, default: float) -> float:
 
 
 def celu(graph: Graph, x: Value, alpha: float) -> Value:
-    exponential = post_op.linear(1 / alpha, 0), post_op.exp(), post_op.linear(alpha, -alpha)
-    negative = apply(graph, x, post_op.clip(-math.inf, 0), *exponential)
-    return apply(graph, x, post_op.relu(), ("add", negative))
+    """`alpha * expm1(x / alpha)` where x is negative."""
+    if alpha == 1:
+        return apply(graph, x, post_op.elu(1))
+    wide = computed_in(x)
+    z = apply(graph, x, post_op.clip(-math.inf, 0), ("div", np.array(alpha)), dtype=wide)
+    steps: list[Step] = [post_op.elu(alpha)]
+    if alpha < 0:  # z is then positive, and expm1(z) is -expm1(-z) * exp(z)
+        steps = [
+            post_op.linear(-1, 0),
+            post_op.elu(-alpha),
+            ("mul", apply(graph, z, post_op.exp())),
+        ]
+    return apply(graph, x, post_op.relu(), ("add", apply(graph, z, *steps)))
 
 
 def mish(graph: Graph, x: Value) -> Value:

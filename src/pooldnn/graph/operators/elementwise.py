@@ -10,6 +10,7 @@ import numpy as np
 
 from pooldnn import post_op
 from pooldnn.core.attributes import Attributes, PostOp, Quantization
+from pooldnn.core.descriptor import Descriptor
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments, Unimplemented
 from pooldnn.core.memory_desc import dense_like
@@ -57,6 +58,24 @@ def cast(graph: Graph, x: Value, dtype: DType) -> Value:
     return x if x.dtype == dtype else apply(graph, x, dtype=dtype)
 
 
+def widened(graph: Graph, x: Value) -> Value:
+    """In the dtype that it is computed in, for an operator of several nodes that rounds once."""
+    return cast(graph, x, computed_in(x))
+
+
+def computed_in(x: Value) -> DType:
+    return DType.f64 if x.dtype == DType.f64 else DType.f32
+
+
+def with_dst_dtype(desc: Descriptor, dtype: DType) -> Descriptor:
+    dst = desc.dst_desc
+    return (
+        desc
+        if dst.dtype == dtype
+        else desc.model_copy(update={"dst": dense_like(dst, dst.dims, dtype)})
+    )
+
+
 def expand(graph: Graph, x: Value, shape: Shape) -> Value:
     """Repeat x along the axes on which it broadcasts to `shape`."""
     if x.size == math.prod(shape):
@@ -89,6 +108,8 @@ def _simplified(x: Value, step: Step) -> Step:
     array = operand.constant if isinstance(operand, Value) else operand
     if array is None or array.size != 1 or not math.isfinite(number := float(array.item())):
         return step
+    if not number and kind not in ("maximum", "minimum"):
+        return step  # a post-op's own numbers do not tell 0 from -0
     if kind == "div" and math.frexp(number)[0] in (0.5, -0.5) and 1e-30 < abs(number) < 1e30:
         kind, number = "mul", 1 / number  # which is exact for a power of two
     return {
@@ -104,8 +125,7 @@ def _simplified(x: Value, step: Step) -> Step:
 
 def _operand(graph: Graph, x: Value, operand: Operand) -> Value:
     if isinstance(operand, np.ndarray) and x.dtype.is_float:
-        wide = np.float64 if x.dtype == DType.f64 else np.float32
-        operand = operand.astype(wide, copy=False)
+        operand = operand.astype(computed_in(x).numpy, copy=False)
     return views.with_rank(graph, views.as_value(operand), len(x.shape))
 
 

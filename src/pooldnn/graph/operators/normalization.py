@@ -1,7 +1,7 @@
 """Normalisations, and softmax.
 
 A variance is that of the differences from the mean, found in a second pass: the mean of the squares
-less the square of the mean would cancel.
+less the square of the mean would cancel. Both are found in f64, so a constant row gives exactly 0.
 """
 
 from __future__ import annotations
@@ -19,10 +19,12 @@ from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.graph.graph import Graph
 from pooldnn.graph.nodes import PRIMITIVE_RANKS, Value
 from pooldnn.graph.operators import views
-from pooldnn.graph.operators.elementwise import Step, apply, cast, expand
+from pooldnn.graph.operators.elementwise import Step, apply, cast, computed_in, expand, widened
 from pooldnn.graph.operators.reduction import pool_across, reduce
 from pooldnn.graph.operators.views import Operand
 from pooldnn.softmax.desc import SoftmaxDesc
+
+_MOST_DEVIATIONS = 16  # of a mean from 0 that may be scaled before it is subtracted
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,11 @@ def batch_norm(graph: Graph, x: Value, mean: Array, variance: Array, affine: Aff
         for each, default in zip(given, (0, 1, 1, 0), strict=True)
     )
     with np.errstate(all="ignore"):
-        factor = scale / np.sqrt(variance + affine.epsilon)
-        return apply(graph, x, ("mul", factor), ("add", bias - mean * factor))
+        deviation = np.sqrt(variance + affine.epsilon)
+        factor = scale / deviation
+        if (np.abs(mean) < _MOST_DEVIATIONS * deviation).all():
+            return apply(graph, x, ("mul", factor), ("add", bias - mean * factor))
+        return apply(graph, x, ("sub", mean), ("mul", factor), ("add", bias))
 
 
 def group_norm(graph: Graph, x: Value, groups: int, affine: Affine) -> Value:
@@ -58,7 +63,7 @@ def group_norm(graph: Graph, x: Value, groups: int, affine: Affine) -> Value:
 
     def over_groups(kind: str, y: Value) -> Value:
         """For each channel, its group's result. Grouping the pixels first would copy them."""
-        planes = reduce(graph, kind, y, range(2, len(y.shape)))
+        planes = reduce(graph, kind, y, range(2, len(y.shape)), dtype=DType.f64)
         if groups == channels:
             return planes
         table = views.reshape(graph, planes, (batch, groups, channels // groups))
@@ -75,7 +80,7 @@ def layer_norm(graph: Graph, x: Value, first_axis: int, affine: Affine) -> Value
     axes = range(views.axis_of(x, first_axis), len(x.shape))
 
     def over_axes(kind: str, y: Value) -> Value:
-        return reduce(graph, kind, y, axes)
+        return reduce(graph, kind, y, axes, dtype=DType.f64)
 
     count = prod(x.shape[axes.start :])
     return _standardized(graph, x, over_axes, count, affine.epsilon, affine.steps())
@@ -89,10 +94,15 @@ def _standardized(
     epsilon: float,
     steps: list[Step],
 ) -> Value:
-    wide = _widened(graph, x)
-    centred = apply(graph, wide, ("sub", reduced("mean", wide)))
+    """`reduced` gives a `mean` or a `norm` in f64."""
+    real, mean = computed_in(x), reduced("mean", x)
+    parts = [cast(graph, mean, real)]
+    if real != mean.dtype:  # far from zero, what that rounding took can exceed the deviation
+        parts.append(apply(graph, mean, ("sub", parts[0]), dtype=real))
+    centred = apply(graph, x, *(("sub", part) for part in parts), dtype=real)
     variance = post_op.pow(2), post_op.linear(1 / count, epsilon)
-    factor = apply(graph, reduced("norm", centred), *variance, post_op.sqrt(), post_op.pow(-1))
+    inverse_root = post_op.sqrt(), post_op.pow(-1)
+    factor = apply(graph, reduced("norm", centred), *variance, *inverse_root, dtype=real)
     return apply(graph, centred, ("mul", factor), *steps, dtype=x.dtype)
 
 
@@ -100,9 +110,10 @@ def local_response_norm(
     graph: Graph, x: Value, size: int, alpha: float, beta: float, bias: float
 ) -> Value:
     """`x / (bias + alpha * mean of the squares of size channels) ** beta`."""
-    wide, padding = _widened(graph, x), [((size - 1) // 2, size // 2)]
+    wide, padding = widened(graph, x), [((size - 1) // 2, size // 2)]  # squares overflow 16 bits
     window = {"alg": "sum", "kernel": size, "stride": 1, "padding": padding}
-    sums = pool_across(graph, apply(graph, wide, post_op.pow(2)), [views.axis_of(x, 1)], **window)
+    squares = apply(graph, wide, post_op.pow(2))
+    sums = pool_across(graph, squares, [views.axis_of(x, 1)], wide.dtype, **window)
     steps = post_op.linear(alpha / size, bias), post_op.pow(-beta), ("mul", wide)
     return apply(graph, sums, *steps, dtype=x.dtype)
 
@@ -115,11 +126,6 @@ def softmax(graph: Graph, x: Value, axis: int, *, log: bool = False) -> Value:
         src, axis = views.reshape(graph, src, merged), 1
     y = graph.add(SoftmaxDesc(src.desc, axis, log), src=src)
     return views.transpose(graph, views.reshape(graph, y, shape), order)
-
-
-def _widened(graph: Graph, x: Value) -> Value:
-    """Squares overflow 16 bits."""
-    return x if x.dtype == DType.f64 else cast(graph, x, DType.f32)
 
 
 def _by_channel(graph: Graph, x: Value, vector: Operand) -> Operand:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pooldnn.graph.nodes import Draft
-from pooldnn.graph.passes.collapse_scales import collapse_scales
 from pooldnn.graph.passes.dequantize_late import dequantize_late
 from pooldnn.graph.passes.drop_dead import drop_dead
 from pooldnn.graph.passes.drop_requantization import drop_requantization
@@ -39,8 +38,7 @@ PASSES = (
     fold_constants,  # after a constant part of a concatenation is quantized
     multiply_bytes,  # before a rule changes the float weights
     split_chains,
-    recognise_activations,  # before their constants are collapsed with a neighbour's
-    collapse_scales,
+    recognise_activations,  # before their first factor goes into a layer's weights
     fold_scales,
     pool_first,
     fuse_eltwise,

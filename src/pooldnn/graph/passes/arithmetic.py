@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,14 @@ from pooldnn.core.dtypes import Array
 from pooldnn.eltwise.desc import EltwiseDesc
 from pooldnn.graph.nodes import Link, Node, Value
 
-_AFFINE = {"linear", "add", "sub", "rsub", "mul", "div"}
+# The scale and the shift of a post-op whose operand is c.
+_AFFINE: dict[str, Callable[[Array], tuple[Array | float, Array | float]]] = {
+    "add": lambda c: (1.0, c),
+    "sub": lambda c: (1.0, -c),
+    "rsub": lambda c: (-1.0, c),
+    "mul": lambda c: (c, 0.0),
+    "div": lambda c: (1 / c, 0.0),
+}
 _MOST_ELEMENTS = 1 << 20  # of a scale or a shift that is worth working out
 
 
@@ -43,45 +50,19 @@ class Affine(NamedTuple):
     scale: Array
     shift: Array
 
-    @staticmethod
-    def may_be(node: Node) -> bool:
-        """A quick test, which does no arithmetic."""
-        return is_arithmetic(node) and all(op.kind in _AFFINE for op in node.desc.attr.post_ops)
-
-    @classmethod
-    def of(cls, node: Node) -> Affine | None:
-        if not cls.may_be(node):
-            return None
-        whole: Affine | None = cls(np.array(1.0), np.array(-0.0))
-        for link in node.links:
-            following = cls._of_link(link)
-            whole = whole and following and whole.then(following)
-        return whole
-
     @classmethod
     @np.errstate(all="ignore")
-    def _of_link(cls, link: Link) -> Affine | None:
-        op, operand = link
+    def of(cls, node: Node) -> Affine | None:
+        """None unless the node is one such post-op, with constant numbers."""
+        if not is_arithmetic(node) or len(node.desc.attr.post_ops) != 1:
+            return None
+        ((op, operand),) = node.links
         if op.kind == "linear":
             return cls(np.array(op.alpha), np.array(op.beta))
-        if not operand or operand.constant is None or op.quant or operand.size > _MOST_ELEMENTS:
+        if op.kind not in _AFFINE or not operand or op.quant:
+            return None
+        if operand.constant is None or operand.size > _MOST_ELEMENTS:
             return None
         c = operand.constant.astype(np.float64).reshape(() if operand.size == 1 else operand.shape)
-        nothing = -0.0  # adding it keeps even the sign of a zero
-        kinds = {
-            "add": (1.0, c),
-            "sub": (1.0, -c),
-            "rsub": (-1.0, c),
-            "mul": (c, nothing),
-            "div": (1 / c, nothing),
-        }
-        return cls(*map(np.asarray, kinds[op.kind]))
-
-    @np.errstate(all="ignore")
-    def then(self, other: Affine) -> Affine | None:
-        """None if the numbers are not finite, or would be more than either has."""
-        if np.broadcast(*self, *other).size > max(part.size for part in (*self, *other)):
-            return None
-        shift = self.shift * other.scale + other.shift if self.shift.any() else other.shift
-        both = Affine(np.asarray(self.scale * other.scale), np.asarray(shift))
-        return both if all(np.isfinite(part).all() for part in (*both, *other)) else None
+        affine = cls(*map(np.asarray, _AFFINE[op.kind](c)))
+        return affine if all(np.isfinite(part).all() for part in affine) else None

@@ -1,7 +1,7 @@
 """Move the division by dst's scale back through the post-ops, into a product that is there anyway.
 
 A division is the output stage's slowest instruction, and a kernel that holds no scale can serve
-several layers. A plain quantization of floats keeps its division, which defines it.
+several layers. A step that reads floats keeps its division and its order, which define it.
 """
 
 from __future__ import annotations
@@ -15,24 +15,18 @@ from pooldnn.core.attributes import MAX_POST_OPS, UNQUANTIZED, Quantization
 from pooldnn.core.descriptor import Descriptor, stage_of
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.graph.nodes import Link, Node, Value
-from pooldnn.graph.passes.quantized import (
-    BYTES,
-    dst_quant,
-    quantizes,
-    rewired,
-    scale_of,
-    src_quant,
-)
+from pooldnn.graph.passes.quantized import BYTES, dst_quant, rewired, scale_of, src_quant
 from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
 from pooldnn.softmax.desc import SoftmaxDesc
 
 _OF_BOTH_SIDES = "add", "sub", "rsub", "maximum", "minimum"  # k * f(x, y) = f(k * x, k * y)
 _MOST_FACTOR = 2.0**60  # far from where f32 overflows
+_MOST_SHIFT = 2.0**12  # in units of dst; once scaled, a larger one would cancel less exactly
 
 
 @at_every_node
 def fold_dst_scale(node: Node, _: Sweep) -> Answer:
-    if not isinstance(node.op, Descriptor) or node.output.dtype not in BYTES or quantizes(node):
+    if not isinstance(node.op, Descriptor) or not {node.src.dtype, node.output.dtype} <= {*BYTES}:
         return None
     quant = dst_quant(node)
     if stage_of(node.op).arithmetic != "real" or quant.scale == 1:
@@ -40,7 +34,7 @@ def fold_dst_scale(node: Node, _: Sweep) -> Answer:
     with suppress(InvalidArguments):  # a scale has left the range of f32
         factor, links = _moved_back(1 / scale_of(quant), node.links)
         attr = {"dst_quant": Quantization(1.0, quant.zero_point)}
-        if node.src.dtype not in BYTES or isinstance(node.op, SoftmaxDesc):
+        if isinstance(node.op, SoftmaxDesc):
             links = _times(factor) + links
         elif node.weights is None:
             attr["src_quant"] = _scaled(src_quant(node), factor)
@@ -75,7 +69,7 @@ def _through(link: Link, factor: float) -> tuple[float, list[Link]]:
         return factor, [link]
     if op.kind == "clip":
         return factor, [Link(post_op.clip(op.alpha * factor, op.beta * factor))]
-    if op.kind == "linear":
+    if op.kind == "linear" and abs(op.beta * factor) < _MOST_SHIFT:
         if op.alpha > 0 and not op.beta:
             return factor * op.alpha, []
         return 1.0, [Link(post_op.linear(op.alpha * factor, op.beta * factor))]
@@ -93,7 +87,8 @@ def _operand_times(link: Link, factor: float) -> Link | None:
     if op.quant:
         return Link(op.model_copy(update={"quant": _scaled(op.quant, factor)}), operand)
     if operand and operand.constant is not None and operand.dtype == "f32":
-        return Link(op, Value.of(operand.constant * np.float32(factor)))
+        scaled = operand.constant * np.float32(factor)
+        return Link(op, Value.of(scaled)) if np.abs(scaled).max() < _MOST_SHIFT else None
     return None
 
 

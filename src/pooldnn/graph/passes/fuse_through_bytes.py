@@ -50,7 +50,8 @@ def fuse_through_bytes(node: Node, sweep: Sweep) -> Answer:
 
 
 def _stores(host: Node, quant: Quantization) -> bool:
-    if not isinstance(host.op, Descriptor) or host.output.dtype not in BYTES:
+    # A quantization of floats must divide, where `_round_trip` multiplies.
+    if not isinstance(host.op, Descriptor) or not {host.src.dtype, host.output.dtype} <= {*BYTES}:
         return False
     stage = stage_of(host.op)
     is_plain = stage.real == DType.f32 and stage.rounding == "half_even"

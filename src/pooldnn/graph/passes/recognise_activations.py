@@ -23,6 +23,7 @@ Polynomial = tuple[float, ...]  # from the constant term up
 _X = (0.0, 1.0)
 _MOST_NODES = 12  # in a row; GELU by tanh takes nine
 _MOST_TERMS = 4
+_MOST_COEFFICIENT = 1024  # with one beyond it or its reciprocal, a detour can change the result
 _TOLERANCE = 1e-6  # of a constant, which a model holds in f32
 
 # Every gate rises from 0 to 1: `ramp` is a clip, and `erf` stands for (1 + erf) / 2.
@@ -69,6 +70,13 @@ class _Formula:
         return inner and _Formula((1.0,), gate, inner.factor)
 
     @property
+    def is_plausible(self) -> bool:
+        """Whether it can be part of an activation. `x + 1e9 - 1e9` is not x."""
+        numbers = (abs(number) for number in (*self.factor, self.offset) if number)
+        is_moderate = all(1 / _MOST_COEFFICIENT < each < _MOST_COEFFICIENT for each in numbers)
+        return is_moderate and len(self.factor) <= _MOST_TERMS
+
+    @property
     def activation(self) -> str | None:
         if not self.offset and _equal(self.factor, _X):
             for kind, (gate, argument) in _ACTIVATIONS.items():
@@ -96,7 +104,7 @@ def recognise_activations(draft: Draft) -> Draft:
                 formula = _apply(link, src, operands.get(x))
             others = operands[x].nodes if x in operands else ()
             nodes = tuple(dict.fromkeys((*src.nodes, *others, node)))
-            if not formula or len(formula.factor) > _MOST_TERMS or len(nodes) > _MOST_NODES:
+            if not formula or not formula.is_plausible or len(nodes) > _MOST_NODES:
                 continue
             if kind := formula.activation:
                 names = tuple(name for part in nodes for name in part.names)

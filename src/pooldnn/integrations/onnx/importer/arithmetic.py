@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 from onnx import helper
@@ -14,8 +14,8 @@ from pooldnn.core.dtypes import parse_dtype
 from pooldnn.core.errors import Unimplemented
 from pooldnn.graph.nodes import Value
 from pooldnn.graph.operators import activations
-from pooldnn.graph.operators.elementwise import apply, binary, cast
-from pooldnn.graph.operators.views import Operand
+from pooldnn.graph.operators.elementwise import apply, binary, cast, widened
+from pooldnn.graph.operators.views import Operand, as_value
 from pooldnn.integrations.onnx.importer.call import FLOATS, Call, Importer
 
 
@@ -32,9 +32,13 @@ def _folded(kind: str, call: Call) -> Operand:
     return result
 
 
-def _mean(call: Call) -> Value:
-    total = _folded("add", call)
-    return binary(call.graph, "div", total, np.array(len(call.inputs), np.float64))
+def _sum(call: Call, *, mean: bool = False) -> Operand:
+    """Of any number of operands, rounded once."""
+    if len(call.inputs) <= 2 and not mean:
+        return _folded("add", call)
+    terms = [widened(call.graph, as_value(call.operand(i))) for i in range(len(call.inputs))]
+    total = reduce(partial(binary, call.graph, "add"), terms)
+    return apply(call.graph, total, *[("div", np.array(len(terms)))] * mean, dtype=call.x.dtype)
 
 
 def _clip(call: Call) -> Value:
@@ -89,7 +93,7 @@ IMPORTERS: dict[str, Importer] = {
     "HardSwish": _unary(post_op.hardswish),
     "LeakyRelu": _unary(post_op.relu, alpha=0.01),
     "Log": _unary(post_op.log),
-    "Neg": _unary(partial(post_op.linear, -1, -0.0)),
+    "Neg": _unary(partial(post_op.linear, -1, 0)),
     "Reciprocal": _unary(partial(post_op.pow, -1)),
     "Relu": _unary(post_op.relu),
     "Round": _unary(post_op.round),
@@ -105,13 +109,13 @@ IMPORTERS: dict[str, Importer] = {
     "PRelu": _prelu,
     "Selu": _selu,
     "Add": partial(_folded, "add"),
-    "Sum": partial(_folded, "add"),
+    "Sum": _sum,
     "Sub": partial(_folded, "sub"),
     "Mul": partial(_folded, "mul"),
     "Div": partial(_folded, "div"),
     "Max": partial(_folded, "maximum"),
     "Min": partial(_folded, "minimum"),
-    "Mean": _mean,
+    "Mean": partial(_sum, mean=True),
     "Pow": _pow,
     "Cast": _cast,
     "CastLike": _cast_like,

@@ -10,7 +10,6 @@ import numpy as np
 from pooldnn.convolution.desc import BaseConvolutionDesc, ConvolutionDesc, DeconvolutionDesc
 from pooldnn.core.errors import Unimplemented, invalid
 from pooldnn.graph.nodes import Value
-from pooldnn.graph.operators.elementwise import binary
 from pooldnn.graph.operators.linear import matmul, multiply_add
 from pooldnn.graph.operators.reduction import reduce
 from pooldnn.graph.operators.views import Operand, transpose
@@ -51,24 +50,20 @@ def _matmul(call: Call) -> Value:
 
 
 def _gemm(call: Call) -> Value:
-    a, b = (_matrix(call, index, flag) for index, flag in enumerate(("transA", "transB")))
-    alpha, beta, c = call.get("alpha", 1.0), call.get("beta", 1.0), call.optional(2)
-    if alpha != 1:
-        a, b = (each * alpha if isinstance(each, np.ndarray) else each for each in (a, b))
-    if c is None or beta == 0:
-        return matmul(call.graph, a, b)
-    if beta != 1:
-        c = c * beta if isinstance(c, np.ndarray) else binary(call.graph, "mul", c, np.array(beta))
-    return multiply_add(call.graph, a, b, c)
+    a, b = (_transposed(call, index, flag) for index, flag in enumerate(("transA", "transB")))
+    if len(b.shape) != 2:
+        raise invalid("shape", b.shape, "Gemm's second input is a matrix")
+    factors = call.get("alpha", 1.0), call.get("beta", 1.0)
+    return multiply_add(call.graph, a, b, call.optional(2), *factors)
 
 
-def _matrix(call: Call, index: int, flag: str) -> Operand:
-    matrix = call.operand(index)
-    if len(matrix.shape) != 2:
-        raise invalid("shape", matrix.shape, "Gemm takes matrices")
-    if not call.get(flag, 0):
-        return matrix
-    return matrix.T if isinstance(matrix, np.ndarray) else transpose(call.graph, matrix, (1, 0))
+def _transposed(call: Call, index: int, flag: str) -> Operand:
+    """An input, with its last two axes exchanged if that attribute says so."""
+    x = call.operand(index)
+    if not call.get(flag, 0) or len(x.shape) < 2:
+        return x
+    axes = *range(len(x.shape) - 2), -1, -2
+    return x.transpose(axes) if isinstance(x, np.ndarray) else transpose(call.graph, x, axes)
 
 
 def _resize(call: Call) -> Value:
