@@ -10,7 +10,7 @@ import pooldnn as dnn
 from pooldnn.graph import passes
 from pooldnn.integrations import onnx as backend
 from tools.fuzz.comparing import Mismatch
-from tools.fuzz.graphs.models import QUANTUM, Builder
+from tools.fuzz.graphs.models import COMPARISONS, QUANTUM, Builder
 from tools.fuzz.guard import SIDES, guarded_bytes
 from tools.fuzz.problem import Dice
 from tools.fuzz.running import BYTE_ISAS, engine_for
@@ -24,9 +24,13 @@ def _expected(builder, x, rng):
     session = ort.InferenceSession(builder.model().SerializeToString(), options)
     unit = QUANTUM if builder.is_quantized else 2e-5
     inputs = [x, *(x + rng.uniform(-unit, unit, x.shape).astype(x.dtype) for _ in range(3))]
-    for wanted, *near in zip(*(session.run(None, {"x": each}) for each in inputs), strict=True):
+    runs = (session.run(None, {"x": each}) for each in inputs)
+    for output, wanted, *near in zip(builder.outputs, *runs, strict=True):
         noise = np.abs(np.array(near) - wanted).max()
-        yield wanted, 2 * noise + 1.01 * unit + 1e-4 * np.abs(wanted).max()
+        yield (
+            wanted,
+            0 if output.is_exact else 2 * noise + 1.01 * unit + 1e-4 * np.abs(wanted).max(),
+        )
 
 
 def _poisoned(nbytes, side):
@@ -52,12 +56,17 @@ def check(recipe, isa=None):
     engine = engine_for(isa, threads)
     x = dice.arrays.standard_normal(builder.input.shape, np.float32)
     expected = list(_expected(builder, x, dice.arrays))
-    networks = {"with its passes": backend.load(builder.model(), engine)}
-    with mock.patch.object(passes, "PASSES", ()):
-        networks["with no passes"] = backend.load(builder.model(), engine)
-    for (label, net), side in zip(networks.items(), dice.sample(SIDES, 2), strict=True):
-        results = _run(net, x, [wanted.shape for wanted, _ in expected], side)
-        for name, got, (wanted, allowed) in zip(net.output_names, results, expected, strict=True):
+    model, shapes = builder.model(), [wanted.shape for wanted, _ in expected]
+    choices = {"with its passes": passes.PASSES, "with no passes": ()}
+    for (label, chosen), side in zip(choices.items(), dice.sample(SIDES, 2), strict=True):
+        with mock.patch.object(passes, "PASSES", chosen):
+            if any(node.op_type in COMPARISONS for node in model.graph.node):
+                results = backend.prepare(model, engine=engine).run([x])
+            else:
+                results = _run(backend.load(model, engine), x, shapes, side)
+        for (name, *_), got, (wanted, allowed) in zip(
+            builder.outputs, results, expected, strict=True
+        ):
             if not (error := np.abs(got - wanted).max()) <= allowed:
                 raise Mismatch(f"{label}, on {isa}, {name} is off by {error:.3g} > {allowed:.3g}")
 

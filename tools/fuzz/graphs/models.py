@@ -13,11 +13,17 @@ QUANTUM = 1 / 16  # the largest scale of an activation
 _CHANNELS = (1, 3, 4, 7, 16, 20, 32)
 _MOST_ELEMENTS = 40_000
 MOVES = []
+COMPARISONS = "Greater", "Less"  # which only `prepare` takes
+# IEEE 754 fixes their results, so a graph of them alone must give the same bits everywhere.
+_EXACT_OPERATORS = {"Add", "Sub", "Mul", "Div", "Max", "Min", "Neg", "Abs", "Relu", "Clip", "Floor"}
+_EXACT_OPERATORS |= {"Ceil", "Cast", "Where", "MaxPool", "ReduceMax", *COMPARISONS}
+_EXACT_OPERATORS |= {"Identity", "Concat", "Slice", "Pad", "Reshape", "Transpose", "Flatten"}
 
 
 class Value(NamedTuple):
     name: str
     shape: tuple
+    is_exact: bool = True
 
 
 @dataclass(frozen=True)
@@ -47,12 +53,13 @@ class Builder:
             y = chosen(self, self.values[-1 if is_last else int(which * len(self.values))])
             if y and math.prod(y.shape) <= _MOST_ELEMENTS:
                 self.values.append(self.in_bytes(y) if dice.random() < 0.85 else y)
-                self.outputs += self.values[-1:] * (dice.random() < 0.15)
+                if dice.random() < 0.15 and self.values[-1] not in self.outputs:
+                    self.outputs.append(self.values[-1])
         self.outputs.append(self.node("Identity", self.values[-1]))
 
     def model(self):
         def described(values):
-            return [helper.make_tensor_value_info(n, TensorProto.FLOAT, s) for n, s in values]
+            return [helper.make_tensor_value_info(n, TensorProto.FLOAT, s) for n, s, _ in values]
 
         ports = described([self.input]), described(self.outputs)
         graph = helper.make_graph(self.nodes, "random", *ports, self.constants)
@@ -63,7 +70,8 @@ class Builder:
         name = f"{op.lower()}{len(self.nodes)}"
         names = [x.name if isinstance(x, Value) else self.constant(x).name for x in inputs]
         self.nodes.append(helper.make_node(op, names, [name], **attributes))
-        return Value(name, tuple(inputs[0].shape if shape is None else shape))
+        is_exact = op in _EXACT_OPERATORS and all(getattr(x, "is_exact", True) for x in inputs)
+        return Value(name, tuple(inputs[0].shape if shape is None else shape), is_exact)
 
     def spelled(self, op, x, since, shape=None, **numbers):
         """From an opset on, these attributes are inputs."""
@@ -116,9 +124,15 @@ class Builder:
         return kernel, attributes, left
 
 
-def move(weight, *, spatial=False):
+def move(weight, *, spatial=False, exact=False):
+    """An `exact` move would magnify a rounding, so it starts from a value that has none."""
+
     def register(function):
         def checked(g, x):
+            if exact:
+                x = next(y for y in (x, *reversed(g.values), g.input) if y.is_exact)
+                g.outputs.append(function(g, x))
+                return g.outputs[-1]
             return None if spatial and not 3 <= len(x.shape) <= 5 else function(g, x)
 
         MOVES.extend([checked] * weight)
@@ -179,6 +193,48 @@ def activate(g, x):
         case "hard":
             return g.node("Mul", g.node("HardSigmoid", x, alpha=1 / 6, beta=0.5), x)
     return g.node(op, x)
+
+
+def _numbers(g, x, *choices):
+    """One of the choices, or one for each place along an axis."""
+    axis = g.dice.randrange(len(x.shape))
+    shape = g.dice.choice([(), (x.shape[axis], *[1] * (len(x.shape) - axis - 1))])
+    return g.dice.arrays.choice(np.float32(choices), shape)
+
+
+@move(1, exact=True)
+def centre(g, x):
+    """Small differences from a large offset."""
+    offset, spread = _numbers(g, x, 48.8566, -101325, 1.7e6), _numbers(g, x, 0.01, 0.3, 0.7)
+    raw = g.node("Add", g.node("Mul", x, spread), offset)
+    return g.node(g.dice.choice(["Div", "Mul"]), g.node("Sub", raw, offset), spread)
+
+
+@move(1, exact=True)
+def mask(g, x):
+    """Attention's: a huge number where it forbids, and exactly nothing where it allows."""
+    low = np.float32(g.dice.choice([-1e4, -1e9, -3.4e38]))
+    if g.dice.random() < 0.3:
+        allowed = g.node("Cast", g.node("Greater", x, np.float32(0)), to=TensorProto.FLOAT)
+    else:
+        allowed = g.spelled("Clip", g.node("Ceil", x), 11, min=0.0, max=1.0)
+    penalty = g.node("Mul", g.node("Sub", np.float32(1), allowed, shape=x.shape), low)
+    return g.node("Max", g.node("Add", penalty, g.normal(x.shape[-1])), np.float32(-5))
+
+
+@move(2, exact=True)
+def sort_into_bins(g, x):
+    """Whole numbers, many of which lie on the edge of a bin."""
+    whole = g.node("Floor", g.node("Mul", x, np.float32(100)))
+    ending = g.dice.choice(["Floor", "Floor", "Ceil", "Ceil", *COMPARISONS])
+    if ending not in COMPARISONS and g.dice.random() < 0.4:  # sums of them are exact too
+        bounded = g.spelled("Clip", whole, 11, min=-999.0, max=999.0)
+        w = g.dice.arrays.integers(-2, 3, (x.shape[-1],) * 2).astype(np.float32)
+        whole = g.node("MatMul", bounded, w)._replace(is_exact=True)
+    y = g.node("Div", g.node("Sub", whole, _numbers(g, x, 3, 10)), _numbers(g, x, 7, 41, 60))
+    if ending in COMPARISONS:
+        return g.node("Where", g.node(ending, y, np.float32(1)), y, np.float32(-1))
+    return g.node("Mul", g.node(ending, y), np.float32(1 / 16))
 
 
 def _broadcasts(first, second):
