@@ -1,4 +1,5 @@
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -7,7 +8,8 @@ from convolution_cases import describe, every_result, normal
 import pooldnn as dnn
 from pooldnn.convolution.winograd.cook_toom import transforms
 from tools.bench.winograd_error import error
-from tools.fuzz.running import ISAS
+from tools.fuzz.convolution_oracle import torch_sums
+from tools.fuzz.running import ISAS, run_once
 
 TILES = [(tile, taps) for tile in (4, 6, 8) for taps in range(2, tile)]
 
@@ -53,7 +55,7 @@ def test_integers_have_no_winograd():
         dnn.PrimitiveDesc(desc)
 
 
-@pytest.mark.parametrize(
+EVERY_FORM = pytest.mark.parametrize(
     ("x_shape", "w_shape", "fields"),
     [
         ((2, 8, 15, 13), (20, 8, 3, 3), {"padding": 1, "winograd_unit": 6}),
@@ -64,6 +66,9 @@ def test_integers_have_no_winograd():
         ((1, 8, 7, 9), (8, 5, 4, 4), {"transposed": True, "stride": 2, "winograd_unit": 6}),
     ],
 )
+
+
+@EVERY_FORM
 def test_what_is_not_finite_stays_in_its_own_windows(x_shape, w_shape, fields):
     x, w = normal(*x_shape), normal(*w_shape)
     x.flat[[3, x.size // 3, x.size // 2, -1]] = np.inf, np.nan, -np.inf, np.inf
@@ -74,16 +79,60 @@ def test_what_is_not_finite_stays_in_its_own_windows(x_shape, w_shape, fields):
         np.testing.assert_allclose(got, expected, atol=1e-3, err_msg=label)
 
 
+def assert_clean_elsewhere(run, x, filled, reach):
+    """Outputs that `reach` finds untouched move by a thousandth of the usual size at most."""
+    clean, untouched = run(x).copy(), reach((filled != x).astype(np.float32)) == 0
+    assert untouched.any()
+    assert np.abs(run(filled) - clean)[untouched].max() < 1e-3 * np.abs(clean).mean()
+
+
+@EVERY_FORM
+def test_a_fill_value_of_any_size_stays_in_its_own_windows(x_shape, w_shape, fields):
+    x, w, rng = normal(*x_shape), normal(*w_shape), np.random.default_rng(0)
+    pd = dnn.PrimitiveDesc(describe(x, w, **fields))
+    assert "winograd" in pd.impl_name
+
+    def run(src):
+        return run_once(pd, {"src": src, "weights": w, "bias": None})["dst"]
+
+    for fill in (*-(10 ** np.arange(1, 6, 0.25)), 1e12, 1e25, np.finfo(np.float32).min):
+        filled = x.copy()
+        filled.flat[rng.integers(x.size, size=2)] = fill
+        assert_clean_elsewhere(run, x, filled, lambda at: torch_sums(pd.desc, at, abs(w)))
+
+
+@pytest.mark.parametrize("usual", [1e-6, 1, 1e6])
+@pytest.mark.parametrize("where", [np.s_[..., 21, 21], np.s_[:, 63, 5:30, :17], np.s_[..., 55, :]])
+def test_the_default_algorithm_keeps_fill_values_in_their_windows(where, usual):
+    x, w = usual * abs(normal(1, 64, 56, 56)), normal(64, 64, 3, 3)
+    assert "winograd" in dnn.PrimitiveDesc(describe(x, w, padding=1)).impl_name
+    filled = x.copy()
+    filled[where] = -9999 * usual
+    conv, reach = partial(dnn.conv, padding=1), partial(dnn.conv, padding=1, alg="direct")
+    assert_clean_elsewhere(lambda src: conv(src, w), x, filled, lambda at: reach(at, abs(w)))
+
+
+def test_one_groups_fill_value_does_not_hide_anothers():
+    x, w = normal(1, 8, 6, 6), normal(8, 4, 3, 3)
+    filled = x.copy()
+    filled[0, 0, 1, 1] = filled[0, 7, 4, 4] = 1e6
+    conv, reach = (partial(dnn.conv, groups=2, alg=alg) for alg in ("winograd", "direct"))
+    assert_clean_elsewhere(lambda src: conv(src, w), x, filled, lambda at: reach(at, abs(w)))
+
+
+@pytest.mark.parametrize("call", [dnn.conv, dnn.conv_transpose])
+def test_windows_of_zeros_give_exactly_zero(call):
+    x, w = np.zeros((1, 64, 24, 24), np.float32), np.abs(normal(64, 64, 3, 3))
+    x[0, :, 10, 10] = 0.3
+    assert np.count_nonzero(call(x, w, alg="winograd")) == 64 * 9
+
+
 def test_huge_inputs_overflow_only_where_the_direct_sum_does():
     x, w = np.full((1, 4, 12, 12), 1e37, np.float32), np.full((4, 4, 3, 3), 0.5, np.float32)
     x[..., ::2, :] *= -1
     np.testing.assert_allclose(np.abs(dnn.conv(x, w, alg="winograd")), 6e37, rtol=1e-4)
 
 
-def test_a_one_line_call_can_ask_for_direct():
-    x, w = np.zeros((1, 64, 24, 24), np.float32), np.abs(normal(64, 64, 3, 3))
-    x[0, :, 10, 10] = 1e6
-    assert dnn.conv(x, w, alg="direct").min() == 0
-    assert dnn.conv_transpose(x, w, alg="direct").min() == 0
+def test_a_one_line_call_can_ask_for_winograd():
     with pytest.raises(dnn.Unimplemented, match="dilation 1"):
-        dnn.conv(x, w, dilation=2, alg="winograd")
+        dnn.conv(normal(1, 8, 12, 12), normal(8, 8, 3, 3), dilation=2, alg="winograd")

@@ -130,6 +130,15 @@ def _int8_attributes(dice, attr, channels, weights_dtype):
     return (FixedPointAttributes if fixed_point_of(attr) else dnn.Attributes)(**fields)
 
 
+def _scatter_fill_values(dice, x, fill):
+    """Small boxes of them, in one channel or in all."""
+    for _ in range(dice.randint(1, 6)):
+        starts = [dice.randrange(size) for size in x.shape]
+        box = [slice(start, start + dice.choice([1, 1, 4])) for start in starts]
+        box[1] = dice.choice([box[1], slice(None)])
+        x[tuple(box)] = fill
+
+
 def generate(seed, kind=None, sizes=None, variant=_USUAL):
     """Its inputs also hold `weights`, in PyTorch's order, and `bias`, which may be None.
 
@@ -180,6 +189,8 @@ def generate(seed, kind=None, sizes=None, variant=_USUAL):
     inputs = {"src": x, "weights": weights, "bias": bias if dice.chance(0.8) else None}
     for name, md in operand_descs(attr).items():
         inputs[name] = tensors.random_operand(dice, md)
+    if kind == "winograd" and dtype.is_float and dice.chance(0.6):
+        _scatter_fill_values(dice, x, -9999 if dtype == DType.f16 else dice.choice([-9999, 1e9]))
     return Problem(seed, desc, inputs)
 
 

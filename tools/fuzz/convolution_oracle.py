@@ -14,6 +14,7 @@ from tools.fuzz.running import run_reference
 # case grows with their number, but the errors of terms of random sign mostly cancel.
 _DIRECT_EPSILONS = 8
 _WINOGRAD_TOLERANCE = {np.float32: 2e-4, np.float64: 1e-12}  # of the largest sum
+_WINOGRAD_LOCAL_TOLERANCE = 3e-4  # of the largest magnitude among a pixel's channels of one group
 
 
 def _leading_pads(desc):
@@ -93,7 +94,7 @@ class Oracle:
             expected = torch_sums(desc, inputs["src"], inputs["weights"], inputs["bias"])
             slack = 0 if is_whole else 1e-13 * magnitudes
             require_between("the reference's sums", sums, expected - slack, expected + slack)
-        self.desc, self.inputs, self.sums = desc, inputs, sums
+        self.desc, self.inputs, self.sums, self.magnitudes = desc, inputs, sums, magnitudes
         self.stage = OutputStage(desc.dst_desc.dtype, desc.attr, desc.attr.dst_quant)
         is_wide = DType.f64 in (desc.src.dtype, desc.dst_desc.dtype, desc.weights_dtype)
         self.arithmetic = np.float64 if is_wide else np.float32
@@ -111,6 +112,15 @@ class Oracle:
     def _direct_range(self, magnitudes):
         return self._scaled(_DIRECT_EPSILONS * np.finfo(self.arithmetic).eps * magnitudes)
 
+    def _winograd_range(self):
+        by_group = self.magnitudes.reshape(
+            len(self.sums), self.desc.groups, -1, self.sums[0, 0].size
+        )
+        local = np.broadcast_to(by_group.max(2, keepdims=True), by_group.shape)
+        overall = _WINOGRAD_TOLERANCE[self.arithmetic] * np.abs(self.sums).max()
+        error = np.minimum(_WINOGRAD_LOCAL_TOLERANCE * local, overall)
+        return self._scaled(error.reshape(self.sums.shape))
+
     def _integer_range(self):
         attr = self.desc.attr
         quants = attr.src_quant, attr.weights_quant, attr.dst_quant
@@ -124,8 +134,7 @@ class Oracle:
     def check(self, outputs, impl_name=""):
         """Raise `Mismatch` unless dst, in logical order, is right. Only Winograd gets more room."""
         if "winograd" in impl_name:
-            error = _WINOGRAD_TOLERANCE[self.arithmetic] * np.abs(self.sums).max()
-            self._scaled(error).check("dst", outputs["dst"])
+            self._winograd_range().check("dst", outputs["dst"])
         else:
             self.range.check("dst", outputs["dst"])
         if self.is_whole and not is_approximate(self.desc.attr):

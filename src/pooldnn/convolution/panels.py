@@ -101,12 +101,18 @@ class Panels:
         self, b: Builder, groups: Int, panels: Int, matrix: Int = 0, matrices: int = 1
     ) -> Iterator[Panel]:
         """Emit the body for each panel of an item."""
-        first = ((groups * self.panels.count + panels) * matrices + matrix) * self.groups.size
         with b.loop(0, self.groups.length(b, groups)) as group:
-            with b.loop(0, self.panels.length(b, panels)) as panel:
-                output = group * self.outputs + panel * self.tile.width
-                number = (first + group) * self.panels.size + panel
-                yield Panel(number, group * self.inputs, output, panels * self.panels.size + panel)
+            yield from self.of_group(b, groups, panels, group, matrix, matrices)
+
+    def of_group(
+        self, b: Builder, groups: Int, panels: Int, group: Int, matrix: Int, matrices: int
+    ) -> Iterator[Panel]:
+        """The same for one of the item's groups."""
+        first = ((groups * self.panels.count + panels) * matrices + matrix) * self.groups.size
+        with b.loop(0, self.panels.length(b, panels)) as panel:
+            output = group * self.outputs + panel * self.tile.width
+            number = (first + group) * self.panels.size + panel
+            yield Panel(number, group * self.inputs, output, panels * self.panels.size + panel)
 
     def outputs_of(self, b: Builder, panel: Panel) -> Int:
         """Those that are real."""

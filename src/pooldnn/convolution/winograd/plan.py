@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pooldnn.codegen.builder import Var
 from pooldnn.codegen.caches import spread
 from pooldnn.codegen.strips import Strip, padded_strips
 from pooldnn.codegen.values import Int, Type, Value
@@ -29,7 +28,8 @@ from pooldnn.convolution.staging import (
 )
 from pooldnn.convolution.tables import Derived, Part
 from pooldnn.convolution.windows import Band, Taps
-from pooldnn.convolution.winograd.redo import not_finite, redo_pixel
+from pooldnn.convolution.winograd.drowning import Energy, GroupOfChannels
+from pooldnn.convolution.winograd.redo import Redo, Share
 from pooldnn.convolution.winograd.tiling import Tiling, dealt
 from pooldnn.convolution.winograd.transforms import transform_inputs, transform_products
 from pooldnn.core.dtypes import Array
@@ -41,7 +41,6 @@ from pooldnn.kernel.tile import MatrixTile, Shape
 from pooldnn.kernel.view import WIDTH
 
 _LEAST_GAIN = 1.1  # over a direct kernel, which is more accurate
-_OVERFLOW_MARGIN = 2.0**16  # more than any output of a tile can exceed its corners by
 _TRANSFORMED_BYTES = 192 << 10
 # To transform a vector, with 16 registers and with 32. Large tiles spill.
 _CYCLES_A_POINT = {4: (2.6, 2.0), 6: (3.4, 2.4), 8: (5.2, 3.6)}
@@ -118,16 +117,18 @@ class Winograd(ConvolutionPlan):
                 self._transform_inputs(b, tiles, inputs.number)
             outputs = panels.item_outputs(b, *channels)
             for d, depth_taps in deep.each_output(b, depth):
-                watch = b.var(0, self._vector)
+                corner = d, down.output(top), right.output(left)
                 with b.loop(0, down.phases * right.phases) as phase:
                     with b.loop(0, self._points) as point:
                         matrix = phase * self._points + point
                         for panel in panels.each(b, channels[0], channels[1], matrix, matrices):
                             self._multiply(image, point, panel, depth_taps, tiles[0] * tiles[1])
-                    self._transform_products(b, phase, tiles, outputs.number, watch)
-                corner = d, down.output(top), right.output(left)
-                with b.when(b.any(not_finite(b, watch.value)), rarely=True):
-                    self._redo(image, corner, channels[0], channels[1])
+                    offsets = phase // right.phases, phase % right.phases
+                    self._transform_products(b, offsets, tiles, outputs.number)
+                    with b.loop(0, panels.groups.length(b, channels[0])) as group:
+                        share = Share(corner, offsets, channels[0], channels[1], group)
+                        drowned = self._each_drowned(b, share, tiles)
+                        self._redo.emit(image, self._sums(b), share, drowned)
                 self._staged.scatter(image, self._sums(b), corner, outputs)
 
     @property
@@ -168,6 +169,7 @@ class Winograd(ConvolutionPlan):
     @property
     def scratch_bytes(self) -> int:
         later = self._points * self._point_bytes(self._staged.pitch) + self._staged.nbytes
+        later += self._redo.nbytes
         return self._points * self._input_point_bytes + max(self._patch.nbytes, later)
 
     @property
@@ -214,12 +216,9 @@ class Winograd(ConvolutionPlan):
         """The channels of one group, once its inputs are dealt."""
         return self._runs * self.problem.inputs
 
-    @property
-    def _taps(self) -> int:
-        return self.down.dealt_kernel * self.right.dealt_kernel
-
     # Scratch holds the transformed inputs as (points, depth, tiles, channels), their products with
-    # the weights as (points, tiles, channels), and the sums. The patch lies over the last two.
+    # the weights as (points, tiles, channels), the sums, and room to redo some. The patch lies over
+    # all but the first.
 
     @property
     def _patch(self) -> Patch:
@@ -234,6 +233,10 @@ class Winograd(ConvolutionPlan):
         rows, columns = (split.size * tiling.step * tiling.phases for tiling, split in sides)
         pitch = self.panels.sums_pitch(self.problem.lanes)
         return StagedSums(rows, columns, pitch, self.problem.real)
+
+    @property
+    def _redo(self) -> Redo:
+        return Redo(self.problem, self.panels, self.down, self.right, self._staged)
 
     @property
     def _input_pitch(self) -> int:
@@ -304,7 +307,7 @@ class Winograd(ConvolutionPlan):
         inputs = b.scratch.at(point * self._input_point_bytes).at(
             panel.first_input * self._runs, real
         )
-        plain = math.prod(self.panels.grid) * self.panels.per_item * self._taps
+        plain = math.prod(self.panels.grid) * self.panels.per_item * self._redo.taps
         weights = image.filters.at((plain + panel.number) * self._panel_bytes)
         to = self._products(b).at(point * self._point_bytes(pitch)).at(panel.first_output, real)
         ahead = tile.following(b, weights.at(max(self._panel_bytes, _NEAREST_PREFETCH)), tiles)
@@ -324,34 +327,44 @@ class Winograd(ConvolutionPlan):
         return self.problem.kernel[0] * tile.steps(self._inputs) * tile.step_bytes
 
     def _transform_products(
-        self, b: KernelBuilder, phase: Int, tiles: tuple[Int, Int], channels: Int, watch: Var
+        self, b: KernelBuilder, phase: tuple[Int, Int], tiles: tuple[Int, Int], channels: Int
     ) -> None:
-        """`watch` stops being finite if an output does. Every product reaches a tile's corners."""
+        """Each tile's energies take the place of its first products."""
         real, down, right, staged = self.problem.real, self.down, self.right, self._staged
-        kind, point = self._vector, self._point_bytes(staged.pitch)
-        sums = staged.at(self._sums(b), phase // right.phases, phase % right.phases)
+        point = self._point_bytes(staged.pitch)
+        sums = staged.at(self._sums(b), *phase)
         matrices = down.transforms.output, right.transforms.output
 
         def load(i: int, j: int) -> Value:
-            return strip.load(source.at((i * right.side + j) * point), real)
+            product = strip.load(source.at((i * right.side + j) * point), real)
+            energy.add(i, j, product)
+            return product
 
         with b.loop(0, tiles[0]) as row, b.loop(0, tiles[1]) as column:
-            for c, strip in padded_strips(b, kind, channels):
+            for c, strip in padded_strips(b, self._vector, channels):
                 source = self._products(b).at((row * tiles[1] + column) * staged.pitch + c, real)
                 h, w = row * (down.step * down.phases), column * (right.step * right.phases)
-                to = staged.at(sums, h, w, c)
+                to, energy = staged.at(sums, h, w, c), Energy(b, matrices)
                 for i, j, x in transform_products(b, matrices, load):
+                    if i == j == 0:  # every product is loaded, and the registers are needed
+                        strip.store(source, energy.total)
                     strip.store(staged.at(to, i * down.phases, j * right.phases), x)
-                    if i in (0, down.step - 1) and j in (0, right.step - 1):
-                        seen = b.fma(x, b.constant(kind, _OVERFLOW_MARGIN), watch.value)
-                        watch.value = strip.over(seen, watch.value)
 
-    def _redo(self, image: Image, corner: tuple[Int, Int, Int], groups: Int, panels: Int) -> None:
-        b, (d, top, left) = image.b, corner
-        rows, columns = self._staged.within_dst(image, corner)
-        first_input = self.panels.item_inputs(b, groups).first
-        for panel in self.panels.each(b, groups, panels, 0, self._taps):
-            own = panel._replace(first_input=first_input + panel.first_input)
-            with b.loop(*rows) as h, b.loop(*columns) as w:
-                sums = self._staged.at(self._sums(b), h, w, panel.first_output)
-                redo_pixel(image, self.panels, own, sums, (d, top + h, left + w))
+    def _each_drowned(
+        self, b: KernelBuilder, share: Share, tiles: tuple[Int, Int]
+    ) -> Iterator[tuple[Int, Int]]:
+        """Emit the body for the row and column of each staged sum that must be redone."""
+        problem, staged, (_, top, left) = self.problem, self._staged, share.corner
+        first = share.group * problem.outputs
+        of_item = self.panels.item_outputs(b, share.groups, share.panels).number
+        outputs = of_item if self.panels.groups.size == 1 else problem.outputs
+        channels = GroupOfChannels(b, problem.real, outputs, problem.kernel[0] * self._inputs)
+        with b.loop(0, tiles[0]) as row:
+            rows = self.down.real_outputs(b, top, row, share.phase[0])
+            with b.loop(0, tiles[1]) as column:
+                columns = self.right.real_outputs(b, left, column, share.phase[1])
+                tile = (row * tiles[1] + column) * staged.pitch
+                floor = channels.noise_floor(self._products(b).at(tile + first, problem.real))
+                with b.loop(*rows) as h, b.loop(*columns) as w:
+                    with channels.when_below(floor, staged.at(self._sums(b), h, w, first)):
+                        yield h, w

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pooldnn.codegen.builder import Builder
+from pooldnn.codegen.loops import steps_within
 from pooldnn.codegen.values import Int
 from pooldnn.convolution.desc import WINOGRAD_UNITS, BaseConvolutionDesc
 from pooldnn.convolution.problem import Problem
@@ -89,6 +91,13 @@ class Tiling:
     def output(self, position: Int) -> Int:
         """The first of a position's outputs."""
         return position * self.phases - self._cropped
+
+    def real_outputs(self, b: Builder, origin: Int, tile: Int, phase: Int) -> tuple[Int, Int, int]:
+        """The range of a tile's outputs of one phase that lie in dst, counted from `origin`."""
+        first = tile * (self.step * self.phases) + phase
+        size = self.axis.size if self.transposed else self.axis.out
+        start, stop = steps_within(b, origin + first, self.phases, self.step, size)
+        return first + start * self.phases, first + stop * self.phases, self.phases
 
     @property
     def transforms(self) -> Transforms:
