@@ -202,7 +202,7 @@ X = np.ones((1, 1, 4), np.float32)
         (lambda: run("Conv", X, X, kernel_shape=[3]), "kernel_shape="),
         (lambda: backend.prepare(NODE_TESTS[0].model, "CUDA"), "device='CUDA'"),
         (lambda: backend.run_model(NODE_TESTS[0].model, [X, X]), "got 2 inputs"),
-        (lambda: backend.prepare("model.onnx"), "ModelProto"),
+        (lambda: backend.prepare(7), "ModelProto"),
         (lambda: backend.run_model(NODE_TESTS[0].model, {}), "is missing"),
     ],
 )

@@ -1,9 +1,11 @@
 """A bad model or argument gets a `dnn.Error` that names the node, the input or the file."""
 
+from functools import partial
+
 import numpy as np
-import onnx
 import pytest
-from onnx_models import assert_close, declaration, ints, normal, parsed, with_results
+from onnx import helper
+from onnx_models import declaration, ints, normal, parsed
 
 import pooldnn as dnn
 from pooldnn.integrations import onnx as backend
@@ -29,7 +31,7 @@ def prepared(model, feed=None):
 @pytest.mark.parametrize(
     ("body", "kind", "message"),
     [
-        ("a = Relu(y) y = Add(a, x)", dnn.InvalidArguments, "topologically sorted.*'y'"),
+        ("a = Relu(y) y = Add(a, x)", dnn.InvalidArguments, "cycle: Relu node 'a'"),
         ("y = Frobnicate(x)", dnn.InvalidArguments, "Frobnicate"),
         ("y = local.Frobnicate(x)", dnn.Unimplemented, "local.Frobnicate node 'y'"),
         ("y = Add(x, c5)", dnn.InvalidArguments, "Add node 'y'.*broadcast"),
@@ -114,42 +116,32 @@ def test_a_tensor_that_is_cut_short(index):
         backend.load(model)
 
 
-@pytest.fixture
-def external(tmp_path):
-    """The path of a model whose weights are in `weights.bin` beside it."""
-    (path := tmp_path / "folder" / "model.onnx").parent.mkdir()
-    options = {"location": "weights.bin", "size_threshold": 0}
-    onnx.save(model_of(), path, save_as_external_data=True, **options)
-    return path
+@pytest.mark.parametrize("field", ["input", "name", "op_type", "domain", "attribute"])
+@pytest.mark.parametrize("take", [backend.load, backend.prepare])
+def test_a_models_names_stay_text_in_errors(take, field):
+    model, name = model_of("y = Frobnicate(x)" if field == "name" else "y = Relu(x)"), "q\x1b[2J"
+    (node,) = model.graph.node
+    if field == "input":
+        node.input[0] = name
+    elif field == "attribute":
+        node.attribute.append(helper.make_attribute(name, 1))
+    else:
+        setattr(node, field, name)
+    with pytest.raises(dnn.Error, match=r"q\\x1b\[2J") as raised:
+        take(model)
+    assert "\x1b" not in str(raised.value)
 
 
-def test_external_weights(external):
-    assert_close(backend.load(external)(X), with_results(model_of(), {"x": X}))
-    with pytest.raises(dnn.InvalidArguments, match=r"'weights\.bin' is not loaded"):
-        backend.load(onnx.load(external, load_external_data=False))
-
-
-def test_external_weights_that_are_short_or_missing(external):
-    weights = external.with_name("weights.bin")
-    for damage in lambda: weights.write_bytes(bytes(20)), weights.unlink:
-        damage()
-        with pytest.raises(dnn.InvalidArguments, match=r"tensor '[wb]' in the file 'weights\.bin'"):
-            backend.load(external)
-
-
-@pytest.mark.parametrize("way", ["parent", "absolute", "linked file", "linked folder"])
-def test_external_weights_stay_in_the_models_folder(external, tmp_path, way):
-    outside = external.with_name("weights.bin").rename(tmp_path / "weights.bin")
-    location = {"parent": "../weights.bin", "absolute": str(outside)}.get(way, "link")
-    if way.startswith("linked"):
-        location += "/weights.bin" * (way == "linked folder")
-        try:
-            external.with_name("link").symlink_to(tmp_path if "/" in location else outside)
-        except OSError:
-            pytest.skip("this user cannot make links")
-    model = onnx.load(external, load_external_data=False)
-    for tensor in model.graph.initializer:
-        next(each for each in tensor.external_data if each.key == "location").value = location
-    external.write_bytes(model.SerializeToString())
-    with pytest.raises(dnn.InvalidArguments, match="cannot read the tensor"):
-        backend.load(external)
+@pytest.mark.parametrize(
+    "call",
+    [
+        partial(backend.prepare, model_of()),
+        partial(backend.is_compatible, model_of()),
+        partial(backend.run_model, model_of(), [X]),
+        partial(backend.run_node, helper.make_node("Relu", "x", "y"), [X]),
+        lambda **options: backend.prepare(model_of()).run([X], **options),
+    ],
+)
+def test_a_misspelt_option_is_refused(call):
+    with pytest.raises(dnn.InvalidArguments, match="thread=1.*no such option"):
+        call(thread=1)

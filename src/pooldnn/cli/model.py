@@ -85,11 +85,13 @@ def opened(path: Path, shapes: Sequence[str]) -> tuple[Model, dict[str, Form]]:
     from pooldnn.integrations.onnx import loading, model
 
     source = model.read(path, MEMORY_LIMIT)
-    forms = loading.input_forms(source, parse_shapes(shapes, source.required))
+    source = source.with_shapes(parse_shapes(shapes, source.required))
+    forms = loading.input_forms(source)
     for name, form in forms.items():
         if form is None:
             dims = source.inputs[name].dims
-            raise InvalidArguments(f"the input {quoted(name)} has open sizes {dims}: give --shape")
+            lack = "no shape" if dims is None else f"open sizes {dims}"
+            raise InvalidArguments(f"the input {quoted(name)} has {lack}: give --shape")
     return source, {name: form for name, form in forms.items() if form}
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, NodeProto, ValueInfoProto, defs, helper
+from onnx import NodeProto, ValueInfoProto, defs, helper
 from onnx.backend import base
 
 from pooldnn.core import checks
@@ -14,9 +14,10 @@ from pooldnn.core.errors import Error, invalid
 from pooldnn.core.garbage import collection_paused
 from pooldnn.graph.network import OfThisProcess
 from pooldnn.integrations.onnx.evaluator import Evaluator
+from pooldnn.integrations.onnx.files import Source
 from pooldnn.integrations.onnx.inputs import Form, Input, by_name, form_of
 from pooldnn.integrations.onnx.model import Model, described, read
-from pooldnn.integrations.onnx.plans import Options, planner
+from pooldnn.integrations.onnx.plans import Options, planner, refuse_options
 from pooldnn.integrations.onnx.protos import checked_node
 from pooldnn.integrations.onnx.stages import Stage, Work
 
@@ -29,6 +30,11 @@ def _declaration(name: str, value: Any) -> ValueInfoProto:
         return ValueInfoProto(name=name)
     element_type = helper.np_dtype_to_tensor_dtype(value.dtype.newbyteorder("="))
     return helper.make_tensor_value_info(name, element_type, value.shape)
+
+
+def _options(given: dict[str, Any], own: str) -> Options:
+    """From a call's keywords, less its `own`, and the tolerances that ONNX's test runner adds."""
+    return Options.of(**{k: v for k, v in given.items() if k not in (own, "rtol", "atol")})
 
 
 class Prepared(OfThisProcess, base.BackendRep):
@@ -46,6 +52,7 @@ class Prepared(OfThisProcess, base.BackendRep):
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Take the inputs by name or in order, and return outputs that can be read both ways."""
+        refuse_options(kwargs)
         values = by_name(inputs, self._required, self._model.inputs)
         for name, given in values.items():
             values[name] = self._model.inputs[name].converted(given)
@@ -84,8 +91,9 @@ class Backend(base.Backend):
         return device.partition(":")[0] == "CPU"
 
     @classmethod
-    def is_compatible(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
-        """Whether `prepare` takes the model."""
+    def is_compatible(cls, model: Source, device: str = "CPU", **kwargs: Any) -> bool:
+        """Whether `prepare` takes the model. A wrong option is still an error."""
+        _options(kwargs, "shapes")
         try:
             cls.prepare(model, device, **kwargs)
         except Error:
@@ -94,13 +102,12 @@ class Backend(base.Backend):
 
     @classmethod
     @collection_paused()
-    def prepare(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> Prepared:
+    def prepare(cls, model: Source, device: str = "CPU", **kwargs: Any) -> Prepared:
         """Check a model and make it ready to `run` many times."""
         cls._require(device)
-        options = Options.of(**kwargs)
-        return Prepared(
-            read(checks.instance("model", model, ModelProto), options.memory_limit), options
-        )
+        options = _options(kwargs, "shapes")
+        source = read(model, options.memory_limit)
+        return Prepared(source.with_shapes(kwargs.get("shapes")), options)
 
     @classmethod
     def run_node(
@@ -121,7 +128,8 @@ class Backend(base.Backend):
         outputs = [ValueInfoProto(name=name) for name in node.output if name]
         graph = helper.make_graph([node], "node", declared, outputs)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
-        return Prepared(described(model, {}, len(feed)), Options.of(**kwargs)).run(feed)
+        options = _options(kwargs, "opset_version")
+        return Prepared(described(model, {}, len(feed)), options).run(feed)
 
     @classmethod
     def _require(cls, device: str) -> None:

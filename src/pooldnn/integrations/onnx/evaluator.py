@@ -17,11 +17,19 @@ from onnx.shape_inference import InferenceError, infer_node_outputs
 from pooldnn.core.errors import Error, InvalidArguments, OutOfMemory, Unimplemented
 from pooldnn.core.lazy import cached_property
 from pooldnn.functional.arrays import engine_or_default
+from pooldnn.graph.report import printable
 from pooldnn.integrations.onnx import convolution, pooling
 from pooldnn.integrations.onnx.inputs import Form, Input, form_of
 from pooldnn.integrations.onnx.model import LARGEST_SHAPE_DATA, Model, Node
 from pooldnn.integrations.onnx.plans import Options
-from pooldnn.integrations.onnx.protos import all_nodes, attributes_of, label, literal_of, subgraphs
+from pooldnn.integrations.onnx.protos import (
+    all_nodes,
+    attributes_of,
+    label,
+    literal_of,
+    message_of,
+    subgraphs,
+)
 from pooldnn.integrations.onnx.resize import Resize
 from pooldnn.integrations.onnx.scales import dequantized, require_computable
 from pooldnn.runtime.engine import Engine, runs_on_host
@@ -83,7 +91,7 @@ def _blaming(node: Node) -> Iterator[None]:
         raise OutOfMemory(f"{node}: {error}") from None
     except Exception as error:  # the evaluator raises anything, and hides the cause
         kind = Unimplemented if isinstance(error, NotImplementedError) else InvalidArguments
-        raise kind(f"{node}: {error.__cause__ or error}") from error
+        raise kind(f"{node}: {message_of(error.__cause__ or error)}") from error
 
 
 class Evaluator:
@@ -186,5 +194,5 @@ class Evaluator:
         try:
             return ReferenceEvaluator(graph, self._opsets, new_ops=self._operators)
         except (RuntimeError, TypeError, AttributeError, ValueError, KeyError) as error:
-            reason = str(error).partition("\n")[0]
+            reason = printable(str(error).partition("\n")[0])
             raise Unimplemented(f"cannot run {label(node)}: {reason}") from None

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import ValueInfoProto, helper
 
-from pooldnn.core.errors import InvalidArguments, quoted
+from pooldnn.core import checks
+from pooldnn.core.errors import InvalidArguments, invalid, quoted
 
 
 class Form(NamedTuple):
@@ -47,6 +48,15 @@ class Input:
         """None if the model leaves anything open."""
         sizes = tuple(size for size in self.dims or () if isinstance(size, int))
         return Form(sizes, self.dtype) if self.dtype is not None and sizes == self.dims else None
+
+    def with_shape(self, shape: Sequence[int]) -> Input:
+        """The input with all its sizes fixed, to a shape that the model allows."""
+        field = f"shapes[{quoted(self.name)}]"
+        if not checks.is_sequence(shape):
+            raise invalid(field, shape, "must be a sequence of sizes")
+        fixed = replace(self, dims=tuple(checks.integer(field, size) for size in shape))
+        self.check(fixed.form)
+        return fixed
 
     def converted(self, given: Any) -> Any:
         """Other libraries' tensors become arrays. Sequences and maps stay as they are."""

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto
 
-from pooldnn.core import checks
-from pooldnn.core.errors import Error, Unimplemented, invalid, quoted
+from pooldnn.core.errors import Error, Unimplemented, quoted
 from pooldnn.core.garbage import collection_paused
 from pooldnn.core.memory import as_array
 from pooldnn.graph.network import MEMORY_LIMIT, Network, OfThisProcess
 from pooldnn.graph.ports import in_order
 from pooldnn.integrations.onnx.evaluator import Evaluator, can_fold
+from pooldnn.integrations.onnx.files import Source
 from pooldnn.integrations.onnx.importer.walk import IMPORTERS, MEASURING, UNKNOWN, Walk, folded
-from pooldnn.integrations.onnx.inputs import Form, Input, require_known
+from pooldnn.integrations.onnx.inputs import Form
 from pooldnn.integrations.onnx.model import Model, Node, read
 from pooldnn.integrations.onnx.plans import Options, planner
 from pooldnn.runtime.engine import Engine
@@ -25,7 +23,7 @@ from pooldnn.runtime.engine import Engine
 
 @collection_paused()
 def load(
-    path_or_model: str | os.PathLike[str] | ModelProto,
+    path_or_model: Source,
     engine: Engine | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     *,
@@ -38,8 +36,8 @@ def load(
     `alg` and `memory_limit` are as for `Network`.
     """
     options = Options.of(engine=engine, alg=alg, memory_limit=memory_limit)
-    model = read(path_or_model, options.memory_limit)
-    forms = input_forms(model, {} if shapes is None else shapes)
+    model = read(path_or_model, options.memory_limit).with_shapes(shapes)
+    forms = input_forms(model)
     if all(forms.values()):
         return SymbolicNetwork(model, options).planned(list(forms.values()))
     symbolic = SymbolicNetwork(model, options.for_inputs(model.inputs[name] for name in forms))
@@ -47,25 +45,12 @@ def load(
     return symbolic
 
 
-def input_forms(model: Model, shapes: Mapping[str, Sequence[int]]) -> dict[str, Form | None]:
+def input_forms(model: Model) -> dict[str, Form | None]:
     """Of the inputs that have no default. None stands for one whose shape is still open."""
-    if not isinstance(shapes, Mapping):
-        raise invalid("shapes", shapes, "must map inputs' names to their shapes")
-    require_known(shapes, model.required)
-    return {name: _form(model.inputs[name], shapes.get(name)) for name in model.required}
-
-
-def _form(declared: Input, shape: Sequence[int] | None) -> Form | None:
-    if declared.dtype is None:
-        raise Unimplemented(f"the input {quoted(declared.name)} is not a tensor of a known type")
-    if shape is None:
-        return declared.form
-    field = f"shapes[{quoted(declared.name)}]"
-    if not checks.is_sequence(shape):
-        raise invalid(field, shape, "must be a sequence of sizes")
-    form = Form(tuple(checks.integer(field, size) for size in shape), declared.dtype)
-    declared.check(form)
-    return form
+    for name in model.required:
+        if model.inputs[name].dtype is None:
+            raise Unimplemented(f"the input {quoted(name)} is not a tensor of a known type")
+    return {name: model.inputs[name].form for name in model.required}
 
 
 class SymbolicNetwork(OfThisProcess):

@@ -2,33 +2,41 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from math import prod
-from pathlib import Path
-from typing import Any
 
-import onnx
-from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
+from onnx import (
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    ValueInfoProto,
+    helper,
+    numpy_helper,
+)
 from onnx.checker import ValidationError
-from onnx.external_data_helper import load_external_data_for_tensor, uses_external_data
+from onnx.external_data_helper import uses_external_data
 from onnx.shape_inference import InferenceError, infer_shapes
 
 from pooldnn.core.dtypes import Array, DType
-from pooldnn.core.errors import InvalidArguments, OutOfMemory, Unimplemented, invalid, quoted
-from pooldnn.integrations.onnx.inputs import Input
+from pooldnn.core.errors import InvalidArguments, OutOfMemory, invalid, quoted
+from pooldnn.integrations.onnx.files import Folder, Source, opened
+from pooldnn.integrations.onnx.inputs import Input, require_known
 from pooldnn.integrations.onnx.protos import (
-    all_nodes,
+    all_graphs,
     all_tensors,
-    checked,
     label,
     literal_of,
+    message_of,
+    names_read,
+    nodes_of,
     operator_of,
-    subgraphs,
+    opsets_of,
+    require_valid,
 )
+from pooldnn.integrations.onnx.tidying import tidy
 from pooldnn.integrations.onnx.upgrade import upgraded
 
 LARGEST_SHAPE_DATA = 64  # elements; shape inference reads sizes, axes and pads from constants
@@ -41,21 +49,11 @@ class Node:
     def __init__(self, proto: NodeProto) -> None:
         self.proto = proto
         self.operator = operator_of(proto)
-        self.inputs, self.outputs = tuple(proto.input), tuple(proto.output)
-        self.reads = tuple(dict.fromkeys(filter(None, _names_read(proto))))
+        self.inputs, self.outputs = tuple(proto.input[:]), tuple(proto.output[:])
+        self.reads = tuple(dict.fromkeys(filter(None, names_read(proto))))
 
     def __str__(self) -> str:
         return label(self.proto)
-
-
-def _names_read(node: NodeProto) -> Iterator[str]:
-    """Branches and loop bodies also read values of the graph around them."""
-    yield from node.input
-    for graph in subgraphs(node):
-        own = {value.name for value in (*graph.input, *graph.initializer)}
-        own |= {name for inner in graph.node for name in inner.output}
-        read = [name for inner in graph.node for name in _names_read(inner)]
-        yield from (name for name in (*read, *(v.name for v in graph.output)) if name not in own)
 
 
 @dataclass(frozen=True)
@@ -71,6 +69,16 @@ class Model:
     def required(self) -> list[str]:
         return [name for name in self.inputs if name not in self.constants]
 
+    def with_shapes(self, shapes: Mapping[str, Sequence[int]] | None) -> Model:
+        """The same model, for inputs of these shapes only."""
+        if shapes is None:
+            return self
+        if not isinstance(shapes, Mapping):
+            raise invalid("shapes", shapes, "must map inputs' names to their shapes")
+        require_known(shapes, self.required)
+        given = {n: self.inputs[n].with_shape(s) for n, s in shapes.items() if s is not None}
+        return replace(self, inputs=self.inputs | given)
+
 
 def needed(nodes: Iterable[Node], outputs: Collection[str]) -> list[Node]:
     """The nodes that the outputs depend on."""
@@ -82,52 +90,39 @@ def needed(nodes: Iterable[Node], outputs: Collection[str]) -> list[Node]:
     return kept[::-1]
 
 
-def read(source: Any, memory_limit: int) -> Model:
-    """From a path or a `ModelProto`, which is left as it is."""
-    if isinstance(source, ModelProto):
-        proto, folder = source, None
-    elif isinstance(source, str | os.PathLike):
-        proto, folder = _parsed(Path(source)), str(Path(source).absolute().parent)
-    else:
-        raise invalid("model", source, "must be a path or a ModelProto")
+def read(source: Source, memory_limit: int) -> Model:
+    """The model of a path, a file's bytes or a `ModelProto`, which is left as it is."""
+    proto, folder = opened(source)
     light, weights = _without_weights(proto)
+    graphs = all_graphs(light)
+    _require_text(light.graph, nodes_of(graphs))
     _require_bytes(proto.graph)
-    _require_room([*weights.values(), *all_tensors(light)], memory_limit)
-    for tensor in filter(uses_external_data, all_tensors(light)):
-        with _reading(tensor.name, tensor, folder):
-            load_external_data_for_tensor(tensor, folder or "")
-    constants = {name: _array(name, tensor, folder) for name, tensor in weights.items()}
-    return described(checked(light), constants, len(proto.graph.input))
+    tensors = all_tensors(graphs)
+    _require_room([*weights.values(), *tensors], memory_limit)
+    for tensor in filter(uses_external_data, tensors):
+        tensor.CopyFrom(numpy_helper.from_array(folder.array(tensor.name, tensor), tensor.name))
+    constants = {name: folder.array(name, tensor) for name, tensor in weights.items()}
+    tidy(light, graphs)
+    require_valid(light, nodes_of(all_graphs(light)))
+    return described(light, constants, len(proto.graph.input))
 
 
 def described(proto: ModelProto, weights: dict[str, Array], inputs: int) -> Model:
     """Of a valid model. Its graph's inputs beyond the first few stand for `weights`."""
     proto = upgraded(proto)
     graph = proto.graph
-    if graph.sparse_initializer:
-        name = quoted(graph.sparse_initializer[0].values.name)
-        raise Unimplemented(f"the initializer {name} is sparse")
     try:
-        inferred = graph.value_info or infer_shapes(proto).graph.value_info
+        inferred = graph if graph.value_info else infer_shapes(proto).graph
     except (InferenceError, ValidationError, ValueError) as error:
-        raise InvalidArguments(f"the model is invalid: {error}") from None
+        raise InvalidArguments(f"the model is invalid: {message_of(error)}") from None
     return Model(
         nodes=[Node(node) for node in graph.node],
-        constants=weights | {t.name: _array(t.name, t, None) for t in graph.initializer},
+        constants=weights | {t.name: Folder(None).array(t.name, t) for t in graph.initializer},
         inputs={value.name: Input.of(value) for value in graph.input[:inputs]},
         outputs=[value.name for value in graph.output],
-        types={value.name: value.type for value in (*graph.output, *inferred, *graph.input)},
-        opsets={each.domain: each.version for each in proto.opset_import},
+        types={v.name: v.type for v in (*inferred.output, *inferred.value_info, *graph.input)},
+        opsets=opsets_of(proto),
     )
-
-
-def _parsed(path: Path) -> ModelProto:
-    try:
-        return onnx.load(path, format="protobuf", load_external_data=False)
-    except DecodeError:
-        raise InvalidArguments(f"{path} is not an ONNX model, or is damaged or cut short") from None
-    except (OSError, ValueError) as error:
-        raise InvalidArguments(f"{path}: {getattr(error, 'strerror', error)}") from None
 
 
 def _without_weights(model: ModelProto) -> tuple[ModelProto, dict[str, TensorProto]]:
@@ -138,13 +133,18 @@ def _without_weights(model: ModelProto) -> tuple[ModelProto, dict[str, TensorPro
     copy.opset_import.extend(model.opset_import)
     copy.functions.extend(model.functions)
     graph = copy.graph
-    graph.name = "model"
-    for field in "input", "output", "sparse_initializer":
-        getattr(graph, field).extend(getattr(source, field))
+    graph.input.extend(source.input)
+    graph.output.extend(ValueInfoProto(name=value.name) for value in source.output)
+    graph.sparse_initializer.extend(source.sparse_initializer)
     weights: dict[str, TensorProto] = {}
-    for tensor in source.initializer:
-        if _is_weight(tensor) and tensor.name not in weights:
-            weights[tensor.name] = tensor
+    initializers = {each.name: each for each in source.initializer}
+    if len(initializers) < len(source.initializer):
+        for tensor in source.initializer:
+            if tensor != initializers[tensor.name]:
+                raise InvalidArguments(f"the tensor {quoted(tensor.name)} has two different values")
+    for name, tensor in initializers.items():
+        if _is_weight(tensor):
+            weights[name] = tensor
         else:
             graph.initializer.append(tensor)
     declared = {value.name for value in source.input}
@@ -156,7 +156,6 @@ def _without_weights(model: ModelProto) -> tuple[ModelProto, dict[str, TensorPro
     for name, tensor in weights.items():
         if name not in declared:
             graph.input.append(helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
-    _require_text(copy)
     return copy, weights
 
 
@@ -184,35 +183,14 @@ def _require_bytes(graph: GraphProto) -> None:
                 )
 
 
-def _require_text(model: ModelProto) -> None:
+def _require_text(graph: GraphProto, nodes: list[NodeProto]) -> None:
     """Protobuf gives bytes for a string that is not UTF-8."""
-    graph = model.graph
     names = [value.name for value in (*graph.input, *graph.output, *graph.initializer)]
-    for node in all_nodes(graph):
-        names += node.name, node.op_type, node.domain, *node.input, *node.output
+    for node in nodes:
+        names += node.name, node.op_type, node.domain, *node.input[:], *node.output[:]
     if damaged := [name for name in names if not isinstance(name, str)]:
         raise InvalidArguments(f"the model is damaged: the name {quoted(damaged[0])} is not UTF-8")
 
 
 def _is_weight(tensor: TensorProto) -> bool:
     return isinstance(tensor.name, str) and prod(tensor.dims) > LARGEST_SHAPE_DATA
-
-
-def _array(name: str, tensor: TensorProto, folder: str | None) -> Array:
-    with _reading(name, tensor, folder):
-        return numpy_helper.to_array(tensor, folder or "")
-
-
-@contextmanager
-def _reading(name: str, tensor: TensorProto, folder: str | None) -> Iterator[None]:
-    """ONNX's reader refuses a location that leaves the folder, by a link or otherwise."""
-    subject = f"the tensor {quoted(name)}"
-    if uses_external_data(tensor):
-        file = next((each.value for each in tensor.external_data if each.key == "location"), "")
-        subject += f" in the file {quoted(file)}"
-        if folder is None:
-            raise InvalidArguments(f"{subject} is not loaded: give the model's path, or load it")
-    try:
-        yield
-    except (ValidationError, OSError, ValueError, TypeError, KeyError, RuntimeError) as error:
-        raise InvalidArguments(f"cannot read {subject}: {error}") from None

@@ -53,7 +53,7 @@ def rewritten(node: NodeProto, scope: Scope) -> list[NodeProto]:
 
 
 def _unchanged(old: Rewrite) -> None:
-    """The converter has no step for these, whose first version differs only in attributes."""
+    """The converter has no step for these, whose first version differs at most in attributes."""
     old.attributes.pop("output_sequence", None)
     if "p" in old.attributes:
         if old.attributes["p"] % 1:
@@ -239,6 +239,7 @@ _RULES: dict[str, tuple[range, Callable[[Rewrite], None]]] = {
         ("Resize", range(13), _resize),
         ("Erf", range(13), _through_floats),
         ("BatchNormalization", range(14), _batch_normalization),
+        ("LayerNormalization", range(17), _unchanged),
         ("GroupNormalization", range(21), _group_normalization),
         ("ReduceLogSum ReduceLogSumExp", range(28), _through_floats),
     ]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from pooldnn.core.cache import memoized
+from pooldnn.core.errors import invalid
 from pooldnn.core.garbage import collection_paused
 from pooldnn.functional.arrays import engine_or_default
 from pooldnn.graph.graph import Graph
@@ -27,10 +28,16 @@ class Options:
     shared: Shared | None = None
 
     @classmethod
-    def of(cls, **given: Any) -> Options:
-        """Checked now, though a network may be made much later. Others' options are ignored."""
-        checked = checked_options(given.get("alg", "auto"), given.get("memory_limit", MEMORY_LIMIT))
-        return cls(engine_or_default(given.get("engine")), *checked)
+    def of(
+        cls,
+        engine: Engine | None = None,
+        alg: str = "auto",
+        memory_limit: int = MEMORY_LIMIT,
+        **unknown: Any,
+    ) -> Options:
+        """The options, checked now, though a network may be made much later."""
+        refuse_options(unknown)
+        return cls(engine_or_default(engine), *checked_options(alg, memory_limit))
 
     def for_inputs(self, inputs: Iterable[Input]) -> Options:
         """If these leave sizes open, the networks made for them share their weights."""
@@ -40,6 +47,12 @@ class Options:
 
     def network(self, graph: Graph) -> Network:
         return SharingNetwork(graph, **vars(self))
+
+
+def refuse_options(unknown: Mapping[str, Any]) -> None:
+    """Raise if there are any: ONNX's back-end interface takes keywords of every name."""
+    for name, value in unknown.items():
+        raise invalid(name, value, "there is no such option")
 
 
 def planner(make: Callable[[list[Form | None]], Plan]) -> Callable[[Iterable[Any]], Plan]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
@@ -20,8 +20,15 @@ from onnx import (
 
 from pooldnn.core import checks
 from pooldnn.core.errors import InvalidArguments, quoted
+from pooldnn.graph.report import printable
+
+Body = GraphProto | FunctionProto
 
 STANDARD_DOMAINS = ("", "ai.onnx")
+# The checker rejects these operators at these opsets, though released exporters write them.
+_UNOFFICIAL = {"GroupNormalization": range(18, 21), "LayerNormalization": range(17)}
+_WITH_SUBGRAPHS = {"If", "Loop", "Scan", "SequenceMap"}
+UNCHECKED = "pooldnn.unchecked"  # the checker passes any node of a domain that it does not know
 
 
 def attributes_of(node: NodeProto) -> dict[str, Any]:
@@ -37,6 +44,11 @@ def operator_of(node: NodeProto) -> str:
     return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
 
 
+def opsets_of(owner: ModelProto | FunctionProto) -> dict[str, int]:
+    """The versions that it imports by domain, with the standard one under its short name."""
+    return {"" if i.domain in STANDARD_DOMAINS else i.domain: i.version for i in owner.opset_import}
+
+
 def literal_of(node: NodeProto) -> TensorProto | None:
     """The tensor that a Constant node holds."""
     is_constant = operator_of(node) == "Constant" and len(node.output) == len(node.attribute) == 1
@@ -45,14 +57,33 @@ def literal_of(node: NodeProto) -> TensorProto | None:
 
 def label(node: NodeProto) -> str:
     """What an error calls a node. Many have no name, so their first output stands in."""
-    return f"{operator_of(node)} node {quoted(node.name or next(iter(node.output), ''))}"
+    name = node.name or next(filter(None, node.output), "")
+    return f"{printable(operator_of(node))} node {quoted(name)}"
+
+
+def message_of(error: BaseException) -> str:
+    """An error of ONNX's as one line of plain text: it repeats the model's names as they are."""
+    return printable(" ".join(str(error).split()))
 
 
 def subgraphs(node: NodeProto) -> list[GraphProto]:
+    if not node.domain and node.op_type not in _WITH_SUBGRAPHS:  # reading attributes is slow
+        return []
     return [each.g for each in node.attribute if each.HasField("g")]
 
 
-def all_nodes(graph: GraphProto | FunctionProto) -> Iterator[NodeProto]:
+def names_read(node: NodeProto) -> list[str]:
+    """A node's inputs, and the values of the graph around it that its branches and bodies read."""
+    names: list[str] = node.input[:]
+    for graph in subgraphs(node):
+        own = {value.name for value in (*graph.input, *graph.initializer)}
+        own |= {name for inner in graph.node for name in inner.output}
+        read = [name for inner in graph.node for name in names_read(inner)]
+        names += [name for name in (*read, *(v.name for v in graph.output)) if name not in own]
+    return names
+
+
+def all_nodes(graph: Body) -> Iterator[NodeProto]:
     """Those of branches and loop bodies too, each before the node that holds it."""
     for node in graph.node:
         for subgraph in subgraphs(node):
@@ -60,57 +91,68 @@ def all_nodes(graph: GraphProto | FunctionProto) -> Iterator[NodeProto]:
         yield node
 
 
-def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
-    """Initializers and attributes, at any depth."""
-    graphs = [model.graph]
-    for node in _nodes_and_functions(model):
-        graphs += subgraphs(node)
-        yield from (t for each in node.attribute for t in (each.t, *each.tensors))
-    yield from (tensor for graph in graphs for tensor in graph.initializer)
+def all_graphs(model: ModelProto) -> list[Body]:
+    """The main graph, the functions, and their branches and loop bodies at any depth."""
+    graphs: list[Body] = [model.graph, *model.functions]
+    for graph in graphs:
+        graphs += [inner for node in graph.node for inner in subgraphs(node)]
+    return graphs
 
 
-def checked(model: ModelProto) -> ModelProto:
-    """The model, if it is valid."""
-    checks.instance("model", model, ModelProto)
-    versions = (each.version for each in model.opset_import if each.domain in STANDARD_DOMAINS)
-    opset, subject = max(versions, default=0), model
-    if any(_is_withdrawn(node, opset) for node in _nodes_and_functions(model)):
-        subject = deepcopy(model)
-        for node in _nodes_and_functions(subject):
-            if _is_withdrawn(node, opset):
-                node.CopyFrom(_stand_in(node))
-    with _validating("model"):
-        checker.check_model(subject)
-    return model
+def nodes_of(graphs: Iterable[Body]) -> list[NodeProto]:
+    return [node for graph in graphs for node in graph.node]
+
+
+def all_tensors(graphs: list[Body]) -> list[TensorProto]:
+    """Initializers and attributes. A sparse one gives its parts, and an outline of the whole."""
+    attributes = [each for node in nodes_of(graphs) for each in node.attribute]
+    tensors = [each.t for each in attributes if each.HasField("t")]
+    sparse = [each.sparse_tensor for each in attributes if each.HasField("sparse_tensor")]
+    for graph in graphs:
+        if isinstance(graph, GraphProto):
+            tensors += graph.initializer
+            sparse += graph.sparse_initializer
+    for each in sparse:
+        outline = TensorProto(
+            name=each.values.name, data_type=each.values.data_type, dims=each.dims
+        )
+        tensors += each.values, each.indices, outline
+    return tensors
+
+
+def require_valid(model: ModelProto, nodes: list[NodeProto]) -> None:
+    """Run ONNX's checker on a model with these nodes. Its inputs and outputs need no shapes."""
+    ports = [*model.graph.input, *model.graph.output]
+    declared = [deepcopy(port.type) for port in ports]
+    scalar = helper.make_tensor_type_proto(TensorProto.FLOAT, ())
+    for port in ports:
+        port.type.CopyFrom(scalar)
+    with _validating("model", nodes, opsets_of(model)[""]):
+        checker.check_model(model)
+    for port, own in zip(ports, declared, strict=True):
+        port.type.CopyFrom(own)
 
 
 def checked_node(node: NodeProto, opset: int) -> NodeProto:
     """The node, if it is valid at that opset."""
     checks.instance("node", node, NodeProto)
     context = checker.C.CheckerContext()
-    context.ir_version, context.opset_imports = IR_VERSION, {"": opset}
-    with _validating("node"):
-        checker.check_node(_stand_in(node) if _is_withdrawn(node, opset) else node, context)
+    context.ir_version, context.opset_imports = IR_VERSION, {"": opset, UNCHECKED: 1}
+    with _validating("node", [subject := deepcopy(node)], opset):
+        checker.check_node(subject, context)
     return node
 
 
 @contextmanager
-def _validating(what: str) -> Iterator[None]:
+def _validating(what: str, nodes: list[NodeProto], opset: int) -> Iterator[None]:
+    """Hide the unofficial operators from the checker, and make its errors ours."""
+    unofficial = {name for name, opsets in _UNOFFICIAL.items() if opset in opsets}
+    hidden = [node for node in nodes if node.op_type in unofficial and not node.domain]
+    for node in hidden:
+        node.domain = UNCHECKED
     try:
         yield
     except (checker.ValidationError, ValueError) as error:
-        raise InvalidArguments(f"the {what} is invalid: {error}") from None
-
-
-def _nodes_and_functions(model: ModelProto) -> list[NodeProto]:
-    return [node for graph in (model.graph, *model.functions) for node in all_nodes(graph)]
-
-
-def _is_withdrawn(node: NodeProto, opset: int) -> bool:
-    """The checker rejects this version, though released exporters write it."""
-    return node.op_type == "GroupNormalization" and 18 <= opset < 21
-
-
-def _stand_in(node: NodeProto) -> NodeProto:
-    """An operator with the same inputs and outputs."""
-    return helper.make_node("InstanceNormalization", node.input, node.output, node.name)
+        raise InvalidArguments(f"the {what} is invalid: {message_of(error)}") from None
+    for node in hidden:
+        node.domain = ""

@@ -13,13 +13,15 @@ from onnx.inliner import inline_local_functions, inline_selected_functions
 from onnx.shape_inference import InferenceError, infer_shapes
 from onnx.version_converter import ConvertError, convert_version
 
-from pooldnn.core.errors import Unimplemented
+from pooldnn.core.errors import InvalidArguments, Unimplemented
 from pooldnn.integrations.onnx.old_operators import SETTLED_SINCE, rewritten
 from pooldnn.integrations.onnx.protos import (
     STANDARD_DOMAINS,
     all_nodes,
     label,
     literal_of,
+    message_of,
+    opsets_of,
     subgraphs,
 )
 from pooldnn.integrations.onnx.rewriting import UPGRADED, Names, Scope
@@ -35,28 +37,20 @@ def upgraded(model: ModelProto) -> ModelProto:
     The argument is never changed, and is itself the result if there is nothing to do. A model of a
     later opset keeps it. `Unimplemented` names a node that cannot be converted.
     """
-    opsets = _opsets(model)
-    is_current = any(not each.domain and each.version >= OPSET for each in model.opset_import)
-    if is_current and not model.functions:
+    opsets = opsets_of(model)
+    if opsets[""] >= OPSET and not model.functions:
         return model
     result = _copy(model, opsets)
     if result.functions:
-        result = _inlined(result)
+        try:
+            result = _inlined(result)
+        except _FAILURES as error:
+            raise InvalidArguments(f"the model is invalid: {_reason(error)}") from None
     if opsets[""] < OPSET:
         result = _converted(result, opsets[""])
-    for field in "input", "output":
-        result.graph.ClearField(field)
-        getattr(result.graph, field).extend(getattr(model.graph, field))
+    result.graph.ClearField("input")  # inference names the open sizes
+    result.graph.input.extend(model.graph.input)
     return result
-
-
-def _opsets(model: ModelProto) -> dict[str, int]:
-    """In a valid model, a function's operators mean the same at the model's opset as at its own."""
-    opsets = {"": OPSET}
-    for owner in (*model.functions, model):
-        for each in owner.opset_import:
-            opsets["" if each.domain in STANDARD_DOMAINS else each.domain] = each.version
-    return opsets
 
 
 def _copy(model: ModelProto, opsets: dict[str, int]) -> ModelProto:
@@ -64,12 +58,11 @@ def _copy(model: ModelProto, opsets: dict[str, int]) -> ModelProto:
     # Stated shapes are often stale, and inference stops where it disagrees with one.
     outputs = [ValueInfoProto(name=value.name) for value in graph.output]
     light = helper.make_graph(graph.node, graph.name, graph.input, outputs, graph.initializer)
-    light.sparse_initializer.extend(graph.sparse_initializer)
     imports = [helper.make_opsetid(*each) for each in opsets.items()]
     ir_version = max(model.ir_version, _IR_VERSION)
     copy = helper.make_model(light, opset_imports=imports, ir_version=ir_version)
     copy.functions.extend(model.functions)
-    for function in copy.functions:
+    for function in copy.functions:  # in a valid model, their operators mean the same at its opset
         function.ClearField("opset_import")
         function.opset_import.extend(imports)
     return copy
@@ -100,16 +93,15 @@ def _converted(model: ModelProto, opset: int) -> ModelProto:
     try:
         model = infer_shapes(model)
         _rewrite(model.graph, Scope(opset, Names(model.graph), ChainMap(), ChainMap()))
-        if all(_is_settled(node, opset) for node in all_nodes(model.graph)):
+        if all(is_settled(node, opset) for node in all_nodes(model.graph)):
             next(each for each in model.opset_import if not each.domain).version = OPSET
         else:
             model = convert_version(model, OPSET)
     except Unimplemented:
         raise
     except _FAILURES as error:
-        reason = str(error).rpartition("failed: ")[2]
         raise Unimplemented(
-            f"{_culprit(model)} cannot be converted from opset {opset}: {reason}"
+            f"{_culprit(model)} cannot be converted from opset {opset}: {_reason(error)}"
         ) from None
     for node in all_nodes(model.graph):
         if node.domain in (UPGRADED, *STANDARD_DOMAINS):
@@ -118,7 +110,11 @@ def _converted(model: ModelProto, opset: int) -> ModelProto:
     return model
 
 
-def _is_settled(node: NodeProto, opset: int) -> bool:
+def _reason(error: Exception) -> str:
+    return message_of(error).rpartition("failed: ")[2]
+
+
+def is_settled(node: NodeProto, opset: int) -> bool:
     """Whether the converter, which is slow even on one node, would leave it as it is."""
     return node.domain not in STANDARD_DOMAINS or SETTLED_SINCE.get(node.op_type, OPSET) <= opset
 
