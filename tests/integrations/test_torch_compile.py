@@ -1,77 +1,21 @@
 """`torch.compile(model, backend="pooldnn")`, beside eager PyTorch."""
 
-import copy
-import gc
-import tomllib
-import weakref
-from importlib.metadata import EntryPoint
-
 import pytest
 import torch
+import torch_compiling
 from networks import resnet18
 from torch import nn
+from torch.autograd import forward_ad
 from torch.nn import functional as F
-from torch.utils._pytree import tree_leaves
+from torch_compiling import BACKEND, Model, assert_same, compiled, small
 
 import pooldnn as dnn
 from pooldnn.graph.graph import contents_of
 from pooldnn.graph.network import SharingNetwork
 from pooldnn.graph.passes import optimize
 from pooldnn.integrations.torch.compiler import partition, specialization
-from tools.lowest import PROJECT
 
-_POINTS = tomllib.loads(PROJECT.read_text(encoding="utf-8"))["project"]["entry-points"]
-BACKEND = EntryPoint("pooldnn", _POINTS["torch_dynamo_backends"]["pooldnn"], "").load()
-
-
-@pytest.fixture(autouse=True)
-def networks(monkeypatch):
-    """The engine of each network that is made."""
-    engines = []
-
-    def network(graph, **options):
-        engines.append(options["engine"])
-        return SharingNetwork(graph, **options)
-
-    monkeypatch.setattr(partition, "SharingNetwork", network)
-    torch.manual_seed(0)
-    torch.compiler.reset()
-    with torch.no_grad():
-        yield engines
-
-
-@pytest.fixture
-def left(caplog):
-    """Gives what was left to PyTorch."""
-    caplog.set_level("INFO", "pooldnn.torch")
-    return lambda: [line for line in caplog.messages if line.startswith("PyTorch runs")]
-
-
-class Model(nn.Module):
-    def __init__(self, body, **layers):
-        super().__init__()
-        self.body, self.layers = body, nn.ModuleDict(layers)
-        self.eval()
-
-    def forward(self, x):
-        return self.body(x, **self.layers)
-
-
-def small():
-    return nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(inplace=True)).eval()
-
-
-def compiled(model, **options):
-    return torch.compile(model, backend=BACKEND, fullgraph=True, **options)
-
-
-def assert_same(fast, model, x):
-    """The results, their strides, and what becomes of the input."""
-    ours, theirs = x.clone(), x.clone()
-    got, expected = tree_leaves((fast(ours), ours)), tree_leaves((model(theirs), theirs))
-    torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-4)
-    for a, b in zip(got, expected, strict=True):
-        assert a.squeeze().stride() == b.squeeze().stride()
+networks, left = torch_compiling.networks, torch_compiling.left
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
@@ -185,9 +129,87 @@ def test_resizes_that_pytorch_does_otherwise_stay_whole(left):
     assert [line.split()[2].split("_")[0] for line in left()] == ["upsample"] * 3
 
 
-def test_random_numbers_are_not_constants():
-    fast, x = compiled(lambda x: x + torch.rand(2, 3)), torch.zeros(2, 3)
-    assert not torch.equal(fast(x), fast(x))
+def test_reductions_take_a_dtype(left):
+    def reductions(x):
+        same = [f(*dims, dtype=torch.float32) for f in (x.mean, x.sum) for dims in ([], [1])]
+        return same, x.mean(1, dtype=torch.float64), x.sum(dtype=torch.int32)
+
+    assert_same(compiled(reductions), reductions, torch.randn(4, 16) * 9)
+    assert len(left()) == 2
+
+
+def asks_for_gaps(x):
+    y = torch.empty_strided((4, 6), (8, 1))
+    y.copy_(x * 2)
+    return y, y.as_strided((2, 6), (8, 1)) + 1
+
+
+def writes_between_gaps(x):
+    y = (x * 2)[:, ::2]
+    joined = torch.slice_scatter(y, y[:1] + 1, 0, 0, 1)
+    return joined, joined.as_strided((2, 3), (6, 2)) + 1, (x * 3)[1:].as_strided((3,), (2,), 0)
+
+
+def odd_tensors(x):
+    return x[:0].relu(), x[:0].sum(0), x[0, 0].softmax(0), x.half() * 2, (x * 1j).conj().imag * 2
+
+
+def tangents(x):
+    """Those of constants are zeros that have no memory."""
+    return torch.func.jvp(lambda v: (v * x[0]).tanh() * x + 1, (x,), (x * 2,))
+
+
+@pytest.mark.parametrize("function", [asks_for_gaps, writes_between_gaps, odd_tensors, tangents])
+def test_unusual_memory_is_as_in_eager(function):
+    assert_same(compiled(function), function, torch.randn(4, 6))
+
+
+def test_a_strided_read_of_a_written_input_with_gaps():
+    def read(x):
+        return x.mul_(2).as_strided((2, 3), (12, 1)) + 1
+
+    ours = torch.randn(4, 12)
+    theirs = ours.clone()
+    torch.testing.assert_close((compiled(read)(ours[:, ::2]), ours), (read(theirs[:, ::2]), theirs))
+
+
+def test_a_layer_of_another_dtype_fails_as_in_eager():
+    with pytest.raises(RuntimeError, match="same dtype"):
+        compiled(nn.Sequential(nn.Linear(3, 2, bias=False).double()))(torch.randn(2, 3))
+
+
+def test_pytorch_runs_what_fails_to_become_a_network(monkeypatch, left):
+    monkeypatch.setattr(partition, "SharingNetwork", lambda *_, **__: 1 / 0)
+    model = small()
+    assert_same(compiled(model), model, torch.randn(1, 3, 6, 6))
+    assert "division by zero" in left()[0]
+
+
+def test_random_numbers_are_drawn_on_each_call_in_eagers_order():
+    def noisy(x):
+        return torch.rand_like(x * 2) + 1, x + torch.rand(2, 3)
+
+    results = []
+    for function in compiled(noisy), noisy:
+        torch.manual_seed(0)
+        results.append([function(torch.zeros(2, 3)) for _ in range(2)])
+    torch.testing.assert_close(*results)
+
+
+def test_a_counter_is_not_planned_for_at_each_value(networks):
+    fast, x = compiled(lambda x, step: x * step, dynamic=True), torch.randn(3)
+    for step in range(2, 20):
+        torch.testing.assert_close(fast(x, step), x * step)
+    assert len(networks) == 4
+
+
+def test_forward_mode_keeps_its_tangents():
+    model, x = small(), torch.randn(1, 3, 6, 6)
+    fast = compiled(model)
+    fast(x)
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(x, torch.randn_like(x))
+        torch.testing.assert_close(*(forward_ad.unpack_dual(f(dual)) for f in (fast, model)))
 
 
 def test_gradients_are_pytorchs(networks):
@@ -198,61 +220,6 @@ def test_gradients_are_pytorchs(networks):
         )
     torch.testing.assert_close(ours, theirs)
     assert networks == []
-
-
-def step(model):
-    model[0].weight.grad = torch.ones_like(model[0].weight)
-    torch.optim.SGD(model.parameters(), 0.1).step()
-
-
-def test_changed_weights_are_noticed(networks):
-    model, x = small(), torch.randn(1, 3, 6, 6)
-    fast = compiled(model)
-    changes = [
-        lambda: None,
-        lambda: model.load_state_dict(small().state_dict()),
-        lambda: model.load_state_dict(small().state_dict(), assign=True),
-        lambda: model[0].weight[3, 1, 1, 1].add_(1),
-        lambda: setattr(model[0].weight, "data", torch.randn(8, 3, 3, 3)),
-        lambda: model[0].weight.data.mul_(2),
-        lambda: model[1].running_var.numpy().fill(3),
-        lambda: step(model),
-    ]
-    for count, change in enumerate(changes, 1):
-        change()
-        assert_same(fast, model, x)
-        assert_same(fast, model, x)
-        assert len(networks) == count
-
-
-def test_weights_that_never_hold_still_are_not_planned_for(networks):
-    with torch.inference_mode():  # whose tensors count no writes
-        model, x = small(), torch.randn(1, 3, 6, 6)
-        fast = compiled(model)
-        for _ in range(8):
-            model[0].weight.add_(0.1)
-            assert_same(fast, model, x)
-        assert len(networks) == 3
-        assert_same(fast, model, x)
-        assert len(networks) == 4
-
-
-def test_training_statistics_are_updated():
-    ours, x = small().train(), torch.randn(2, 3, 6, 6)
-    theirs, fast = copy.deepcopy(ours), compiled(ours)
-    for _ in range(2):
-        assert_same(fast, theirs, x)
-    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
-
-
-def test_models_of_one_class_keep_their_own_weights_and_can_be_freed(networks):
-    models, x = [small(), small()], torch.randn(1, 3, 6, 6)
-    for index in 0, 1, 0, 1:
-        assert_same(compiled(models[index]), models[index], x)
-    assert len(networks) == 2
-    weight = weakref.ref(models.pop()[0].weight.untyped_storage())
-    gc.collect()
-    assert weight() is None
 
 
 def test_dynamic_shapes_keep_the_latest_plans(networks, monkeypatch):
@@ -282,7 +249,20 @@ def test_the_engine_follows_pytorchs_threads_unless_it_is_given(networks):
     assert [engine.threads for engine in networks] == [1, 2, 3]
 
 
-@pytest.mark.parametrize("options", [{"alg": "fast"}, {"engine": 1}, {"threads": 2}], ids=str)
+@pytest.mark.parametrize("mode", ["reduce-overhead", "max-autotune"])
+def test_a_mode_changes_nothing(mode, networks):
+    assert_same(compiled(F.relu, mode=mode), F.relu, torch.randn(3))
+    assert len(networks) == 1
+
+
+def test_a_bad_mode_is_named():
+    with pytest.raises(Exception, match=r"InvalidArguments.*max-autotun\b"):
+        compiled(F.relu, mode="max-autotun")(torch.randn(3))
+
+
+@pytest.mark.parametrize(
+    "options", [{"alg": "fast"}, {"engine": 1}, {"freezng": True}, {"freezing": "no"}], ids=str
+)
 def test_a_bad_option_is_named(options):
     with pytest.raises(Exception, match=f"InvalidArguments.*{next(iter(options))}"):
         compiled(small(), options=options)(torch.randn(1, 3, 6, 6))

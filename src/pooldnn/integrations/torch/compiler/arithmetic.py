@@ -52,6 +52,16 @@ def _elu(graph: Graph, x: Value, alpha: float, scale: float, input_scale: float)
     return _scaled(graph, apply(graph, x, post_op.elu(alpha)), scale)
 
 
+def _rsqrt(graph: Graph, x: Value) -> Value:
+    return apply(graph, x, post_op.sqrt(), post_op.pow(-1))
+
+
+def _pow(graph: Graph, x: Value, exponent: float) -> Value:
+    if exponent == -0.5:  # which differs at -0 and -inf
+        return _rsqrt(graph, x)
+    return apply(graph, x, post_op.pow(float(np.float32(exponent))))
+
+
 def _softplus(graph: Graph, x: Value, beta: float, threshold: float) -> Value:
     if beta != 1 or threshold < 20:  # from there on, softplus(x) rounds to x
         raise Unimplemented("its beta or its threshold is not the default")
@@ -70,14 +80,14 @@ IMPORTERS: dict[Any, Callable[..., Any]] = {
     aten.leaky_relu: _unary(post_op.relu),
     aten.log: _unary(post_op.log),
     aten.neg: _unary(partial(post_op.linear, -1, -0.0)),
-    aten.pow.Tensor_Scalar: _unary(post_op.pow),
+    aten.pow.Tensor_Scalar: _pow,
     aten.reciprocal: _unary(partial(post_op.pow, -1)),
     aten.relu: _unary(post_op.relu),
     aten.sigmoid: _unary(post_op.sigmoid),
     aten.silu: _unary(post_op.swish),
     aten.sqrt: _unary(post_op.sqrt),
     aten.tanh: _unary(post_op.tanh),
-    aten.rsqrt: lambda graph, x: apply(graph, x, post_op.sqrt(), post_op.pow(-1)),
+    aten.rsqrt: _rsqrt,
     aten._prelu_kernel: lambda graph, x, slopes: apply(graph, x, ("prelu", slopes)),
     aten.celu: activations.celu,
     aten.elu: _elu,

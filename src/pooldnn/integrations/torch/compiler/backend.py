@@ -10,13 +10,15 @@ from torch import Tensor, fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._export.utils import _special_op_to_preserve_cia
 from torch._guards import TracingContext
+from torch._inductor import list_mode_options
 from torch.export.exported_program import _override_composite_implicit_decomp
 from torch.utils._pytree import tree_leaves
 
 from pooldnn.core import checks
-from pooldnn.core.errors import invalid
+from pooldnn.core.errors import Unimplemented, invalid
 from pooldnn.graph.network import checked_options
 from pooldnn.integrations.torch.compiler.layers import RESIZES
+from pooldnn.integrations.torch.compiler.partition import left_to_pytorch
 from pooldnn.integrations.torch.compiler.specialization import Specializer
 from pooldnn.runtime.engine import Engine
 
@@ -32,31 +34,52 @@ _KEPT_WHOLE = (
 
 
 def compile_graph(
-    module: fx.GraphModule, examples: Sequence[Any], options: Mapping[str, Any] | None = None
+    module: fx.GraphModule,
+    examples: Sequence[Any],
+    options: Mapping[str, Any] | None = None,
+    mode: str = "default",
 ) -> Callable[..., Any]:
-    """`torch.compile(model, backend="pooldnn")`. The options are `Network`'s `engine` and `alg`."""
-    options = _checked(options or {})
-    if _needs_gradients(module):
-        return module.forward
+    """`torch.compile(model, backend="pooldnn")`.
+
+    The options are `Network`'s `engine` and `alg`, and `freezing`, the promise that no weight will
+    change. The modes choose among ways of PyTorch's own compiler, so here they are all alike.
+    """
+    if mode not in (modes := list(list_mode_options())):
+        raise invalid("mode", mode, f"must be one of {', '.join(modes)}")
+    options = dict(_checked(options or {}))
+    frozen = checks.flag("freezing", options.pop("freezing", False))
 
     def specializer(aten_module: fx.GraphModule, _: Sequence[Any]) -> Specializer:
         inputs = TracingContext.get().fw_metadata
         assert inputs is not None
+        _require_strides_kept(module, writes_inputs=bool(inputs.mutated_inp_runtime_indices))
         weights = set(inputs.static_input_indices) - set(inputs.mutated_inp_runtime_indices)
-        return Specializer(aten_module, weights, options)
+        return Specializer(aten_module, weights, options, frozen=frozen)
 
     kept = dict.fromkeys(_KEPT_WHOLE, _special_op_to_preserve_cia)
-    with _override_composite_implicit_decomp(kept):  # as `torch.export` does
-        return aot_autograd(fw_compiler=specializer)(module, examples)
+    with left_to_pytorch("the whole graph"):
+        if _needs_gradients(module):
+            raise Unimplemented("it needs gradients")
+        with _override_composite_implicit_decomp(kept):  # as `torch.export` does
+            return aot_autograd(fw_compiler=specializer)(module, examples)
+    return module.forward
 
 
 def _checked(options: Mapping[str, Any]) -> Mapping[str, Any]:
-    if unknown := options.keys() - {"engine", "alg"}:
-        raise invalid("options", sorted(unknown), "the options are engine and alg")
+    if unknown := options.keys() - {"engine", "alg", "freezing"}:
+        raise invalid("options", sorted(unknown), "the options are engine, alg and freezing")
     if options.get("engine") is not None:
         checks.instance("engine", options["engine"], Engine)
     checked_options(options.get("alg", "auto"))
     return options
+
+
+def _require_strides_kept(module: fx.GraphModule, *, writes_inputs: bool) -> None:
+    """To take a write out, PyTorch puts a dense tensor in the place of one with gaps."""
+    calls = [node.target for node in module.graph.nodes if node.op.startswith("call")]
+    for name in (getattr(target, "__name__", str(target)) for target in calls):
+        if "empty_strided" in name or ("as_strided" in name and writes_inputs):
+            raise Unimplemented(f"its {name} counts on strides that a write would lose")
 
 
 def _needs_gradients(module: fx.GraphModule) -> bool:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from operator import getitem
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, fx
+from torch.utils._pytree import tree_leaves
 
 from pooldnn.core.errors import Unimplemented
 from pooldnn.graph.graph import Graph, constant, naming
@@ -23,9 +24,40 @@ IMPORTERS: dict[Any, Callable[..., Any]] = (
 )
 
 
+def _importer_of(op: Any) -> Callable[..., Any] | None:
+    return IMPORTERS.get(op) or IMPORTERS.get(getattr(op, "overloadpacket", None))
+
+
+def copied_weights(graph: fx.Graph, weights: Collection[int]) -> list[int]:
+    """Those of these arguments that networks may copy, as they are or in what is made of them.
+
+    PyTorch reads the others anew on each call, such as a table of embeddings.
+    """
+    made_of: dict[fx.Node, set[int]] = {}  # for each node that depends on no input's values
+    for index, node in enumerate(graph.find_nodes(op="placeholder")):
+        x = node.meta.get("val")
+        if index in weights and isinstance(x, Tensor) and x.is_cpu and x.layout == torch.strided:
+            made_of[node] = {index}
+    copied: set[int] = set()
+    for node in graph.nodes:
+        tensors = [x for x in tree_leaves(node.meta.get("val")) if isinstance(x, Tensor)]
+        sources = set().union(*(made_of.get(each, ()) for each in node.all_input_nodes))
+        is_known = node.op != "placeholder" and made_of.keys() >= set(node.all_input_nodes)
+        if is_known or not tensors:
+            made_of[node] = sources
+        elif _importer_of(node.target) and tensors[0].dtype == torch.float32:
+            copied |= sources
+    return sorted(copied)
+
+
 def memory_order(x: Tensor) -> list[int]:
     """The axes from the outermost to the innermost."""
     return list(x.dim_order())
+
+
+def is_in_memory(x: Tensor) -> bool:
+    """Whether its memory holds its values. PyTorch has lazy negations, and zeros with no memory."""
+    return not (x.is_neg() or x._is_zerotensor())
 
 
 def tensor_of(node: fx.Node) -> Tensor:
@@ -37,7 +69,7 @@ def tensor_of(node: fx.Node) -> Tensor:
 def _checked(x: Any) -> Tensor:
     if not isinstance(x, Tensor) or x.layout != torch.strided:
         raise Unimplemented("a value is not a tensor of a known shape")
-    if x.dtype != torch.float32 or not x.is_cpu or x.is_neg() or not x.numel():
+    if x.dtype != torch.float32 or not x.is_cpu or not is_in_memory(x) or not x.numel():
         raise Unimplemented(
             f"it has a tensor of {x.dtype} on {x.device}, of shape {tuple(x.shape)}"
         )
@@ -57,10 +89,7 @@ class Importer:
         if node.target is getitem and node.args[0] in self._values:
             self._values[node] = self._values[node.all_input_nodes[0]][node.args[1]]
             return
-        op: Any = node.target
-        build = IMPORTERS.get(op) or IMPORTERS.get(getattr(op, "overloadpacket", None))
-        if _only_relabels_strides(node):
-            build = movement.unchanged
+        build = movement.unchanged if _only_relabels_strides(node) else _importer_of(node.target)
         if build is None:
             raise Unimplemented("networks have no such operator")
         if (result := result_of(node)) is None:
@@ -68,6 +97,8 @@ class Importer:
         is_list = isinstance(result.value, list | tuple)
         expected = result.value if is_list else [result.value]
         _checked(expected[0])
+        if build in layers.IMPORTERS.values():  # which promote no dtype
+            fx.map_arg(node.args, tensor_of)
         with naming(self.graph, node.name):
             made = build(self.graph, *self._arguments(node))
         values = made if isinstance(made, list) else [made]
@@ -109,5 +140,7 @@ def _only_relabels_strides(node: fx.Node) -> bool:
     """Global pooling of channels-last tensors ends so, on its axes of size 1."""
     if node.target is not torch.ops.aten.as_strided.default:
         return False
+    if len(node.args) > 3 or node.kwargs:  # an offset, which the next call's input may not have
+        return False
     before, after = (tensor_of(each).squeeze() for each in (node.all_input_nodes[0], node))
-    return all(f(before) == f(after) for f in (Tensor.size, Tensor.stride, Tensor.storage_offset))
+    return all(f(before) == f(after) for f in (Tensor.size, Tensor.stride))

@@ -179,8 +179,11 @@ IMPORTERS: dict[Any, Callable[..., Any]] = RESIZES | {
     aten.native_layer_norm: _layer_norm,
     aten._softmax: partial(_softmax, False),
     aten._log_softmax: partial(_softmax, True),
-    aten.mean: partial(_reduce, "mean"),
-    aten.sum: partial(_reduce, "sum"),
+    # The dtype can only be float32, as the result is.
+    aten.mean.default: lambda graph, x, _dtype: _reduce("mean", graph, x),
+    aten.mean.dim: partial(_reduce, "mean"),
+    aten.sum.default: lambda graph, x, _dtype: _reduce("sum", graph, x),
+    aten.sum.dim_IntList: partial(_reduce, "sum"),
     aten.amax: partial(_reduce, "max"),
     aten.amin: partial(_reduce, "min"),
     aten.max.dim: lambda graph, x, dim, keep: _reduce("max", graph, x, [dim], keep),

@@ -3,22 +3,43 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
 from operator import getitem
 from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch._dynamo.exc import RestartAnalysis
 from torch.fx.passes.infra.partitioner import CapabilityBasedPartitioner
 from torch.fx.passes.operator_support import create_op_support
 
 from pooldnn.core.errors import Error
 from pooldnn.graph.network import Network, SharingNetwork, run_at
-from pooldnn.integrations.torch.compiler.importer import Importer, memory_order, tensor_of
-from pooldnn.integrations.torch.compiler.shapes import fixed, result_of
+from pooldnn.integrations.torch.compiler.importer import (
+    Importer,
+    is_in_memory,
+    memory_order,
+    tensor_of,
+)
+from pooldnn.integrations.torch.compiler.shapes import fixed, is_repeatable, result_of
 
 aten = torch.ops.aten
+_FOLLOWS = "pooldnn_follows"
 _log = logging.getLogger("pooldnn.torch")
+
+
+@contextmanager
+def left_to_pytorch(what: str) -> Iterator[None]:
+    """Log whatever goes wrong within it, and go on: PyTorch can run what networks cannot."""
+    try:
+        yield
+    except RestartAnalysis:  # no fault, but PyTorch's way to trace again
+        raise
+    except Exception as error:
+        is_ours = isinstance(error, Error)
+        _log.info("PyTorch runs %s: %s", what, str(error), exc_info=not is_ours)
 
 
 def planned(
@@ -32,14 +53,13 @@ def planned(
     taken = _supported(module.graph)
     _leave_outer_views(module.graph, taken)
     support = create_op_support(lambda _, node: node in taken)
-    partitioner = CapabilityBasedPartitioner(module, support, allows_single_node_partition=True)
-    worthwhile = [part for part in partitioner.propose_partitions() if _computes(part.nodes)]
-    module = partitioner.fuse_partitions(worthwhile)
+    with _effects_in_order(module):
+        partitioner = CapabilityBasedPartitioner(module, support, allows_single_node_partition=True)
+        parts = partitioner.propose_partitions()
+        partitioner.fuse_partitions([part for part in parts if _computes(part.nodes)])
     for call in [node for node in module.graph.nodes if node.op == "call_module"]:
-        try:
+        with left_to_pytorch(call.name):
             _replace_by_network(module, call, options)
-        except Error as error:  # such as the limit on memory
-            _log.info("PyTorch runs %s: %s", call.name, error)
     module.graph.eliminate_dead_code()
     for part in module.modules():
         for node in part.graph.nodes if isinstance(part, fx.GraphModule) else ():
@@ -58,12 +78,21 @@ def _supported(graph: fx.Graph) -> set[fx.Node]:
         if node.target is getitem:
             taken |= {node} if node.args[0] in taken else set()
             continue
-        try:
+        with left_to_pytorch(f"{node.name} ({node.target})"):
             Importer().add(node)
             taken.add(node)
-        except Error as error:
-            _log.info("PyTorch runs %s (%s): %s", node.name, node.target, error)
     return taken
+
+
+@contextmanager
+def _effects_in_order(module: fx.GraphModule) -> Iterator[None]:
+    """Within it each draw of random numbers reads the one before, so that no sort swaps them."""
+    calls = [node for node in module.graph.nodes if node.op == "call_function"]
+    for before, node in pairwise(each for each in calls if not is_repeatable(each.target)):
+        node.update_kwarg(_FOLLOWS, before)
+    yield
+    for node in module.graph.nodes:
+        node.kwargs = {name: value for name, value in node.kwargs.items() if name != _FOLLOWS}
 
 
 def _is_view(node: fx.Node) -> bool:
@@ -71,14 +100,25 @@ def _is_view(node: fx.Node) -> bool:
     return op is aten._unsafe_view.default or getattr(op, "is_view", False)
 
 
+def _has_gaps(node: fx.Node) -> bool:
+    """Whether its memory holds more than its elements. A copy into a tensor keeps all of that."""
+    result = result_of(node)
+    x = result and result.value
+    return isinstance(x, Tensor) and x.untyped_storage().nbytes() != x.nbytes
+
+
 def _computes(nodes: Collection[fx.Node]) -> bool:
     return not all(_is_view(node) or node.target is aten.clone.default for node in nodes)
 
 
 def _leave_outer_views(graph: fx.Graph, taken: set[fx.Node]) -> None:
-    """PyTorch makes its own copy of each view that it reads, so aliases and strides stay its."""
+    """PyTorch makes its own of each view, or tensor with gaps, that it reads.
+
+    Aliases, strides and offsets so stay its, for the caller and for `as_strided`.
+    """
     for node in reversed(list(graph.nodes)):
-        if node in taken and _is_view(node) and (outside := node.users.keys() - taken):
+        outside = node.users.keys() - taken
+        if node in taken and outside and (_is_view(node) or _has_gaps(node)):
             with graph.inserting_after(node):
                 twin = graph.node_copy(node)
             for user in outside:
@@ -102,8 +142,8 @@ def _replace_by_network(module: fx.GraphModule, call: fx.Node, options: Mapping[
 
     given = dict(zip(part.graph.find_nodes(op="placeholder"), call.args, strict=True))
     runner = _Runner(network, importer.inputs, outputs, returns_one=isinstance(returned, fx.Node))
-    module.add_submodule(str(call.target), runner)
     call.args = tuple(given[node] for node in importer.inputs)
+    module.add_submodule(str(call.target), runner)
 
 
 class _Dense:
@@ -121,7 +161,7 @@ class _Dense:
 
     def readable(self, x: Tensor) -> Tensor:
         fits = x.stride() == self.strides and x.shape == self.shape and x.dtype == torch.float32
-        return x if fits and not x.is_neg() else self.new().copy_(x)
+        return x if fits and is_in_memory(x) else self.new().copy_(x)
 
 
 class _Runner(torch.nn.Module):

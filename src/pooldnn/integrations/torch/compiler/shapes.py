@@ -12,7 +12,7 @@ from torch._ops import HigherOrderOperator, OpOverload
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 aten = torch.ops.aten
-_MEASURING = aten.sym_size, aten.sym_stride, aten.sym_numel, aten.sym_storage_offset
+_MEASURING = aten.sym_size, aten.sym_stride, aten.sym_numel
 
 
 class Result(NamedTuple):
@@ -39,12 +39,12 @@ def fixed(
         result = None
         if node.op == "placeholder":
             index, x = next(given)
-            if index in weights or isinstance(x, int | float):
-                result = Result(x, True)
-            elif isinstance(x, Tensor) and x.layout == torch.strided:
-                result = Result(mode.from_tensor(x.detach()), False)
+            result = _given(x, mode, holds_still=index in weights)
         elif node.op == "get_attr":
-            result = Result(attrgetter(str(node.target))(module), True)
+            x = attrgetter(str(node.target))(module)
+            # Memory that PyTorch cannot resize is another's, such as NumPy's, who may write to it.
+            is_own = _is_strided(x) and x.untyped_storage().resizable()
+            result = _given(x, mode, holds_still=is_own)
         elif node.op == "call_function":
             result = _evaluated(node, mode)
         node.meta = {"pooldnn": result}
@@ -53,25 +53,39 @@ def fixed(
     return fx.GraphModule(module, graph)
 
 
+def _is_strided(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.layout == torch.strided
+
+
+def _given(x: Any, mode: FakeTensorMode, *, holds_still: bool) -> Result | None:
+    if not _is_strided(x):
+        return Result(x, True) if isinstance(x, int | float) else None
+    x = x.detach()  # the mode keeps weak references, and `swap_tensors` refuses a tensor with one
+    return Result(x if holds_still else mode.from_tensor(x), holds_still)
+
+
 def _evaluated(node: fx.Node, mode: FakeTensorMode) -> Result | None:
     op: Any = node.target
     inputs = {each: result for each in node.all_input_nodes if (result := result_of(each))}
     if len(inputs) < len(node.all_input_nodes) or isinstance(op, HigherOrderOperator):
         return None
+    if op is aten.sym_storage_offset.default:  # one plan serves every offset
+        return None
     args: Any = fx.map_arg(node.args, lambda each: inputs[each].value)
     kwargs: Any = fx.map_arg(node.kwargs, lambda each: inputs[each].value)
     try:
-        if all(each.is_constant for each in inputs.values()) and _is_repeatable(op):
+        if all(each.is_constant for each in inputs.values()) and is_repeatable(op):
             with torch.no_grad():
                 return Result(op(*args, **kwargs), True)
         with mode, torch.no_grad():
             return Result(op(*args, **kwargs), getattr(op, "overloadpacket", None) in _MEASURING)
-    except RuntimeError:  # it needs data, or else PyTorch raises this again when it runs the node
+    except Exception:  # it needs data, or else PyTorch raises this again when it runs the node
         return None
 
 
-def _is_repeatable(op: Any) -> bool:
-    if not isinstance(op, OpOverload):  # arithmetic on sizes, or getitem
-        return True
+def is_repeatable(op: Any) -> bool:
+    """Whether it is known to draw no random numbers, and to have no other effect."""
+    if not isinstance(op, OpOverload):  # arithmetic on sizes, getitem, or a call of other graphs
+        return not isinstance(op, HigherOrderOperator)
     is_random = torch.Tag.nondeterministic_seeded in op.tags
     return op.namespace in ("aten", "prims") and not is_random and not op._schema.is_mutable

@@ -1,64 +1,123 @@
-"""Noticing that weights have changed since a network copied them."""
+"""Noticing every write to the weights that networks copy, and judging when a new copy will pay.
+
+PyTorch counts no write through `.data` or NumPy, and none in inference tensors. So each call reads
+the weights whole.
+"""
 
 from __future__ import annotations
 
-import ctypes as ct
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from operator import call
+from weakref import WeakKeyDictionary, ref
 
-import numpy as np
-from torch import Tensor
+import torch
+from torch import Tensor, UntypedStorage
+from torch.fx.experimental.symbolic_shapes import free_symbols
 
-from pooldnn.core.dtypes import Array
+from pooldnn.codegen.isa import Isa
+from pooldnn.runtime.digest import Digester
 
-_SAMPLES_IN_ALL = 4096
-_LEAST_SAMPLES = 8  # of each weight
-_WORD = 4
+CALLS_THAT_REPAY_A_PLAN = 16
+_LONGEST_WAIT = 64
+_NEW_MODELS_IN_A_ROW = 4  # more than these may be parameters that are made anew for each call
 
 
-class Snapshot:
-    """Each weight's address, its count of writes, and some of its values.
+@dataclass(eq=False)
+class Edition:
+    """What a weight holds from one write to the next. It dies then, or with the weight's memory."""
 
-    PyTorch counts no write through `.data` or NumPy, and none in inference tensors.
+    contents: Hashable
+    wait: int  # for this many calls it is an input, and then a constant
+    calls: int = 0
+
+
+class Watcher:
+    """Follows the weights of one graph, which PyTorch shares between all models of a class.
+
+    Each plan that a weight outdates before it is repaid doubles that weight's wait. State that
+    changes on every call therefore soon stays an input. `frozen` weights are not read.
     """
 
-    def __init__(self, weights: Sequence[Tensor]) -> None:
-        self._held = [each.detach() for each in weights]  # so no other tensor gets these addresses
-        self._counted = [i for i, each in enumerate(weights) if not each.is_inference()]
-        self._addresses = list(map(Tensor.data_ptr, weights))
-        self._versions = self._versions_of(weights)
-        count = max(_LEAST_SAMPLES, _SAMPLES_IN_ALL // max(len(weights), 1))
-        words = [_sampled_words(each, count) for each in self._held if each.numel()]
-        self._samples = _Samples(np.concatenate(words)) if words else None
+    def __init__(self, examples: Sequence[Tensor], isa: Isa, *, frozen: bool) -> None:
+        self._isa, self._frozen = isa, frozen
+        # PyTorch's guards have fixed the shapes and strides of the others.
+        self._resizable = [i for i, each in enumerate(examples) if free_symbols(each)]
+        self._reader: _Reader | None = None
+        # Not by tensor: `swap_tensors` refuses one that has a weak reference.
+        self._editions = [WeakKeyDictionary[UntypedStorage, Edition]() for _ in examples]
+        self._unpaid_plans = [0] * len(examples)
+        self._new_models_in_a_row = 0
+        # The last call's reading and editions, once their plans are repaid and need no counting.
+        self._settled: tuple[object, list[ref[Edition]]] = None, []
 
-    def matches(self, weights: Sequence[Tensor]) -> bool:
-        """The addresses go first: the samples may be read only while those hold."""
-        return (
-            list(map(Tensor.data_ptr, weights)) == self._addresses
-            and self._versions_of(weights) == self._versions
-            and (self._samples is None or self._samples.are_unchanged())
+    def steady(self, weights: Sequence[Tensor], threads: int) -> Sequence[Edition | None]:
+        """Count a call. Give the edition of each weight that is to be a constant in it."""
+        forms = {i: (weights[i].shape, weights[i].stride()) for i in self._resizable}
+        contents = self._contents(weights, forms, threads)
+        reading, settled = self._settled
+        if reading == (forms, contents) and all(alive := list(map(call, settled))):
+            return alive
+        editions = self._counted(weights, [(forms.get(i), each) for i, each in enumerate(contents)])
+        if all(each.calls >= each.wait + CALLS_THAT_REPAY_A_PLAN for each in editions):
+            self._settled = (forms, contents), list(map(ref, editions))
+        return [each if each.calls > each.wait else None for each in editions]
+
+    def _contents(
+        self, weights: Sequence[Tensor], forms: object, threads: int
+    ) -> Sequence[Hashable]:
+        if self._frozen or not weights:
+            return list(map(Tensor.data_ptr, weights))
+        reader = self._reader
+        if reader is None or reader.forms != forms:
+            reader = self._reader = _Reader(weights, forms, self._isa)
+        return reader.digests(weights, threads)
+
+    def _counted(self, weights: Sequence[Tensor], contents: Sequence[Hashable]) -> list[Edition]:
+        storages = list(map(Tensor.untyped_storage, weights))
+        known = list(map(WeakKeyDictionary.get, self._editions, storages))
+        is_new_model = None in known and any(
+            edition is None and isinstance(weight, torch.nn.Parameter)
+            for weight, edition in zip(weights, known, strict=True)
         )
+        self._new_models_in_a_row = self._new_models_in_a_row + 1 if is_new_model else 0
+        editions = []
+        for index, found in enumerate(known):
+            edition = found
+            if edition is None or edition.contents != contents[index]:
+                edition = Edition(contents[index], self._wait(index, is_new_model))
+                self._editions[index][storages[index]] = edition
+            edition.calls += 1
+            if edition.calls == edition.wait + 1:
+                self._unpaid_plans[index] += 1
+            elif edition.calls == edition.wait + CALLS_THAT_REPAY_A_PLAN:
+                self._unpaid_plans[index] = 0
+            editions.append(edition)
+        return editions
 
-    def _versions_of(self, weights: Sequence[Tensor]) -> list[int]:
-        return [weights[i]._version for i in self._counted]
+    def _wait(self, index: int, is_new_model: bool) -> int:
+        if is_new_model:
+            self._unpaid_plans[index] = 0
+            return int(self._new_models_in_a_row > _NEW_MODELS_IN_A_ROW)
+        return min((1 << self._unpaid_plans[index]) // 4, _LONGEST_WAIT)
 
 
-class _Samples:
-    """Words from all over memory. One gather reads them, where a call a weight would be slow."""
+class _Reader:
+    """Makes the digests of weights of these shapes and strides."""
 
-    def __init__(self, words: Array) -> None:
-        first, self._offsets = int(words.min()), words - words.min()
-        span = (ct.c_uint32 * (int(self._offsets.max()) + 1)).from_address(first * _WORD)
-        self._memory: Array = np.frombuffer(memoryview(span), np.uint32)
-        self._values = self._memory.take(self._offsets).tobytes()
+    def __init__(self, weights: Sequence[Tensor], forms: object, isa: Isa) -> None:
+        self.forms = forms
+        self._with_gaps = [i for i, each in enumerate(weights) if _span(each) > each.numel()]
+        lengths = [min(_span(each), each.numel()) * each.element_size() for each in weights]
+        self._digester = Digester(lengths, isa)
 
-    def are_unchanged(self) -> bool:
-        return bool(self._memory.take(self._offsets).tobytes() == self._values)
+    def digests(self, weights: Sequence[Tensor], threads: int) -> list[bytes]:
+        dense = list(weights)
+        for index in self._with_gaps:  # which may be long, or be another tensor's
+            dense[index] = dense[index].detach().contiguous()
+        return self._digester(list(map(Tensor.data_ptr, dense)), threads)
 
 
-def _sampled_words(weight: Tensor, count: int) -> Array:
-    """The addresses, in words, of evenly spaced elements from the first to the last."""
-    count = min(count, weight.numel())
-    flat = np.arange(count) * (weight.numel() - 1) // max(count - 1, 1)
-    offsets = np.dot(weight.stride() or (0,), np.unravel_index(flat, weight.shape or (1,)))
-    starts = weight.data_ptr() + offsets * weight.element_size()
-    return np.asarray(np.add.outer(starts, range(0, weight.element_size(), _WORD)).ravel() // _WORD)
+def _span(x: Tensor) -> int:
+    """How many elements' memory lies from its first to its last."""
+    return x.numel() and 1 + sum((n - 1) * s for n, s in zip(x.shape, x.stride(), strict=True))
