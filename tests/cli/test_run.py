@@ -12,6 +12,7 @@ import pytest
 
 import pooldnn as dnn
 from pooldnn.cli.formats import base
+from pooldnn.functional.tiling import Tiling
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (21, 17, 3), np.uint8)
 RUN = "run", "in.npy", "out.npy"
@@ -176,13 +177,14 @@ def make_link(link, existing, name):
 
 STOPS_MIDWAY = """
 import sys
-from pooldnn.cli import main, run
+from pooldnn.cli import main
+from pooldnn.functional.tiling import Tiling
 
 def pool(*arguments):
     print("writing", flush=True)
     sys.stdin.read()
 
-run.Tiling.pool = pool
+Tiling.pool = pool
 main()
 """
 
@@ -207,7 +209,7 @@ def test_a_run_that_stops_keeps_the_old_output(pooldnn, monkeypatch, fault, code
     def fail(*arguments):
         raise fault
 
-    monkeypatch.setattr(base.Tiling, "pool", fail)
+    monkeypatch.setattr(Tiling, "pool", fail)
     np.save("in.npy", IMAGE[0])
     Path("out.npy").write_text("old")
     pooldnn(*RUN, "-k", "2", code=code)

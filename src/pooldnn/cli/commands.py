@@ -18,7 +18,7 @@ from pooldnn.cli.bench import measure
 from pooldnn.cli.benchdnn import parse_problem
 from pooldnn.cli.export import export_model
 from pooldnn.cli.model import run_model
-from pooldnn.cli.numbers import parse_number, parse_sizes
+from pooldnn.cli.numbers import parse_axes, parse_number, parse_sizes
 from pooldnn.cli.run import pool_file
 from pooldnn.cli.settings import Settings, engine_for, parse_algorithm
 from pooldnn.cli.shell import MISMATCH, command, version_of
@@ -168,7 +168,7 @@ def run(
     ] = "0",
     dilation: Annotated[str, Option(help="1 is dense.")] = "1",
     ceil_mode: Annotated[bool, Option("--ceil-mode", help="Keep a last, partial window.")] = False,
-    axes: Annotated[str | None, Option(help="The axes to pool: 0,1 for H×W×C.")] = None,
+    axes: Annotated[str | None, Option(help="The axes to pool: 0,1 or lat,lon.")] = None,
     alg: Annotated[
         str,
         Option(
@@ -186,10 +186,10 @@ def run(
     isa: Isa = None,
     threads: Threads = None,
 ) -> None:
-    """Pool one file into another: TIFF, PNG, JPEG or Zarr by its extension, and otherwise NPY."""
+    """Pool one file into another: a picture, TIFF, Zarr, netCDF or NPY, by its extension."""
     options = {
         "alg": parse_algorithm(alg),
-        "axes": parse_sizes("--axes", axes),
+        "axes": parse_axes(axes),
         "kernel": parse_sizes("--kernel", kernel),
         "stride": parse_sizes("--stride", stride),
         "dilation": parse_sizes("--dilation", dilation),

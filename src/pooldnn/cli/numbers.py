@@ -32,6 +32,13 @@ def parse_sizes(option: str, text: str | None) -> Any:
     return sizes[0] if len(sizes) == 1 and isinstance(sizes[0], int) else sizes
 
 
+def parse_axes(text: str | None) -> Any:
+    """The numbers of axes, as `parse_sizes` gives them, or a tuple of their names."""
+    if text is None or not text.lstrip("([ ")[:1].isalpha():
+        return parse_sizes("--axes", text)
+    return tuple(name.strip() for name in text.strip("()[], ").split(","))
+
+
 def parse_shapes(texts: Sequence[str], names: Sequence[str]) -> dict[str, tuple[int, ...]]:
     """Each `--shape`, by the name of the model's input."""
     shapes = {}

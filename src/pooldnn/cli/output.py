@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -24,17 +24,8 @@ def destination(path: Path) -> Path:
 @contextmanager
 def replacing(path: Path, inputs: Sequence[Path]) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only if the block ends well."""
+    _require_replaceable(path, inputs)
     target = destination(path)
-    # Either may exist alone: `missing/../x` has a destination, and a pipe has none.
-    found = [each for each in (path, target) if each.exists()]
-    if str(path) == "-" or any(map(_is_standard_output, found)):
-        raise InvalidArguments(f"{path} is where messages go; name a file for the result")
-    _require_outside(path, inputs)
-    for existing in found:
-        if not existing.is_file():
-            raise InvalidArguments(f"{path} is not a regular file, so it cannot be replaced")
-        if any(map(existing.samefile, inputs)):
-            raise InvalidArguments(f"{path} is also an input; choose another output")
     try:
         with files.replacing([target]) as (file,):
             yield file
@@ -46,6 +37,29 @@ def replacing(path: Path, inputs: Sequence[Path]) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
+def replacing_image(path: Path, inputs: Sequence[Path], sidecar: bytes) -> Iterator[IO[bytes]]:
+    """As `replacing`, with GDAL's `.aux.xml` file beside it if `sidecar` has any text for one.
+
+    The sidecars of an earlier image go with it: GDAL would believe them over the new one.
+    """
+    own, *others = (Path(f"{path}{suffix}") for suffix in (".aux.xml", ".ovr", ".msk"))
+    with ExitStack() as stack:
+        if sidecar:
+            stack.enter_context(replacing(own, inputs)).write(sidecar)
+        yield stack.enter_context(replacing(path, inputs))
+    for stale in filter(Path.is_file, others if sidecar else [own, *others]):
+        stale.unlink()
+
+
+@contextmanager
+def replacing_by_name(path: Path, inputs: Sequence[Path]) -> Iterator[Path]:
+    """As `replacing`, for a library that must create the file itself."""
+    _require_replaceable(path, inputs)
+    with _staged(path) as new:
+        yield new
+
+
+@contextmanager
 def replacing_folder(path: Path, inputs: Sequence[Path]) -> Iterator[Path]:
     """A folder that takes the place of `path`, and all in it, only if the block ends well."""
     target = destination(path)
@@ -54,6 +68,15 @@ def replacing_folder(path: Path, inputs: Sequence[Path]) -> Iterator[Path]:
     if any(_lies_in(each, target) for each in inputs):
         raise InvalidArguments(f"{path} is also an input, or holds one; choose another output")
     _require_outside(path, inputs)
+    with _staged(path) as new:
+        new.mkdir()
+        yield new
+
+
+@contextmanager
+def _staged(path: Path) -> Iterator[Path]:
+    """A name in a hidden folder. What the block puts there then takes the place of `path`."""
+    target = destination(path)
     staging = target.with_name(files.STAGED_PREFIX + os.urandom(8).hex())
     new, old = staging / "new", staging / "old"
     try:
@@ -61,16 +84,29 @@ def replacing_folder(path: Path, inputs: Sequence[Path]) -> Iterator[Path]:
     except OSError as error:
         raise InvalidArguments(f"{path}: {error.strerror}") from None
     try:
-        new.mkdir()
         yield new
         if target.exists():
             shutil.copymode(target, new)
+        if target.is_dir():
             target.rename(old)
-        new.rename(target)
+        new.replace(target)
     finally:
         if old.exists() and not target.exists():
             old.rename(target)
         shutil.rmtree(staging)
+
+
+def _require_replaceable(path: Path, inputs: Sequence[Path]) -> None:
+    # Either may exist alone: `missing/../x` has a destination, and a pipe has none.
+    found = [each for each in (path, destination(path)) if each.exists()]
+    if str(path) == "-" or any(map(_is_standard_output, found)):
+        raise InvalidArguments(f"{path} is where messages go; name a file for the result")
+    _require_outside(path, inputs)
+    for existing in found:
+        if not existing.is_file():
+            raise InvalidArguments(f"{path} is not a regular file, so it cannot be replaced")
+        if any(map(existing.samefile, inputs)):
+            raise InvalidArguments(f"{path} is also an input; choose another output")
 
 
 def _require_outside(path: Path, inputs: Sequence[Path]) -> None:

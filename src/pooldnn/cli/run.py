@@ -1,41 +1,120 @@
-"""Pooling one file into another, a tile at a time."""
+"""Pooling one file into another, so that the result means what the input meant."""
 
 from __future__ import annotations
 
+import re
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-
-from pooldnn.cli.formats import format_of, npy
-from pooldnn.cli.formats.base import Result, Source
-from pooldnn.core import checks
-from pooldnn.functional.axes import Options, with_named_axes
-from pooldnn.functional.tiling import Tiling
+from pooldnn.cli.formats import coordinates, format_of, npy
+from pooldnn.cli.formats.base import Format, Result
+from pooldnn.cli.formats.colours import with_colours
+from pooldnn.cli.formats.grid import is_moved, is_pooled
+from pooldnn.cli.formats.meaning import Meaning, Source, variable_words
+from pooldnn.cli.formats.values import SELECTING, Values
+from pooldnn.cli.windows import along_shared_dims, with_axes
+from pooldnn.core.errors import InvalidArguments
+from pooldnn.core.window import Axis
+from pooldnn.functional.axes import Options
 from pooldnn.runtime.engine import Engine
+
+# Attributes of no standard that we know, whose names say that they describe the input's grid.
+_OF_THE_GRID = re.compile(r"transform|resolution|spacing|(pixel|voxel|cell)_?size|^res$", re.I)
 
 
 def pool_file(path: Path, target: Path, engine: Engine, options: Options) -> tuple[str, list[str]]:
-    """Returns the result's dtype and shape, and the metadata that the new file lacks."""
-    reader, writer = format_of(path), format_of(target)
-    source = reader.read(path, options["alg"] == "mode" or options["nodata"] is not None)
-    x, options = source.data, _with_axes(source, options)
-    # NPY can keep Fortran's order, in which such a source is read far faster.
-    is_transposed = reader is writer is npy and not np.asarray(x).flags.c_contiguous
-    if is_transposed:
-        x, options["axes"] = x.T, tuple(x.ndim - 1 - axis for axis in options["axes"])
-    tiling = Tiling(x.shape, x.dtype, options)
-    kept = writer.write(target, Result(source, tiling, engine, options["nodata"], is_transposed))
-    shape = tiling.shape[::-1] if is_transposed else tiling.shape
-    return f"{tiling.dtype} {shape}", [name for name in source.metadata if name not in kept]
+    """Returns the results' dtypes and shapes, and the labels that the new file lacks."""
+    reader, writer = format_of(path), format_of(target, is_output=True)
+    with reader.read(path) as sources:
+        # NPY can keep Fortran's order, in which such a source is read far faster.
+        is_transposed = reader is writer is npy and not sources[0].data.flags.c_contiguous
+        results = []
+        for source, own in _calls(sources, options):
+            if is_transposed:
+                own["axes"] = tuple(source.data.ndim - 1 - axis for axis in own["axes"])
+                source = replace(source, data=source.data.T)
+            results.append(_result(source, own, writer, target, engine, is_transposed))
+        kept = writer.write(target, results)
+    shapes = (f"{each.dtype} {each.shape[:: -1 if is_transposed else 1]}" for each in results)
+    lost = (words for result in results for words in result.meaning.lost(kept))
+    return ", ".join(dict.fromkeys(shapes)), list(dict.fromkeys(lost))
 
 
-def _with_axes(source: Source, options: Options) -> Options:
-    """A picture is pooled over its rows and columns, unless the options say otherwise."""
-    shape, kernel, padding = source.data.shape, options["kernel"], options["padding"]
-    is_flat = not checks.is_sequence(kernel) or len(kernel) == 2
-    if source.letters and options["axes"] is None and is_flat:
-        options = options | {"axes": tuple(map(source.letters.index, "YX"))}
-    if isinstance(padding, tuple) and len(padding) == 1:  # one pair stands for all pooled axes
-        options = with_named_axes(shape, options | {"padding": 0})
-        options["padding"] = padding * len(options["axes"])
-    return with_named_axes(shape, options)
+def _calls(sources: list[Source], options: Options) -> list[tuple[Source, Options]]:
+    """Each array with its own options. A dataset's variables all follow the first."""
+    calls: list[tuple[Source, Options]] = []
+    for source in sources:
+        meaning, own = source.meaning, options
+        if meaning.palette is not None and not _pools_indices(meaning, options):
+            source, own = with_colours(source, options["nodata"]), options | {"nodata": None}
+        if calls and meaning.dims:
+            calls.append((source, along_shared_dims(meaning.dims, *calls[0])))
+        else:
+            calls.append((source, with_axes(source, own)))
+    return calls
+
+
+def _pools_indices(meaning: Meaning, options: Options) -> bool:
+    """A palette with a no-data index is a map's, and its indices are classes."""
+    is_map = options["nodata"] is not None or bool(meaning.missing)
+    return bool(options["alg"] == "mode" or (is_map and options["alg"] in SELECTING))
+
+
+def _result(
+    source: Source, options: Options, writer: Format, target: Path, engine: Engine, is_turned: bool
+) -> Result:
+    meaning = source.meaning
+    if meaning.holds_classes and options["alg"] not in SELECTING:
+        raise InvalidArguments(
+            f"{meaning.name} of {source.path} holds flags, which --alg {options['alg']} would "
+            "turn into other flags; pass --alg mode, or name another variable"
+        )
+    holds = writer.holds(target, source)
+    values = Values(source, options, holds, engine)
+    samples = meaning.samples_axis
+    if samples is not None and is_pooled(values.tiling.axes[samples]):
+        meaning = _without_samples(meaning)
+        source = replace(source, meaning=meaning)
+        values = Values(source, options, replace(holds, packing=False), engine)
+    meaning = replace(
+        _moved(meaning, values),
+        missing=() if values.marker is None or values.hides_gaps else (values.marker,),
+        valid_range=None,
+        packing=values.packing,
+    )
+    return Result(
+        source, values, _squared(meaning) if options["alg"] == "var" else meaning, is_turned
+    )
+
+
+def _without_samples(meaning: Meaning) -> Meaning:
+    """Samples that are pooled together are no longer colours, or bands with labels."""
+    return replace(meaning, colour="", alpha=None, is_premultiplied=False, profile=None, bands=())
+
+
+def _moved(meaning: Meaning, values: Values) -> Meaning:
+    """With the places of the outputs for those of the inputs."""
+    axes = values.tiling.axes
+    by_letter = dict(zip(meaning.letters, axes, strict=False))
+    spacing = {at: step.moved(by_letter.get(at, Axis())) for at, step in meaning.spacing.items()}
+    stale = list(filter(_OF_THE_GRID.search, meaning.attrs)) if any(map(is_moved, axes)) else []
+    attrs = {name: value for name, value in meaning.attrs.items() if name not in stale}
+    native = meaning.native | {f"the attribute {name!r}": None for name in stale}
+    coords = meaning.coords
+    if coords is not None:
+        coords, left_out = coordinates.moved(meaning, axes)
+        native |= dict.fromkeys(map(variable_words, left_out))
+    grid = meaning.grid and meaning.grid.moved(by_letter["Y"], by_letter["X"])
+    return replace(meaning, grid=grid, spacing=spacing, coords=coords, attrs=attrs, native=native)
+
+
+def _squared(meaning: Meaning) -> Meaning:
+    """A variance is in the square of its values' units."""
+
+    def square(units: Any) -> Any:
+        return units and (f"{units}^2" if str(units).isalpha() else f"({units})^2")
+
+    attrs = {name: square(x) if name == "units" else x for name, x in meaning.attrs.items()}
+    bands = tuple(band._replace(units=square(band.units)) for band in meaning.bands)
+    return replace(meaning, attrs=attrs, bands=bands)

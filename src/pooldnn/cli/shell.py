@@ -38,7 +38,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
             raise  # typer ends quietly when the reader has gone
         except OSError as error:
             message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-        except (Error, MemoryError) as error:
+        except (Error, MemoryError, ModuleNotFoundError) as error:
             message = str(error)
         typer.echo(f"pooldnn: {message}", err=True)
         raise typer.Exit(BAD_INPUT)

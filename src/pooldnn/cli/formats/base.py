@@ -1,34 +1,25 @@
-"""What the formats share."""
+"""What a format must offer, the result that it is given to write, and its errors."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import IO, Any, Protocol
 
 import numpy as np
 
+from pooldnn.cli.formats.meaning import Meaning, Source, Where
+from pooldnn.cli.formats.values import Holds, Values
 from pooldnn.cli.output import progress_bar
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import Error, InvalidArguments
-from pooldnn.functional.tiling import Span, Tiling, place_of
-from pooldnn.runtime.engine import Engine
+from pooldnn.functional.tiling import Span, place_of
 
 TILE_BYTES = 1 << 25
-PALETTE, PROFILE, NAMES = "the palette", "the colour profile", "the dimension names"
-
-
-@dataclass(frozen=True)
-class Source:
-    path: Path
-    data: Any  # it has a shape and a dtype, and takes slices
-    letters: str = ""  # of a picture's axes: Y and X, S for a pixel's samples, others for pages
-    metadata: dict[str, Any] = field(default_factory=dict)  # by the words that a warning has for it
-    is_colour: bool = False  # whether the first samples are red, green and blue
 
 
 @dataclass(frozen=True)
@@ -36,48 +27,56 @@ class Result:
     """A pooled source, which is computed as it is read."""
 
     source: Source
-    tiling: Tiling
-    engine: Engine
-    nodata: float | None
-    is_transposed: bool  # whether the tiling is that of the source's transpose
+    values: Values
+    meaning: Meaning
+    is_transposed: bool = False  # whether the source is the transpose of the file's array
 
-    def tiles(self, spans: Sequence[Sequence[Span]]) -> Iterator[tuple[tuple[slice, ...], Array]]:
-        """Each with its place in the result."""
-        x, count = self.source.data, math.prod(map(len, spans))
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.tiling.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.values.dtype
+
+    def tiles(
+        self, spans: Sequence[Sequence[Span]] | None = None, mask: Array | None = None
+    ) -> Iterator[tuple[Where, Array]]:
+        """Each with its place. A gap that no number marks is set in `mask`, or else refused."""
+        spans = spans or self._spans_in_order()
+        count = math.prod(map(len, spans))
         with progress_bar(wanted=count > 1) as progress:
             task = progress.add_task("", total=count)
             for tile in product(*spans):
                 with reading(self.source.path, "array"):
-                    inputs = self.tiling.read(x.T if self.is_transposed else x, tile)
-                yield place_of(tile), self.tiling.pool(inputs, tile, self.engine)
+                    y = self.values.of(tile)
+                if np.ma.is_masked(y) and mask is not None:
+                    mask[place_of(tile)] = np.ma.getmaskarray(y)
+                elif np.ma.is_masked(y) or (self.values.hides_gaps and self.values.marker in y):
+                    marker = "VALUE" if self.values.marker is None else self.values.marker
+                    raise InvalidArguments(
+                        f"the result of {self.source.path} has gaps, which the output cannot mark "
+                        f"in {self.dtype}; pass --dt f32 for NaN, or --nodata {marker} to fill them"
+                    )
+                yield place_of(tile), np.asarray(y)
                 progress.update(task, advance=1, refresh=True)
 
-    def write_raw(self, file: IO[bytes]) -> None:
+    def write_raw(self, file: IO[bytes], mask: Array | None = None) -> None:
         """Written, not mapped: on a full disk a mapping kills the process, and a write fails."""
-        for _, values in self.tiles(self._spans_in_order()):
+        for _, values in self.tiles(mask=mask):
             file.write(np.ascontiguousarray(values).data)
 
     def whole(self) -> Array:
-        y = np.empty(self.tiling.shape, self.tiling.dtype)
-        for place, values in self.tiles(self._spans_in_order()):
+        y = np.empty(self.shape, self.dtype)
+        for place, values in self.tiles():
             y[place] = values
         return y
 
-    def kept(self, name: str) -> Any:
-        """Metadata that says what values mean holds only for values of the same dtype."""
-        is_alike = self.tiling.dtype == self.source.data.dtype.newbyteorder("=")
-        samples = self.source.letters.find("S")
-        return self.source.metadata.get(name) if is_alike and samples not in self._resized else None
-
-    @property
-    def _resized(self) -> list[int]:
-        pairs = enumerate(zip(self.tiling.shape, self.source.data.shape, strict=True))
-        return [axis for axis, (new, old) in pairs if new != old]
-
     def _spans_in_order(self) -> list[list[Span]]:
         """Cut the outer axes first, so that the tiles follow one another in a file."""
-        tiling, shape, spans = self.tiling, [axis.size for axis in self.tiling.axes], []
-        itemsize = max(self.source.data.dtype.itemsize, tiling.dtype.itemsize)
+        tiling, spans = self.values.tiling, []
+        shape = [axis.size for axis in tiling.axes]
+        itemsize = max(self.values.work.itemsize, tiling.dtype.itemsize)
         for dimension, axis in enumerate(tiling.axes):
             slab = itemsize * math.prod(shape[dimension + 1 :])
             step = max(1, TILE_BYTES // max(slab, 1) // axis.stride) * axis.stride
@@ -93,15 +92,29 @@ class Result:
 class Format(Protocol):
     """A module of this package."""
 
-    def read(self, path: Path, as_classes: bool) -> Source:
-        """With `as_classes` a palette's indices are the values, and otherwise its colours."""
+    def read(self, path: Path) -> AbstractContextManager[list[Source]]:
+        """The file's arrays, which can be read until the block ends."""
 
-    def write(self, path: Path, result: Result) -> list[str]:
-        """Returns the names of the metadata that the file keeps."""
+    def holds(self, path: Path, source: Source) -> Holds:
+        """What a file at `path` could say about the values of this source."""
+
+    def write(self, path: Path, results: Sequence[Result]) -> set[str]:
+        """Returns the words for the parts of their meanings that the file keeps."""
 
 
 def cannot_store(path: Path, what: str, instead: str) -> InvalidArguments:
     return InvalidArguments(f"{path} cannot hold {what}; {instead}")
+
+
+def only(path: Path, results: Sequence[Result]) -> Result:
+    """The one result, for a format that holds no more."""
+    if len(results) == 1:
+        return results[0]
+    source = results[0].source.path
+    if not results[0].meaning.dims:
+        raise cannot_store(path, f"the {len(results)} images of {source}", "write a .tif file")
+    names = ", ".join(str(result.meaning.name) for result in results)
+    raise cannot_store(path, f"the variables {names}", f"name one, as {source / 'NAME'}")
 
 
 @contextmanager
@@ -112,15 +125,7 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     except (Error, MemoryError):
         raise
     except Exception as error:
-        if isinstance(error, OSError) and error.filename:
+        if isinstance(error, OSError) and error.filename and (error.errno or 0) > 0:
             raise  # it could not even be opened
-        reason = str(error).partition("\n")[0] or type(error).__name__
+        reason = str(error.__cause__ or error).partition("\n")[0] or type(error).__name__
         raise InvalidArguments(f"{path} is no usable {kind}: {reason}") from None
-
-
-def upright(x: Array, letters: str, orientation: object) -> Array:
-    """As a viewer shows a picture with this EXIF or TIFF orientation."""
-    down, across = letters.index("Y"), letters.index("X")
-    flips = {2: [across], 3: [down, across], 4: [down], 6: [across], 7: [down, across], 8: [down]}
-    x = x.swapaxes(down, across) if orientation in (5, 6, 7, 8) else x
-    return np.flip(x, tuple(next((axes for tag, axes in flips.items() if tag == orientation), [])))

@@ -2,24 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
 
 import numpy as np
 from numpy.lib import format as npy
 
-from pooldnn.cli.formats.base import Result, Source, cannot_store
+from pooldnn.cli.formats.base import Result, cannot_store, only
+from pooldnn.cli.formats.meaning import Source
+from pooldnn.cli.formats.values import Holds
 from pooldnn.cli.output import replacing
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import InvalidArguments
 
 
-def read(path: Path, as_classes: bool) -> Source:
-    return Source(path, _mapped(path))
+@contextmanager
+def read(path: Path) -> Iterator[list[Source]]:
+    yield [Source(path, _mapped(path))]
 
 
-def write(path: Path, result: Result) -> list[str]:
-    dtype, shape, is_fortran = result.tiling.dtype, result.tiling.shape, result.is_transposed
+def holds(path: Path, source: Source) -> Holds:
+    return Holds(saturated=True)
+
+
+def write(path: Path, results: Sequence[Result]) -> set[str]:
+    result = only(path, results)
+    dtype, shape, is_fortran = result.dtype, result.shape, result.is_transposed
     if dtype == DType.bf16.numpy:
         raise cannot_store(path, "bf16 values", "pass --dt f32")
     header = {
@@ -30,7 +40,7 @@ def write(path: Path, result: Result) -> list[str]:
     with replacing(path, [result.source.path]) as file:
         npy.write_array_header_1_0(file, header)
         result.write_raw(file)
-    return []
+    return set()
 
 
 def _mapped(path: Path) -> Array:

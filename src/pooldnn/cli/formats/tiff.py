@@ -1,115 +1,204 @@
-"""TIFF, through tifffile. An array has the shape that `tifffile.imread` gives it."""
+"""Reading TIFF, through tifffile. An array has the shape that `tifffile.imread` gives it."""
 
 from __future__ import annotations
 
 import logging
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pooldnn.cli.formats import base
-from pooldnn.cli.formats.base import PALETTE, PROFILE, Result, Source, cannot_store, reading
-from pooldnn.cli.output import replacing
-from pooldnn.core.dtypes import Array, DType
+from pooldnn.cli.formats import base, microscopy
+from pooldnn.cli.formats.colours import opaque, spacing_of, upright
+from pooldnn.cli.formats.meaning import Lazy, Meaning, Source, Step, Where, markers
+from pooldnn.cli.formats.sidecars import has_sidecar
+from pooldnn.cli.formats.tiff_writer import GDAL_TAGS, NODATA_TAG, SPACING_KEY, holds, write
+from pooldnn.core.dtypes import Array
+from pooldnn.core.errors import InvalidArguments
 from pooldnn.integrations.extras import requiring
 
 with requiring("images", "a TIFF file"):
     import tifffile
-    from tifffile import PHOTOMETRIC
+    from tifffile import EXTRASAMPLE, PHOTOMETRIC, RESUNIT
+
+__all__ = ["holds", "read", "write"]
 
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # what matters is raised
 
-_GDAL_NODATA, _ASCII = 42113, 2
-_GEOREFERENCING = "ModelPixelScaleTag", "ModelTiepointTag", "ModelTransformationTag"
-_LOST = {
-    **dict.fromkeys((*_GEOREFERENCING, "GeoKeyDirectoryTag"), "the georeferencing"),
-    "GDAL_METADATA": "GDAL's metadata",
-    "ExifTag": "EXIF",
-    "GPSTag": "the GPS position",
-    "XMP": "XMP",
+_NOTES = {"ExifTag": "EXIF", "GPSTag": "the GPS position", "XMP": "XMP"}
+_UNITS = {RESUNIT.INCH: "inch", RESUNIT.CENTIMETER: "cm"}
+_COLOURS = {
+    **dict.fromkeys((PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.PALETTE), "grey"),
+    **dict.fromkeys((PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR, PHOTOMETRIC.CIELAB), "rgb"),
+    PHOTOMETRIC.SEPARATED: "cmyk",
 }
+_ALPHAS = EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA
 
 
-def read(path: Path, as_classes: bool) -> Source:
-    with reading(path, "TIFF file"), tifffile.TiffFile(path) as file:
-        first, *others = file.series
-        page, letters = first.keyframe, first.axes
-        metadata = _metadata(file, page)
-        x: Array = first.asarray(out="memmap" if first.nbytes > base.TILE_BYTES else None)
-        if others and all((s.shape, s.dtype) == (first.shape, first.dtype) for s in others):
-            x, letters = np.stack([x, *(series.asarray() for series in others)]), f"I{letters}"
-        elif others:
-            metadata["the pages of other shapes"] = None
-        is_colour = page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
-        if page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
-            shift = 8 if page.colormap.max() > 255 else 0  # some programs write 8-bit colours
-            palette = (page.colormap.T >> shift).astype(np.uint8)
-            if as_classes:
-                metadata[PALETTE] = palette
-            else:
-                x, letters, is_colour = palette.take(x, axis=0), f"{letters}S", True
-        elif page.photometric == PHOTOMETRIC.MINISWHITE and x.dtype.kind in "bu":
-            x = ~x if x.dtype.kind == "b" else (1 << page.bitspersample) - 1 - x
-        elif not is_colour and page.photometric != PHOTOMETRIC.MINISBLACK:
-            metadata["the colour space"] = None
-        if "Y" not in letters or "X" not in letters:
-            return Source(path, x, "", metadata)
-        x = base.upright(x, letters, page.tags.valueof("Orientation"))
-        return Source(path, x, letters, metadata, is_colour)
+@contextmanager
+def read(path: Path) -> Iterator[list[Source]]:
+    with ExitStack() as stack:
+        with base.reading(path, "TIFF file"):
+            file = stack.enter_context(tifffile.TiffFile(path))
+            images = _images(file)
+            raster = _as_raster(stack, path, file, images)
+            sources = [raster] if raster else [_source(path, file, each) for each in images]
+        yield sources if file.is_ome else _stacked(sources)
 
 
-def _metadata(file: Any, page: Any) -> dict[str, Any]:
-    metadata: dict[str, Any] = {words: None for tag, words in _LOST.items() if tag in page.tags}
-    if page.description and not file.is_shaped:
-        metadata["the description"] = None
-    if page.resolution != (1, 1):
-        metadata["the resolution"] = None
-    if page.iccprofile:
-        metadata[PROFILE] = page.iccprofile
-    if nodata := page.tags.valueof(_GDAL_NODATA):
-        metadata[f"the no-data value (pass --nodata {nodata.strip()})"] = _GDAL_NODATA
-    return metadata
-
-
-def write(path: Path, result: Result) -> list[str]:
-    shape, dtype, source = result.tiling.shape, result.tiling.dtype, result.source
-    if dtype == DType.bf16.numpy or 0 in shape:
-        raise cannot_store(path, f"{dtype} values in the shape {shape}", "write a .npy file")
-    options, kept = _layout(result), []
-    palette = result.kept(PALETTE)
-    if palette is not None and dtype.kind == "u" and dtype.itemsize <= 2:
-        colours = np.zeros((3, 256**dtype.itemsize), np.uint16)
-        colours[:, : len(palette)] = palette.T.astype(np.uint16) * 257
-        options |= {"photometric": "palette", "colormap": colours}
-        kept.append(PALETTE)
-    if profile := result.kept(PROFILE):
-        options["iccprofile"] = profile
-        kept.append(PROFILE)
-    if result.nodata is not None:
-        options["extratags"] = [(_GDAL_NODATA, _ASCII, 0, str(result.nodata), True)]
-        kept += [name for name, value in source.metadata.items() if value is _GDAL_NODATA]
-    with replacing(path, [source.path]) as file:
-        named = tifffile.FileHandle(file, "wb", name=path.name)
-        if dtype.kind == "b":  # eight to a byte
-            tifffile.imwrite(named, result.whole(), **options)
-        else:
-            place = tifffile.imwrite(named, shape=shape, dtype=dtype, returnoffset=True, **options)
-            assert place
-            file.seek(place[0])
-            result.write_raw(file)
-    return kept
-
-
-def _layout(result: Result) -> dict[str, Any]:
-    """Which axis, if any, holds a pixel's samples. A bare H×W×3 or H×W×4 array is a picture."""
-    shape, letters, is_colour = result.tiling.shape, result.source.letters, result.source.is_colour
-    if not letters and shape[2:] in ((3,), (4,)) and 2 not in result.tiling.pooled:
-        letters, is_colour = "YXS", True
-    samples = shape[letters.index("S")] if "S" in letters else 1
-    if samples == 1:
-        return {"photometric": "minisblack"}
-    return {
-        "photometric": "rgb" if is_colour and samples >= 3 else "minisblack",
-        "planarconfig": "contig" if letters.endswith("S") else "separate",
+def _images(file: Any) -> list[Any]:
+    """The series, but for masks and overviews. Pages that differ in any way stay apart."""
+    series = [each for each in file.series if _is_image(each.keyframe)] or file.series
+    if series[0].kind not in ("generic", "uniform"):
+        return list(series)
+    pages = list(filter(_is_image, (page.aspage() for page in file.pages)))
+    names = "Orientation", "XResolution", "YResolution", "ColorMap"
+    kinds = {
+        (page.hash, *(np.array(page.tags.valueof(n, 0)).tobytes() for n in names)) for page in pages
     }
+    return list(series) if len(kinds) <= 1 and not _is_for_pillow(series[0].keyframe) else pages
+
+
+def _is_image(page: Any) -> bool:
+    return not (page.is_mask or page.is_reduced)
+
+
+def _as_raster(stack: ExitStack, path: Path, file: Any, images: Sequence[Any]) -> Source | None:
+    """The file as GDAL reads it, if it has anything that only GDAL knows."""
+    first, is_single = images[0], len(images) == 1 and images[0].axes in ("YX", "YXS", "SYX")
+    has_tags = any(code in first.keyframe.tags for code in GDAL_TAGS)
+    has_mask = any(series.keyframe.is_mask for series in file.series)
+    if not is_single and (has_tags or has_mask):
+        raise InvalidArguments(
+            f"{path} has several pages with georeferencing or masks; pool each as its own file"
+        )
+    if not (is_single and (has_tags or has_mask or has_sidecar(path))):
+        return None
+    from pooldnn.cli.formats import raster  # which imports GDAL
+
+    return raster.read(stack, path, "GTiff", is_planar=first.axes == "SYX")
+
+
+def _source(path: Path, file: Any, image: Any) -> Source:
+    page, letters, shape = image.keyframe, image.axes, image.shape
+    is_signed_negative = page.photometric == PHOTOMETRIC.MINISWHITE and image.dtype.kind not in "bu"
+    if page.photometric not in _COLOURS or is_signed_negative:
+        name = getattr(page.photometric, "name", page.photometric)
+        raise InvalidArguments(f"{path} has {name} colours in {image.dtype}, which are not pooled")
+    if page.samplesperpixel > 1 and "S" not in letters:  # its writer gave them another name
+        at = len(letters) - len(page.axes) + page.axes.index("S")
+        letters = f"{letters[:at]}S{letters[at + 1 :]}"
+    meaning = _meaning(page, letters if "Y" in letters and "X" in letters else "", image.dtype)
+    if by_pillow := _is_for_pillow(page):
+        shape = page.imagelength, page.imagewidth, 3 if meaning.alpha is None else 4
+        alpha = None if meaning.alpha is None else 3
+        meaning = replace(meaning, letters="YXS", colour="rgb", alpha=alpha, palette=None)
+    orientation = page.tags.valueof("Orientation", 1) if meaning.letters else 1
+
+    def decoded() -> Array:
+        if by_pillow:
+            return _in_rgb(path, page.index, shape[-1])
+        x: Array = image.asarray(out="memmap" if image.nbytes > base.TILE_BYTES else None)
+        return upright(x, letters, orientation)
+
+    whole = cache(decoded) if image.nbytes > base.TILE_BYTES or image.ndim > 2 else decoded
+    turned = upright(np.broadcast_to(0, shape), meaning.letters, orientation).shape
+    data = Lazy(turned, image.dtype, lambda where: whole()[where])
+    if page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE):
+        data = _from_black(data, page, meaning.samples_axis)
+    return Source(path, data, _with_description(meaning, file, image))
+
+
+def _meaning(page: Any, letters: str, dtype: np.dtype[Any]) -> Meaning:
+    alphas = [n for n, kind in enumerate(page.extrasamples) if kind in _ALPHAS]
+    palette = None
+    if page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
+        shift = 8 if page.colormap.max() > 255 else 0  # some programs write 8-bit colours
+        palette = opaque(page.colormap.T >> shift)
+    nodata = page.tags.valueof(NODATA_TAG)
+    has_resolution = letters and page.resolution != (1, 1)
+    unit, orientation = _UNITS.get(page.resolutionunit, ""), page.tags.valueof("Orientation", 1)
+    return Meaning(
+        letters=letters,
+        missing=markers(dtype, [_number(nodata)] if nodata else []),
+        colour=_COLOURS[page.photometric],
+        is_picture=not nodata,
+        alpha=page.samplesperpixel - len(page.extrasamples) + alphas[0] if alphas else None,
+        is_premultiplied=EXTRASAMPLE.ASSOCALPHA in page.extrasamples,
+        palette=palette,
+        profile=page.iccprofile if page.photometric != PHOTOMETRIC.CIELAB else None,
+        spacing=spacing_of(page.resolution, unit, orientation) if has_resolution else {},
+        native={words: None for tag, words in _NOTES.items() if tag in page.tags},
+    )
+
+
+def _number(text: str) -> float:
+    return int(text) if text.strip().lstrip("-").isdigit() else float(text.replace(",", "."))
+
+
+def _with_description(meaning: Meaning, file: Any, image: Any) -> Meaning:
+    """With what the program that wrote the file put into its description."""
+    kind = getattr(image, "kind", None)
+    if kind == "imagej":
+        return microscopy.with_imagej(meaning, file.imagej_metadata)
+    if kind == "ome":
+        return microscopy.with_ome(meaning, file.ome_metadata, file.series.index(image))
+    if kind == "shaped":
+        attrs = dict(file.shaped_metadata[file.series.index(image)])
+        spacing = {letter: Step(*step) for letter, step in attrs.pop(SPACING_KEY, {}).items()}
+        attrs = {name: x for name, x in attrs.items() if name not in ("shape", "axes", "truncated")}
+        return replace(meaning, attrs=attrs, spacing=meaning.spacing | spacing)
+    if image.keyframe.description:
+        return replace(meaning, native=meaning.native | {"the description": None})
+    return meaning
+
+
+def _is_for_pillow(page: Any) -> bool:
+    """Whether tifffile gives samples that are not yet colours. Its JPEG decoder gives RGB."""
+    if page.photometric == PHOTOMETRIC.YCBCR:
+        return not (page.compression in (6, 7) and page.axes == "YXS")
+    is_palette = page.photometric == PHOTOMETRIC.PALETTE
+    return bool(page.photometric == PHOTOMETRIC.CIELAB or (is_palette and page.extrasamples))
+
+
+def _in_rgb(path: Path, index: int, samples: int) -> Array:
+    """Pillow turns a TIFF upright as it loads it."""
+    from pooldnn.cli.formats.pictures import Image
+
+    with Image.open(path, formats=["TIFF"]) as picture:
+        picture.seek(index)
+        return np.asarray(picture.convert("RGBA"[:samples]))
+
+
+def _from_black(data: Lazy, page: Any, samples_axis: int | None) -> Lazy:
+    """Grey in which 0 is black. Two or four bits are stretched to eight, as in a PNG."""
+    white, is_negative = (1 << page.bitspersample) - 1, page.photometric == PHOTOMETRIC.MINISWHITE
+    gain = 255 // white if page.bitspersample in (2, 4) else 1
+
+    def fetch(where: Where) -> Array:
+        x = data[where].copy()
+        if is_negative and (samples_axis is None or where[samples_axis].start == 0):
+            grey = x if samples_axis is None else np.moveaxis(x, samples_axis, 0)[0]
+            grey ^= x.dtype.type(white)
+        return x if gain == 1 else x * gain
+
+    return replace(data, fetch=fetch) if is_negative or gain > 1 else data
+
+
+def _stacked(sources: list[Source]) -> list[Source]:
+    """Pages that were appended one by one are one array, if they are alike."""
+    first = sources[0]
+    kinds = {(each.data.shape, each.data.dtype, repr(each.meaning)) for each in sources}
+    if len(sources) == 1 or len(kinds) > 1 or first.meaning.palette is not None:
+        return sources
+
+    def pages(where: Where) -> Array:
+        return np.stack([each.data[where[1:]] for each in sources[where[0]]])
+
+    data = Lazy((len(sources), *first.data.shape), first.data.dtype, pages)
+    letters = first.meaning.letters and f"I{first.meaning.letters}"
+    return [Source(first.path, data, replace(first.meaning, letters=letters))]
