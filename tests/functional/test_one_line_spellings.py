@@ -94,3 +94,13 @@ def test_norms_and_adaptive_means_of_integers_take_a_dtype(dtype):
     x = np.array([180, 240, 1, 2], dtype)
     assert_allclose(dnn.lp_pool(x, 2, dtype="f32"), np.float32([300, 5**0.5]), 1e-6, strict=True)
     assert dnn.adaptive_avg_pool(x, 2, dtype=float).tolist() == [210, 1.5]
+
+
+@pytest.mark.parametrize("scalar", [np.array, torch.tensor])
+def test_a_number_may_be_a_0d_array(scalar):
+    x, size = X[0, 0], scalar(2)
+    for side in 2, 1:  # the same object, so a plan must not be kept by its identity
+        size[...] = side
+        got = dnn.max_pool(x, size, [size, size], nodata=scalar(9.0), axes=(scalar(0), 1))
+        assert_array_equal(got, blocks(x, (side, side)).max(-1))
+    assert_array_equal(dnn.max_pool(np.ma.asarray(x), size, nodata=scalar(9.0)), x)

@@ -13,7 +13,14 @@ from pooldnn.core import checks
 from pooldnn.core.cache import Cache
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import InvalidArguments, invalid
-from pooldnn.core.memory import Memory, aligned_bytes, logical, require_writable, shared_array
+from pooldnn.core.memory import (
+    Memory,
+    aligned_bytes,
+    is_masked,
+    logical,
+    require_writable,
+    shared_array,
+)
 from pooldnn.core.memory import as_array as as_array
 from pooldnn.runtime.call import KernelCall, Place, Step
 from pooldnn.runtime.engine import Engine, logged_by, registered_on
@@ -80,6 +87,20 @@ def unchecked(primitive: Primitive, **others: Array) -> Callable[[Array, Array],
     return KernelCall([step], engine.threads, buffers=2).on_arrays
 
 
+def plain(value: Any, depth: int = 2) -> Any:
+    """An argument with a NumPy scalar in the place of each 0-d array, such as xarray's results."""
+    if depth and type(value) in _SEQUENCES:
+        return type(value)(plain(item, depth - 1) for item in value)
+    is_array = hasattr(type(value), "__array__") and not isinstance(value, np.generic)
+    if is_array and getattr(value, "shape", None) == () and not is_masked(value):
+        return np.asarray(value)[()]
+    return value
+
+
+def plain_options(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: plain(value) for name, value in options.items()}
+
+
 def _spelling(value: Any, depth: int = 2) -> Any:
     """A key for what a user wrote. 2, 2.0 and True compare equal, but only the first is valid."""
     if depth and isinstance(value, _SEQUENCES):
@@ -88,6 +109,7 @@ def _spelling(value: Any, depth: int = 2) -> Any:
         return tuple(_spelling(item, depth - 1) for item in value)
     if isinstance(value, np.ndarray) and value.size <= _LONGEST_ARGUMENT:
         return value.dtype, _spelling(value.tolist(), depth)
+    value = plain(value, 0)  # a tensor can change, and its hash does not follow it
     return type(value), value
 
 
@@ -105,7 +127,9 @@ def remembered(make_plan: Callable[..., Plan]) -> Callable[..., Plan]:
         try:
             found = plans.get(key)
         except (TypeError, ValueError):
-            return make_plan(options, engine, *facts)  # which says what is wrong with them
-        return plans.put(key, make_plan(options, engine, *facts)) if found is None else found
+            return make_plan(plain_options(options), engine, *facts)  # which says what is wrong
+        if found is None:
+            found = plans.put(key, make_plan(plain_options(options), engine, *facts))
+        return found
 
     return plan

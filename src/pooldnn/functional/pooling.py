@@ -277,7 +277,7 @@ def max_unpool(
             f"indices has shape {positions.shape} and dtype {positions.dtype}, "
             f"but must be integers in y's shape {values.shape}"
         )
-    sizes: Any = output_size
+    sizes, axes = arrays.plain(output_size), arrays.plain(axes)
     whole_shape = axes is None and checks.is_sequence(sizes) and len(sizes) == values.ndim > 3
     if whole_shape and checks.integers("output_size", sizes, len(sizes), 0)[:2] == values.shape[:2]:
         sizes = sizes[2:]

@@ -31,7 +31,9 @@ def masked_output(x: Any, out: Any, shape: Ints, dtype: DType) -> Any:
 
 def _on_masked(x: Any, out: Any, options: Options, engine: Engine) -> Any:
     data = arrays.as_array("x", x.data)
-    result, indices = pool_masked(data, np.ma.getmaskarray(x), options, engine)
+    result, indices = pool_masked(
+        data, np.ma.getmaskarray(x), arrays.plain_options(options), engine
+    )
     out = masked_output(x, out, result.shape, parse_dtype(result.dtype))
     out[...] = result
     return out if indices is None else (out, indices)

@@ -45,6 +45,7 @@ class Tiling:
         """`options` are `alg` and the call's arguments, but for `x`, `out` and `engine`."""
         dtype = arrays.as_array("x", np.empty(0, dtype)).dtype
         strides = tuple(step * dtype.itemsize for step in dense_strides(shape))
+        options = arrays.plain_options(options)
         checked = options | WITH_A_MASK if masked else options
         plan = PoolingPlan(checked, arrays.default_engine(), shape, strides, dtype, None)
         self.shape, self.dtype, self.pooled = plan.shape, plan.dtype.numpy, plan.spatial

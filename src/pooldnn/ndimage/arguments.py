@@ -16,6 +16,7 @@ from pooldnn.core.window import PaddingMode
 from pooldnn.filtering import filters
 from pooldnn.filtering.desc import Filter, Reduction, Span
 from pooldnn.functional import arrays
+from pooldnn.functional.arrays import plain
 from pooldnn.functional.folding import memory_order
 
 _MODES = {
@@ -84,7 +85,7 @@ def input_and_output(given: Any, output: Any) -> tuple[Array, Array]:
 def axes_of(x: Array, axes: Any, field: str = "axes") -> list[int]:
     if axes is None:
         return list(range(x.ndim))
-    listed = list(axes) if np.iterable(axes) else [axes]
+    listed = plain(list(axes) if np.iterable(axes) else [axes])
     if any(isinstance(axis, float) for axis in listed):
         raise _NoInteger(f"{field}={quoted(axes)}: an axis must be an integer")
     named = [checks.integer(field, axis, -x.ndim, x.ndim - 1) % x.ndim for axis in listed]
@@ -95,15 +96,16 @@ def axes_of(x: Array, axes: Any, field: str = "axes") -> list[int]:
 
 def each(field: str, value: Any, axes: Sequence[int]) -> list[Any]:
     """One value for each axis, from a sequence of them or from one for all."""
-    if isinstance(value, int | float | str | None) or not np.iterable(value):
+    if isinstance(value, int | float | str | None) or not np.iterable(value := plain(value)):
         return [value] * len(axes)
-    if len(values := list(value)) != len(axes):
+    if len(values := list(map(plain, value))) != len(axes):
         raise refused(field, value, f"needs one value, or one for each of {len(axes)} axes")
     return values
 
 
 def size_of(size: Any, least: int = 1) -> int:
     """A float is cut to a whole number, as SciPy does it."""
+    size = plain(size)
     size = int(checks.real("size", size)) if isinstance(size, float | np.floating) else size
     if checks.integer("size", size, -checks.LIMIT) < least:
         raise refused("size", size, f"must be at least {least}")
@@ -114,7 +116,7 @@ def span(axis: int, taps: int, origin: Any, mode: Any, *, flipped: bool = False)
     """`flipped` gives the mirror image, as convolution and dilation use."""
     if not isinstance(mode, str) or mode not in _MODES:
         raise refused("mode", mode, f"must be one of {', '.join(_MODES)}")
-    before = taps // 2 + checks.integer("origin", origin, -(taps // 2), (taps - 1) // 2)
+    before = taps // 2 + checks.integer("origin", plain(origin), -(taps // 2), (taps - 1) // 2)
     return Span(axis, taps, taps - 1 - before if flipped else before, _MODES[mode])
 
 
@@ -156,7 +158,7 @@ def with_terms(spans: Sequence[Span], used: Array) -> tuple[Span, ...]:
 
 
 def fill_of(cval: Any) -> float:
-    if isinstance(cval, complex | np.complexfloating):
+    if isinstance(cval := plain(cval), complex | np.complexfloating):
         raise Unimplemented(f"cval={cval} is complex, which no filter here covers")
     try:
         return float(cval)

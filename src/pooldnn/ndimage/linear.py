@@ -12,6 +12,7 @@ from pooldnn.core.cache import memoized
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import invalid
 from pooldnn.filtering.desc import Reduction, Span
+from pooldnn.functional.arrays import plain
 from pooldnn.ndimage import arguments
 from pooldnn.ndimage.arguments import axes_of, each, input_and_output, run
 
@@ -94,7 +95,7 @@ def gaussian_filter1d(
 
 
 def _gaussian_span(axis: int, bell: tuple[Any, ...], mode: Any) -> Span:
-    sigma, order, radius, truncate = bell
+    sigma, order, radius, truncate = map(plain, bell)
     if (sigma := checks.real("sigma", sigma)) <= 0:
         raise invalid("sigma", sigma, "must be above 0")
     if radius is None:
