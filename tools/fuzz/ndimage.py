@@ -70,15 +70,26 @@ def assert_as_scipy(name, x, *arguments, output=None, **options):
         raise Mismatch(f"the result is another array, of {got.dtype} and {got.shape}")
     if not is_linear:
         return require_equal("the result", got, expected.astype(dtype))
-    is_wide = np.float64 in (native, dtype) or (native.kind != "f" and native.itemsize > 2)
-    largest = max(np.abs(np.nan_to_num(source)).max(), abs(options.get("cval", 0))) * _gain(options)
+    is_wide = "f" in (native.kind, dtype.kind) or native.itemsize > 2
+    largest = max(
+        np.abs(source[np.isfinite(source)]).max(initial=0), abs(options.get("cval", 0))
+    ) * _gain(options)
     eps = float(np.finfo(np.float64 if is_wide else np.float32).eps)
     # SciPy's own means are running sums, whose errors add up along an axis.
     drift = sum(x.shape) * np.finfo(np.float64).eps * name.startswith("uniform")
     error = largest * (_EPSILONS * eps + drift)
-    if name.startswith("uniform") and dtype == np.float32:
-        error += 1.5 * np.finfo(dtype).eps * np.abs(expected)  # total, 1 / count, and their product
+    if dtype.kind == "f" and dtype.itemsize == 2:
+        error += 2.0**-23 * np.abs(np.nan_to_num(expected, posinf=0, neginf=0))  # rounded via f32
     return _require_rounded(got, expected, error)
+
+
+def _special_weights(dice, sizes):
+    """Those of a blur or a derivative, which may mirror themselves."""
+    weights = dice.arrays.random(sizes)
+    if (parity := dice.choice([-1, 0, 1])) < 0:
+        return weights - np.flip(weights)
+    weights = weights + parity * np.flip(weights)
+    return weights / weights.sum() if dice.chance(0.5) else weights - weights.mean()
 
 
 def _random_options(name, dice, rank):
@@ -90,7 +101,7 @@ def _random_options(name, dice, rank):
     origins = [dice.randint(-(size // 2), (size - 1) // 2) for size in sizes]
     options = {"mode": dice.choice(_MODES), "cval": dice.choice([0, 7, 90])}
     if name.startswith(_LINEAR):
-        options["cval"] = dice.choice([0, 7, -2.5])
+        options["cval"] = dice.choice([0, 7, -2.5, 0.1])
     per_axis = {"size": sizes, "origin": origins}
     if name.startswith("gaussian"):
         per_axis = {
@@ -99,6 +110,8 @@ def _random_options(name, dice, rank):
         }
     elif name.startswith(("correlate", "convolve")):
         options["weights"], per_axis = rng.integers(-3, 4, sizes) / 4, {"origin": origins}
+        if dice.chance(0.5):
+            options["weights"] = _special_weights(dice, sizes)
     elif (
         not name.endswith("1d") and max(sizes) < 7 and "uniform" not in name and dice.random() < 0.6
     ):
@@ -137,7 +150,8 @@ def _random_values(dice, shape, dtype, *, is_small):
     if is_small:
         return (dice.arrays.integers(480, 540, shape) / 8).astype(dtype)
     if dtype.kind == "f":
-        return (dice.arrays.standard_normal(shape) * dice.choice([1, 100])).astype(dtype)
+        spread, offset = dice.choice([1, 100]), dice.choice([0, 0, 5000])
+        return (dice.arrays.standard_normal(shape) * spread + offset).astype(dtype)
     low, high = parse_dtype(dtype.newbyteorder("=")).bounds
     low, high = max(low, -(2**40)), min(high, 2**40)  # SciPy computes in f64
     values = dice.arrays.integers(low, high, shape, endpoint=True)
@@ -192,6 +206,8 @@ def generate(seed, name=None):
     knows_nan = name in _WINNERS or name.startswith(("gaussian", "correlate", "convolve"))
     if knows_nan and dtype.kind == "f" and output != "i4" and dice.chance(0.3):
         x.flat[dice.arrays.integers(x.size, size=3)] = np.nan
+        if name not in _WINNERS:
+            x.flat[dice.arrays.integers(x.size, size=2)] = np.inf, -np.inf
     return Call(seed, name, options, x, output)
 
 

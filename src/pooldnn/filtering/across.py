@@ -13,7 +13,7 @@ from itertools import pairwise
 
 from pooldnn.codegen.builder import Var
 from pooldnn.codegen.strips import Strip, strips
-from pooldnn.codegen.values import Int, Type, Value
+from pooldnn.codegen.values import F64, Int, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.core.window import ceil_div, round_up
 from pooldnn.filtering.problem import Problem
@@ -124,6 +124,9 @@ class Climb:
             if span // below > _RADIX:
                 self._in_blocks(rung, count, below * channels, span // below)
                 continue
+            if self.kind.element == F64 and below * channels < self.kind.lanes:
+                self._by_doubling(rung, count, below * channels)
+                continue
             with b.loop(0, count, self.kind.lanes, never_empty=True) as at:
                 x = self._reduce([(rung, pixel) for pixel in range(0, span, below)], at)
                 b.store(self._at(rung + 1, at), x)
@@ -136,6 +139,22 @@ class Climb:
         parts = (self._at(rung, at, offset + pixel * channels) for rung, pixel in terms)
         combine = partial(self.problem.combine, b)
         return reduce(lambda total, x: combine(x, total), (b.load(x, self.kind) for x in parts))
+
+    def _by_doubling(self, rung: int, count: Int, step: int) -> None:
+        """Pairs, then pairs of pairs, in registers: shuffles cost less than loads that straddle."""
+        b, kind, reach = self.b, self.kind, (_RADIX - 1) * step
+        delays = [_Delay(b, kind, step), _Delay(b, kind, 2 * step)]
+
+        def ending(at: Int) -> Value:
+            x = b.load(self._at(rung, at, reach), kind)
+            for delay in delays:
+                x = self.problem.combine(b, x, delay.push(x))
+            return x
+
+        for at in range(-round_up(reach, kind.lanes), 0, kind.lanes):
+            ending(at)
+        with b.loop(0, count, kind.lanes, never_empty=True) as own:
+            b.store(self._at(rung + 1, own), ending(own))
 
     def _in_blocks(self, rung: int, count: Int, step: int, taps: int) -> None:
         """A window is the end of one block of `taps` and the start of the next (van Herk)."""

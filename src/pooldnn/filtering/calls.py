@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ import numpy as np
 from pooldnn.codegen.isa import Isa
 from pooldnn.core.cache import memoized
 from pooldnn.core.dtypes import Array, DType, parse_dtype
+from pooldnn.core.pointers import address_of
 from pooldnn.filtering.desc import Filter, Span
 from pooldnn.filtering.problem import LINE_FILL, SRC_FILL, WEIGHTS, Problem, Window
 from pooldnn.filtering.separable import Separable
@@ -41,26 +43,31 @@ def isa_of(engine: Engine) -> Isa | None:
     return next((isa for isa in isas_of(engine) if not (isa.is_extension or isa.scalable)), None)
 
 
-def run_kernel(what: Filter, src: Array, dst: Array, dense: int, engine: Engine) -> None:
-    """For arrays that are dense from the axis `dense` on, which is the row. dst may be smaller."""
+def run_kernel(what: Filter, src: Array, dst: Array, dense: int, engine: Engine) -> bool:
+    """Filter arrays that are dense from the axis `dense` on, which is the row. dst may be smaller.
+
+    It returns whether a sum may have overflowed.
+    """
     layouts = Layout(src.shape, src.strides, src.dtype), Layout(dst.shape, dst.strides, dst.dtype)
-    _call(what, layouts, dense, engine)(src, dst)
+    return bool(_call(what, layouts, dense, engine)(src, dst))
 
 
 @memoized(_PLANS_KEPT)
 def _call(
     what: Filter, layouts: tuple[Layout, Layout], dense: int, engine: Engine
-) -> Callable[[Array, Array], None]:
+) -> Callable[[Array, Array], bool | None]:
     isa, first, last = isa_of(engine), what.spans[0], what.spans[-1]
     assert isa
     down = first if first.axis < dense else Span(dense - 1)
     across = last if last.axis == dense else Span(dense)
     problem = _problem(what, layouts, (down, across), isa)
+    if problem.can_overflow:
+        problem = replace(problem, views=(*problem.views, View("overflowed", DType.u8)))
     plan: Plan
     if what.is_stencil:
         terms = [Term(*place) for place in zip_longest(down.places, across.places, fillvalue=0)]
         terms = terms if what.numbers else in_runs(terms)
-        plan = Stencil.of(_with_terms(problem, terms, bool(what.numbers)))
+        plan = Stencil.of(_with_terms(problem, terms, what))
         tables = {"numbers": _numbers(what, problem, what.numbers), "terms": np.array(terms, "i8")}
     else:
         plan = Separable.of(problem)
@@ -68,8 +75,16 @@ def _call(
             "numbers": _numbers(what, problem, (down.weights or (1,)) + (across.weights or (1,)))
         }
     (kernel,) = load([Program.of(plan, isa)])
-    step = Step(kernel, {"src": Place(0), "dst": Place(1), **tables})
+    step = Step(kernel, {"src": Place(0), "dst": Place(1), "overflowed": Place(2), **tables})
+    if problem.can_overflow:
+        return partial(_watched, KernelCall([step], engine.threads, buffers=3))
     return KernelCall([step], engine.threads, buffers=2).on_arrays
+
+
+def _watched(call: KernelCall, src: Array, dst: Array) -> bool:
+    overflowed = np.zeros(1, np.uint8)
+    call(*map(address_of, (src, dst, overflowed)))
+    return bool(overflowed[0])
 
 
 def _problem(
@@ -85,7 +100,9 @@ def _problem(
 
     def window(span: Span) -> Window:
         sizes = (src.shape[span.axis], dst.shape[span.axis]) if span.axis >= 0 else (1, 1)
-        return Window(*sizes, span.taps, span.before, span.mode, span.weights == span.weights[::-1])
+        parity = _parity(span.weights)  # where it is -1, equal elements cancel in pairs
+        anchor = None if parity < 0 else what.anchor(span.weights, parse_dtype(dst.dtype))
+        return Window(*sizes, span.taps, span.before, span.mode, parity, anchor)
 
     return Problem(
         isa=isa,
@@ -99,21 +116,29 @@ def _problem(
     )
 
 
-def _with_terms(problem: Problem, terms: Sequence[Term], has_numbers: bool) -> Problem:
+def _parity(weights: tuple[float, ...]) -> int:
+    if weights == weights[::-1]:
+        return 1
+    return -(weights == tuple(-weight for weight in reversed(weights)))
+
+
+def _with_terms(problem: Problem, terms: Sequence[Term], what: Filter) -> Problem:
+    anchor = what.anchor(what.numbers, problem.views[1].dtype)
     return replace(
         problem,
-        views=(*problem.views, View("terms", DType.s64)),
+        views=(*problem.views[:3], View("terms", DType.s64), *problem.views[3:]),
         terms=RunTime(len(terms)),
         rungs=RunTime(1 + max(term.rung for term in terms)),
-        has_numbers=has_numbers,
+        has_numbers=bool(what.numbers),
+        anchor=anchor and replace(anchor, tap=RunTime(anchor.tap)),
     )
 
 
 @np.errstate(all="ignore")
 def _numbers(what: Filter, problem: Problem, weights: Sequence[float]) -> Array:
-    partial, repeats = problem.partial, problem.down.taps if what.reduction == "mean" else 1
-    numbers = np.zeros(WEIGHTS + len(weights) * partial.size, np.uint8)
+    dtype, repeats = problem.partial, problem.down.taps if what.reduction == "mean" else 1
+    numbers = np.zeros(WEIGHTS + len(weights) * dtype.size, np.uint8)
     np.ndarray(1, problem.views[0].dtype.numpy, numbers, SRC_FILL)[:] = what.fill
-    np.ndarray(1, partial.numpy, numbers, LINE_FILL)[:] = what.fill * repeats
-    numbers[WEIGHTS:].view(partial.numpy)[:] = weights
+    np.ndarray(1, dtype.numpy, numbers, LINE_FILL)[:] = what.fill * repeats
+    numbers[WEIGHTS:].view(dtype.numpy)[:] = weights
     return numbers

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -11,6 +13,7 @@ from pooldnn.core.dtypes import DType
 from pooldnn.core.window import PaddingMode
 
 _MOST_CHANNELS = 32  # a longer pixel fills vectors as a row of its own
+_ROUNDING = 4 * sys.float_info.epsilon  # of weights that were meant to add up to 0 or to 1
 
 
 class Reduction(StrEnum):
@@ -22,6 +25,27 @@ class Reduction(StrEnum):
     @property
     def is_extremum(self) -> bool:
         return self in ("max", "min")
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """The tap that a weighted sum is measured from, so that equal elements give an exact result.
+
+    With c for its element, the sum is `total * c + sum(w * (x - c))`.
+    """
+
+    tap: int
+    total: int  # of the weights: 1 for a blur, and 0 for a derivative
+
+    @classmethod
+    def of(cls, weights: Sequence[float]) -> Anchor | None:
+        """The heaviest tap, whose element cannot dwarf the terms. None for any other total."""
+        sizes = list(map(abs, weights))
+        if 0 < (gain := sum(sizes)) < math.inf:
+            for total in 0, 1:
+                if abs(math.fsum(weights) - total) <= _ROUNDING * gain:
+                    return cls(sizes.index(max(sizes)), total)
+        return None
 
 
 class Span(NamedTuple):
@@ -47,6 +71,11 @@ class Filter(NamedTuple):
     def is_stencil(self) -> bool:
         return any(span.places for span in self.spans)
 
+    @property
+    def factors(self) -> list[tuple[float, ...]]:
+        """The weights of each weighted sum that it takes in turn."""
+        return [each for each in (self.numbers, *(span.weights for span in self.spans)) if each]
+
     def dense_axis(self, shape: Sequence[int]) -> int | None:
         """From which axis on one kernel needs its arrays dense. None if one is too few."""
         last = self.spans[-1].axis
@@ -64,13 +93,22 @@ class Filter(NamedTuple):
         return next((kind for kind in kinds if count * (high + 1) <= kind.bounds[1]), DType.f64)
 
     def real_dtype(self, src: DType, dst: DType) -> DType:
-        """f32 where it holds src, and its errors stay far below one unit of an integer result."""
-        factors = self.numbers, *(span.weights for span in self.spans)
-        gain = math.prod(sum(map(abs, weights)) for weights in factors if weights)
+        """f32 only between integers, where its errors stay far below one unit of the result.
+
+        In a float result they would show: a flat region would not keep its value.
+        """
+        if src.is_float or dst.is_float or src.size > 2:
+            return DType.f64
+        gain = math.prod(sum(map(abs, weights)) for weights in self.factors)
         terms = len(self.numbers) or max(span.taps for span in self.spans)
-        if src.is_float:
-            is_enough = src.size <= 4 and dst.is_float
-        else:
-            is_enough = src.size <= 2 and gain * src.bounds[1] < 2**18
-        is_enough &= dst != DType.f64 and terms <= 1024 and (gain == 0 or abs(math.log2(gain)) < 60)
+        is_enough = terms <= 1024 and (gain == 0 or 2**-60 < gain < 2**18 / src.bounds[1])
         return DType.f32 if is_enough else DType.f64
+
+    def anchor(self, weights: Sequence[float], dst: DType) -> Anchor | None:
+        """For one of its sums, where rounding to dst would not hide f64's error on equal elements.
+
+        After a blur, a derivative may set that error against the constant padding.
+        """
+        if self.reduction != "weighted" or not dst.is_float or not (anchor := Anchor.of(weights)):
+            return None
+        return anchor if anchor.total == 0 or dst == DType.f64 or self.fill else None

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial, reduce
+from itertools import accumulate
 
 from pooldnn.codegen.conversions import to_float
-from pooldnn.codegen.values import I64, PTR, U64, Int, Type, Value
+from pooldnn.codegen.values import F64, I64, PTR, U64, Int, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.filtering.problem import Problem
 from pooldnn.filtering.weighted import weighted_sums
@@ -19,11 +20,21 @@ from pooldnn.kernel import borders
 
 _MOST_DIRECT_TAPS = 5
 _MOST_ROWS_IN_REGISTERS = 10
+_TAPS_OF_A_RING = range(7, 257)  # fewer do not repay the copy, and more outgrow the caches
 
 
 def is_direct(problem: Problem) -> bool:
     """Whether each line is made from all the rows of its window."""
     return problem.reduction == "weighted" or problem.down.taps <= _MOST_DIRECT_TAPS
+
+
+def has_ring(problem: Problem) -> bool:
+    """Whether the rows of a direct window are first copied to scratch, as f64.
+
+    Many rows of src that lie a power of two apart would evict each other from the caches.
+    """
+    is_wide_sum = problem.reduction == "weighted" and problem.element == F64
+    return is_wide_sum and problem.down.taps in _TAPS_OF_A_RING
 
 
 def is_running(problem: Problem) -> bool:
@@ -77,17 +88,42 @@ class Columns:
             with self._vectors() as (_, at):
 
                 def load(taps: Int, offset: int) -> Value:
-                    row = kept[offset] if kept else b.load(table.at(taps, I64).at(offset, I64), PTR)
+                    row = kept[offset] if kept else self._listed(table, taps, offset)
                     return self._load(row, at)
 
                 if self.problem.reduction == "weighted":
                     results = weighted_sums(b, down, weights, load, range(together), 1)
                 else:
                     results = self._overlapping(cache(partial(load, 0)), together)
-                for index, x in enumerate(results):
-                    b.store(self.line(index, at), x)
-            with b.loop(0, b.min(together, stop - top), never_empty=True) as line:
-                yield top + line, self.line(line)
+                self._store(results, at)
+            yield from self._each_line(top, b.min(together, stop - top))
+
+    def through_ring(
+        self, rows: tuple[Int, Int], together: int, weights: Value, ring: Value, pitch: Int
+    ) -> Iterator[tuple[Int, Value]]:
+        """As `direct`, but each row of src is read once, into a ring. A table follows the ring."""
+        b, down, (first, stop) = self.b, self.problem.down, rows
+        span, element = together + down.taps - 1, self.kind.element
+        table, entered = ring.at(span * pitch), b.var(first)
+
+        def slot(position: Int) -> Value:
+            return ring.at(b.value(position - first, I64) % span * pitch)
+
+        with b.loop(first, stop, together, never_empty=True) as top:
+            with b.loop(entered.value, top + span, never_empty=True) as position:
+                row, copy = self.row(position), slot(position)
+                with self._vectors() as (own, at):
+                    b.store(copy.at(own, element), self._load(row, at))
+            entered.value = b.value(top + span, I64)
+            with b.loop(0, span) as i:
+                b.store(table.at(i, I64), slot(top + i))
+            with self._vectors() as (own, at):
+
+                def load(taps: Int, offset: int) -> Value:
+                    return b.load(self._listed(table, taps, offset).at(own, element), self.kind)
+
+                self._store(weighted_sums(b, down, weights, load, range(together), 1), at)
+            yield from self._each_line(top, b.min(together, stop - top))
 
     def running(self, rows: tuple[Int, Int]) -> Iterator[tuple[Int, Value]]:
         """Two lines take turns, because the last vector of a line overlaps the one before."""
@@ -110,38 +146,60 @@ class Columns:
             yield y, new
 
     def in_blocks(
-        self, rows: tuple[Int, Int], kept: Value, pitch: Int
+        self, rows: tuple[Int, Int], together: int, kept: Value, pitch: Int
     ) -> Iterator[tuple[Int, Value]]:
-        """A window is the end of one block of `taps` rows and the start of the next (van Herk).
+        """A window is the end of one block of rows and the start of the next (van Herk).
 
-        `kept` has a row for the start so far, and one for each end.
+        `kept` has a row for the start so far, and one for the end after each group of `together`
+        lines. Within a group, both grow in registers, since stores bound the speed.
         """
         b, taps, (first, stop) = self.b, self.problem.down.taps, rows
         combine, element = partial(self.problem.combine, b), self.kind.element
-        with b.loop(first, stop, taps, never_empty=True) as top:
-            outputs = b.min(taps, stop - top)
+        groups = (taps - 1) // together
+
+        def group(position: Int, count: int = together) -> list[Value]:
+            return [self.row(position + i) for i in range(count)]
+
+        def grown(x: Value, by: list[Value], at: Int) -> list[Value]:
+            return list(accumulate((self._load(row, at) for row in by), combine, initial=x))
+
+        with b.loop(first, stop, groups * together, never_empty=True) as top:
+            needed = b.min(groups, (stop - top + (together - 1)) // together)
 
             def end(index: Int) -> Value:
-                return kept.at((b.min(index, outputs) + 1) * pitch)
+                return kept.at((b.min(index, needed) + 1) * pitch)
 
-            row, last = self.row(top + (taps - 1)), end(taps - 1)
+            last, *others = group(top + groups * together, taps - groups * together)
+            ending = end(groups - 1)
             with self._vectors() as (own, at):
-                b.store(last.at(own, element), self._load(row, at))
+                b.store(ending.at(own, element), grown(self._load(last, at), others, at)[-1])
                 b.store(kept.at(own, element), b.constant(self.kind, self.problem.neutral))
-            with b.loop(1, taps) as back:
-                row = self.row(top + (taps - 1 - back))
-                old, new = end(taps - back), end(taps - 1 - back)
+            with b.loop(1, groups) as back:
+                index = groups - back
+                added, old, new = group(top + index * together), end(index), end(index - 1)
                 with self._vectors() as (own, at):
-                    x = combine(self._load(row, at), b.reload(old.at(own, element), self.kind))
-                    b.store(new.at(own, element), x)
-            with b.loop(0, outputs, never_empty=True) as index:
-                row, ending = self.row(top + index + taps), end(index)
+                    x = b.reload(old.at(own, element), self.kind)
+                    b.store(new.at(own, element), grown(x, added, at)[-1])
+            with b.loop(0, needed, never_empty=True) as index:
+                y, ending = top + index * together, end(index)
+                above, below = group(y)[::-1], group(y + taps)
                 with self._vectors() as (own, at):
-                    start = b.reload(kept.at(own, element), self.kind)
-                    x = combine(start, b.load(ending.at(own, element), self.kind))
-                    b.store(self.line(0, at), x)
-                    b.store(kept.at(own, element), combine(self._load(row, at), start))
-                yield top + index, self.line(0)
+                    ends = grown(b.load(ending.at(own, element), self.kind), above, at)[:0:-1]
+                    *starts, start = grown(b.reload(kept.at(own, element), self.kind), below, at)
+                    self._store(list(map(combine, starts, ends)), at)
+                    b.store(kept.at(own, element), start)
+                yield from self._each_line(y, b.min(together, stop - y))
+
+    def _listed(self, table: Value, index: Int, offset: int) -> Value:
+        return self.b.load(table.at(index, I64).at(offset, I64), PTR)
+
+    def _store(self, results: list[Value], at: Int) -> None:
+        for index, x in enumerate(results):
+            self.b.store(self.line(index, at), x)
+
+    def _each_line(self, top: Int, count: Int) -> Iterator[tuple[Int, Value]]:
+        with self.b.loop(0, count, never_empty=True) as line:
+            yield top + line, self.line(line)
 
     def _overlapping(self, load: Callable[[int], Value], together: int) -> list[Value]:
         """Two neighbouring windows share all but one row each."""

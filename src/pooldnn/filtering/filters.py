@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,9 @@ import numpy as np
 from pooldnn.core.dtypes import Array, parse_dtype
 from pooldnn.core.memory_desc import dense_strides
 from pooldnn.core.window import PaddingMode
-from pooldnn.filtering import pieces
+from pooldnn.filtering import overflow, pieces
 from pooldnn.filtering.calls import isa_of, run_kernel
-from pooldnn.filtering.desc import Filter, Reduction, Span
+from pooldnn.filtering.desc import Anchor, Filter, Reduction, Span
 from pooldnn.filtering.pieces import own_numbers, stored_dtype
 from pooldnn.runtime.engine import Engine
 
@@ -30,13 +30,28 @@ def apply(what: Filter, x: Array, out: Array, engine: Engine) -> None:
         return
     if all(span.mode != "constant" for span in what.spans):
         what = what._replace(fill=0)
+    run = partial(_run, engine=engine)
+    if not overflow.is_possible(what, x, out):
+        run(what, x, out)
+        return
+    if np.may_share_memory(x, out):
+        if not overflow.is_at_hand(what, x):
+            run(what, x, out)
+            return
+        x = x.copy()
+    if run(what, x, out) and overflow.is_at_hand(what, x):
+        overflow.mend(what, x, out, run)
+
+
+def _run(what: Filter, x: Array, out: Array, engine: Engine) -> bool:
+    """Filter x, and say whether a sum may have overflowed. Only kernels rule that out."""
     in_order = what._replace(spans=tuple(sorted(what.spans)))
     if what.is_stencil:
-        _stencil(in_order, x, out, engine)
-    elif isa_of(engine) and (in_order == what or _commutes(what)):
-        _separable(in_order, x, out, engine)
-    else:
-        _one_axis_at_a_time(what, x, out, engine)
+        return _stencil(in_order, x, out, engine)
+    if isa_of(engine) and (in_order == what or _commutes(what)):
+        return _separable(in_order, x, out, engine)
+    _one_axis_at_a_time(what, x, out, engine)
+    return True
 
 
 def _commutes(what: Filter) -> bool:
@@ -51,7 +66,9 @@ def _dtypes(what: Filter, x: Array, out: Array) -> tuple[np.dtype[Any], np.dtype
     if what.fill and read.kind != "f":
         low, high = parse_dtype(read).bounds
         read = read if low <= what.fill <= high and what.fill % 1 == 0 else _F64
-    elif what.fill and not (is_extremum and what.is_stencil):
+    elif what.fill and not is_extremum:
+        read = _F64 if abs(own_numbers([what.fill], read)[0] - what.fill) > 0 else read
+    elif what.fill and not what.is_stencil:
         read = np.promote_types(read, stored_dtype(out.dtype))
     return read, read if is_extremum else _F64 if out.dtype.kind == "b" else stored_dtype(out.dtype)
 
@@ -62,18 +79,19 @@ def _fits(array: Array, dtype: np.dtype[Any], dense: int) -> bool:
     return array.dtype == dtype and array.flags.aligned and is_dense
 
 
-def _in_one_kernel(what: Filter, x: Array, out: Array, dense: int, engine: Engine) -> None:
+def _in_one_kernel(what: Filter, x: Array, out: Array, dense: int, engine: Engine) -> bool:
     (read, written), (first, *others) = _dtypes(what, x, out), what.spans
     is_long = first.mode == "wrap" and dense == first.axis and x.shape[dense] > _LONGEST_WRAPPED_ROW
     is_plain = _fits(x, read, dense) and _fits(out, written, dense)
     if is_plain and not is_long and not np.may_share_memory(x, out):
-        run_kernel(what, x, out, dense, engine)
-        return
+        return run_kernel(what, x, out, dense, engine)
+    overflowed = False
     for source, target, span in _copied_bands(what, x, out, read):
         band = target if _fits(target, written, dense) else pieces.blank(target.shape, written)
-        run_kernel(what._replace(spans=(span, *others)), source, band, dense, engine)
+        overflowed |= run_kernel(what._replace(spans=(span, *others)), source, band, dense, engine)
         if band is not target:
             pieces.store(target, band, rounds=not what.reduction.is_extremum)
+    return overflowed
 
 
 Band = tuple[Array, Array, Span]  # what it reads, its part of `out`, and the first span between
@@ -95,19 +113,20 @@ def _viewed_bands(span: Span, x: Array, out: Array) -> Iterator[Band]:
                 yield x[index], out[index], span
 
 
-def _separable(what: Filter, x: Array, out: Array, engine: Engine) -> None:
+def _separable(what: Filter, x: Array, out: Array, engine: Engine) -> bool:
     """If one kernel is too few, the outermost axis goes first, into a band that the others read."""
     if (dense := what.dense_axis(x.shape)) is not None:
-        _in_one_kernel(what, x, out, dense, engine)
-        return
+        return _in_one_kernel(what, x, out, dense, engine)
     (read, written), (first, *others) = _dtypes(what, x, out), what.spans
     real = what.real_dtype(parse_dtype(read), parse_dtype(written)).numpy
     is_readable = _fits(x, read, first.axis + 1) and not np.may_share_memory(x, out)
+    overflowed = False
     bands = _viewed_bands(first, x, out) if is_readable else _copied_bands(what, x, out, read)
     for source, target, span in bands:
         band = pieces.blank(target.shape, read if what.reduction.is_extremum else real)
         run_kernel(what._replace(spans=(span,)), source, band, span.axis + 1, engine)
-        _separable(what._replace(spans=tuple(others)), band, target, engine)
+        overflowed |= _separable(what._replace(spans=tuple(others)), band, target, engine)
+    return overflowed
 
 
 def _one_axis_at_a_time(what: Filter, x: Array, out: Array, engine: Engine) -> None:
@@ -125,7 +144,7 @@ def _one_axis_at_a_time(what: Filter, x: Array, out: Array, engine: Engine) -> N
     pieces.store(out, y, rounds=not is_extremum)
 
 
-def _stencil(what: Filter, x: Array, out: Array, engine: Engine) -> None:
+def _stencil(what: Filter, x: Array, out: Array, engine: Engine) -> bool:
     """An extremum's constant and heights take x's dtype, where integers wrap.
 
     As in SciPy, the first height is the exception: it is added to an integer in f64.
@@ -138,8 +157,7 @@ def _stencil(what: Filter, x: Array, out: Array, engine: Engine) -> None:
         what = what._replace(fill=fill, numbers=tuple(heights))
     dense = what.dense_axis(x.shape) if isa_of(engine) and first_height is None else None
     if dense is not None and math.prod(x.shape[dense:]) >= _SHORTEST_STENCIL_ROW:
-        _in_one_kernel(what, x, out, dense, engine)
-        return
+        return _in_one_kernel(what, x, out, dense, engine)
     read, written = _dtypes(what, x, out)
     for piece, band in pieces.padded_pieces(x, out, what.spans, what.fill, read):
         if first_height is not None:
@@ -147,6 +165,7 @@ def _stencil(what: Filter, x: Array, out: Array, engine: Engine) -> None:
         else:
             y = _flattened(what, piece, band, written, engine)
         pieces.store(band, y, rounds=not what.reduction.is_extremum)
+    return True
 
 
 def _raised(what: Filter, piece: Array, band: Array, first: np.float64, engine: Engine) -> Array:
@@ -188,12 +207,16 @@ def _term(what: Filter, piece: Array, band: Array, index: int) -> Array:
 @np.errstate(all="ignore")
 def _term_by_term(what: Filter, piece: Array, band: Array) -> Array:
     """With no kernel."""
+    anchor = Anchor.of(what.numbers) if what.reduction == "weighted" else None
+    anchored = _term(what, piece, band, anchor.tap).astype(_F64) if anchor else np.zeros(())
+    origin = np.where(np.isfinite(anchored), anchored, 0)
 
     def term(index: int) -> Array:
         x = _term(what, piece, band, index)
         if what.reduction == "weighted":
-            return x * np.float64(what.numbers[index])
+            return np.asarray((x - origin) * what.numbers[index])
         return x + what.numbers[index] if what.numbers else x
 
     terms = map(term, range(len(what.spans[0].places)))
-    return reduce(_COMBINE[what.reduction], terms)
+    result: Array = reduce(_COMBINE[what.reduction], terms)
+    return result + origin if anchor and anchor.total else result

@@ -128,3 +128,6 @@ def _converted(values: Array, dtype: np.dtype[Any]) -> Array:
 def store(out: Array, values: Array, *, rounds: bool) -> None:
     is_rounded = rounds and values.dtype.kind == "f" and out.dtype.kind in "iub"
     out[...] = _converted(np.rint(values) if is_rounded else values, out.dtype)
+    if is_rounded and out.itemsize == 8:  # in f64 the greatest such integer is one too large
+        greatest = np.iinfo(out.dtype).max
+        out[values >= float(greatest)] = greatest

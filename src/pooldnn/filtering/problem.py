@@ -9,12 +9,12 @@ from typing import Any
 from pooldnn.codegen.builder import Builder
 from pooldnn.codegen.conversions import divide_exactly, from_float, round_to_integer, storage
 from pooldnn.codegen.isa import Isa
-from pooldnn.codegen.values import F32, I32, I64, Type, Value
+from pooldnn.codegen.values import F32, F64, I32, I64, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder, floor_power_of_two
 from pooldnn.core.attributes import Rounding
 from pooldnn.core.dtypes import DType
 from pooldnn.core.window import PaddingMode
-from pooldnn.filtering.desc import Reduction
+from pooldnn.filtering.desc import Anchor, Reduction
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.view import View
 
@@ -31,7 +31,8 @@ class Window:
     taps: int = 1
     before: int = 0
     mode: PaddingMode = PaddingMode.edge
-    is_symmetric: bool = False  # its weights read the same in both directions
+    parity: int = 0  # 1 if its weights read the same backwards, and -1 if they change sign
+    anchor: Anchor | None = None
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Problem:
     terms: int = 0  # of a stencil
     rungs: int = 1  # of each of its lines, the line itself included
     has_numbers: bool = False  # one for each of its terms
+    anchor: Anchor | None = None  # among its terms
 
     @property
     def label(self) -> str:
@@ -68,6 +70,11 @@ class Problem:
     @property
     def lanes(self) -> int:
         return min(self.isa.vector_bytes // self.element.size, floor_power_of_two(self.row))
+
+    @property
+    def can_overflow(self) -> bool:
+        """If so, the kernel sets its last tensor to 1 where a result may not be finite."""
+        return self.views[0].dtype == DType.f64 and not self.reduction.is_extremum
 
     @property
     def neutral(self) -> float:
@@ -94,11 +101,11 @@ class Problem:
         if not (x.type.is_float or dtype.is_float):
             return self._quotient(b, x, count).to(storage(dtype))
         if self.reduction == "mean":
-            x = (x if x.type.is_float else x.to(storage(dtype))) * (1 / count)
+            x = x.to(F64) * (1 / count) if dtype == DType.f32 else x.to(F64) / count
         if dtype.is_float:
             return from_float(b, x, dtype)
-        if dtype == DType.u64:  # its upper half has the bits of negative numbers
-            x = b.select(x < 2.0**63, x, x - 2.0**64)
+        if dtype.size == 8:
+            return _as_long(b, x.to(F64), dtype)
         whole = I32 if x.type.element == F32 else I64
         return round_to_integer(b, x, whole, Rounding.half_even).to(storage(dtype))
 
@@ -116,3 +123,12 @@ class Problem:
             if count % 2
             else b.select(raised.eq(quotient * count), quotient & -2, quotient)
         )
+
+
+def _as_long(b: VectorBuilder, x: Value, dtype: DType) -> Value:
+    """In f64 the greatest 64-bit integer is one too large, and must not wrap around for that."""
+    greatest = dtype.bounds[1]
+    # The upper half of u64 has the bits of negative numbers.
+    signed = b.select(x < 2.0**63, x, x - 2.0**64)
+    whole = round_to_integer(b, signed, I64, Rounding.half_even).view(storage(dtype))
+    return b.select(x >= float(greatest), greatest, whole)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from pooldnn.codegen.builder import Var
 from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.strips import Strip
 from pooldnn.codegen.values import I64, Int, Value
@@ -21,6 +22,7 @@ class Row:
     count: Int  # of elements
     ahead: Value  # the row of src to fetch
     is_far: Value  # dst will not stay in the caches, so whole lines go past them unread
+    watch: Var | None  # turns NaN at the first result that is not finite
 
     def store_strip(self, at: Int, strip: Strip, x: Value) -> None:
         self._fetch(at, strip.shape.lanes, self._next)
@@ -41,6 +43,9 @@ class Row:
             at, results = b.max(b.min(own, last), 0) if streams else b.min(own, last), list[Value]()
             self._fetch(at, block, fetched)
             yield at, results
+            if self.watch:
+                total = sum(results[1:], results[0])
+                self.watch.value = b.fma(total, b.constant(total.type, 0), self.watch.value)
             finished = [self.problem.finish(b, x) for x in results]
             stores = list(zip((self._at(at, start) for start in starts), finished, strict=True))
             passes = self.is_far & b.compare("eq", at, own)

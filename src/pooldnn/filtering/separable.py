@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pooldnn.codegen.caches import spread
 from pooldnn.codegen.values import I64, Int, Value
 from pooldnn.filtering.across import Climb, Ladder, running_sums, runs_along
-from pooldnn.filtering.down import is_direct, is_running
+from pooldnn.filtering.down import has_ring, is_direct, is_running
 from pooldnn.filtering.problem import WEIGHTS, Problem
 from pooldnn.filtering.row import Row
 from pooldnn.filtering.tiling import Tile, TiledPlan, Tiling, bands_of, bytes_read, strips_of
@@ -18,11 +18,12 @@ from pooldnn.kernel.sizes import RunTime
 
 _LINES_BYTES = 48 << 10  # of the lines and the rungs; shorter runs of src are slow to fetch
 _KEPT_BYTES = 512 << 10  # the ends of a block stay in the second-level cache
+_LINES_A_GROUP = 3  # the rows of src that more would read at once evict each other
 
 
 @dataclass(frozen=True)
 class Separable(TiledPlan):
-    """The ladder's rungs follow its lines. Its own scratch is kept rows, or a table of rows."""
+    """The ladder's rungs follow its lines. Its own scratch is kept rows, then a table of rows."""
 
     name = "separable"
 
@@ -34,13 +35,22 @@ class Separable(TiledPlan):
     @classmethod
     def of(cls, problem: Problem) -> Separable:
         down, lanes, ladder = problem.down, problem.lanes, Ladder.of(problem)
-        many = problem.isa.registers // 4 if problem.reduction == "weighted" else 2
-        lines = (many if down.taps > 1 else 1) if is_direct(problem) else 1 + is_running(problem)
-        kept = 0 if is_direct(problem) or is_running(problem) else min(down.taps, down.out) + 2
+        # Floats that are summed in f64 need twice the vectors, and room, for the same run of src.
+        room = 2 if problem.views[0].dtype == "f32" and problem.partial == "f64" else 1
+        many = problem.isa.registers // 4 if problem.reduction == "weighted" else 2 * room
+        if is_direct(problem):
+            lines = many if down.taps > 1 else 1
+            kept, rows = (lines + down.taps - 1) * has_ring(problem), lines
+        elif is_running(problem):
+            lines, kept, rows = 2, 0, 2
+        else:
+            lines = _LINES_A_GROUP
+            groups = (down.taps - 1) // lines
+            kept, rows = min(groups, down.out) + 2, groups * lines
         with_rungs = lines + len(ladder.spans) - 1
-        line_bytes = min(_LINES_BYTES // with_rungs, _KEPT_BYTES // max(kept, 1))
+        line_bytes = room * min(_LINES_BYTES // with_rungs, _KEPT_BYTES // max(kept, 1))
         strips = strips_of(problem, line_bytes, many * lanes)
-        bands = bands_of(problem, down.taps if kept else lines)
+        bands = bands_of(problem, rows)
         return cls(
             problem=problem.with_run_time("size", "out", "before"),
             tiling=Tiling.of(problem, (bands, strips), with_rungs, ladder.overrun),
@@ -59,11 +69,14 @@ class Separable(TiledPlan):
 
     def _down_the_columns(self, tile: Tile) -> Iterator[tuple[Int, Value]]:
         columns, own = tile.columns, tile.b.scratch.at(self.tiling.end)
+        weights = tile.numbers.at(WEIGHTS)
+        if has_ring(self.problem):
+            return columns.through_ring(tile.rows, self.lines, weights, own, self.kept_pitch)
         if is_direct(self.problem):
-            return columns.direct(tile.rows, self.lines, tile.numbers.at(WEIGHTS), own)
+            return columns.direct(tile.rows, self.lines, weights, own)
         if is_running(self.problem):
             return columns.running(tile.rows)
-        return columns.in_blocks(tile.rows, own, self.kept_pitch)
+        return columns.in_blocks(tile.rows, self.lines, own, self.kept_pitch)
 
     def _along_the_line(self, tile: Tile, line: Value, row: Row) -> None:
         b, problem, kind, starts = tile.b, self.problem, tile.columns.kind, self.starts

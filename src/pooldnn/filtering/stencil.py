@@ -5,7 +5,7 @@ For a flat extremum each line has rungs, whose windows double, so a run of taps 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from pooldnn.codegen.values import I64, PTR, Int, Value
 from pooldnn.codegen.vectors import floor_power_of_two
 from pooldnn.filtering.problem import WEIGHTS, Problem
 from pooldnn.filtering.tiling import Tile, TiledPlan, Tiling, bands_of, strips_of
+from pooldnn.filtering.weighted import origin
 from pooldnn.kernel.plan import KernelBuilder
 
 _RING_BYTES = 256 << 10  # long strips gain more than a ring in the first-level cache would
@@ -55,7 +56,8 @@ class Stencil(TiledPlan):
     @classmethod
     def of(cls, problem: Problem) -> Stencil:
         lines = problem.down.taps * problem.rungs
-        vectors = min(_VECTORS, floor_power_of_two(problem.row // problem.lanes))
+        most = min(_VECTORS, problem.isa.registers // 4) if problem.anchor else _VECTORS
+        vectors = min(most, floor_power_of_two(problem.row // problem.lanes))
         strips = strips_of(problem, _RING_BYTES // lines, vectors * problem.lanes)
         tiling = Tiling.of(problem, (bands_of(problem), strips), lines)
         return cls(problem.with_run_time("size", "out", "before", "taps"), tiling, vectors)
@@ -96,7 +98,7 @@ class Stencil(TiledPlan):
         return line
 
     def _locate_terms(self, tile: Tile, ring: Value, top: Value, addresses: Value) -> None:
-        b, problem, (table,) = tile.b, self.problem, tile.tables
+        b, problem, table = tile.b, self.problem, tile.tables[0]
         with b.loop(0, problem.terms, never_empty=True) as term:
             entry = table.at(term * len(Term._fields), I64)
             row, pixel, rung = (b.load(entry.at(i, I64), I64) for i in range(len(Term._fields)))
@@ -107,17 +109,24 @@ class Stencil(TiledPlan):
     def _reduce(self, tile: Tile, addresses: Value, at: Int) -> list[Value]:
         b, problem, kind, element = tile.b, self.problem, tile.columns.kind, self.problem.element
         totals = [b.var(problem.neutral, kind) for _ in self.starts]
-        with b.loop(0, problem.terms, never_empty=True) as term:
+
+        def elements(term: Int) -> Iterator[Value]:
             first = b.load(addresses.at(term, I64), PTR).at(at, element)
+            return (b.load(first.at(start, element), kind) for start in self.starts)
+
+        anchor = problem.anchor
+        origins = [origin(b, x) for x in elements(anchor.tap)] if anchor else []
+        with b.loop(0, problem.terms, never_empty=True) as term:
             if problem.has_numbers:
                 number = b.value(b.load(tile.numbers.at(WEIGHTS).at(term, element), element), kind)
-            for total, start in zip(totals, self.starts, strict=True):
-                x = b.load(first.at(start, element), kind)
+            for index, (total, x) in enumerate(zip(totals, elements(term), strict=True)):
                 if problem.reduction == "weighted":
-                    total.value = b.fma(x, number, total.value)
+                    total.value = b.fma(x - origins[index] if anchor else x, number, total.value)
                 else:
-                    x = x + number if problem.has_numbers else x
-                    total.value = problem.combine(b, x, total.value)
+                    raised = x + number if problem.has_numbers else x
+                    total.value = problem.combine(b, raised, total.value)
+        if anchor and anchor.total:
+            return [total.value + x for total, x in zip(totals, origins, strict=True)]
         return [total.value for total in totals]
 
     @property

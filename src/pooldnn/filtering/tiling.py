@@ -10,10 +10,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 
+from pooldnn.codegen.builder import Var
 from pooldnn.codegen.caches import CACHE_LINE, CACHED_BYTES, spread
 from pooldnn.codegen.loops import pieces
 from pooldnn.codegen.strips import Strip
-from pooldnn.codegen.values import I64, Int, Value
+from pooldnn.codegen.values import F64, I64, U8, Int, Value
 from pooldnn.codegen.vectors import ceil_power_of_two
 from pooldnn.core.window import round_up
 from pooldnn.filtering.down import Columns
@@ -98,8 +99,12 @@ class TiledPlan(Plan):
 
     def each_tile(self, b: KernelBuilder) -> Iterator[Tile]:
         is_far = b.compare("ne", self.tiling.is_far, 0)
+        watch = b.var(0, F64.vector(self.tiling.lanes)) if self.problem.can_overflow else None
         with self.work_items(b) as item:
-            yield Tile(b, self, item, is_far)
+            yield Tile(b, self, item, is_far, watch)
+        if watch:
+            with b.when(b.any(watch.value.ne(0))):
+                b.store(b.tensors[-1], b.constant(U8, 1))
         with b.when(is_far):
             b.statement("fence seq_cst")  # nothing else orders the stores that passed the caches
 
@@ -107,7 +112,10 @@ class TiledPlan(Plan):
 class Tile:
     """One work item, in a running kernel."""
 
-    def __init__(self, b: KernelBuilder, plan: TiledPlan, item: Item, is_far: Value) -> None:
+    def __init__(
+        self, b: KernelBuilder, plan: TiledPlan, item: Item, is_far: Value, watch: Var | None
+    ) -> None:
+        self._watch = watch
         self.b, self.problem, self._tiling, self._is_far = b, plan.problem, plan.tiling, is_far
         (src, self._dst, *tables), (band, strip) = item.tensors, item.coordinates
         self.numbers, *self.tables = (tensor.address for tensor in tables)
@@ -139,7 +147,8 @@ class Tile:
         """Of dst. It fetches the row of src that lies `ahead` rows past its window."""
         problem, fetched = self.problem, self.columns.row(y + (self.problem.down.taps + ahead))
         address = self._dst.at(y).at(self._left * problem.channels, self._dst.view.element)
-        return Row(self.b, problem, address, self.pixels * problem.channels, fetched, self._is_far)
+        count = self.pixels * problem.channels
+        return Row(self.b, problem, address, count, fetched, self._is_far, self._watch)
 
     def _columns(self, src: Value, first: Int, stop: Int) -> Columns:
         b, problem, tiling, stored = (
