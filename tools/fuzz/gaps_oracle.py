@@ -3,7 +3,7 @@
 import numpy as np
 
 from pooldnn.core.dtypes import DType
-from tools.fuzz.comparing import require_equal
+from tools.fuzz.comparing import Mismatch, require_equal
 from tools.fuzz.output_stage import OutputStage, Range, scale_and_zero_point
 from tools.fuzz.running import run_reference
 
@@ -53,11 +53,13 @@ class Oracle:
         self.has_nan = (self.is_value & (self.taps != self.taps)).any(-1)
         self.scale, self.zero_point = scale_and_zero_point(desc.attr.src_quant)
         self.is_gap = self.count < self._fewest()
-        self.range = self._with_gaps(self._range(problem.inputs))
+        self.range = self._with_gaps(self._off_nodata(self._range(problem.inputs)))
         self.check(run_reference(desc, problem.inputs), "ref")
 
     def check(self, outputs, impl_name=""):
         self.range.check("dst", outputs["dst"])
+        if self.moves.any() and (self.moves & (outputs["dst"] == self.nodata)).any():
+            raise Mismatch("a window with values gives nodata")
         if "workspace" in outputs:
             got = outputs["workspace"].astype(np.int64)
             best = self._ranked(np.full_like(self.count, 0) if self.desc.alg == "min" else None)
@@ -72,6 +74,26 @@ class Oracle:
         may_be_empty = desc.alg in ("sum", "lp") or (desc.alg.is_average and not divides_by_count)
         asked = desc.min_count if self.has_gaps or desc.min_count > 1 else 0
         return max(asked, 0 if may_be_empty else desc.ddof + 1)
+
+    def _off_nodata(self, right):
+        """A result that may be nodata may be either of its neighbours."""
+        desc, dtype = self.desc, right.low.dtype
+        self.moves = np.zeros_like(self.is_gap)
+        if desc.nodata is None or desc.fill_value not in (None, desc.nodata):
+            return right
+        if desc.dst_desc.dtype.is_float:
+            self.nodata = np.array(desc.nodata, float).astype(dtype)
+            below, above = np.nextafter(self.nodata, np.array([-np.inf, np.inf], dtype))
+            is_held = np.isinf(self.nodata) == np.isinf(float(desc.nodata))
+        else:
+            self.nodata, (low, high) = desc.nodata, desc.dst_desc.dtype.bounds
+            is_held = low <= desc.nodata <= high
+            near = (min(max(int(desc.nodata) + i, low), high) if is_held else 0 for i in (-1, 1))
+            below, above = map(dtype.type, near)
+        self.moves = ~self.is_gap & (self.count > 0) & is_held
+        lands = self.moves & (right.low <= self.nodata) & (self.nodata <= right.high)
+        low = np.where(lands, np.minimum(right.low, below), right.low)
+        return Range(low, np.where(lands, np.maximum(right.high, above), right.high), right.is_open)
 
     def _with_gaps(self, right):
         if not self.is_gap.any():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+from contextlib import suppress
 from dataclasses import replace
 from enum import StrEnum
 from typing import Any, Self
@@ -86,7 +87,8 @@ class PoolingDesc(ExtendedDescriptor):
     `dst` follows `src`. `p` is the exponent of `lp`; `divisor_override` replaces an average's.
 
     NaN under `skipna`, and `nodata`, are gaps that take no part. A window with fewer than
-    `min_count` values gives `fill_value`, which defaults to `nodata` and then to NaN.
+    `min_count` values gives `fill_value`, which defaults to `nodata` and then to NaN. A
+    result that would be mistaken for that `nodata` moves to the nearest other value.
     """
 
     alg: Algorithm
@@ -251,6 +253,9 @@ class PoolingDesc(ExtendedDescriptor):
             assured = max(assured, self._needs_element)  # an empty window was refused
         dst = self.dst_desc.dtype
         fill = None if self.fill_value is None else held_by(dst, "fill_value", self.fill_value)
+        if self.nodata is not None and self.fill_value in (None, self.nodata):
+            with suppress(InvalidArguments):  # no result can equal what dst does not hold
+                found = replace(found, reserved=held_by(dst, "nodata", self.nodata))
         if fewest <= (0 if found.in_src else assured):
             return found
         if fill is None and self.nodata is not None:

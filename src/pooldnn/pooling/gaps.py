@@ -20,6 +20,7 @@ class Gaps:
     nodata: float | None = None  # as src holds it
     fewest: int = 0  # values that a window needs, or 0 if every window has enough
     fill: float | None = None  # as dst holds it, for a window with fewer. None is NaN
+    reserved: float | None = None  # nodata as dst holds it, if it marks the result's gaps too
 
     @property
     def in_src(self) -> bool:
@@ -29,6 +30,16 @@ class Gaps:
         """True where `x` holds no gap."""
         is_value = x == x if self.skips_nan else np.ones(x.shape, bool)
         return is_value if self.nodata is None else is_value & (x != x.dtype.type(self.nodata))
+
+    def stand_ins(self, dtype: DType) -> tuple[float, float]:
+        """What replaces `reserved` for a true result below it, and for any other."""
+        value = self.reserved
+        assert value is not None
+        if dtype.is_float:
+            near = float(np.nextafter(*np.array([value, value == 0], dtype.numpy)))
+            return near, near
+        low, high = dtype.bounds
+        return value - 1 if value > low else value + 1, value + 1 if value < high else value - 1
 
 
 def is_nan(value: object) -> bool:

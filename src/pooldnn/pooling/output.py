@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from pooldnn.codegen.conversions import as_stored, storage, to_float
 from pooldnn.codegen.values import F64, I32, I64, U16, Int, Operand, Type, Value
 from pooldnn.core.dtypes import DType
-from pooldnn.core.output_stage import Arithmetic
+from pooldnn.core.output_stage import Arithmetic, OutputStage
 from pooldnn.kernel.output import Result, finish
 from pooldnn.kernel.view import Tensor
 from pooldnn.pooling.problem import Plane, Problem
-from pooldnn.pooling.reduction import Reduction, State
+from pooldnn.pooling.reduction import Reduction, State, reduction_for
+from pooldnn.pooling.reserved import off_nodata
 from pooldnn.pooling.windows import Span
 
 # Up to here n * (1 / n) is 1 in f32, so a flat region keeps its value without a division.
@@ -45,10 +47,18 @@ def write(reduction: Reduction, state: State, to: Destination, spans: Spans) -> 
     if plane.workspace:
         index = state[-1] if is_gap is None else b.select(is_gap, -1, state[-1])
         to.store(plane.workspace, index.to(plane.workspace.view.element))
-    stored = _stored(plane, reduction, state, spans, operand)
+
+    def stored_by(stage: OutputStage) -> Value:
+        own = reduction if stage is problem.stage else reduction_for(replace(problem, stage=stage))
+        return _stored(plane, own, state, spans, operand)
+
+    gaps = replace(problem.gaps, reserved=None) if only_compares(problem) else problem.gaps
+    stored = off_nodata(b, gaps, problem.stage, stored_by)
     if is_gap is not None:
-        fill = math.nan if problem.gaps.fill is None else problem.gaps.fill
+        fill = math.nan if gaps.fill is None else gaps.fill
         stored = b.select(is_gap, as_stored(fill, problem.dst.dtype), stored)
+    elif gaps.reserved is not None and count is not None:  # an empty sum stays as it is
+        stored = b.select(count.eq(0), stored_by(problem.stage), stored)
     to.store(plane.dst, stored)
 
 

@@ -6,12 +6,13 @@ numba's loops reduce the windows in 64 bits, and NumPy does the output stage.
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from pooldnn.core import numerics
-from pooldnn.core.attributes import operand_descs
+from pooldnn.core.attributes import Rounding, operand_descs
 from pooldnn.core.descriptor import axes_of, stage_of
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import own_memory_errors
@@ -131,6 +132,12 @@ class ReferenceKernel:
             result, divisor = self._quotient(x, is_value, counts)
         operands = [planes.read(tensors[n], md) for n, md in operand_descs(desc.attr).items()]
         stored = stage_of(desc).apply(result, operands, divisor)
+        if gaps.reserved is not None:
+            floored = replace(stage_of(desc), rounding=Rounding.floor)
+            is_below = floored.apply(result, operands, divisor) < gaps.reserved
+            below, above = np.array(gaps.stand_ins(desc.dst_desc.dtype), stored.dtype)
+            clashes = (stored == stored.dtype.type(gaps.reserved)) & (counts > 0)
+            stored = np.where(clashes, np.where(is_below, below, above), stored)
         if gaps.fewest:
             fill = stored.dtype.type(np.nan if gaps.fill is None else gaps.fill)
             stored = np.where(counts < gaps.fewest, fill, stored)

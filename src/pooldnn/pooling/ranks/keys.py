@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from pooldnn.core.attributes import Rounding
 from pooldnn.core.dtypes import DType
 from pooldnn.core.output_stage import OutputStage
 from pooldnn.pooling.gaps import Gaps
+from pooldnn.pooling.reserved import off_nodata
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,9 @@ class Keys:
         """The mean of two keys as dst stores it, or a gap where `count` values are too few."""
         dst, gaps = self.stage.dtype, self.gaps
         mean = self._float_mean if self.dtype.is_float else self._integer_mean
-        stored = mean(b, low, high)
+        if low is high and dst == self.dtype:
+            gaps = replace(gaps, reserved=None)  # each result is one of the values
+        stored = off_nodata(b, gaps, self.stage, partial(mean, b, low, high))
         if count is None or not gaps.fewest:
             return stored
         kind = Type("s", stored.type.bits)
@@ -69,23 +73,23 @@ class Keys:
         is_gap = count < min(gaps.fewest, count.type.bounds[1])
         return b.select(is_gap, fill, stored.view(kind)).view(stored.type.element)
 
-    def _float_mean(self, b: VectorBuilder, low: Value, high: Value) -> Value:
+    def _float_mean(self, b: VectorBuilder, low: Value, high: Value, stage: OutputStage) -> Value:
         pair = [self._flipped(key).view(storage(self.dtype)) for key in (low, high)]
-        if low is high and self.stage.dtype == self.dtype:
+        if low is high and stage.dtype == self.dtype:
             return pair[0]
-        x, y = (to_float(b, each, self.dtype, storage(self.stage.real)) for each in pair)
+        x, y = (to_float(b, each, self.dtype, storage(stage.real)) for each in pair)
         if low is not high:
             overflows = b.intrinsic("fabs", x + y).eq(math.inf)
             x = b.select(overflows, x * 0.5 + y * 0.5, (x + y) * 0.5)
-        return from_float(b, x, self.stage.dtype, self.stage.rounding)
+        return from_float(b, x, stage.dtype, stage.rounding)
 
-    def _integer_mean(self, b: VectorBuilder, low: Value, high: Value) -> Value:
+    def _integer_mean(self, b: VectorBuilder, low: Value, high: Value, stage: OutputStage) -> Value:
         """With no sum, which the type might not hold."""
-        dst, rounding = self.stage.dtype, self.stage.rounding
+        dst, rounding = stage.dtype, stage.rounding
         below = low if low is high else (low & high) + ((low ^ high) >> 1)
         half = (low ^ high) & 1
         if dst.is_float:
-            real = storage(self.stage.real)
+            real = storage(stage.real)
             return from_float(b, below.to(real) + half.to(real) * 0.5, dst)
         if low is high or rounding == Rounding.floor:
             return saturate(b, below, dst)

@@ -1,0 +1,32 @@
+"""Keeping `nodata` for gaps: a result that lands on it moves to the nearest other value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from pooldnn.codegen.builder import Builder
+from pooldnn.codegen.conversions import as_stored
+from pooldnn.codegen.values import Value
+from pooldnn.core.attributes import Rounding
+from pooldnn.core.output_stage import OutputStage
+from pooldnn.pooling.gaps import Gaps
+
+_HALF_MAGNITUDE = 0x7FFF
+
+
+def off_nodata(
+    b: Builder, gaps: Gaps, stage: OutputStage, stored_by: Callable[[OutputStage], Value]
+) -> Value:
+    """What `stored_by(stage)` gives, moved. Rounding down too tells on which side the truth is."""
+    stored, dtype = stored_by(stage), stage.dtype
+    if gaps.reserved is None:
+        return stored
+    reserved = as_stored(gaps.reserved, dtype)
+    below, above = (b.constant(stored.type, as_stored(x, dtype)) for x in gaps.stand_ins(dtype))
+    if dtype.is_float and dtype.size == 2 and gaps.reserved == 0:  # of either sign
+        return b.select((stored & _HALF_MAGNITUDE).eq(0), above, stored)
+    if not dtype.is_float and gaps.reserved not in dtype.bounds:
+        floored = stored_by(replace(stage, rounding=Rounding.floor))
+        above = b.select(floored.eq(reserved), above, below)
+    return b.select(stored.eq(reserved), above, stored)
