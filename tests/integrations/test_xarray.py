@@ -128,3 +128,25 @@ def test_dask_stays_lazy():
 def test_bad_windows_are_named(method, options, message):
     with pytest.raises(dnn.InvalidArguments, match=message):
         getattr(ocean(np.random.default_rng(0)).dnn, method)(**options)
+
+
+@pytest.mark.parametrize("method", ["rolling", "coarsen"])
+def test_a_variable_with_no_window_is_a_copy_with_its_encoding(method):
+    data = xr.Dataset({"a": ("x", np.arange(4.0)), "b": ("z", np.zeros(2), {"units": "m"})})
+    data.b.encoding["scale_factor"] = 0.5
+    got = getattr(data.dnn, method)(x=2).mean(keep_attrs=True)
+    assert got.b.encoding == getattr(data, method)(x=2).mean().b.encoding
+    got.b[0], got.b.attrs["units"] = 1, "km"
+    assert (data.b.values.tolist(), data.b.attrs) == ([0, 0], {"units": "m"})
+
+
+@pytest.mark.parametrize("key", ["lat", "area"])
+def test_a_coarsened_coordinate_stays_its_own_coordinate(key):
+    coord = ocean(np.random.default_rng(0))[key]
+    xr.testing.assert_identical(coord.dnn.coarsen(lat=2).max(), coord.coarsen(lat=2).max())
+
+
+def test_a_window_may_be_a_result_of_xarrays():
+    data, two = ocean(np.random.default_rng(0)), xr.DataArray([1, 2]).max()
+    got = data.dnn.rolling(lon=two, min_periods=two).var(ddof=two - 1)
+    assert_same(got, data.rolling(lon=2).var(ddof=1))

@@ -17,6 +17,7 @@ import numpy as np
 from pooldnn.core import checks
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.functional import pooling
+from pooldnn.functional.arrays import plain
 from pooldnn.functional.axes import Options
 from pooldnn.integrations.extras import requiring
 
@@ -41,7 +42,9 @@ class Windows(ABC):
         if not windows:
             raise InvalidArguments(f"give a window on one of the dimensions {tuple(data.dims)}")
         self._data = data
-        self._sizes = {dim: checks.integer(str(dim), size, 1) for dim, size in windows.items()}
+        self._sizes = {
+            dim: checks.integer(str(dim), plain(size), 1) for dim, size in windows.items()
+        }
 
     def sum(
         self,
@@ -82,27 +85,30 @@ class Windows(ABC):
         return self._reduce("std", keep_attrs, skipna=skipna, ddof=ddof)
 
     def _reduce(self, name: str, keep_attrs: bool | None, **given: Any) -> Any:
-        data, options = self._data, {key: x for key, x in given.items() if x is not None}
+        data, options = self._data, {key: plain(x) for key, x in given.items() if x is not None}
         checks.flag("skipna", options.get("skipna", True))
         keeps = xr.get_options()["keep_attrs"] if keep_attrs is None else keep_attrs
 
         def reduced(variable: Any) -> Any:
-            values = variable.data
             if sizes := {dim: size for dim, size in self._sizes.items() if dim in variable.dims}:
-                values = self._values(name, variable, sizes, options)
-            return xr.Variable(variable.dims, values, variable.attrs if keeps else None)
+                result = xr.Variable(variable.dims, self._values(name, variable, sizes, options))
+            else:
+                result = variable.copy()
+            result.attrs = variable.attrs if keeps else {}
+            return result
 
-        coords = self._coords(bool(keeps))
         if isinstance(data, xr.DataArray):
-            return xr.DataArray(reduced(data.variable), coords, name=data.name)
+            result = reduced(data.variable)
+            return xr.DataArray(result, self._coords(bool(keeps), result), name=data.name)
         variables = {key: reduced(array.variable) for key, array in data.data_vars.items()}
-        return xr.Dataset(variables, coords, data.attrs if keeps else None)
+        return xr.Dataset(variables, self._coords(bool(keeps), None), data.attrs if keeps else None)
 
     @abstractmethod
     def _values(self, name: str, variable: Any, sizes: dict[Any, int], options: Options) -> Any: ...
 
     @abstractmethod
-    def _coords(self, keep_attrs: bool) -> Any: ...
+    def _coords(self, keep_attrs: bool, result: Any) -> Any:
+        """The coordinates that go with the `result` of a DataArray, or with None for a Dataset."""
 
     def _for_each(self, field: str, value: Any, allowed: tuple[Any, ...]) -> dict[Hashable, Any]:
         """One value for all dimensions, or a mapping. The first of `allowed` is the default."""
@@ -127,11 +133,13 @@ class _Coarsen(Windows):
                 raise invalid(str(dim), size, complaint)
         return self
 
-    def _coords(self, keep_attrs: bool) -> Any:
+    def _coords(self, keep_attrs: bool, result: Any) -> Any:
         coords = {}
         for key, coord in self._data.coords.items():
             coords[key] = coord
-            if self._sizes.keys() & set(coord.dims) or isinstance(self._data, xr.Dataset):
+            if result is not None and key == self._data.name:
+                coords[key] = result
+            elif result is None or self._sizes.keys() & set(coord.dims):
                 function = self._coord_func.get(key, "mean")
                 window = self._sizes, function, self._boundary, self._side, keep_attrs
                 coords[key] = coord.variable.coarsen(*window)
@@ -168,12 +176,12 @@ class _Coarsen(Windows):
 class _Rolling(Windows):
     def at(self, min_periods: int | None, center: Any) -> Windows:
         self._fewest = (
-            None if min_periods is None else checks.integer("min_periods", min_periods, 1)
+            None if min_periods is None else checks.integer("min_periods", plain(min_periods), 1)
         )
         self._center = self._for_each("center", center, (False, True))
         return self
 
-    def _coords(self, keep_attrs: bool) -> Any:
+    def _coords(self, keep_attrs: bool, result: Any) -> Any:
         return self._data.coords
 
     def _values(self, name: str, variable: Any, sizes: dict[Any, int], options: Options) -> Any:
