@@ -100,6 +100,14 @@ def test_only_what_networks_copy_is_read(monkeypatch):
     assert lengths == [model[1].weight.nbytes]
 
 
+@pytest.mark.parametrize(("rows", "freezing", "made"), [(1, False, 0), (1, True, 1), (2, False, 1)])
+def test_one_row_is_not_worth_checking_a_large_matrix(rows, freezing, made, networks):
+    model = nn.Sequential(nn.Linear(1024, 512))
+    fast = compiled(model, dynamic=True, options={"freezing": freezing})
+    assert_same(fast, model, torch.randn(rows, 1024))
+    assert len(networks) == made
+
+
 def test_freezing_reads_no_weight_and_binds_no_other_compilation(monkeypatch, networks):
     models, x = [small(), small()], torch.randn(1, 3, 6, 6)
     with monkeypatch.context() as patch:

@@ -13,7 +13,7 @@ from tools.bench.timing import best_seconds
 
 
 def perceptron():
-    """On one row it does little but read its weights, so the check costs it the most."""
+    """On a few rows it does little but read its weights, so the check costs it the most."""
     return nn.Sequential(nn.Linear(1024, 4096), nn.ReLU(), nn.Linear(4096, 4096))
 
 
@@ -21,7 +21,7 @@ _CHECKED = (
     (zoo.resnet18, zoo.PHOTO),
     (zoo.resnet18, (8, *zoo.PHOTO[1:])),
     (zoo.mobilenet2, zoo.PHOTO),
-    (perceptron, (1, 1024)),
+    (perceptron, (2, 1024)),
 )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, fx
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._pytree import tree_leaves
 
 from pooldnn.core.errors import Unimplemented
@@ -22,13 +23,14 @@ from pooldnn.integrations.torch.compiler.shapes import result_of
 IMPORTERS: dict[Any, Callable[..., Any]] = (
     arithmetic.IMPORTERS | layers.IMPORTERS | movement.IMPORTERS
 )
+_LARGE_MATRIX = 1 << 19  # elements; to check a smaller one costs less than to cut a network in two
 
 
 def _importer_of(op: Any) -> Callable[..., Any] | None:
     return IMPORTERS.get(op) or IMPORTERS.get(getattr(op, "overloadpacket", None))
 
 
-def copied_weights(graph: fx.Graph, weights: Collection[int]) -> list[int]:
+def copied_weights(graph: fx.Graph, weights: Collection[int], *, frozen: bool) -> list[int]:
     """Those of these arguments that networks may copy, as they are or in what is made of them.
 
     PyTorch reads the others anew on each call, such as a table of embeddings.
@@ -46,8 +48,17 @@ def copied_weights(graph: fx.Graph, weights: Collection[int]) -> list[int]:
         if is_known or not tensors:
             made_of[node] = sources
         elif _importer_of(node.target) and tensors[0].dtype == torch.float32:
-            copied |= sources
+            copied |= sources if frozen or not _only_streams_a_matrix(node) else set()
     return sorted(copied)
+
+
+def _only_streams_a_matrix(node: fx.Node) -> bool:
+    """Whether it multiplies one row by a large matrix, which takes no longer than to check that."""
+    if node.target not in (torch.ops.aten.mm.default, torch.ops.aten.addmm.default):
+        return False
+    factors: Any = node.args[-2:]
+    a, b = (each.meta["val"] for each in factors)
+    return statically_known_true((a.shape[0] == 1) & (b.numel() >= _LARGE_MATRIX))
 
 
 def memory_order(x: Tensor) -> list[int]:

@@ -49,7 +49,7 @@ class Specializer:
         examples: list[Any] = [
             node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")
         ]
-        self._weights = copied_weights(module.graph, weights)
+        self._weights = copied_weights(module.graph, weights, frozen=frozen)
         self._others = sorted(set(range(len(examples))) - set(self._weights))
         self._numbers = _free_integers(examples)
         shapes = [examples[i].shape for i in self._others if isinstance(examples[i], Tensor)]
