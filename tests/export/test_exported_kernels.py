@@ -20,7 +20,7 @@ from pooldnn.core.memory_desc import format_tag
 from pooldnn.kernel.view import CHANNELS, DEPTH, HEIGHT, WIDTH
 from pooldnn.pooling.registry import STRATEGIES
 from pooldnn.pooling.strips import TAPS
-from tools.fuzz import convolution, convolution_oracle, pooling, tensors
+from tools.fuzz import convolution, convolution_oracle, gaps_oracle, pooling, tensors
 from tools.fuzz.pooling_oracle import Oracle
 from tools.fuzz.problem import Dice, Problem
 from tools.fuzz.running import ISAS, forced_strategies, tuned_acceptors
@@ -180,6 +180,18 @@ def test_floats_round_and_saturate_into_integers(isa, tmp_path):
         desc = dnn.PoolingDesc(alg="sum", src=src, dst=dst, kernel=1, attr=attr)
         problems.append(Problem(rounding, desc, {"src": values.astype(src.dtype.numpy)}))
     cases = dispatched(isa, with_oracles(problems))
+    assert len(cases) == len(problems)
+    check(isa, cases, tmp_path)
+
+
+@pytest.mark.parametrize("isa", EMULATED)
+def test_a_result_moves_off_nodata(isa, tmp_path):
+    values, problems = np.random.default_rng(0).integers(-2, 3, (1, 1, 90)), []
+    for dtype in "s16", "f16":
+        src = dnn.MemoryDesc(values.shape, dtype, "ncw")
+        desc = dnn.PoolingDesc(alg="avg_exclude_padding", src=src, kernel=3, nodata=0)
+        problems.append(Problem(dtype, desc, {"src": values.astype(src.dtype.numpy)}))
+    cases = dispatched(isa, [(problem, gaps_oracle.Oracle(problem)) for problem in problems])
     assert len(cases) == len(problems)
     check(isa, cases, tmp_path)
 

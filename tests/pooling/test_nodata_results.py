@@ -21,7 +21,7 @@ pytestmark = pytest.mark.parametrize(
         ("avg", "i8", -9999, ((2, 2), (2, 2))),
         ("sum", "i1", 0, ((2, 2), (1, 1))),
         ("median", "u2", 7, ((2, 2), (1, 1))),
-        ("median", "u1", 7, ((8, 8), (1, 1))),
+        ("median", "u1", 7, ((12, 20), (1, 1))),
     ],
 )
 def test_an_integer_moves_to_the_nearest_other(engine, name, dtype, nodata, window):
