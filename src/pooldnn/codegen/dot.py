@@ -42,7 +42,7 @@ def add_products(b: VectorBuilder, x: Value, w: Value, total: Value) -> Value:
     if x.type.lanes == total.type.lanes:
         return b.pinned(total + x.to(I32) * w.to(I32))
     if x.type.bits == 16:
-        return b.pinned(total + _in_groups(b, x.to(I32) * w.to(I32), 2))
+        return b.pinned(total + _in_pairs(b, x.to(I32) * w.to(I32)))
     if "dotprod" in features:
         return b.call(
             f"llvm.aarch64.neon.sdot.{total.type.suffix}.{x.type.suffix}", total.type, total, w, x
@@ -53,12 +53,13 @@ def add_products(b: VectorBuilder, x: Value, w: Value, total: Value) -> Value:
     if ByteDot.of(b.isa) == ByteDot.BY_PAIRS and feature in features:
         pairs = b.call(pmaddubsw, I16.vector(bits // I16.bits), x, w)
         return add_products(b, pairs, b.opaque(b.constant(pairs.type, 1)), total)
-    return total + _in_groups(b, x.to(I32) * w.to(I32), 4)  # to test an ISA that the host lacks
+    # This is reached only to test an ISA that the host lacks.
+    x, w = (b.bitcast(each, I16.vector(bits // I16.bits)) for each in (x, w))
+    total = add_products(b, x & 0xFF, w << 8 >> 8, total)
+    return add_products(b, x >> 8 & 0xFF, w >> 8, total)
 
 
-def _in_groups(b: VectorBuilder, products: Value, size: int) -> Value:
-    """For pairs, in the form that LLVM turns into x86's `pmaddwd`."""
-    first, *others = (
-        b.shuffle(products, None, range(start, products.type.lanes, size)) for start in range(size)
-    )
-    return sum(others, first)
+def _in_pairs(b: VectorBuilder, products: Value) -> Value:
+    """Their sums, in the form that LLVM turns into x86's `pmaddwd`."""
+    even, odd = (b.shuffle(products, None, range(i, products.type.lanes, 2)) for i in (0, 1))
+    return even + odd
