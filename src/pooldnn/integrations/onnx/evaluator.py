@@ -1,14 +1,18 @@
-"""Run single nodes on ONNX's evaluator, with pooling and convolution on pooldnn's kernels."""
+"""Run single nodes on ONNX's evaluator, with its faults corrected or refused.
+
+Pooling and convolution use pooldnn's kernels.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache, partial
 from math import prod
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, ValueInfoProto, defs, helper, numpy_helper
+from onnx import GraphProto, defs, helper, numpy_helper
 from onnx.checker import ValidationError
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
@@ -19,19 +23,22 @@ from pooldnn.core.lazy import cached_property
 from pooldnn.functional.arrays import engine_or_default
 from pooldnn.graph.report import printable
 from pooldnn.integrations.onnx import convolution, pooling
-from pooldnn.integrations.onnx.inputs import Form, Input, form_of
+from pooldnn.integrations.onnx.control_flow import CONTROL_FLOW, Runner, Subgraph, Values
+from pooldnn.integrations.onnx.corrections import CORRECTIONS
+from pooldnn.integrations.onnx.corrections.operation import Operation, Outputs
+from pooldnn.integrations.onnx.corrections.refusals import refusal
+from pooldnn.integrations.onnx.inputs import Form, Input, as_tensor, form_of
 from pooldnn.integrations.onnx.model import LARGEST_SHAPE_DATA, Model, Node
 from pooldnn.integrations.onnx.plans import Options
 from pooldnn.integrations.onnx.protos import (
     all_nodes,
     attributes_of,
-    label,
     literal_of,
     message_of,
     subgraphs,
 )
 from pooldnn.integrations.onnx.resize import Resize
-from pooldnn.integrations.onnx.scales import dequantized, require_computable
+from pooldnn.integrations.onnx.scales import dequantized
 from pooldnn.runtime.engine import Engine, runs_on_host
 
 _OPERATORS = (
@@ -47,14 +54,8 @@ _OPERATORS = (
     convolution.ConvInteger,
     convolution.QLinearConv,
 )
-_SLIDING = {op.__name__ for op in _OPERATORS} - {"MaxUnpool"}
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
-_NEVER_GROWING = {"Cast", "Flatten", "Reshape", "Slice", "Squeeze"}
-# Exporters put these on weights. The evaluator's first node would import 200 modules.
-_VIEWS: dict[str, Callable[..., Any]] = {
-    "Identity": lambda x: x,
-    "Unsqueeze": lambda x, axes: np.expand_dims(x, tuple(np.ravel(axes).tolist())),
-}
+_NEVER_GROWING = {"Cast", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze"}
 
 
 def ops(engine: Engine | None = None) -> list[type[OpRun]]:
@@ -71,10 +72,6 @@ def can_fold(node: Node) -> bool:
     """Whether constant inputs give a constant result, and soon: a loop may never end."""
     inner = [each for graph in subgraphs(node.proto) for each in all_nodes(graph)]
     return not any(n.op_type.startswith((*_RANDOM, "Loop")) for n in (node.proto, *inner))
-
-
-def slides_too_widely(node: NodeProto) -> bool:
-    return node.op_type in _SLIDING and len(attributes_of(node).get("kernel_shape", ())) > 3
 
 
 def _inputs(node: Node, values: Mapping[str, Any]) -> list[Any]:
@@ -94,12 +91,18 @@ def _blaming(node: Node) -> Iterator[None]:
         raise kind(f"{node}: {message_of(error.__cause__ or error)}") from error
 
 
+def _run(node: Node, compute: Callable[..., Sequence[Any]], values: Values) -> dict[str, Any]:
+    """A node's outputs by name. `compute` takes all the values, and then the node's inputs."""
+    with _blaming(node), np.errstate(all="ignore"):
+        results = compute(values, *_inputs(node, values))
+    return {name: as_tensor(y) for name, y in zip(node.outputs, results, strict=False) if name}
+
+
 class Evaluator:
     def __init__(self, model: Model, options: Options) -> None:
-        self._types, self._opsets = model.types, model.opsets
-        self.options = options
+        self._opsets, self.options = model.opsets, options
         self._folded_bytes: dict[Node, int] = {}
-        self._loaded: dict[Node, ReferenceEvaluator] = {}
+        self._runners: dict[Node, Runner] = {}
 
     @cached_property
     def _operators(self) -> list[type[OpRun]]:
@@ -111,7 +114,7 @@ class Evaluator:
         refusals = []
         for node in nodes:
             try:
-                self._load(node)
+                self._runner(node)
             except Unimplemented as error:
                 refusals.append(str(error))
         if refusals:
@@ -119,20 +122,12 @@ class Evaluator:
 
     def run(self, node: Node, values: Mapping[str, Any]) -> dict[str, Any]:
         """The node's outputs by name."""
-        evaluator = self._load(node)
-        with _blaming(node), np.errstate(all="ignore"):
-            if "Linear" in node.operator or "Integer" in node.operator:
-                require_computable(node.operator, _inputs(node, values), attributes_of(node.proto))
-            results = evaluator.run(None, {name: values[name] for name in node.reads})
-        return dict(zip(evaluator.output_names, results, strict=True))
+        return self._runner(node)(values)
 
     def fold(self, node: Node, constants: Mapping[str, Any]) -> dict[str, Any]:
         """`run`, once and for all. A few bytes of a model can ask for a constant of any size."""
         if (literal := literal_of(node.proto)) is not None:
             return {node.outputs[0]: numpy_helper.to_array(literal)}
-        if view := _VIEWS.get(node.operator):
-            with _blaming(node):
-                return {node.outputs[0]: view(*(constants[name] for name in node.inputs))}
         if node.proto.op_type == "DequantizeLinear":
             self._spend(node, [Form(constants[node.inputs[0]].shape, np.dtype(np.float32))])
             with _blaming(node):
@@ -142,8 +137,7 @@ class Evaluator:
         if node.operator not in _NEVER_GROWING:
             forms = self.inferred(node, lambda name: form_of(constants[name]), constants)
             self._spend(node, forms.values())
-        results = self.run(node, constants)
-        return {k: np.asarray(v) if isinstance(v, np.generic) else v for k, v in results.items()}
+        return self.run(node, constants)
 
     def _spend(self, node: Node, forms: Iterable[Form]) -> None:
         self._folded_bytes[node] = sum(prod(f.shape) * f.dtype.itemsize for f in forms)
@@ -173,26 +167,34 @@ class Evaluator:
         declared = (Input.of(helper.make_value_info(*output)) for output in outputs.items())
         return {each.name: each.form for each in declared if each.form}
 
-    def _load(self, node: Node) -> ReferenceEvaluator:
-        if node not in self._loaded:
-            # The innermost come first, so that a refusal names the node inside a branch.
-            for graph in subgraphs(node.proto):
-                for inner in all_nodes(graph):
-                    self._evaluator_of(inner)
-            self._loaded[node] = self._evaluator_of(node.proto)
-        return self._loaded[node]
+    def _runner(self, node: Node) -> Runner:
+        if node not in self._runners:
+            self._runners[node] = self._new_runner(node)
+        return self._runners[node]
 
-    def _evaluator_of(self, node: NodeProto) -> ReferenceEvaluator:
-        if slides_too_widely(node):
-            raise Unimplemented(f"{label(node)} slides along more than three axes")
-        typed = [
-            name for name in node.input if name in self._types and self._types[name].ByteSize()
-        ]
-        inputs = [helper.make_value_info(name, self._types[name]) for name in typed]
-        outputs = [ValueInfoProto(name=name) for name in node.output if name]
-        graph = helper.make_graph([node], "node", inputs, outputs)
+    def _new_runner(self, node: Node) -> Runner:
+        attributes = attributes_of(node.proto)
+        if reason := refusal(node.operator, attributes):
+            raise Unimplemented(f"{node} cannot run: {reason}")
+        if flow := CONTROL_FLOW.get(node.operator):
+            for name, graph in attributes.items():
+                if isinstance(graph, GraphProto):
+                    attributes[name] = Subgraph(graph, self._new_runner)
+            return partial(_run, node, partial(flow, attributes))
+        if correction := CORRECTIONS.get(node.operator):
+            # Many never ask for ONNX's own code, which is slow to import and may refuse the node.
+            own = cache(partial(self._uncorrected, node))
+            op = Operation(node.operator, attributes, node.outputs, lambda *inputs: own()(*inputs))
+            return partial(_run, node, lambda _, *inputs: correction(op, *inputs))
+        uncorrected = self._uncorrected(node)
+        return partial(_run, node, lambda _, *inputs: uncorrected(*inputs))
+
+    def _uncorrected(self, node: Node) -> Callable[..., Outputs]:
+        graph = helper.make_graph([node.proto], "node", [], [])
         try:
-            return ReferenceEvaluator(graph, self._opsets, new_ops=self._operators)
+            evaluator = ReferenceEvaluator(graph, self._opsets, new_ops=self._operators)
         except (RuntimeError, TypeError, AttributeError, ValueError, KeyError) as error:
             reason = printable(str(error).partition("\n")[0])
-            raise Unimplemented(f"cannot run {label(node)}: {reason}") from None
+            raise Unimplemented(f"{node} cannot run: {reason}") from None
+        operator: OpRun = evaluator.rt_nodes_[0]
+        return operator.run

@@ -60,7 +60,8 @@ def pooling_fields(op_type: str, shape: Shape, attributes: Mapping[str, Any]) ->
         return fields | {"alg": "avg_exclude_padding"}
     # ONNX's conformance tests count what `ceil_mode` overhangs in a dilated window. They
     # leave dense windows open, and those follow ONNX Runtime and PyTorch, which do not.
-    if fields["ceil_mode"] and max(fields["dilation"]) > 1:
+    # ONNX Runtime's quantized operator always counts it.
+    if fields["ceil_mode"] and (max(fields["dilation"]) > 1 or "QLinear" in op_type):
         fields["divisor_override"] = math.prod(fields["kernel"])
     return fields | {"alg": "avg_include_padding"}
 

@@ -25,6 +25,13 @@ def form_of(value: Any) -> Form | None:
     return Form(value.shape, value.dtype) if isinstance(value, np.ndarray | np.generic) else None
 
 
+def as_tensor(value: Any) -> Any:
+    """A NumPy scalar becomes an array, and strings of a fixed width, which get cut, objects."""
+    if form_of(value) is None:
+        return value
+    return np.asarray(value, object if value.dtype.kind == "U" else None)
+
+
 @dataclass(frozen=True)
 class Input:
     name: str
@@ -61,9 +68,9 @@ class Input:
     def converted(self, given: Any) -> Any:
         """Other libraries' tensors become arrays. Sequences and maps stay as they are."""
         if self.dtype is None or type(given) is np.ndarray:
-            return given
+            return as_tensor(given)
         try:
-            return np.asarray(given)
+            return as_tensor(np.asarray(given))
         except (TypeError, ValueError, RuntimeError) as error:
             raise InvalidArguments(f"the input {quoted(self.name)} is no array: {error}") from None
 

@@ -44,7 +44,7 @@ _BYTES: dict[int, DType] = {TensorProto.UINT8: DType.u8, TensorProto.INT8: DType
 
 
 class Node:
-    """A node of the main graph, with what is asked of it often."""
+    """A node, with what is asked of it often."""
 
     def __init__(self, proto: NodeProto) -> None:
         self.proto = proto
@@ -116,7 +116,7 @@ def described(proto: ModelProto, weights: dict[str, Array], inputs: int) -> Mode
     except (InferenceError, ValidationError, ValueError) as error:
         raise InvalidArguments(f"the model is invalid: {message_of(error)}") from None
     return Model(
-        nodes=[Node(node) for node in graph.node],
+        nodes=[Node(node) for node in inferred.node],
         constants=weights | {t.name: Folder(None).array(t.name, t) for t in graph.initializer},
         inputs={value.name: Input.of(value) for value in graph.input[:inputs]},
         outputs=[value.name for value in graph.output],

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from onnx import helper
 
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array
@@ -16,14 +17,6 @@ from pooldnn.graph.nodes import resized
 from pooldnn.integrations.onnx.inputs import Form
 
 INTEGERS = tuple(map(np.dtype, ("uint8", "int8", "uint16", "int16", "int32")))
-_MOST_PRODUCTS = 2**31 // 255**2
-# Their places among an operator's inputs.
-_SCALES = {
-    "QuantizeLinear": (1,),
-    "DequantizeLinear": (1,),
-    "QLinearConv": (1, 4, 6),
-    "QLinearMatMul": (1, 4, 6),
-}
 
 
 class Scales(NamedTuple):
@@ -37,18 +30,19 @@ class Scales(NamedTuple):
         """`form` is the integers'. With no `axis` there is one of each for the whole tensor."""
         if form.dtype not in INTEGERS or scale.dtype.kind != "f":
             raise Unimplemented(f"networks take no {form.dtype} with a {scale.dtype} scale")
-        _require_finite(scale)
+        require_finite(scale)
         if zero_point is None:
             zero_point = np.zeros((), form.dtype)
         elif zero_point.dtype != form.dtype:
             zero_point = _within(zero_point, form.dtype)
         named = ("scale", scale), ("zero point", zero_point)
-        return cls(*(_shaped(*each, form.shape, axis, block) for each in named))
+        return cls(*(shaped(*each, form.shape, axis, block) for each in named))
 
 
-def _require_finite(scale: Array) -> None:
-    if not (is_finite := np.isfinite(scale)).all():
-        raise InvalidArguments(f"its scale {scale[~is_finite].flat[0]} is not finite")
+def require_finite(*scales: Array) -> None:
+    for scale in scales:
+        if not (is_finite := np.isfinite(scale)).all():
+            raise InvalidArguments(f"its scale {scale[~is_finite].flat[0]} is not finite")
 
 
 def dequantized(inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Dequantized | None:
@@ -60,20 +54,11 @@ def dequantized(inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Dequant
     return Dequantized.of(Stored(x, *scales))
 
 
-def require_computable(operator: str, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> None:
-    """Refuse the inputs for which ONNX's evaluator would give nonsense."""
-    for index in _SCALES.get(operator, ()):
-        _require_finite(np.asarray(inputs[index], np.float64))
-    if operator in ("QuantizeLinear", "DequantizeLinear"):
-        x, scale, zero_point, *_ = *inputs, None
-        _shaped("scale", np.asarray(scale), x.shape, *along(attributes))
-        if zero_point is not None:
-            _shaped("zero point", np.asarray(zero_point), x.shape, *along(attributes))
-    if operator in ("QLinearMatMul", "MatMulInteger") and inputs[0].shape[-1] > _MOST_PRODUCTS:
-        raise Unimplemented(
-            f"a sum of over {_MOST_PRODUCTS} products could pass 32 bits, "
-            "and only a constant matrix is multiplied in more"
-        )
+def quantized_dtype(attributes: Mapping[str, Any], zero_point: Array | None) -> np.dtype[Any]:
+    """The type that QuantizeLinear gives."""
+    if named := attributes.get("output_dtype"):
+        return helper.tensor_dtype_to_np_dtype(named)
+    return np.dtype(np.uint8) if zero_point is None else zero_point.dtype
 
 
 def along(attributes: Mapping[str, Any]) -> tuple[int, int]:
@@ -89,9 +74,10 @@ def _within(zero_point: Array, dtype: np.dtype[Any]) -> Array:
     return cast
 
 
-def _shaped(
+def shaped(
     name: str, numbers: Array, shape: tuple[int, ...], axis: int | None, block: int
 ) -> Array:
+    """Scales or zero points, to broadcast against a tensor of that shape."""
     rank = len(shape)
     if numbers.size == 1:
         return numbers.reshape((1,) * rank)

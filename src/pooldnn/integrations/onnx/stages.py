@@ -8,6 +8,7 @@ evaluator gives, so a stage plans when it first sees them.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from textwrap import indent
 from typing import Any
@@ -17,12 +18,14 @@ from onnx import TensorProto, TypeProto
 
 from pooldnn.core.errors import Unimplemented
 from pooldnn.graph.network import Network
-from pooldnn.integrations.onnx.evaluator import Evaluator, slides_too_widely
+from pooldnn.integrations.onnx.corrections.refusals import slides_too_widely
+from pooldnn.integrations.onnx.evaluator import Evaluator
 from pooldnn.integrations.onnx.importer import quantized
 from pooldnn.integrations.onnx.importer.walk import IMPORTERS, MEASURING, UNKNOWN, Walk, folded
 from pooldnn.integrations.onnx.inputs import Form, Input
 from pooldnn.integrations.onnx.model import Model, Node
 from pooldnn.integrations.onnx.plans import planner
+from pooldnn.integrations.onnx.protos import attributes_of
 
 # Networks also move bytes about. Other integers are mostly sizes and indices.
 _HOPEFUL = {*map(TensorProto.DataType.Value, ["UNDEFINED", "FLOAT16", "FLOAT", "DOUBLE", "UINT8"])}
@@ -59,7 +62,9 @@ def _reason(node: Node, model: Model) -> str | None:
     """Why it needs the evaluator, if that shows without any shape."""
     if node.operator in MEASURING:
         return None
-    if node.operator not in IMPORTERS or slides_too_widely(node.proto):
+    if node.operator not in IMPORTERS or slides_too_widely(
+        node.operator, attributes_of(node.proto)
+    ):
         return UNKNOWN
     result = model.types.get(node.outputs[0], TypeProto()).tensor_type.elem_type
     if node.operator == "Softmax" and result == TensorProto.FLOAT16:
@@ -99,14 +104,16 @@ class Stage:
         for node in self._first:
             fixed = self._work.constants
             reads = {n: values[n] if n in values else fixed[n] for n in node.reads}
-            values |= self._work.evaluator.run(node, reads)
+            for name, value in self._work.evaluator.run(node, reads).items():
+                # A result may be a view of a constant or of an input, and callers write to theirs.
+                values[name] = deepcopy(value) if name in self._work.outputs else value
         self._latest = plan = self._plan_for([values[name] for name in self._variables])
         if plan.network:
             results = plan.network(*[_native(values[name]) for name in plan.inputs])
             listed = results if len(plan.outputs) > 1 else [results]
             values.update(zip(plan.outputs, listed, strict=True))
         for name, constant in plan.constants.items():
-            values[name] = constant.copy()
+            values[name] = deepcopy(constant)
         return plan.following
 
     def explain(self, declared: Mapping[str, Input]) -> Iterator[str]:

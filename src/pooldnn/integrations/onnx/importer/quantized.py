@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from pooldnn.core.dtypes import Array, DType
+from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import Unimplemented
 from pooldnn.graph.dequantized import Dequantized, Stored
 from pooldnn.graph.nodes import PRIMITIVE_RANKS, Value
 from pooldnn.graph.operators import normalization, views
-from pooldnn.graph.operators.elementwise import cast
+from pooldnn.graph.operators.elementwise import apply, cast, computed_in
 from pooldnn.graph.operators.quantization import dequantize, quantize
 from pooldnn.graph.operators.views import Operand
 from pooldnn.integrations.onnx.importer import arithmetic, layers, movement
-from pooldnn.integrations.onnx.importer.call import Call, Importer
+from pooldnn.integrations.onnx.importer.call import FLOATS, Call, Importer
 from pooldnn.integrations.onnx.inputs import Form
-from pooldnn.integrations.onnx.scales import Scales, along
+from pooldnn.integrations.onnx.scales import Scales, along, quantized_dtype
 
 _FLOAT_IMPORTERS = arithmetic.IMPORTERS | layers.IMPORTERS | movement.IMPORTERS
 _ONE = np.ones((), np.float32)
@@ -31,19 +31,26 @@ def _linear_scales(call: Call, form: Form) -> Scales:
     return Scales.of(form, call.constant(1), call.constant_or(2, None), *along(call.attributes))
 
 
-def _named_dtype(call: Call, default: np.dtype[Any]) -> np.dtype[Any]:
-    named = call.get("output_dtype", 0)
+def _named_dtype(call: Call, attribute: str, default: np.dtype[Any]) -> np.dtype[Any]:
+    named = call.get(attribute, 0)
     return helper.tensor_dtype_to_np_dtype(named) if named else default
 
 
 def _quantize_linear(call: Call) -> Value:
-    dtype = _named_dtype(call, call.form(2).dtype if call.has(2) else np.dtype(np.uint8))
-    return quantize(call.graph, call.x, *_linear_scales(call, Form(call.x.shape, dtype)))
+    x, dtype = call.x, quantized_dtype(call.attributes, call.constant_or(2, None))
+    scale, zero_point = _linear_scales(call, Form(x.shape, dtype))
+    if (precision := _named_dtype(call, "precision", _ONE.dtype)) == _ONE.dtype or not scale.all():
+        return quantize(call.graph, x, scale, zero_point)
+    if precision not in FLOATS:
+        raise Unimplemented(f"networks do not divide in {precision}")
+    x = cast(call.graph, x, parse_dtype(precision))
+    units = apply(call.graph, x, ("div", scale.astype(precision)), dtype=computed_in(x))
+    return quantize(call.graph, cast(call.graph, units, x.dtype), _ONE, zero_point)
 
 
 def _dequantize_linear(call: Call) -> Operand:
     scale, zero_point = _linear_scales(call, call.form(0))
-    if (dtype := _named_dtype(call, scale.dtype)).kind != "f":
+    if (dtype := _named_dtype(call, "output_dtype", scale.dtype)).kind != "f":
         raise Unimplemented(f"networks do not dequantize to {dtype}")
     return dequantize(call.graph, call.given(0), scale.astype(dtype), zero_point)
 
