@@ -95,6 +95,10 @@ def _run(node: Node, compute: Callable[..., Sequence[Any]], values: Values) -> d
     """A node's outputs by name. `compute` takes all the values, and then the node's inputs."""
     with _blaming(node), np.errstate(all="ignore"):
         results = compute(values, *_inputs(node, values))
+        if any(node.outputs[len(results) :]):
+            raise InvalidArguments(
+                f"it names {len(node.outputs)} outputs, and gives {len(results)}"
+            )
     return {name: as_tensor(y) for name, y in zip(node.outputs, results, strict=False) if name}
 
 

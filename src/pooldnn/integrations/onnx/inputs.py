@@ -29,7 +29,7 @@ def as_tensor(value: Any) -> Any:
     """A NumPy scalar becomes an array, and strings of a fixed width, which get cut, objects."""
     if form_of(value) is None:
         return value
-    return np.asarray(value, object if value.dtype.kind == "U" else None)
+    return np.asanyarray(value, object if value.dtype.kind == "U" else None)
 
 
 @dataclass(frozen=True)

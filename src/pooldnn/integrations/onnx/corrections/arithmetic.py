@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pooldnn.core import checks
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import Unimplemented
 from pooldnn.integrations.onnx.corrections.operation import (
@@ -46,7 +47,7 @@ def _power(op: Operation, x: Array, exponent: Array) -> Outputs:
 
 
 def _reduction(op: Operation, x: Array, *axes: Array | None) -> Outputs:
-    """Integers overflowed on their way to a result that fits, or came out as another type."""
+    """Integers would overflow on their way to a result that fits, or come out as another type."""
     wide = np.int64 if op.name == "ReduceSumSquare" else np.float64
     (y,) = op.uncorrected(x.astype(wide) if x.dtype.kind in "iu" else x, *axes)
     return (y.astype(x.dtype, copy=False),)
@@ -71,7 +72,8 @@ def _layer_normalization(
     op: Operation, x: Array, scale: Array, bias: Array | None = None
 ) -> Outputs:
     """Statistics in f64, as in networks: in f32, a constant row is not its own mean."""
-    axes, wide = tuple(range(x.ndim))[op.get("axis", -1) :], x.astype(np.float64)
+    first = checks.axis("axis", op.get("axis", -1), x.ndim)
+    axes, wide = tuple(range(first, x.ndim)), x.astype(np.float64)
     mean = wide.mean(axes, keepdims=True)
     factor = (wide.var(axes, keepdims=True) + op.get("epsilon", 1e-5)) ** -0.5
     y = (wide - mean) * factor * scale + (0 if bias is None else bias)
@@ -83,7 +85,7 @@ def _in_f64(op: Operation, x: Array, *parameters: Array) -> Outputs:
 
 
 def _attention(op: Operation, q: Array, k: Array, v: Array, *more: Any) -> Outputs:
-    """A mask with one row for all queries made each of them as causal as the first."""
+    """A mask with one row for all queries would make each of them as causal as the first."""
     mask, *rest = more or [None]
     if mask is not None and op.get("is_causal", 0):
         mask = np.broadcast_to(mask, (*mask.shape[:-2], q.shape[-2], mask.shape[-1]))

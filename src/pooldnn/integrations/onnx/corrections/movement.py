@@ -38,7 +38,7 @@ def _top_k(op: Operation, x: Array, k: Array) -> Outputs:
 
 
 def _sequence_insert(op: Operation, sequence: list[Array], x: Array, at: Any = None) -> Outputs:
-    """A place at the end wrapped around to the start."""
+    """ONNX's own takes the place at the end for the one at the start."""
     index = len(sequence) if at is None else at.item()
     if abs(index) > len(sequence):
         raise invalid("position", index, f"the sequence has {len(sequence)} tensors")
