@@ -107,6 +107,13 @@ def test_damaged_files(tmp_path):
             backend.load(path)
 
 
+@pytest.mark.parametrize("name", [b"result", b"local"])
+def test_a_name_that_is_not_text(name):
+    data = parsed("result = Relu(x)", {"x": X}, {}, outputs="result").SerializeToString()
+    with pytest.raises(dnn.InvalidArguments, match="not UTF-8"):
+        backend.load(data.replace(name, b"\xff" + name[1:]))
+
+
 @pytest.mark.parametrize("index", [0, 1])
 def test_a_tensor_that_is_cut_short(index):
     model = model_of()

@@ -12,7 +12,6 @@ from onnx import (
     NodeProto,
     TensorProto,
     TypeProto,
-    ValueInfoProto,
     helper,
     numpy_helper,
 )
@@ -95,7 +94,7 @@ def read(source: Source, memory_limit: int) -> Model:
     proto, folder = opened(source)
     light, weights = _without_weights(proto)
     graphs = all_graphs(light)
-    _require_text(light.graph, nodes_of(graphs))
+    _require_text(light, nodes_of(graphs))
     _require_bytes(proto.graph)
     tensors = all_tensors(graphs)
     _require_room([*weights.values(), *tensors], memory_limit)
@@ -134,7 +133,9 @@ def _without_weights(model: ModelProto) -> tuple[ModelProto, dict[str, TensorPro
     copy.functions.extend(model.functions)
     graph = copy.graph
     graph.input.extend(source.input)
-    graph.output.extend(ValueInfoProto(name=value.name) for value in source.output)
+    graph.output.extend(source.output)
+    for output in graph.output:
+        output.ClearField("type")  # it is often stale
     graph.sparse_initializer.extend(source.sparse_initializer)
     weights: dict[str, TensorProto] = {}
     initializers = {each.name: each for each in source.initializer}
@@ -183,9 +184,11 @@ def _require_bytes(graph: GraphProto) -> None:
                 )
 
 
-def _require_text(graph: GraphProto, nodes: list[NodeProto]) -> None:
+def _require_text(model: ModelProto, nodes: list[NodeProto]) -> None:
     """Protobuf gives bytes for a string that is not UTF-8."""
+    graph = model.graph
     names = [value.name for value in (*graph.input, *graph.output, *graph.initializer)]
+    names += [each.domain for owner in (model, *model.functions) for each in owner.opset_import]
     for node in nodes:
         names += node.name, node.op_type, node.domain, *node.input[:], *node.output[:]
     if damaged := [name for name in names if not isinstance(name, str)]:

@@ -63,7 +63,8 @@ def _means_the_same(node: NodeProto, *opsets: int) -> bool:
 
 def _tidy(graph: Body) -> set[str]:
     """Mend one graph, and give the domains of its nodes."""
-    graph.name = graph.name or "graph"
+    if not graph.name:
+        graph.name = "graph"
     del graph.value_info[:]  # they are often stale
     if isinstance(graph, GraphProto):
         graph.initializer.extend(map(_dense, graph.sparse_initializer))
