@@ -63,6 +63,7 @@ def test_one_variable_is_named_by_a_path(pooldnn, name):
     save(OCEAN, name, encoding=ENCODING)
     wanted = OCEAN.coarsen(lat=2, lon=2).mean()
     assert "variables sst, ice" in pooldnn("run", name, "out.npy", *MEAN, code=2)
+    assert "sst" in pooldnn("run", f"{name}/sst/more", "out.npy", *MEAN, code=2)
     for variable in "sst", "ice":
         pooldnn("run", f"{name}/{variable}", "out.npy", *MEAN)
         assert_allclose(np.load("out.npy"), wanted[variable], atol=1e-4)
@@ -104,7 +105,7 @@ def test_numbers_mean_what_netcdf_reads(pooldnn, dtype, stored, attrs, alg):
         variable = file.createVariable("a", dtype, "n")
         variable[:] = stored
         variable.setncatts(attrs)
-    pooldnn("run", "in.nc", "out.nc", "-k4", "--isa=any", f"--alg={alg}")
+    pooldnn("run", "in.nc", "out.nc", "-k4", f"--alg={alg}")
     with netCDF4.Dataset("in.nc") as old, netCDF4.Dataset("out.nc") as new:
         assert new["a"][0] == getattr(old["a"][:], alg)()
 
@@ -128,6 +129,12 @@ def test_bounds_and_longitudes_across_the_date_line(pooldnn):
     result = xr.load_dataset("out.nc")
     assert_array_equal(result.lon % 360, [177.5, 180])
     assert_array_equal(result.edges, [[0, 2], [2, 4]])
+
+
+def test_attributes_of_the_old_grid_do_not_outlive_it(pooldnn):
+    OCEAN.assign_attrs(geospatial_lat_resolution=1).to_netcdf("in.nc")
+    assert "geospatial_lat_resolution" in warning_of("in.nc", "out.nc", *MEAN)
+    assert xr.load_dataset("out.nc").attrs == OCEAN.attrs
 
 
 def test_flags_are_not_averaged(pooldnn):
@@ -175,7 +182,7 @@ def test_an_array_of_a_group_in_tiles_with_a_wrapped_border(pooldnn, monkeypatch
     zarr.open_group("in.zarr").create_array("sst", data=x, **fields)
     options = "-k3", "-s1", "-psame", "--padding-mode=wrap", "--skipna", "--alg=std", "--ddof=1"
     for _ in "new", "replaced":
-        warning = warning_of("in.zarr/sst", target, *options, "--isa=any")
+        warning = warning_of("in.zarr/sst", target, *options)
         assert ("'units'" in warning) == (target == "out.npy")
     wanted = dnn.std_pool(x, 3, 1, "same", padding_mode="wrap", skipna=True, ddof=1)
     np.testing.assert_allclose((zarr if "zarr" in target else np).load(target), wanted)

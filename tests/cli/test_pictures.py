@@ -93,6 +93,15 @@ def test_a_transparent_colour_takes_no_part(pooldnn, mode):
     assert seen[0] == 90 and seen[1] > 0 and hidden[1] == 0
 
 
+def test_a_palette_stays_translucent(pooldnn):
+    picture = Image.new("P", (2, 2))
+    picture.putpalette([*RED, 128], "RGBA")
+    picture.save("in.png")
+    pooldnn("run", "in.png", "out.png", *HALVE, "--alg=mode")
+    assert opened("out.png").convert("RGBA").getpixel((0, 0)) == (*RED, 128)
+    assert "transparent" in pooldnn("run", "in.png", "out.tif", *HALVE, "--alg=mode", code=2)
+
+
 def test_premultiplied_colours_are_not_darkened(pooldnn):
     x = np.full((2, 2, 4), (100, 20, 0, 128), np.uint8)
     tifffile.imwrite("in.tif", x, photometric="rgb", extrasamples=["assocalpha"])

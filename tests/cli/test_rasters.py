@@ -82,7 +82,7 @@ def test_a_gap_never_becomes_a_number(pooldnn):
 def test_a_pixel_lies_at_the_centre_of_its_window(pooldnn, options, first, step):
     turned = rasterio.Affine(28, 10, 5e5, 10, -28, 4e6)
     save("in.tif", BANDS[:1], transform=turned)
-    pooldnn("run", "in.tif", "out.tif", *options, "--isa=any")
+    pooldnn("run", "in.tif", "out.tif", *options)
     with rasterio.open("in.tif") as old, rasterio.open("out.tif") as new:
         assert new.crs == old.crs
         for at in (0, 0), (3, 0), (0, 5):
@@ -146,9 +146,23 @@ def test_bands_keep_their_order_and_their_labels(pooldnn, roles, interleave):
     assert "4 bands" in pooldnn("run", "in.tif", "out.png", *MEAN, code=2)
 
 
-def test_a_picture_gets_its_bands_in_its_own_order(pooldnn):
+def test_pooled_bands_stay_in_place(pooldnn):
+    save("in.tif", BANDS)
+    pooldnn("run", "in.tif", "out.tif", "-k4", "--axes=2")
+    assert_array_equal(values_of("out.tif"), BANDS.max(0, keepdims=True))
+
+
+def test_a_full_window_does_not_read_as_a_gap(pooldnn):
+    save("in.tif", np.int16([[[-1, 1, 0, 0]] * 2]), nodata=0)
+    for extra in [], ["--nodata=0", "--dt=s8"], ["--alg=sum"]:
+        pooldnn("run", "in.tif", "out.tif", *MEAN, *extra)
+        assert np.isnan(values_of("out.tif")).tolist() == [[[False, True]]]
+
+
+@pytest.mark.parametrize("place", [{}, {"crs": None, "transform": None}])
+def test_a_picture_gets_its_bands_in_its_own_order(pooldnn, place):
     roles = ColorInterp.blue, ColorInterp.green, ColorInterp.red
-    save("in.tif", BANDS[:3], labels={"colorinterp": roles}, photometric="minisblack")
+    save("in.tif", BANDS[:3], labels={"colorinterp": roles}, photometric="minisblack", **place)
     pooldnn("run", "in.tif", "out.png", *HALVE)
     assert_array_equal(opened("out.png"), np.dstack(blocks(BANDS[2::-1]).max(-1)))
 

@@ -13,7 +13,7 @@ from pooldnn.cli.formats import base
 
 TZCYX = np.random.default_rng(0).integers(0, 4000, (2, 4, 2, 8, 12), np.uint16)
 BINNED = blocks(TZCYX).max(-1).reshape(2, 2, 2, 2, 4, 6).max(2)
-CUBE = "-k", "2x2x2", "--isa=any"
+CUBE = "-k", "2x2x2"
 
 
 @pytest.mark.parametrize("tile_bytes", [500, 1 << 20])

@@ -98,13 +98,18 @@ def _moved(meaning: Meaning, values: Values) -> Meaning:
     axes = values.tiling.axes
     by_letter = dict(zip(meaning.letters, axes, strict=False))
     spacing = {at: step.moved(by_letter.get(at, Axis())) for at, step in meaning.spacing.items()}
-    stale = list(filter(_OF_THE_GRID.search, meaning.attrs)) if any(map(is_moved, axes)) else []
-    attrs = {name: value for name, value in meaning.attrs.items() if name not in stale}
-    native = meaning.native | {f"the attribute {name!r}": None for name in stale}
-    coords = meaning.coords
+    stale: list[str] = []
+
+    def lasting(attrs: dict[str, Any]) -> dict[str, Any]:
+        stale.extend(filter(_OF_THE_GRID.search, attrs) if any(map(is_moved, axes)) else ())
+        return {name: value for name, value in attrs.items() if name not in stale}
+
+    attrs, coords, left_out = lasting(meaning.attrs), meaning.coords, list[str]()
     if coords is not None:
         coords, left_out = coordinates.moved(meaning, axes)
-        native |= dict.fromkeys(map(variable_words, left_out))
+        coords.attrs = lasting(coords.attrs)
+    lost = *(f"the attribute {name!r}" for name in stale), *map(variable_words, left_out)
+    native = meaning.native | dict.fromkeys(lost)
     grid = meaning.grid and meaning.grid.moved(by_letter["Y"], by_letter["X"])
     return replace(meaning, grid=grid, spacing=spacing, coords=coords, attrs=attrs, native=native)
 

@@ -19,7 +19,7 @@ from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import Error, InvalidArguments
 from pooldnn.functional.tiling import Span, place_of
 
-TILE_BYTES = 1 << 25
+TILE_BYTES, _CHUNK_BYTES = 1 << 25, 1 << 22
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,12 @@ class Result:
                     )
                 yield place_of(tile), np.asarray(y)
                 progress.update(task, advance=1, refresh=True)
+
+    def blocks(self) -> list[list[Span]]:
+        """Tiles of whole chunks of the source, for a format that takes them in any order."""
+        rank, grain = len(self.shape), getattr(self.source.data, "chunks", None)
+        nbytes = TILE_BYTES if grain else _CHUNK_BYTES
+        return self.values.tiling.blocks(nbytes, range(rank), grain or [1] * rank)
 
     def write_raw(self, file: IO[bytes], mask: Array | None = None) -> None:
         """Written, not mapped: on a full disk a mapping kills the process, and a write fails."""

@@ -62,7 +62,8 @@ def source(
         holds_classes=any(flags in attrs for flags in _FLAGS),
         attrs=attrs,
     )
-    chunks = data.chunks or getattr(data, "encoding", {}).get("chunks")  # Zarr's or xarray's
+    encoding = getattr(data, "encoding", {})  # which xarray's arrays have, and Zarr's lack
+    chunks = data.chunks or encoding.get("chunks") or encoding.get("chunksizes")
     lazy = Lazy(
         data.shape, dtype, lambda at: np.asarray(data[at]).astype(dtype, copy=False), chunks
     )

@@ -36,10 +36,12 @@ def sources(path: Path, stored: Any, name: str | None) -> list[Source]:
     with warnings.catch_warnings(action="ignore"):  # of attributes that name absent variables
         linked = xr.decode_cf(stored.copy(), decode_coords="all", **_AS_NUMBERS)
         decoded = xr.decode_cf(stored.copy(), decode_coords=False, **_AS_NUMBERS)
-    arrays = [key for key, x in linked.data_vars.items() if x.ndim and x.dtype.kind in "biuf"]
-    if name not in (None, *stored.variables) or not (name or arrays):
+    numbers = [key for key, x in stored.variables.items() if x.dtype.kind in "biuf"]
+    arrays = [key for key, x in linked.data_vars.items() if x.ndim and key in numbers]
+    if not (name in numbers if name else arrays):
         found = ", ".join(map(str, arrays)) or "none"
-        raise InvalidArguments(f"{path} names no variable to pool; there are {found}")
+        wanted = f"variable {name!r}" if name else "variable"
+        raise InvalidArguments(f"{path} has no {wanted} of numbers to pool; it has {found}")
     if name is None:
         arrays.sort(key=lambda key: (stored[key].ndim, stored[key].size), reverse=True)
         labels = [key for key in stored.variables if key not in arrays]

@@ -44,9 +44,9 @@ def read(path: Path) -> Iterator[list[Source]]:
 def _group_and_variable(file: Path, names: Sequence[str]) -> tuple[str, str | None]:
     with netCDF4.Dataset(file.absolute()) as root:
         group: Any = root
-        for name in names:
+        for at, name in enumerate(names):
             if name not in group.groups:
-                return group.path, name
+                return group.path, "/".join(names[at:])
             group = group.groups[name]
         if group.groups:
             found = ", ".join([*group.groups, *group.variables])
@@ -98,7 +98,7 @@ def _write_variable(file: Any, result: Result) -> None:
     )
     variable.setncatts(attrs | ({"dtype": "bool"} if is_bool else {}))
     variable.set_auto_maskandscale(False)
-    for place, values in result.tiles():
+    for place, values in result.tiles(result.blocks()):
         variable[place] = values
 
 

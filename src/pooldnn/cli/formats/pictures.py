@@ -70,7 +70,8 @@ def _as_raster(stack: ExitStack, path: Path, picture: Any) -> Source | None:
         return None
     from pooldnn.cli.formats import raster  # which imports GDAL
 
-    return raster.read(stack, path, picture.format.replace("MPO", "JPEG"))
+    source = raster.read(stack, path, picture.format.replace("MPO", "JPEG"))
+    return source if raster.says_more(source) else None
 
 
 def _source(path: Path, picture: Any) -> Source:
@@ -221,7 +222,8 @@ def _arrangement(path: Path, kind: _Kind, result: Result) -> tuple[list[int], li
         return order, None
     if samples not in ((1,) if dtype.kind == "b" else kind.samples):
         raise cannot_store(path, f"{samples} channels of {dtype}", _ELSEWHERE)
-    if meaning.colour and meaning.alpha != (samples - 1 if samples in (2, 4) else None):
+    is_known = meaning.colour or meaning.coords is not None
+    if is_known and meaning.alpha != (samples - 1 if samples in (2, 4) else None):
         raise cannot_store(path, f"{samples} bands that are not colours and an alpha", _ELSEWHERE)
     if meaning.palette is not None and dtype != np.uint8:
         raise cannot_store(path, f"a palette for {dtype} indices", _ELSEWHERE)

@@ -42,8 +42,8 @@ def _gdal() -> Iterator[None]:
         yield
 
 
-def read(stack: ExitStack, path: Path, driver: str, is_planar: bool = False) -> Source | None:
-    """None if GDAL knows no more than the image's own format says. `stack` keeps it open."""
+def read(stack: ExitStack, path: Path, driver: str, is_planar: bool = False) -> Source:
+    """The image as GDAL sees it. `stack` keeps it open."""
     stack.enter_context(_gdal())
     raster = stack.enter_context(rasterio.open(path.absolute(), driver=driver))
     letters = "YX" if raster.count == 1 else "SYX" if is_planar else "YXS"
@@ -53,12 +53,15 @@ def read(stack: ExitStack, path: Path, driver: str, is_planar: bool = False) -> 
         mask = Lazy(valid.shape, np.dtype(bool), lambda where: valid[where] == 0)
     if len(set(map(repr, raster.nodatavals))) > 1:
         raise InvalidArguments(f"{path} has a no-data value for each band; give them all one")
+    data = _lazy(raster, raster.read, letters, np.dtype(raster.dtypes[0]))
+    return Source(path, data, meaning, mask)
+
+
+def says_more(source: Source) -> bool:
+    """Whether GDAL knows more than the image's own format. Many a sidecar has only statistics."""
+    meaning = source.meaning
     has_labels = any(band.name or band.units or band.tags for band in meaning.bands)
-    if not (meaning.grid or meaning.missing or meaning.packing or mask or has_labels):
-        return None
-    return Source(
-        path, _lazy(raster, raster.read, letters, np.dtype(raster.dtypes[0])), meaning, mask
-    )
+    return bool(meaning.grid or meaning.missing or meaning.packing or source.mask or has_labels)
 
 
 def _lazy(raster: Any, read: Any, letters: str, dtype: np.dtype[Any]) -> Lazy:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -80,7 +80,8 @@ def _as_raster(stack: ExitStack, path: Path, file: Any, images: Sequence[Any]) -
         return None
     from pooldnn.cli.formats import raster  # which imports GDAL
 
-    return raster.read(stack, path, "GTiff", is_planar=first.axes == "SYX")
+    source = raster.read(stack, path, "GTiff", is_planar=first.axes == "SYX")
+    return source if has_tags or raster.says_more(source) else None
 
 
 def _source(path: Path, file: Any, image: Any) -> Source:
@@ -105,12 +106,18 @@ def _source(path: Path, file: Any, image: Any) -> Source:
         x: Array = image.asarray(out="memmap" if image.nbytes > base.TILE_BYTES else None)
         return upright(x, letters, orientation)
 
-    whole = cache(decoded) if image.nbytes > base.TILE_BYTES or image.ndim > 2 else decoded
+    whole = cache(decoded) if image.nbytes > base.TILE_BYTES else partial(_recent, decoded)
     turned = upright(np.broadcast_to(0, shape), meaning.letters, orientation).shape
     data = Lazy(turned, image.dtype, lambda where: whole()[where])
     if page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE):
         data = _from_black(data, page, meaning.samples_axis)
     return Source(path, data, _with_description(meaning, file, image))
+
+
+@lru_cache(maxsize=2)
+def _recent(decoded: Callable[[], Array]) -> Array:
+    """A small image is in memory, not mapped, and a file may have thousands."""
+    return decoded()
 
 
 def _meaning(page: Any, letters: str, dtype: np.dtype[Any]) -> Meaning:

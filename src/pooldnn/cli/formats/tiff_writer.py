@@ -54,6 +54,9 @@ def write(path: Path, results: Sequence[Result]) -> set[str]:
         if result.dtype == DType.bf16.numpy or 0 in result.shape or len(result.shape) < 2:
             what = f"{result.dtype} values in the shape {result.shape}"
             raise cannot_store(path, what, "write a .npy file")
+        palette = result.meaning.palette  # of which the no-data value can hide one colour
+        if palette is not None and palette[palette[:, 3] < 255, 3].tolist() not in ([], [0]):
+            raise cannot_store(path, "a palette with transparent colours", "write a .png file")
     first = results[0]
     kept = {parts.PLACE, parts.SPACING, parts.BANDS, parts.ATTRIBUTES, parts.PROFILE, parts.INKS}
     if first.meaning.dims:
@@ -179,12 +182,12 @@ def _as_raster(path: Path, result: Result) -> tuple[dict[str, Any], bytes]:
     shape, meaning, options = result.shape, result.meaning, _layout(result)
     rows, columns = (shape[meaning.letters.index(letter)] for letter in "YX")
     count = math.prod(shape) // (rows * columns)
-    if count not in (
-        1,
-        *(n for n, at in zip(shape, meaning.letters, strict=True) if at not in "YX"),
+    if (
+        sum(n > 1 for n, letter in zip(shape, meaning.letters, strict=True) if letter not in "YX")
+        > 1
     ):
         raise cannot_store(path, f"a map with the axes {meaning.letters}", "write a .nc file")
-    if "S" not in meaning.letters:  # a dataset's times or levels become the bands
+    if count == 1 or "S" not in meaning.letters:  # a dataset's times or levels become the bands
         options["shape"] = (rows, columns) if count == 1 else (count, rows, columns)
         options["planarconfig"] = None if count == 1 else "separate"
     options |= {"metadata": None, "software": False}

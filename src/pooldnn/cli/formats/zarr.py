@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pooldnn.cli.formats import base, cf, ome_zarr
+from pooldnn.cli.formats import cf, ome_zarr
 from pooldnn.cli.formats.base import Result, cannot_store, only, reading
 from pooldnn.cli.formats.cf import holds
 from pooldnn.cli.formats.meaning import HEADER, SPACING, Source, markers
@@ -29,7 +29,6 @@ with requiring("zarr", "a Zarr store"):
 
 __all__ = ["holds", "read", "write"]
 
-_CHUNK_BYTES = 1 << 22
 _DIMS = "_ARRAY_DIMENSIONS"  # where version 2 has the dimensions' names
 
 
@@ -181,11 +180,7 @@ def _require_nothing_lost(path: Path, names: Sequence[str]) -> None:
 
 
 def _write_array(folder: Path, result: Result, version: Any) -> None:
-    tiling, rank = result.values.tiling, len(result.shape)
-    grain = getattr(result.source.data, "chunks", None)
-    spans = tiling.blocks(
-        base.TILE_BYTES if grain else _CHUNK_BYTES, range(rank), grain or [1] * rank
-    )
+    spans, grain = result.blocks(), getattr(result.source.data, "chunks", None)
     chunks = [max(1, len(along[0].outputs)) for along in spans]
     attrs, dims = cf.as_json(cf.attributes(result)), cf.dims_of(result.meaning)
     marker = cf.declared_marker(result)
