@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import onnx.printer
+from onnx.helper import make_tensor_value_info
 
 from pooldnn.runtime.entry import entry_points
 from tools.fuzz.graphs.checking import check, check_mutated
@@ -26,10 +27,12 @@ def shrunk(recipe, complaint, attempt):
 
 
 def _text(recipe):
+    """With its large weights shown as inputs."""
     model = Builder(recipe).model()
-    for tensor in model.graph.initializer:
-        if len(tensor.raw_data) > 64:
-            tensor.raw_data = b""
+    graph = model.graph
+    for tensor in [each for each in graph.initializer if len(each.raw_data) > 64]:
+        graph.input.append(make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+        graph.initializer.remove(tensor)
     return onnx.printer.to_text(model)
 
 
