@@ -116,8 +116,10 @@ def given(b, *shape, scale=0.02):
     return b.input(b.integers(*shape)), *b.quant(scale, 100)
 
 
-def matrix(b, *shape):
-    return b.integers(*shape, dtype=S8), np.linspace(1e-3, 2e-3, 8, dtype="f"), np.zeros(8, S8)
+def matrix(b, *shape, bits=8):
+    """With 7 `bits`, ONNX Runtime's pairs of products do not saturate on a CPU without VNNI."""
+    scales = np.linspace(1e-3, 2e-3, 8, dtype="f") * 2 ** (8 - bits)
+    return b.integers(*shape, dtype=S8) >> 8 - bits, scales, np.zeros(8, S8)
 
 
 def biases(b):
@@ -152,7 +154,7 @@ QOPERATORS = {
     MS + "QGemm": lambda b: b.op(
         MS + "QGemm",
         *given(b, 3, 7),
-        *matrix(b, 8, 7),
+        *matrix(b, 8, 7, bits=7),
         biases(b),
         *b.quant(0.01),
         transB=1,

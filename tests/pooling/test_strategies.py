@@ -7,6 +7,8 @@ import pytest
 from pooling_checks import BEST_ISA, assert_gives, check_on_random_data, tensor
 
 import pooldnn as dnn
+from pooldnn.codegen.permute import can_permute
+from pooldnn.codegen.values import I32
 from pooldnn.kernel.view import CHANNELS, HEIGHT, WIDTH
 from pooldnn.pooling import problem, registry, strips
 from tools.bench import choices
@@ -59,7 +61,8 @@ def test_each_walk(isa, window, alg, layout, family):
 @pytest.mark.parametrize("isa", ISAS)
 def test_every_strategy_forced_on_random_problems(isa):
     runs, seeds = {strategy.name: 0 for strategy in registry.STRATEGIES}, iter(range(1000, 2000))
-    runs["bins"] = 4  # few problems suit it, and `test_run_time_sizes` has more
+    # Few problems suit it, and `test_run_time_sizes` has more. Split vectors cannot be permuted.
+    runs["bins"] = 4 if can_permute(ISAS[isa], I32) else 5
     runs["flat"] = 5  # fewer still, so it has a test of its own
     while min(runs.values()) < 5:
         case = pooling.generate(next(seeds) + 1000 * list(ISAS).index(isa))
@@ -156,7 +159,7 @@ def test_large_results_go_past_the_caches(prop, alg, dtype, tag, channels, kerne
     desc = dnn.PoolingDesc(alg=alg, prop=prop, src=src, kernel=kernel, stride=2, padding=1)
     assert dnn.PrimitiveDesc(desc, dnn.Engine(isa="avx512"))._program.plan.problem.streams
     assert "vmovnt" in dnn.PrimitiveDesc(desc, dnn.Engine(isa="avx512")).source("asm")
-    check_on_random_data(desc, "avx512", "jit_blocked")
+    check_on_random_data(desc, "avx512" if "avx512" in ISAS else "avx512-split", "jit_blocked")
 
 
 @pytest.mark.parametrize("window", WINDOWS)
