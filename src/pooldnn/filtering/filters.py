@@ -206,7 +206,7 @@ def _term(what: Filter, piece: Array, band: Array, index: int) -> Array:
 
 @np.errstate(all="ignore")
 def _term_by_term(what: Filter, piece: Array, band: Array) -> Array:
-    """With no kernel."""
+    """A band of the result, computed by NumPy one tap at a time, with no kernel."""
     anchor = Anchor.of(what.numbers) if what.reduction == "weighted" else None
     anchored = _term(what, piece, band, anchor.tap).astype(_F64) if anchor else np.zeros(())
     origin = np.where(np.isfinite(anchored), anchored, 0)

@@ -94,7 +94,7 @@ class TiledPlan(Plan):
 
     @property
     def starts(self) -> range:
-        """Of those vectors."""
+        """The first element of each of the vectors that are finished together."""
         return range(0, self.vectors * self.tiling.lanes, self.tiling.lanes)
 
     def each_tile(self, b: KernelBuilder) -> Iterator[Tile]:
@@ -144,7 +144,7 @@ class Tile:
         return line
 
     def row(self, y: Int, ahead: int) -> Row:
-        """Of dst. It fetches the row of src that lies `ahead` rows past its window."""
+        """Row `y` of dst. It fetches the row of src that lies `ahead` rows past its window."""
         problem, fetched = self.problem, self.columns.row(y + (self.problem.down.taps + ahead))
         address = self._dst.at(y).at(self._left * problem.channels, self._dst.view.element)
         count = self.pixels * problem.channels

@@ -32,7 +32,7 @@ def _gelu(op: Operation, x: Array) -> Outputs:
 
 
 def _softmax(op: Operation, x: Array) -> Outputs:
-    """Only the sum is widened: ONNX's conformance tests depend on the other roundings to f16."""
+    """Softmax with only its sum widened: ONNX's own tests depend on the other roundings to f16."""
     axis = op.get("axis", -1)
     powers = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
     total = powers.sum(axis, np.promote_types(x.dtype, np.float32), keepdims=True)
@@ -41,13 +41,13 @@ def _softmax(op: Operation, x: Array) -> Outputs:
 
 
 def _power(op: Operation, x: Array, exponent: Array) -> Outputs:
-    """NumPy refuses negative powers of integers."""
+    """Pow that takes negative powers of integers, which NumPy refuses."""
     is_fraction = x.dtype.kind == exponent.dtype.kind == "i" and (exponent < 0).any()
     return op.uncorrected(x, exponent.astype(np.float64) if is_fraction else exponent)
 
 
 def _reduction(op: Operation, x: Array, *axes: Array | None) -> Outputs:
-    """Integers would overflow on their way to a result that fits, or come out as another type."""
+    """A reduction that widens integers, which would overflow on the way, and keeps their type."""
     wide = np.int64 if op.name == "ReduceSumSquare" else np.float64
     (y,) = op.uncorrected(x.astype(wide) if x.dtype.kind in "iu" else x, *axes)
     return (y.astype(x.dtype, copy=False),)
@@ -58,7 +58,7 @@ def _cumulative(op: Operation, x: Array, axis: Array) -> Outputs:
 
 
 def _group_normalization(op: Operation, x: Array, scale: Array, bias: Array) -> Outputs:
-    """ONNX's formula subtracts the squared mean from the mean square, which cancels."""
+    """GroupNormalization that centres first: ONNX's mean square less squared mean cancels."""
     count = op.attributes["num_groups"]
     groups = x.astype(np.float64).reshape(len(x), count, math.prod(x.shape[1:]) // count)
     centred = groups - groups.mean(2, keepdims=True)
@@ -71,7 +71,7 @@ def _group_normalization(op: Operation, x: Array, scale: Array, bias: Array) -> 
 def _layer_normalization(
     op: Operation, x: Array, scale: Array, bias: Array | None = None
 ) -> Outputs:
-    """Statistics in f64, as in networks: in f32, a constant row is not its own mean."""
+    """LayerNormalization with statistics in f64: in f32, a constant row is not its own mean."""
     first = checks.axis("axis", op.get("axis", -1), x.ndim)
     axes, wide = tuple(range(first, x.ndim)), x.astype(np.float64)
     mean = wide.mean(axes, keepdims=True)
@@ -85,7 +85,7 @@ def _in_f64(op: Operation, x: Array, *parameters: Array) -> Outputs:
 
 
 def _attention(op: Operation, q: Array, k: Array, v: Array, *more: Any) -> Outputs:
-    """A mask with one row for all queries would make each of them as causal as the first."""
+    """Attention with a mask row for each query: one for all makes each as causal as the first."""
     mask, *rest = more or [None]
     if mask is not None and op.get("is_causal", 0):
         mask = np.broadcast_to(mask, (*mask.shape[:-2], q.shape[-2], mask.shape[-1]))
@@ -97,7 +97,7 @@ def _attention(op: Operation, q: Array, k: Array, v: Array, *more: Any) -> Outpu
 def _dft(
     op: Operation, x: Array, length: Array | None = None, axis: Array | None = None
 ) -> Outputs:
-    """An axis that is left out by an empty name is the default one too."""
+    """DFT in which an axis that is left out by an empty name is the default one too."""
     return op.uncorrected(x, length, -2 if axis is None else axis)
 
 
