@@ -7,6 +7,7 @@ import netCDF4
 import numpy as np
 import pytest
 import rasterio
+import tifffile
 import xarray as xr
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
@@ -92,6 +93,7 @@ def test_a_fill_value_is_a_gap_unless_it_is_the_default(pooldnn, fill, wanted):
     ("dtype", "stored", "attrs"),
     [
         ("f4", [9, 5, 9.969209968386869e36, 7], {}),  # what was never written
+        ("i4", [9, 5, -2147483647, 7], {}),
         ("i2", [9, 5, -1, -2], {"missing_value": np.int16([-1, -2])}),
         ("i2", [9, 5, 999, -5], {"valid_range": np.int16([0, 100])}),
         ("i1", [-56, 100, -56, 100], {"_Unsigned": "true"}),
@@ -200,3 +202,78 @@ def test_a_store_streams(pooldnn, monkeypatch):
     finally:
         tracemalloc.stop()
     assert zarr.load("out.zarr").sum() == 7
+
+
+def save_map(units="m", code=32633, **mapping):
+    coords = {
+        "y": ("y", [3.5, 2.5, 1.5, 0.5], {"units": units}),
+        "x": ("x", [0.5, 1.5, 2.5, 3.5], {"units": units}),
+        "crs": ((), 0, {"crs_wkt": rasterio.CRS.from_epsg(code).to_wkt()} | mapping),
+    }
+    xr.Dataset({"a": (("y", "x"), GREY[:4, :4], {"grid_mapping": "crs"})}, coords).to_netcdf(
+        "in.nc"
+    )
+
+
+@pytest.mark.parametrize(
+    ("units", "code", "factor"),
+    [
+        ("km", 32633, 1000),
+        ("Meters", 32633, 1),
+        ("100 km", 32633, 1e5),
+        ("m", 2263, 3937 / 1200),
+        ("US_survey_foot", 2263, 1),
+        ("degrees", 4326, 1),
+    ],
+)
+def test_coordinates_go_into_the_units_of_the_crs(pooldnn, units, code, factor):
+    save_map(units, code)
+    pooldnn("run", "in.nc", "out.tif", *HALVE)
+    with rasterio.open("out.tif") as file:
+        assert_allclose(file.bounds, np.multiply([0, 0, 4, 4], factor), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"units": "rad"}, "'rad'"),
+        ({"units": "km", "code": 4326}, "'km'"),
+        ({"crs_wkt": "nowhere"}, "WKT"),
+        ({"GeoTransform": "0 1 0"}, "GeoTransform"),
+        ({"GeoTransform": "unknown"}, "GeoTransform"),
+    ],
+)
+def test_a_place_that_cannot_be_told_is_refused(pooldnn, fields, cause):
+    save_map(**fields)
+    assert cause in pooldnn("run", "in.nc", "out.tif", *HALVE, code=2)
+
+
+@pytest.mark.parametrize("transform", [[0.0, 1, 0, 4, 0, -1], "0, 1, 0, 4, 0, -1"])
+def test_a_geotransform_in_another_form(pooldnn, transform):
+    save_map(GeoTransform=transform)
+    pooldnn("run", "in.nc", "out.nc", *HALVE)
+    assert xr.load_dataset("out.nc").crs.GeoTransform == "0.0 2.0 0.0 4.0 0.0 -2.0"
+
+
+@pytest.mark.parametrize(("dtype", "end"), [("u2", 65535), ("u4", 2**32 - 1), ("i2", -32767)])
+def test_a_default_fill_that_data_can_reach_is_a_value(pooldnn, dtype, end):
+    xr.DataArray(np.array([end, 3], dtype), name="a").to_netcdf("in.nc")
+    pooldnn("run", "in.nc", "out.nc", *MEAN)
+    assert xr.load_dataarray("out.nc") == xr.load_dataarray("in.nc").mean()
+
+
+@pytest.mark.parametrize("target", ["out.npy", "out.tif"])
+def test_each_chunk_is_read_once(pooldnn, monkeypatch, target):
+    monkeypatch.setattr(base, "TILE_BYTES", 1000)
+    x = np.random.default_rng(0).random((6, 12, 20), "f4")
+    zarr.create_array("in.zarr", data=x, chunks=(6, 4, 4))
+    keys, get = [], zarr.storage.LocalStore.get
+
+    def counted(store, key, *arguments, **options):
+        keys.append(key)
+        return get(store, key, *arguments, **options)
+
+    monkeypatch.setattr(zarr.storage.LocalStore, "get", counted)
+    pooldnn("run", "in.zarr", target, *HALVE, "--axes=1,2")
+    assert sum(key.startswith("c/") for key in keys) == 15
+    assert_array_equal((np.load if "npy" in target else tifffile.imread)(target), blocks(x).max(-1))

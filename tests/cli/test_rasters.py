@@ -22,6 +22,7 @@ from pooldnn.cli.formats import base
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
 PLACE = rasterio.Affine(30, 0, 5e5, 0, -30, 4e6)
+WORLD = "30\n0\n0\n-30\n500015\n3999985\n"  # the same, as a world file
 BANDS = np.moveaxis(RGBA, 2, 0)
 HEIGHTS = np.ma.masked_less(BANDS[:1], 150)
 
@@ -119,7 +120,7 @@ def test_control_points_and_a_sensors_model_follow_the_pixels(pooldnn):
 
 def test_a_picture_with_a_world_file(pooldnn):
     Image.fromarray(GREY).save("in.png")
-    Path("in.pgw").write_text("30\n0\n0\n-30\n500015\n3999985\n")
+    Path("in.pgw").write_text(WORLD)
     for target in "out.png", "out.tif":
         pooldnn("run", "in.png", target, *HALVE)
         with rasterio.open(target) as file:
@@ -214,3 +215,90 @@ def test_a_raster_streams(pooldnn, monkeypatch):
     finally:
         tracemalloc.stop()
     assert np.nansum(values_of("out.tif")) == 7
+
+
+@pytest.mark.parametrize("target", ["out.tif", "out.png", "out.zarr", "out.nc"])
+@pytest.mark.parametrize("nodata", [0, None])
+def test_a_norm_that_does_not_fit_is_refused(pooldnn, nodata, target):
+    save("in.tif", np.full((1, 2, 2), 200, "u1"), nodata=nodata)
+    assert "gives 400" in pooldnn("run", "in.tif", target, *HALVE, "--alg=lp", code=2)
+    assert os.listdir() == ["in.tif"]
+
+
+@pytest.mark.parametrize(
+    ("row", "options", "wanted"),
+    [([153, 204], ["--alg=lp"], 254), ([255] * 257, ["--alg=sum", "--dt=u16"], 65534)],
+)
+def test_a_result_moves_off_a_new_marker(pooldnn, row, options, wanted):
+    save("in.tif", np.uint8([[row, [0] * len(row)]]), nodata=0)
+    pooldnn("run", "in.tif", "out.tif", f"-k1x{len(row)}", *options)
+    assert_array_equal(values_of("out.tif").ravel(), [wanted, np.nan])
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_sum_of_64_bits_is_exact_or_refused(pooldnn, sign):
+    save("in.tif", np.full((1, 2, 2), sign * (2**61 + 1)))
+    assert "cannot hold" in pooldnn("run", "in.tif", "out.tif", *HALVE, "--alg=sum", code=2)
+    pooldnn("run", "in.tif", "out.tif", "-k1x2", "--alg=sum")
+    with rasterio.open("out.tif") as file:
+        assert file.read(1).tolist() == [[sign * (2**62 + 2)]] * 2
+
+
+@pytest.mark.parametrize("options", [[], ["--dt=f32"]])
+def test_tags_do_not_decode_a_result_again(pooldnn, options):
+    save("in.tif", BANDS[:1].astype("i2") * 4, labels={"scales": [1e-4]}, nodata=-1)
+    tags = {"scale_factor": "0.0001", "_FillValue": "-1", "valid_range": "{0,1020}"}
+    with rasterio.open("in.tif", "r+") as file:
+        file.update_tags(**tags)
+        file.update_tags(1, **tags)
+    wanted = blocks(values_of("in.tif")[0]).mean(-1)
+    for target in "out.zarr", "out.nc":
+        assert "valid_range" in warning_of("in.tif", target, *MEAN, *options)
+        assert_allclose(xr.load_dataset(target)["data"], wanted, rtol=1e-6)
+    pooldnn("run", "in.tif", "out.tif", *MEAN, *options)
+    with rasterio.open("out.tif") as file:
+        for found in file.tags(), file.tags(1):
+            assert ("scale_factor" in found) == (file.scales == (1e-4,)) == (not options)
+
+
+@pytest.mark.parametrize(
+    ("name", "bits", "nodata"),
+    [
+        ("in.png", 1, None),
+        ("in.png", 1, 0),
+        ("in.png", 2, 1),
+        ("in.png", 4, None),
+        ("in.tif", 1, None),
+    ],
+)
+def test_a_placed_picture_of_few_bits_keeps_its_white(pooldnn, name, bits, nodata):
+    x = np.repeat(np.repeat(BANDS[:1, :4, :4] >> (8 - bits), 2, 1), 2, 2)
+    save(name, x, nbits=bits, nodata=nodata)
+    pooldnn("run", name, "out.png", *HALVE)
+    wanted = x[0, ::2, ::2]
+    assert_array_equal(opened("out.png").convert("L"), wanted * (255 // (2**bits - 1)))
+    assert_array_equal(np.isnan(values_of("out.png")[0]), wanted == nodata)
+    pooldnn("run", name, "out.tif", *HALVE)
+    with rasterio.open("out.tif") as file:
+        assert (file.crs, file.res) == ("EPSG:32633", (60, 60))
+
+
+@pytest.mark.parametrize(("target", "world"), [("out.png", "out.pgw"), ("out.tif", "out.TIFW")])
+def test_an_earlier_images_world_file_goes_with_it(pooldnn, target, world):
+    np.save("in.npy", GREY)
+    Image.fromarray(GREY).save(target)
+    Path(world).write_text(WORLD)
+    pooldnn("run", "in.npy", target, *HALVE)
+    assert sorted(os.listdir()) == ["in.npy", target]
+
+
+@pytest.mark.parametrize("world", ["map.wld", "map.jgw"])
+def test_a_world_file_that_may_be_anothers_stays(pooldnn, world):
+    np.save("in.npy", GREY)
+    Image.fromarray(GREY).save("map.jpeg")
+    Path(world).write_text(WORLD)
+    assert world in pooldnn("run", "in.npy", "map.jpg", *HALVE, code=2)
+    for _ in "new", "replaced":
+        pooldnn("run", "map.jpeg", "map.jpg", *HALVE)
+    with rasterio.open("map.jpeg") as old, rasterio.open("map.jpg") as new:
+        assert (old.transform, old.bounds) == (PLACE, new.bounds)

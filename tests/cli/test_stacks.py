@@ -135,3 +135,21 @@ def test_ome_zarr_has_the_new_voxel_size_and_place(pooldnn):
     scale, shift = level["coordinateTransformations"]
     assert (scale["scale"], shift["translation"]) == ([1, 1, 4, 8, 8], [0, 0, 1, 2, 2])
     assert_array_equal(zarr.load("out.zarr/0"), BINNED.swapaxes(1, 2))
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_an_ome_zarr_group_is_not_left_with_a_wrong_voxel_size(pooldnn, version):
+    levels = [
+        {"path": name, "coordinateTransformations": [{"type": "scale", "scale": [size, size]}]}
+        for name, size in (("0", 1), ("1", 4))
+    ]
+    attrs = {"multiscales": [{"axes": [{"name": "y"}, {"name": "x"}], "datasets": levels}]}
+    attrs, names = (attrs, None) if version == 2 else ({"ome": attrs}, ("y", "x"))
+    group = zarr.create_group("in.zarr", zarr_format=version, attributes=attrs)
+    group.create_array("0", data=GREY, dimension_names=names)
+    assert "name one" in pooldnn("run", "in.zarr", "out.zarr", *HALVE, code=2)
+    group.create_array("1", data=GREY[::4, ::4], dimension_names=names)
+    np.save("in.npy", GREY)
+    for name in "in.zarr/0", "in.npy":
+        assert "level" in pooldnn("run", name, "in.zarr/1", *HALVE, code=2)
+    assert_array_equal(zarr.load("in.zarr/1"), GREY[::4, ::4])

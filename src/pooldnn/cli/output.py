@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -34,21 +34,6 @@ def replacing(path: Path, inputs: Sequence[Path]) -> Iterator[IO[bytes]]:
         if not is_ours or isinstance(error, BrokenPipeError):
             raise
         raise InvalidArguments(f"{path}: {error.strerror or error}") from None
-
-
-@contextmanager
-def replacing_image(path: Path, inputs: Sequence[Path], sidecar: bytes) -> Iterator[IO[bytes]]:
-    """As `replacing`, with GDAL's `.aux.xml` file beside it if `sidecar` has any text for one.
-
-    The sidecars of an earlier image go with it: GDAL would believe them over the new one.
-    """
-    own, *others = (Path(f"{path}{suffix}") for suffix in (".aux.xml", ".ovr", ".msk"))
-    with ExitStack() as stack:
-        if sidecar:
-            stack.enter_context(replacing(own, inputs)).write(sidecar)
-        yield stack.enter_context(replacing(path, inputs))
-    for stale in filter(Path.is_file, others if sidecar else [own, *others]):
-        stale.unlink()
 
 
 @contextmanager
@@ -116,18 +101,18 @@ def _require_outside(path: Path, inputs: Sequence[Path]) -> None:
 
 
 def _lies_in(path: Path, folder: Path) -> bool:
-    """Or is it. Names cannot tell, where a file system ignores their case."""
+    """Whether `path` is `folder` or lies in it. Names cannot tell, where case is ignored."""
     places = destination(path), *destination(path).parents
     return folder.exists() and any(each.exists() and each.samefile(folder) for each in places)
 
 
 def _is_standard_output(path: Path) -> bool:
-    """With output redirected, `/dev/stdout` leads to a log that replacing would destroy."""
+    """Whether messages go to `path`: `/dev/stdout` may lead to a log, which must not be lost."""
     return any(os.path.samestat(path.stat(), os.fstat(fd)) for fd in (1, 2))
 
 
 def progress_bar(*, wanted: bool = True) -> Progress:
-    """On standard error, if that is a terminal. It has no thread that could disturb a timing."""
+    """A bar on standard error, if that is a terminal. It has no thread to disturb a timing."""
     console = Console(stderr=True)
     console.quiet = not (wanted and console.is_terminal)  # a disabled bar may still end its line
     return Progress(

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pooldnn.cli.formats import coordinates, format_of, npy
-from pooldnn.cli.formats.base import Format, Result
+from pooldnn.cli.formats.base import Format, Result, reading
 from pooldnn.cli.formats.colours import with_colours
 from pooldnn.cli.formats.grid import is_moved, is_pooled
 from pooldnn.cli.formats.meaning import Meaning, Source, variable_words
@@ -21,6 +21,10 @@ from pooldnn.runtime.engine import Engine
 
 # Attributes of no standard that we know, whose names say that they describe the input's grid.
 _OF_THE_GRID = re.compile(r"transform|resolution|spacing|(pixel|voxel|cell)_?size|^res$", re.I)
+# CF's attributes for decoding numbers. Only a raster's tags, or the like, still have them here.
+_OF_THE_ENCODING = re.compile(
+    r"(^|#)(scale_factor|add_offset|_FillValue|missing_value|valid_(range|min|max)|_Unsigned)$"
+)
 
 
 def pool_file(path: Path, target: Path, engine: Engine, options: Options) -> tuple[str, list[str]]:
@@ -77,8 +81,12 @@ def _result(
         meaning = _without_samples(meaning)
         source = replace(source, meaning=meaning)
         values = Values(source, options, replace(holds, packing=False), engine)
+    if holds.decodes or not values.keeps_encoding:
+        meaning = _without_encoding(meaning)
+    with reading(source.path, "dataset"):
+        meaning = _moved(meaning, values)
     meaning = replace(
-        _moved(meaning, values),
+        meaning,
         missing=() if values.marker is None or values.hides_gaps else (values.marker,),
         valid_range=None,
         packing=values.packing,
@@ -93,8 +101,18 @@ def _without_samples(meaning: Meaning) -> Meaning:
     return replace(meaning, colour="", alpha=None, is_premultiplied=False, profile=None, bands=())
 
 
+def _without_encoding(meaning: Meaning) -> Meaning:
+    """The meaning without the tags that say how to decode the input's numbers."""
+    every = meaning.attrs, *(band.tags for band in meaning.bands)
+    stale = [name for tags in every for name in tags if _OF_THE_ENCODING.search(name)]
+    attrs, *tags = ({name: x for name, x in each.items() if name not in stale} for each in every)
+    bands = tuple(band._replace(tags=own) for band, own in zip(meaning.bands, tags, strict=True))
+    native = meaning.native | dict.fromkeys(f"the attribute {name!r}" for name in stale)
+    return replace(meaning, attrs=attrs, bands=bands, native=native)
+
+
 def _moved(meaning: Meaning, values: Values) -> Meaning:
-    """With the places of the outputs for those of the inputs."""
+    """The meaning with the places of the outputs for those of the inputs."""
     axes = values.tiling.axes
     by_letter = dict(zip(meaning.letters, axes, strict=False))
     spacing = {at: step.moved(by_letter.get(at, Axis())) for at, step in meaning.spacing.items()}

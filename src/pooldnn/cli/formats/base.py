@@ -17,6 +17,7 @@ from pooldnn.cli.formats.values import Holds, Values
 from pooldnn.cli.output import progress_bar
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import Error, InvalidArguments
+from pooldnn.core.memory_desc import dense_strides
 from pooldnn.functional.tiling import Span, place_of
 
 TILE_BYTES, _CHUNK_BYTES = 1 << 25, 1 << 22
@@ -43,7 +44,7 @@ class Result:
         self, spans: Sequence[Sequence[Span]] | None = None, mask: Array | None = None
     ) -> Iterator[tuple[Where, Array]]:
         """Each with its place. A gap that no number marks is set in `mask`, or else refused."""
-        spans = spans or self._spans_in_order()
+        spans = spans or self.blocks(TILE_BYTES)
         count = math.prod(map(len, spans))
         with progress_bar(wanted=count > 1) as progress:
             task = progress.add_task("", total=count)
@@ -61,38 +62,28 @@ class Result:
                 yield place_of(tile), np.asarray(y)
                 progress.update(task, advance=1, refresh=True)
 
-    def blocks(self) -> list[list[Span]]:
-        """Tiles of whole chunks of the source, for a format that takes them in any order."""
+    def blocks(self, nbytes: int = _CHUNK_BYTES) -> list[list[Span]]:
+        """Tiles of whole chunks of the source, or of about `nbytes` if it has none."""
         rank, grain = len(self.shape), getattr(self.source.data, "chunks", None)
-        nbytes = TILE_BYTES if grain else _CHUNK_BYTES
+        nbytes = TILE_BYTES if grain else nbytes
         return self.values.tiling.blocks(nbytes, range(rank), grain or [1] * rank)
 
     def write_raw(self, file: IO[bytes], mask: Array | None = None) -> None:
-        """Written, not mapped: on a full disk a mapping kills the process, and a write fails."""
-        for _, values in self.tiles(mask=mask):
-            file.write(np.ascontiguousarray(values).data)
+        """Write the values in C order. On a full disk, a mapping would kill the process."""
+        start, strides = file.tell(), np.array(dense_strides(self.shape)) * self.dtype.itemsize
+        for place, values in self.tiles(mask=mask):
+            corner = start + strides @ [along.start for along in place]
+            # From the last axis that is cut, a tile's values follow one another in the file.
+            cut = max(np.flatnonzero(np.not_equal(values.shape, self.shape)), default=0)
+            for index in np.ndindex(values.shape[:cut]):
+                file.seek(int(corner + strides[:cut] @ index))
+                file.write(np.ascontiguousarray(values[index]).data)
 
     def whole(self) -> Array:
         y = np.empty(self.shape, self.dtype)
         for place, values in self.tiles():
             y[place] = values
         return y
-
-    def _spans_in_order(self) -> list[list[Span]]:
-        """Cut the outer axes first, so that the tiles follow one another in a file."""
-        tiling, spans = self.values.tiling, []
-        shape = [axis.size for axis in tiling.axes]
-        itemsize = max(self.values.work.itemsize, tiling.dtype.itemsize)
-        for dimension, axis in enumerate(tiling.axes):
-            slab = itemsize * math.prod(shape[dimension + 1 :])
-            step = max(1, TILE_BYTES // max(slab, 1) // axis.stride) * axis.stride
-            is_whole = slab * axis.size <= TILE_BYTES
-            spans.append(tiling.spans(dimension, [] if is_whole else range(step, axis.size, step)))
-            # Inner axes may be cut only where every tile is one output thick along the outer ones.
-            if any(len(span.outputs) > 1 for span in spans[-1]):
-                spans += [tiling.spans(inner, []) for inner in range(dimension + 1, len(shape))]
-                break
-        return spans
 
 
 class Format(Protocol):

@@ -94,7 +94,7 @@ def dims_of(meaning: Meaning) -> tuple[str, ...]:
 def holds(path: Path, source: Source) -> Holds:
     """CF has one scale and one offset for a whole variable."""
     is_even = all(np.unique(numbers).size == 1 for numbers in source.meaning.packing or ())
-    return Holds(marker=True, packing=is_even)
+    return Holds(marker=True, packing=is_even, decodes=True)
 
 
 def attributes(result: Result) -> dict[str, Any]:

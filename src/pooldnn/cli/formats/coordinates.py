@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from pooldnn.cli.formats.base import cannot_store
+from pooldnn.cli.formats.base import Result, cannot_store, reading
 from pooldnn.cli.formats.grid import Grid, is_moved, is_pooled
 from pooldnn.cli.formats.meaning import NAMES, Meaning, variable_words
 from pooldnn.core.dtypes import Array
+from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.window import Axis
 
 _EAST = "degrees_east", "degree_east", "degrees_E", "degree_E"
@@ -20,7 +22,14 @@ _WGS84 = (
     'GEOGCS["WGS 84",DATUM["WGS_1984",SPHEROID["WGS 84",6378137,298.257223563]],'
     'PRIMEM["Greenwich",0],UNIT["degree",0.0174532925199433],AUTHORITY["EPSG","4326"]]'
 )
+_METRES = {
+    **dict.fromkeys(("m", "metre", "meter"), 1),
+    **dict.fromkeys(("km", "kilometre", "kilometer"), 1000),
+    **dict.fromkeys(("ft", "foot", "feet"), 0.3048),
+    **dict.fromkeys(("us_survey_foot", "us_survey_feet"), 1200 / 3937),
+}
 _GDAL_ORDER = 2, 0, 1, 5, 3, 4  # of a `Grid`'s numbers, in a GeoTransform attribute
+_SAME_UNIT = 1e-5  # `ft` often stands for the surveyor's foot of a CRS
 _UNEVENNESS = 0.01  # of a pixel, that a raster's coordinates may have
 
 
@@ -94,9 +103,14 @@ def _bounds(x: Array, axis: Axis) -> Array:
     return ends if x[0, 0] <= x[0, 1] else ends[:, ::-1]
 
 
-def _transform(text: str) -> tuple[float, ...]:
-    numbers = list(map(float, text.split()))
-    return tuple(numbers[_GDAL_ORDER.index(n)] for n in range(6))
+def _transform(attribute: Any) -> tuple[float, ...]:
+    """A `Grid`'s numbers, from a GeoTransform of text or of numbers."""
+    numbers = attribute.replace(",", " ").split() if isinstance(attribute, str) else attribute
+    try:
+        c, a, b, f, d, e = map(float, numbers)
+    except (TypeError, ValueError):
+        raise InvalidArguments(f"the GeoTransform {attribute} is not six numbers") from None
+    return a, b, c, d, e, f
 
 
 def geotransform(grid: Grid) -> str:
@@ -105,8 +119,13 @@ def geotransform(grid: Grid) -> str:
     return " ".join(repr(float(grid.transform[n])) for n in _GDAL_ORDER)
 
 
-def as_image(path: Path, meaning: Meaning) -> tuple[Meaning, set[str]]:
-    """With a grid for its coordinates, and the words for what an image thereby keeps."""
+def as_image(path: Path, result: Result) -> tuple[Meaning, set[str]]:
+    """The meaning with a grid for its coordinates, and the words for what an image so keeps."""
+    with reading(result.source.path, "dataset"):
+        return _with_grid(path, result.meaning)
+
+
+def _with_grid(path: Path, meaning: Meaning) -> tuple[Meaning, set[str]]:
     kept = {NAMES} if meaning.letters else set()
     if meaning.coords is None:
         return meaning, kept
@@ -121,14 +140,15 @@ def as_image(path: Path, meaning: Meaning) -> tuple[Meaning, set[str]]:
         _start_and_step(variables[dim].values) if dim in variables else None
         for dim in (plane * 2)[:2]
     )
+    crs = mapping.get("crs_wkt", mapping.get("spatial_ref"))
     if meaning.letters and y and x:
-        transform: tuple[float, ...] = x[1], 0, x[0], 0, y[1], y[0]
+        down, across = (_unit_in(path, crs, variables[dim].attrs.get("units")) for dim in plane)
+        transform: tuple[float, ...] = x[1] * across, 0, x[0] * across, 0, y[1] * down, y[0] * down
     elif meaning.letters and "GeoTransform" in mapping:
         transform = _transform(mapping["GeoTransform"])
     else:
         what = f"the coordinates of {', '.join(plane)}, which are no even grid of y and then x"
         raise cannot_store(path, what, "write a .nc or .zarr file")
-    crs = mapping.get("crs_wkt", mapping.get("spatial_ref"))
     if not crs and mapping.get("grid_mapping_name", "latitude_longitude") != "latitude_longitude":
         raise cannot_store(path, "a grid mapping with no crs_wkt", "write a .nc or .zarr file")
     if not crs and x and variables[plane[1]].attrs.get("units") in _EAST:
@@ -138,6 +158,24 @@ def as_image(path: Path, meaning: Meaning) -> tuple[Meaning, set[str]]:
     }
     kept |= set(map(variable_words, [*plane, mapping_name]))
     return replace(meaning, grid=Grid(crs, transform), attrs=attrs), kept
+
+
+def _unit_in(path: Path, crs: str | None, units: Any) -> float:
+    """One of a coordinate's `units`, such as `km` or `0.3048 metre`, in those of the CRS."""
+    if not (crs and units):
+        return 1
+    from pooldnn.cli.formats import raster  # which imports GDAL
+
+    own, metres = raster.unit_of(crs)
+    count, name = re.findall(r"([\d.]*) *(.*)", str(units).strip().lower())[0]
+    name = name.replace(" ", "_").removesuffix("s")
+    if name.startswith("deg") and own.lower().startswith("deg"):
+        return 1
+    if metres is None or name not in _METRES:
+        what = f"coordinates in {units!r} with a CRS in {own!r}"
+        raise cannot_store(path, what, "write a .nc or .zarr file")
+    factor = float(count or 1) * _METRES[name] / metres
+    return 1 if abs(factor - 1) < _SAME_UNIT else factor
 
 
 def _start_and_step(centres: Array) -> tuple[float, float] | None:

@@ -56,9 +56,12 @@ def _group_and_variable(file: Path, names: Sequence[str]) -> tuple[str, str | No
 
 
 def _with_default_fill(source: Source) -> Source:
-    """What was never written holds netCDF's default, unless the variable declares its own."""
+    """What was never written holds netCDF's default, unless the variable declares its own.
+
+    Real data reach the default of a short or an unsigned integer, so that is a value, as in xarray.
+    """
     dtype, meaning = source.data.dtype, source.meaning
-    if meaning.missing or dtype.itemsize == 1:
+    if meaning.missing or dtype.itemsize < 4 or dtype.kind == "u":
         return source
     missing = markers(dtype, [netCDF4.default_fillvals[dtype.str[1:]]])
     return replace(source, meaning=replace(meaning, missing=missing, is_marker_declared=False))

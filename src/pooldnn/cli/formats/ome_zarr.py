@@ -13,6 +13,14 @@ from pooldnn.cli.formats.meaning import Meaning, Step
 GROUP = "the OME-Zarr attributes"
 
 
+def levels(attrs: dict[str, Any]) -> list[str]:
+    """The paths of the arrays to which a group's `attrs` give a voxel size."""
+    images = attrs.get("ome", attrs).get("multiscales")
+    if not isinstance(images, list):  # other conventions use the name too
+        return []
+    return [level["path"] for image in images for level in image.get("datasets", [])]
+
+
 def with_group(meaning: Meaning, attrs: dict[str, Any]) -> Meaning | None:
     """None unless the array is a level of the image that its group's `attrs` describe."""
     own = attrs.get("ome", attrs)

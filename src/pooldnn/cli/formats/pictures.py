@@ -16,9 +16,8 @@ from pooldnn.cli.formats import meaning as parts
 from pooldnn.cli.formats.base import Result, cannot_store, only, reading
 from pooldnn.cli.formats.colours import dots_per_inch, opaque, spacing_of, upright
 from pooldnn.cli.formats.meaning import FULL_SCALE, Meaning, Source
-from pooldnn.cli.formats.sidecars import has_sidecar
+from pooldnn.cli.formats.sidecars import has_sidecar, replacing_image
 from pooldnn.cli.formats.values import Holds
-from pooldnn.cli.output import replacing_image
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.integrations.extras import requiring
@@ -135,10 +134,10 @@ def holds(path: Path, source: Source) -> Holds:
 
 def write(path: Path, results: Sequence[Result]) -> set[str]:
     result, kind = only(path, results), _KINDS[path.suffix.lower()]
-    meaning, kept = coordinates.as_image(path, result.meaning)
+    meaning, kept = coordinates.as_image(path, result)
     order, bands = _arrangement(path, kind, result)
     sidecar = _sidecar(path, meaning)
-    with replacing_image(path, [result.source.path], sidecar) as file:
+    with replacing_image(path, result.source.path, sidecar, bool(meaning.grid)) as file:
         y = result.whole().transpose(order)
         y = y if bands is None else y[..., bands]
         if meaning.is_premultiplied:

@@ -10,6 +10,7 @@ import base64
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -54,7 +55,22 @@ def read(stack: ExitStack, path: Path, driver: str, is_planar: bool = False) -> 
     if len(set(map(repr, raster.nodatavals))) > 1:
         raise InvalidArguments(f"{path} has a no-data value for each band; give them all one")
     data = _lazy(raster, raster.read, letters, np.dtype(raster.dtypes[0]))
-    return Source(path, data, meaning, mask)
+    bits = int(raster.tags(1, "IMAGE_STRUCTURE").get("NBITS", 8))
+    source = Source(path, data, meaning, mask)
+    is_shallow = bits < 8 and raster.count == 1 and meaning.palette is None and not meaning.packing
+    return _deepened(source, bits, is_picture=driver != "GTiff") if is_shallow else source
+
+
+def _deepened(source: Source, bits: int, is_picture: bool) -> Source:
+    """Grey of under 8 bits, with white at its dtype's full scale. A GeoTIFF keeps its numbers."""
+    stored, meaning = source.data, replace(source.meaning, is_picture=is_picture)
+    if bits == 1 and not (meaning.missing or source.mask):
+        data = Lazy(stored.shape, np.dtype(bool), lambda where: stored[where] != 0)
+    else:
+        gain = 255 // (2**bits - 1) if is_picture else 1
+        data = replace(stored, fetch=lambda where: stored[where] * gain)
+        meaning = replace(meaning, missing=markers(data.dtype, (n * gain for n in meaning.missing)))
+    return replace(source, data=data, meaning=meaning)
 
 
 def says_more(source: Source) -> bool:
@@ -62,6 +78,14 @@ def says_more(source: Source) -> bool:
     meaning = source.meaning
     has_labels = any(band.name or band.units or band.tags for band in meaning.bands)
     return bool(meaning.grid or meaning.missing or meaning.packing or source.mask or has_labels)
+
+
+def unit_of(crs: str) -> tuple[str, float | None]:
+    """The name of a CRS's unit, and its metres if it is a length."""
+    with _gdal():
+        system = CRS.from_wkt(crs)
+        name, size = system.units_factor
+        return name, None if system.is_geographic else size
 
 
 def _lazy(raster: Any, read: Any, letters: str, dtype: np.dtype[Any]) -> Lazy:
@@ -107,7 +131,7 @@ def _meaning(raster: Any, letters: str) -> Meaning:
 
 
 def _lasting(tags: dict[str, str]) -> dict[str, str]:
-    """Without those that describe the input's own pixels."""
+    """The tags without those that describe the input's own pixels."""
     return {name: text for name, text in tags.items() if not name.startswith(_OF_THE_FILE)}
 
 

@@ -148,7 +148,7 @@ def _number(text: str) -> float:
 
 
 def _with_description(meaning: Meaning, file: Any, image: Any) -> Meaning:
-    """With what the program that wrote the file put into its description."""
+    """The meaning with what the program that wrote the file put into its description."""
     kind = getattr(image, "kind", None)
     if kind == "imagej":
         return microscopy.with_imagej(meaning, file.imagej_metadata)

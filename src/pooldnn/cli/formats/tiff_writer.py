@@ -17,8 +17,8 @@ from pooldnn.cli.formats.base import Result, cannot_store, only
 from pooldnn.cli.formats.cf import as_json
 from pooldnn.cli.formats.colours import dots_per_inch
 from pooldnn.cli.formats.meaning import Source
+from pooldnn.cli.formats.sidecars import replacing_image
 from pooldnn.cli.formats.values import Holds
-from pooldnn.cli.output import replacing_image
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import Error
 from pooldnn.integrations.extras import requiring
@@ -60,7 +60,7 @@ def write(path: Path, results: Sequence[Result]) -> set[str]:
     first = results[0]
     kept = {parts.PLACE, parts.SPACING, parts.BANDS, parts.ATTRIBUTES, parts.PROFILE, parts.INKS}
     if first.meaning.dims:
-        meaning, places = coordinates.as_image(path, only(path, results).meaning)
+        meaning, places = coordinates.as_image(path, only(path, results))
         first = replace(first, meaning=meaning)
         results, kept = [first], kept | places
     flavour, sidecar = microscopy.flavour(path, first.meaning), b""
@@ -76,7 +76,7 @@ def write(path: Path, results: Sequence[Result]) -> set[str]:
         images, flavour = [_layout(each) | _described(each) for each in results], None
     if all("colormap" in options for options in images):
         kept.add(parts.PALETTE)
-    with replacing_image(path, [first.source.path], sidecar) as file:
+    with replacing_image(path, first.source.path, sidecar, bool(first.meaning.grid)) as file:
         try:
             _write_images(file, path.name, flavour, results, images)
         except (ValueError, tifffile.OmeXmlError) as error:

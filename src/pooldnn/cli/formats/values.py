@@ -15,7 +15,7 @@ from pooldnn.core.errors import InvalidArguments
 from pooldnn.functional.axes import Options
 from pooldnn.functional.tiling import Span, Tiling, place_of
 from pooldnn.pooling.desc import Algorithm
-from pooldnn.pooling.gaps import held_by, is_nan
+from pooldnn.pooling.gaps import Gaps, held_by, is_nan
 from pooldnn.runtime.engine import Engine
 
 Tile = Sequence[Span]
@@ -30,6 +30,7 @@ class Holds:
 
     marker: bool = False  # which number marks a gap
     packing: bool = False
+    decodes: bool = False  # whether readers apply an attribute such as `scale_factor`
     brightness: bool = False  # that the dtype's full scale is white
     saturated: bool = False  # whether a value that does not fit may take the nearest that does
     widest: str | None = None  # the dtype of a sum or a variance, if 64 bits are too many
@@ -76,17 +77,26 @@ class Values:
         self.gain = self._deepening if is_brightness else 1
         self._opaque = scales[0] or scales[1] or 1
         self._alpha = None if meaning.is_premultiplied else meaning.alpha
-        self._saturates = holds.saturated or not asked
+        self._saturates = holds.saturated or not (asked or self.is_derived)
+        # Whether a stored number stands for the same in the result as in the source.
+        self.keeps_encoding = self.marker == meaning.marker and not (
+            self.is_derived or self._unpacking or self.gain != 1
+        )
 
         numbers = [number for number in self._missing if not is_nan(number)]
         options = options | {"skipna": options["skipna"] or len(numbers) < len(self._missing)}
+        # The kernels move a result off `nodata`, but not off another marker.
+        new_marker = self.marker if numbers and self.marker != numbers[0] else None
+        fits = self._always_fits(stored, windows, new_marker)
+        # Floats would round such a sum, so the kernels take it, and an extreme tells an overflow.
+        self._is_long_sum = self._alg == "sum" and not (fits or asked or self.has_gaps)
         self._is_direct = (
             len(numbers) <= 1
             and not (meaning.valid_range or source.mask or self._unpacking)
             and not (numbers and self.marker is not None and is_nan(self.marker))
             and self._alpha is None
             and self.gain == 1
-            and (self._saturates or self._always_fits(stored, windows))
+            and (fits or self._is_long_sum or (self._saturates and new_marker is None))
         )
         if self._is_direct:
             own: Options = {"nodata": numbers[0] if numbers else None, "dtype": asked}
@@ -105,7 +115,10 @@ class Values:
         """A tile's values. They are masked where there is a gap and no number to mark it."""
         x = self.tiling.read(self._source.data, tile)
         if self._is_direct:
-            return np.asarray(self._pool(x, tile))
+            y = np.asarray(self._pool(x, tile))
+            if self._is_long_sum:
+                self._require_fit(int(y.min(initial=0)) - 1, int(y.max(initial=0)) + 1)
+            return y
         with np.errstate(all="ignore"):
             x = self._decoded(x, tile)
             y = self._pool(x, tile) if self._alpha is None else self._pool_visible(x, tile)
@@ -154,7 +167,8 @@ class Values:
             return least or most
         return least if least < low else most if most > high else None
 
-    def _always_fits(self, stored: np.dtype[Any], windows: Tiling) -> bool:
+    def _always_fits(self, stored: np.dtype[Any], windows: Tiling, marker: float | None) -> bool:
+        """Whether the dtype holds every possible result, with `marker` to spare at one end."""
         source, result = parse_dtype(stored), parse_dtype(self.dtype)
         if result.is_float or source.is_float:
             return result.is_float
@@ -163,7 +177,9 @@ class Values:
             least, most = least * taps, max(most, -least) * taps
         elif self.is_derived:
             least, most = 0, (most - least) ** (2 if self._alg == "var" else 1)
-        return result.bounds[0] <= least and most <= result.bounds[1]
+        return (
+            result.bounds[0] <= least and most <= result.bounds[1] and marker not in (least, most)
+        )
 
     def _decoded(self, stored: Array, tile: Tile) -> Array:
         x, source = stored.astype(self.work), self._source
@@ -223,23 +239,23 @@ class Values:
             return y if dtype.is_float or not is_gap.any() else np.ma.MaskedArray(y, is_gap)
         # A value must not read as a gap, so it moves to the nearest other number.
         if (is_taken := (y == marker) & ~is_gap).any():
-            if dtype.is_float:
-                down, up = np.nextafter(y.dtype.type(marker), y.dtype.type([-np.inf, np.inf]))
-            else:
-                down = marker - 1 if marker > dtype.bounds[0] else marker + 1
-                up = marker + 1 if marker < dtype.bounds[1] else marker - 1
+            down, up = np.array(Gaps(reserved=marker).stand_ins(dtype), y.dtype)
             y[is_taken] = np.where(exact[is_taken] < marker, down, up)
         y[is_gap] = marker
         return y
 
-    def _integers(self, rounded: Array, is_gap: Array, least: float, most: float) -> Array:
-        rounded[is_gap] = 0
-        for extreme in rounded.min(initial=0), rounded.max(initial=0):
+    def _require_fit(self, *extremes: float) -> None:
+        least, most = parse_dtype(self.dtype).bounds
+        for extreme in extremes:
             if not (least <= extreme <= most or self._saturates):
                 raise InvalidArguments(
                     f"{self._source.path} gives {extreme:g}, which {self.dtype} cannot hold; "
                     "pass a wider --dt"
                 )
+
+    def _integers(self, rounded: Array, is_gap: Array, least: float, most: float) -> Array:
+        rounded[is_gap] = 0
+        self._require_fit(rounded.min(initial=0), rounded.max(initial=0))
         top = rounded.dtype.type(most)  # which may have been rounded up
         top = top if int(top) <= most else np.nextafter(top, 0)
         return np.asarray(rounded.clip(least, top, out=rounded).astype(self.dtype))

@@ -70,7 +70,8 @@ def _array(stack: ExitStack, path: Path, array: Any) -> Source:
 def _variables(stack: ExitStack, path: Path, group: Any, name: str | None) -> list[Source]:
     arrays = dict(group.arrays())
     nameless = [key for key, array in arrays.items() if array.ndim and not _dims(array)]
-    if name is None and (nameless or not arrays or list(group.group_keys())):
+    is_image = ome_zarr.levels(dict(group.attrs))
+    if name is None and (nameless or is_image or not arrays or list(group.group_keys())):
         names = ", ".join(sorted(group.keys())) or "nothing"
         raise InvalidArguments(f"{path} is a group of {names}; name one, as {path / 'NAME'}")
     from pooldnn.cli.formats import datasets
@@ -107,7 +108,7 @@ def _opened(path: Path) -> Any:
 
 
 def _group_at(path: Path) -> Any:
-    """None if the folder is no group."""
+    """The group that the folder is, or None."""
     if not any((path / name).is_file() for name in (".zgroup", "zarr.json")):
         return None
     with reading(path, "Zarr store"):
@@ -150,11 +151,18 @@ def _is_printed(result: Result) -> bool:
 
 
 def _version_within_group(path: Path, result: Result, is_group: bool) -> Any:
-    """That of the group in which `path` lies, if any. Nothing else in it may come to be wrong."""
+    """The version of the group that holds `path`, if any. Nothing in it may come to be wrong."""
     version, sizes = None, dict(zip(cf.dims_of(result.meaning), result.shape, strict=False))
     for folder in destination(path).parents:
         if (group := _group_at(folder)) is None:
             break
+        with reading(folder, "Zarr store"):
+            levels = [folder / level for level in ome_zarr.levels(dict(group.attrs))]
+        if destination(path) in levels:
+            raise InvalidArguments(
+                f"{path} is a level of the image {folder}, whose voxel size would no longer fit "
+                "it; write a store of its own"
+            )
         others = [array for name, array in group.arrays() if folder / name != destination(path)]
         theirs = [pair for x in others for pair in zip(_dims(x), x.shape, strict=False)]
         clashes = any(sizes.get(dim, size) != size for dim, size in theirs)
