@@ -37,10 +37,11 @@ RETURNED = {
     "core.attributes:PostOp": "",
     "runtime.engine:Timing": "",
     "graph.network:StepTiming": "",
-    "graph.nodes:Value": "shape dtype desc",
+    "graph.ports:TensorInfo": "",
+    "graph.ir.values:Value": "shape dtype desc",
     "integrations.onnx.backend:Prepared": "",
-    "integrations.onnx.loading:SymbolicNetwork": "__call__ bind explain input_names memory_bytes"
-    " output_names profile",
+    "integrations.onnx.loading:OpenNetwork": "__call__ bind explain input_names memory_bytes"
+    " inputs metadata output_names outputs profile",
     "integrations.xarray:Accessor": "",
     "integrations.xarray:Windows": "",
 }
@@ -152,7 +153,7 @@ def test_a_model_with_open_sizes_has_all_of_a_networks_members():
     def of(prefix):
         return {line.removeprefix(prefix) for line in listing() if line.startswith(prefix)}
 
-    assert of("SymbolicNetwork.") == of("pooldnn.Network.") != set()
+    assert of("OpenNetwork.") == of("pooldnn.Network.") != set()
 
 
 def test_every_public_name_has_a_docstring():

@@ -13,7 +13,7 @@ from small_networks import STACK_BYTES, guarded, small_model
 import pooldnn as dnn
 from pooldnn.codegen import llvm
 from pooldnn.core.memory import aligned_bytes
-from pooldnn.graph.network import schedule_of
+from pooldnn.graph.network import instance_of
 from pooldnn.integrations import onnx as backend
 from tools.targets import riscv_cpu
 
@@ -96,7 +96,12 @@ def test_equal_kernels_are_emitted_once(tmp_path):
     code, header = dnn.export(network, tmp_path)
     assert header.name == "net.h" and "#define NET_STEPS 6\n" in header.read_text()
     assert 1 <= len(set(re.findall(rb"conv\w+\.\d+\0", code.read_bytes()))) <= 3
-    assert code.read_bytes().count(schedule_of(network).constants.tobytes()) == 1
+    assert (
+        code.read_bytes().count(
+            instance_of(network).timetable.lineup.constants.allocations[0].tobytes()
+        )
+        == 1
+    )
 
 
 def test_for_another_cpu_constants_are_folded_here_and_nothing_runs(tmp_path):

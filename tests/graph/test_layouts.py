@@ -7,13 +7,14 @@ import pytest
 from twins import Twins, operations
 
 import pooldnn as dnn
-from pooldnn.graph.locations import Buffer, Location
-from pooldnn.graph.network import schedule_of
+from pooldnn.graph.lowering.locations import Buffer, Location
+from pooldnn.graph.network import steps_of
 
 
 def test_only_the_ends_are_planar_and_nothing_is_copied(t):
     net = t.output(t.conv(t.conv(t.input(1, 3, 6, 6), 8, 3), 4)).check()
-    layouts = [(step.pd.src_desc.tag, step.pd.dst_desc.tag) for step in schedule_of(net).steps]
+    descs = [step.descriptor() for step in steps_of(net)]
+    layouts = [(desc.src_desc.tag, desc.dst_desc.tag) for desc in descs]
     assert layouts == [("nchw", "nhwc"), ("nhwc", "nchw")]
 
 
@@ -64,7 +65,7 @@ def test_a_channel_shuffle_is_one_copy(t):
 
 def test_pixels_of_1024_bytes_are_spread(t):
     net = t.output(t.conv(t.conv(t.input(1, 3, 2, 2), 256), 2)).check()
-    assert schedule_of(net).steps[0].pd.dst_desc.strides[1:] == (1, 2 * 272, 272)
+    assert steps_of(net)[0].dst.strides[1:] == (1, 2 * 272, 272)
 
 
 def test_a_chain_needs_two_buffers(t, plain):

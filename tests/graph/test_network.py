@@ -10,8 +10,7 @@ import pytest
 from twins import torch
 
 import pooldnn as dnn
-from pooldnn.graph.graph import contents_of
-from pooldnn.graph.network import schedule_of
+from pooldnn.graph.graph import program_of_graph
 
 
 @pytest.fixture
@@ -140,7 +139,10 @@ def test_constants_are_copied_and_plain_weights_are_not_kept():
     desc = dnn.InnerProductDesc(src=x.desc, out_channels=2)
     graph.output("y", graph.add(desc, x, weights=weights))
     weights[...] = 0
-    net, kept = dnn.Network(graph), weakref.ref(contents_of(graph).nodes[0].weights.base)
+    net, kept = (
+        dnn.Network(graph),
+        weakref.ref(program_of_graph(graph).nodes[0].inputs[1].constant.base),
+    )
     del graph
     gc.collect()
     assert kept() is None
@@ -180,5 +182,4 @@ def test_a_users_step_runs_between_generated_ones(t):
     engine.register(Halving())
     y = t.pool(t.conv(t.input(1, 3, 6, 6), 8), "max", 1, 2)
     net = t.output(t.conv(y, 4)).check(engine)
-    assert schedule_of(net).steps[1].pd.impl_name == "halving:python"
-    assert "halving:python" in net.explain()
+    assert "halving:python" in net.explain().splitlines()[2]

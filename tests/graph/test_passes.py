@@ -9,7 +9,8 @@ from twins import Twin, operations
 
 import pooldnn as dnn
 from pooldnn.graph import passes
-from pooldnn.graph.graph import constant, contents_of
+from pooldnn.graph.graph import program_of_graph
+from pooldnn.graph.ir.values import constant
 from pooldnn.graph.operators import rearranging
 
 INF, NAN = math.inf, math.nan
@@ -27,14 +28,14 @@ def leaves(t, plain):
 def test_dead_nodes_go(t, leaves):
     x = t.input(1, 2, 3, 3)
     t.unary("tanh", t.conv(x, 2))
-    leaves([t.unary("relu", x)], "Eltwise+relu")
+    leaves([t.unary("relu", x)], "Map+relu")
 
 
 def test_constants_are_folded(t, leaves):
     c = t.constant(t.normal(1, 2, 3, 4))
     c = t.reshape(t.transpose(t.concat([c, t.conv(c, 2)]), 0, 1, 3, 2), 1, 4, 3, 4)
     c = t.unary("tanh", t.slice(c, 1, None, None, -2))
-    leaves([t.binary("add", t.input(1, 2, 3, 4), c), c], "Eltwise+add")
+    leaves([t.binary("add", t.input(1, 2, 3, 4), c), c], "Map+add")
 
 
 def test_a_huge_constant_is_not_folded(t):
@@ -65,35 +66,35 @@ def test_swapped_slices_do_not_join(t, leaves):
 
 
 def padded(t, value=0):
-    x = t.input(1, 2, 4, 4)
-    x = t.concat([t.constant(np.full((1, 2, 1, 4), value)), x], 2)
-    return t.concat([x, t.constant(np.full((1, 2, 5, 2), value))], 3)
+    x, widths = t.input(1, 2, 4, 4), [(0, 0), (0, 0), (1, 0), (0, 2)]
+    expected = x.tensor.new_tensor(np.pad(x.tensor.numpy(), widths, constant_values=value))
+    return Twin(rearranging.pad(t.graph._builder, x.value, widths, fill=value), expected)
 
 
-@pytest.mark.parametrize("padding", [0, 1, "same"])
+@pytest.mark.parametrize("padding", [0, 1, "valid"])
 def test_zeros_become_a_convolutions_padding(t, leaves, padding):
     leaves([t.conv(padded(t), 3, 3, padding)], "Convolution")
 
 
 def test_zeros_before_a_maximum_stay(t, leaves):
-    leaves([t.pool(padded(t), "max", 2)], "Concat", "Concat", "Pooling")
+    leaves([t.pool(padded(t), "max", 2)], *["Broadcast", "Concat"] * 2, "Pool")
 
 
 def test_other_padding_stays(t, leaves):
-    leaves([t.conv(padded(t, 1), 3, 3)], "Concat", "Concat", "Convolution")
+    leaves([t.conv(padded(t, 1), 3, 3)], *["Broadcast", "Concat"] * 2, "Convolution")
 
 
 def bordered(t, mode, axes=(2, 3)):
     x = t.input(1, 16, 5, 6)
     widths = [(2, 3) if axis in axes else (0, 0) for axis in range(4)]
     expected = x.tensor.new_tensor(np.pad(x.tensor.numpy(), widths, mode))
-    return Twin(rearranging.pad(t.graph, x.value, widths, mode), expected)
+    return Twin(rearranging.pad(t.graph._builder, x.value, widths, mode), expected)
 
 
 @pytest.mark.parametrize("mode", ["edge", "reflect", "wrap"])
 def test_a_repeated_border_becomes_a_padding_mode(t, leaves, mode):
     x = bordered(t, mode)
-    leaves([t.conv(x, 3, 3), t.pool(x, "max", 3)], "Convolution", "Pooling")
+    leaves([t.conv(x, 3, 3), t.pool(x, "max", 3)], "Convolution", "Pool")
 
 
 def test_a_repeated_border_stays_inside_zeros(t, leaves):
@@ -108,7 +109,7 @@ def normalised(t, x):
 
 def test_scales_and_shifts_keep_their_order(t, leaves):
     y = t.unary("relu", normalised(t, t.input(2, 3, 4)))
-    leaves([y], "Eltwise+sub+div+mul+add+linear+relu")
+    leaves([y], "Map+sub+div+mul+add+linear+relu")
 
 
 @pytest.mark.parametrize("kind", ["Convolution", "Deconvolution", "InnerProduct"])
@@ -137,7 +138,7 @@ def test_shared_weights_and_shared_results_are_left_as_they_are(t, leaves):
     x, weights = t.input(1, 4, 5, 5), t.normal(4, 4, 1, 1)
     first, second = (t.conv(x, 4, weights=weights) for _ in range(2))
     outputs = [normalised(t, first), second, normalised(t, second)]
-    leaves(outputs, "Convolution", "Convolution", "Eltwise+sub+div+mul+add+linear")
+    leaves(outputs, "Convolution", "Convolution", "Map+sub+div+mul+add+linear")
 
 
 def test_folding_does_not_write_to_a_shared_constant(plain):
@@ -170,7 +171,7 @@ def test_a_scale_beside_a_large_bias_does_not_fold(t, leaves):
 
 def test_a_scale_before_a_step_function_does_not_fold(t, leaves):
     y = t.transpose(t.binary("div", t.conv(t.input(1, 2, 3, 3), 2), 41), 0, 1, 3, 2)
-    leaves([t.unary("floor", y)], "Convolution+div", "Transpose", "Eltwise+floor")
+    leaves([t.unary("floor", y)], "Convolution+div", "Transpose", "Map+floor")
 
 
 def spellings(t, x, times):
@@ -200,7 +201,7 @@ def test_activations_are_recognised(t, leaves, order, index):
     x = t.input(1, 11, values=[-INF, -1e30, -4, -2, -0.5, 0, 1, 3.5, 1e30, INF, NAN])
     x = t.unary("linear", x, 2, 1)
     kind, y = spellings(t, x, lambda *pair: t.binary("mul", *pair[::order]))[index]
-    leaves([y], f"Eltwise+linear+{kind}")
+    leaves([y], f"Map+linear+{kind}")
     t.check()
 
 
@@ -213,14 +214,14 @@ def test_near_misses_are_no_activations(t, leaves):
         t.unary("tanh", x),
     ]
     nodes = "sigmoid", "mul+sigmoid", "hardsigmoid", "tanh"
-    leaves([t.binary("mul", x, gate) for gate in gates], *(f"Eltwise+{n}+mul" for n in nodes))
+    leaves([t.binary("mul", x, gate) for gate in gates], *(f"Map+{n}+mul" for n in nodes))
 
 
 def test_a_detour_through_a_large_number_is_no_activation(t, leaves):
     x = t.input(1, 9)
     rounded = t.binary("sub", t.binary("add", x, 3 << 22), 3 << 22)
     y = t.binary("mul", rounded, t.unary("sigmoid", x))
-    leaves([y], "Eltwise+add+sub", "Eltwise+sigmoid+mul")
+    leaves([y], "Map+add+sub+sigmoid+mul")
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -228,14 +229,14 @@ def test_a_residual_goes_into_the_later_convolution(t, order):
     x = t.input(1, 4, 5, 5)
     pair = t.conv(x, 4, name="early"), t.conv(x, 4, 3, 1, name="late")
     net = t.output(t.unary("relu", t.binary("sub", *pair[::order]))).check()
-    assert operations(net) == ["convolution", f"convolution+{'rsub' if order > 0 else 'sub'}+relu"]
+    assert operations(net) == ["convolution", "convolution+sub+relu"]
     assert net.profile(*t.inputs)[1].name.startswith("late + ")
 
 
 def test_nothing_is_fused_into_a_result_that_is_read_again_or_broadcast(t, leaves):
     x = t.input(1, 2, 3, 3)
     y, gate = t.conv(x, 2), t.conv(t.pool(x, "max", 3), 2)
-    nodes = "Convolution", "Pooling", "Convolution", "Eltwise+mul"
+    nodes = "Convolution", "Pool", "Convolution", "Map+mul"
     leaves([y, t.binary("mul", y, gate)], *nodes)
 
 
@@ -251,12 +252,12 @@ def test_nothing_is_fused_into_a_result_that_is_read_again_or_broadcast(t, leave
 )
 def test_an_average_moves_before_a_pointwise_convolution(t, leaves, alg, stride, padding, moves):
     y = t.pool(t.conv(t.input(1, 4, 7, 7), 2), alg, 3, stride, padding)
-    leaves([y], *["Pooling", "Convolution"][:: 1 if moves else -1])
+    leaves([y], *["Pool", "Convolution"][:: 1 if moves else -1])
 
 
 def test_an_average_stays_after_a_wider_convolution(t, leaves):
     y = t.pool(t.conv(t.input(1, 4, 6, 6), 2, 3, 1), "avg_include_padding", 2)
-    leaves([y], "Convolution", "Pooling")
+    leaves([y], "Convolution", "Pool")
 
 
 def test_ten_thousand_nodes_need_no_recursion_and_linear_time():
@@ -269,7 +270,7 @@ def test_ten_thousand_nodes_need_no_recursion_and_linear_time():
             x = graph.reshape(x, (1, 4)) if index % 8 == 7 else x
         graph.output("y", x)
         started = time.process_time()
-        assert passes.optimize(contents_of(graph)).nodes
+        assert passes.optimize(program_of_graph(graph)).nodes
         return time.process_time() - started
 
     assert seconds(10_000) < 40 * max(seconds(1000), 0.02)

@@ -26,8 +26,8 @@ def test_damaged_files_run_or_are_refused(tmp_path):
 def test_a_wrong_rewrite_is_found_and_shrunk(monkeypatch):
     @at_every_node
     def drop_sigmoids(node, sweep):
-        attr = getattr(node.op, "attr", None)
-        return node.src if attr and [op.kind for op in attr.post_ops] == ["sigmoid"] else None
+        formula = getattr(node.op, "formula", None)
+        return node.src if formula and formula.function == "sigmoid" else None
 
     def attempt(recipe):
         try:

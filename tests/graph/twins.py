@@ -8,7 +8,8 @@ import pytest
 
 import pooldnn as dnn
 from pooldnn.graph import network, passes
-from pooldnn.graph.graph import constant, contents_of
+from pooldnn.graph.graph import program_of_graph
+from pooldnn.graph.ir.values import constant
 from pooldnn.graph.report import operation_of
 
 torch = pytest.importorskip("torch")
@@ -129,8 +130,8 @@ class Twins:
     def nodes(self):
         """What the passes leave, such as `Convolution+relu`."""
         return [
-            "+".join([type(node.op).__name__.removesuffix("Desc"), *post_ops(node)])
-            for node in passes.optimize(contents_of(self.graph)).nodes
+            "+".join([type(node.op).__name__, *functions(node)])
+            for node in passes.optimize(program_of_graph(self.graph)).nodes
         ]
 
     def check(self, engine=None):
@@ -150,9 +151,10 @@ class Twins:
         return optimized
 
 
-def post_ops(node):
-    return [op.kind for op in node.op.attr.post_ops] if hasattr(node.op, "attr") else []
+def functions(node):
+    terms = node.op.formula.terms if hasattr(node.op, "formula") else ()
+    return [term.function for term in terms if term.function]
 
 
 def operations(net):
-    return [operation_of(step) for step in network.schedule_of(net).steps]
+    return [operation_of(step) for step in network.steps_of(net)]

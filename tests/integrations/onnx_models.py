@@ -58,5 +58,8 @@ def with_results(model, feed):
 def assert_close(results, expected):
     results = results if isinstance(results, tuple) else [results]
     for ours, theirs in zip(results, expected, strict=True):
+        if theirs.dtype.kind != "f":
+            np.testing.assert_array_equal(ours, theirs, strict=True)
+            continue
         tolerance = 1e-2 if theirs.dtype == np.float16 else 1e-4
         np.testing.assert_allclose(ours, theirs, tolerance, tolerance, strict=True)

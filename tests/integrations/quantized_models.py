@@ -6,7 +6,7 @@ from onnx.reference import ReferenceEvaluator
 from onnx_models import declaration
 
 import pooldnn as dnn
-from pooldnn.graph.network import schedule_of
+from pooldnn.graph.network import steps_of
 from pooldnn.graph.report import operation_of
 from pooldnn.integrations import onnx as backend
 
@@ -97,4 +97,4 @@ class Builder:
 
 def operations(net):
     """Those that compute."""
-    return [name for name in map(operation_of, schedule_of(net).steps) if name != "copy"]
+    return [name for name in map(operation_of, steps_of(net)) if name != "copy"]

@@ -9,6 +9,7 @@ from onnx.backend.test.case import node as node_cases
 from onnx.reference import ReferenceEvaluator
 
 import pooldnn as dnn
+from pooldnn.convolution import tables
 from pooldnn.integrations import onnx as backend
 
 OPERATORS = {op.__name__ for op in backend.ops()}
@@ -129,13 +130,13 @@ def model_of(nodes, initializers, inputs=("x",), **options):
 
 @pytest.fixture
 def packings(monkeypatch):
-    calls, pack = [], dnn.PrimitiveDesc.pack_weights
+    calls, pack = [], tables.Packing.write
 
     def recording(*arguments):
         calls.append(arguments)
         return pack(*arguments)
 
-    monkeypatch.setattr(dnn.PrimitiveDesc, "pack_weights", recording)
+    monkeypatch.setattr(tables.Packing, "write", recording)
     return calls
 
 

@@ -75,8 +75,8 @@ def test_load_names_every_node_that_it_cannot_take(batch):
 
 
 def test_load_sees_past_a_node_that_it_cannot_take():
-    model = model_of("a = Sin(x) r = MatMul(a, a) s = Relu(r) y = Cast<to=7>(s)")
-    with pytest.raises(dnn.Unimplemented, match=r"'a'.*\n.*'r'.*constant\n.*'y'.*int64"):
+    model = model_of("a = Sin(x) r = MatMul(a, a) s = Relu(r) y = Cast<to=8>(s)")
+    with pytest.raises(dnn.Unimplemented, match=r"'a'.*\n.*'r'.*constant\n.*'y'.*object"):
         backend.load(model)
 
 

@@ -6,12 +6,11 @@ import pickle
 import numpy as np
 import pytest
 from onnx import helper, numpy_helper, parser
-from onnx_models import assert_close, floats, ints, normal, parsed, with_results
+from onnx_models import assert_close, declaration, floats, ints, normal, parsed, with_results
 
 import pooldnn as dnn
 from pooldnn.integrations import onnx as backend
-from pooldnn.integrations.onnx.importer import quantized
-from pooldnn.integrations.onnx.importer.walk import IMPORTERS
+from pooldnn.integrations.onnx.importer import IMPORTERS, quantized
 
 X = normal(2, 4, 5, 6)
 CONSTANTS = {
@@ -19,8 +18,8 @@ CONSTANTS = {
     **{f"f{n}": np.float32(n) for n in range(7)},
     "back": ints(-1),
     "far": ints(-99),
-    "at0": np.int64(0),
-    "at2": np.int64(2),
+    **{f"at{n}": np.int64(n) for n in range(4)},
+    "huge": ints(2**55),
     "half": np.float32(0.5),
     "root2": np.float32(2**0.5),
     "eps": np.float32(1e-6),
@@ -71,6 +70,7 @@ UNARY = [
     "Swish<alpha=0.5>",
 ]
 LAST = "c = Conv(x, w1) t = Transpose<perm=[0, 2, 3, 1]>(c)"
+WHOLE = "m = Mul(x, f6) n = Cast<to=7>(m)"
 
 # Each statement list makes `y`. Those of one entry go into one model, to save compilations.
 OPERATORS = {
@@ -99,6 +99,33 @@ OPERATORS = {
         "a = ReduceMax(x, i1) y = Expand(a, whole)",
     ],
     "casts": ["a = Cast<to=11>(x) b = Mul(a, a) y = CastLike(b, x)", "y = Cast<to=10>(x)"],
+    "integers": [
+        *(f"{WHOLE} y = {name}(n, i3)" for name in ("Add", "Sub", "Mul", "Div", "Mod", "Max")),
+        f"{WHOLE} a = Neg(n) y = Abs(a)",
+        f"{WHOLE} a = Cast<to=6>(n) y = Relu(a)",
+        f"{WHOLE} a = Cast<to=6>(n) b = Cast<to=6>(i4) y = Mod<fmod=1>(a, b)",
+        f"{WHOLE} a = Mul(n, huge) b = Add(a, i1) y = Clip(b, far)",
+        f"{WHOLE} a = Mul(n, far) y = Cast<to=3>(a)",
+        "y = Cast<to=9>(x)",
+    ],
+    "logic": [
+        *(
+            f"y = {name}(x, planes)"
+            for name in ("Less", "Greater", "LessOrEqual", "GreaterOrEqual")
+        ),
+        f"{WHOLE} y = Equal(n, i2)",
+        *(f"a = Less(x, c6) b = Less(f0, x) y = {name}(a, b)" for name in ("And", "Or", "Xor")),
+        "a = Less(x, c6) b = Not(a) y = Where(b, planes, x)",
+    ],
+    "sizes": [
+        "s = Shape(x) n = ReduceProd(s) f = Cast<to=1>(n) y = Div(x, f)",
+        "s = Shape(x) n = Gather(s, at3) r = Range(at0, n, at1) f = Cast<to=1>(r) y = Add(x, f)",
+        "s = Shape(x) z = ConstantOfShape<value=float[1] {2}>(s) y = Concat<axis=2>(x, z)",
+        "s = Shape(x) a = Mod(s, i4) b = Div(s, i2) c = Sub(a, b) y = Mul(c, s)",
+        "s = Shape(x) e = Equal(s, back) t = Where(e, i1, s) y = Expand(planes, t)",
+        "s = Shape<start=2>(x) f = Cast<to=1>(s) g = Div(f, root2) h = Floor(g) y = Cast<to=7>(h)",
+        "s = Shape<start=3>(x) h = Div(s, i2) y = Slice(x, h, s, i3)",
+    ],
     "layers": [
         "y = Conv<strides=[2, 1], pads=[1, 0, 1, 2]>(x, w, c4)",
         "y = ConvTranspose<strides=[2, 2], group=4>(x, dw)",
@@ -251,8 +278,8 @@ def agrees(model, x=X):
 
 def test_every_importer_has_a_case():
     models = map(side_by_side, OPERATORS.values())
-    assert {
-        node.op_type for model in models for node in model.graph.node
+    assert {node.op_type for model in models for node in model.graph.node} - {
+        "Shape"
     } == IMPORTERS.keys() - quantized.IMPORTERS.keys()
 
 
@@ -260,6 +287,15 @@ def test_every_importer_has_a_case():
 def test_operators(topic):
     opset = 21 if topic == "pooling" else 24  # ONNX Runtime lacks a later GlobalLpPool
     agrees(side_by_side(OPERATORS[topic], opset))
+
+
+@pytest.mark.parametrize("topic", OPERATORS)
+def test_operators_on_open_sizes(topic):
+    """The reference runs them, since what matters is the sizes that importing works out."""
+    model = side_by_side(OPERATORS[topic], 21 if topic == "pooling" else 24)
+    expected = with_results(model, {"x": X})
+    model.graph.input[0].CopyFrom(declaration("x", X, list("NCHW")))
+    assert_close(backend.load(model, dnn.Engine(isa="any"))(X), expected)
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)

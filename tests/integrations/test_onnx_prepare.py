@@ -42,7 +42,7 @@ def explained(body, **options):
             """a = Relu(x) m = ReduceMax<keepdims=0>(x) c = Cast<to=9>(m) y = If<
             then_branch = t () => (p) { p = Neg(a) },
             else_branch = e () => (q) { q = Abs(x) }>(c)""",
-            ["network of 2", "evaluator: Cast node", "evaluator: If node"],
+            ["network of 3", "evaluator: If node"],
         ),
     ],
 )
@@ -91,14 +91,11 @@ def symbolic():
     return model
 
 
-def test_symbolic_sizes_are_planned_when_first_seen(symbolic, monkeypatch):
-    plans, plan = [], dnn.Network.__init__
-    monkeypatch.setattr(dnn.Network, "__init__", lambda *a, **k: plans.append(plan(*a, **k)))
+def test_an_open_network_has_the_members_of_a_fixed_one(symbolic):
     network = backend.load(symbolic)
     assert "'x' ('N', 4, 6, 'W')" in network.explain()
     for x in X, normal(2, 4, 6, 5), X:
         assert_close(network(x=x), onnx_runtime(symbolic, {"x": x}))
-    assert len(plans) == 2
     y = np.empty((1, 64), np.float32)
     network.bind(x=X, y=y)()
     np.testing.assert_array_equal(y, network(X))
@@ -109,18 +106,6 @@ def test_shapes_close_symbolic_sizes(symbolic):
     network = backend.load(symbolic, shapes={"x": X.shape})
     assert isinstance(network, dnn.Network)
     assert_close(network(X), onnx_runtime(symbolic, {"x": X}))
-
-
-def test_old_plans_are_dropped(monkeypatch):
-    monkeypatch.setattr("pooldnn.integrations.onnx.plans._PLANS_KEPT", 2)
-    plans, plan = [], dnn.Network.__init__
-    monkeypatch.setattr(dnn.Network, "__init__", lambda *a, **k: plans.append(plan(*a, **k)))
-    model = parsed("y = Relu(x)", {}, {})
-    model.graph.input.append(declaration("x", X, ["N"]))
-    network = backend.load(model)
-    for size in 1, 2, 1, 3, 1, 2:
-        network(normal(size))
-    assert len(plans) == 4
 
 
 def test_direct_keeps_winograd_out():

@@ -1,17 +1,22 @@
-"""A model with open sizes packs its weights once, and keeps a bounded number of plans."""
+"""A model with open sizes is imported, optimised and packed once, and guards what it assumes."""
 
 import gc
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
 import pytest
 import torch
 from networks import unet, with_open_sizes
-from onnx_models import normal, onnx_runtime
+from onnx_models import assert_close, normal, onnx_runtime
 
 import pooldnn as dnn
 from pooldnn.convolution import tables
+from pooldnn.core.model import Model
+from pooldnn.graph import template
+from pooldnn.graph.ir.builder import Builder
+from pooldnn.graph.lowering.classes import Planner
 from pooldnn.integrations import onnx as backend
 from pooldnn.runtime.cache import kernels
 
@@ -73,16 +78,139 @@ def test_memory_levels_off(model):
     assert net.memory_bytes / 2 < held[1] < 1.05 * held[0]
 
 
-@pytest.mark.parametrize("enabled", [True, False])
-def test_planning_leaves_the_collector_as_it_was(model, enabled):
+@pytest.fixture
+def slow_work(monkeypatch):
+    """The names of what was done that a new size in a known class must be spared."""
+    done = []
+
+    def watch(owner, name):
+        work = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a, **k: done.append(name) or work(*a, **k))
+
+    watch(Builder, "add")
+    watch(template, "optimize")
+    watch(Planner, "planned")
+    watch(Model, "__init__")  # of every descriptor
+    watch(tables.Packing, "write")
+    return done
+
+
+@pytest.mark.parametrize("make", [backend.load, lambda model: backend.prepare(model).run])
+def test_a_new_size_builds_no_descriptor_and_runs_no_pass(model, slow_work, make):
+    run = make(model)
+    run(normal(1, 3, 64, 80))
+    assert set(slow_work) == {"add", "optimize", "planned", "__init__", "write"}
+    slow_work.clear()
+    for n in range(20):
+        run(normal(1, 3, 66 + 2 * n, 120 - 2 * n))
+    assert not slow_work
+
+
+def test_sizes_cross_the_evaluator_as_symbols(slow_work):
+    model = text_model(
+        "float[N, T, 8] x",
+        """s = Shape<end=2>(x) t = Concat<axis=0>(s, heads) a = Relu(x) b = Sin(a)
+        c = Reshape(b, t) y = Softmax(c)""",
+        "<int64[2] heads = {2, 4}>",
+    )
+    prepared = backend.prepare(model)
+    for length in 40, 41, 57:
+        slow_work.clear()
+        x = normal(2, length, 8)
+        assert_close(prepared.run([x]), onnx_runtime(model, {"x": x}))
+    assert not slow_work
+    assert prepared.explain().count("evaluator") == 1
+
+
+def test_threads_that_meet_a_new_class_plan_it_once(model, slow_work):
+    inputs = [normal(1, 3, 64 + 2 * n, 80) for n in range(8)]
+    alone = list(map(backend.load(model), inputs))
+    planned, net = slow_work.count("planned"), backend.load(model)
+    slow_work.clear()
+    with ThreadPoolExecutor(8) as pool:
+        together = list(pool.map(net, inputs))
+    assert (slow_work.count("planned"), slow_work.count("optimize")) == (planned, 1)
+    assert all(map(np.array_equal, alone, together))
+
+
+def text_model(inputs, body, constants=""):
+    text = f"g ({inputs}) => (y) {constants} {{ {body} }}"
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 22]> {text}')
+
+
+@pytest.mark.parametrize("names", ["AB", "NN"])
+def test_lengths_that_must_agree_are_guarded_whatever_their_names(names):
+    net = backend.load(text_model("float[{}] a, float[{}] b".format(*names), "y = Add(a, b)"))
+    with pytest.raises(dnn.InvalidArguments, match=r"'a' \(3,\) and 'b' \(4,\).*Add node 'y'"):
+        net(normal(3), normal(4))
+    for sizes in (5, 5), (1, 7), (7, 1), (0, 0), (0, 1), (9, 9):
+        a, b = map(normal, sizes)
+        np.testing.assert_array_equal(net(a, b), a + b, strict=True)
+
+
+def test_a_picture_smaller_than_a_kernel_is_named():
+    net = backend.load(text_model("float[1, 1, H, W] x", "y = MaxPool<kernel_shape=[3, 3]>(x)"))
+    with pytest.raises(dnn.InvalidArguments, match=r"'x' \(1, 1, 2, 9\).*MaxPool node 'y'"):
+        net(normal(1, 1, 2, 9))
+    assert net(normal(1, 1, 3, 9)).shape == (1, 1, 1, 7)
+
+
+@pytest.mark.parametrize("length", [2**11, 2**22, 2**31 - 1])
+def test_sizes_that_need_too_much_memory_are_refused_before_a_run(length):
+    body = "s = Shape(x) t = Concat<axis=0>(s, s, s) a = Expand(x, t) b = Exp(a) y = Softmax(b)"
+    net = backend.load(text_model("float[N] x", body), memory_limit=1 << 30)
+    with pytest.raises(MemoryError, match="memory_limit") as caught:
+        net(np.broadcast_to(np.float32(0), length))
+    assert isinstance(caught.value, dnn.Error)
+    assert np.array_equal(net(np.zeros(4, np.float32)), np.full((4, 4, 4), 0.25))
+
+
+def test_an_empty_batch(model):
+    assert backend.load(model)(normal(0, 3, 8, 12)).shape[::3] == (0, 12)
+
+
+def test_load_refuses_at_once_and_groups_the_nodes():
+    body = """a = Sin(x) b = Sin(a) t = Transpose(b) p = MatMul(b, t) q = MatMul(p, p)
+        n = NonZero(q) f = Cast<to=1>(n) y = Pow(f, f)"""
+    with pytest.raises(dnn.Unimplemented) as caught:
+        backend.load(text_model("float[N, 4] x", body))
+    assert [line.partition(":")[0].strip() for line in str(caught.value).splitlines()[1:]] == [
+        "Sin nodes 'a', 'b'",
+        "MatMul nodes 'p', 'q'",
+        "NonZero node 'n'",
+        "Pow node 'y'",
+    ]
+
+
+def test_load_finds_a_fault_that_no_size_avoids():
+    model = text_model("float[N, 4] x", "y = Add(x, c)", "<float[3] c = {1, 2, 3}>")
+    with pytest.raises(dnn.InvalidArguments, match="Add node 'y'"):
+        backend.load(model)
+
+
+def test_open_sizes_that_only_one_value_fits_still_load():
+    model = text_model("float[N, H, W] x", "f = Flatten(x) y = MatMul(f, w)")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(w := normal(35, 2), "w"))
+    x = normal(3, 5, 7)
+    np.testing.assert_allclose(backend.load(model)(x), x.reshape(3, 35) @ w, atol=1e-5)
+
+
+def test_inputs_outputs_and_metadata():
+    model = text_model("float[batch, 3, H, ?] x", "p = Concat<axis=2>(x, x) y = Cast<to=7>(p)")
+    onnx.helper.set_model_props(model, {"labels": "cat\ndog"})
+    opened, fixed = backend.load(model), backend.load(model, shapes={"x": (1, 3, 4, 5)})
+    assert opened.inputs == [("x", np.float32, ("batch", 3, "H", "?"))]
+    assert opened.outputs == [("y", np.int64, ("batch", 3, "2 * H", "?"))]
+    assert [each.shape for each in fixed.inputs + fixed.outputs] == [(1, 3, 4, 5), (1, 3, 8, 5)]
+    assert opened.metadata == fixed.metadata == {"labels": "cat\ndog"}
+
+
+def test_an_input_of_unknown_rank():
+    model = text_model("float[1] x", "y = Softmax(x)")
+    model.graph.input[0].type.tensor_type.ClearField("shape")
     net = backend.load(model)
-    (gc.enable if enabled else gc.disable)()
-    try:
-        with pytest.raises(dnn.InvalidArguments):
-            net(normal(1, 5, 8, 8))
-        assert gc.isenabled() == enabled
-    finally:
-        gc.enable()
+    for x in normal(5), normal(2, 3, 4):
+        assert_close(net(x), onnx_runtime(model, {"x": x}))
 
 
 def test_weights_packed_on_several_threads_are_whole():

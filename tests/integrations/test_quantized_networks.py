@@ -123,7 +123,7 @@ def test_a_bad_scale_or_zero_point_names_its_node(complaint, call):
 def test_a_scale_that_is_an_input_needs_the_evaluator_and_is_checked_there():
     b = Builder()
     y = b.op("DequantizeLinear", image(b), b.input(np.array(0.5, np.float32)))
-    with pytest.raises(dnn.Unimplemented, match="'x1' is not a constant"):
+    with pytest.raises(dnn.Unimplemented, match="second input is not a constant"):
         b.load(y)
     prepared = backend.prepare(b.model(y))
     np.testing.assert_array_equal(prepared.run(b.feed)[0], b.feed["x0"] / 2)

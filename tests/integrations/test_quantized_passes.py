@@ -7,7 +7,7 @@ from quantized_models import S8, Builder, operations
 
 from pooldnn.core.descriptor import stage_of
 from pooldnn.eltwise.table import has_table
-from pooldnn.graph.network import schedule_of
+from pooldnn.graph.network import steps_of
 
 IMAGE = 1, 8, 4, 4
 IN_FLOATS = 1e-5
@@ -142,15 +142,15 @@ def test_a_costly_activation_stays_a_step_for_its_table(b):
 def test_only_a_gate_on_its_own_input_is_a_table(b, is_own):
     x = b.real(*IMAGE)
     gate = b.qdq(b.op("Sigmoid", x if is_own else b.real(*IMAGE)), 1 / 255, 0)
-    (step,) = schedule_of(b.check(b.q(b.op("Mul", gate, x), 0.015, 30), unit=0)).steps
-    assert has_table(step.pd.desc) == is_own
+    (step,) = steps_of(b.check(b.q(b.op("Mul", gate, x), 0.015, 30), unit=0))
+    assert has_table(step.descriptor()) == is_own
 
 
 def test_the_later_side_takes_a_difference(b):
     x = b.real(*IMAGE)
     first, second = b.qdq(b.conv(x), 0.03), b.qdq(b.conv(x), 0.02, 99)
     y = b.q(b.op("Sub", first, second), 0.04)
-    assert steps(b.check(y)) == "convolution convolution+clip+round+linear+rsub"
+    assert steps(b.check(y)) == "convolution convolution+clip+round+linear+sub"
 
 
 @pytest.mark.parametrize(
@@ -170,7 +170,7 @@ def test_only_what_saturation_does_anyway_goes(b, node, above_least, left):
 
 def test_layers_of_other_scales_have_one_output_stage_but_for_its_table(b):
     y = b.q(b.conv(b.qdq(b.conv(b.real(*IMAGE)), 0.03)), 0.05)
-    assert [stage_of(step.pd.desc).scale for step in schedule_of(b.check(y)).steps] == [1, 1]
+    assert [stage_of(step.descriptor()).scale for step in steps_of(b.check(y))] == [1, 1]
 
 
 def test_a_plain_quantization_keeps_its_division(b):
@@ -181,5 +181,5 @@ def test_a_plain_quantization_keeps_its_division(b):
 
 def test_a_scale_that_would_leave_f32_is_not_folded(b):
     x = b.op("Add", b.real(*IMAGE, scale=1e-30), b.real(*IMAGE, scale=1e-30))
-    (step,) = schedule_of(b.check(b.q(x, 3e-30))).steps
-    assert stage_of(step.pd.desc).scale != 1
+    (step,) = steps_of(b.check(b.q(x, 3e-30)))
+    assert step.op.formula.parameters[0] != 1

@@ -80,7 +80,10 @@ QDQ = {
     ),
     "deconv": (lambda b: deconv(b, 1), "deconvolution"),
     "gemm": (gemm, "innerproduct"),
-    "scaled gemm": (lambda b: gemm(b, transB=1, alpha=-0.5, beta=2.0), "innerproduct+linear+add"),
+    "scaled gemm": (
+        lambda b: gemm(b, transB=1, alpha=-0.5, beta=2.0),
+        "innerproduct+mul+mul+add+linear",
+    ),
     "matmul": (
         lambda b: b.q(b.op("MatMul", b.real(*IMAGE), b.weights(6, 7, axis=1)), 0.01),
         "convolution",
@@ -100,7 +103,7 @@ QDQ = {
     "tanh": (unary("Tanh", 0.01), "eltwise+tanh+linear"),
     "swish": (swish, "eltwise+sigmoid+linear+clip+round+linear+mul"),
     "gate": (binary("Mul", 1, 8, 1, 1), "eltwise+mul"),
-    "difference": (binary("Sub", *IMAGE), "eltwise+rsub"),
+    "difference": (binary("Sub", *IMAGE), "eltwise+sub"),
     "quantize": (lambda b: b.q(floats(b), 0.02, 101), "eltwise+div+round"),
     "negative scale": (lambda b: b.q(b.real(*IMAGE, scale=-0.02), -0.03), None),
     "per axis": (

@@ -1,19 +1,25 @@
 """`torch.compile(model, backend="pooldnn")`, beside eager PyTorch."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 import torch_compiling
 from networks import resnet18
 from torch import nn
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.autograd import forward_ad
 from torch.nn import functional as F
 from torch_compiling import BACKEND, Model, assert_same, compiled, small
 
 import pooldnn as dnn
-from pooldnn.graph.graph import contents_of
-from pooldnn.graph.network import SharingNetwork
+from pooldnn.convolution import tables
+from pooldnn.graph import template as templates
+from pooldnn.graph.ir.kernels import Convolution, Kernel
 from pooldnn.graph.passes import optimize
-from pooldnn.integrations.torch.compiler import partition, specialization
+from pooldnn.graph.template import Template
+from pooldnn.integrations.torch.compiler import partition
 
 networks, left = torch_compiling.networks, torch_compiling.left
 
@@ -66,6 +72,11 @@ def movement(x):
     return padded, joined + 1, F.pixel_shuffle(x[..., ::2], 2), x[:, -1:].expand(-1, 3, -1, -1) * 2
 
 
+def logic(x):
+    inside = (x > -0.5) & ~(x >= x[:1]) | (x == x.floor()) | (x != x) & (x <= 0)
+    return torch.where(inside, x, 0.1), x.masked_fill(x < 0, -1), x * inside, inside, x.bool()
+
+
 def in_place(x, conv):
     y = conv(x)
     y += x
@@ -92,6 +103,7 @@ MODELS = {
         "instance": nn.InstanceNorm2d(4, affine=True),
     },
     movement: dict,
+    logic: dict,
     in_place: lambda: {"conv": nn.Conv2d(4, 4, 1)},
 }
 
@@ -102,6 +114,13 @@ def test_operators_go_into_one_network(body, networks, left):
     for parameter in model.parameters():
         parameter.normal_(0, 0.5)
     assert_same(compiled(model), model, torch.randn(2, 4, 6, 8))
+    assert (len(networks), left()) == (1, [])
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int64, torch.bool, torch.half], ids=str)
+def test_an_input_of_another_dtype_is_cast_in_the_network(dtype, networks, left):
+    model = Model(lambda x, conv: conv(x.float() / 255) + x, conv=nn.Conv2d(1, 1, 1))
+    assert_same(compiled(model), model, torch.randint(0, 3, (2, 1, 4, 5)).to(dtype))
     assert (len(networks), left()) == (1, [])
 
 
@@ -178,8 +197,9 @@ def test_a_layer_of_another_dtype_fails_as_in_eager():
         compiled(nn.Sequential(nn.Linear(3, 2, bias=False).double()))(torch.randn(2, 3))
 
 
-def test_pytorch_runs_what_fails_to_become_a_network(monkeypatch, left):
-    monkeypatch.setattr(partition, "SharingNetwork", lambda *_, **__: 1 / 0)
+@pytest.mark.parametrize("method", ["__init__", "at"])
+def test_pytorch_runs_what_fails_to_become_a_network(method, monkeypatch, left):
+    monkeypatch.setattr(Template, method, lambda *_, **__: 1 / 0)
     model = small()
     assert_same(compiled(model), model, torch.randn(1, 3, 6, 6))
     assert "division by zero" in left()[0]
@@ -200,7 +220,7 @@ def test_a_counter_is_not_planned_for_at_each_value(networks):
     fast, x = compiled(lambda x, step: x * step, dynamic=True), torch.randn(3)
     for step in range(2, 20):
         torch.testing.assert_close(fast(x, step), x * step)
-    assert len(networks) == 4
+    assert len(networks) == 1
 
 
 def test_forward_mode_keeps_its_tangents():
@@ -222,13 +242,138 @@ def test_gradients_are_pytorchs(networks):
     assert networks == []
 
 
-def test_dynamic_shapes_keep_the_latest_plans(networks, monkeypatch):
-    monkeypatch.setattr(specialization, "PLANS_KEPT", 2)
-    model = Model(lambda x, conv: conv(x).flatten(1) / x.shape[-1], conv=nn.Conv2d(3, 4, 1))
+@pytest.fixture
+def work(monkeypatch):
+    """The names of the costly functions that are called."""
+    called = []
+
+    def count(owner, name):
+        function = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a, **k: called.append(name) or function(*a, **k))
+
+    count(FakeTensorMode, "dispatch")
+    count(templates, "optimize")
+    count(Kernel, "described")
+    count(tables.Packing, "write")
+    return called
+
+
+def pyramid(x, down, up):
+    low = F.max_pool2d(down(x).relu(), 2)
+    wide = F.interpolate(up(F.interpolate(low, scale_factor=2)), x.shape[2:], mode="bilinear")
+    return torch.cat([wide, x], 1)
+
+
+def computed_sizes(x, conv):
+    y = conv(x)
+    n, c, h, w = y.shape
+    rows = y.view(n, c // 2, 2 * h * w)[..., : h * w] / w + torch.arange(h * w) * 0.01
+    return rows.flatten(1) * h**-0.5, y.sum(1).cumsum(1).view(n, h * w)
+
+
+def positions(x, table, linear):
+    return linear(x + table.weight[: x.shape[1]])[-1] * 2
+
+
+def perceptron(x, wide, norm, narrow):
+    return narrow(norm(F.gelu(wide(x)))).softmax(-1)
+
+
+# Each one's layers, and shapes of one class.
+DYNAMIC = {
+    pyramid: (
+        lambda: {"down": nn.Conv2d(3, 8, 3, 2, 1), "up": nn.Conv2d(8, 4, 3, padding=1)},
+        [(2, 3, 80, 96), (3, 3, 84, 100), (4, 3, 93, 107)],
+    ),
+    computed_sizes: (
+        lambda: {"conv": nn.Conv2d(3, 4, 3)},
+        [(2, 3, 40, 50), (3, 3, 43, 54), (5, 3, 47, 52)],
+    ),
+    positions: (
+        lambda: {"table": nn.Embedding(64, 8), "linear": nn.Linear(8, 5)},
+        [(2, 40, 8), (3, 47, 8), (2, 64, 8)],
+    ),
+    perceptron: (
+        lambda: {"wide": nn.Linear(9, 32), "norm": nn.LayerNorm(32), "narrow": nn.Linear(32, 5)},
+        [(40, 9), (47, 9), (53, 9)],
+    ),
+}
+
+
+@pytest.mark.parametrize("body", DYNAMIC, ids=lambda body: body.__name__)
+def test_new_sizes_run_no_pass_and_describe_and_pack_nothing(body, networks, work):
+    layers, (first, *others) = DYNAMIC[body]
+    model = Model(body, **layers())
     fast = compiled(model, dynamic=True)
-    for side, made in (5, 1), (6, 2), (5, 2), (7, 3), (5, 3), (6, 4):
-        assert_same(fast, model, torch.randn(2, 3, 4, side))
+    assert_same(fast, model, torch.randn(first))
+    assert {*work} == {"dispatch", "optimize", "described", "write"}
+    work.clear()
+    for shape in others:
+        assert_same(fast, model, torch.randn(shape))
+    assert (len(networks), work) == (1, [])
+
+
+def test_one_graph_takes_sizes_of_none_and_one():
+    model = nn.Sequential(nn.Linear(3, 4), nn.ReLU())
+    fast = compiled(model)
+    for rows in 5, 0, 1, 7:
+        x = torch.randn(rows, 3)
+        torch._dynamo.decorators.mark_unbacked(x, 0)  # or PyTorch would trace anew for 0 and 1
+        torch.testing.assert_close(fast(x), model(x))
+
+
+def test_a_slice_may_come_out_empty():
+    model = Model(lambda x, linear: linear(x[2:]).relu().sum(0) + x[:1], linear=nn.Linear(3, 3))
+    fast = compiled(model, dynamic=True)
+    for rows in 6, 3, 2, 4:
+        assert_same(fast, model, torch.randn(rows, 3))
+
+
+def test_a_graph_that_is_traced_anew_keeps_its_plan_only_if_it_is_the_same(networks):
+    def by_size(x):
+        return x * 2 if 50 < x.numel() < 99 else x * 3
+
+    fast = compiled(by_size, dynamic=True)
+    for width, made in (5, 1), (30, 2), (60, 2):
+        assert_same(fast, by_size, torch.randn(2, width))
         assert len(networks) == made
+
+
+def test_earlier_sizes_change_no_bit():
+    model, results = nn.Sequential(nn.Conv2d(16, 16, 3), nn.AdaptiveAvgPool2d(3)), []
+    inputs = [torch.randn(2, 16, 5, 7), torch.randn(3, 16, 40, 33)]
+    for order in inputs, inputs[::-1]:
+        torch.compiler.reset()
+        fast = compiled(model, dynamic=True)
+        results.append([fast(x) for x in order])
+    assert all(map(torch.equal, results[0], results[1][::-1]))
+
+
+def test_a_resize_is_left_to_pytorch_only_at_the_sizes_that_need_it(left):
+    def resize(x):
+        return F.interpolate(x, size=74) + 1
+
+    fast = compiled(resize, dynamic=True)
+    for length, refusals in (8, 0), (6, 1), (9, 1):
+        assert_same(fast, resize, torch.randn(2, 3, length))
+        assert len(left()) == refusals
+
+
+def test_threads_that_meet_a_new_size_plan_once(networks, monkeypatch):
+    model, sized, at = small(), [], Template.at
+    monkeypatch.setattr(Template, "at", lambda *given: sized.append(given[1]) or at(*given))
+    fast = compiled(model, dynamic=True, options={"engine": dnn.Engine(threads=1)})
+    fast(torch.randn(2, 3, 6, 7))
+    x, together = torch.randn(2, 3, 30, 41), threading.Barrier(4)
+
+    @torch.no_grad()
+    def run(_):
+        together.wait()
+        return fast(x)
+
+    with ThreadPoolExecutor(4) as pool:
+        torch.testing.assert_close(list(pool.map(run, range(4))), [model(x)] * 4)
+    assert (len(networks), len(sized)) == (1, 2)
 
 
 def test_an_input_with_gaps_or_repeats():
@@ -272,11 +417,11 @@ def test_a_bad_option_is_named(options):
 def test_a_padding_mode_is_part_of_the_convolution(mode, monkeypatch):
     built = []
 
-    def network(graph, **options):
-        built.append(optimize(contents_of(graph)).nodes)
-        return SharingNetwork(graph, **options)
+    def template(program, *rest):
+        built.append(optimize(program).nodes)
+        return Template(program, *rest)
 
-    monkeypatch.setattr(partition, "SharingNetwork", network)
+    monkeypatch.setattr(partition, "Template", template)
     conv, x = nn.Conv2d(2, 3, 3, padding=2, padding_mode=mode).eval(), torch.randn(1, 2, 6, 7)
     torch.testing.assert_close(torch.compile(conv, backend=BACKEND)(x), conv(x))
-    assert [type(node.op) for nodes in built for node in nodes] == [dnn.ConvolutionDesc]
+    assert [type(node.op) for nodes in built for node in nodes] == [Convolution]

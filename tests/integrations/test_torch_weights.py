@@ -120,6 +120,15 @@ def test_freezing_reads_no_weight_and_binds_no_other_compilation(monkeypatch, ne
         model[0].weight.data[1, 1] += 1
 
 
+def test_a_reset_lets_frozen_weights_change():
+    model, x = small(), torch.randn(1, 3, 6, 6)
+    fast = compiled(model, options={"freezing": True})
+    for _ in range(3):
+        assert_same(fast, model, x)
+        model[0].weight.data[1, 1] += 1
+        torch.compiler.reset()
+
+
 def test_weights_that_never_hold_still_are_not_planned_for(networks):
     model, x = nn.Sequential(nn.Conv2d(3, 8, 3, bias=False)), torch.randn(1, 3, 6, 6)
     fast = compiled(model)

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
-from pooldnn.graph.network import SharingNetwork
+from pooldnn.graph.template import Template
 from pooldnn.integrations.torch.compiler import partition
 from tools.lowest import PROJECT
 
@@ -18,14 +18,14 @@ BACKEND = EntryPoint("pooldnn", _POINTS["torch_dynamo_backends"]["pooldnn"], "")
 
 @pytest.fixture(autouse=True)
 def networks(monkeypatch):
-    """The engine of each network that is made."""
+    """The engine of each network that is imported. One serves all sizes."""
     engines = []
 
-    def network(graph, **options):
-        engines.append(options["engine"])
-        return SharingNetwork(graph, **options)
+    def template(program, trace, options):
+        engines.append(options.engine)
+        return Template(program, trace, options)
 
-    monkeypatch.setattr(partition, "SharingNetwork", network)
+    monkeypatch.setattr(partition, "Template", template)
     torch.manual_seed(0)
     torch.compiler.reset()
     with torch.no_grad():

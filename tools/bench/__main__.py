@@ -13,7 +13,7 @@ _RACES = suites(LAYERS)
 # Modules here whose `measure()` yields figures.
 _MEASUREMENTS = {
     "eltwise": "activations, sums and reorders, beside NumPy and PyTorch",
-    "new_sizes": "networks on picture sizes that they have not seen, beside ONNX Runtime",
+    "new_sizes": "networks on sizes that they have not seen, and the call of a tiny one",
     "overheads": "what a call, a compilation and an import cost",
     "images": "large pictures, beside SciPy and scikit-image",
     "qlinear_conv": "8-bit convolution beside ONNX Runtime's QLinearConv",

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pooldnn as dnn
 from pooldnn.cli.model import products
-from pooldnn.graph.network import ports_of, schedule_of
+from pooldnn.graph.network import instance_of, steps_of
 from tools.count_instructions.trace import MARK, compiler_flags, executed, target_of
 
 _PLAIN_INPUTS = 8  # channels repeat the same instructions, so one output of so many stands for all
@@ -29,7 +29,7 @@ class Count:
 
 
 def count(network, machine) -> list[Count]:
-    descs = [step.pd.desc for step in schedule_of(network).steps]
+    descs = [step.descriptor() for step in steps_of(network)]
     with tempfile.TemporaryDirectory() as folder:
         ours, plain = _ours(network, machine, Path(folder)), _plain(descs, machine, Path(folder))
     return list(map(Count, descs, ours, plain))
@@ -47,11 +47,11 @@ def _counts(machine, folder, definitions, statements, *others):
 def _ours(network, machine, folder):
     """On inputs of zeros: only a NaN or an infinity would take another path."""
     code, header = dnn.export(network, folder)
-    inputs, outputs = ports_of(network)
-    sizes = [*(port.nbytes for port in inputs + outputs), "NET_MEMORY_BYTES(1)"]
+    ports = instance_of(network).inputs + instance_of(network).outputs
+    sizes = [*(port.nbytes for port in ports), "NET_MEMORY_BYTES(1)"]
     buffers = "".join(f"_Alignas(64) char b{n}[{size}];\n" for n, size in enumerate(sizes))
     pointers = "".join(f"(void *)b{n}, " for n in range(len(sizes)))
-    steps = [f"net_step({n}, {pointers}0, 1)" for n in range(len(schedule_of(network).steps))]
+    steps = [f"net_step({n}, {pointers}0, 1)" for n in range(len(steps_of(network)))]
     return _counts(machine, folder, f'#include "{header.name}"\n{buffers}', steps, code)
 
 

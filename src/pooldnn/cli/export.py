@@ -12,6 +12,7 @@ from pooldnn.export.names import check_name
 from pooldnn.export.network import ExportedNetwork
 from pooldnn.export.writing import write_together
 from pooldnn.graph.network import Network
+from pooldnn.graph.template import Options
 from pooldnn.runtime.engine import Engine
 
 
@@ -27,13 +28,12 @@ def export_model(
     """Write the files, and then give the lines of the report."""
     check_name(name)
     require_onnx()
-    from pooldnn.integrations.onnx import loading, plans
+    from pooldnn.integrations.onnx import loading
 
     source, forms = opened(path, shapes)
 
     def planned(target: Engine) -> Network:
-        options = plans.Options.of(engine=target, alg=alg)
-        return loading.SymbolicNetwork(source, options).planned(list(forms.values()))
+        return loading.fixed_network(source, Options(target, alg))
 
     network = ExportedNetwork(planned(engine), name)
     code, header = network.files()
@@ -46,8 +46,8 @@ def export_model(
 
     for role, ports in ("input", network.inputs), ("output", network.outputs):
         yield from (described(role, port.name, port.new()) for port in ports)
-    yield f"{len(network.schedule.steps)} steps for {network.isa.name}"
+    yield f"{len(network.timetable.steps)} steps for {network.isa.name}"
     yield f"code    {llvm.code_bytes(code):13,} bytes"
-    yield f"weights {network.schedule.constants.nbytes:13,} bytes"
+    yield f"weights {network.constants.nbytes:13,} bytes"
     yield f"memory  {network.shared_bytes:13,} bytes, and {network.thread_bytes:,} for each thread"
     yield f"wrote {', '.join(str(folder / each) for each in files)}"

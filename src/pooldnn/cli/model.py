@@ -18,8 +18,9 @@ from pooldnn.cli.timing import durations, repeats
 from pooldnn.convolution.desc import BaseConvolutionDesc, DeconvolutionDesc, weights_shape
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, Unimplemented, quoted
-from pooldnn.graph.network import MEMORY_LIMIT, Network, schedule_of
+from pooldnn.graph.network import Network, steps_of
 from pooldnn.graph.report import operation_of, printable
+from pooldnn.graph.template import MEMORY_LIMIT, Options
 from pooldnn.inner_product.desc import InnerProductDesc
 from pooldnn.runtime.engine import Engine
 
@@ -39,13 +40,13 @@ def run_model(
 ) -> Iterator[str]:
     """The lines of the report, each as soon as it is known."""
     require_onnx()
-    from pooldnn.integrations.onnx import backend, loading, plans
+    from pooldnn.integrations.onnx import backend, loading
 
-    started, options = time.perf_counter(), plans.Options.of(engine=engine)
+    started, options = time.perf_counter(), Options(engine)
     source, forms = opened(path, shapes)
     runner: Any
     try:
-        runner = loading.SymbolicNetwork(source, options).planned(list(forms.values()))
+        runner = loading.fixed_network(source, options)
         run = partial(runner, *(inputs := list(map(sample, forms.values()))))
     except Unimplemented as refusal:
         if profile:
@@ -86,7 +87,7 @@ def opened(path: Path, shapes: Sequence[str]) -> tuple[Model, dict[str, Form]]:
 
     source = model.read(path, MEMORY_LIMIT)
     source = source.with_shapes(parse_shapes(shapes, source.required))
-    forms = loading.input_forms(source)
+    forms = {each.name: each.form for each in loading.tensor_inputs(source)}
     for name, form in forms.items():
         if form is None:
             dims = source.inputs[name].dims
@@ -111,10 +112,10 @@ def _profile(network: Network, inputs: Sequence[Array], seconds: float) -> Itera
     runs = [[step.seconds for step in network.profile(*inputs)] for _ in repeats(seconds)]
     medians = np.median(runs, axis=0)
     yield f"step {'ms':>9} {'GFLOP/s':>8} {'share':>6}  {'dst':16} {'operation':28} nodes"
-    for index, (step, taken) in enumerate(zip(schedule_of(network).steps, medians, strict=True)):
-        flops = 2 * products(step.pd.desc)
+    for index, (step, taken) in enumerate(zip(steps_of(network), medians, strict=True)):
+        flops = 2 * products(step.descriptor())
         rate = f"{flops / taken / 1e9:.1f}" if flops and taken else "-"
-        dst = "x".join(map(str, step.pd.dst_desc.dims))
+        dst = "x".join(map(str, step.dst.shape))
         yield (
             f"{index:4} {1e3 * taken:9.3f} {rate:>8} {taken / medians.sum():6.1%}  {dst:16} "
             f"{operation_of(step):28} {printable(step.name)}"

@@ -11,4 +11,4 @@ CACHED_BYTES = 20 << 20
 
 def spread(row_bytes: int) -> int:
     """A pitch for rows in scratch: an odd number of lines, so that they use every cache set."""
-    return (ceil_div(row_bytes, CACHE_LINE) | 1) * CACHE_LINE
+    return (ceil_div(row_bytes, CACHE_LINE) // 2 * 2 + 1) * CACHE_LINE

@@ -22,7 +22,7 @@ GROUPED_REGISTERS = 4  # leaves eight groups, and room for one widening
 def shape_for(isa: Isa, element_bytes: int, count: int, grouped: int = GROUPED_REGISTERS) -> Type:
     """The widest vector, but no wider than `count` elements need: idle lanes cost time too."""
     if not isa.scalable:
-        return I32.vector(min(isa.vector_bytes // element_bytes, ceil_power_of_two(count)))
+        return I32.vector(ceil_power_of_two(min(isa.vector_bytes // element_bytes, count)))
     enough = ceil_power_of_two(ceil_div(count, isa.vector_bytes // _VSCALE_BYTES))
     return I32.vector(min(grouped * _VSCALE_BYTES // element_bytes, enough), True)
 

@@ -6,6 +6,7 @@ packed weights say which to take. Both give the exact sum.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
@@ -19,6 +20,7 @@ from pooldnn.convolution.problem import Problem
 from pooldnn.convolution.tables import Part, filters_offset
 from pooldnn.core.dtypes import Array
 from pooldnn.core.memory import ALIGNMENT
+from pooldnn.core.symbols import greatest
 from pooldnn.kernel.plan import KernelBuilder, Refusal
 from pooldnn.kernel.sizes import RunTime
 
@@ -46,7 +48,7 @@ class ByteDirect(ConvolutionPlan):
         (narrow,) = Direct.variants(
             replace(problem, factor=factor, src_zero_point=offset, padding=padding)
         )
-        first, second = (RunTime(np.prod(way.grid, dtype=object)) for way in (narrow, wide))
+        first, second = (RunTime(math.prod(way.grid)) for way in (narrow, wide))
         return [cls(narrow.problem, narrow, wide, (first, second))]
 
     def emit(self, b: KernelBuilder) -> None:
@@ -69,7 +71,7 @@ class ByteDirect(ConvolutionPlan):
 
     @property
     def scratch_bytes(self) -> int:
-        return max(self.narrow.scratch_bytes, self.wide.scratch_bytes)
+        return greatest(self.narrow.scratch_bytes, self.wide.scratch_bytes)
 
     @property
     def writes_once(self) -> bool:

@@ -181,7 +181,7 @@ class DeconvolutionDesc(BaseConvolutionDesc):
             before, _ = split_same(max(0, full - out), self.padding)
         else:
             out, before = full - sum(self.padding[index]), self.padding[index][0]
-        if not 1 <= out <= max(size, checks.LIMIT):
+        if out < 1 or (out > checks.LIMIT and out > size):
             raise InvalidArguments(
                 f"kernel={taps}, stride={step}, dilation={gap} and padding={self.padding} on "
                 f"spatial axis {index} of size {size} give output size {out}, "

@@ -64,13 +64,11 @@ class Image:
                 return strip.padded.load(address, element)
             return b.value(b.load(address, element), kind)
 
-        def operand(shift: Shift, index: int) -> tuple[Value, DType]:
+        def operand(shift: Shift, index: int) -> Value:
             tensor, view = operands[index], operands[index].view
             if isinstance(tensor, BlockedTensor) and along == CHANNELS:
-                return tensor.shifted(*shift).load(strip), view.dtype
-            return strip.load(
-                tensor.at(*shift), view.element, view.strides[along] * step
-            ), view.dtype
+                return tensor.shifted(*shift).load(strip)
+            return strip.load(tensor.at(*shift), view.element, view.strides[along] * step)
 
         def write(shift: Shift, y: Value) -> None:
             if isinstance(dst, BlockedTensor):

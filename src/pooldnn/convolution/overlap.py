@@ -23,6 +23,7 @@ from pooldnn.convolution.staging import Channels, StagedSums, staging_cycles
 from pooldnn.convolution.windows import consecutive
 from pooldnn.core.dtypes import Array
 from pooldnn.core.memory import ALIGNMENT
+from pooldnn.core.symbols import least
 from pooldnn.core.window import ceil_div, round_up
 from pooldnn.kernel.plan import KernelBuilder, Refusal
 from pooldnn.kernel.split import Split
@@ -73,8 +74,8 @@ class OverlapAdd(ConvolutionPlan):
         tile = MatrixTile(problem.real, problem.lanes, 1, vectors, height, 1, problem.shape())
         pixels = _SUMS_BYTES // (problem.outputs * problem.real.size)
         columns = Split.evenly(right.size, min(pixels, _MOST_POSITIONS * right.stride))
-        positions = ceil_div(min(columns.size, right.out * right.stride), right.stride)
-        most = min(pixels // columns.size, ceil_div(_MOST_POSITIONS, positions) * down.stride)
+        positions = ceil_div(least(columns.size, right.out * right.stride), right.stride)
+        most = least(pixels // columns.size, ceil_div(_MOST_POSITIONS, positions) * down.stride)
         splits = Split.evenly(down.size, most).at_any_size(), columns.at_any_size()
         return [cls(problem.at_any_size(), tile, run_taps, *splits)]
 

@@ -11,6 +11,7 @@ from pooldnn.convolution.problem import Problem
 from pooldnn.convolution.tables import Part
 from pooldnn.core.dtypes import Array
 from pooldnn.kernel.plan import Plan, Refusal
+from pooldnn.kernel.sizes import at_typical_sizes
 
 _MOST_SCRATCH_BYTES = 64 << 20
 
@@ -32,7 +33,7 @@ class ConvolutionPlan(Plan):
             return "It needs vectors of a known length."
         if isinstance(variants := cls.variants(problem), Refusal):
             return variants
-        best = min(variants, key=lambda plan: plan.cycles)
+        best = min(variants, key=lambda plan: at_typical_sizes(plan).cycles)
         if (needed := best.scratch_bytes) > _MOST_SCRATCH_BYTES:
             return f"It would need {needed} bytes of scratch a thread, above {_MOST_SCRATCH_BYTES}."
         return best

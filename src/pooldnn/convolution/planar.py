@@ -22,6 +22,7 @@ from pooldnn.convolution.problem import Problem
 from pooldnn.convolution.staging import Channels, Patch
 from pooldnn.convolution.windows import Taps, Windows, consecutive, each_tap
 from pooldnn.core.dtypes import Array
+from pooldnn.core.symbols import greatest, typical
 from pooldnn.core.window import ceil_div, round_up
 from pooldnn.kernel.plan import KernelBuilder, Refusal
 from pooldnn.kernel.split import Split
@@ -113,9 +114,9 @@ class Planar(ConvolutionPlan):
         splits = (split.at_any_size() for split in _item_shape(problem, tile))
         is_pointwise = all(problem.windows(axis).is_pointwise for axis in range(3))
         is_dense = problem.transposed or right.axis.stride == 1
+        in_place = is_pointwise and is_dense and problem.is_readable(WIDTH)
         # Planes that collide are evicted before a second panel could read them.
-        is_kept = tile.channels == problem.outputs or not problem.collides(CHANNELS)
-        in_place = is_pointwise and is_dense and is_kept and problem.is_readable(WIDTH)
+        in_place = in_place and (tile.channels == problem.outputs or not problem.collides(CHANNELS))
         missing = -right.outputs % right.phases
         plan = cls(
             problem.at_any_size(), tile, next(splits), next(splits), length, missing, in_place
@@ -311,6 +312,10 @@ def _item_shape(problem: Problem, tile: _Tile) -> tuple[Split, Split]:
     positions = problem.windows(2).positions
     columns = Split.evenly(positions, most, width).with_last(min(positions, problem.lanes))
     overlap = ceil_div(lines, each) - 1
-    most = max(_PATCH_BYTES // (each * line_bytes * columns.size) - overlap, 2 * overlap, 1)
-    whole_tiles = tile.vectors // math.gcd(tile.vectors, ceil_div(columns.size, problem.lanes))
+    most = _PATCH_BYTES // (each * line_bytes * columns.size) - overlap
+    most, vectors = (
+        greatest(most, max(2 * overlap, 1)),
+        ceil_div(typical(columns.size), problem.lanes),
+    )
+    whole_tiles = tile.vectors // math.gcd(tile.vectors, vectors)
     return Split.evenly(down.positions, round_up(most, whole_tiles), whole_tiles), columns

@@ -26,6 +26,7 @@ from pooldnn.convolution.windows import Band, PhasedWindows, Windows
 from pooldnn.core.checks import LIMIT
 from pooldnn.core.descriptor import axes_of, stage_of, tensors_of
 from pooldnn.core.dtypes import DType
+from pooldnn.core.formula import Argument
 from pooldnn.core.output_stage import Arithmetic, OutputStage
 from pooldnn.core.window import Axis, PaddingMode, round_up
 from pooldnn.kernel.sizes import RunTime
@@ -147,7 +148,7 @@ class Problem:
         """Whether the output stage is short enough to repeat for every sum of a tile."""
         is_plain = self.stage.arithmetic != Arithmetic.fixed_point
         is_plain &= not any(isinstance(view, BlockedView) for view in self.views[1:])
-        return is_plain and len(self.stage.post_ops) <= _MOST_STEPS_IN_REGISTERS
+        return is_plain and self.stage.formula.steps <= _MOST_STEPS_IN_REGISTERS
 
     def is_readable(self, along: int) -> bool:
         """Whether a tile may read src as it is, in runs along this axis."""
@@ -213,7 +214,8 @@ def _stage(desc: BaseConvolutionDesc) -> OutputStage:
     """Whole numbers that were summed as f64 stay exact in it, and need no integer steps."""
     stage = stage_of(desc)
     if stage.arithmetic == Arithmetic.exact and not sums_bytes(desc):
-        return replace(stage, arithmetic=Arithmetic.real, real=DType.f64)
+        in_f64 = Argument(0, DType.f64)
+        return replace(stage, arithmetic=Arithmetic.real, real=DType.f64, formula=in_f64)
     return stage
 
 

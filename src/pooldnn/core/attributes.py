@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any
 
 import numpy as np
-from pydantic import SerializerFunctionWrapHandler, model_serializer
+from pydantic import InstanceOf, SerializerFunctionWrapHandler, model_serializer
 
 from pooldnn.core import checks
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import invalid
+from pooldnn.core.formula import Argument, Formula
 from pooldnn.core.memory_desc import MemoryDesc, require_layout
 from pooldnn.core.model import Model, coerced
 from pooldnn.core.post_ops import PostOpKind as PostOpKind  # released pickles name it here
-from pooldnn.core.post_ops import Step
 
 MAX_POST_OPS = 32
 _KINDS_OF_FORMAT_1 = "relu", "clip", "linear", "add", "mul"
@@ -113,11 +114,6 @@ class PostOp(Model):
         return fields
 
 
-def step_of(op: PostOp) -> Step:
-    quant = per_tensor("quant", op.quant, op.operand.dtype) if op.operand else (1.0, 0)
-    return Step(op.kind, op.alpha, op.beta, *quant)
-
-
 class Attributes(Model):
     """Quantization, rounding and fused post-ops. The default changes nothing."""
 
@@ -170,7 +166,37 @@ class FixedPointAttributes(Attributes):
     fixed_point: FixedPoint
 
 
+class FormulaAttributes(Attributes):
+    """Attributes with a formula in place of post-ops. Internal: networks make them for our kernels.
+
+    Its first argument is the primitive's real result, and the operands follow. In an eltwise
+    problem it is all that happens between src and dst, as they are stored.
+    """
+
+    formula: InstanceOf[Formula]
+    operands: tuple[MemoryDesc, ...] = ()
+
+
 UNQUANTIZED = Quantization(1.0)
+
+
+def formula_of(attr: Attributes, real: DType) -> Formula:
+    """The post-ops, as a formula of a result in the float type `real` and of their operands."""
+    if isinstance(attr, FormulaAttributes):
+        return attr.formula
+    x: Formula = Argument(0, real)
+    numbers = itertools.count(1)
+    for op in attr.post_ops:
+        if not op.operand:
+            x = x.then(op.kind.value, op.alpha, op.beta)
+            continue
+        y: Formula = Argument(next(numbers), op.operand.dtype)
+        y = y.dequantized(real, *per_tensor("quant", op.quant, y.dtype)) if op.quant else y
+        if op.kind in ("rsub", "rdiv"):
+            x = y.cast(real).then(op.kind[1:], x)
+        else:
+            x = x.then(op.kind.value, y.cast(real))
+    return x
 
 
 def fixed_point_of(attr: Attributes) -> FixedPoint | None:
@@ -180,11 +206,14 @@ def fixed_point_of(attr: Attributes) -> FixedPoint | None:
 def operand_descs(attr: Attributes) -> dict[str, MemoryDesc]:
     """The post-ops' operands in order, by their argument names."""
     descs = [op.operand for op in attr.post_ops if op.operand]
+    descs += attr.operands if isinstance(attr, FormulaAttributes) else ()
     return {f"operands[{index}]": md for index, md in enumerate(descs)}
 
 
 def with_operands(attr: Attributes, descs: Iterable[MemoryDesc]) -> Attributes:
     """With these in the places of the post-ops' operands, in order."""
+    if isinstance(attr, FormulaAttributes):
+        return attr.model_copy(update={"operands": tuple(descs)})
     new = iter(descs)
     ops = [
         op.model_copy(update={"operand": next(new)}) if op.operand else op for op in attr.post_ops

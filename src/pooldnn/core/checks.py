@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pooldnn.core.errors import invalid
+from pooldnn.core.symbols import Expression
 
 LIMIT = 2**31 - 1  # of a kernel, stride, dilation, padding or output size
 _LONGEST_RANGE = 2**16
@@ -24,9 +25,11 @@ Kind = TypeVar("Kind")
 def integer(field: str, value: object, low: int = 1, high: int = LIMIT) -> int:
     if type(value) is int and low <= value <= high:
         return value
-    if isinstance(value, _NO_NUMBERS) or not isinstance(value, int | np.integer):
+    if isinstance(value, Expression) and low <= value <= high:
+        return +value  # type: ignore[no-any-return]
+    if isinstance(value, _NO_NUMBERS) or not isinstance(value, int | np.integer | Expression):
         raise invalid(field, value, "must be an integer")
-    if not low <= int(value) <= high:
+    if isinstance(value, Expression) or not low <= int(value) <= high:
         raise invalid(field, value, f"must be between {low} and {high}")
     return int(value)
 

@@ -13,7 +13,7 @@ from pooldnn.core.cache import memoized
 from pooldnn.core.dtypes import DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments, invalid, quoted
 from pooldnn.core.lazy import cached_property
-from pooldnn.core.model import Versioned
+from pooldnn.core.model import Sizes, Versioned
 from pooldnn.core.window import ceil_div
 
 _DESCS_KEPT = 1024
@@ -57,11 +57,11 @@ class MemoryDesc(Versioned):
     Strides with a `block` describe blocked channels; the C stride then steps from block to block.
     """
 
-    dims: tuple[int, ...]
+    dims: Sizes
     dtype: DType
     tag: str | None = None
     # `strides` and `block` are also properties, with values for every layout.
-    given_strides: tuple[int, ...] | None = Field(default=None, alias="strides")
+    given_strides: Sizes | None = Field(default=None, alias="strides")
     given_block: int | None = Field(default=None, alias="block")
 
     model_config = Versioned.model_config | {"serialize_by_alias": True}

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, SkipValidation, ValidationError, model_validator
 
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.lazy import cached_property, lock
 
 FORMAT_VERSION = 2  # the newest
 _LISTS = list, tuple
+# A field that `_normalize` has checked. While a network is planned, it may hold open sizes.
+Sizes = Annotated[tuple[int, ...], SkipValidation]
 
 if TYPE_CHECKING:
     from pydantic._internal._model_construction import ModelMetaclass

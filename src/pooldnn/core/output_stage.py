@@ -13,17 +13,18 @@ from typing import Any
 import numpy as np
 
 from pooldnn.core import numerics
-from pooldnn.core.attributes import Attributes, Rounding, fixed_point_of, step_of
+from pooldnn.core.attributes import Attributes, Rounding, fixed_point_of, formula_of
 from pooldnn.core.dtypes import Array, DType
-from pooldnn.core.post_ops import Step
+from pooldnn.core.formula import Argument, Formula
 
 PER_CHANNEL_FIELDS = ("unit", "left_shift", "multiplier", "right_shift")
 
 
 class Arithmetic(StrEnum):
-    real = "real"  # through floats: the unit, the post-ops, then dst's quantization
+    real = "real"  # through floats: the unit, the formula, then dst's quantization
     exact = "exact"  # from integers to integers, with no float between
     fixed_point = "fixed_point"  # as `FixedPoint` describes it
+    typed = "typed"  # the formula alone, from src as it is stored to dst as it is stored
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,8 @@ class OutputStage:
     arithmetic: Arithmetic
     dtype: DType  # of dst
     real: DType  # of the float steps
+    formula: Formula  # of the result, and then of the operands
     unit: float | tuple[float, ...] = 1.0  # what one unit of the result is worth
-    post_ops: tuple[Step, ...] = ()
     scale: float = 1.0
     zero_point: int = 0
     rounding: Rounding = Rounding.half_even
@@ -48,8 +49,8 @@ class OutputStage:
         cls, attr: Attributes, dtype: DType, real: DType, quant: tuple[float, int]
     ) -> OutputStage:
         """For a result whose unit is 1. `quant` is dst's scale and zero point."""
-        steps = tuple(map(step_of, attr.post_ops))
-        stage = cls(Arithmetic.real, dtype, real, 1.0, steps, *quant, attr.rounding)
+        formula = formula_of(attr, real)
+        stage = cls(Arithmetic.real, dtype, real, formula, 1.0, *quant, attr.rounding)
         if not (fixed := fixed_point_of(attr)):
             return stage
         return replace(
@@ -65,14 +66,18 @@ class OutputStage:
         """`is_exact`: the result is an integer, and its unit is dst's own."""
         if self.arithmetic == Arithmetic.fixed_point:
             return self
-        if is_exact and not self.post_ops and not self.dtype.is_float:
+        if is_exact and not self.has_formula and not self.dtype.is_float:
             return replace(self, arithmetic=Arithmetic.exact, scale=1.0)
         return replace(self, unit=unit)
 
     @property
+    def has_formula(self) -> bool:
+        return not isinstance(self.formula, Argument)
+
+    @property
     def changes_nothing(self) -> bool:
         """Whether a result in dst's dtype, with dst's zero point, may be stored as it is."""
-        is_plain = self.dtype.is_float and self.unit == 1 and not self.post_ops
+        is_plain = self.dtype.is_float and self.unit == 1 and not self.has_formula
         return is_plain or self.arithmetic == Arithmetic.exact
 
     @np.errstate(all="ignore")
@@ -81,16 +86,17 @@ class OutputStage:
 
         Operands are as stored, and broadcast to the result.
         """
+        if self.arithmetic == Arithmetic.typed:
+            return self.formula.compute([result, *operands])
         divisor = np.asarray(divisor)
         if self.arithmetic == Arithmetic.fixed_point:
             return self._fixed_point(result.astype(object), divisor)
         if self.arithmetic == Arithmetic.exact:
             total = result + self.zero_point * divisor
             return numerics.cast(numerics.divide_exactly(total, divisor, self.rounding), self.dtype)
-        number, remaining = self.real.numpy.type, iter(operands)
+        number = self.real.numpy.type
         x = result.astype(number) * np.asarray(self.unit, number) / divisor.astype(number)
-        for step in self.post_ops:
-            x = step.apply(x, next(remaining) if step.takes_operand else None)
+        x = self.formula.compute([x, *operands]).astype(number, copy=False)
         if not self.dtype.is_float:
             x = x / number(self.scale) + number(self.zero_point)
         return numerics.cast(x, self.dtype, self.rounding)

@@ -11,6 +11,7 @@ import numpy as np
 
 from pooldnn.core import checks
 from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.core.symbols import greatest, is_open, least
 
 Position = Any
 Padding = str | tuple[tuple[int, int], ...]
@@ -68,16 +69,21 @@ class Axis:
 
     def taps(self, o: int) -> range:
         """The taps of output `o` that read a real element."""
-        start = self.start(o)
+        first = 0 if self.adaptive else max(0, ceil_div(-self.start(o), self.dilation))
+        return range(first, first + self.real_taps(o))
+
+    def real_taps(self, o: int) -> int:
+        """How many those are. Unlike a range's length, it may be open."""
+        start: int = self.start(o)
         if self.adaptive:
-            return range(ceil_div((o + 1) * self.size, self.out) - start)
-        first = max(0, ceil_div(-start, self.dilation))
-        return range(first, min(self.kernel, ceil_div(self.size - start, self.dilation)))
+            return ceil_div((o + 1) * self.size, self.out) - start
+        stop = least(self.kernel, ceil_div(self.size - start, self.dilation))
+        return greatest(stop - greatest(0, ceil_div(-start, self.dilation)), 0)
 
     def padded_taps(self, o: int) -> int:
         """How many taps read an element or padding; only `ceil_mode` overhangs both."""
         if self.adaptive:
-            return len(self.taps(o))
+            return self.real_taps(o)
         return min(self.kernel, ceil_div(self.size + self.after - self.start(o), self.dilation))
 
     @property
@@ -92,13 +98,15 @@ class Axis:
     @property
     def is_clipped(self) -> bool:
         """Whether windows differ in their real taps."""
-        return len(self.interior) < self.out
+        is_inside = not self.before and self.start(self.out - 1) + self.extent <= self.size
+        return self.out > 0 and (self.adaptive or not is_inside)
 
     @property
     def fewest_taps(self) -> int:
         """No window has fewer real taps."""
-        at_the_ends = min(len(self.taps(0)), len(self.taps(self.out - 1)))
-        return min(at_the_ends, self.size // self.dilation) if self.out > 2 else at_the_ends
+        at_the_ends = least(self.real_taps(0), self.real_taps(self.out - 1))
+        may_skip = self.dilation > 1 and self.out > 2  # else the ends have the fewest
+        return least(at_the_ends, self.size // self.dilation) if may_skip else at_the_ends
 
     @property
     def over_padding(self) -> Axis:
@@ -107,7 +115,7 @@ class Axis:
 
     @property
     def has_empty_window(self) -> bool:
-        if not self.taps(0) or not self.taps(self.out - 1):
+        if not self.real_taps(0) or not self.real_taps(self.out - 1):
             return True
         if self.dilation <= self.size:
             return False
@@ -162,30 +170,33 @@ def sliding_axes(
     ):
         extent = (taps - 1) * gap + 1
         if isinstance(padding, str):
-            total = max(0, (ceil_div(size, step) - 1) * step + extent - size)
+            total = greatest(0, (ceil_div(size, step) - 1) * step + extent - size)
             before, after = split_same(total, padding)
         else:
             before, after = padding[index]
-        usable = size + min(after, 0)
+        crop = 0 if isinstance(padding, str) else min(after, 0)
+        usable = size + crop
         slack = size + before + after - extent
         out = slack // step + 1
         if ceil_mode:
-            out = min(ceil_div(slack, step) + 1, ceil_div(usable + before, step))
+            out = least(ceil_div(slack, step) + 1, ceil_div(usable + before, step))
         problem = (
             f"kernel={taps}, stride={step}, dilation={gap} and padding={(before, after)} "
             f"on spatial axis {index} of size {size}"
         )
         if out < 1 or usable < 1:
             raise InvalidArguments(f"{problem} leave no output window")
-        if out > max(size, checks.LIMIT):
+        if out > checks.LIMIT and out > size:
             raise InvalidArguments(f"{problem} give output size {out}, above {checks.LIMIT}")
-        axes.append(Axis(usable, out, taps, step, gap if taps > 1 else 1, before, max(after, 0)))
+        axes.append(Axis(usable, out, taps, step, gap if taps > 1 else 1, before, after - crop))
     return tuple(axes)
 
 
 def adaptive_axis(size: int, out: int) -> Axis:
     """Bin o runs from floor(o·size/out) to ceil((o+1)·size/out)."""
     whole, rest = divmod(size, out)
+    if is_open(rest):  # one that is good for every remainder
+        return Axis(size, out, least(whole + 2, size), adaptive=True)
     if rest == 0:
         return Axis(size, out, whole, whole)
     # A bin spans one more element unless the remainder divides `out`, and so never straddles.

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from pooldnn.core.attributes import Attributes, fixed_point_of, per_tensor
+from pooldnn.core.attributes import Attributes, FormulaAttributes, fixed_point_of, per_tensor
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory_desc import MemoryDesc, resolve_dst
-from pooldnn.core.output_stage import OutputStage
+from pooldnn.core.output_stage import Arithmetic, OutputStage
 from pooldnn.core.real_desc import RealDesc, src_quant_of
 
 
@@ -33,6 +33,8 @@ class EltwiseDesc(RealDesc):
         if fixed_point_of(self.attr):
             raise InvalidArguments("eltwise has no fixed-point stage")
         src, dst, (unit, _) = self.src.dtype, self.dst_desc.dtype, src_quant_of(self)
+        if isinstance(self.attr, FormulaAttributes):
+            return OutputStage(Arithmetic.typed, dst, DType.f32, self.attr.formula)
         quant = per_tensor("dst_quant", self._dst_quant, dst)
         stage = OutputStage.of(self.attr, dst, _real_type(src, dst), quant)
         return stage.with_unit(unit, is_exact=not src.is_float and unit == stage.scale)

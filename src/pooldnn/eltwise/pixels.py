@@ -12,6 +12,7 @@ from typing import Self
 
 from pooldnn.codegen.strips import Strip
 from pooldnn.codegen.values import I32, Int, Value
+from pooldnn.core.symbols import typical
 from pooldnn.eltwise.problem import DST, Box, Problem
 from pooldnn.eltwise.walk import Rectangle, Walk, access_cycles, at_any_size, vector_cycles
 from pooldnn.kernel.plan import Refusal
@@ -29,7 +30,7 @@ _ITEM_PIXELS = 2048
 def _is_interleaved(channels: Dim, pixels: Dim, tensor: int) -> bool:
     """Whether it is read, or written, as one run of memory. dst's gaps must stay untouched."""
     steps = channels.strides[tensor], pixels.strides[tensor]
-    if not all(isinstance(step, int) and abs(step) <= _MOST_CHANNELS for step in steps):
+    if not all(not isinstance(step, Value) and abs(step) <= _MOST_CHANNELS for step in steps):
         return False
     return tensor != DST or steps == (1, channels.extent)
 
@@ -71,7 +72,7 @@ class Pixels(Walk):
             rows=Split(channels.extent, channels.extent),
             columns=Split(pixels.extent, _ITEM_PIXELS, long_last=True),
             lanes=lanes,
-            cycles=RunTime(box.elements / lanes * vector),
+            cycles=RunTime(typical(box.elements) / lanes * vector),
         )
 
     def emit_rectangle(self, area: Rectangle) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from pooldnn.codegen.conversions import storage, to_float
@@ -18,6 +19,7 @@ from pooldnn.core.output_stage import Arithmetic, OutputStage
 from pooldnn.core.real_desc import src_quant_of
 from pooldnn.eltwise.desc import EltwiseDesc
 from pooldnn.eltwise.table import has_table, is_costly, table_of
+from pooldnn.kernel.formula import emit
 from pooldnn.kernel.output import Result, finish
 from pooldnn.kernel.view import Dim, View, moving_strides, nested
 
@@ -94,7 +96,11 @@ class Problem:
         if boxes and can_look_up(isa) and has_table(desc):
             row = boxes[0].dims[-1]
             is_wide = row.strides == (1, 1) and row.extent >= isa.vector_bytes
-            table = tuple(table_of(desc).tobytes()) if is_wide or is_costly(desc) else ()
+            table = (
+                tuple(table_of(desc).tobytes())
+                if is_wide or is_costly(stage_of(desc).formula)
+                else ()
+            )
         return cls(isa, stage_of(desc), src_quant_of(desc)[1], views, boxes, table=table)
 
     @property
@@ -111,7 +117,9 @@ class Problem:
     def lane_bytes(self) -> int:
         """The widest form that an element takes on its way."""
         stored = max(view.dtype.size for view in self.views)
-        return stored if self.is_copy or self.table else max(stored, self.stage.real.size)
+        if self.is_copy or self.table:
+            return stored
+        return max(stored, *(term.dtype.size for term in self.stage.formula.terms))
 
     def compute(self, b: VectorBuilder, load: Callable[[int], Value]) -> Value:
         """A vector as dst stores it. `load` gives its lanes in the tensor of that number."""
@@ -120,11 +128,13 @@ class Problem:
             return x
         if self.table:
             return look_up(b, self.table, x).view(self.views[DST].element)
+        if stage.arithmetic == Arithmetic.typed:
+            with nullcontext() if stage.dtype.is_float else b.unfused():
+                return emit(b, stage.formula, lambda a: load(a.index + 1) if a.index else x)
         is_exact = stage.arithmetic == Arithmetic.exact
         if self.zero_point or (is_exact and stage.zero_point):
             is_long = dtype.size >= 4 or (is_exact and stage.dtype.size >= 4)
             x = x.to(I64 if is_long else I32) - self.zero_point
         elif not is_exact:
             x = to_float(b, x, dtype, storage(stage.real))
-        operands = self.views[FIRST_OPERAND:]
-        return finish(b, stage, Result(x, lambda i: (load(FIRST_OPERAND + i), operands[i].dtype)))
+        return finish(b, stage, Result(x, lambda i: load(FIRST_OPERAND + i)))

@@ -8,6 +8,7 @@ from pooldnn.core.descriptor import stage_of, tensors_of
 from pooldnn.core.dtypes import Array
 from pooldnn.core.memory import assign, logical
 from pooldnn.core.numerics import cast
+from pooldnn.core.output_stage import Arithmetic
 from pooldnn.core.real_desc import src_quant_of
 from pooldnn.eltwise.desc import EltwiseDesc
 from pooldnn.runtime.implementation import Tensors
@@ -31,6 +32,8 @@ class ReferenceKernel:
 
     def _finish(self, x: Array, operands: list[Array]) -> Array:
         stage, zero_point = stage_of(self.desc), src_quant_of(self.desc)[1]
+        if stage.arithmetic == Arithmetic.typed:
+            return stage.apply(x, operands)
         if stage.changes_nothing and not zero_point and not stage.zero_point:
             return cast(x, stage.dtype)
         if not self.desc.src.dtype.is_float:

@@ -9,10 +9,11 @@ from typing import Self
 
 from pooldnn.codegen.strips import Strip, least_lanes, shape_for, strips
 from pooldnn.codegen.values import I32, Int
+from pooldnn.core.symbols import least, typical
 from pooldnn.core.window import ceil_div
 from pooldnn.eltwise.problem import DST, Box, Problem
 from pooldnn.eltwise.walk import Rectangle, Walk, access_cycles, at_any_size, vector_cycles
-from pooldnn.kernel.sizes import RunTime
+from pooldnn.kernel.sizes import RunTime, at_typical_sizes
 from pooldnn.kernel.split import Split
 
 _ITEM_ELEMENTS, _MOST_COLUMNS = 8192, 2048
@@ -24,8 +25,9 @@ class Rows(Walk):
     @classmethod
     def of(cls, problem: Problem, box: Box) -> Self:
         """Along dst's innermost axis, unless that is so short that strided lanes are cheaper."""
-        walks = (cls._along(problem, box, axis) for axis in reversed(range(len(box.dims))))
-        return min(walks, key=lambda walk: walk.cycles)
+        usual, axes = at_typical_sizes(box), reversed(range(len(box.dims)))
+        best = min(axes, key=lambda axis: cls._along(problem, usual, axis).cycles)
+        return cls._along(problem, box, best)
 
     @classmethod
     def _along(cls, problem: Problem, box: Box, axis: int) -> Self:
@@ -41,13 +43,13 @@ class Rows(Walk):
             access_cycles(stride, lanes, is_store=tensor == DST)
             for tensor, stride in enumerate(along.strides)
         )
-        row = _ROW_CYCLES + ceil_div(extent, lanes) * vector
+        row = _ROW_CYCLES + ceil_div(typical(extent), lanes) * vector
         return cls(
             box=cls.arranged(box, (other, axis), across, along),
-            rows=Split(across.extent, RunTime(_ITEM_ELEMENTS // min(extent, _MOST_COLUMNS))),
+            rows=Split(across.extent, RunTime(_ITEM_ELEMENTS // least(extent, _MOST_COLUMNS))),
             columns=Split(along.extent, _MOST_COLUMNS, long_last=True),
             lanes=shape.lanes,
-            cycles=RunTime(box.elements // extent * row),
+            cycles=RunTime(typical(box.elements // extent) * row),
         )
 
     def emit_rectangle(self, area: Rectangle) -> None:

@@ -10,6 +10,7 @@ from pooldnn.codegen.strips import Strip
 from pooldnn.codegen.transpose import transpose
 from pooldnn.codegen.values import I32, Int, Value
 from pooldnn.codegen.vectors import floor_power_of_two
+from pooldnn.core.symbols import typical
 from pooldnn.core.window import ceil_div
 from pooldnn.eltwise.problem import DST, Box, Problem
 from pooldnn.eltwise.walk import Rectangle, Walk, access_cycles, at_any_size, vector_cycles
@@ -57,13 +58,14 @@ class Squares(Walk):
         )
         squares = box.elements // (rows * columns) * ceil_div(rows, side) * ceil_div(columns, side)
         # Follow few streams along the longer axis. Beyond the cache, that halves the time.
-        width = CACHE_LINE // problem.views[DST].dtype.size if rows > columns else _ITEM_SIDE
+        is_tall = typical(rows) > typical(columns)
+        width = CACHE_LINE // problem.views[DST].dtype.size if is_tall else _ITEM_SIDE
         return cls(
             box=cls.arranged(box, (axis, len(box.dims) - 1), across, along),
             rows=Split(across.extent, _ITEM_SIDE, long_last=True),
             columns=Split(along.extent, max(side, width), long_last=True),
             lanes=side,
-            cycles=RunTime(squares * side * vector),
+            cycles=RunTime(typical(squares) * side * vector),
         )
 
     def emit_rectangle(self, area: Rectangle) -> None:

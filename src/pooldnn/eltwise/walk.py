@@ -10,6 +10,7 @@ from typing import ClassVar, Self
 
 from pooldnn.codegen.strips import Strip
 from pooldnn.codegen.values import Int, Value
+from pooldnn.core.symbols import typical
 from pooldnn.eltwise.problem import DST, Box, Problem
 from pooldnn.kernel.plan import KernelBuilder, Refusal
 from pooldnn.kernel.sizes import RunTime
@@ -26,6 +27,7 @@ def at_any_size(dim: Dim, *, fixed_extent: int = 0, fixed_stride: int = NEAR) ->
 
 
 def access_cycles(stride: int, lanes: int, *, is_store: bool) -> float:
+    stride = typical(stride)
     if stride in (0, 1):
         return 0.5
     if is_store and stride != -1:
@@ -34,7 +36,7 @@ def access_cycles(stride: int, lanes: int, *, is_store: bool) -> float:
 
 
 def vector_cycles(problem: Problem) -> float:
-    return 0.5 if problem.is_copy else 1 + 2 * len(problem.stage.post_ops)
+    return 0.5 if problem.is_copy else 1 + 2 * problem.stage.formula.steps
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ def checker_files(
 ) -> dict[str, bytes]:
     """`main.c`, and the file that it reads. The network's inputs and outputs are dense."""
     values = [port.value for port in network.inputs + network.outputs]
-    coarsest = min((step.pd.dst_desc.dtype.size for step in network.schedule.steps), default=0)
+    coarsest = min((each.packed.step.dst.dtype.size for each in network.timetable.steps), default=0)
     elements = (
         f"    if (tensor == {index}) return {_element(value.dtype)};"
         for index, value in enumerate(values)

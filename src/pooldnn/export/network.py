@@ -9,17 +9,17 @@ from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.values import I32, I64, PTR, Value
 from pooldnn.core.errors import Unimplemented
 from pooldnn.core.memory import ALIGNMENT
+from pooldnn.core.pointers import address_of
 from pooldnn.core.window import round_up
 from pooldnn.export.header import harmless, header, pointer
 from pooldnn.export.names import parameter_names
 from pooldnn.export.object_file import ObjectFile, Share, argument_words
 from pooldnn.export.primitive import generated
-from pooldnn.graph.lowering import blaming
-from pooldnn.graph.network import Network, engine_of, ports_of, schedule_of
+from pooldnn.graph.ir.program import blaming
+from pooldnn.graph.lowering.timetable import ARENA, FIRST_PORT, Sized
+from pooldnn.graph.network import Network, instance_of
 from pooldnn.graph.ports import Port
-from pooldnn.graph.schedule import ARENA, CONSTANTS, FIRST_PORT, PlacedStep
 from pooldnn.kernel.program import Program
-from pooldnn.runtime.call import Place
 from pooldnn.runtime.engine import isas_of
 from pooldnn.runtime.native import scratch_stride
 
@@ -30,16 +30,18 @@ class ExportedNetwork:
     """Its memory is the activations, and then each thread's scratch."""
 
     def __init__(self, network: Network, name: str) -> None:
-        self.name, self.schedule = name, schedule_of(network)
-        self.inputs, self.outputs = ports_of(network)
-        self._programs = list(map(_program, self.schedule.steps))
+        instance = instance_of(network)
+        self.name, self.timetable = name, instance.timetable
+        self.inputs, self.outputs = instance.inputs, instance.outputs
+        (self.constants,) = self.timetable.lineup.constants.allocations
+        self._programs = list(map(_program, self.timetable.steps))
         self.isa = _least_isa(network, self._programs)
-        self.shared_bytes = round_up(max(1, self.schedule.arena_bytes), ALIGNMENT)
+        self.shared_bytes = round_up(max(1, self.timetable.arena_bytes), ALIGNMENT)
         self.thread_bytes = max(map(scratch_stride, self._programs), default=0)
 
     def files(self) -> tuple[bytes, bytes]:
         """The object file and the header."""
-        file = ObjectFile(self.isa, self.schedule.constants)
+        file = ObjectFile(self.isa, self.constants)
         return file.compiled(self._step(file), self._whole()), self._header()
 
     @property
@@ -49,15 +51,16 @@ class ExportedNetwork:
     def _step(self, file: ObjectFile) -> Builder:
         b = Builder(f"{self.name}_step", [I32, *[PTR] * self._pointers, I32, I32])
         step, *ports, memory = b.parameters[:-2]
-        buffers = {ARENA: memory, CONSTANTS: file.constants(b)} | dict(enumerate(ports, FIRST_PORT))
+        buffers = {ARENA: memory, None: file.constants(b)} | dict(enumerate(ports, FIRST_PORT))
         share = Share(b, file, max(map(argument_words, self._programs), default=0))
         scratch = memory.at(share.thread * self.thread_bytes + self.shared_bytes)
         with b.when(share.is_in_range):
             for index in _cases(b, step, range(len(self._programs))):
-                tensors = {}
-                for name, place in self.schedule.steps[index].tensors.items():
-                    assert isinstance(place, Place)
-                    tensors[name] = buffers[place.buffer].at(place.offset)
+                packed, *_, offsets = self.timetable.steps[index]
+                places = zip(packed.buffers, (*offsets, *packed.weights), strict=True)
+                first = address_of(self.constants)
+                addresses = [buffers[n].at(at - first * (n is None)) for n, at in places]
+                tensors = dict(zip(self._programs[index].tensors, addresses, strict=True))
                 share.run(self._programs[index], tensors, scratch)
         return b
 
@@ -99,17 +102,15 @@ class ExportedNetwork:
         return header(name, paragraphs, macros, functions)
 
 
-def _program(step: PlacedStep) -> Program:
-    with blaming(step.names):
-        program = generated(step.pd)
-    if not all(isinstance(place, Place) for place in step.tensors.values()):
-        raise Unimplemented("its weights are shared with other shapes: load it with shapes=")
-    return program
+def _program(step: Sized) -> Program:
+    assert step.packed.size_class.pd
+    with blaming(step.packed.step.names):
+        return generated(step.packed.size_class.pd)
 
 
 def _least_isa(network: Network, programs: list[Program]) -> Isa:
     """So that the object asks no more of a CPU than its kernels do."""
-    for isa in reversed(isas_of(engine_of(network))):
+    for isa in reversed(isas_of(instance_of(network).engine)):
         if all(isa.covers(program.isa) for program in programs):
             return isa
     raise Unimplemented("an object file is for one kind of CPU. Give the engine an ISA.")

@@ -62,7 +62,7 @@ class Tiling:
         axis = self.axes[dimension]
         firsts = {ceil_div(cut, axis.stride) for cut in cuts if cut > 0}
         if axis.adaptive and firsts:  # only alone does an uneven bin keep its ends
-            bins = ((o, axis.start(o), len(axis.taps(o))) for o in range(axis.out))
+            bins = ((o, axis.start(o), axis.real_taps(o)) for o in range(axis.out))
             return [Span(range(o, o + 1), range(start, start + taps)) for o, start, taps in bins]
         # A window that starts past the input stays with the one before: a tile needs an element.
         inner = sorted(o for o in firsts if o < axis.out and axis.start(o) < axis.size)

@@ -11,37 +11,20 @@ import numpy as np
 
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array
-from pooldnn.core.errors import (
-    InvalidArguments,
-    OutOfMemory,
-    Unimplemented,
-    invalid,
-    own_memory_errors,
-)
-from pooldnn.core.garbage import collection_paused
+from pooldnn.core.errors import OutOfMemory, Unimplemented, own_memory_errors
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.lease import Lease
 from pooldnn.core.memory import Memory, aligned_bytes, require_writable
 from pooldnn.core.pointers import address_of
-from pooldnn.graph.execution import Executable, Run
-from pooldnn.graph.floats import reasons_for_floats
-from pooldnn.graph.graph import Graph, contents_of
-from pooldnn.graph.lowering import lower
-from pooldnn.graph.passes import optimize
-from pooldnn.graph.ports import Port, in_order
+from pooldnn.core.symbols import Trace
+from pooldnn.graph.graph import Graph, program_of_graph
+from pooldnn.graph.lowering.execution import Call, call_of, calls_of
+from pooldnn.graph.lowering.steps import Step
+from pooldnn.graph.lowering.timetable import FIRST_PORT
+from pooldnn.graph.ports import Port, TensorInfo, in_order
 from pooldnn.graph.report import table_of
-from pooldnn.graph.schedule import FIRST_PORT, Schedule, schedule
-from pooldnn.graph.sharing import Shared
+from pooldnn.graph.template import MEMORY_LIMIT, Instance, Options, Template
 from pooldnn.runtime.engine import Engine, runs_on_host
-from pooldnn.runtime.float_mode import default_mode
-
-MEMORY_LIMIT = 8 << 30
-
-
-def checked_options(alg: object = "auto", memory_limit: object = MEMORY_LIMIT) -> tuple[str, int]:
-    if not isinstance(alg, str) or alg not in ("auto", "direct"):
-        raise invalid("alg", alg, "must be auto or direct")
-    return alg, checks.integer("memory_limit", memory_limit, 0, 2**63 - 1)
 
 
 class StepTiming(NamedTuple):
@@ -71,11 +54,7 @@ class Network(OfThisProcess):
     `memory_limit` bytes, it is refused before they are allocated.
     """
 
-    _shared: Shared | None = None
-
     @own_memory_errors()
-    @default_mode()
-    @collection_paused()
     def __init__(
         self,
         graph: Graph,
@@ -84,35 +63,40 @@ class Network(OfThisProcess):
         alg: str = "auto",
         memory_limit: int = MEMORY_LIMIT,
     ) -> None:
-        draft = contents_of(checks.instance("graph", graph, Graph))
-        engine = Engine() if engine is None else checks.instance("engine", engine, Engine)
-        alg, limit = checked_options(alg, memory_limit)
-        if not draft.outputs:
-            raise InvalidArguments("the graph has no output")
-        self._inputs = [Port(*item) for item in draft.inputs.items()]
-        self._outputs = [Port(*item) for item in draft.outputs.items()]
-        self._has_two_forms = any(port.is_channels_last for port in self._outputs)
+        program = program_of_graph(checks.instance("graph", graph, Graph))
+        options = Options(Engine() if engine is None else engine, alg, memory_limit)
+        self._set_up(Template(program, Trace(), options).at(), {})
 
-        declared, shared = list(draft.outputs.values()), self._shared
-        any_picture = bool(shared and shared.any_picture)
-        # A band is too little work to share, and shared it would cross between the threads' caches.
-        # Bands are also many steps to plan for each picture.
-        bands = engine.threads == 1 and not any_picture
-        draft = optimize(draft, direct=alg == "direct", bands=bands)
-        self._floats = reasons_for_floats(draft)
-        steps = lower(draft, declared, engine, any_picture=any_picture)
-        self._schedule = schedule(steps, sum(port.nbytes for port in self._outputs), limit, shared)
-        self._engine = engine
-        if runs_on_host(engine):
-            _ = self._executable
-        self._constants = address_of(self._schedule.constants)
-        self._idle_arenas = shared.idle_arenas if shared else [self._new_arena()]
+    def _set_up(self, instance: Instance, metadata: dict[str, str]) -> None:
+        self._instance, self._metadata = instance, metadata
+        self._inputs, self._outputs = instance.inputs, instance.outputs
+        self._buffers = FIRST_PORT + len(self._inputs) + len(self._outputs)
+        self._has_two_forms = any(port.is_channels_last for port in self._outputs)
+        self._idle_arenas, self._arena_bytes = instance.idle_arenas, instance.timetable.arena_bytes
+        if runs_on_host(instance.engine):
+            _ = self._calls
+            if not self._idle_arenas:
+                self._idle_arenas.append(self._new_arena())
 
     @cached_property
-    def _executable(self) -> Executable:
+    def _calls(self) -> list[Call]:
         """For another CPU than the host it waits for a run, since a network may be for export."""
-        buffers = FIRST_PORT + len(self._inputs) + len(self._outputs)
-        return Executable(self._schedule.steps, self._engine.threads, buffers)
+        return calls_of(self._instance.timetable, self._instance.engine.threads, self._buffers)
+
+    @property
+    def inputs(self) -> list[TensorInfo]:
+        """Each one's `name`, `dtype` and `shape`, in the order that a call takes them."""
+        return list(map(_info, self._inputs))
+
+    @property
+    def outputs(self) -> list[TensorInfo]:
+        """The same of the results, in the order that a call returns them."""
+        return list(map(_info, self._outputs))
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """What the model's file says of itself, by key."""
+        return dict(self._metadata)
 
     @property
     def input_names(self) -> list[str]:
@@ -127,7 +111,7 @@ class Network(OfThisProcess):
     @property
     def memory_bytes(self) -> int:
         """The activations and the scratch of one run, without weights, inputs and outputs."""
-        return self._schedule.arena_bytes + self._schedule.scratch_bytes
+        return self._arena_bytes + self._instance.timetable.scratch_bytes
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """Run on inputs given by order or by name. Return a new array, or a tuple of several."""
@@ -138,7 +122,7 @@ class Network(OfThisProcess):
             results = [port.new() for port in self._outputs]
         except MemoryError as error:
             raise OutOfMemory(str(error)) from None
-        self._run(self._executable.runs, *map(address_of, arrays + results))
+        self._run(self._calls, *map(address_of, arrays + results))
         if inputs and (self._has_two_forms or type(inputs[0]) is not np.ndarray):
             results = self._in_form_of(inputs[0], results)
         return results[0] if len(results) == 1 else tuple(results)
@@ -150,7 +134,7 @@ class Network(OfThisProcess):
         arrays = {repr(port.name): port.shared(tensor) for port, tensor in given}
         for field in list(arrays)[len(self._inputs) :]:
             require_writable(field, arrays[field], arrays)
-        run = partial(self._run, self._executable.runs, *map(address_of, arrays.values()))
+        run = partial(self._run, self._calls, *map(address_of, arrays.values()))
         return _Bound(run, arrays)
 
     def explain(self) -> str:
@@ -158,7 +142,7 @@ class Network(OfThisProcess):
 
         Below it, a quantized network gives the reason for each step that stayed in floats.
         """
-        return table_of(self._schedule, self._floats)
+        return table_of(self._instance.timetable, self._instance.floats)
 
     @own_memory_errors()
     def profile(self, /, *inputs: Any, **named: Any) -> list[StepTiming]:
@@ -167,31 +151,34 @@ class Network(OfThisProcess):
         arrays += [port.new() for port in self._outputs]
         timings = []
 
-        def timed(name: str, run: Run, *addresses: int) -> None:
+        def timed(name: str, run: Call, *addresses: int) -> None:
             started = time.perf_counter()
             run(*addresses)
             timings.append(StepTiming(name, time.perf_counter() - started))
 
-        steps = zip(self._schedule.steps, self._executable.one_by_one(), strict=True)
-        self._run([partial(timed, step.name, run) for step, run in steps], *map(address_of, arrays))
+        timetable, threads, calls = self._instance.timetable, self._instance.engine.threads, []
+        for each in timetable.steps:
+            call = call_of(timetable, [each], threads, self._buffers)
+            calls.append(partial(timed, each.packed.step.name, call))
+        self._run(calls, *map(address_of, arrays))
         return timings
 
-    def _run(self, runs: Sequence[Run], *ports: int) -> None:
+    def _run(self, runs: Sequence[Call], *ports: int) -> None:
         try:
             arena = self._idle_arenas.pop()
         except IndexError:  # other threads have them all
             arena = self._new_arena()
-        if arena.size < self._schedule.arena_bytes:  # it was a smaller network's
+        if arena.size < self._arena_bytes:  # it was a smaller network's
             del arena
             arena = self._new_arena()
         try:
             for run in runs:
-                run(address_of(arena), self._constants, *ports)
+                run(address_of(arena), *ports)
         finally:
             self._idle_arenas.append(arena)
 
     def _new_arena(self) -> Array:
-        return aligned_bytes(self._schedule.arena_bytes, zeroed=False)
+        return aligned_bytes(self._arena_bytes, zeroed=False)
 
     def _in_form_of(self, first: object, results: list[Array]) -> list[Any]:
         """As a primitive's result: a Memory, or physical or logical, as the first input came."""
@@ -204,12 +191,15 @@ class Network(OfThisProcess):
         return f"Network({self.input_names} -> {self.output_names})"
 
 
-class SharingNetwork(Network):
-    """One of a model's networks, each for inputs of other sizes."""
+def network_of(instance: Instance, metadata: dict[str, str] | None = None) -> Network:
+    """The network that runs one set of a template's sizes."""
+    network = Network.__new__(Network)
+    network._set_up(instance, metadata or {})  # noqa: SLF001
+    return network
 
-    def __init__(self, graph: Graph, *, shared: Shared | None, **options: Any) -> None:
-        self._shared = shared
-        super().__init__(graph, **options)
+
+def _info(port: Port) -> TensorInfo:
+    return TensorInfo(port.name, port.value.dtype.numpy, port.value.shape)
 
 
 class _Bound:
@@ -225,17 +215,13 @@ class _Bound:
 
 def run_at(network: Network, *addresses: int) -> None:
     """Run on the memory of the inputs and then the outputs, which the caller has checked."""
-    network._run(network._executable.runs, *addresses)  # noqa: SLF001
+    network._run(network._calls, *addresses)  # noqa: SLF001
 
 
-def schedule_of(network: Network) -> Schedule:
-    return network._schedule  # noqa: SLF001
+def steps_of(network: Network) -> list[Step]:
+    """What it runs, in order."""
+    return [each.step for each in instance_of(network).timetable.steps]
 
 
-def engine_of(network: Network) -> Engine:
-    return network._engine  # noqa: SLF001
-
-
-def ports_of(network: Network) -> tuple[list[Port], list[Port]]:
-    """The inputs and the outputs."""
-    return network._inputs, network._outputs  # noqa: SLF001
+def instance_of(network: Network) -> Instance:
+    return network._instance  # noqa: SLF001

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,14 +20,23 @@ from pooldnn.core.memory import (
     shared_array,
     uninitialized,
 )
-from pooldnn.core.memory_desc import dense_strides, require_distinct_elements
-from pooldnn.graph.nodes import PRIMITIVE_RANKS, Value
+from pooldnn.core.memory_desc import MemoryDesc, dense_strides, require_distinct_elements
+from pooldnn.graph.ir.values import DESCRIBED_RANKS, Value
+
+
+class TensorInfo(NamedTuple):
+    """An input or an output of a network. A size that is open is text."""
+
+    name: str
+    dtype: np.dtype[Any] | None
+    shape: tuple[int | str, ...] | None  # None where a model does not say
 
 
 class Port:
+    """An input or an output, at fixed sizes."""
+
     def __init__(self, name: str, value: Value) -> None:
-        self.name, self.value, self._field = name, value, quoted(name)
-        self._md = md = value.desc if len(value.shape) in PRIMITIVE_RANKS else None
+        self.name, self.value, md = name, value, value.layout
         self._dims, self._dtype = value.shape, value.dtype.numpy
         self._shape = md.shape if md else value.shape
         self.nbytes = md.nbytes if md else value.nbytes
@@ -37,6 +46,14 @@ class Port:
         if md and not md.tag:
             self.new, self._strides = lambda: uninitialized(md).array, None
         self.is_channels_last = bool(md and md.tag and md.tag.endswith("wc"))
+
+    @property
+    def _md(self) -> MemoryDesc | None:
+        return self.value.desc if len(self._dims) in DESCRIBED_RANKS else None
+
+    @property
+    def _field(self) -> str:
+        return quoted(self.name)
 
     def shared(self, given: object) -> Array:
         """The tensor's own memory, in its physical shape."""
@@ -56,6 +73,8 @@ class Port:
             and given.dtype == self._dtype
         ):
             return given
+        if type(given) is np.ndarray and not self.value.layout:  # with no descriptor to build
+            return np.asarray(self._checked(given, self._dims), order="C")
         with suppress(InvalidArguments):
             return self.shared(given)
         is_physical = self.came_physical(given)

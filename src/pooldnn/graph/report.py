@@ -1,41 +1,44 @@
-"""A schedule as a table for people."""
+"""A network's steps as a table for people."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 from pooldnn.core.memory_desc import MemoryDesc, format_tag, is_channels_last
-from pooldnn.graph.lowering import Names
-from pooldnn.graph.schedule import PlacedStep, Schedule
-from pooldnn.runtime.dispatch import program_of
+from pooldnn.graph.ir.descriptors import kind_of
+from pooldnn.graph.ir.kernels import Map
+from pooldnn.graph.ir.program import Names
+from pooldnn.graph.lowering.steps import Step
+from pooldnn.graph.lowering.timetable import Sized, Timetable
 
 _HEADINGS = "step", "operation", "implementation", "layout", "dst", "nodes"
+_CONVERSIONS = {
+    ("dequantize",): "dequantize",
+    ("quantize",): "quantize",
+    ("dequantize", "quantize"): "requantize",
+}
 
 
-def table_of(schedule: Schedule, floats: Mapping[Names, str]) -> str:
+def table_of(timetable: Timetable, floats: Mapping[Names, str]) -> str:
     """`floats` says why steps are not in bytes."""
-    rows = [_HEADINGS, *(_row(index, step) for index, step in enumerate(schedule.steps))]
+    rows = [_HEADINGS, *(_row(index, step) for index, step in enumerate(timetable.steps))]
     widths = [*(max(map(len, column)) for column in list(zip(*rows, strict=True))[:-1]), 0]
     lines = ["  ".join(map(str.ljust, row, widths)) for row in rows]
-    for index, step in enumerate(schedule.steps):
-        if step.names in floats and step.pd.src_desc.dtype.is_float:
+    for index, step in enumerate(each.packed.step for each in timetable.steps):
+        if step.names in floats and step.tensors[0].dtype.is_float:
             lines.append(f"step {index} stays in floats: {floats[step.names]}")
     return "\n".join(lines)
 
 
-def operation_of(step: PlacedStep) -> str:
-    """Its primitive and its post-ops, such as `convolution+add+relu`."""
-    desc: Any = step.pd.desc
-    kind = type(desc).__name__.removesuffix("Desc").lower()
-    kinds = [kind, *(op.kind for op in desc.attr.post_ops)]
-    return _conversion(desc) if kinds == ["eltwise"] else "+".join(kinds)
-
-
-def _conversion(desc: Any) -> str:
-    if desc.attr.src_quant:
-        return "dequantize" if desc.dst_desc.dtype.is_float else "requantize"
-    return "quantize" if desc.attr.dst_quant else "copy"
+def operation_of(step: Step) -> str:
+    """Its primitive and its formula's functions, such as `convolution+add+relu`."""
+    *inner, last = (term for term in step.op.formula.terms)
+    functions = [term.function for term in inner if term.function and not term.is_loading]
+    functions += [last.function] * (last.function not in ("", "cast", "quantize", "dequantize"))
+    if functions or not isinstance(step.op, Map):
+        return "+".join([kind_of(step.op.descriptor), *functions])
+    conversions = tuple(term.function for term in (*inner, last) if "quantize" in term.function)
+    return _CONVERSIONS.get(conversions, "copy")
 
 
 def printable(name: str) -> str:
@@ -43,9 +46,12 @@ def printable(name: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in name)
 
 
-def _row(index: int, step: PlacedStep) -> tuple[str, ...]:
-    src, dst, program = step.pd.src_desc, step.pd.dst_desc, program_of(step.pd)
-    implementation = step.pd.impl_name + (f" {program.plan.name}" if program else "")
+def _row(index: int, sized: Sized) -> tuple[str, ...]:
+    step, size_class = sized.step, sized.packed.size_class
+    desc, pd, program = step.descriptor(), size_class.pd, size_class.program
+    assert pd
+    src, dst = desc.src_desc, desc.dst_desc
+    implementation = pd.impl_name + (f" {program.plan.name}" if program else "")
     layouts, dims = f"{_layout(src)} > {_layout(dst)}", "x".join(map(str, dst.dims))
     cells = (
         str(index),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -14,14 +13,13 @@ from pooldnn.codegen.conversions import (
     saturate,
     shift_right,
     storage,
-    to_float,
 )
 from pooldnn.codegen.values import I32, I64, U64, Operand, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.core.dtypes import DType
+from pooldnn.core.formula import Argument
 from pooldnn.core.output_stage import Arithmetic, OutputStage
-from pooldnn.core.post_ops import Step
-from pooldnn.kernel import post_ops
+from pooldnn.kernel.formula import emit
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class Result:
     """One vector of a primitive's results, less src's zero point, and what goes with its lanes."""
 
     x: Value
-    operand: Callable[[int], tuple[Value, DType]]  # loads the i-th operand, as it is stored
+    operand: Callable[[int], Value]  # loads the i-th operand, as it is stored
     table: Callable[[str, Type], Value] | None = None  # loads a per-channel field of the stage
     divisor: Operand = 1  # in the type that it meets: x's, or the stage's real one
     magnitude: int = 2**31  # a bound on an integer x, at each step up to the division
@@ -51,21 +49,17 @@ def finish(b: VectorBuilder, stage: OutputStage, result: Result) -> Value:
 
 
 def _through_floats(b: VectorBuilder, stage: OutputStage, result: Result) -> Value:
-    real, operands = storage(stage.real), itertools.count()
-    x = result.x.to(real) * result.number(stage, "unit", real) / result.divisor
-    for step in stage.post_ops:
-        if step.takes_operand:
-            y = _dequantized(b, step, *result.operand(next(operands)), real)
-            x = post_ops.BINARY[step.kind](b, x, y)
-        else:
-            x = post_ops.UNARY[step.kind](b, x, step.alpha, step.beta)
-    return from_float(b, x / stage.scale + stage.zero_point, stage.dtype, stage.rounding)
+    real = storage(stage.real)
+    x: Value = result.x.to(real) * result.number(stage, "unit", real) / result.divisor
 
+    def load(argument: Argument) -> Value:
+        if argument.index:
+            return result.operand(argument.index - 1)
+        return x.to(storage(argument.dtype)) if argument.dtype != stage.real else x
 
-def _dequantized(b: VectorBuilder, step: Step, stored: Value, dtype: DType, real: Type) -> Value:
-    if step.zero_point and dtype.size == 4:  # a float may hold the difference, but neither term
-        return (stored.to(I64) - step.zero_point).to(real) * step.scale
-    return (to_float(b, stored, dtype, real) - step.zero_point) * step.scale
+    y = emit(b, stage.formula, load)
+    y = y.to(real) if stage.formula.dtype != stage.real else y
+    return from_float(b, y / stage.scale + stage.zero_point, stage.dtype, stage.rounding)
 
 
 def _quotient(b: VectorBuilder, stage: OutputStage, result: Result, x: Value) -> Value:

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.values import BOOL, I64, PTR, Int, Value
 from pooldnn.codegen.vectors import VectorBuilder
+from pooldnn.kernel.sizes import at_typical_sizes
 from pooldnn.kernel.view import Tensor, View
 
 Refusal = str  # a sentence
@@ -129,6 +130,7 @@ def cheapest(answers: Iterable[Plan | Refusal]) -> Plan | None:
 
 def cost(plan: Plan) -> float:
     """The cycles of one image. Strategies may differ in how many planes they see in it."""
+    plan = at_typical_sizes(plan)
     total = plan.cycles
     for extent in plan.problem.planes[1:]:
         total *= extent

@@ -8,9 +8,13 @@ from dataclasses import dataclass
 
 from pooldnn.codegen.isa import Isa
 from pooldnn.kernel.plan import KernelBuilder, Plan
-from pooldnn.kernel.sizes import with_sizes, without_sizes
+from pooldnn.kernel.sizes import at_typical_sizes, with_sizes, without_sizes
 
 _CYCLES_A_NANOSECOND = 3
+
+
+def _items(plan: Plan) -> int:
+    return math.prod(plan.problem.planes) * math.prod(plan.grid)
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,11 @@ class Program:
     @classmethod
     def of(cls, plan: Plan, isa: Isa) -> Program:
         problem, (code, sizes) = plan.problem, without_sizes(plan)
-        planes = math.prod(problem.planes)
+        usual = at_typical_sizes(plan)
+        planes, items = math.prod(usual.problem.planes), _items(plan)
+        nanoseconds = int(planes * usual.cycles / _CYCLES_A_NANOSECOND)
+        if usual is not plan:
+            nanoseconds = nanoseconds * items // max(_items(usual), 1)
         return cls(
             name=f"{problem.label}_{plan.name}_{isa.name}",
             isa=isa,
@@ -36,9 +44,9 @@ class Program:
             code=code,
             tensors=tuple(view.name for view in problem.views),
             sizes=sizes,
-            items=planes * math.prod(plan.grid),
+            items=items,
             scratch_bytes=plan.scratch_bytes,
-            nanoseconds=int(planes * plan.cycles / _CYCLES_A_NANOSECOND),
+            nanoseconds=nanoseconds,
         )
 
     def builder(self) -> KernelBuilder:

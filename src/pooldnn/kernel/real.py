@@ -13,10 +13,10 @@ from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.strips import Strip
 from pooldnn.codegen.values import Type, Value
 from pooldnn.core.descriptor import stage_of, tensors_of
-from pooldnn.core.dtypes import DType
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.output_stage import OutputStage
 from pooldnn.core.real_desc import RealDesc, src_quant_of
+from pooldnn.core.symbols import is_open
 from pooldnn.kernel.output import Result, finish
 from pooldnn.kernel.plan import Item, KernelBuilder, Refusal
 from pooldnn.kernel.sizes import RunTime
@@ -55,10 +55,13 @@ def blocked_strides(md: MemoryDesc, block: int) -> list[int]:
     else:
         across = strides[1] * block
     pixel = min((abs(stride) for stride in strides[2:] if stride), default=0)
-    return [
-        stride if abs(stride) <= _LONGEST_FIXED_STRIDE or abs(stride) == pixel else RunTime(stride)
-        for stride in (*strides, across)
-    ]
+
+    def is_fixed(stride: int) -> bool:
+        return abs(stride) <= _LONGEST_FIXED_STRIDE or (
+            not is_open(stride) and abs(stride) == pixel
+        )
+
+    return [stride if is_fixed(stride) else RunTime(stride) for stride in (*strides, across)]
 
 
 @dataclass(frozen=True)
@@ -109,9 +112,9 @@ class RealTensors:
     def store(self, strip: Strip, place: Place, x: Value) -> None:
         """Take real values through the output stage to dst."""
 
-        def operand(index: int) -> tuple[Value, DType]:
+        def operand(index: int) -> Value:
             view, address = self._operands[index].view, self._operands[index].at(*place)
-            return strip.load(address, view.element, view.strides[self.along]), view.dtype
+            return strip.load(address, view.element, view.strides[self.along])
 
         self.store_stored(strip, place, finish(self.b, self.problem.stage, Result(x, operand)))
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from pooldnn.codegen.builder import Builder
-from pooldnn.codegen.values import Int
+from pooldnn.codegen.values import Int, Value
+from pooldnn.core.symbols import greatest, least
 from pooldnn.core.window import ceil_div, round_up
 from pooldnn.kernel.sizes import RunTime
 
@@ -25,13 +26,15 @@ class Split:
     @classmethod
     def evenly(cls, total: int, most: int, multiple: int = 1) -> Split:
         """As few blocks as `most` allows, all but the last a multiple of `multiple`."""
-        blocks = ceil_div(total, max(multiple, most // multiple * multiple))
-        return cls(total, min(int(total), round_up(ceil_div(total, blocks), multiple)))
+        blocks = ceil_div(total, greatest(multiple, most // multiple * multiple))
+        return cls(total, least(total, round_up(ceil_div(total, blocks), multiple)))
 
     def with_last(self, fewest: int) -> Split:
         """With blocks a little shorter, if the last would have under `fewest` things."""
-        sizes = range(self.size, 0, -1)
-        return Split(self.total, next(n for n in sizes if not 0 < self.total % n < fewest))
+        size = +self.size
+        while (self.total - 1) % size + 1 < least(fewest, size):
+            size -= 1
+        return Split(self.total, size)
 
     def at_any_size(self) -> Split:
         """As run-time numbers, unless there is only one thing."""
@@ -44,7 +47,7 @@ class Split:
         if not self.long_last:
             return (self.total + (self.size - 1)) // self.size
         whole = self.total // self.size
-        return whole.builder.max(whole, 1) if not isinstance(whole, int) else max(whole, 1)
+        return whole.builder.max(whole, 1) if isinstance(whole, Value) else greatest(whole, 1)
 
     @property
     def last(self) -> int:

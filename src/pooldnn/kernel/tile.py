@@ -34,7 +34,9 @@ Count = TypeVar("Count", int, Value)
 
 def narrowest_vector(isa: Isa, nbytes: int) -> int:
     """The bytes of the narrowest vector that holds so many. Empty lanes split cache lines."""
-    return min(isa.vector_bytes, max(_NARROWEST_BYTES, ceil_power_of_two(nbytes)))
+    return min(
+        isa.vector_bytes, ceil_power_of_two(max(_NARROWEST_BYTES, min(nbytes, isa.vector_bytes)))
+    )
 
 
 def _instructions(isa: Isa, element: Type) -> int:

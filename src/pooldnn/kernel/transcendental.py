@@ -15,7 +15,7 @@ import numpy as np
 
 from pooldnn.codegen.values import F32, F64, I16, I32, Operand, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
-from pooldnn.core.post_ops import GELU_CUBIC, GELU_SLOPE
+from pooldnn.core.functions import GELU_CUBIC, GELU_SLOPE
 
 _LN2, _LOG2E = math.log(2), math.log2(math.e)
 # ln 2 in two parts. The first is short, so its product with an exponent is exact.

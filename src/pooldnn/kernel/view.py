@@ -33,9 +33,9 @@ class View:
     def is_channels_last(self) -> bool:
         """Of the two strides, only the longer may be a run-time value."""
         channel, pixel = self.strides[CHANNELS], self.strides[WIDTH]
-        if not isinstance(channel, int) or channel == 0:
+        if isinstance(channel, Value) or channel == 0:
             return False
-        return not isinstance(pixel, int) or pixel == 0 or abs(channel) < abs(pixel)
+        return isinstance(pixel, Value) or pixel == 0 or abs(channel) < abs(pixel)
 
     def with_run_time_strides(self, axes: Iterable[int]) -> View:
         """A stride of 0 stays a constant."""
@@ -72,7 +72,7 @@ class Tensor:
 
 def why_too_large(tensors: Iterable[MemoryDesc]) -> str | None:
     """A refusal that belongs in every gate."""
-    if max(md.nbytes for md in tensors) >= 2**62:
+    if any(md.nbytes >= 2**62 for md in tensors):
         return "Its offsets have 64 bits, too few for these tensors."
     return None
 

@@ -29,7 +29,7 @@ from pooldnn.core.memory_desc import (
     require_spatial,
     resolve_dst,
 )
-from pooldnn.core.model import coerced, unnormalized
+from pooldnn.core.model import Sizes, coerced, unnormalized
 from pooldnn.core.output_stage import OutputStage
 from pooldnn.core.window import (
     Axis,
@@ -95,12 +95,12 @@ class PoolingDesc(ExtendedDescriptor):
     src: MemoryDesc
     dst: MemoryDesc | None = None
     prop: Propagation = Propagation.forward_inference
-    kernel: tuple[int, ...] | None = None
-    stride: tuple[int, ...] | None = None
+    kernel: Sizes | None = None
+    stride: Sizes | None = None
     padding: Padding = unnormalized(0)
     dilation: tuple[int, ...] = unnormalized(1)
     ceil_mode: bool = False
-    output_size: tuple[int, ...] | None = None
+    output_size: Sizes | None = None
     p: float = 2
     divisor_override: int | None = None
     attr: Attributes = Field(default_factory=Attributes)

@@ -58,7 +58,7 @@ class Flat(PackedPlan):
         ):
             return "It pads the depth only by reading a slab twice."
         plan = cls(problem, Packing.of(problem, reduction.element_bytes, height.size * across.size))
-        each = 2 * plan.shifts + depth.kernel + _POST_OP_OPERATIONS * len(problem.stage.post_ops)
+        each = 2 * plan.shifts + depth.kernel + _POST_OP_OPERATIONS * problem.stage.formula.steps
         if len(plan.vectors) * each * len(reduction.types) > _MOST_OPERATIONS:
             return "Its code would take too long to compile."
         return plan
@@ -139,7 +139,7 @@ class _Picture:
                 row = self.rows.merge([row, *(moved(row, distance) for distance in step)])
         for number in self.plan.vectors:
             lanes = self._lanes(number)
-            real = self._count(lanes, lambda axis, o: len(axis.taps(o)))
+            real = self._count(lanes, lambda axis, o: axis.real_taps(o))
             spans = self.slabs, Span(1, 1), Span(real, self._count(lanes, Axis.padded_taps))
             place = VectorPlace(self.plane, (0, self.od, 0, 0), lanes)
             output.write(self.reduction, row(number) or self.rows.identity, place, spans)

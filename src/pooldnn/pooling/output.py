@@ -22,7 +22,7 @@ from pooldnn.pooling.windows import Span
 _RECIPROCAL_TAPS = 40
 
 Spans = Sequence[Span]  # of a window's three axes; only the last may differ between lanes
-Operands = Callable[[int], tuple[Value, DType]]
+Operands = Callable[[int], Value]
 
 
 class Destination(Protocol):
@@ -37,8 +37,8 @@ class Destination(Protocol):
 def write(reduction: Reduction, state: State, to: Destination, spans: Spans) -> None:
     b, problem, plane = to.plane.b, reduction.problem, to.plane
 
-    def operand(index: int) -> tuple[Value, DType]:
-        return to.load_operand(plane.operands[index]), plane.operands[index].view.dtype
+    def operand(index: int) -> Value:
+        return to.load_operand(plane.operands[index])
 
     if (count := reduction.count(state)) is not None:
         depth, height, width = spans

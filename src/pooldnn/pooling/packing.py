@@ -43,7 +43,7 @@ class Packing:
         if channels == 3:  # wider shuffles of bytes take LLVM several times as long, for no gain
             lanes = min(lanes, _SHUFFLED_LANES)
         if channels < lanes and (channels <= _FEW_CHANNELS or channels.bit_count() == 1):
-            return cls(min(lanes, ceil_power_of_two(width * channels)), channels)
+            return cls(ceil_power_of_two(min(lanes, width * channels)), channels)
         return cls.within_a_pixel(problem, element_bytes)
 
     @classmethod
@@ -116,7 +116,7 @@ def per_lane(b: VectorBuilder, lanes: Lanes, number: Callable[[int], int]) -> In
 def span_per_lane(b: VectorBuilder, axis: Axis, lanes: Lanes) -> Span:
     """The counts of taps, for lanes whose pixels are outputs."""
     return Span(
-        per_lane(b, lanes, lambda o: len(axis.taps(o))), per_lane(b, lanes, axis.padded_taps)
+        per_lane(b, lanes, lambda o: axis.real_taps(o)), per_lane(b, lanes, axis.padded_taps)
     )
 
 

@@ -18,6 +18,7 @@ from pooldnn.core.descriptor import axes_of, stage_of
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory_desc import MemoryDesc, is_channels_last
 from pooldnn.core.output_stage import OutputStage
+from pooldnn.core.symbols import is_open, least, same
 from pooldnn.core.window import Axis, ceil_div
 from pooldnn.kernel.plan import Item, KernelBuilder
 from pooldnn.kernel.sizes import RunTime
@@ -137,7 +138,8 @@ def problem_of(desc: PoolingDesc, isa: Isa) -> Problem:
 
     views = tuple(view(index, *pair) for index, pair in enumerate(named.items()))
     traffic = sum(math.prod(md.dims) * md.dtype.size for md in named.values())
-    is_far = traffic > CACHED_BYTES * (1 if desc.prop == "forward_inference" else _TRAINING_SHARE)
+    cached = int(CACHED_BYTES * (1 if desc.prop == "forward_inference" else _TRAINING_SHARE))
+    is_far = least((traffic - 1) // cached if cached else 1, 1) if traffic else 0
     return Problem(
         isa=isa,
         alg=algorithm_of(desc),
@@ -162,14 +164,14 @@ def problem_of(desc: PoolingDesc, isa: Isa) -> Problem:
         ),
         views=views,
         is_far=RunTime(is_far),
-        streams=RunTime(is_far and _starts_lines(views[0 if backward else 1])),
+        streams=RunTime(is_far * _starts_lines(views[0 if backward else 1])),
     )
 
 
 def _starts_lines(view: View) -> bool:
     """Whether every pixel starts a cache line, if the first does."""
     steps = *view.strides[DEPTH:], *view.plane_strides
-    return all(step * view.dtype.size % CACHE_LINE == 0 for step in steps)
+    return all(same(step * view.dtype.size % CACHE_LINE, 0) for step in steps)
 
 
 def _with_long_axes(
@@ -190,7 +192,7 @@ def _with_long_axes(
 
     def sized(strided: StridedAxis, longest_fixed: int) -> Axis:
         axis = strided.window
-        if axis.size <= longest_fixed or isa.scalable:
+        if isa.scalable or (not is_open(axis.size) and axis.size <= longest_fixed):
             return axis
         size, out = RunTime(axis.size), RunTime(axis.out) if axis.out > 1 else 1
         if axis.adaptive or strided.is_whole or (are_bins and axis.kernel > 1):
@@ -216,7 +218,7 @@ def _bounds(axes: Sequence[Axis], sums_bytes: bool) -> dict[str, int]:
     if not any(is_long(axis) and axis.adaptive for axis in axes):
         return {"taps": taps, "real_taps": rows * real[2], "window_rows": rows}
     limits = (I16_SUM_TAPS,) * sums_bytes + (F32_SUM_TAPS, _I32_SUM_TAPS)
-    taps = next((n for n in limits if taps <= n), ceil_power_of_two(taps))
+    taps = next((n for n in limits if taps <= n), None) or ceil_power_of_two(taps)
     rows = F32_SUM_ROWS if rows <= F32_SUM_ROWS else taps
     return {"taps": taps, "real_taps": taps, "window_rows": rows}
 

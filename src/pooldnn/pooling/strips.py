@@ -118,7 +118,9 @@ class Strips(PoolingPlan):
         size = max(reduction_for(problem).element_bytes, problem.dst.dtype.size, least)
         count = _extents(problem)[along]
         if DEPTH <= along <= WIDTH and is_long(problem.axes[along - DEPTH]):
-            count = floor_power_of_two(count)  # so that the last vector can back up
+            count = floor_power_of_two(
+                min(count, problem.isa.vector_bytes)
+            )  # so that the last vector can back up
         return cls(problem, along, shape_for(problem.isa, size, count))
 
     @property

@@ -35,7 +35,7 @@ def is_long(axis: Axis) -> bool:
 
 def overhang(axis: Axis) -> int:
     """How far the last window reaches past the end. On a long axis, only while planning."""
-    return int(axis.start(axis.out - 1)) + axis.extent - axis.size
+    return int(axis.start(axis.out - 1) + axis.extent - axis.size)
 
 
 def most_overhang(axis: Axis) -> int:
@@ -61,7 +61,7 @@ def most_taps(axis: Axis) -> int:
 def usual_taps(*axes: Axis) -> float:
     """About how many inputs the average window holds, from a few of them."""
     return math.prod(
-        max(1, sum(len(axis.taps(axis.out * i // 8)) for i in (1, 3, 5, 7)) / 4)
+        max(1, sum(axis.real_taps(axis.out * i // 8) for i in (1, 3, 5, 7)) / 4)
         for axis in axes
         if axis.kernel > 1
     )

@@ -11,6 +11,7 @@ from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import invalid
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory_desc import MemoryDesc, require_spatial, resolve_dst
+from pooldnn.core.model import Sizes
 from pooldnn.core.real_desc import RealDesc, src_quant_of
 from pooldnn.resampling.geometry import AxisMap, Coordinates, NearestMode
 
@@ -36,7 +37,7 @@ class ResamplingDesc(RealDesc):
 
     _positional = "src", "output_size", "alg", "coordinates", "nearest_mode", "scales"
 
-    output_size: tuple[int, ...]
+    output_size: Sizes
     alg: Algorithm = Algorithm.nearest
     coordinates: Coordinates = Coordinates.half_pixel
     nearest_mode: NearestMode = NearestMode.round_prefer_floor
@@ -65,20 +66,27 @@ class ResamplingDesc(RealDesc):
         return resolve_dst(self.src, self.dst, (*self.src.dims[:2], *self.output_size))
 
 
-def axis_maps(desc: ResamplingDesc) -> list[AxisMap]:
-    scales = desc.scales or (None,) * len(desc.output_size)
-    axes = zip(desc.src.dims[2:], desc.output_size, scales, strict=True)
+class RatioResamplingDesc(ResamplingDesc):
+    """One whose scales are `output_size / size`, whatever those are. Internal: for open sizes."""
+
+
+def axis_map(desc: ResamplingDesc, axis: int, size: int, out: int) -> AxisMap:
+    """The positions on one spatial axis, if it had these sizes."""
+    scale = desc.scales[axis] if desc.scales else None
+    scale = out / size if isinstance(desc, RatioResamplingDesc) else scale
     # ONNX's scales are f32, and 5 pixels times the f32 1.4 make 7 only there.
-    return [
-        AxisMap.in_f32(size, out, desc.coordinates, scale)
-        if scale and desc.alg == Algorithm.nearest
-        else AxisMap.of(size, out, desc.coordinates, scale)
-        for size, out, scale in axes
-    ]
+    if scale and desc.alg == Algorithm.nearest:
+        return AxisMap.in_f32(size, out, desc.coordinates, scale)
+    return AxisMap.of(size, out, desc.coordinates, scale)
+
+
+def axis_maps(desc: ResamplingDesc) -> list[AxisMap]:
+    axes = enumerate(zip(desc.src.dims[2:], desc.output_size, strict=True))
+    return [axis_map(desc, axis, *sizes) for axis, sizes in axes]
 
 
 def only_copies(desc: ResamplingDesc) -> bool:
     """Whether each output has the bits of one input."""
     stage = stage_of(desc)
     is_alike = (desc.src.dtype, *src_quant_of(desc)) == (stage.dtype, stage.scale, stage.zero_point)
-    return desc.alg == Algorithm.nearest and is_alike and not stage.post_ops
+    return desc.alg == Algorithm.nearest and is_alike and not stage.has_formula

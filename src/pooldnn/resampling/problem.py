@@ -13,8 +13,7 @@ from pooldnn.kernel.real import RealProblem, RealTensors, block_of, blocked_stri
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
 from pooldnn.kernel.view import Place, View
-from pooldnn.resampling.desc import Algorithm, ResamplingDesc, axis_maps, only_copies
-from pooldnn.resampling.geometry import AxisMap
+from pooldnn.resampling.desc import Algorithm, ResamplingDesc, only_copies
 from pooldnn.resampling.taps import TABLE_OUTPUTS, Sampling
 
 CHANNELS, WIDTH = 1, 4  # of the axes of an image: blocks, channels, depth, height, width
@@ -34,16 +33,14 @@ class Problem(RealProblem):
             batch, channel, *spatial, blocks = blocked_strides(md, block_of(desc))
             strides = blocks, channel, *(0,) * missing, *spatial
             views.append(View(name, md.dtype, strides, (RunTime(batch),)))
-        maps = [AxisMap.of(1, 1, desc.coordinates)] * missing + axis_maps(desc)
         is_linear = desc.alg == Algorithm.linear
-        nearest = None if is_linear else desc.nearest_mode
         return cls.with_views(
             desc,
             isa=isa,
             planes=(RunTime(desc.src.dims[0]),),
             views=tuple(views),
             channels=desc.src.dims[1],
-            axes=tuple(Sampling.of(axis, nearest) for axis in maps),
+            axes=tuple(Sampling.of(desc, axis) for axis in range(-missing, 3 - missing)),
             is_linear=is_linear,
             only_copies=only_copies(desc),
         )

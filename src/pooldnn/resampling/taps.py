@@ -7,20 +7,24 @@ import math
 import struct
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from pooldnn.codegen.conversions import storage
 from pooldnn.codegen.values import F64, I32, I64, Int, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.core.dtypes import DType
+from pooldnn.core.symbols import called, value_of
 from pooldnn.kernel.plan import KernelBuilder
 from pooldnn.kernel.sizes import RunTime
+from pooldnn.resampling.desc import ResamplingDesc, axis_map
 from pooldnn.resampling.geometry import AxisMap, NearestMode
 
 TABLE_OUTPUTS = 1024
 _INDEX_BYTES = TABLE_OUTPUTS * I32.size
 _TABLE_BYTES = _INDEX_BYTES + TABLE_OUTPUTS * F64.size
 TABLES_BYTES = 3 * _TABLE_BYTES  # they begin the scratch
+_FREE_OF_SIZES = "asymmetric", "half_pixel", "pytorch_half_pixel"  # their numbers, given a scale
 _WIDEST_VECTOR = 16  # a table is filled up to a whole one
 
 
@@ -37,11 +41,26 @@ class Sampling:
     group: int = 1  # the elements of a pixel, where the axis runs over channels too
 
     @classmethod
-    def of(cls, axis: AxisMap, nearest: NearestMode | None) -> Sampling:
-        numbers = axis.centre, axis.times, axis.over, axis.shift
-        bits = () if axis.is_identity else struct.unpack("4q", struct.pack("4d", *numbers))
-        sizes = (1, 1) if axis.size == axis.out == 1 else (RunTime(axis.size), RunTime(axis.out))
-        return cls(*sizes, tuple(map(RunTime, bits)), nearest, axis.arithmetic, axis.precision)
+    def of(cls, desc: ResamplingDesc, axis: int) -> Sampling:
+        """A spatial axis. Those before the first have one element."""
+        nearest = None if desc.alg == "linear" else desc.nearest_mode
+        if axis < 0:
+            return cls(1, 1, (), nearest, DType.f64, DType.f64)
+        size, out = desc.src.dims[2 + axis], desc.output_size[axis]
+
+        @lru_cache(1)
+        def bits_at(*sizes: int) -> tuple[int, ...]:
+            at = axis_map(desc, axis, *sizes)
+            return struct.unpack("4q", struct.pack("4d", at.centre, at.times, at.over, at.shift))
+
+        now = axis_map(desc, axis, value_of(size), value_of(out))
+        bits = bits_at(now.size, now.out)
+        if size == out and (size == 1 or now.is_identity):
+            bits = ()
+        elif not (desc.scales and desc.coordinates in _FREE_OF_SIZES and out > 1):
+            bits = tuple(called(lambda *n, i=i: bits_at(*n)[i], size, out) for i in range(4))
+        size, out = (1, 1) if size == out == 1 else (RunTime(size), RunTime(out))
+        return cls(size, out, tuple(map(RunTime, bits)), nearest, now.arithmetic, now.precision)
 
     @property
     def taps(self) -> int:
@@ -51,10 +70,15 @@ class Sampling:
         """A bound on the first taps of so many outputs, from the start of the first one's pixel."""
         if not self.map_bits:
             return outputs + self.group - 2
-        _, times, over, shift = struct.unpack("4d", struct.pack("4q", *self.map_bits))
-        rounding = 1 + int(self.size + abs(shift)) // 2**20
-        pixels = math.ceil(math.ceil((outputs - 1) / self.group) * times / over) + rounding
-        return min((pixels + 1) * self.group, self.size) - 1
+        group = self.group
+
+        def reach(size: int, *bits: int) -> int:
+            _, times, over, shift = struct.unpack("4d", struct.pack("4q", *bits))
+            rounding = 1 + int(size + abs(shift)) // 2**20
+            pixels = math.ceil(math.ceil((outputs - 1) / group) * times / over) + rounding
+            return min((pixels + 1) * group, size) - 1
+
+        return called(reach, self.size, *self.map_bits)
 
     def locate(self, b: VectorBuilder, output: Value) -> tuple[Value, Value]:
         """The first tap, and the f64 weight of the one after it."""

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
-import ctypes as ct
 import struct
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from itertools import chain
+from operator import itemgetter
+from typing import NamedTuple, Self
+
+import numpy as np
 
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import OutOfMemory
 from pooldnn.core.pointers import address_of
+from pooldnn.core.symbols import least
+from pooldnn.kernel.program import Program
+from pooldnn.runtime.entry import entry_points
 from pooldnn.runtime.native import NativeKernel, scratch_stride
 from pooldnn.runtime.words import Frame, Job, Table
 
 _NANOSECONDS_A_THREAD = 2500  # less work than this does not repay waking another thread
 _NANOSECONDS_A_CHUNK = 4000  # nor this a second claim by the same thread
+_HEAD = int(Job.ARGUMENTS)
 
 
 class Place(NamedTuple):
@@ -47,18 +54,20 @@ class KernelCall:
         scratchpad: Array | None = None,
         parallel_for: int = 0,
     ) -> None:
-        self._kept_alive, self._threads = (steps, scratchpad), threads
-        words = [len(steps), 1, 0, parallel_for]
-        for step in steps:
-            job = _job(step, buffers, scratchpad)
-            words[Table.MOST_THREADS] = max(words[Table.MOST_THREADS], job[Job.THREADS])
-            words[Table.MOST_ARGUMENTS] = max(words[Table.MOST_ARGUMENTS], job[Job.ARGUMENT_COUNT])
-            words += job
-        self._table = (ct.c_int64 * len(words))()
-        struct.pack_into(f"{len(words)}q", self._table, 0, *words)
-        self._address = ct.addressof(self._table)
+        words = table_of([_job(step, buffers, scratchpad) for step in steps], parallel_for)
+        self._set_up(np.array(words, np.int64), (steps, scratchpad), threads, buffers)
+
+    @classmethod
+    def of_table(cls, table: Array, held: object, threads: int, buffers: int) -> Self:
+        """From `table_of` its jobs. It keeps `held` alive, which must hold kernels and arrays."""
+        call = cls.__new__(cls)
+        call._set_up(table, held, threads, buffers)  # noqa: SLF001
+        return call
+
+    def _set_up(self, table: Array, held: object, threads: int, buffers: int) -> None:
+        self._kept_alive, self._threads, self._address = (table, held), threads, address_of(table)
         self._pack = struct.Struct(f"{Frame.BUFFERS + buffers}q").pack
-        self._run = steps[0].kernel.entry.run if steps else lambda _: 0
+        self._run = entry_points().run if len(table) > Table.JOBS else lambda _: 0
 
     def __call__(self, *addresses: int, threads: int = 0) -> None:
         """Run on the buffers at these addresses. `threads` is for this run only."""
@@ -85,28 +94,46 @@ def raise_out_of_memory() -> None:
     raise OutOfMemory("cannot allocate a thread's scratch memory")
 
 
+def table_of(jobs: Sequence[list[int]], parallel_for: int = 0) -> list[int]:
+    """All the words of a call."""
+    words = [len(jobs), 1, 0, parallel_for]
+    maxima = (Table.MOST_THREADS, Job.THREADS), (Table.MOST_ARGUMENTS, Job.ARGUMENT_COUNT)
+    for ours, theirs in maxima:
+        words[ours] = int(max([words[ours], *map(itemgetter(theirs), jobs)]))
+    return [*words, *chain.from_iterable(jobs)]
+
+
+def work_of(program: Program) -> list[int]:
+    """The words of a job that depend on sizes: those before its tensors, and then the sizes."""
+    head = [0] * Job.ARGUMENTS
+    head[Job.ITEMS], head[Job.SCRATCH_BYTES] = program.items, scratch_stride(program)
+    head[Job.THREADS] = least(program.items, program.nanoseconds // _NANOSECONDS_A_THREAD)
+    head[Job.MOST_CHUNKS] = least(program.items, program.nanoseconds // _NANOSECONDS_A_CHUNK)
+    head[Job.ARGUMENT_COUNT] = len(program.tensors) + len(program.sizes)
+    return [*head, *program.sizes]
+
+
+def bases_of(program: Program, buffers: Sequence[int | None]) -> list[int]:
+    """The words of a job that say in which buffer each tensor lies. None is for a fixed address."""
+    bases = [Frame.ZERO if each is None else Frame.BUFFERS + each for each in buffers]
+    return list(map(int, bases + [Frame.ZERO] * len(program.sizes)))
+
+
+def job(
+    kernel: NativeKernel, work: Sequence[int], offsets: Sequence[int], bases: list[int]
+) -> list[int]:
+    """All the words of one step."""
+    return [kernel.address, *work[1:_HEAD], *offsets, *work[_HEAD:], *bases]
+
+
 def _job(step: Step, buffers: int, scratchpad: Array | None) -> list[int]:
     program = step.kernel.program
-    numbers, bases = [], []
-    for name in program.tensors:
-        tensor = step.tensors[name]
-        if isinstance(tensor, Place):
-            assert 0 <= tensor.buffer < buffers, f"{name} is in none of {buffers} buffers"
-            numbers.append(tensor.offset)
-            bases.append(Frame.BUFFERS + tensor.buffer)
-        else:
-            numbers.append(address_of(tensor))
-            bases.append(Frame.ZERO)
-    numbers += program.sizes
-    bases += [Frame.ZERO] * len(program.sizes)
-
-    job = [0] * Job.ARGUMENTS
-    job[Job.KERNEL], job[Job.ITEMS] = step.kernel.address, program.items
-    job[Job.SCRATCH_BYTES] = stride = scratch_stride(program)
-    if scratchpad is not None and stride:
-        job[Job.SCRATCHPAD] = address_of(scratchpad)
-        job[Job.SCRATCHPAD_SLOTS] = scratchpad.size // stride
-    job[Job.THREADS] = min(program.items, program.nanoseconds // _NANOSECONDS_A_THREAD)
-    job[Job.MOST_CHUNKS] = min(program.items, program.nanoseconds // _NANOSECONDS_A_CHUNK)
-    job[Job.ARGUMENT_COUNT] = len(numbers)
-    return job + numbers + bases
+    tensors = map(step.tensors.__getitem__, program.tensors)
+    places = [at if isinstance(at, Place) else (None, address_of(at)) for at in tensors]
+    assert all(buffer is None or 0 <= buffer < buffers for buffer, _ in places)
+    work = work_of(program)
+    if scratchpad is not None and work[Job.SCRATCH_BYTES]:
+        work[Job.SCRATCHPAD] = address_of(scratchpad)
+        work[Job.SCRATCHPAD_SLOTS] = scratchpad.size // work[Job.SCRATCH_BYTES]
+    bases = bases_of(program, [buffer for buffer, _ in places])
+    return job(step.kernel, work, [offset for _, offset in places], bases)

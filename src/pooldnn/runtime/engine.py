@@ -89,6 +89,15 @@ def registered_on(engine: Engine) -> tuple[Implementation, ...]:
     return engine._registered  # noqa: SLF001
 
 
+def built_in(engine: Engine) -> Engine:
+    """The same engine, less the user's own implementations."""
+    if not registered_on(engine):
+        return engine
+    plain = copy.copy(engine)
+    vars(plain).update(vars(engine), _registered=())
+    return plain
+
+
 def logged_by(engine: Engine) -> frozenset[str]:
     """The topics of POOLDNN_VERBOSE."""
     return engine._verbose  # noqa: SLF001

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from pooldnn.codegen.isa import Isa
 from pooldnn.core.descriptor import tensors_of
+from pooldnn.core.symbols import is_open
 from pooldnn.kernel.real import RealProblem, block_of, blocked_strides
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.view import Dim, View, nested
@@ -45,7 +46,8 @@ class Problem(RealProblem):
             )
             for i, (name, md) in enumerate(tensors.items())
         )
-        is_fixed = is_axis_blocked or axis.extent <= _LONGEST_FIXED_AXIS
+        is_short = not is_open(axis.extent) and axis.extent <= _LONGEST_FIXED_AXIS
+        is_fixed = is_axis_blocked or is_short
         return cls.with_views(
             desc,
             isa=isa,

@@ -1,6 +1,9 @@
-"""One model on ONNX Runtime, and as a network with its passes and with none."""
+"""One model at several sizes, on ONNX Runtime and as a network."""
 
 import contextlib
+import copy
+import math
+import re
 from unittest import mock
 
 import numpy as np
@@ -8,29 +11,60 @@ import onnxruntime as ort
 
 import pooldnn as dnn
 from pooldnn.graph import passes
+from pooldnn.graph.lowering.classes import Planner
+from pooldnn.graph.network import instance_of
+from pooldnn.graph.variants import Variants
 from pooldnn.integrations import onnx as backend
+from pooldnn.integrations.onnx.model import Node, needed
 from tools.fuzz.comparing import Mismatch
-from tools.fuzz.graphs.models import COMPARISONS, QUANTUM, Builder
+from tools.fuzz.graphs.models import QUANTUM, Builder
 from tools.fuzz.guard import SIDES, guarded_bytes
 from tools.fuzz.problem import Dice
 from tools.fuzz.running import BYTE_ISAS, engine_for
 
+_MOST_ELEMENTS, _LONGEST_AXIS = 30_000, 150
+# ONNX Runtime gives something for a window that is larger than its input, and joins an empty tensor
+# to any other.
+_STRICTER = r"window|kernel|must be from 1|no element to repeat|to nothing|(?=.*\b0[,)]).*not join"
 
-def _expected(builder, x, rng):
-    """Each output, and how far a network may stray: as far as rounding errors in x carry."""
-    options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    session = ort.InferenceSession(builder.model().SerializeToString(), options)
-    unit = QUANTUM if builder.is_quantized else 2e-5
-    inputs = [x, *(x + rng.uniform(-unit, unit, x.shape).astype(x.dtype) for _ in range(3))]
-    runs = (session.run(None, {"x": each}) for each in inputs)
-    for output, wanted, *near in zip(builder.outputs, *runs, strict=True):
-        noise = np.abs(np.array(near) - wanted).max()
-        yield (
-            wanted,
-            0 if output.is_exact else 2 * noise + 1.01 * unit + 1e-4 * np.abs(wanted).max(),
-        )
+
+class _Oracle:
+    def __init__(self, builder, rng):
+        options = ort.SessionOptions()
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        options.enable_mem_reuse = False  # it trusts that sizes of one name are equal
+        self._session = ort.InferenceSession(_without_dead_nodes(builder.model()), options)
+        self._builder, self._rng, self.refusal = builder, rng, ""
+
+    def expected(self, x):
+        """Each output, and how far a network may stray: as far as rounding errors in x carry."""
+        unit = QUANTUM if self._builder.is_quantized else 2e-5
+        near = (x + self._rng.uniform(-unit, unit, x.shape).astype(x.dtype) for _ in range(3))
+        try:
+            runs = [self._session.run(None, {"x": each}) for each in (x, *near)]
+        except Exception as error:  # it has a class for each status, with no common base
+            self.refusal = str(error)
+            return None
+        results = []
+        for output, wanted, *others in zip(self._builder.outputs, *runs, strict=True):
+            noise = _largest(np.array(others) - wanted)
+            allowed = 2 * noise + 1.01 * unit + 1e-4 * _largest(wanted)
+            results.append((wanted, 0 if output.is_exact else allowed))
+        return results
+
+
+def _without_dead_nodes(model):
+    """ONNX Runtime would run them, and refuse sizes that only they cannot take."""
+    live = needed(map(Node, model.graph.node), [each.name for each in model.graph.output])
+    nodes = [copy.copy(node.proto) for node in live]
+    model.graph.ClearField("node")
+    model.graph.node.extend(nodes)
+    return model.SerializeToString()
+
+
+def _largest(array):
+    return np.abs(array).max(initial=0)
 
 
 def _poisoned(nbytes, side):
@@ -39,10 +73,17 @@ def _poisoned(nbytes, side):
     return memory
 
 
-def _run(net, x, shapes, side):
+def _sized(net, x):
+    return net if isinstance(net, dnn.Network) else net._network([x])
+
+
+def _run(net, x, side):
     """With the inputs, the outputs and the network's own memory each beside a guard page."""
-    net._idle_arenas[:] = [_poisoned(net._idle_arenas[0].size, side)]
-    arrays = [_poisoned(4 * np.prod(s), side).view(x.dtype).reshape(s) for s in (x.shape, *shapes)]
+    net = _sized(net, x)
+    instance = instance_of(net)
+    instance.idle_arenas[:] = [_poisoned(instance.timetable.arena_bytes, side)]
+    shapes = [each.shape for each in net.inputs + net.outputs]
+    arrays = [_poisoned(4 * math.prod(s), side).view(x.dtype).reshape(s) for s in shapes]
     arrays[0][...] = x
     net.bind(**dict(zip(net.input_names + net.output_names, arrays, strict=True)))()
     if not np.array_equal(arrays[0], x):
@@ -50,25 +91,77 @@ def _run(net, x, shapes, side):
     return arrays[1:]
 
 
+def _with(shape, axis, size):
+    return *shape[:axis], size, *shape[axis + 1 :]
+
+
+def _edge(net, shape, axis):
+    """The sizes on both sides of the next edge of a class, above this shape."""
+
+    class Crossed(Exception):
+        pass
+
+    longest = min(_LONGEST_AXIS, _MOST_ELEMENTS * shape[axis] // math.prod(shape))
+    for size in range(shape[axis] + 1, longest):
+        try:
+            with mock.patch.object(Planner, "planned", side_effect=Crossed):
+                with mock.patch.object(Variants, "_add", side_effect=Crossed):
+                    _sized(net, np.empty(_with(shape, axis, size), np.float32))
+        except Crossed:
+            return [_with(shape, axis, n) for n in (size - 1, size)]
+    return [_with(shape, axis, max(longest, 1))]
+
+
+def _shapes(net, builder, dice):
+    """The one that the model was built at, and then others. Each must run before the next."""
+    yield (shape := builder.input.shape)
+    if axes := builder.open_axes:
+        yield from _edge(net, shape, dice.choice(axes))
+        yield from (_with(shape, dice.choice(axes), size) for size in (0, 1))
+        yield tuple(dice.randint(2, 2 * n + 3) if i in axes else n for i, n in enumerate(shape))
+
+
+def _compare(builder, results, expected, label, values):
+    for (name, *_), got, (wanted, allowed) in zip(builder.outputs, results, expected, strict=True):
+        if got.shape != wanted.shape:
+            raise Mismatch(f"{label}, {name} has the shape {got.shape}, not {wanted.shape}")
+        if (
+            values
+            and np.isfinite(wanted).all()
+            and not (error := _largest(got - wanted)) <= allowed
+        ):
+            raise Mismatch(f"{label}, {name} is off by {error:.3g} > {allowed:.3g}")
+
+
+@np.errstate(all="ignore")
 def check(recipe, isa=None):
     builder, dice = Builder(recipe), Dice(f"run {recipe.seed}")
     isa, threads = isa or dice.choice(list(BYTE_ISAS)), dice.choice([1, 1, 3])
-    engine = engine_for(isa, threads)
-    x = dice.arrays.standard_normal(builder.input.shape, np.float32)
-    expected = list(_expected(builder, x, dice.arrays))
-    model, shapes = builder.model(), [wanted.shape for wanted, _ in expected]
-    choices = {"with its passes": passes.PASSES, "with no passes": ()}
-    for (label, chosen), side in zip(choices.items(), dice.sample(SIDES, 2), strict=True):
-        with mock.patch.object(passes, "PASSES", chosen):
-            if any(node.op_type in COMPARISONS for node in model.graph.node):
-                results = backend.prepare(model, engine=engine).run([x])
-            else:
-                results = _run(backend.load(model, engine), x, shapes, side)
-        for (name, *_), got, (wanted, allowed) in zip(
-            builder.outputs, results, expected, strict=True
-        ):
-            if not (error := np.abs(got - wanted).max()) <= allowed:
-                raise Mismatch(f"{label}, on {isa}, {name} is off by {error:.3g} > {allowed:.3g}")
+    engine, oracle = engine_for(isa, threads), _Oracle(builder, dice.arrays)
+    how, chosen = dice.choice([("with its passes", passes.PASSES)] * 4 + [("with no passes", ())])
+    # ONNX leaves the mean of nothing undefined.
+    takes_means = any(node.op_type == "ReduceMean" for node in builder.nodes)
+    with mock.patch.object(passes, "PASSES", chosen):
+        net = backend.load(builder.model(), engine)
+        for shape in _shapes(net, builder, dice):
+            x, label = (
+                dice.arrays.standard_normal(shape, np.float32),
+                f"{how}, on {isa}, at {shape}",
+            )
+            try:
+                latest = x, _run(net, x, dice.choice(SIDES))
+            except dnn.Error as error:
+                is_stricter = re.search(_STRICTER, str(error))
+                if shape == builder.input.shape or not (is_stricter or oracle.expected(x) is None):
+                    raise Mismatch(f"{label}, it is refused: {error}") from None
+                continue
+            if (expected := oracle.expected(x)) is not None:
+                _compare(builder, latest[1], expected, label, values=x.size or not takes_means)
+            elif x.size and "reflect" not in oracle.refusal:  # it refuses many empty tensors too
+                raise Mismatch(f"{label}, it runs, and ONNX Runtime refuses: {oracle.refusal}")
+        anew = _run(backend.load(builder.model(), engine), latest[0], SIDES[0])
+    if [y.tobytes() for y in anew] != [y.tobytes() for y in latest[1]]:
+        raise Mismatch(f"{how}, on {isa}, the result at {latest[0].shape} depends on earlier sizes")
 
 
 def check_mutated(recipe, folder):

@@ -13,7 +13,7 @@ from pooldnn.core.attributes import Attributes, FixedPoint, FixedPointAttributes
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import invalid
 from pooldnn.core.numerics import cast, divide_exactly
-from pooldnn.core.output_stage import Arithmetic, OutputStage
+from pooldnn.core.output_stage import OutputStage
 
 _MAX_SHIFT = 31
 
@@ -50,9 +50,8 @@ def translate(stage: object, is_max: bool, src: DType, dst: DType) -> Translatio
         return Translation(FixedPointAttributes(fixed_point=fixed, **shared))
     # Shifts in the other directions round where our stage does not, but a max has only 256 values.
     x = np.arange(256, dtype=np.uint8).view(src.numpy).astype(np.int64) - src_zero
-    multiply = OutputStage(
-        Arithmetic.fixed_point, DType.s32, DType.f32, multiplier=stage.per_layer_mul
-    )
+    attr = FixedPointAttributes(fixed_point=FixedPoint(multiplier=stage.per_layer_mul))
+    multiply = OutputStage.of(attr, DType.s32, DType.f32, (1.0, 0))
     x = multiply.apply(_shift(x, left)).astype(np.int64)
     return Translation(Attributes(), cast(_shift(x, right) + dst_zero, dst).view(np.uint8))
 

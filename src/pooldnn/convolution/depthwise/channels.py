@@ -18,6 +18,7 @@ from pooldnn.convolution.depthwise.sliding import GROUPED, Sliding, most_sums
 from pooldnn.convolution.image import Image, Outputs
 from pooldnn.convolution.problem import Problem
 from pooldnn.core.dtypes import Array
+from pooldnn.core.symbols import typical
 from pooldnn.core.window import Axis, round_up
 from pooldnn.kernel import borders
 from pooldnn.kernel.plan import KernelBuilder, Refusal
@@ -66,7 +67,8 @@ class AlongChannels(Sliding):
         most = min(_MOST_OUTPUTS, most_sums(problem, row))
         if row.out < most - 1:
             return cls(replace(sized, axes=(*sized.axes[:2], row)), row.out, 0).if_short()
-        block = min(most, most - 1, key=lambda size: (round_up(row.out, size), size > row.out))
+        sizes = (most, most - 1) if row.out >= most else (most - 1,)
+        block = min(sizes, key=lambda size: round_up(typical(row.out), size))
         return cls(sized, block, row.after).if_short()
 
     def emit(self, b: KernelBuilder) -> None:

@@ -17,6 +17,7 @@ from pooldnn.convolution.problem import Problem
 from pooldnn.convolution.staging import Channels, Patch
 from pooldnn.convolution.windows import Band
 from pooldnn.core.dtypes import Array
+from pooldnn.core.symbols import is_open, typical
 from pooldnn.core.window import Axis, ceil_div, round_up
 from pooldnn.kernel.plan import KernelBuilder, Refusal
 from pooldnn.kernel.split import Split
@@ -43,12 +44,12 @@ class AlongRows(Sliding):
             return "It writes no blocked channels."
         (_, down, right), most = problem.axes, most_sums(problem, problem.axes[1])
         problem, lanes = problem.narrowed(right.out), problem.lanes
-        is_small = max(down.out, right.out) <= _SHORT_SIDE
+        is_small = all(not is_open(n) and n <= _SHORT_SIDE for n in (down.out, right.out))
         if is_small or down.out < most // 2:
             block = Split.evenly(down.out, most).size
         else:  # a block costs about two rows more than it has
             blocks = most, most * 3 // 4, most // 2
-            block = min(blocks, key=lambda size: ceil_div(down.out, size) * (size + 2))
+            block = min(blocks, key=lambda size: ceil_div(typical(down.out), size) * (size + 2))
         columns = Split.evenly(right.out, _MOST_COLUMNS, lanes).with_last(min(lanes, right.out))
         most = _PATCH_ELEMENTS // (columns.size * right.stride * down.stride)
         rows = Split.evenly(down.out, most, block)

@@ -33,6 +33,7 @@ from pooldnn.convolution.winograd.redo import Redo, Share
 from pooldnn.convolution.winograd.tiling import Tiling, dealt
 from pooldnn.convolution.winograd.transforms import transform_inputs, transform_products
 from pooldnn.core.dtypes import Array
+from pooldnn.core.symbols import greatest
 from pooldnn.core.window import ceil_div, round_up
 from pooldnn.kernel.plan import KernelBuilder
 from pooldnn.kernel.sizes import RunTime
@@ -170,7 +171,7 @@ class Winograd(ConvolutionPlan):
     def scratch_bytes(self) -> int:
         later = self._points * self._point_bytes(self._staged.pitch) + self._staged.nbytes
         later += self._redo.nbytes
-        return self._points * self._input_point_bytes + max(self._patch.nbytes, later)
+        return self._points * self._input_point_bytes + greatest(self._patch.nbytes, later)
 
     @property
     def writes_once(self) -> bool:

@@ -1,61 +1,55 @@
-"""The activations that are more than one post-op."""
+"""The activations that are more than one function."""
 
 from __future__ import annotations
 
 import math
 
-import numpy as np
-
-from pooldnn import post_op
-from pooldnn.graph.graph import Graph
-from pooldnn.graph.nodes import Value
-from pooldnn.graph.operators.elementwise import Step, apply, computed_in
-from pooldnn.graph.operators.views import Operand
+from pooldnn.core.formula import Formula
+from pooldnn.graph.ir.builder import Builder
+from pooldnn.graph.ir.values import Value
+from pooldnn.graph.operators.elementwise import applied, mapped
 
 
-def clip(graph: Graph, x: Value, low: Operand | None, high: Operand | None) -> Value:
+def clip(graph: Builder, x: Value, low: Value | None, high: Value | None) -> Value:
     """Where the bounds cross, `high` wins."""
     least, most = _number(low, -math.inf), _number(high, math.inf)
-    if least <= most:
-        return apply(graph, x, post_op.clip(least, most))
-    bounds = ("maximum", low), ("minimum", high)
-    steps: list[Step] = [(kind, bound) for kind, bound in bounds if bound is not None]
-    return apply(graph, x, *steps)
+    if least <= most and x.dtype.is_float:
+        return mapped(graph, lambda x: x.then("clip", least, most), x)
+    for function, bound in ("maximum", low), ("minimum", high):
+        x = x if bound is None else applied(graph, function, x, bound)
+    return x
 
 
-def _number(bound: Operand | None, default: float) -> float:
+def _number(bound: Value | None, default: float) -> float:
     """NaN unless it is one constant."""
     if bound is None:
         return default
-    return float(bound.item()) if isinstance(bound, np.ndarray) and bound.size == 1 else math.nan
+    return float(bound.constant.item()) if bound.is_constant and bound.size == 1 else math.nan
 
 
-def celu(graph: Graph, x: Value, alpha: float) -> Value:
+def celu(x: Formula, alpha: float) -> Formula:
     """`alpha * expm1(x / alpha)` where x is negative."""
     if alpha == 1:
-        return apply(graph, x, post_op.elu(1))
-    wide = computed_in(x)
-    z = apply(graph, x, post_op.clip(-math.inf, 0), ("div", np.array(alpha)), dtype=wide)
-    steps: list[Step] = [post_op.elu(alpha)]
+        return x.then("elu", 1)
+    z = x.then("clip", -math.inf, 0) / alpha
     if alpha < 0:  # z is then positive, and expm1(z) is -expm1(-z) * exp(z)
-        steps = [
-            post_op.linear(-1, 0),
-            post_op.elu(-alpha),
-            ("mul", apply(graph, z, post_op.exp())),
-        ]
-    return apply(graph, x, post_op.relu(), ("add", apply(graph, z, *steps)))
+        return x.then("relu") + (z * -1).then("elu", -alpha) * z.then("exp")
+    return x.then("relu") + z.then("elu", alpha)
 
 
-def mish(graph: Graph, x: Value) -> Value:
-    return apply(graph, x, post_op.softplus(), post_op.tanh(), ("mul", x))
+def mish(x: Formula) -> Formula:
+    return x.then("softplus").then("tanh") * x
 
 
-def softsign(graph: Graph, x: Value) -> Value:
-    return apply(graph, x, post_op.abs(), post_op.linear(1, 1), ("rdiv", x))
+def softsign(x: Formula) -> Formula:
+    return x / (x.then("abs") + 1)
 
 
-def swish(graph: Graph, x: Value, beta: float = 1) -> Value:
+def swish(x: Formula, beta: float = 1) -> Formula:
     """`x * sigmoid(beta * x)`."""
-    if beta == 1:
-        return apply(graph, x, post_op.swish())
-    return apply(graph, x, post_op.linear(beta, 0), post_op.sigmoid(), ("mul", x))
+    return x.then("swish") if beta == 1 else (x * beta).then("sigmoid") * x
+
+
+def rsqrt(x: Formula) -> Formula:
+    """Unlike a power of -0.5, it is -inf at -0, and NaN at -inf."""
+    return x.then("sqrt").then("pow", -1)

@@ -1,60 +1,65 @@
-"""Quantizing and dequantizing, as eltwise nodes. The passes fold them into their neighbours."""
+"""Quantizing and dequantizing, as formulas. The passes fuse them into their neighbours."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from pooldnn import post_op
-from pooldnn.core.attributes import Quantization
-from pooldnn.core.descriptor import Descriptor
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import invalid
-from pooldnn.graph.dequantized import Dequantized, Stored
-from pooldnn.graph.graph import Graph, producer_of
-from pooldnn.graph.nodes import Value
-from pooldnn.graph.operators.elementwise import apply, computed_in
-from pooldnn.graph.operators.views import Operand
+from pooldnn.core.formula import Formula
+from pooldnn.graph.ir.builder import Builder
+from pooldnn.graph.ir.kernels import Map
+from pooldnn.graph.ir.values import Quantized, Value
+from pooldnn.graph.operators.elementwise import mapped
 
 
-def quantize(graph: Graph, x: Value, scale: Array, zero_point: Array) -> Value:
+def rounded(x: Formula, dtype: DType, scale: float = 1.0, zero_point: int = 0) -> Formula:
+    """As ONNX stores a real number in an integer: ties go to even, and it saturates."""
+    return x.quantized(dtype, scale, zero_point, "half_even")
+
+
+def quantize(graph: Builder, x: Value, scale: Array, zero_point: Array) -> Value:
     """To the zero point's dtype. It and the scale have x's rank, and broadcast."""
     if not scale.all():
         raise invalid("scale", 0.0, "nothing can be quantized to it")
-    dtype = parse_dtype(zero_point.dtype)
-    quant = _per_tensor(scale, zero_point)
-    # `dst_quant` adds the zero point before it rounds, which is right only to one unit.
-    if quant and (not quant.zero_point or _follows_bytes(graph, x)):
-        return apply(graph, x, dtype=dtype, dst_quant=quant)
-    units = apply(graph, x, ("div", scale), post_op.round(), dtype=computed_in(x))
+    dtype, quant = parse_dtype(zero_point.dtype), _per_tensor(scale, zero_point)
+    # `quantize` adds the zero point before it rounds, which is right only to one unit.
+    if quant and (not quant[1] or _follows_bytes(graph, x)):
+        return mapped(graph, lambda x: rounded(x, dtype, *quant), x)
     if quant:
-        return apply(graph, units, dtype=dtype, dst_quant=Quantization(1.0, quant.zero_point))
-    return apply(graph, units, ("add", zero_point), dtype=dtype)
+        return mapped(graph, lambda x: rounded((x / quant[0]).then("round"), dtype, 1, quant[1]), x)
+
+    def by_elements(x: Formula, scale: Formula, zero_point: Formula) -> Formula:
+        return rounded((x / scale).then("round") + zero_point, dtype)
+
+    return mapped(graph, by_elements, x, scale, zero_point.astype(np.float64))
 
 
-def _follows_bytes(graph: Graph, x: Value) -> bool:
+def _follows_bytes(graph: Builder, x: Value) -> bool:
     """Whether x comes from a dequantization, so that the steps since may run on integers."""
-    while node := producer_of(graph, x):
-        if isinstance(node.op, Descriptor) and node.desc.attr.src_quant:
+    while node := graph.producer(x):
+        if isinstance(node.op, Map) and node.op.formula.function == "dequantize":
             return True
-        x = next((each for each in node.inputs if producer_of(graph, each)), node.src)
+        x = next((each for each in node.inputs if graph.producer(each)), node.src)
     return False
 
 
-def dequantize(graph: Graph, x: Operand, scale: Array, zero_point: Array) -> Operand:
+def dequantize(graph: Builder, x: Value, scale: Array, zero_point: Array) -> Value:
     """To the scale's dtype. It and the zero point have x's rank, and broadcast."""
-    if isinstance(x, np.ndarray):
-        return Dequantized.of(Stored(x, scale, zero_point))
+    if x.is_constant:
+        return Value.of(Quantized(x.constant, scale, zero_point))
     dtype = parse_dtype(scale.dtype)
+    real = DType.f64 if dtype == DType.f64 else DType.f32
     if quant := _per_tensor(scale, zero_point):
-        return apply(graph, x, dtype=dtype, src_quant=quant)
-    real = np.float64 if dtype == DType.f64 else np.float32
-    return apply(
-        graph, x, ("sub", zero_point.astype(real)), ("mul", scale.astype(real)), dtype=dtype
+        return mapped(graph, lambda x: x.dequantized(real, *quant), x, dtype=dtype)
+    numbers = zero_point.astype(real.numpy), scale.astype(real.numpy)
+    return mapped(
+        graph, lambda x, zero, unit: (x.cast(real) - zero) * unit, x, *numbers, dtype=dtype
     )
 
 
-def _per_tensor(scale: Array, zero_point: Array) -> Quantization | None:
-    """None if a `Quantization` cannot say it."""
+def _per_tensor(scale: Array, zero_point: Array) -> tuple[float, int] | None:
+    """The one positive scale and the one zero point, if that is all there is."""
     if np.ptp(scale) or np.ptp(zero_point) or float(scale.flat[0]) < np.finfo(np.float32).tiny:
         return None
-    return Quantization(float(scale.flat[0]), int(zero_point.flat[0]))
+    return float(scale.flat[0]), int(zero_point.flat[0])

@@ -1,4 +1,4 @@
-"""Padding, gathering, and trading channels for pixels, out of slices and concatenations."""
+"""Padding, gathering, and trading channels for pixels."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ import numpy as np
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, Unimplemented, invalid
+from pooldnn.core.symbols import greatest, is_open, same
 from pooldnn.core.window import PaddingMode
-from pooldnn.graph.graph import Graph
-from pooldnn.graph.nodes import Shape, Value, resized
+from pooldnn.graph.ir.builder import Builder
+from pooldnn.graph.ir.moves import Pad
+from pooldnn.graph.ir.values import Shape, Value, resized
 from pooldnn.graph.operators import views
-from pooldnn.graph.operators.elementwise import expand
 
 _MODES = ("constant", "edge", "reflect", "wrap")
 _MOST_RUNS = 64  # each is a step of the network
@@ -21,7 +22,7 @@ _LONGEST_BORDER = 2**20
 
 
 def pad(
-    graph: Graph,
+    graph: Builder,
     x: Value,
     widths: Sequence[tuple[int, int]],
     mode: str = "constant",
@@ -30,61 +31,56 @@ def pad(
     """As `np.pad`. A negative width crops, before anything is added."""
     if mode not in _MODES:
         raise invalid("mode", mode, f"must be one of {', '.join(_MODES)}")
-    for axis, (before, after) in enumerate(widths):
-        kept = range(max(-before, 0), x.shape[axis] + min(after, 0))
-        if not kept:
-            raise Unimplemented(f"it crops the whole of axis {axis}")
-        x = views.select(graph, x, axis, kept)
-    for axis, (before, after) in enumerate(widths):
-        size = x.shape[axis]
-        ends = range(-before, 0), range(size, size + after)
-        first, last = (_border(graph, x, axis, end, mode, fill) if end else [] for end in ends)
-        x = views.concat(graph, [*first, x, *last], axis)
+    for axis, ends in enumerate(widths):
+        before, after = (greatest(width, 0) for width in ends)
+        if (kept := x.shape[axis] + sum(ends) - before - after) < 0:
+            raise invalid("pads", ends, f"they crop more than the whole of axis {axis}")
+        x = views.select(graph, x, axis, before - ends[0], kept)
+        if same(before, 0) and same(after, 0):
+            continue
+        if mode != "constant" and kept == 0:
+            raise invalid("pads", ends, f"axis {axis} has no element to repeat")
+        if mode in ("constant", "edge") or (before < kept and after < kept):
+            x = graph.add(Pad(axis, before, after, PaddingMode(mode), fill), x)
+            continue
+        before, after = (
+            int(checks.integer("pads", n, 0, _LONGEST_BORDER)) for n in (before, after)
+        )
+        places = PaddingMode(mode).source(np.arange(-before, int(kept) + after), int(kept))
+        x = take(graph, x, axis, places)
     return x
 
 
-def _border(
-    graph: Graph, x: Value, axis: int, positions: range, mode: str, fill: float
-) -> list[Value]:
-    if mode == "constant":
-        return [views.filled(graph, resized(x.shape, axis, len(positions)), x, fill)]
-    checks.integer("pads", len(positions), 0, _LONGEST_BORDER)
-    return _parts(graph, x, axis, PaddingMode(mode).source(np.array(positions), x.shape[axis]))
-
-
-def take(graph: Graph, x: Value, axis: int, indices: Array) -> Value:
+def take(graph: Builder, x: Value, axis: int, indices: Array) -> Value:
     """As `np.take` with a vector of indices, which must fall into few evenly spaced runs."""
-    size = x.shape[axis]
-    if not -size <= indices.min() <= indices.max() < size:
+    size, parts = x.shape[axis], list[Value]()
+    if not indices.size:
+        return views.select(graph, x, axis, 0, 0)
+    if not (-size <= int(indices.min()) and int(indices.max()) < size):
         raise invalid("indices", indices, f"axis {axis} has {size} elements")
-    return views.concat(graph, _parts(graph, x, axis, indices % size), axis)
-
-
-def _parts(graph: Graph, x: Value, axis: int, indices: Array) -> list[Value]:
-    parts: list[Value] = []
-    for first, step, count in _runs(indices.tolist()):
+    listed = [index + size if index < 0 else index for index in indices.tolist()]
+    for first, step, count in _runs(listed):
         if len(parts) == _MOST_RUNS:
             raise Unimplemented(f"it gathers more than {_MOST_RUNS} separate runs of elements")
-        positions = range(first, first + step * count, step) if step else range(first, first + 1)
-        part = views.select(graph, x, axis, positions)
-        parts.append(expand(graph, part, resized(x.shape, axis, count)))
-    return parts
+        part = views.select(graph, x, axis, first, *((count, step) if step else (1,)))
+        parts.append(views.expand(graph, part, resized(x.shape, axis, count)))
+    return views.concat(graph, parts, axis)
 
 
 def _runs(indices: list[int]) -> Iterator[tuple[int, int, int]]:
     """The first index, the step and the length of each."""
     first, step, count = indices[0], 0, 1
     for index in indices[1:]:
-        if count == 1:
+        if count == 1 and not is_open(index - first):
             step = index - first
-        if index != first + step * count:
+        if not same(index, first + step * count):
             yield first, step, count
             first, step, count = index, 0, 0
         count += 1
     yield first, step, count
 
 
-def depth_to_space(graph: Graph, x: Value, block: int, *, channels_first: bool) -> Value:
+def depth_to_space(graph: Builder, x: Value, block: int, *, channels_first: bool) -> Value:
     """With `channels_first`, a block's pixels are neighbouring channels: `pixel_shuffle`."""
     n, depth, h, w = _image_shape(x, checks.integer("block", block) ** 2, 1)
     c = depth // block**2
@@ -93,7 +89,7 @@ def depth_to_space(graph: Graph, x: Value, block: int, *, channels_first: bool) 
     return _shuffled(graph, x, split, order, (n, c, h * block, w * block))
 
 
-def space_to_depth(graph: Graph, x: Value, block: int, *, channels_first: bool) -> Value:
+def space_to_depth(graph: Builder, x: Value, block: int, *, channels_first: bool) -> Value:
     """The inverse of `depth_to_space`."""
     n, c, height, width = _image_shape(x, 1, checks.integer("block", block))
     h, w = height // block, width // block
@@ -108,5 +104,7 @@ def _image_shape(x: Value, channels: int, pixels: int) -> Shape:
     return x.shape
 
 
-def _shuffled(graph: Graph, x: Value, split: Shape, order: Shape, joined: Shape) -> Value:
-    return views.reshape(graph, views.transpose(graph, graph.reshape(x, split), order), joined)
+def _shuffled(graph: Builder, x: Value, split: Shape, order: Shape, joined: Shape) -> Value:
+    return views.reshape(
+        graph, views.transpose(graph, views.reshape(graph, x, split), order), joined
+    )

@@ -4,30 +4,29 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from pooldnn.core.descriptor import Descriptor
 from pooldnn.core.dtypes import DType
-from pooldnn.graph.nodes import PRIMITIVE_RANKS, Node, Value
-from pooldnn.graph.passes.quantized import dequantizes, picks, rewired, src_quant
+from pooldnn.graph.ir.moves import Move, Pad
+from pooldnn.graph.ir.program import Node
+from pooldnn.graph.ir.values import Value
+from pooldnn.graph.passes.quantized import between, dequantization, picks
 from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
 
 
 @at_every_node
 def dequantize_late(node: Node, sweep: Sweep) -> Answer:
-    sources = [each for each in map(sweep.producer, node.inputs) if each and dequantizes(each)]
-    if len(sources) < len(node.inputs) or not _computes_nothing(node):
+    if not (first := sweep.producer(node.src)) or not (quant := dequantization(first)):
         return None
-    first = sources[0]
-    if any((s.src.dtype, src_quant(s)) != (first.src.dtype, src_quant(first)) for s in sources):
+    sources = [each for each in map(sweep.producer, node.inputs) if each]
+    is_alike = all((s.src.dtype, dequantization(s)) == (first.src.dtype, quant) for s in sources)
+    if len(sources) < len(node.inputs) or not is_alike:
         return None
     moved = Value(node.output.shape, first.src.dtype)
-    if isinstance(node.op, Descriptor):
-        before = [rewired(node, first.src, moved, src_quant=src_quant(first))]
+    if picks(node) and node.output.dtype == DType.f32:
+        stored = node.op.formula.quantized(moved.dtype, quant.scale, quant.zero_point, "half_even")
+        before = between(node, first.src, moved, src_quant=quant, formula=stored)
+    elif isinstance(node.op, Move) and not getattr(node.op, "fill", 0):
+        op = replace(node.op, fill=quant.zero_point) if isinstance(node.op, Pad) else node.op  # type: ignore[arg-type]
+        before = Node(op, tuple(each.src for each in sources), (moved,), node.names)
     else:
-        before = [replace(node, inputs=tuple(each.src for each in sources), output=moved)]
-    return [*before, rewired(first, moved, node.output)]
-
-
-def _computes_nothing(node: Node) -> bool:
-    if not isinstance(node.op, Descriptor):
-        return len(node.output.shape) in PRIMITIVE_RANKS
-    return picks(node) and node.output.dtype == DType.f32
+        return None
+    return [before, between(first, moved, node.output)]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from pooldnn.graph.nodes import Draft
+from pooldnn.graph.ir.program import Program
 
 
-def drop_dead(draft: Draft) -> Draft:
-    needed = set(draft.outputs.values())
-    for node in reversed(draft.nodes):
-        if node.output in needed:
+def drop_dead(program: Program) -> Program:
+    needed, kept = set(program.outputs.values()), []
+    for node in reversed(program.nodes):
+        if not needed.isdisjoint(node.outputs):
             needed.update(node.inputs)
-    return draft._replace(nodes=[node for node in draft.nodes if node.output in needed])
+            kept.append(node)
+    return program._replace(nodes=kept[::-1])

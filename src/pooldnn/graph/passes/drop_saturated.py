@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 
-from pooldnn.core.descriptor import Descriptor
-from pooldnn.graph.nodes import Node
-from pooldnn.graph.passes.quantized import BYTES, dst_quant, scale_of, steps_of
+from pooldnn.core.formula import Apply
+from pooldnn.graph.ir.kernels import with_formula
+from pooldnn.graph.ir.program import Node
+from pooldnn.graph.passes.quantized import steps_of, stored_bytes
 from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
 
 _SLACK = 0.25  # of a unit; a bound that near to the last step rounds to it
@@ -14,15 +15,16 @@ _SLACK = 0.25  # of a unit; a bound that near to the last step rounds to it
 
 @at_every_node
 def drop_saturated(node: Node, _: Sweep) -> Answer:
-    if not (isinstance(node.op, Descriptor) and node.output.dtype in BYTES and node.links):
+    if not (stored := stored_bytes(node)):
         return None
-    *others, (op, _operand) = node.links
-    is_relu = op.kind == "relu" and not op.alpha
-    if not (is_relu or op.kind == "clip") or node.desc.attr.rounding == "floor":
+    last, scale, zero_point, rounding = stored
+    if not isinstance(last, Apply) or rounding == "floor":
         return None
-    quant = dst_quant(node)
-    low, high = (0, math.inf) if is_relu else (op.alpha, op.beta)
-    least, most = steps_of(quant, node.output.dtype)
-    if low / scale_of(quant) <= least + _SLACK and high / scale_of(quant) >= most - _SLACK:
-        return [node.with_links(others)]
-    return None
+    is_relu = last.function == "relu" and not last.parameters[0]
+    if not (is_relu or last.function == "clip"):
+        return None
+    low, high = (0, math.inf) if is_relu else last.parameters
+    least, most = steps_of(node.output.dtype, zero_point)
+    if low / scale > least + _SLACK or high / scale < most - _SLACK:
+        return None
+    return [with_formula(node, last.operands[0].quantized(node.output.dtype, *stored[1:]))]

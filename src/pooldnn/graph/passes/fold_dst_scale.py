@@ -1,4 +1,4 @@
-"""Move the division by dst's scale back through the post-ops, into a product that is there anyway.
+"""Move the division by dst's scale back through the formula, into a product that is there anyway.
 
 A division is the output stage's slowest instruction, and a kernel that holds no scale can serve
 several layers. A step that reads floats keeps its division and its order, which define it.
@@ -7,94 +7,118 @@ several layers. A step that reads floats keeps its division and its order, which
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
-from pooldnn import post_op
-from pooldnn.core.attributes import MAX_POST_OPS, UNQUANTIZED, Quantization
-from pooldnn.core.descriptor import Descriptor, stage_of
+from pooldnn.core.attributes import UNQUANTIZED, Quantization
+from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import InvalidArguments
-from pooldnn.graph.nodes import Link, Node, Value
-from pooldnn.graph.passes.quantized import BYTES, dst_quant, rewired, scale_of, src_quant
+from pooldnn.core.formula import Apply, Argument, Constant, Formula
+from pooldnn.graph.ir.kernels import Layer, Map, Softmax, with_formula
+from pooldnn.graph.ir.program import Node
+from pooldnn.graph.ir.values import Value
+from pooldnn.graph.passes.quantized import reads_bytes, stored_bytes
 from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
-from pooldnn.softmax.desc import SoftmaxDesc
 
-_OF_BOTH_SIDES = "add", "sub", "rsub", "maximum", "minimum"  # k * f(x, y) = f(k * x, k * y)
+_OF_BOTH_SIDES = "add", "sub", "maximum", "minimum"  # k * f(x, y) = f(k * x, k * y)
 _MOST_FACTOR = 2.0**60  # far from where f32 overflows
 _MOST_SHIFT = 2.0**12  # in units of dst; once scaled, a larger one would cancel less exactly
 
 
 @at_every_node
 def fold_dst_scale(node: Node, _: Sweep) -> Answer:
-    if not isinstance(node.op, Descriptor) or not {node.src.dtype, node.output.dtype} <= {*BYTES}:
+    if not (stored := stored_bytes(node)) or not reads_bytes(node):
         return None
-    quant = dst_quant(node)
-    if stage_of(node.op).arithmetic != "real" or quant.scale == 1:
+    (real, scale, zero_point, rounding), op = stored, node.op
+    is_exact = isinstance(real, Argument) and op.src_quant == Quantization(scale, zero_point)
+    if scale == 1 or (is_exact and not isinstance(op, Layer | Softmax)):
         return None
     with suppress(InvalidArguments):  # a scale has left the range of f32
-        factor, links = _moved_back(1 / scale_of(quant), node.links)
-        attr = {"dst_quant": Quantization(1.0, quant.zero_point)}
-        if isinstance(node.op, SoftmaxDesc):
-            links = _times(factor) + links
-        elif node.weights is None:
-            attr["src_quant"] = _scaled(src_quant(node), factor)
-        else:
-            src = src_quant(node)
-            weights = node.desc.attr.weights_quant or UNQUANTIZED
-            attr["src_quant"] = Quantization(1.0, src.zero_point)
-            attr["weights_quant"] = _scaled(weights, factor * scale_of(src))
-        if len(links) <= MAX_POST_OPS:
-            return [rewired(node, node.src, node.output, links, **attr)]
+        scaling = _Scaling(node, real)
+        scaled = scaling.times(real, 1 / scale)
+        if not isinstance(op, Map | Softmax) and getattr(op, "alg", "") != "var":
+            op, scaled = _into_units(op, scaled)
+        formula = scaled.quantized(node.output.dtype, 1.0, zero_point, rounding)
+        return [with_formula(replace(node, op=op), formula, scaling.constants)]
     return None
 
 
-def _moved_back(factor: float, links: list[Link]) -> tuple[float, list[Link]]:
-    """`factor * links(x)` as `others(rest * x)`. It gives `rest` and `others`."""
-    others: list[Link] = []
-    for link in reversed(links):
-        factor, changed = _through(link, _moderate(factor))
-        others = changed + others
-    return _moderate(factor), others
+class _Scaling:
+    """Multiplying parts of a node's formula. `constants` are the new operands that this needs."""
+
+    def __init__(self, node: Node, formula: Formula) -> None:
+        self._inputs, self._uses = node.inputs, formula.uses
+        self.constants: dict[int, Value] = {}
+
+    def times(self, term: Formula, factor: float) -> Formula:
+        """`term * factor`, with the factor as far in as it goes, but not into a shared term."""
+        if not 1 / _MOST_FACTOR < factor < _MOST_FACTOR:
+            raise InvalidArguments(f"the factor {factor} could overflow")
+        if isinstance(term, Constant):
+            return Constant.of(term.number * factor, term.dtype)
+        if (numbers := self._numbers(term)) is not None:
+            self.constants[index := len(self._inputs) + len(self.constants)] = Value.of(
+                numbers * np.float32(factor)
+            )
+            return Argument(index, term.dtype)
+        if factor == 1 or not isinstance(term, Apply) or self._uses[term] > 1:
+            return _line(term, factor)
+        (x, *others), function, (alpha, beta, *_) = (
+            term.operands,
+            term.function,
+            (*term.parameters, 0, 0),
+        )
+        if function == "dequantize":
+            return x.dequantized(term.dtype, _scaled(Quantization(alpha), factor).scale, beta)  # type: ignore[arg-type]
+        if function == "clip":
+            return self.times(x, factor).then("clip", alpha * factor, beta * factor)
+        if function == "linear" and alpha > 0 and not beta:
+            return self.times(x, factor * alpha)
+        if function == "linear" and abs(beta * factor) < _MOST_SHIFT:
+            return x.then("linear", alpha * factor, beta * factor)
+        if function == "mul" and isinstance(y := others[0], Apply) and y.function == "dequantize":
+            units = y.operands[0].dequantized(y.dtype, 1.0, y.parameters[1])
+            return self.times(x, factor * y.parameters[0]) * units
+        if function in ("relu", "abs", "prelu", "div", "mul"):
+            return replace(term, operands=(self.times(x, factor), *others))
+        if function in _OF_BOTH_SIDES and any(
+            self._takes_it_free(y, factor) for y in term.operands
+        ):
+            return replace(term, operands=tuple(self.times(y, factor) for y in term.operands))
+        return _line(term, factor)
+
+    def _takes_it_free(self, term: Formula, factor: float) -> bool:
+        numbers = term.array if isinstance(term, Constant) else self._numbers(term)
+        is_small = numbers is not None and float(np.abs(numbers).max()) * factor < _MOST_SHIFT
+        return is_small or term.function == "dequantize"
+
+    def _numbers(self, term: Formula) -> Array | None:
+        """Those of an operand that is a constant of floats, such as a bias."""
+        if not (isinstance(term, Argument) and term.index and term.dtype == DType.f32):
+            return None
+        return self._inputs[term.index].constant if self._inputs[term.index].is_constant else None
 
 
-def _moderate(factor: float) -> float:
-    if not 1 / _MOST_FACTOR < factor < _MOST_FACTOR:
-        raise InvalidArguments(f"the factor {factor} could overflow")
-    return factor
+def _line(term: Formula, factor: float) -> Formula:
+    return term if factor == 1 else term.then("linear", factor, 0)
 
 
-def _through(link: Link, factor: float) -> tuple[float, list[Link]]:
-    op, operand = link
-    if op.kind in ("relu", "abs", "prelu", "div") or (op.kind == "mul" and not op.quant):
-        return factor, [link]
-    if op.kind == "clip":
-        return factor, [Link(post_op.clip(op.alpha * factor, op.beta * factor))]
-    if op.kind == "linear" and abs(op.beta * factor) < _MOST_SHIFT:
-        if op.alpha > 0 and not op.beta:
-            return factor * op.alpha, []
-        return 1.0, [Link(post_op.linear(op.alpha * factor, op.beta * factor))]
-    if op.kind == "mul" and op.quant:
-        plain = op.model_copy(update={"quant": Quantization(1.0, op.quant.zero_point)})
-        return factor * scale_of(op.quant), [Link(plain, operand)]
-    if op.kind in _OF_BOTH_SIDES and (scaled := _operand_times(link, factor)):
-        return factor, [scaled]
-    return 1.0, [link, *_times(factor)]
+def _into_units(op: Layer, formula: Formula) -> tuple[Layer, Formula]:
+    """Where the formula starts by scaling the op's result, its quantizations take that over."""
+    (result,) = (each for each in formula.arguments if not each.index)
+    first = next((term for term in formula.terms if result in term.operands), None)
+    factor = 1.0
+    is_line = isinstance(first, Apply) and first.function == "linear" and formula.uses[result] == 1
+    slope, shift = first.parameters if isinstance(first, Apply) and is_line else (0, 0)
+    if slope > 0 and not shift:
+        factor, formula = slope, formula.rewritten(lambda term: result if term == first else None)
+    src = _scaled(op.src_quant or UNQUANTIZED, factor)
+    if not isinstance(op, Layer):
+        return replace(op, src_quant=src), formula
+    weights = _scaled(op.weights_quant or UNQUANTIZED, src.scale)
+    return replace(op, src_quant=Quantization(1.0, src.zero_point), weights_quant=weights), formula
 
 
-@np.errstate(over="ignore", under="ignore")
-def _operand_times(link: Link, factor: float) -> Link | None:
-    op, operand = link
-    if op.quant:
-        return Link(op.model_copy(update={"quant": _scaled(op.quant, factor)}), operand)
-    if operand and operand.constant is not None and operand.dtype == "f32":
-        scaled = operand.constant * np.float32(factor)
-        return Link(op, Value.of(scaled)) if np.abs(scaled).max() < _MOST_SHIFT else None
-    return None
-
-
-def _times(factor: float) -> list[Link]:
-    return [] if factor == 1 else [Link(post_op.linear(factor, 0))]
-
-
-def _scaled(quant: Quantization, factor: float) -> Quantization:
+def _scaled(quant: Quantization, factor: float | tuple[float, ...]) -> Quantization:
     return Quantization(np.multiply(quant.scale, factor).tolist(), quant.zero_point)

@@ -1,6 +1,7 @@
-"""Make zeros that are joined to a convolution's input part of its padding.
+"""Make a padding node the padding of the convolution or the pooling that reads it.
 
-Only a convolution: to a maximum, a zero is a value and padding is none.
+Zeros go only into a convolution: to a maximum, a zero is a value and padding is none. One op has
+one padding mode, so it must have no padding of another kind.
 """
 
 from __future__ import annotations
@@ -9,40 +10,42 @@ from dataclasses import replace
 
 import numpy as np
 
-from pooldnn.convolution.desc import ConvolutionDesc, src_quant
-from pooldnn.core.descriptor import axes_of
-from pooldnn.graph.nodes import Concat, Node, Value
+from pooldnn.core.symbols import is_open
+from pooldnn.core.window import parse_padding
+from pooldnn.graph.ir.kernels import Convolution, Pool
+from pooldnn.graph.ir.moves import Pad
+from pooldnn.graph.ir.program import Node
 from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
-
-_MOST_ZEROS = 1 << 26  # to look at
 
 
 @at_every_node
 def fold_padding(node: Node, sweep: Sweep) -> Answer:
-    desc, concat = node.op, sweep.producer(node.src)
-    if not (isinstance(desc, ConvolutionDesc) and concat and isinstance(concat.op, Concat)):
+    op, before = node.op, sweep.producer(node.src)
+    if not (isinstance(op, Convolution | Pool) and before and isinstance(pad := before.op, Pad)):
         return None
-    axis, parts = concat.op.axis, concat.inputs
-    real = [index for index, part in enumerate(parts) if not _is_zeros(part, src_quant(desc)[1])]
-    if axis < 2 or len(real) != 1 or desc.padding_mode != "constant":
+    padding = parse_padding(op.padding, len(node.src.shape) - 2)
+    if pad.axis < 2 or isinstance(padding, str) or is_open(pad.before) or is_open(pad.after):
         return None
-    src = parts[real[0]]
-    # Padding takes no part in a sum, whereas a zero times an infinite weight is NaN.
-    if not src.size or node.weights is None or not np.isfinite(node.weights).all():
+    if (any(map(any, padding)) and op.padding_mode != pad.mode) or padding[pad.axis - 2][1] < 0:
         return None
-    before = sum(part.shape[axis] for part in parts[: real[0]])
-    after = node.src.shape[axis] - src.shape[axis] - before
-    is_named = isinstance(desc.padding, str)
-    padding = [(a.before, a.after) for a in axes_of(desc)] if is_named else list(node.desc.padding)
-    old_before, old_after = padding[axis - 2]
-    if old_after < 0:
+    old = padding[pad.axis - 2]
+    if not (_takes_zeros(node, pad) if pad.mode == "constant" else _slides(op) and not any(old)):
         return None
-    padding[axis - 2] = old_before + before, old_after + after
-    padded = desc.model_copy(update={"src": src.desc, "dst": desc.dst_desc, "padding": padding})
-    names = concat.names + node.names
-    return [replace(node, op=padded, inputs=(src, *node.inputs[1:]), names=names)]
+    if pad.mode == "constant" and not is_open(size := before.src.shape[pad.axis]) and not size:
+        return None
+    new = old[0] + pad.before, old[1] + pad.after
+    padding = (*padding[: pad.axis - 2], new, *padding[pad.axis - 1 :])
+    op = replace(op, padding=padding, padding_mode=pad.mode)
+    return [Node(op, (before.src, *node.inputs[1:]), node.outputs, before.names + node.names)]
 
 
-def _is_zeros(part: Value, zero_point: int) -> bool:
-    is_known = part.constant is not None and part.size <= _MOST_ZEROS
-    return is_known and bool(np.all(part.constant == zero_point))
+def _takes_zeros(node: Node, pad: Pad) -> bool:
+    """Padding takes no part in a sum, whereas a zero times an infinite weight is NaN."""
+    zero = node.op.src_quant.zero_point if node.op.src_quant else 0
+    is_zero = isinstance(node.op, Convolution) and pad.fill == zero
+    return is_zero and bool(np.isfinite(node.inputs[-2].constant).all())
+
+
+def _slides(op: Convolution | Pool) -> bool:
+    """Whether it has whole windows of one size."""
+    return isinstance(op, Convolution) or not (op.output_size or op.ceil_mode)

@@ -6,69 +6,87 @@ and beside a bias so large that the sum must cancel it.
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
-from pooldnn.convolution.desc import DeconvolutionDesc
-from pooldnn.core.descriptor import Descriptor
 from pooldnn.core.dtypes import Array
-from pooldnn.graph.nodes import Draft, Node, Value
-from pooldnn.graph.passes.arithmetic import Affine
+from pooldnn.core.formula import Argument, Formula
+from pooldnn.core.functions import COMPARISONS
+from pooldnn.graph.ir.kernels import Deconvolution, Kernel, Layer, Map, with_formula
+from pooldnn.graph.ir.program import Node, Program
+from pooldnn.graph.ir.values import Value
+from pooldnn.graph.passes.arithmetic import Affine, stores_its_result
 from pooldnn.graph.passes.rewriting import Answer, Sweep
 
-_STEP_FUNCTIONS = "floor", "ceil", "round"
+_STEP_FUNCTIONS = "floor", "ceil", "round", *COMPARISONS
 _LARGEST_BIAS = 256  # which f32 rounds by 1e-5
 
 
-def fold_scales(draft: Draft) -> Draft:
-    stepped = _before_step_functions(draft)
+def fold_scales(program: Program) -> Program:
+    stepped = _before_step_functions(program)
 
     def fold(node: Node, sweep: Sweep) -> Answer:
-        layer = sweep.private_producer(node.src)
-        if not layer or layer.weights is None or layer.links or node.output in stepped:
+        if not isinstance(node.op, Map) or node.src in stepped:
             return None
-        affine = Affine.of(node)
-        return affine and _folded(layer, layer.weights, node, affine)
+        layer, formula = sweep.private_producer(node.src), node.op.formula
+        if not (layer and isinstance(layer.op, Layer) and stores_its_result(layer)):
+            return None
+        x = Argument(0, node.src.dtype)
+        if formula.uses[x] != 1 or node.inputs.count(node.src) > 1:
+            return None
+        first = next(term for term in formula.terms if x in term.operands)
+        if not (affine := Affine.of(first, node.inputs)) or not (
+            parameters := _folded(layer, affine)
+        ):
+            return None
+        rest = formula.rewritten(lambda term: x if term == first else None)
+        is_all = rest == x and node.output.shape == node.src.shape
+        result = node.output if is_all else Value(node.src.shape, node.src.dtype)
+        names = tuple(dict.fromkeys(layer.names + node.names))
+        folded = Node(layer.op, (layer.src, *parameters), (result,), names)
+        return [folded] if is_all else [folded, with_formula(node, rest, {0: result})]
 
-    return Sweep(draft).apply(fold)
+    return Sweep(program).apply(fold)
 
 
-def _before_step_functions(draft: Draft) -> set[Value]:
+def _is_step(term: Formula) -> bool:
+    is_cut = term.function == "cast" and not term.dtype.is_float
+    return is_cut or term.function in _STEP_FUNCTIONS
+
+
+def _before_step_functions(program: Program) -> set[Value]:
     """The values that reach a step function with no layer between."""
     found: set[Value] = set()
-    for node in reversed(draft.nodes):
-        ops = node.desc.attr.post_ops if isinstance(node.op, Descriptor) else ()
-        is_stepped = node.output in found or any(op.kind in _STEP_FUNCTIONS for op in ops)
-        if is_stepped and node.weights is None:
+    for node in reversed(program.nodes):
+        has_step = isinstance(node.op, Kernel) and any(map(_is_step, node.op.formula.terms))
+        if (has_step or node.output in found) and not isinstance(node.op, Layer):
             found.update(node.inputs)
     return found
 
 
-def _folded(layer: Node, weights: Array, node: Node, affine: Affine) -> list[Node] | None:
-    """The weights are a new array, since other nodes may share the old one."""
-    dtype, channels = node.output.dtype.numpy, node.output.shape[1]
-    is_by_channel = all(not part.ndim or part.size == part.shape[1] for part in affine)
+def _folded(layer: Node, affine: Affine) -> list[Value] | None:
+    """New weights and a new bias, since other nodes may share the old ones."""
+    weights, bias = (value.constant for value in layer.inputs[-2:])
+    dtype, numbers = layer.output.dtype.numpy, (affine.scale, affine.shift)
+    is_by_channel = all(not n.ndim or n.size == n.shape[1] == len(bias) for n in numbers)
     if not is_by_channel or weights.dtype != dtype or not weights.size:
         return None
-    scale, shift = (np.broadcast_to(part.ravel(), channels) for part in affine)
+    scale, shift = (np.broadcast_to(part.ravel(), len(bias)) for part in numbers)
     try:
         # A weight that became infinite or zero would make NaN of what was none.
         with np.errstate(over="raise", under="raise", invalid="raise"):
             weights = _scaled(layer, weights, scale.astype(dtype))
-            bias = (shift if layer.bias is None else layer.bias * scale + shift).astype(dtype)
+            shifted = (bias * scale + shift).astype(dtype)
     except FloatingPointError:
         return None
-    if any(each is not None and np.abs(each).max() > _LARGEST_BIAS for each in (layer.bias, bias)):
+    if max(np.abs(bias).max(), np.abs(shifted).max()) > _LARGEST_BIAS:
         return None
-    names = layer.names + node.names
-    return [replace(layer, output=node.output, names=names, weights=weights, bias=bias)]
+    return [Value.of(weights), Value.of(shifted)]
 
 
 def _scaled(layer: Node, weights: Array, scale: Array) -> Array:
     if (scale == 1).all():
         return weights
-    if isinstance(layer.op, DeconvolutionDesc):
+    if isinstance(layer.op, Deconvolution):
         groups = layer.op.groups
         grouped = weights.reshape(groups, len(weights) // groups, len(scale) // groups, -1)
         return np.reshape(grouped * scale.reshape(groups, 1, -1, 1), weights.shape)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from pooldnn.convolution.desc import BaseConvolutionDesc
-from pooldnn.graph.nodes import Node
+from pooldnn.graph.ir.kernels import BaseConvolution
+from pooldnn.graph.ir.program import Node
 from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
 
 
 @at_every_node
 def forbid_winograd(node: Node, _: Sweep) -> Answer:
-    if not isinstance(node.op, BaseConvolutionDesc) or node.op.alg == "direct":
+    if not isinstance(node.op, BaseConvolution) or node.op.alg == "direct":
         return None
-    return [replace(node, op=node.op.model_copy(update={"alg": "direct", "winograd_unit": None}))]
+    return [replace(node, op=replace(node.op, alg="direct", winograd_unit=None))]

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from pooldnn.graph.nodes import Concat, Node, Slice, Value, resized
+from pooldnn.graph.ir.moves import Concat, Slice
+from pooldnn.graph.ir.program import Node
+from pooldnn.graph.ir.values import Value, resized
 from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
 
 
@@ -23,12 +25,12 @@ def join_slices(node: Node, sweep: Sweep) -> Answer:
 
 
 def _joined(left: Node, right: Node, axis: int) -> Node | None:
-    if not (isinstance(left.op, Slice) and isinstance(right.op, Slice)) or left.src != right.src:
+    first, second = left.op, right.op
+    if not (isinstance(first, Slice) and isinstance(second, Slice)) or left.src != right.src:
         return None
-    first, second = left.op.indices, right.op.indices
-    is_along = left.op.axis == right.op.axis == axis and first.step == second.step == 1
-    if not (is_along and first and second and first.stop == second.start):
+    is_along = first.axis == second.axis == axis and first.step == second.step == 1
+    if not is_along or first.start + first.count != second.start:
         return None
-    indices = range(first.start, second.stop)
-    output = Value(resized(left.src.shape, axis, len(indices)), left.src.dtype)
-    return replace(left, op=Slice(axis, indices), output=output)
+    op = replace(first, count=first.count + second.count)
+    output = Value(resized(left.src.shape, axis, op.count), left.src.dtype)
+    return Node(op, left.inputs, (output,), left.names)

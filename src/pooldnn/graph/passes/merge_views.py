@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from pooldnn.graph.nodes import Concat, Node, Reshape, Slice, Transpose
+from pooldnn.graph.ir.moves import Broadcast, Concat, Reshape, Slice, Transpose
+from pooldnn.graph.ir.program import Node
 from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
 
 
@@ -25,10 +26,8 @@ def merge_views(node: Node, sweep: Sweep) -> Answer:
 
 def _moves_nothing(node: Node) -> bool:
     match node.op:
-        case Reshape() | Concat():
+        case Reshape() | Concat() | Broadcast() | Slice(start=0, step=1):
             return node.output.shape == node.src.shape
         case Transpose(axes):
             return list(axes) == sorted(axes)
-        case Slice(axis, indices):
-            return indices == range(node.src.shape[axis])
     return False

@@ -9,13 +9,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from pooldnn.convolution.desc import DeconvolutionDesc
 from pooldnn.core.attributes import MAX_POST_OPS, Quantization
 from pooldnn.core.dtypes import Array, DType
-from pooldnn.graph.dequantized import Stored, stored_of
-from pooldnn.graph.nodes import Node, Value
-from pooldnn.graph.passes.arithmetic import binary
-from pooldnn.graph.passes.quantized import dequantizes, rewired, scale_of, src_quant
+from pooldnn.core.formula import Argument
+from pooldnn.graph.ir.kernels import Deconvolution, Layer, with_formula
+from pooldnn.graph.ir.program import Node
+from pooldnn.graph.ir.values import Quantized, Value
+from pooldnn.graph.passes.quantized import dequantization
 from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
 
 _F32 = np.finfo(np.float32)
@@ -24,27 +24,28 @@ _ROUNDING = 1e-6  # of a few steps in f32
 
 @at_every_node
 def multiply_bytes(layer: Node, sweep: Sweep) -> Answer:
-    if layer.weights is None or not (source := sweep.producer(layer.src)):
+    if not isinstance(layer.op, Layer) or not (source := sweep.producer(layer.src)):
         return None
-    if not dequantizes(source) or isinstance(stored := byte_weights(layer), str):
+    if not (quant := dequantization(source)) or isinstance(stored := byte_weights(layer), str):
         return None
-    units = stored.scale.astype(np.float64) * scale_of(src_quant(source))
-    if not (units < _F32.max).all() or len(layer.links) == MAX_POST_OPS:
+    units, formula = stored.scale.astype(np.float64) * quant.scale, layer.op.formula
+    if not (units < _F32.max).all() or formula.steps == MAX_POST_OPS:
         return None
-    bias, rest = _in_units(layer.bias, units)
-    shape = 1, -1, *(1,) * (len(layer.output.shape) - 2)
-    links = [binary("add", Value.of(rest.reshape(shape)))] if rest.any() else []
-    quants = {
-        "src_quant": src_quant(source),
-        "weights_quant": Quantization(*map(_listed, (stored.scale, stored.zero_point))),
-    }
-    layer = replace(layer, weights=stored.integers, bias=bias)
-    return [rewired(layer, source.src, layer.output, links + layer.links, **quants)]
+    bias, rest = _in_units(layer.inputs[-1], units)
+    weights_quant = Quantization(*map(_listed, (stored.scale, stored.zero_point)))
+    op = replace(layer.op, src_quant=quant, weights_quant=weights_quant)
+    inputs = source.src, *layer.inputs[1:-2], Value.of(stored.integers), Value.of(bias)
+    layer = replace(layer, op=op, inputs=inputs)
+    if not rest.any():
+        return [layer]
+    excess = Value.of(rest.reshape(1, -1, *(1,) * (len(layer.output.shape) - 2)))
+    total = Argument(0, DType.f32) + Argument(len(inputs), DType.f32)
+    return [with_formula(layer, formula.with_arguments({0: total}), {len(inputs): excess})]
 
 
-def byte_weights(layer: Node) -> Stored | str:
+def byte_weights(layer: Node) -> Quantized | str:
     """With a positive scale and a zero point for each output channel. Or why there are none."""
-    if not (stored := stored_of(layer.weights)):
+    if not isinstance(stored := layer.inputs[-2].contents, Quantized):
         return "its weights are not quantized"
     if stored.integers.itemsize != 1:
         return f"its weights are {stored.integers.dtype}"
@@ -52,12 +53,12 @@ def byte_weights(layer: Node) -> Stored | str:
     scale, zero_point = (_by_output(layer, integers.shape, each) for each in numbers)
     if scale is None or zero_point is None:
         return "its weights have several scales or zero points for one output channel"
-    return Stored(integers, scale, zero_point)
+    return Quantized(integers, scale, zero_point)
 
 
 def _by_output(layer: Node, shape: tuple[int, ...], numbers: Array) -> Array | None:
     numbers = np.broadcast_to(numbers, (shape[0], *numbers.shape[1:]))
-    if isinstance(layer.op, DeconvolutionDesc):
+    if isinstance(layer.op, Deconvolution):
         numbers = np.broadcast_to(numbers, (*shape[:2], *numbers.shape[2:]))
         numbers = numbers.reshape(layer.op.groups, -1, *numbers.shape[1:]).swapaxes(1, 2)
     rows = numbers.reshape(layer.output.shape[1], -1)
@@ -65,12 +66,12 @@ def _by_output(layer: Node, shape: tuple[int, ...], numbers: Array) -> Array | N
 
 
 @np.errstate(all="ignore")
-def _in_units(bias: Array | None, units: Array) -> tuple[Array | None, Array]:
+def _in_units(bias: Value, units: Array) -> tuple[Array, Array]:
     """The bias as 32-bit integers, and what they leave of it to be added as floats."""
-    if bias is None:
-        return None, np.zeros(1, np.float32)
-    reals: Array = np.asarray(bias, np.float64)
-    if stored := stored_of(bias):  # f32 has lost bits of its integers, and of their unit
+    reals: Array = np.asarray(bias.constant, np.float64)
+    if isinstance(
+        stored := bias.contents, Quantized
+    ):  # f32 has lost bits of its integers, and of their unit
         is_alike = np.isclose(np.abs(stored.scale), units, _ROUNDING, 0)
         scale = np.where(is_alike, np.copysign(units, stored.scale), stored.scale)
         reals = (stored.integers.astype(np.int64) - stored.zero_point) * scale

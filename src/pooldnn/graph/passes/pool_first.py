@@ -5,17 +5,16 @@ Both are linear, and the bias survives an average that counts only real elements
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
-from pooldnn.convolution.desc import ConvolutionDesc
-from pooldnn.core.descriptor import axes_of
-from pooldnn.graph.nodes import Node, Value
-from pooldnn.graph.passes.arithmetic import ends_unrounded
+from pooldnn.core.symbols import typical
+from pooldnn.core.window import parse_padding
+from pooldnn.graph.ir.kernels import Convolution, Pool
+from pooldnn.graph.ir.program import Node
+from pooldnn.graph.ir.values import Value
+from pooldnn.graph.passes.arithmetic import stores_its_result
+from pooldnn.graph.passes.quantized import between
 from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
-from pooldnn.pooling.desc import PoolingDesc, gaps_of
-from pooldnn.pooling.gaps import Gaps
 
 
 @at_every_node
@@ -23,34 +22,30 @@ def pool_first(pool: Node, sweep: Sweep) -> Answer:
     conv = sweep.private_producer(pool.src)
     if not (conv and _is_true_average(pool) and _is_pointwise(conv)):
         return None
-    if pool.output.size >= pool.src.size or conv.src.dtype != pool.output.dtype:
+    if typical(pool.output.size) >= typical(pool.src.size) or conv.src.dtype != pool.output.dtype:
         return None
     pooled = Value((*conv.src.shape[:2], *pool.output.shape[2:]), conv.src.dtype)
-    pooling = pool.described(pooled.desc, [conv.src.desc])
-    convolution = conv.desc.model_copy(update={"src": pooled.desc, "dst": None})
-    return [
-        replace(pool, op=pooling, inputs=conv.inputs, output=pooled),
-        replace(conv, op=convolution, inputs=(pooled,), output=pool.output),
-    ]
+    return [between(pool, conv.src, pooled), between(conv, pooled, pool.output)]
+
+
+def _is_padded(node: Node) -> bool:
+    padding = parse_padding(node.op.padding, len(node.src.shape) - 2)
+    return isinstance(padding, str) or any(map(any, padding))
 
 
 def _is_true_average(node: Node) -> bool:
-    desc = node.op
-    if not isinstance(desc, PoolingDesc) or not desc.alg.is_average or desc.divisor_override:
+    op = node.op
+    if not (isinstance(op, Pool) and op.alg.startswith("avg") and stores_its_result(node)):
         return False
-    if gaps_of(desc) != Gaps():
-        return False
-    is_padded = any(axis.before or axis.after for axis in axes_of(desc))
-    counts_padding = is_padded and desc.alg == "avg_include_padding"
-    return not counts_padding and not node.links and ends_unrounded(node)
+    counts_padding = op.alg == "avg_include_padding" and _is_padded(node)
+    return not (counts_padding or op.divisor_override or op.has_gaps)
 
 
 def _is_pointwise(node: Node) -> bool:
-    if not isinstance(node.op, ConvolutionDesc) or node.links or not ends_unrounded(node):
+    op = node.op
+    if not (isinstance(op, Convolution) and stores_its_result(node)):
         return False
-    keeps_pixels = node.src.shape[2:] == node.output.shape[2:]
-    is_plain = all(
-        (a.kernel, a.stride, a.before, a.after) == (1, 1, 0, 0) for a in axes_of(node.op)
-    )
+    is_plain = {*op.kernel, *np.ravel(op.stride)} == {1}
+    is_plain &= isinstance(op.padding, str) or not _is_padded(node)
     # An infinite weight gives NaN where the signs in a window differ, and none on their average.
-    return keeps_pixels and is_plain and bool(np.isfinite(np.asarray(node.weights)).all())
+    return is_plain and bool(np.isfinite(node.inputs[-2].constant).all())

@@ -1,24 +1,31 @@
-"""Quantize before a view or a concatenation that nothing else reads, and move integers."""
+"""Quantize before a view, a padding or a concatenation that nothing else reads."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from pooldnn.core.descriptor import Descriptor
-from pooldnn.graph.nodes import PRIMITIVE_RANKS, Node, Slice, Value
-from pooldnn.graph.passes.quantized import quantizes, rewired
+import numpy as np
+
+from pooldnn.core.dtypes import DType
+from pooldnn.graph.ir.kernels import Map
+from pooldnn.graph.ir.moves import Move, Pad, Slice
+from pooldnn.graph.ir.program import Node
+from pooldnn.graph.ir.values import Value
+from pooldnn.graph.passes.quantized import between
 from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
 
 
 @at_every_node
 def quantize_early(node: Node, sweep: Sweep) -> Answer:
-    move = sweep.private_producer(node.src)
-    if not (move and quantizes(node)) or isinstance(move.op, Descriptor):
+    is_quantization = isinstance(node.op, Map) and node.op.formula.function == "quantize"
+    if not is_quantization or len(node.inputs) > 1 or node.src.dtype != DType.f32:
         return None
-    if len(move.src.shape) not in PRIMITIVE_RANKS:
+    if not (move := sweep.private_producer(node.src)) or not isinstance(op := move.op, Move):
         return None
-    if isinstance(move.op, Slice) and not sweep.private_producer(move.src):
+    if isinstance(op, Slice) and not sweep.private_producer(move.src):
         return None  # each slice would quantize the whole
+    if isinstance(op, Pad):
+        op = replace(op, fill=node.op.compute(np.float32(op.fill))[0].item())
     parts = {part: Value(part.shape, node.output.dtype) for part in move.inputs}
-    moved = replace(move, inputs=tuple(parts[part] for part in move.inputs), output=node.output)
-    return [*(rewired(node, *pair) for pair in parts.items()), moved]
+    moved = Node(op, tuple(parts[part] for part in move.inputs), node.outputs, move.names)
+    return [*(between(node, *pair) for pair in parts.items()), moved]

@@ -1,7 +1,7 @@
-"""Make one node of several that spell swish, hardswish or GELU, in whatever order.
+"""Make one function of several terms of a formula that spell swish, hardswish or GELU.
 
-Each of those is `x * gate(polynomial(x))`. So every value is worked out as a formula of that kind
-in each recent value x on which alone it depends, and then looked up.
+Each of those is `x * gate(polynomial(x))`, in whatever order. So every term is worked out in that
+form, in each recent term x on which alone it depends, and then looked up.
 """
 
 from __future__ import annotations
@@ -12,16 +12,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pooldnn.core.attributes import PostOp
-from pooldnn.core.post_ops import AS_PRODUCT, GELU_CUBIC, GELU_SLOPE
-from pooldnn.graph.nodes import Draft, Link, Node, Value
-from pooldnn.graph.passes.arithmetic import Affine, eltwise, is_arithmetic
-from pooldnn.graph.passes.rewriting import Answer, Sweep
+from pooldnn.core.formula import Apply, Formula
+from pooldnn.core.functions import AS_PRODUCT, GELU_CUBIC, GELU_SLOPE
+from pooldnn.graph.ir.kernels import Kernel, with_formula
+from pooldnn.graph.ir.program import Node
+from pooldnn.graph.passes.arithmetic import Affine
+from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
 
 Polynomial = tuple[float, ...]  # from the constant term up
 
 _X = (0.0, 1.0)
-_MOST_NODES = 12  # in a row; GELU by tanh takes nine
+_MOST_STEPS = 12  # in a row; GELU by tanh takes nine
 _MOST_TERMS = 4
 _MOST_COEFFICIENT = 1024  # with one beyond it or its reciprocal, a detour can change the result
 _TOLERANCE = 1e-6  # of a constant, which a model holds in f32
@@ -36,38 +37,38 @@ _ACTIVATIONS = {
 
 
 @dataclass(frozen=True)
-class _Formula:
+class _Gated:
     """`factor(x) * (offset + gate(argument(x)))`, or with no gate `factor(x)`."""
 
     factor: Polynomial
     gate: str | None = None
     argument: Polynomial = ()
     offset: float = 0.0
-    nodes: tuple[Node, ...] = ()
+    steps: int = 0  # on the longest way from x
 
-    def times(self, other: _Formula) -> _Formula | None:
+    def times(self, other: _Gated) -> _Gated | None:
         if self.gate and other.gate:
             return None
         factor = tuple(np.convolve(self.factor, other.factor).tolist())
         return replace(self if self.gate else other, factor=factor)
 
-    def plus(self, other: _Formula) -> _Formula | None:
+    def plus(self, other: _Gated) -> _Gated | None:
         if other.factor == (0,):
             return self
         if not self.gate and not other.gate:
             terms = itertools.zip_longest(self.factor, other.factor, fillvalue=0.0)
-            return _Formula(tuple(map(sum, terms)))
+            return _Gated(tuple(map(sum, terms)))
         if other.gate or len(self.factor) > 1 or len(other.factor) > 1 or not self.factor[0]:
             return None
         return replace(self, offset=self.offset + other.factor[0] / self.factor[0])
 
-    def linear(self, scale: float, shift: float) -> _Formula | None:
+    def linear(self, scale: float, shift: float) -> _Gated | None:
         scaled = replace(self, factor=tuple(term * scale for term in self.factor))
-        return scaled.plus(_Formula((shift,)))
+        return scaled.plus(_Gated((shift,)))
 
-    def gated(self, gate: str, scale: float = 1, shift: float = 0) -> _Formula | None:
+    def gated(self, gate: str, scale: float = 1, shift: float = 0) -> _Gated | None:
         inner = None if self.gate else self.linear(scale, shift)
-        return inner and _Formula((1.0,), gate, inner.factor)
+        return inner and _Gated((1.0,), gate, inner.factor)
 
     @property
     def is_plausible(self) -> bool:
@@ -85,59 +86,59 @@ class _Formula:
         return None
 
 
-def recognise_activations(draft: Draft) -> Draft:
-    known: dict[Value, dict[Value, _Formula]] = {}
+@at_every_node
+def recognise_activations(node: Node, _: Sweep) -> Answer:
+    if not isinstance(node.op, Kernel) or max(node.op.formula.uses.values(), default=0) < 2:
+        return None
+    known: dict[Formula, dict[Formula, _Gated]] = {}
 
-    def formulas(value: Value) -> dict[Value, _Formula]:
-        return {value: _Formula(_X), **known.get(value, {})}
+    def forms(term: Formula) -> dict[Formula, _Gated]:
+        return {term: _Gated(_X), **known.get(term, {})}
 
-    def recognise(node: Node, _: Sweep) -> Answer:
-        if not is_arithmetic(node) or len(node.links) != 1:
+    def recognised(term: Formula) -> Formula | None:
+        if not isinstance(term, Apply):
             return None
-        (link,), affine, found = node.links, Affine.of(node), {}
-        is_scalar = affine and not (affine.scale.ndim or affine.shift.ndim)
-        operands = formulas(link.operand) if link.operand else {}
-        for x, src in formulas(node.src).items():
-            if affine and is_scalar:
-                formula = src.linear(float(affine.scale), float(affine.shift))
+        affine, known[term] = Affine.of(term, node.inputs), {}
+        if affine and (affine.scale.ndim or affine.shift.ndim):
+            return None
+        others = forms(term.operands[-1])
+        for x, first in forms(affine.x if affine else term.operands[0]).items():
+            if affine:
+                form = first.linear(float(affine.scale), float(affine.shift))
             else:
-                formula = _apply(link, src, operands.get(x))
-            others = operands[x].nodes if x in operands else ()
-            nodes = tuple(dict.fromkeys((*src.nodes, *others, node)))
-            if not formula or not formula.is_plausible or len(nodes) > _MOST_NODES:
-                continue
-            if kind := formula.activation:
-                names = tuple(name for part in nodes for name in part.names)
-                return [eltwise(x, [Link(PostOp(kind=kind, alpha=AS_PRODUCT))], node.output, names)]
-            found[x] = replace(formula, nodes=nodes)
-        known[node.output] = found
+                form = _applied(term, first, others.get(x))
+            if form and form.is_plausible and first.steps < _MOST_STEPS:
+                if kind := form.activation:
+                    return x.then(kind, AS_PRODUCT)
+                known[term][x] = replace(form, steps=first.steps + 1)
         return None
 
-    return Sweep(draft).apply(recognise)
+    formula = node.op.formula.rewritten(recognised)
+    return None if formula == node.op.formula else [with_formula(node, formula)]
 
 
-def _apply(link: Link, src: _Formula, operand: _Formula | None) -> _Formula | None:
-    op = link.op
-    match op.kind:
+def _applied(term: Apply, src: _Gated, operand: _Gated | None) -> _Gated | None:
+    alpha, beta, *_ = *term.parameters, 0, 0
+    match term.function:
         case "mul" if operand:
             return src.times(operand)
         case "add" if operand:
             return src.plus(operand)
-        case "pow" if op.alpha == 3:
+        case "pow" if alpha == 3:
             return (square := src.times(src)) and square.times(src)
-        case "pow" if op.alpha == 2:
+        case "pow" if alpha == 2:
             return src.times(src)
         case "sigmoid":
             return src.gated("sigmoid")
         case "hardsigmoid":
-            return src.gated("ramp", op.alpha, op.beta)
+            return src.gated("ramp", alpha, beta)
         case "tanh":
             return (gate := src.gated("sigmoid", 2)) and gate.linear(2, -1)
         case "erf":
             return (gate := src.gated("erf")) and gate.linear(2, -1)
-        case "clip" if 0 < (width := op.beta - op.alpha) < math.inf:
-            gate = src.gated("ramp", 1 / width, -op.alpha / width)
-            return gate and gate.linear(width, op.alpha)
+        case "clip" if 0 < (width := beta - alpha) < math.inf:
+            gate = src.gated("ramp", 1 / width, -alpha / width)
+            return gate and gate.linear(width, alpha)
     return None
 
 

@@ -1,18 +1,19 @@
 """Applying a rule to every node, in one sweep.
 
-A rule looks at a node and at those before it. It answers with nodes that end in the same output,
-with a value that equals the output, or with None to leave it. New nodes take the old one's place
-in the order, and meet the rule in their turn. A node goes when its last reader does.
+A rule looks at a node and at those before it. It answers with nodes that end in the same outputs,
+with a value that equals the only output, or with None to leave it. New nodes take the old one's
+place in the order, and meet the rule in their turn. A node goes when its last reader does.
 """
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable
 from dataclasses import replace
 from functools import wraps
+from itertools import count
 
-from pooldnn.graph.nodes import Draft, Node, Value
+from pooldnn.graph.ir.program import Node, Program
+from pooldnn.graph.ir.values import Value
 
 Answer = list[Node] | Value | None
 
@@ -20,10 +21,10 @@ Answer = list[Node] | Value | None
 class Sweep:
     """What a rule may ask about the nodes before its own."""
 
-    def __init__(self, draft: Draft) -> None:
-        self._draft, self._uses, self._clock = draft, draft.uses(), itertools.count()
+    def __init__(self, program: Program) -> None:
+        self._program, self._readers, self._clock = program, program.readers(), count()
         self._producers: dict[Value, Node] = {}
-        self._positions: dict[Value, int] = {}
+        self._positions: dict[Node, int] = {}
         self._equals: dict[Value, Value] = {}
 
     def producer(self, value: Value) -> Node | None:
@@ -31,47 +32,54 @@ class Sweep:
 
     def private_producer(self, value: Value) -> Node | None:
         """Its producer, if nothing else reads the value, so that the two nodes may become one."""
-        return self._producers.get(value) if self._uses[value] == 1 else None
+        return self._producers.get(value) if self._readers[value] == 1 else None
 
     def position(self, node: Node) -> int:
-        return self._positions[node.output]
+        return self._positions[node]
 
-    def apply(self, rule: Callable[[Node, Sweep], Answer]) -> Draft:
-        pending = self._draft.nodes[::-1]
+    def apply(self, rule: Callable[[Node, Sweep], Answer]) -> Program:
+        pending = self._program.nodes[::-1]
         while pending:
-            node = pending.pop()
-            if any(value in self._equals for value in node.inputs):
-                node = replace(node, inputs=tuple(map(self._current, node.inputs)))
+            node = self._with_current_inputs(pending.pop())
             if (answer := rule(node, self)) is None:
-                self._producers[node.output], self._positions[node.output] = node, next(self._clock)
+                self._positions[node] = next(self._clock)
+                self._producers |= dict.fromkeys(node.outputs, node)
                 continue
             if isinstance(answer, Value):
                 self._equals[node.output] = answer
-                self._uses[answer] += self._uses.pop(node.output, 0)
+                self._readers[answer] += self._readers.pop(node.output, 0)
             else:
-                self._uses.update(value for new in answer for value in new.inputs)
+                self._readers.update(value for new in answer for value in set(new.inputs))
                 pending += reversed(answer)
             self._release(node)
-        outputs = {name: self._current(value) for name, value in self._draft.outputs.items()}
-        return Draft(self._draft.inputs, list(self._producers.values()), outputs)
+        outputs = {name: self._equals.get(y, y) for name, y in self._program.outputs.items()}
+        return Program(self._program.inputs, list(self._positions), outputs)
 
-    def _current(self, value: Value) -> Value:
-        return self._equals.get(value, value)
+    def _with_current_inputs(self, node: Node) -> Node:
+        if self._equals.keys().isdisjoint(node.inputs):
+            return node
+        current = [self._equals.get(value, value) for value in dict.fromkeys(node.inputs)]
+        self._readers.subtract(current)  # two of its inputs may have become one
+        self._readers.update(set(current))
+        return replace(node, inputs=tuple(self._equals.get(x, x) for x in node.inputs))
 
     def _release(self, node: Node) -> None:
-        unread = list(node.inputs)
+        unread = list(set(node.inputs))
         while unread:
-            value = unread.pop()
-            self._uses[value] -= 1
-            if not self._uses[value] and value in self._producers:
-                unread += self._producers.pop(value).inputs
+            self._readers[value := unread.pop()] -= 1
+            maker = self._producers.get(value)
+            if maker and not any(self._readers[each] for each in maker.outputs):
+                del self._positions[maker]
+                for each in maker.outputs:
+                    del self._producers[each]
+                unread += set(maker.inputs)
 
 
-def at_every_node(rule: Callable[[Node, Sweep], Answer]) -> Callable[[Draft], Draft]:
+def at_every_node(rule: Callable[[Node, Sweep], Answer]) -> Callable[[Program], Program]:
     """Make a pass of a rule."""
 
     @wraps(rule)
-    def run_pass(draft: Draft) -> Draft:
-        return Sweep(draft).apply(rule)
+    def run_pass(program: Program) -> Program:
+        return Sweep(program).apply(rule)
 
     return run_pass

@@ -9,10 +9,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pooldnn.convolution.desc import ConvolutionDesc
-from pooldnn.core.descriptor import axes_of
-from pooldnn.core.window import Axis, ceil_div
-from pooldnn.graph.nodes import Concat, Draft, Node, Slice, Value, resized
+from pooldnn.core import checks
+from pooldnn.core.symbols import is_open, typical
+from pooldnn.core.window import Axis, ceil_div, parse_padding, sliding_axes
+from pooldnn.graph.ir.kernels import Convolution, operands_of
+from pooldnn.graph.ir.moves import Concat, Slice
+from pooldnn.graph.ir.program import Node, Program
+from pooldnn.graph.ir.values import Value, resized
 
 _ROWS = 2  # the axis that is cut
 _WIDE_BYTES = 1 << 20  # a larger tensor leaves the second-level cache before it is read
@@ -22,40 +25,49 @@ _FEW_INPUTS = 4
 _MOST_BANDS = 256
 
 
-def run_in_bands(draft: Draft) -> Draft:
-    uses, chains = draft.uses(), dict[Value, list[Node]]()
-    for node in filter(_is_light, draft.nodes):
-        goes_on = uses[node.src] == 1 and node.src.nbytes > _WIDE_BYTES
+def run_in_bands(program: Program) -> Program:
+    readers, chains = program.readers(), dict[Value, list[Node]]()
+    for node in filter(_is_light, program.nodes):
+        goes_on = readers[node.src] == 1 and typical(node.src.nbytes) > _WIDE_BYTES
         chains[node.output] = chain = chains.pop(node.src, []) if goes_on else []
         chain.append(node)
     banded = {
         last: chain
         for last, chain in chains.items()
-        if len(chain) > 1 and any(node.desc.groups > 1 for node in chain)
+        if len(chain) > 1 and any(node.op.groups > 1 for node in chain)
     }
     members, nodes = {node for chain in banded.values() for node in chain}, []
-    for node in draft.nodes:
+    for node in program.nodes:
         if node.output in banded:
             nodes += _Bands(banded[node.output]).nodes
         elif node not in members:
             nodes.append(node)
-    return draft._replace(nodes=nodes)
+    return program._replace(nodes=nodes)
+
+
+def _axes(node: Node) -> tuple[Axis, ...]:
+    op = node.op
+    stride, dilation = (checks.integers("", each, 2) for each in (op.stride, op.dilation))
+    return sliding_axes(
+        node.src.shape[2:], op.kernel, stride, dilation, parse_padding(op.padding, 2)
+    )
 
 
 def _is_light(node: Node) -> bool:
-    desc = node.op
-    if not isinstance(desc, ConvolutionDesc) or len(desc.kernel) != 2 or node.src.shape[0] != 1:
+    """A band need not hold the rows that a border repeats, and its edges need a fixed picture."""
+    op, shape = node.op, node.src.shape
+    if not isinstance(op, Convolution) or len(op.kernel) != 2 or op.padding_mode != "constant":
         return False
-    if desc.padding_mode != "constant":  # a band need not hold the rows that its border repeats
+    if typical(shape[0]) != 1 or any(map(is_open, shape[1:] + node.output.shape[1:])):
         return False
-    rows, inputs = axes_of(desc)[0], node.src.shape[1] // desc.groups
+    (rows, columns), inputs = _axes(node), shape[1] // op.groups
     reads_every_row = rows.stride <= rows.extent and max(rows.before, rows.after) < rows.extent
-    is_small = node.weights is not None and node.weights.nbytes <= _MOST_WEIGHTS_BYTES
-    is_whole = tuple(axis.size for axis in axes_of(desc)) == node.src.shape[2:]
+    is_small = node.inputs[-2].nbytes <= _MOST_WEIGHTS_BYTES
+    is_whole = (rows.size, columns.size) == shape[2:]
     # Winograd's tiles would move with the bands, and the results' last bits with them.
-    is_depthwise = desc.groups == desc.out_channels == node.src.shape[1] > 1
+    is_depthwise = op.groups == op.out_channels == shape[1] > 1
     is_first = inputs <= _FEW_INPUTS and rows.stride > 1
-    is_direct = desc.alg != "winograd" and (is_depthwise or is_first or desc.kernel == (1, 1))
+    is_direct = op.alg != "winograd" and (is_depthwise or is_first or op.kernel == (1, 1))
     return reads_every_row and is_small and is_whole and is_direct
 
 
@@ -71,16 +83,16 @@ class _Bands:
         self._kept: dict[int, tuple[Value, range]] = {}
         last = chain[-1]
         height = last.output.shape[_ROWS]
-        count = ceil_div(max(node.src.nbytes for node in chain[1:]), _BAND_BYTES)
+        count = ceil_div(max(typical(node.src.nbytes) for node in chain[1:]), _BAND_BYTES)
         size = max(2, ceil_div(height, min(count, _MOST_BANDS)))
         bands = [self._band(range(height)[at : at + size]) for at in range(0, height, size)]
-        self.nodes.append(Node(Concat(_ROWS), tuple(bands), last.output, last.names))
+        self.nodes.append(Node(Concat(_ROWS), tuple(bands), last.outputs, last.names))
 
     def _band(self, outputs: range) -> Value:
         """Backwards to the rows that each link has yet to make, then forwards to make them."""
         needs = []
         for link in reversed(range(len(self.chain))):
-            axis = axes_of(self.chain[link].desc)[0]
+            axis = _axes(self.chain[link])[0]
             reach = _reach(axis, outputs)
             rows = range(max(reach.start, 0), min(reach.stop, axis.size))
             needs.append((link, outputs, rows))
@@ -104,26 +116,27 @@ class _Bands:
         joined = parts[0]
         if len(parts) > 1:
             joined = _with_rows(node.src, len(rows))
-            self.nodes.append(Node(Concat(_ROWS), tuple(parts), joined, node.names))
+            self.nodes.append(Node(Concat(_ROWS), tuple(parts), (joined,), node.names))
         self._kept[link] = joined, rows
         return joined
 
     def _slice(self, reader: Node, whole: Value, rows: range) -> Value:
         part = _with_rows(whole, len(rows))
-        self.nodes.append(Node(Slice(_ROWS, rows), (whole,), part, reader.names))
+        self.nodes.append(
+            Node(Slice(_ROWS, rows.start, len(rows)), (whole,), (part,), reader.names)
+        )
         return part
 
     def _convolve(self, node: Node, src: Value, outputs: range) -> Value:
-        down, right = axes_of(node.desc)
+        down, right = _axes(node)
         reach, dst = _reach(down, outputs), _with_rows(node.output, len(outputs))
         rows = max(0, -reach.start), max(0, reach.stop - down.size)
         operands = [
-            self._slice(node, value, outputs) if value.shape[_ROWS] > 1 else value
-            for value in node.inputs[1:]
+            self._slice(node, value, outputs) if value.shape[_ROWS] != 1 else value
+            for value in operands_of(node)
         ]
-        inputs, padding = (src, *operands), (rows, (right.before, right.after))
-        desc = node.described(dst.desc, [value.desc for value in inputs], padding=padding)
-        self.nodes.append(replace(node, op=desc, inputs=inputs, output=dst))
+        op = replace(node.op, padding=(rows, (right.before, right.after)))
+        self.nodes.append(Node(op, (src, *operands, *node.inputs[-2:]), (dst,), node.names))
         return dst
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,15 @@ from onnx.backend import base
 from pooldnn.core import checks
 from pooldnn.core.cache import memoized
 from pooldnn.core.errors import Error, invalid
-from pooldnn.core.garbage import collection_paused
 from pooldnn.graph.network import OfThisProcess
+from pooldnn.graph.template import Options
 from pooldnn.integrations.onnx.evaluator import Evaluator
 from pooldnn.integrations.onnx.files import Source
-from pooldnn.integrations.onnx.inputs import Form, Input, by_name, form_of
+from pooldnn.integrations.onnx.inputs import by_name, form_of
 from pooldnn.integrations.onnx.model import Model, described, read
-from pooldnn.integrations.onnx.plans import Options, planner, refuse_options
+from pooldnn.integrations.onnx.options import options_of, refuse_options
 from pooldnn.integrations.onnx.protos import checked_node
-from pooldnn.integrations.onnx.stages import Stage, Work
+from pooldnn.integrations.onnx.stages import Stage, first_stage
 
 _OVERRIDES_KEPT = 4
 
@@ -34,7 +35,7 @@ def _declaration(name: str, value: Any) -> ValueInfoProto:
 
 def _options(given: dict[str, Any], own: str) -> Options:
     """From a call's keywords, less its `own`, and the tolerances that ONNX's test runner adds."""
-    return Options.of(**{k: v for k, v in given.items() if k not in (own, "rtol", "atol")})
+    return options_of(**{k: v for k, v in given.items() if k not in (own, "rtol", "atol")})
 
 
 class Prepared(OfThisProcess, base.BackendRep):
@@ -42,13 +43,10 @@ class Prepared(OfThisProcess, base.BackendRep):
 
     def __init__(self, model: Model, options: Options) -> None:
         self._model, self._required = model, model.required
-        self._evaluator = Evaluator(
-            model, options.for_inputs(map(model.inputs.__getitem__, model.required))
-        )
+        evaluator = Evaluator(model, options)
         self._outputs = base.namedtupledict("Outputs", model.outputs)
-        self._check = planner(self._check_required)
-        self._overridden = memoized(_OVERRIDES_KEPT)(self._first_stage)
-        self._first = self._first_stage(frozenset())
+        self._overridden = memoized(_OVERRIDES_KEPT)(partial(first_stage, model, evaluator))
+        self._first = first_stage(model, evaluator, ())
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Take the inputs by name or in order, and return outputs that can be read both ways."""
@@ -56,30 +54,17 @@ class Prepared(OfThisProcess, base.BackendRep):
         values = by_name(inputs, self._required, self._model.inputs)
         for name, given in values.items():
             values[name] = self._model.inputs[name].converted(given)
-        self._check([values[name] for name in self._required])
+            self._model.inputs[name].check(form_of(values[name]))
         stage: Stage | None = self._first
         if len(values) > len(self._required):
-            fed = frozenset(values).difference(self._required)
-            for name in fed:
-                self._model.inputs[name].check(form_of(values[name]))
-            stage = self._overridden(fed)
+            stage = self._overridden(frozenset(values).difference(self._required))
         while stage:
             stage = stage.run(values)
         return self._outputs(*[values[name] for name in self._model.outputs])
 
     def explain(self) -> str:
         """Which nodes run in networks, as which steps, and which on the evaluator, and why."""
-        typed = (ValueInfoProto(name=name, type=each) for name, each in self._model.types.items())
-        return "\n".join(self._first.explain({value.name: Input.of(value) for value in typed}))
-
-    def _check_required(self, forms: list[Form | None]) -> None:
-        for name, form in zip(self._required, forms, strict=True):
-            self._model.inputs[name].check(form)
-
-    def _first_stage(self, fed: frozenset[str]) -> Stage:
-        work = Work.of(self._model, fed, self._evaluator)
-        self._evaluator.require(work.reasons)
-        return Stage(work)
+        return "\n".join(self._first.explain())
 
 
 class Backend(base.Backend):
@@ -101,7 +86,6 @@ class Backend(base.Backend):
         return True
 
     @classmethod
-    @collection_paused()
     def prepare(cls, model: Source, device: str = "CPU", **kwargs: Any) -> Prepared:
         """Check a model and make it ready to `run` many times."""
         cls._require(device)

@@ -21,15 +21,16 @@ from onnx.shape_inference import InferenceError, infer_node_outputs
 from pooldnn.core.errors import Error, InvalidArguments, OutOfMemory, Unimplemented
 from pooldnn.core.lazy import cached_property
 from pooldnn.functional.arrays import engine_or_default
+from pooldnn.graph.ir.values import Quantized, Value
 from pooldnn.graph.report import printable
+from pooldnn.graph.template import Options
 from pooldnn.integrations.onnx import convolution, pooling
 from pooldnn.integrations.onnx.control_flow import CONTROL_FLOW, Runner, Subgraph, Values
 from pooldnn.integrations.onnx.corrections import CORRECTIONS
 from pooldnn.integrations.onnx.corrections.operation import Operation, Outputs
 from pooldnn.integrations.onnx.corrections.refusals import refusal
-from pooldnn.integrations.onnx.inputs import Form, Input, as_tensor, form_of
+from pooldnn.integrations.onnx.inputs import Form, Input, as_tensor, declared
 from pooldnn.integrations.onnx.model import LARGEST_SHAPE_DATA, Model, Node
-from pooldnn.integrations.onnx.plans import Options
 from pooldnn.integrations.onnx.protos import (
     all_nodes,
     attributes_of,
@@ -55,7 +56,8 @@ _OPERATORS = (
     convolution.QLinearConv,
 )
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
-_NEVER_GROWING = {"Cast", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze"}
+_VIEWS = {"Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
+_NEVER_GROWING = {*_VIEWS, "Cast", "Slice"}
 
 
 def ops(engine: Engine | None = None) -> list[type[OpRun]]:
@@ -74,8 +76,13 @@ def can_fold(node: Node) -> bool:
     return not any(n.op_type.startswith((*_RANDOM, "Loop")) for n in (node.proto, *inner))
 
 
+def plain(constant: Any) -> Any:
+    """A constant as the evaluator takes it. One that is quantized, or came of sizes, is a value."""
+    return constant.constant if isinstance(constant, Value) else constant
+
+
 def _inputs(node: Node, values: Mapping[str, Any]) -> list[Any]:
-    return [values[name] if name else None for name in node.inputs]
+    return [plain(values[name]) if name else None for name in node.inputs]
 
 
 @contextmanager
@@ -103,6 +110,8 @@ def _run(node: Node, compute: Callable[..., Sequence[Any]], values: Values) -> d
 
 
 class Evaluator:
+    """One model's nodes, each made ready when it first runs."""
+
     def __init__(self, model: Model, options: Options) -> None:
         self._opsets, self.options = model.opsets, options
         self._folded_bytes: dict[Node, int] = {}
@@ -126,7 +135,7 @@ class Evaluator:
 
     def run(self, node: Node, values: Mapping[str, Any]) -> dict[str, Any]:
         """The node's outputs by name."""
-        return self._runner(node)(values)
+        return self._runner(node)({name: plain(values[name]) for name in node.reads})
 
     def fold(self, node: Node, constants: Mapping[str, Any]) -> dict[str, Any]:
         """`run`, once and for all. A few bytes of a model can ask for a constant of any size."""
@@ -138,10 +147,21 @@ class Evaluator:
                 reals = dequantized(_inputs(node, constants), attributes_of(node.proto))
             if reals is not None:
                 return {node.outputs[0]: reals}
+        if node.operator in _VIEWS and isinstance(first := constants[node.inputs[0]], Value):
+            return self._viewed(node, first, constants)
         if node.operator not in _NEVER_GROWING:
-            forms = self.inferred(node, lambda name: form_of(constants[name]), constants)
-            self._spend(node, forms.values())
+            known = {name: declared(name, constants[name]) for name in node.reads}
+            forms = (each.form for each in self.inferred(node, known, constants).values())
+            self._spend(node, filter(None, forms))
         return self.run(node, constants)
+
+    def _viewed(self, node: Node, x: Value, constants: Mapping[str, Any]) -> dict[str, Any]:
+        """Quantized weights stay quantized."""
+        if not isinstance(x.contents, Quantized):
+            return self.run(node, constants)
+        (name,), others = node.outputs, {each: constants[each] for each in node.reads}
+        moved = x.contents.moved(lambda part: self.run(node, others | {node.inputs[0]: part})[name])
+        return {name: Value.of(moved)}
 
     def _spend(self, node: Node, forms: Iterable[Form]) -> None:
         self._folded_bytes[node] = sum(prod(f.shape) * f.dtype.itemsize for f in forms)
@@ -151,25 +171,21 @@ class Evaluator:
             raise OutOfMemory(f"{node} brings the constants to {total} bytes, above {limit}")
 
     def inferred(
-        self, node: Node, forms: Callable[[str], Form | None], constants: Mapping[str, Any]
-    ) -> dict[str, Form]:
-        """The forms of those outputs that ONNX's shape inference can tell."""
-        known = {name: form for name in node.reads if (form := forms(name))}
-        if node.proto.domain or len(known) < len(node.reads):
+        self, node: Node, known: Mapping[str, Input], constants: Mapping[str, Any]
+    ) -> dict[str, Input]:
+        """What ONNX's shape inference can tell of the outputs. Names of open sizes carry over."""
+        reads = [known[name] for name in node.reads if name in known]
+        types = {each.name: each.type for each in reads if each.dtype is not None}
+        if node.proto.domain or len(types) < len(node.reads):
             return {}
-        types = {
-            name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype), shape)
-            for name, (shape, dtype) in known.items()
-        }
-        small = (name for name, form in known.items() if prod(form.shape) <= LARGEST_SHAPE_DATA)
-        data = {n: numpy_helper.from_array(constants[n]) for n in small if n in constants}
+        small = (x.name for x in reads if x.form and prod(x.form.shape) <= LARGEST_SHAPE_DATA)
+        data = {n: numpy_helper.from_array(plain(constants[n])) for n in small if n in constants}
         schema = defs.get_schema(node.operator, self._opsets[""])
         try:
             outputs = infer_node_outputs(schema, node.proto, types, data)
         except (InferenceError, ValidationError, ValueError):
             return {}  # running the node gives the better message
-        declared = (Input.of(helper.make_value_info(*output)) for output in outputs.items())
-        return {each.name: each.form for each in declared if each.form}
+        return {each[0]: Input.of(helper.make_value_info(*each)) for each in outputs.items()}
 
     def _runner(self, node: Node) -> Runner:
         if node not in self._runners:

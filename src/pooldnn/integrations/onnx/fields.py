@@ -1,7 +1,6 @@
-"""A node's attributes, as the fields of a descriptor.
+"""A node's attributes, as the fields of an op.
 
-Each function takes the input's shape and `attributes_of(node)`, and gives every field but the
-tensors and `attr`: `PoolingDesc(src=src, **pooling_fields("MaxPool", src.dims, attributes))`.
+Each function takes the input's shape and `attributes_of(node)`.
 """
 
 from __future__ import annotations
@@ -43,7 +42,7 @@ def window_fields(shape: Shape, attributes: Mapping[str, Any]) -> Fields:
 
 
 def pooling_fields(op_type: str, shape: Shape, attributes: Mapping[str, Any]) -> Fields:
-    """A `PoolingDesc`'s, for MaxPool, AveragePool, LpPool and their global forms."""
+    """A `Pool`'s, for MaxPool, AveragePool, LpPool and their global forms."""
     fields = window_fields(shape, attributes)
     if op_type.startswith("Global"):
         fields = {"kernel": shape[2:]}
@@ -67,18 +66,17 @@ def pooling_fields(op_type: str, shape: Shape, attributes: Mapping[str, Any]) ->
 
 
 def convolution_fields(shape: Shape, w_shape: Shape, attributes: Mapping[str, Any]) -> Fields:
-    """A `ConvolutionDesc`'s, for Conv, ConvInteger and QLinearConv."""
+    """The window and the groups of Conv, ConvInteger and QLinearConv."""
     kernel = w_shape[2:]
     if len(kernel) != spatial_rank(shape):
         raise InvalidArguments(f"W has shape {w_shape}, and X {shape} of another rank")
     if tuple(attributes.get("kernel_shape") or kernel) != kernel:
         raise invalid("kernel_shape", attributes["kernel_shape"], f"W has shape {w_shape}")
-    filters = {"kernel": kernel, "groups": attributes.get("group", 1), "out_channels": w_shape[0]}
-    return window_fields(shape, attributes) | filters
+    return window_fields(shape, attributes) | {"groups": attributes.get("group", 1)}
 
 
 def deconvolution_fields(shape: Shape, w_shape: Shape, attributes: Mapping[str, Any]) -> Fields:
-    """A `DeconvolutionDesc`'s, for ConvTranspose."""
+    """The same of ConvTranspose, and its `output_padding`."""
     fields, rank = convolution_fields(shape, w_shape, attributes), spatial_rank(shape)
     extra = checks.integers("output_padding", attributes.get("output_padding") or 0, rank, 0)
     if attributes.get("output_shape"):
@@ -89,4 +87,4 @@ def deconvolution_fields(shape: Shape, w_shape: Shape, attributes: Mapping[str, 
         split = "same_upper" if fields["padding"] == "same_upper" else "same_lower"
         # An output longer than the full one grows at its far end.
         fields["padding"] = tuple(split_same(t, split) if t > 0 else (0, t) for t in totals)
-    return fields | {"out_channels": w_shape[1] * fields["groups"], "output_padding": extra}
+    return fields | {"output_padding": extra}

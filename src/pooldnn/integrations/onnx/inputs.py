@@ -2,22 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import ValueInfoProto, helper
+from onnx import TypeProto, ValueInfoProto, helper
 
 from pooldnn.core import checks
+from pooldnn.core.dtypes import DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments, invalid, quoted
+from pooldnn.core.symbols import is_open
+from pooldnn.graph.ir.sizes import elements_of, is_listed
+from pooldnn.graph.ir.values import Value
+
+UNNAMED = "?"  # an open size that need equal no other
 
 
 class Form(NamedTuple):
-    """All that planning knows of an array."""
+    """All that importing knows of an array. Its sizes may be open."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+
+    @classmethod
+    def of(cls, value: Value) -> Form:
+        return cls(value.shape, value.dtype.numpy)
+
+
+def plain_dtype(dtype: np.dtype[Any]) -> DType | None:
+    """None for what networks do not hold, such as strings and 4-bit numbers."""
+    try:
+        return parse_dtype(dtype.newbyteorder("="))
+    except InvalidArguments:
+        return None
 
 
 def form_of(value: Any) -> Form | None:
@@ -34,9 +52,12 @@ def as_tensor(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Input:
+    """What is declared of an input of a model, or of one of its stages."""
+
     name: str
     dtype: np.dtype[Any] | None  # None unless it is a tensor of a known type
-    dims: tuple[int | str, ...] | None  # text is a symbolic size
+    dims: tuple[int | str, ...] | None  # text is an open size
+    elements: tuple[int | str, ...] | None = None  # of one that holds sizes, between stages
 
     @classmethod
     def of(cls, value: ValueInfoProto) -> Input:
@@ -51,6 +72,13 @@ class Input:
         return cls(value.name, dtype, dims if tensor.HasField("shape") else None)
 
     @property
+    def type(self) -> TypeProto:
+        """As ONNX's shape inference takes it."""
+        assert self.dtype is not None
+        dims = self.dims and [None if each == UNNAMED else each for each in self.dims]
+        return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(self.dtype), dims)
+
+    @property
     def form(self) -> Form | None:
         """None if the model leaves anything open."""
         sizes = tuple(size for size in self.dims or () if isinstance(size, int))
@@ -61,7 +89,7 @@ class Input:
         field = f"shapes[{quoted(self.name)}]"
         if not checks.is_sequence(shape):
             raise invalid(field, shape, "must be a sequence of sizes")
-        fixed = replace(self, dims=tuple(checks.integer(field, size) for size in shape))
+        fixed = replace(self, dims=tuple(checks.integer(field, size, 0) for size in shape))
         self.check(fixed.form)
         return fixed
 
@@ -88,8 +116,22 @@ class Input:
             )
 
 
+def declared(name: str, known: Any) -> Input:
+    """What is known of an array, a form or a value. An open size is named after its expression."""
+    form = Form.of(known) if isinstance(known, Value) else known
+    if not isinstance(form, Form) and not (form := form_of(known)):
+        return Input(name, None, None)
+
+    def named(sizes: Iterable[Any]) -> tuple[int | str, ...]:
+        return tuple(f"#{size.number}" if is_open(size) else size for size in sizes)
+
+    holds_sizes = isinstance(known, Value) and is_listed(known) and form.dtype.kind == "i"
+    elements = named(elements_of(known).flat) if holds_sizes else None
+    return Input(name, form.dtype.newbyteorder("="), named(form.shape), elements)
+
+
 def _symbol(dim: Any) -> str:
-    return str(dim.dim_param or "?")
+    return str(dim.dim_param or UNNAMED)
 
 
 def _fits(shape: Sequence[int], dims: Sequence[int | str]) -> bool:

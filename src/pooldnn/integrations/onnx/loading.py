@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
+from onnx import ValueInfoProto
 
-from pooldnn.core.errors import Error, Unimplemented, quoted
-from pooldnn.core.garbage import collection_paused
+from pooldnn.core.cache import Cache
+from pooldnn.core.errors import InvalidArguments, Unimplemented, quoted
 from pooldnn.core.memory import as_array
-from pooldnn.graph.network import MEMORY_LIMIT, Network, OfThisProcess
-from pooldnn.graph.ports import in_order
+from pooldnn.core.symbols import Expression, Trace
+from pooldnn.graph.network import Network, OfThisProcess, network_of
+from pooldnn.graph.ports import TensorInfo, in_order
+from pooldnn.graph.report import printable
+from pooldnn.graph.template import MEMORY_LIMIT, Options, Template
+from pooldnn.graph.variants import SIZES_KEPT
 from pooldnn.integrations.onnx.evaluator import Evaluator, can_fold
 from pooldnn.integrations.onnx.files import Source
-from pooldnn.integrations.onnx.importer.walk import IMPORTERS, MEASURING, UNKNOWN, Walk, folded
-from pooldnn.integrations.onnx.inputs import Form
+from pooldnn.integrations.onnx.importer import IMPORTERS
+from pooldnn.integrations.onnx.inputs import Input, form_of
 from pooldnn.integrations.onnx.model import Model, Node, read
-from pooldnn.integrations.onnx.plans import Options, planner
+from pooldnn.integrations.onnx.options import options_of
+from pooldnn.integrations.onnx.protos import name_of
+from pooldnn.integrations.onnx.signatures import BySignature, Known
+from pooldnn.integrations.onnx.walk import MEASURING, UNKNOWN, Work, walked
 from pooldnn.runtime.engine import Engine
 
 
-@collection_paused()
 def load(
     path_or_model: Source,
     engine: Engine | None = None,
@@ -29,42 +38,89 @@ def load(
     *,
     alg: str = "auto",
     memory_limit: int = MEMORY_LIMIT,
-) -> Network | SymbolicNetwork:
+) -> Network | OpenNetwork:
     """Make a model into a `Network`. `Unimplemented` names every node that cannot go into one.
 
-    `shapes` gives inputs' shapes by name. If any size stays open, each is planned when first seen.
+    `shapes` gives inputs' shapes by name. The sizes that stay open may differ from call to call.
     `alg` and `memory_limit` are as for `Network`.
     """
-    options = Options.of(engine=engine, alg=alg, memory_limit=memory_limit)
+    options = options_of(engine=engine, alg=alg, memory_limit=memory_limit)
     model = read(path_or_model, options.memory_limit).with_shapes(shapes)
-    forms = input_forms(model)
-    if all(forms.values()):
-        return SymbolicNetwork(model, options).planned(list(forms.values()))
-    symbolic = SymbolicNetwork(model, options.for_inputs(model.inputs[name] for name in forms))
-    symbolic.require_operators()
-    return symbolic
+    is_fixed = all(each.form for each in tensor_inputs(model))
+    return fixed_network(model, options) if is_fixed else OpenNetwork(model, options)
 
 
-def input_forms(model: Model) -> dict[str, Form | None]:
-    """Of the inputs that have no default. None stands for one whose shape is still open."""
+def tensor_inputs(model: Model) -> list[Input]:
+    """The inputs that have no default. It refuses one that a network cannot take."""
     for name in model.required:
         if model.inputs[name].dtype is None:
             raise Unimplemented(f"the input {quoted(name)} is not a tensor of a known type")
-    return {name: model.inputs[name].form for name in model.required}
+    return [model.inputs[name] for name in model.required]
 
 
-class SymbolicNetwork(OfThisProcess):
-    """A model with open sizes. It is called as a `Network` is, and keeps one for recent shapes."""
+def fixed_network(model: Model, options: Options) -> Network:
+    """The network of a model that leaves no size open."""
+    forms: dict[str, Known] = {each.name: each.form for each in tensor_inputs(model)}
+    template = _template(Work.of(model, Evaluator(model, options)), forms, Trace())
+    return network_of(template.at(), model.metadata)
+
+
+def _template(work: Work, inputs: dict[str, Known], trace: Trace) -> Template:
+    walk = walked(work, inputs, trace, strict=True)
+    if walk.refused:
+        reasons = {node: str(error) for node, error in walk.refused.items()}
+        raise _refusal(reasons | _unknown(walk.left, set(walk.constants)))
+    for name, distinct in zip(work.outputs, _distinct(list(inputs), work.outputs), strict=True):
+        walk.graph.outputs[distinct] = walk.value(name)
+    return Template(walk.graph.program, trace, work.evaluator.options)
+
+
+def _distinct(inputs: Sequence[str], outputs: Sequence[str]) -> list[str]:
+    """The outputs' names in a network. A model may give one value twice, or an input."""
+    taken = dict.fromkeys(inputs)
+    for name in outputs:
+        while name in taken:
+            name += "'"
+        taken[name] = None
+    return list(taken)[len(inputs) :]
+
+
+def _unknown(nodes: Sequence[Node], foldable: set[str]) -> dict[Node, str]:
+    """The nodes that no sizes could put into a network."""
+    unknown = {}
+    for node in nodes:
+        if node.operator in MEASURING or (foldable.issuperset(node.reads) and can_fold(node)):
+            foldable.update(node.outputs)
+        elif node.operator not in IMPORTERS:
+            unknown[node] = UNKNOWN
+    return unknown
+
+
+def _refusal(reasons: Mapping[Node, str]) -> Unimplemented:
+    groups = defaultdict[tuple[str, str], list[str]](list)
+    for node, reason in reasons.items():
+        groups[printable(node.operator), reason].append(quoted(name_of(node.proto)))
+    lines = "".join(
+        f"\n  {operator} node{'s' * (len(names) > 1)} {', '.join(names)}: {reason}"
+        for (operator, reason), names in groups.items()
+    )
+    return Unimplemented(f"a network cannot take these nodes, which `prepare` may run:{lines}")
+
+
+class OpenNetwork(OfThisProcess):
+    """A model with open sizes. It has the members of a `Network`, and takes inputs of any size."""
 
     def __init__(self, model: Model, options: Options) -> None:
-        self._evaluator = Evaluator(model, options)
-        self._inputs = {name: model.inputs[name] for name in model.required}
-        self._outputs = model.outputs
-        self._nodes, self._constants = folded(
-            model.nodes, model.constants, model.outputs, self._evaluator
-        )
-        self._network_for = planner(self.planned)
+        self._inputs, self._metadata = tensor_inputs(model), model.metadata
+        work = Work.of(model, Evaluator(model, options))
+        self._templates = BySignature(self._inputs, partial(_template, work))
+        self._networks: Cache[Network] = Cache(SIZES_KEPT)
         self._latest: Network | None = None
+        typical = self._templates.try_typical()
+        if not typical and (unknown := _unknown(work.nodes, set(work.constants))):
+            raise _refusal(unknown)
+        names = _distinct(self.input_names, model.outputs)
+        self._outputs = list(map(partial(_output, model, typical), model.outputs, names))
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """Run on inputs given in order or by name."""
@@ -85,23 +141,33 @@ class SymbolicNetwork(OfThisProcess):
         """The steps for the latest shapes."""
         if self._latest:
             return self._latest.explain()
-        shapes = ", ".join(f"{quoted(name)} {each.dims}" for name, each in self._inputs.items())
-        return f"{len(self._nodes)} nodes, to be planned when the sizes are known: {shapes}"
+        shapes = ", ".join(f"{quoted(each.name)} {each.dims}" for each in self._inputs)
+        return f"to be planned when the sizes are known: {shapes}"
+
+    @property
+    def inputs(self) -> list[TensorInfo]:
+        """Each one's `name`, `dtype` and `shape`, in which an open size is text."""
+        return [TensorInfo(each.name, each.dtype, each.dims) for each in self._inputs]
+
+    @property
+    def outputs(self) -> list[TensorInfo]:
+        """The same of the results, in the order that a call returns them."""
+        return list(self._outputs)
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """What the model's file says of itself, by key."""
+        return dict(self._metadata)
 
     @property
     def input_names(self) -> list[str]:
         """In the order that a call takes them."""
-        return list(self._inputs)
+        return [each.name for each in self._inputs]
 
     @property
     def output_names(self) -> list[str]:
-        """In the order that a call returns them. A model may give one value twice, or an input."""
-        taken = dict.fromkeys(self._inputs)
-        for name in self._outputs:
-            while name in taken:
-                name += "'"
-            taken[name] = None
-        return list(taken)[len(self._inputs) :]
+        """In the order that a call returns them."""
+        return [each.name for each in self._outputs]
 
     @property
     def memory_bytes(self) -> int:
@@ -109,51 +175,39 @@ class SymbolicNetwork(OfThisProcess):
         return self._latest.memory_bytes if self._latest else 0
 
     def __repr__(self) -> str:
-        shapes = {name: each.dims for name, each in self._inputs.items() if not each.form}
-        return f"SymbolicNetwork({shapes})"
+        return f"OpenNetwork({ {each.name: each.dims for each in self._inputs if not each.form} })"
 
-    def planned(self, forms: Sequence[Form | None]) -> Network:
-        """A new network for inputs of these shapes and dtypes."""
-        for declared, form in zip(self._inputs.values(), forms, strict=True):
-            declared.check(form)
-        walk = Walk(self._constants, dict(zip(self._inputs, forms, strict=True)), self._evaluator)
-        for name in self._inputs:
-            walk.value(name)
-        walk.visit(self._nodes, self._outputs, past_refusals=True)
-        if walk.refused:
-            raise _refusal(walk.refused | self._unknown(walk.left, set(walk.constants)))
-        for name, distinct in zip(self._outputs, self.output_names, strict=True):
-            value = walk.values[name] if name in walk.values else np.asarray(walk.constants[name])
-            walk.graph.output(distinct, value)
-        return self._evaluator.options.network(walk.graph)
-
-    def require_operators(self) -> None:
-        """Refuse what no sizes could make into a network."""
-        if unknown := self._unknown(self._nodes, set(self._constants)):
-            raise _refusal(unknown)
-
-    def _unknown(self, nodes: Sequence[Node], foldable: set[str]) -> dict[Node, Error]:
-        unknown: dict[Node, Error] = {}
-        for node in nodes:
-            if node.operator in MEASURING or (foldable.issuperset(node.reads) and can_fold(node)):
-                foldable.update(node.outputs)
-            elif node.operator not in IMPORTERS:
-                unknown[node] = Unimplemented(UNKNOWN)
-        return unknown
-
-    def _arrays(self, inputs: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
-        given = in_order(self.input_names, inputs, named)
-        return list(map(as_array, map(quoted, self._inputs), given))
+    def _arrays(self, inputs: tuple[Any, ...], named: dict[str, Any]) -> Sequence[Any]:
+        if named or len(inputs) != len(self._inputs):
+            inputs = in_order(self.input_names, inputs, named)
+        for each in inputs:
+            if type(each) is not np.ndarray:
+                return list(map(as_array, map(quoted, self.input_names), inputs))
+        return inputs
 
     def _network(self, arrays: Sequence[Any]) -> Network:
-        self._latest = network = self._network_for(arrays)
+        shapes = tuple([x.shape for x in arrays])
+        network = self._networks.get(shapes) or self._networks.put(shapes, self._new(arrays))
+        self._latest = network
         return network
 
+    def _new(self, arrays: Sequence[Any]) -> Network:
+        for declared, array in zip(self._inputs, arrays, strict=True):
+            declared.check(form_of(array))
+        try:
+            template, sizes = self._templates.at(arrays)
+            return network_of(template.at(sizes))
+        except InvalidArguments as error:
+            pairs = zip(self._inputs, arrays, strict=True)
+            given = " and ".join(f"{quoted(x.name)} {y.shape}" for x, y in pairs if not x.form)
+            raise InvalidArguments(f"the model does not take {given}: {error}") from None
 
-def _refusal(errors: Mapping[Node, Error]) -> Error:
-    """A fault of the model goes before what is only missing here."""
-    for node, error in errors.items():
-        if not isinstance(error, Unimplemented):
-            return type(error)(f"{node}: {error}")
-    lines = "".join(f"\n  {node}: {error}" for node, error in errors.items())
-    return Unimplemented(f"a network cannot take these nodes, which `prepare` may run:{lines}")
+
+def _output(model: Model, typical: Template | None, name: str, distinct: str) -> TensorInfo:
+    """As importing found it. Where that had to fix the sizes, as ONNX's shape inference did."""
+    if typical and not typical.is_for_one_size:
+        value = typical.outputs[distinct]
+        shape = tuple(size.text if isinstance(size, Expression) else size for size in value.shape)
+        return TensorInfo(distinct, value.dtype.numpy, shape)
+    inferred = Input.of(ValueInfoProto(name=name, type=model.types.get(name)))
+    return TensorInfo(distinct, inferred.dtype, inferred.dims)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import prod
 
 from onnx import (
@@ -63,6 +63,7 @@ class Model:
     outputs: list[str]
     types: dict[str, TypeProto]  # as far as inference can tell
     opsets: dict[str, int]
+    metadata: dict[str, str] = field(default_factory=dict)
 
     @property
     def required(self) -> list[str]:
@@ -103,7 +104,13 @@ def read(source: Source, memory_limit: int) -> Model:
     constants = {name: folder.array(name, tensor) for name, tensor in weights.items()}
     tidy(light, graphs)
     require_valid(light, nodes_of(all_graphs(light)))
-    return described(light, constants, len(proto.graph.input))
+    metadata = {_text(each.key): _text(each.value) for each in proto.metadata_props}
+    return replace(described(light, constants, len(proto.graph.input)), metadata=metadata)
+
+
+def _text(field: str | bytes) -> str:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    return field if isinstance(field, str) else field.decode(errors="replace")
 
 
 def described(proto: ModelProto, weights: dict[str, Array], inputs: int) -> Model:
@@ -185,7 +192,6 @@ def _require_bytes(graph: GraphProto) -> None:
 
 
 def _require_text(model: ModelProto, nodes: list[NodeProto]) -> None:
-    """Protobuf gives bytes for a string that is not UTF-8."""
     graph = model.graph
     names = [value.name for value in (*graph.input, *graph.output, *graph.initializer)]
     names += [each.domain for owner in (model, *model.functions) for each in owner.opset_import]

@@ -55,10 +55,14 @@ def literal_of(node: NodeProto) -> TensorProto | None:
     return node.attribute[0].t if is_constant and node.attribute[0].name == "value" else None
 
 
+def name_of(node: NodeProto) -> str:
+    """Many nodes have no name, so their first output stands in."""
+    return node.name or next(filter(None, node.output), "")
+
+
 def label(node: NodeProto) -> str:
-    """What an error calls a node. Many have no name, so their first output stands in."""
-    name = node.name or next(filter(None, node.output), "")
-    return f"{printable(operator_of(node))} node {quoted(name)}"
+    """What an error calls a node."""
+    return f"{printable(operator_of(node))} node {quoted(name_of(node))}"
 
 
 def message_of(error: BaseException) -> str:

@@ -18,9 +18,11 @@ from onnx.reference.op_run import OpRun
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import invalid
+from pooldnn.core.symbols import called
 from pooldnn.resampling.geometry import AxisMap, Coordinates, NearestMode
 
 _RADII = {"nearest": 0, "linear": 1, "cubic": 2}
+_SMALL_FACTOR, _EXACT_IN_F32 = 64, 1 << 24
 _POLICIES = {"stretch": None, "not_larger": min, "not_smaller": max}
 
 
@@ -29,8 +31,23 @@ class ResizedAxis:
     index: int
     size: int
     out: int
-    scale: float
-    region: tuple[float, float]  # what `tf_crop_and_resize` keeps, from 0 to 1
+    given_scale: float | None = None
+    region: tuple[float, float] = 0.0, 1.0  # what `tf_crop_and_resize` keeps
+
+    @property
+    def scale(self) -> float:
+        """The given one, or else the ratio of the sizes."""
+        return self.given_scale or (self.out / self.size if self.size else 1.0)
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether nothing changes along it."""
+        return self.given_scale in (None, 1) and self.region == (0, 1) and self.out == self.size
+
+    @property
+    def shrinks(self) -> bool:
+        """Whether its scale is below 1."""
+        return self.given_scale < 1 if self.given_scale else self.out < self.size
 
     def positions(self, transformation: str, precision: DType) -> Array:
         """Where in the input each output lies."""
@@ -44,32 +61,43 @@ class ResizedAxis:
 
 
 def resized_axes(
-    shape: tuple[int, ...], inputs: tuple[Array | None, ...], attributes: Mapping[str, Any]
+    shape: tuple[int, ...], roi: Any, scales: Any, sizes: Any, attributes: Mapping[str, Any]
 ) -> list[ResizedAxis]:
-    """The axes that change, from the node's `roi`, `scales` and `sizes`."""
-    padded = (*inputs, None, None, None)[:3]
-    lists: list[list[Any]] = [[] if each is None else np.ravel(each).tolist() for each in padded]
-    roi, scales, sizes = lists
+    """Every axis, from the node's optional inputs. The shape and `sizes` may be open."""
+    roi, scales, sizes = ([] if x is None else np.ravel(x).tolist() for x in (roi, scales, sizes))
     axes = attributes.get("axes") or range(len(shape))
     if len({axis % len(shape) for axis in axes if -len(shape) <= axis < len(shape)}) != len(axes):
         raise invalid("axes", axes, f"must be distinct axes of the shape {shape}")
     if len(sizes or scales) != len(axes) or not all(0 <= n < math.inf for n in sizes or scales):
         raise invalid("scales or sizes", sizes or scales, f"needs {len(axes)} positive values")
     ins = [shape[axis] for axis in axes]
-    if sizes:
-        scales = [out / size if size else 1.0 for size, out in zip(ins, sizes, strict=True)]
-        if pick := _chosen(attributes, "keep_aspect_ratio_policy", "stretch", _POLICIES):
-            scales = [pick(scales)] * len(axes)
-            sizes = [int(size * scales[0] + 0.5) for size in ins]
+    if not sizes:
+        sizes = list(map(_scaled, ins, scales))
+    elif pick := _chosen(attributes, "keep_aspect_ratio_policy", "stretch", _POLICIES):
+        common = pick(out / size if size else 1.0 for size, out in zip(ins, sizes, strict=True))
+        scales, sizes = [common] * len(axes), [int(size * common + 0.5) for size in ins]
     else:
-        sizes = (np.array(ins, np.float32) * np.array(scales, np.float32)).astype(int).tolist()
+        scales = [None] * len(axes)
     regions = [(0.0, 1.0)] * len(axes)
     if attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize":
         if len(roi) != 2 * len(axes):
             raise invalid("roi", roi, f"needs a start and an end for each of {len(axes)} axes")
         regions = list(zip(roi[: len(axes)], roi[len(axes) :], strict=True))
-    every = map(ResizedAxis, (axis % len(shape) for axis in axes), ins, sizes, scales, regions)
-    return [each for each in every if (each.out, each.scale, each.region) != (each.size, 1, (0, 1))]
+    named = map(ResizedAxis, (axis % len(shape) for axis in axes), ins, sizes, scales, regions)
+    by_index = {each.index: each for each in named}
+    return [by_index.get(i) or ResizedAxis(i, size, size) for i, size in enumerate(shape)]
+
+
+def _scaled(size: int, scale: float) -> int:
+    """Their product in f32, cut to an integer. Where f32 is exact, it stays a plain expression."""
+    top, bottom = float(scale).as_integer_ratio()
+    if top <= _SMALL_FACTOR and size * top <= _EXACT_IN_F32:
+        return size * top // bottom
+    return called(_product_in_f32, size, float(scale))
+
+
+def _product_in_f32(size: int, scale: float) -> int:
+    return int(np.float32(size) * np.float32(scale))
 
 
 def _chosen(attributes: Mapping[str, Any], name: str, default: str, table: dict[str, Any]) -> Any:
@@ -98,12 +126,16 @@ def _taps(
 
 
 class Resize(OpRun):
-    def _run(self, x: Array, *inputs: Array | None, **attributes: Any) -> tuple[Array]:
+    def _run(
+        self, x: Array, roi: Any = None, scales: Any = None, sizes: Any = None, **attributes: Any
+    ) -> tuple[Array]:
         radius = _chosen(attributes, "mode", "nearest", _RADII)
         rounding = checks.choice("nearest_mode", attributes["nearest_mode"], NearestMode)
         transformation = attributes["coordinate_transformation_mode"]
         y, outside = x, np.zeros((), bool)
-        for axis in resized_axes(x.shape, inputs, attributes):
+        for axis in resized_axes(x.shape, roi, scales, sizes, attributes):
+            if axis.is_kept:
+                continue
             positions = axis.positions(transformation, DType.f64 if radius else DType.f32)
             along = (axis.out,) + (1,) * (x.ndim - 1 - axis.index)
             if transformation == "tf_crop_and_resize":

@@ -12,8 +12,7 @@ from pooldnn.core import checks
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, Unimplemented
 from pooldnn.core.window import ceil_div
-from pooldnn.graph.dequantized import Dequantized, Stored
-from pooldnn.graph.nodes import resized
+from pooldnn.graph.ir.values import Quantized, Value, resized
 from pooldnn.integrations.onnx.inputs import Form
 
 INTEGERS = tuple(map(np.dtype, ("uint8", "int8", "uint16", "int16", "int32")))
@@ -45,13 +44,13 @@ def require_finite(*scales: Array) -> None:
             raise InvalidArguments(f"its scale {scale[~is_finite].flat[0]} is not finite")
 
 
-def dequantized(inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Dequantized | None:
+def dequantized(inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Value | None:
     """What DequantizeLinear makes of constants. None if their types are not those of networks."""
     x, scale, zero_point, *_ = *inputs, None
     if x.dtype not in INTEGERS or scale.dtype.kind != "f" or attributes.get("output_dtype"):
         return None
     scales = Scales.of(Form(x.shape, x.dtype), scale, zero_point, *along(attributes))
-    return Dequantized.of(Stored(x, *scales))
+    return Value.of(Quantized(x, *scales))
 
 
 def quantized_dtype(attributes: Mapping[str, Any], zero_point: Array | None) -> np.dtype[Any]:

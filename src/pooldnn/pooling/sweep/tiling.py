@@ -7,6 +7,7 @@ from enum import Enum, auto
 from typing import NamedTuple, Self
 
 from pooldnn.codegen.caches import CACHE_LINE, spread
+from pooldnn.core.symbols import greatest
 from pooldnn.core.window import Axis, ceil_div, round_up
 from pooldnn.kernel.plan import Refusal
 from pooldnn.kernel.sizes import RunTime
@@ -67,7 +68,7 @@ class Tiling(PackedPlan):
             return f"It unrolls at most {_WIDEST_KERNEL} taps of a row."
         if problem.has_workspace and problem.taps > 2**24:
             return "Its indices would overflow."
-        widest = Packing.of(problem, size, max(across.size, across.out))
+        widest = Packing.of(problem, size, greatest(across.size, across.out))
         tiled = _staged if _is_worth_staging(problem, widest) else _in_registers
         for packing in widest.and_narrower():
             rows, row, stage = tiled(problem, packing)
@@ -178,8 +179,8 @@ def _zeros(problem: Problem, rows: int) -> tuple[int, int] | None:
     is_padded = rows and any(axis.is_clipped for axis in problem.axes[:2])
     if not is_padded or reduction_for(problem).idempotent:
         return None
-    span = _row_span(problem)
-    return RunTime(span.start) or 0, RunTime(len(span))
+    start, length = _row_span(problem)
+    return RunTime(start) or 0, RunTime(length)
 
 
 def _is_worth_staging(problem: Problem, packing: Packing) -> bool:
@@ -267,17 +268,17 @@ def _rows_read(problem: Problem, tile_rows: int) -> int:
     return depth.kernel * ((tile_rows - 1) * height.stride + height.kernel)
 
 
-def _row_span(problem: Problem) -> range:
-    """The element offsets from a row of src's lowest address to its highest."""
+def _row_span(problem: Problem) -> tuple[int, int]:
+    """The offset of a row of src's lowest element, and the elements from there past its highest."""
     strides, width = problem.src.strides, problem.axes[2].size
     reaches = (width - 1) * strides[WIDTH], (problem.channels - 1) * strides[CHANNELS]
-    return range(sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches) + 1)
+    return sum(min(reach, 0) for reach in reaches), sum(map(abs, reaches)) + 1
 
 
 def _can_unroll(problem: Problem) -> bool:
     (depth, height, across), reduction = problem.axes, reduction_for(problem)
     # A row of zeros has src's strides, and so is as long as a plane if src lies transposed.
-    is_compact = len(_row_span(problem)) <= _SPARSEST_ROW * across.size * problem.channels
+    is_compact = _row_span(problem)[1] <= _SPARSEST_ROW * across.size * problem.channels
     has_stand_in = reduction.idempotent or (reduction.zero_is_neutral and is_compact)
     if depth.adaptive or height.adaptive or _rows_read(problem, 1) > _MOST_UNROLLED_ROWS:
         return False
@@ -313,7 +314,7 @@ def _operations(problem: Problem, packing: Packing, rows: int, pixels: int) -> i
     (loaded, stored, along), tall = _chunk_vectors(problem, packing, pixels), max(rows, 1)
     load = 2 * packing.lanes if is_scattered(problem) else 2
     column = (_rows_read(problem, rows) if rows else 1) * load + tall
-    along += _POST_OP_OPERATIONS * len(problem.stage.post_ops)
+    along += _POST_OP_OPERATIONS * problem.stage.formula.steps
     return (loaded * column + stored * tall * along) * len(reduction_for(problem).types)
 
 

@@ -1,1 +1,19 @@
-"""From ONNX's nodes to a `Graph`: one function an operator, and the walk that calls them."""
+"""ONNX's operators as ops of a program: a few lines each, in one table for each family."""
+
+from pooldnn.integrations.onnx.importer import (
+    arithmetic,
+    layers,
+    logic,
+    movement,
+    quantized,
+    statistics,
+)
+
+IMPORTERS = {
+    **arithmetic.IMPORTERS,
+    **layers.IMPORTERS,
+    **logic.IMPORTERS,
+    **movement.IMPORTERS,
+    **quantized.IMPORTERS,
+    **statistics.IMPORTERS,
+}

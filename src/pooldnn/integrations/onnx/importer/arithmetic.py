@@ -4,118 +4,162 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 from onnx import helper
 
-from pooldnn import post_op
-from pooldnn.core.attributes import PostOp
-from pooldnn.core.dtypes import parse_dtype
-from pooldnn.core.errors import Unimplemented
-from pooldnn.graph.nodes import Value
+from pooldnn.core.dtypes import DType
+from pooldnn.core.errors import InvalidArguments, Unimplemented, invalid
+from pooldnn.core.formula import Argument, Formula, select
+from pooldnn.graph.ir import sizes
+from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators import activations
-from pooldnn.graph.operators.elementwise import apply, binary, cast, widened
-from pooldnn.graph.operators.views import Operand, as_value
-from pooldnn.integrations.onnx.importer.call import FLOATS, Call, Importer
+from pooldnn.graph.operators.elementwise import applied, cast, computed_in, mapped
+from pooldnn.integrations.onnx.importer.call import Call, Importer
+from pooldnn.integrations.onnx.inputs import plain_dtype
 
 
-def _unary(step: Callable[..., PostOp], **defaults: object) -> Importer:
-    """For a post-op whose arguments are the node's attributes, in this order."""
-    return lambda call: apply(call.graph, call.x, step(*map(call.get, defaults, defaults.values())))
+def alike(call: Call, first: int = 0) -> list[Value]:
+    """The inputs from that one on, which must have one type."""
+    values = [value for value in call.inputs[first:] if value]
+    if len(dtypes := dict.fromkeys(str(x.dtype.numpy) for x in values)) > 1:
+        raise InvalidArguments(f"its inputs must have one type, but are {' and '.join(dtypes)}")
+    return values
 
 
-def _folded(kind: str, call: Call) -> Operand:
+def _numbers(call: Call) -> list[Value]:
+    if call.data.dtype == DType.boolean:
+        raise InvalidArguments("it takes no booleans")
+    return alike(call)
+
+
+def _unary(function: Callable[..., Formula], **defaults: object) -> Importer:
+    """For a formula of a float, and then of the node's attributes in this order."""
+
+    def importer(call: Call) -> Value:
+        given = list(map(call.get, defaults, defaults.values()))
+        return mapped(call.graph, lambda x: function(x, *given), call.x)
+
+    return importer
+
+
+def _curve(name: str, **defaults: float) -> Importer:
+    """For one of `core.functions`' curves, whose numbers are these attributes."""
+    return _unary(lambda x, *numbers: x.then(name, *numbers), **defaults)
+
+
+def _of_numbers(function: Callable[..., Formula]) -> Importer:
+    """For a formula of all inputs, which may be integers too."""
+    return lambda call: mapped(call.graph, function, *_numbers(call))
+
+
+def _chained(function: str, call: Call) -> Value:
     """Over two operands, or any number."""
-    result = call.operand(0)
-    for index in range(1, len(call.inputs)):
-        result = binary(call.graph, kind, result, call.operand(index))
-    return result
+    return reduce(partial(applied, call.graph, function), _numbers(call))
 
 
-def _sum(call: Call, *, mean: bool = False) -> Operand:
+def _sum(call: Call, *, mean: bool = False) -> Value:
     """Of any number of operands, rounded once."""
     if len(call.inputs) <= 2 and not mean:
-        return _folded("add", call)
-    terms = [widened(call.graph, as_value(call.operand(i))) for i in range(len(call.inputs))]
-    total = reduce(partial(binary, call.graph, "add"), terms)
-    return apply(call.graph, total, *[("div", np.array(len(terms)))] * mean, dtype=call.x.dtype)
+        return _chained("add", call)
+    terms = [cast(call.graph, x, computed_in(call.x)) for x in alike(call)]
+    total = reduce(partial(applied, call.graph, "add"), terms)
+    return mapped(call.graph, lambda x: x / len(terms) if mean else x, total, dtype=call.x.dtype)
+
+
+def _mod(call: Call) -> Value:
+    x, y = _numbers(call)
+    if x.dtype.is_float:
+        raise Unimplemented("networks take it only of integers")
+    is_floored = not call.get("fmod", 0)
+    if is_floored and sizes.is_listed(x) and y.is_constant and y.constant.all():
+        return sizes.listed(sizes.elements_of(x) % sizes.elements_of(y), x.dtype)  # with no guard
+
+    def remainder(x: Formula, y: Formula) -> Formula:
+        rest = x - x / y * y
+        differs = rest.then("xor", y).then("less", 0).then("and", rest.cast(DType.boolean))
+        return select(differs, rest + y, rest) if is_floored else rest
+
+    return mapped(call.graph, remainder, x, y)
+
+
+def _relu(x: Formula) -> Formula:
+    return x.then("relu") if x.dtype.is_float else x.then("maximum", 0)
+
+
+def _gelu(x: Formula, approximate: Any) -> Formula:
+    if approximate not in ("none", "tanh"):
+        raise invalid("approximate", approximate, "must be none or tanh")
+    return x.then("gelu" if approximate == "none" else "gelu_tanh")
+
+
+def _selu(x: Formula, alpha: float, gamma: float) -> Formula:
+    return x.then("elu", alpha) * gamma
 
 
 def _clip(call: Call) -> Value:
-    low, high = call.optional(1), call.optional(2)
-    return activations.clip(call.graph, call.x, low, high)
+    low, high, *_ = *call.inputs[1:], None, None
+    return activations.clip(call.graph, call.data, low, high) if _numbers(call)[1:] else call.data
 
 
 def _pow(call: Call) -> Value:
     exponent = call.constant(1)
     if exponent.size != 1 or exponent.ndim > len(call.x.shape) or not np.isfinite(exponent).all():
         raise Unimplemented("its exponent is not one finite number")
-    return apply(call.graph, call.x, post_op.pow(float(exponent.item())))
-
-
-def _prelu(call: Call) -> Value:
-    return apply(call.graph, call.x, ("prelu", call.operand(1)))
-
-
-def _selu(call: Call) -> Value:
-    alpha, gamma = call.get("alpha", 1.6732632423543772), call.get("gamma", 1.0507009873554805)
-    return apply(call.graph, call.x, post_op.elu(alpha), post_op.linear(gamma, 0))
-
-
-def _cast_to(call: Call, dtype: np.dtype[np.generic]) -> Value:
-    if dtype == call.data.dtype.numpy:
-        return call.data
-    if dtype not in FLOATS:  # ONNX truncates and wraps, where the output stage rounds and saturates
-        raise Unimplemented(f"it casts to {dtype}, and networks compute in floats")
-    return cast(call.graph, call.data, parse_dtype(dtype))
+    return mapped(call.graph, lambda x: x.then("pow", float(exponent.item())), call.x)
 
 
 def _cast(call: Call) -> Value:
-    return _cast_to(call, helper.tensor_dtype_to_np_dtype(call.attributes["to"]))
+    wanted = helper.tensor_dtype_to_np_dtype(call.attributes["to"])
+    if not (dtype := plain_dtype(wanted)):
+        raise Unimplemented(f"networks do not cast to {wanted}")
+    return cast(call.graph, call.data, dtype)
 
 
-def _cast_like(call: Call) -> Operand:
-    dtype = call.form(1).dtype
-    if isinstance(x := call.inputs[0], np.ndarray) and x.dtype.kind in "biuf" and dtype in FLOATS:
-        return x.astype(dtype)
-    return _cast_to(call, dtype)
+def _cast_like(call: Call) -> Value:
+    x, dtype = call.data, call.value(1).dtype
+    if x.is_constant and x.dtype != dtype:  # so that it can still be a layer's weights
+        return Value.of(Argument(0, x.dtype).cast(dtype).compute([x.constant]))
+    return cast(call.graph, x, dtype)
 
 
 IMPORTERS: dict[str, Importer] = {
-    "Abs": _unary(post_op.abs),
-    "Ceil": _unary(post_op.ceil),
-    "Elu": _unary(post_op.elu, alpha=1.0),
-    "Erf": _unary(post_op.erf),
-    "Exp": _unary(post_op.exp),
-    "Floor": _unary(post_op.floor),
-    "Gelu": _unary(post_op.gelu, approximate="none"),
-    "HardSigmoid": _unary(post_op.hardsigmoid, alpha=0.2, beta=0.5),
-    "HardSwish": _unary(post_op.hardswish),
-    "LeakyRelu": _unary(post_op.relu, alpha=0.01),
-    "Log": _unary(post_op.log),
-    "Neg": _unary(partial(post_op.linear, -1, 0)),
-    "Reciprocal": _unary(partial(post_op.pow, -1)),
-    "Relu": _unary(post_op.relu),
-    "Round": _unary(post_op.round),
-    "Sigmoid": _unary(post_op.sigmoid),
-    "Softplus": _unary(post_op.softplus),
-    "Sqrt": _unary(post_op.sqrt),
-    "Tanh": _unary(post_op.tanh),
-    "Celu": lambda call: activations.celu(call.graph, call.x, call.get("alpha", 1.0)),
-    "Mish": lambda call: activations.mish(call.graph, call.x),
-    "Softsign": lambda call: activations.softsign(call.graph, call.x),
-    "Swish": lambda call: activations.swish(call.graph, call.x, call.get("alpha", 1.0)),
+    "Ceil": _curve("ceil"),
+    "Elu": _curve("elu", alpha=1.0),
+    "Erf": _curve("erf"),
+    "Exp": _curve("exp"),
+    "Floor": _curve("floor"),
+    "HardSigmoid": _curve("hardsigmoid", alpha=0.2, beta=0.5),
+    "HardSwish": _curve("hardswish"),
+    "LeakyRelu": _curve("relu", alpha=0.01),
+    "Log": _curve("log"),
+    "Round": _curve("round"),
+    "Sigmoid": _curve("sigmoid"),
+    "Softplus": _curve("softplus"),
+    "Sqrt": _curve("sqrt"),
+    "Tanh": _curve("tanh"),
+    "Celu": _unary(activations.celu, alpha=1.0),
+    "Gelu": _unary(_gelu, approximate="none"),
+    "Mish": _unary(activations.mish),
+    "Reciprocal": _unary(lambda x: x.then("pow", -1)),
+    "Selu": _unary(_selu, alpha=1.6732632423543772, gamma=1.0507009873554805),
+    "Softsign": _unary(activations.softsign),
+    "Swish": _unary(activations.swish, alpha=1.0),
+    "Abs": _of_numbers(lambda x: x.then("abs")),
+    "Neg": _of_numbers(lambda x: x * -1),
+    "Relu": _of_numbers(_relu),
     "Clip": _clip,
-    "PRelu": _prelu,
-    "Selu": _selu,
-    "Add": partial(_folded, "add"),
+    "PRelu": lambda call: applied(call.graph, "prelu", call.x, call.floats(1)),
+    "Add": partial(_chained, "add"),
+    "Sub": partial(_chained, "sub"),
+    "Mul": partial(_chained, "mul"),
+    "Div": partial(_chained, "div"),
+    "Max": partial(_chained, "maximum"),
+    "Min": partial(_chained, "minimum"),
     "Sum": _sum,
-    "Sub": partial(_folded, "sub"),
-    "Mul": partial(_folded, "mul"),
-    "Div": partial(_folded, "div"),
-    "Max": partial(_folded, "maximum"),
-    "Min": partial(_folded, "minimum"),
     "Mean": partial(_sum, mean=True),
+    "Mod": _mod,
     "Pow": _pow,
     "Cast": _cast,
     "CastLike": _cast_like,

@@ -9,79 +9,89 @@ from typing import Any
 import numpy as np
 
 from pooldnn.core.dtypes import Array, DType
-from pooldnn.core.errors import Unimplemented, quoted
-from pooldnn.graph.graph import Graph
-from pooldnn.graph.nodes import Value
-from pooldnn.graph.operators.views import Operand, as_value
-from pooldnn.integrations.onnx.inputs import Form
-from pooldnn.integrations.onnx.model import Node
+from pooldnn.core.errors import Unimplemented
+from pooldnn.graph.ir import sizes
+from pooldnn.graph.ir.builder import Builder
+from pooldnn.graph.ir.values import Value
 
-FLOATS = tuple(map(np.dtype, ("float16", "float32", "float64")))
+_ORDINALS = "first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth"
 
 
 @dataclass(frozen=True)
 class Call:
     """One node, with its inputs found. Each accessor refuses what a network cannot take."""
 
-    graph: Graph
-    node: Node
+    graph: Builder
+    operator: str
     attributes: dict[str, Any]
-    inputs: Sequence[Operand | None]
+    inputs: Sequence[Value | None]
+    outputs: int = 1  # how many the node names
 
     def has(self, index: int) -> bool:
+        """Whether an optional input is given."""
         return index < len(self.inputs) and self.inputs[index] is not None
 
-    def given(self, index: int) -> Operand:
+    def value(self, index: int) -> Value:
         """An input that the operator's schema requires, of any type."""
-        operand = self.inputs[index]
-        assert operand is not None
-        return operand
+        value = self.inputs[index]
+        assert value is not None
+        return value
 
-    def form(self, index: int) -> Form:
-        x = self.given(index)
-        return Form(x.shape, x.dtype.numpy if isinstance(x, Value) else x.dtype)
+    @property
+    def data(self) -> Value:
+        """The first input, of any type."""
+        return self.value(0)
 
-    def operand(self, index: int) -> Operand:
-        """A value or a constant, of floats."""
-        if (dtype := self.form(index).dtype) not in FLOATS:
-            raise Unimplemented(f"{self._name(index)} is {dtype}, and networks compute in floats")
-        return self.given(index)
+    def floats(self, index: int) -> Value:
+        """An input of a float type."""
+        if not (value := self.value(index)).dtype.is_float:
+            raise Unimplemented(f"networks take it only of floats, not of {value.dtype.numpy}")
+        return value
 
-    def optional(self, index: int) -> Operand | None:
-        return self.operand(index) if self.has(index) else None
+    def floats_if_given(self, index: int) -> Value | None:
+        """An optional input of a float type."""
+        return self.floats(index) if self.has(index) else None
 
     @property
     def x(self) -> Value:
-        """The first input, to compute with."""
-        return as_value(self.operand(0))
+        """The first input, of a float type."""
+        return self.floats(0)
 
     @property
     def x_or_bytes(self) -> Value:
         """The first input of an operator that needs no scale to work on quantized numbers."""
         return self.data if self.data.dtype in (DType.u8, DType.s8) else self.x
 
-    @property
-    def data(self) -> Value:
-        """The first input, to move about: it may have any type."""
-        return as_value(self.given(0))
+    def fixed(self, index: int) -> Value:
+        """An input that must be a constant, as a value: it may be quantized."""
+        if not (value := self.value(index)).is_constant:
+            which = f"{_ORDINALS[index]} input" if index < len(_ORDINALS) else f"input {index + 1}"
+            raise Unimplemented(f"its {which} is not a constant")
+        return value
 
     def constant(self, index: int) -> Array:
-        if not isinstance(array := self.inputs[index], np.ndarray):
-            raise Unimplemented(f"{self._name(index)} is not a constant")
-        return array
+        """The elements of an input that must be a constant."""
+        return self.fixed(index).constant
 
     def constant_or(self, index: int, default: Any) -> Any:
+        """The same of an optional input."""
         return self.constant(index) if self.has(index) else default
 
     def integers(self, index: int, default: Sequence[int] = ()) -> list[int]:
+        """An optional constant, such as a list of axes."""
         return [int(each) for each in np.ravel(self.constant_or(index, default))]
 
-    def get(self, attribute: str, default: Any) -> Any:
-        return self.attributes.get(attribute, default)
+    def sizes(self, index: int, default: Sequence[int] = ()) -> list[Any]:
+        """An optional input that is a constant, or is worked out from open sizes."""
+        if not self.has(index):
+            return list(default)
+        value = self.value(index)
+        return list(sizes.elements_of(value if sizes.is_listed(value) else self.fixed(index)).flat)
 
-    def _name(self, index: int) -> str:
-        return f"its input {quoted(self.node.inputs[index])}"
+    def get(self, attribute: str, default: Any) -> Any:
+        """An attribute."""
+        return self.attributes.get(attribute, default)
 
 
 # It gives the node's first outputs; a node whose later ones are read is refused.
-Importer = Callable[[Call], Operand | Sequence[Operand]]
+Importer = Callable[[Call], Value | Sequence[Value]]

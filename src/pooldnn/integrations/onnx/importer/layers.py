@@ -5,39 +5,31 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-
-from pooldnn.convolution.desc import BaseConvolutionDesc, ConvolutionDesc, DeconvolutionDesc
 from pooldnn.core.errors import Unimplemented, invalid
-from pooldnn.graph.nodes import Value
+from pooldnn.core.symbols import exact_quotient, is_open
+from pooldnn.graph.ir import kernels
+from pooldnn.graph.ir.values import Value
+from pooldnn.graph.operators import views
 from pooldnn.graph.operators.linear import matmul, multiply_add
 from pooldnn.graph.operators.reduction import reduce
-from pooldnn.graph.operators.views import Operand, transpose
+from pooldnn.graph.operators.windows import convolve, windowed
 from pooldnn.integrations.onnx import fields
 from pooldnn.integrations.onnx.importer.call import Call, Importer
-from pooldnn.integrations.onnx.resize import resized_axes
-from pooldnn.pooling.desc import PoolingDesc
-from pooldnn.resampling.desc import ResamplingDesc
-
-
-def _image(x: Value) -> Value:
-    if fields.spatial_rank(x.shape) > 3:
-        raise Unimplemented("it has more than three spatial axes")
-    return x
+from pooldnn.integrations.onnx.resize import ResizedAxis, resized_axes
 
 
 def _convolution(
-    kind: type[BaseConvolutionDesc], fields_of: Callable[..., fields.Fields], call: Call
+    kind: type[kernels.BaseConvolution], fields_of: Callable[..., fields.Fields], call: Call
 ) -> Value:
-    x, weights = _image(call.x), call.constant(1)
-    desc = kind(src=x.desc, **fields_of(x.shape, weights.shape, call.attributes))
-    return call.graph.add(desc, src=x, weights=weights, bias=call.constant_or(2, None))
+    x, weights, bias = call.x, call.fixed(1), call.fixed(2) if call.has(2) else None
+    window = fields_of(x.shape, weights.shape, call.attributes)
+    return convolve(call.graph, kind, x, weights, bias, **window)
 
 
 def _pool(call: Call) -> Value:
-    x = _image(call.x_or_bytes if call.node.operator == "MaxPool" else call.x)
-    window = fields.pooling_fields(call.node.operator, x.shape, call.attributes)
-    return call.graph.add(PoolingDesc(src=x.desc, **window), src=x)
+    x = call.x_or_bytes if call.operator == "MaxPool" else call.x
+    window = fields.pooling_fields(call.operator, x.shape, call.attributes)
+    return windowed(call.graph, kernels.Pool, x, **window)
 
 
 def _global_pool(kind: str, call: Call) -> Value:
@@ -46,7 +38,7 @@ def _global_pool(kind: str, call: Call) -> Value:
 
 
 def _matmul(call: Call) -> Value:
-    return matmul(call.graph, call.operand(0), call.operand(1))
+    return matmul(call.graph, call.floats(0), call.floats(1))
 
 
 def _gemm(call: Call) -> Value:
@@ -54,16 +46,13 @@ def _gemm(call: Call) -> Value:
     if len(b.shape) != 2:
         raise invalid("shape", b.shape, "Gemm's second input is a matrix")
     factors = call.get("alpha", 1.0), call.get("beta", 1.0)
-    return multiply_add(call.graph, a, b, call.optional(2), *factors)
+    return multiply_add(call.graph, a, b, call.floats_if_given(2), *factors)
 
 
-def _transposed(call: Call, index: int, flag: str) -> Operand:
+def _transposed(call: Call, index: int, flag: str) -> Value:
     """An input, with its last two axes exchanged if that attribute says so."""
-    x = call.operand(index)
-    if not call.get(flag, 0) or len(x.shape) < 2:
-        return x
-    axes = *range(len(x.shape) - 2), -1, -2
-    return x.transpose(axes) if isinstance(x, np.ndarray) else transpose(call.graph, x, axes)
+    x = call.floats(index)
+    return views.move_axis(call.graph, x, -1, -2) if call.get(flag, 0) and x.shape[1:] else x
 
 
 def _resize(call: Call) -> Value:
@@ -71,31 +60,39 @@ def _resize(call: Call) -> Value:
     coordinates = call.get("coordinate_transformation_mode", "half_pixel")
     if mode == "cubic" or coordinates == "tf_crop_and_resize":
         raise Unimplemented(f"networks do not resize by {mode} with {coordinates}")
-    given = None, call.constant_or(2, None), call.constant_or(3, None)
-    changed = {axis.index: axis for axis in resized_axes(x.shape, given, call.attributes)}
-    if not changed:
+    axes = resized_axes(x.shape, None, call.constant_or(2, None), call.sizes(3), call.attributes)
+    if not all(axis.is_kept for axis in axes[:2]):
+        raise Unimplemented("networks resize only spatial axes")
+    if all(not is_open(axis.out - axis.size) and axis.is_kept for axis in axes[2:]):
         return x
-    if min(changed) < 2 or len(x.shape) > 5 or any(axis.out == 0 for axis in changed.values()):
-        raise Unimplemented("networks resize only one to three spatial axes, and not to nothing")
-    if mode == "linear" and call.get("antialias", 0) and any(a.scale < 1 for a in changed.values()):
+    if any(axis.out == 0 for axis in axes[2:]):
+        raise Unimplemented("networks do not resize to nothing")
+    if mode == "linear" and call.get("antialias", 0) and any(axis.shrinks for axis in axes):
         raise Unimplemented("networks do not resize with antialias")
-    spatial = range(2, len(x.shape))
-    sizes = [changed[i].out if i in changed else x.shape[i] for i in spatial]
-    scales = [changed[i].scale if i in changed else 1.0 for i in spatial]
-    desc = ResamplingDesc(
-        src=x.desc,
-        output_size=sizes,
+    scales = tuple(map(_fixed_scale, axes[2:]))  # with them, the nearest pixels are ONNX Runtime's
+    return windowed(
+        call.graph,
+        kernels.Resample if all(scales) else kernels.ResampleByRatio,
+        x,
+        output_size=tuple(axis.out for axis in axes[2:]),
         alg=mode,
         coordinates=coordinates,
         nearest_mode=call.get("nearest_mode", "round_prefer_floor"),
-        scales=scales,  # with them, the nearest pixels are ONNX Runtime's
+        scales=scales if all(scales) else None,
     )
-    return call.graph.add(desc, src=x)
+
+
+def _fixed_scale(axis: ResizedAxis) -> float | None:
+    """None where it changes with the open sizes."""
+    if axis.given_scale or not (is_open(axis.out) or is_open(axis.size)):
+        return axis.scale
+    whole = exact_quotient(axis.out, axis.size)
+    return None if whole is None or is_open(whole) else float(whole)
 
 
 IMPORTERS: dict[str, Importer] = {
-    "Conv": partial(_convolution, ConvolutionDesc, fields.convolution_fields),
-    "ConvTranspose": partial(_convolution, DeconvolutionDesc, fields.deconvolution_fields),
+    "Conv": partial(_convolution, kernels.Convolution, fields.convolution_fields),
+    "ConvTranspose": partial(_convolution, kernels.Deconvolution, fields.deconvolution_fields),
     "AveragePool": _pool,
     "LpPool": _pool,
     "MaxPool": _pool,

@@ -1,50 +1,62 @@
-"""Operators that move elements and compute nothing."""
+"""Operators that move, repeat or count elements, and compute nothing."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import zip_longest
 from math import prod
 
 import numpy as np
+from onnx import numpy_helper
 
-from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import Unimplemented, invalid
+from pooldnn.core.symbols import greatest, same
 from pooldnn.core.window import ceil_div
-from pooldnn.graph.nodes import Value
+from pooldnn.graph.ir import sizes
+from pooldnn.graph.ir.values import Shape, Value
 from pooldnn.graph.operators import rearranging, views
-from pooldnn.graph.operators.elementwise import expand
 from pooldnn.integrations.onnx.importer.call import Call, Importer
+from pooldnn.integrations.onnx.inputs import plain_dtype
 
 
-def _reshaping(change: Callable[[Call, Array], Array]) -> Importer:
-    """NumPy checks the arguments and finds the shape, on an array that takes no memory."""
-
-    def importer(call: Call) -> Value:
-        hollow = np.broadcast_to(False, call.data.shape)
-        return views.reshape(call.graph, call.data, change(call, hollow).shape)
-
-    return importer
+def _reshape(call: Call) -> Value:
+    x, copies = call.data, not call.get("allowzero", 0)
+    shape = [x.shape[i] if copies and n == 0 else n for i, n in enumerate(call.sizes(1))]
+    return views.reshape(call.graph, x, shape)
 
 
-def _reshape(call: Call, x: Array) -> Array:
-    copies = not call.get("allowzero", 0)
-    return x.reshape(
-        [x.shape[i] if copies and not n else n for i, n in enumerate(call.integers(1))]
+def _flatten(call: Call) -> Value:
+    shape = call.data.shape
+    if not -len(shape) <= (axis := call.get("axis", 1)) <= len(shape):
+        raise invalid("axis", axis, f"the input has {len(shape)} axes")
+    return views.reshape(call.graph, call.data, (prod(shape[:axis]), prod(shape[axis:])))
+
+
+def _distinct_axes(call: Call, rank: int) -> set[int]:
+    given = call.integers(1)
+    if len(axes := {axis % rank for axis in given if -rank <= axis < rank}) < len(given):
+        raise invalid("axes", given, f"must be distinct, among {rank} axes")
+    return axes
+
+
+def _squeeze(call: Call) -> Value:
+    shape = call.data.shape
+    axes = _distinct_axes(call, len(shape)) if call.has(1) else _axes_of_one(shape)
+    if any(shape[axis] != 1 for axis in axes):
+        raise invalid("axes", sorted(axes), f"must have one element each, in the shape {shape}")
+    return views.reshape(call.graph, call.data, [n for i, n in enumerate(shape) if i not in axes])
+
+
+def _axes_of_one(shape: Shape) -> set[int]:
+    return {axis for axis, extent in enumerate(shape) if extent == 1}
+
+
+def _unsqueeze(call: Call) -> Value:
+    rank, old = len(call.data.shape) + len(call.integers(1)), iter(call.data.shape)
+    axes = _distinct_axes(call, rank)
+    return views.reshape(
+        call.graph, call.data, [1 if i in axes else next(old) for i in range(rank)]
     )
-
-
-def _flatten(call: Call, x: Array) -> Array:
-    if not -x.ndim <= (axis := call.get("axis", 1)) <= x.ndim:
-        raise invalid("axis", axis, f"the input has {x.ndim} axes")
-    return x.reshape(prod(x.shape[:axis]), -1)
-
-
-def _squeeze(call: Call, x: Array) -> Array:
-    return x.squeeze(tuple(call.integers(1)) if call.has(1) else None)
-
-
-def _unsqueeze(call: Call, x: Array) -> Array:
-    return np.expand_dims(x, call.integers(1))
 
 
 def _transpose(call: Call) -> Value:
@@ -53,25 +65,27 @@ def _transpose(call: Call) -> Value:
 
 
 def _concat(call: Call) -> Value:
-    parts = [part for part in call.inputs if part is not None and 0 not in part.shape]
+    parts = [part for part in call.inputs if part]
+    # Exporters join on an empty vector to tensors of any rank.
+    parts = [x for x in parts if not (len(x.shape) == 1 and same(x.size, 0))] or parts
     return views.concat(call.graph, parts, call.attributes["axis"])
 
 
 def _split(call: Call) -> list[Value]:
-    x, count = call.data, len(call.node.outputs)
+    x, count = call.data, call.outputs
     axis = views.axis_of(x, call.get("axis", 0))
     part = ceil_div(x.shape[axis], count)
     even = [part] * (count - 1) + [x.shape[axis] - part * (count - 1)]
-    return views.split(call.graph, x, axis, call.integers(1) or even)
+    return views.split(call.graph, x, axis, call.sizes(1) or even)
 
 
 def _slice(call: Call) -> Value:
-    x, starts, stops = call.data, call.integers(1), call.integers(2)
+    x, starts, stops = call.data, call.sizes(1), call.sizes(2)
     axes, steps = call.integers(3, range(len(starts))), call.integers(4, [1] * len(starts))
     for axis, start, stop, step in zip(axes, starts, stops, steps, strict=True):
-        size = x.shape[views.axis_of(x, axis)]
-        # Going backwards from before the first element, Python takes nothing and ONNX that one.
-        x = views.select(call.graph, x, axis, range(size)[max(start, -size) : stop : step])
+        if step < 0 and start < 0:  # from before the first element, Python takes nothing
+            start = greatest(start + x.shape[views.axis_of(x, axis)], 0)
+        x = views.sliced(call.graph, x, axis, start, stop, step)
     return x
 
 
@@ -83,7 +97,7 @@ def _gather(call: Call) -> Value:
 
 
 def _pad(call: Call) -> Value:
-    x, pads = call.data, call.integers(1)
+    x, pads = call.data, call.sizes(1)
     axes = call.integers(3, range(len(x.shape)))
     if len(pads) != 2 * len(axes):
         raise invalid("pads", pads, f"needs two values for each of {len(axes)} axes")
@@ -96,8 +110,28 @@ def _pad(call: Call) -> Value:
 
 
 def _expand(call: Call) -> Value:
-    shape = np.broadcast_shapes(call.x.shape, tuple(call.integers(1)))
-    return expand(call.graph, call.x, shape)
+    pairs = zip_longest(call.data.shape[::-1], _shape(call, 1)[::-1], fillvalue=1)
+    shape = [wanted if same(own, 1) or own != wanted != 1 else own for own, wanted in pairs]
+    return views.expand(call.graph, call.data, shape[::-1])
+
+
+def _shape(call: Call, index: int) -> Shape:
+    if any(extent < 0 for extent in call.sizes(index)):
+        raise invalid("shape", call.sizes(index), "must not be negative")
+    return tuple(call.sizes(index))
+
+
+def _constant_of_shape(call: Call) -> Value:
+    given = call.get("value", None)
+    fill = np.zeros((), np.float32) if given is None else numpy_helper.to_array(given)
+    if not plain_dtype(fill.dtype):
+        raise Unimplemented(f"networks hold no {fill.dtype}")
+    return views.filled(call.graph, _shape(call, 0), fill)
+
+
+def _range(call: Call) -> Value:
+    (start,), (stop,), (step,) = map(call.sizes, range(3))
+    return sizes.evenly_spaced(start, stop, step, call.data.dtype)
 
 
 def _blocks(builder: Callable[..., Value]) -> Importer:
@@ -110,17 +144,17 @@ def _blocks(builder: Callable[..., Value]) -> Importer:
     return importer
 
 
-def _dropout(call: Call) -> views.Operand:
+def _dropout(call: Call) -> Value:
     if call.constant_or(2, False) and call.constant_or(1, 0.5):
         raise Unimplemented("it is in training mode")
-    return call.operand(0)
+    return call.x
 
 
 IMPORTERS: dict[str, Importer] = {
-    "Flatten": _reshaping(_flatten),
-    "Reshape": _reshaping(_reshape),
-    "Squeeze": _reshaping(_squeeze),
-    "Unsqueeze": _reshaping(_unsqueeze),
+    "Flatten": _flatten,
+    "Reshape": _reshape,
+    "Squeeze": _squeeze,
+    "Unsqueeze": _unsqueeze,
     "Transpose": _transpose,
     "Concat": _concat,
     "Split": _split,
@@ -128,6 +162,8 @@ IMPORTERS: dict[str, Importer] = {
     "Gather": _gather,
     "Pad": _pad,
     "Expand": _expand,
+    "ConstantOfShape": _constant_of_shape,
+    "Range": _range,
     "DepthToSpace": _blocks(rearranging.depth_to_space),
     "SpaceToDepth": _blocks(rearranging.space_to_depth),
     "Dropout": _dropout,

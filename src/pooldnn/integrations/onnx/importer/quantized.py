@@ -5,22 +5,21 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 from math import prod
+from operator import truediv
 from typing import Any
 
 import numpy as np
 from onnx import helper
 
-from pooldnn.core.dtypes import Array, DType, parse_dtype
+from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import Unimplemented
-from pooldnn.graph.dequantized import Dequantized, Stored
-from pooldnn.graph.nodes import PRIMITIVE_RANKS, Value
+from pooldnn.graph.ir.values import DESCRIBED_RANKS, Quantized, Value
 from pooldnn.graph.operators import normalization, views
-from pooldnn.graph.operators.elementwise import apply, cast, computed_in
-from pooldnn.graph.operators.quantization import dequantize, quantize
-from pooldnn.graph.operators.views import Operand
+from pooldnn.graph.operators.elementwise import cast, computed_in, mapped
+from pooldnn.graph.operators.quantization import dequantize, quantize, rounded
 from pooldnn.integrations.onnx.importer import arithmetic, layers, movement
-from pooldnn.integrations.onnx.importer.call import FLOATS, Call, Importer
-from pooldnn.integrations.onnx.inputs import Form
+from pooldnn.integrations.onnx.importer.call import Call, Importer
+from pooldnn.integrations.onnx.inputs import Form, plain_dtype
 from pooldnn.integrations.onnx.scales import Scales, along, quantized_dtype
 
 _FLOAT_IMPORTERS = arithmetic.IMPORTERS | layers.IMPORTERS | movement.IMPORTERS
@@ -41,58 +40,58 @@ def _quantize_linear(call: Call) -> Value:
     scale, zero_point = _linear_scales(call, Form(x.shape, dtype))
     if (precision := _named_dtype(call, "precision", _ONE.dtype)) == _ONE.dtype or not scale.all():
         return quantize(call.graph, x, scale, zero_point)
-    if precision not in FLOATS:
+    if precision.kind != "f" or not (narrow := plain_dtype(precision)):
         raise Unimplemented(f"networks do not divide in {precision}")
-    x = cast(call.graph, x, parse_dtype(precision))
-    units = apply(call.graph, x, ("div", scale.astype(precision)), dtype=computed_in(x))
+    x = cast(call.graph, x, narrow)
+    units = mapped(call.graph, truediv, x, scale.astype(precision), dtype=computed_in(x))
     return quantize(call.graph, cast(call.graph, units, x.dtype), _ONE, zero_point)
 
 
-def _dequantize_linear(call: Call) -> Operand:
-    scale, zero_point = _linear_scales(call, call.form(0))
+def _dequantize_linear(call: Call) -> Value:
+    scale, zero_point = _linear_scales(call, Form.of(call.data))
     if (dtype := _named_dtype(call, "output_dtype", scale.dtype)).kind != "f":
         raise Unimplemented(f"networks do not dequantize to {dtype}")
-    return dequantize(call.graph, call.given(0), scale.astype(dtype), zero_point)
+    return dequantize(call.graph, call.value(0), scale.astype(dtype), zero_point)
 
 
-def _real(call: Call, index: int, axis: int | None = None) -> Operand:
+def _real(call: Call, index: int, axis: int | None = None) -> Value:
     """An input that is followed by its scale and its zero point."""
     return _dequantized(call, index, call.constant(index + 1), index + 2, axis)
 
 
-def _dequantized(call: Call, index: int, scale: Array, zero: int, axis: int | None) -> Operand:
+def _dequantized(call: Call, index: int, scale: Array, zero: int, axis: int | None) -> Value:
     zero_point = call.constant_or(zero, None)
-    scales = Scales.of(call.form(index), scale.astype(np.float32), zero_point, axis)
-    return dequantize(call.graph, call.given(index), *scales)
+    scales = Scales.of(Form.of(call.value(index)), scale.astype(np.float32), zero_point, axis)
+    return dequantize(call.graph, call.value(index), *scales)
 
 
-def _stored(call: Call, y: Operand, index: int, like: int = 0) -> Value:
+def _stored(call: Call, y: Value, index: int, like: int = 0) -> Value:
     """Quantized by the scale at `index`. Without a zero point it has the type of input `like`."""
-    form = Form(y.shape, call.form(index + 1 if call.has(index + 1) else like).dtype)
+    form = Form(y.shape, call.value(index + 1 if call.has(index + 1) else like).dtype.numpy)
     scale = call.constant(index).astype(np.float32)
     scales = Scales.of(form, scale, call.constant_or(index + 1, None), None)
-    return quantize(call.graph, views.as_value(y), *scales)
+    return quantize(call.graph, y, *scales)
 
 
-def _as(operator: str, call: Call, *inputs: Operand | None) -> Value:
+def _as(operator: str, call: Call, *inputs: Value | None) -> Value:
     """What the float operator makes of these inputs, with the node's attributes."""
     result = _FLOAT_IMPORTERS[operator](replace(call, inputs=inputs))
     assert isinstance(result, Value)
     return result
 
 
-def _bias(call: Call, index: int, *scales: Array | float) -> Array | None:
+def _bias(call: Call, index: int, *scales: Array | float) -> Value | None:
     """Its unit is the product of the scales."""
     if not call.has(index):
         return None
     bias, unit = call.constant(index), np.ravel(prod(scales, start=_ONE)).astype(np.float32)
     if bias.size < unit.size:
         bias = bias + np.zeros(unit.shape, bias.dtype)
-    return Dequantized.of(Stored(bias, *Scales.of(Form(bias.shape, bias.dtype), unit, None, -1)))
+    return Value.of(Quantized(bias, *Scales.of(Form(bias.shape, bias.dtype), unit, None, -1)))
 
 
 def _convolution(call: Call) -> Value:
-    call.constant(3)
+    call.fixed(3)
     x, weights = _real(call, 0), _real(call, 3, axis=0)
     bias = _bias(call, 8, call.constant(1), call.constant(4))
     return _stored(call, _as("Conv", call, x, weights, bias), 6)
@@ -119,14 +118,14 @@ def _gemm(call: Call) -> Value:
 def _integer(operator: str, axes: tuple[int | None, int], call: Call) -> Value:
     """Only in bytes is the sum exact, and the passes need one zero point for those."""
     _factors(call, 2, 3)
-    weights = 0 if operator == "MatMul" and isinstance(call.inputs[0], np.ndarray) else 1
-    call.constant(weights)
-    if len(call.form(1 - weights).shape) > PRIMITIVE_RANKS[-1]:
-        raise Unimplemented(f"its input has more than {PRIMITIVE_RANKS[-1]} axes")
+    weights = 0 if operator == "MatMul" and call.data.is_constant else 1
+    call.fixed(weights)
+    if len(call.value(1 - weights).shape) > DESCRIBED_RANKS[-1]:
+        raise Unimplemented(f"its input has more than {DESCRIBED_RANKS[-1]} axes")
     factors = [_dequantized(call, i, _ONE, i + 2, axis) for i, axis in enumerate(axes)]
     if np.ptp(call.constant_or(3 - weights, 0)):
         raise Unimplemented("its input has several zero points")
-    return cast(call.graph, _as(operator, call, *factors), DType.s32)
+    return mapped(call.graph, lambda y: rounded(y, DType.s32), _as(operator, call, *factors))
 
 
 def _unary(operator: str, call: Call) -> Value:
@@ -144,12 +143,12 @@ def _concat(call: Call) -> Value:
 
 def _pool(operator: str, call: Call) -> Value:
     channels = -1 if call.get("channels_last", 0) else 1
-    x = views.move_axis(call.graph, views.as_value(_real(call, 0)), channels, 1)
+    x = views.move_axis(call.graph, _real(call, 0), channels, 1)
     return _stored(call, views.move_axis(call.graph, _as(operator, call, x), 1, channels), 3)
 
 
 def _softmax(call: Call) -> Value:
-    x = views.as_value(_real(call, 0))
+    x = _real(call, 0)
     axis = views.axis_of(x, call.get("axis", -1))
     # Before opset 13, Softmax took all the axes from that one on.
     shape = x.shape if call.get("opset", 13) >= 13 else (*x.shape[:axis], prod(x.shape[axis:]))

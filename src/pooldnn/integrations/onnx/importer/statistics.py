@@ -5,7 +5,8 @@ from __future__ import annotations
 from functools import partial
 
 from pooldnn.core.errors import Unimplemented
-from pooldnn.graph.nodes import Value
+from pooldnn.graph.ir import sizes
+from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators import normalization
 from pooldnn.graph.operators.reduction import reduce
 from pooldnn.integrations.onnx.importer.call import Call, Importer
@@ -15,6 +16,15 @@ def _reduce(kind: str, call: Call, p: float = 2) -> Value:
     every = () if call.get("noop_with_empty_axes", 0) else range(len(call.x.shape))
     axes, keep = call.integers(1) or every, bool(call.get("keepdims", 1))
     return reduce(call.graph, kind, call.x, axes, keep=keep, p=p)
+
+
+def _product(call: Call) -> Value:
+    """Only of a shape, as when a model counts elements."""
+    x = call.data
+    if not sizes.is_listed(x) or x.dtype.is_float or call.get("noop_with_empty_axes", 0):
+        raise Unimplemented("networks take it only of sizes")
+    axes, keep = tuple(call.integers(1)) or None, bool(call.get("keepdims", 1))
+    return sizes.listed(sizes.elements_of(x).prod(axes, keepdims=keep), x.dtype)
 
 
 def _epsilon(call: Call) -> float:
@@ -30,7 +40,7 @@ def _batch(call: Call) -> Value:
 
 
 def _affine(call: Call) -> normalization.Affine:
-    return normalization.Affine(call.optional(1), call.optional(2), _epsilon(call))
+    return normalization.Affine(call.floats_if_given(1), call.floats_if_given(2), _epsilon(call))
 
 
 def _instance(call: Call) -> Value:
@@ -60,6 +70,7 @@ IMPORTERS: dict[str, Importer] = {
     "ReduceMax": partial(_reduce, "max"),
     "ReduceMean": partial(_reduce, "mean"),
     "ReduceMin": partial(_reduce, "min"),
+    "ReduceProd": _product,
     "ReduceSum": partial(_reduce, "sum"),
     "BatchNormalization": _batch,
     "GroupNormalization": _group,

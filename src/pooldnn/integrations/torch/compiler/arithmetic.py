@@ -9,90 +9,102 @@ from typing import Any
 import numpy as np
 import torch
 
-from pooldnn import post_op
-from pooldnn.core.attributes import PostOp
+from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import Unimplemented
-from pooldnn.graph.graph import Graph
-from pooldnn.graph.nodes import Value
+from pooldnn.core.formula import Formula
+from pooldnn.core.symbols import is_open, same
+from pooldnn.graph.ir.builder import Builder
+from pooldnn.graph.ir.sizes import listed
+from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators import activations
-from pooldnn.graph.operators.elementwise import apply, binary
-from pooldnn.graph.operators.views import Operand
+from pooldnn.graph.operators.elementwise import applied, mapped
 
 aten = torch.ops.aten
 
 
-def _operand(x: Operand | float) -> Operand:
-    with np.errstate(over="ignore"):
-        return x if isinstance(x, Value | np.ndarray) else np.array(x, np.float32)
+@np.errstate(over="ignore")
+def operand(x: Value | float) -> Value:
+    """A number, which may be an open size, becomes a float32 of no axes."""
+    return x if isinstance(x, Value) else listed(x, DType.f32)
 
 
-def _unary(step: Callable[..., PostOp]) -> Callable[..., Value]:
-    """For a post-op whose arguments are the operator's."""
-    return lambda graph, x, *arguments: apply(graph, x, step(*arguments))
+def require_fixed(*numbers: Any) -> None:
+    """Refuse open ones where a kernel holds them: each value would need a network of its own."""
+    if any(map(is_open, numbers)):
+        raise Unimplemented("it takes a number that changes from call to call")
 
 
-def _scaled(graph: Graph, x: Operand, factor: float) -> Operand:
-    if factor == 1:
-        return x
-    return binary(graph, "mul", x, _operand(factor)) if isinstance(x, Value) else x * factor
+def _unary(function: Callable[..., Formula]) -> Callable[..., Value]:
+    """For a formula of a tensor, and then of the operator's other arguments."""
+
+    def importer(graph: Builder, x: Value, *numbers: Any) -> Value:
+        require_fixed(*numbers)
+        return mapped(graph, lambda x: function(x, *numbers), x)
+
+    return importer
 
 
-def _binary(kind: str, graph: Graph, a: Any, b: Any, alpha: float = 1) -> Value:
-    return binary(graph, kind, _operand(a), _operand(_scaled(graph, _operand(b), alpha)))
+def _curve(name: str, *fixed: float) -> Callable[..., Value]:
+    """For one of `core.functions`' curves, whose numbers are these or else the operator's."""
+    return _unary(lambda x, *numbers: x.then(name, *fixed, *numbers))
 
 
-def _clamp(graph: Graph, x: Value, low: Any, high: Any) -> Value:
-    low, high = (None if bound is None else _operand(bound) for bound in (low, high))
+def _binary(function: str, graph: Builder, a: Any, b: Any, alpha: float = 1) -> Value:
+    if same(alpha, 1):
+        return applied(graph, function, operand(a), operand(b))
+    return mapped(graph, lambda x, y, k: x.then(function, y * k), *map(operand, (a, b, alpha)))
+
+
+def _clamp(graph: Builder, x: Value, low: Any, high: Any) -> Value:
+    low, high = (None if bound is None else operand(bound) for bound in (low, high))
     return activations.clip(graph, x, low, high)
 
 
-def _elu(graph: Graph, x: Value, alpha: float, scale: float, input_scale: float) -> Operand:
+def _gelu(x: Formula, approximate: str) -> Formula:
+    return x.then("gelu" if approximate == "none" else "gelu_tanh")
+
+
+def _elu(x: Formula, alpha: float, scale: float, input_scale: float) -> Formula:
     if input_scale != 1:
         raise Unimplemented("it scales its input")
-    return _scaled(graph, apply(graph, x, post_op.elu(alpha)), scale)
+    return x.then("elu", alpha) if scale == 1 else x.then("elu", alpha) * scale
 
 
-def _rsqrt(graph: Graph, x: Value) -> Value:
-    return apply(graph, x, post_op.sqrt(), post_op.pow(-1))
+def _pow(x: Formula, exponent: float) -> Formula:
+    return activations.rsqrt(x) if exponent == -0.5 else x.then("pow", float(np.float32(exponent)))
 
 
-def _pow(graph: Graph, x: Value, exponent: float) -> Value:
-    if exponent == -0.5:  # which differs at -0 and -inf
-        return _rsqrt(graph, x)
-    return apply(graph, x, post_op.pow(float(np.float32(exponent))))
-
-
-def _softplus(graph: Graph, x: Value, beta: float, threshold: float) -> Value:
+def _softplus(x: Formula, beta: float, threshold: float) -> Formula:
     if beta != 1 or threshold < 20:  # from there on, softplus(x) rounds to x
         raise Unimplemented("its beta or its threshold is not the default")
-    return apply(graph, x, post_op.softplus())
+    return x.then("softplus")
 
 
 IMPORTERS: dict[Any, Callable[..., Any]] = {
-    aten.abs: _unary(post_op.abs),
-    aten.ceil: _unary(post_op.ceil),
-    aten.erf: _unary(post_op.erf),
-    aten.exp: _unary(post_op.exp),
-    aten.floor: _unary(post_op.floor),
-    aten.gelu: _unary(post_op.gelu),
-    aten.hardsigmoid: _unary(partial(post_op.hardsigmoid, 1 / 6, 0.5)),
-    aten.hardswish: _unary(post_op.hardswish),
-    aten.leaky_relu: _unary(post_op.relu),
-    aten.log: _unary(post_op.log),
-    aten.neg: _unary(partial(post_op.linear, -1, -0.0)),
-    aten.pow.Tensor_Scalar: _pow,
-    aten.reciprocal: _unary(partial(post_op.pow, -1)),
-    aten.relu: _unary(post_op.relu),
-    aten.sigmoid: _unary(post_op.sigmoid),
-    aten.silu: _unary(post_op.swish),
-    aten.sqrt: _unary(post_op.sqrt),
-    aten.tanh: _unary(post_op.tanh),
-    aten.rsqrt: _rsqrt,
-    aten._prelu_kernel: lambda graph, x, slopes: apply(graph, x, ("prelu", slopes)),
-    aten.celu: activations.celu,
-    aten.elu: _elu,
-    aten.mish: activations.mish,
-    aten.softplus: _softplus,
+    aten.abs: _curve("abs"),
+    aten.ceil: _curve("ceil"),
+    aten.erf: _curve("erf"),
+    aten.exp: _curve("exp"),
+    aten.floor: _curve("floor"),
+    aten.hardsigmoid: _curve("hardsigmoid", 1 / 6, 0.5),
+    aten.hardswish: _curve("hardswish"),
+    aten.leaky_relu: _curve("relu"),
+    aten.log: _curve("log"),
+    aten.reciprocal: _curve("pow", -1),
+    aten.relu: _curve("relu"),
+    aten.sigmoid: _curve("sigmoid"),
+    aten.silu: _curve("swish"),
+    aten.sqrt: _curve("sqrt"),
+    aten.tanh: _curve("tanh"),
+    aten.celu: _unary(activations.celu),
+    aten.elu: _unary(_elu),
+    aten.gelu: _unary(_gelu),
+    aten.mish: _unary(activations.mish),
+    aten.neg: _unary(lambda x: x * -1),
+    aten.pow.Tensor_Scalar: _unary(_pow),
+    aten.rsqrt: _unary(activations.rsqrt),
+    aten.softplus: _unary(_softplus),
+    aten._prelu_kernel: partial(_binary, "prelu"),
     aten.clamp.default: _clamp,
     aten.clamp_max.default: lambda graph, x, high: _clamp(graph, x, None, high),
     aten.clamp_min.default: lambda graph, x, low: _clamp(graph, x, low, None),

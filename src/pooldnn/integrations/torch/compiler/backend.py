@@ -16,9 +16,10 @@ from torch.utils._pytree import tree_leaves
 
 from pooldnn.core import checks
 from pooldnn.core.errors import Unimplemented, invalid
-from pooldnn.graph.network import checked_options
+from pooldnn.graph.template import Options
 from pooldnn.integrations.torch.compiler.layers import RESIZES
 from pooldnn.integrations.torch.compiler.partition import left_to_pytorch
+from pooldnn.integrations.torch.compiler.retracing import Traced
 from pooldnn.integrations.torch.compiler.specialization import Specializer
 from pooldnn.runtime.engine import Engine
 
@@ -31,6 +32,7 @@ _KEPT_WHOLE = (
     aten._upsample_bicubic2d_aa.vec,
     aten._upsample_bilinear2d_aa.vec,
 )
+_traced = Traced()
 
 
 def compile_graph(
@@ -49,12 +51,13 @@ def compile_graph(
     options = dict(_checked(options or {}))
     frozen = checks.flag("freezing", options.pop("freezing", False))
 
-    def specializer(aten_module: fx.GraphModule, _: Sequence[Any]) -> Specializer:
+    def specializer(aten_module: fx.GraphModule, _: Sequence[Any]) -> Any:
         inputs = TracingContext.get().fw_metadata
         assert inputs is not None
         _require_strides_kept(module, writes_inputs=bool(inputs.mutated_inp_runtime_indices))
         weights = set(inputs.static_input_indices) - set(inputs.mutated_inp_runtime_indices)
-        return Specializer(aten_module, weights, options, frozen=frozen)
+        new = Specializer(aten_module, weights, options, frozen=frozen)
+        return _traced.earliest(aten_module, new.settings, new)
 
     kept = dict.fromkeys(_KEPT_WHOLE, _special_op_to_preserve_cia)
     with left_to_pytorch("the whole graph"):
@@ -68,9 +71,8 @@ def compile_graph(
 def _checked(options: Mapping[str, Any]) -> Mapping[str, Any]:
     if unknown := options.keys() - {"engine", "alg", "freezing"}:
         raise invalid("options", sorted(unknown), "the options are engine, alg and freezing")
-    if options.get("engine") is not None:
-        checks.instance("engine", options["engine"], Engine)
-    checked_options(options.get("alg", "auto"))
+    engine = options.get("engine")
+    Options(Engine() if engine is None else engine, options.get("alg", "auto"))
     return options
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from functools import partial
 from operator import getitem
 from typing import Any
 
@@ -10,24 +11,30 @@ import numpy as np
 import torch
 from torch import Tensor, fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.types import py_sym_types
 from torch.utils._pytree import tree_leaves
 
+from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import Unimplemented
-from pooldnn.graph.graph import Graph, constant, naming
-from pooldnn.graph.nodes import Value, inverse
+from pooldnn.core.symbols import same
+from pooldnn.graph.ir.builder import Builder
+from pooldnn.graph.ir.values import Recipe, Value, inverse
 from pooldnn.graph.operators import views
-from pooldnn.integrations.torch.compiler import arithmetic, layers, movement
-from pooldnn.integrations.torch.compiler.shapes import result_of
+from pooldnn.graph.operators.elementwise import cast
+from pooldnn.integrations.torch.compiler import arithmetic, layers, logic, movement
+from pooldnn.integrations.torch.compiler.sizes import DTYPES, Form, Sizes
 
+KNOWN = "pooldnn_known"  # in a node's `meta`: what `known_nodes` has for it
 # By overload, or for all of an operator's. Each takes a graph and every argument of the schema.
 IMPORTERS: dict[Any, Callable[..., Any]] = (
-    arithmetic.IMPORTERS | layers.IMPORTERS | movement.IMPORTERS
+    arithmetic.IMPORTERS | layers.IMPORTERS | logic.IMPORTERS | movement.IMPORTERS
 )
 _LARGE_MATRIX = 1 << 19  # elements; to check a smaller one costs less than to cut a network in two
 
 
-def _importer_of(op: Any) -> Callable[..., Any] | None:
-    return IMPORTERS.get(op) or IMPORTERS.get(getattr(op, "overloadpacket", None))
+def importer_of(node: fx.Node) -> Callable[..., Any] | None:
+    """None where networks have no such operator."""
+    return IMPORTERS.get(node.target) or IMPORTERS.get(getattr(node.target, "overloadpacket", None))
 
 
 def copied_weights(graph: fx.Graph, weights: Collection[int], *, frozen: bool) -> list[int]:
@@ -47,7 +54,7 @@ def copied_weights(graph: fx.Graph, weights: Collection[int], *, frozen: bool) -
         is_known = node.op != "placeholder" and made_of.keys() >= set(node.all_input_nodes)
         if is_known or not tensors:
             made_of[node] = sources
-        elif _importer_of(node.target) and tensors[0].dtype == torch.float32:
+        elif importer_of(node) and tensors[0].dtype == torch.float32:
             copied |= sources if frozen or not _only_streams_a_matrix(node) else set()
     return sorted(copied)
 
@@ -61,38 +68,13 @@ def _only_streams_a_matrix(node: fx.Node) -> bool:
     return statically_known_true((a.shape[0] == 1) & (b.numel() >= _LARGE_MATRIX))
 
 
-def memory_order(x: Tensor) -> list[int]:
-    """The axes from the outermost to the innermost."""
-    return list(x.dim_order())
-
-
-def is_in_memory(x: Tensor) -> bool:
-    """Whether its memory holds its values. PyTorch has lazy negations, and zeros with no memory."""
-    return not (x.is_neg() or x._is_zerotensor())
-
-
-def tensor_of(node: fx.Node) -> Tensor:
-    """The node's result, if it is one that networks take."""
-    result = result_of(node)
-    return _checked(result and result.value)
-
-
-def _checked(x: Any) -> Tensor:
-    if not isinstance(x, Tensor) or x.layout != torch.strided:
-        raise Unimplemented("a value is not a tensor of a known shape")
-    if x.dtype != torch.float32 or not x.is_cpu or not is_in_memory(x) or not x.numel():
-        raise Unimplemented(
-            f"it has a tensor of {x.dtype} on {x.device}, of shape {tuple(x.shape)}"
-        )
-    return x
-
-
 class Importer:
     """A tensor that no added node makes becomes an input of the graph, in its memory's order."""
 
-    def __init__(self) -> None:
-        self.graph = Graph()
-        self.inputs: list[fx.Node] = []
+    def __init__(self, sizes: Sizes) -> None:
+        self.graph, self._sizes = Builder(), sizes
+        self.inputs: dict[fx.Node, Form] = {}
+        self.outputs: list[Form] = []
         self._values: dict[fx.Node, Any] = {}
 
     def add(self, node: fx.Node) -> None:
@@ -100,58 +82,81 @@ class Importer:
         if node.target is getitem and node.args[0] in self._values:
             self._values[node] = self._values[node.all_input_nodes[0]][node.args[1]]
             return
-        build = movement.unchanged if _only_relabels_strides(node) else _importer_of(node.target)
+        build = movement.unchanged if self._only_relabels_strides(node) else importer_of(node)
         if build is None:
             raise Unimplemented("networks have no such operator")
-        if (result := result_of(node)) is None:
-            raise Unimplemented("it follows a node whose shape depends on data")
-        is_list = isinstance(result.value, list | tuple)
-        expected = result.value if is_list else [result.value]
-        _checked(expected[0])
-        if build in layers.IMPORTERS.values():  # which promote no dtype
-            fx.map_arg(node.args, tensor_of)
-        with naming(self.graph, node.name):
-            made = build(self.graph, *self._arguments(node))
+        is_list = isinstance(result := node.meta.get("val"), list | tuple)
+        expected: Any = result if is_list else [result]
+        self._sizes.shape(expected[0])
+        is_logic = build in logic.IMPORTERS.values()
+        if expected[0].dtype != torch.float32 and not (
+            is_logic and expected[0].dtype == torch.bool
+        ):
+            raise Unimplemented(f"its result is of {expected[0].dtype}")
+        with self.graph.naming(node.name):
+            arguments: Any = self._arguments(node)
+            if not is_logic:
+                promoted = partial(self._promoted, is_layer=build in layers.IMPORTERS.values())
+                arguments = fx.node.map_aggregate(arguments, promoted)
+            made = build(self.graph, *arguments)
         values = made if isinstance(made, list) else [made]
         if is_list and any(user.args[1] not in range(len(values)) for user in node.users):
             raise Unimplemented("networks give only its first result")
-        if any(ours.shape != theirs.shape for ours, theirs in zip(values, expected, strict=False)):
+        if any(x.shape != self._sizes.shape(y) for x, y in zip(values, expected, strict=False)):
             raise Unimplemented("networks would give it another shape")
         self._values[node] = values if is_list else made
 
-    def output(self, name: str, node: fx.Node) -> None:
-        order = memory_order(tensor_of(node))
-        self.graph.output(name, self.graph.transpose(self._values[node], order, name=node.name))
+    def output(self, node: fx.Node) -> None:
+        """Make its result the graph's next output, in its memory's order."""
+        self.outputs.append(form := self._sizes.form(node.meta["val"]))
+        with self.graph.naming(node.name):
+            value = views.transpose(self.graph, self._values[node], form.order)
+        self.graph.outputs[f"output {len(self.graph.outputs)}"] = value
 
-    def _arguments(self, node: fx.Node) -> list[Any]:
-        """Constants come as arrays, except the first argument."""
-        schema = node.target._schema.arguments  # type: ignore[union-attr]
+    def _arguments(self, node: Any) -> Any:
+        """All that the operator's schema has, in order."""
+        schema = node.target._schema.arguments
         rest = [node.kwargs.get(each.name, each.default_value) for each in schema[len(node.args) :]]
-        first, *others = fx.map_arg((*node.args, *rest), self._operand)
-        return [constant(first) if isinstance(first, np.ndarray) else first, *others]
+        return fx.map_arg((*node.args, *rest), self._operand)
 
     def _operand(self, node: fx.Node) -> Any:
-        result = result_of(node)
-        if result and result.is_constant and isinstance(x := result.value, Tensor) and x.is_cpu:
-            # Not `numpy()`, after which a tensor can never be resized.
-            return np.from_dlpack(_checked(x.detach().float().resolve_neg()))
         if node not in self._values:
-            self._values[node] = self._input(node)
+            self._values[node] = self._from_outside(node)
         return self._values[node]
 
-    def _input(self, node: fx.Node) -> Value:
-        x = tensor_of(node)
-        order = memory_order(x)
-        self.inputs.append(node)
-        value = self.graph.input(node.name, [x.shape[axis] for axis in order], "f32")
-        return views.transpose(self.graph, value, inverse(order))
+    def _from_outside(self, node: fx.Node) -> Any:
+        x: Any = node.meta.get("val")
+        if isinstance(x, (*py_sym_types, int, float)):
+            return self._sizes.of(x)
+        shape, dtype = self._sizes.shape(x), DTYPES[x.dtype]
+        if isinstance(known := node.meta.get(KNOWN), Value):
+            return known
+        if known:
+            return Value(shape, dtype, contents=Recipe(known, self._sizes.values))
+        self.inputs[node] = form = self._sizes.form(x)
+        self.graph.inputs[node.name] = value = Value(tuple(shape[a] for a in form.order), dtype)
+        return views.transpose(self.graph, value, inverse(form.order))
 
+    @np.errstate(over="ignore", under="ignore")
+    def _promoted(self, x: Any, *, is_layer: bool) -> Any:
+        """An argument of an operator whose result is float32. PyTorch's layers promote no dtype."""
+        if not isinstance(x, Value) or x.dtype == DType.f32:
+            return x
+        if is_layer:
+            raise Unimplemented(f"it reads a tensor of {x.dtype.numpy}")
+        if x.is_constant:
+            return Value.of(x.constant.astype(np.float32))
+        return cast(self.graph, x, DType.f32)
 
-def _only_relabels_strides(node: fx.Node) -> bool:
-    """Global pooling of channels-last tensors ends so, on its axes of size 1."""
-    if node.target is not torch.ops.aten.as_strided.default:
-        return False
-    if len(node.args) > 3 or node.kwargs:  # an offset, which the next call's input may not have
-        return False
-    before, after = (tensor_of(each).squeeze() for each in (node.all_input_nodes[0], node))
-    return all(f(before) == f(after) for f in (Tensor.size, Tensor.stride))
+    def _only_relabels_strides(self, node: fx.Node) -> bool:
+        """Global pooling of channels-last tensors ends so, on its axes of size 1."""
+        if node.target is not torch.ops.aten.as_strided.default:
+            return False
+        if len(node.args) > 3 or node.kwargs:  # an offset, which the next call's input may not have
+            return False
+
+        def long_axes(x: Tensor) -> list[tuple[int, int]]:
+            axes = zip(self._sizes.shape(x), map(self._sizes.of, x.stride()), strict=True)
+            return [axis for axis in axes if not same(axis[0], 1)]
+
+        return long_axes(node.all_input_nodes[0].meta["val"]) == long_axes(node.meta["val"])

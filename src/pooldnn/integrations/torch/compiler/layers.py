@@ -9,90 +9,82 @@ from typing import Any
 import numpy as np
 import torch
 
-from pooldnn.convolution.desc import BaseConvolutionDesc, ConvolutionDesc, DeconvolutionDesc
-from pooldnn.core.dtypes import Array
+from pooldnn.core.cache import memoized
 from pooldnn.core.errors import Unimplemented
-from pooldnn.graph.graph import Graph
-from pooldnn.graph.nodes import Value
+from pooldnn.core.symbols import called
+from pooldnn.graph.ir.builder import Builder
+from pooldnn.graph.ir.kernels import Convolution, Deconvolution, Pool, Resample
+from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators import normalization, views
 from pooldnn.graph.operators.linear import matmul, multiply_add
 from pooldnn.graph.operators.normalization import Affine
 from pooldnn.graph.operators.reduction import reduce
-from pooldnn.graph.operators.views import Operand
-from pooldnn.pooling.desc import PoolingDesc
-from pooldnn.resampling.desc import ResamplingDesc, axis_maps
+from pooldnn.graph.operators.windows import convolve, windowed
+from pooldnn.resampling.geometry import AxisMap, NearestMode
 
 aten = torch.ops.aten
-Sizes = Sequence[int]
+Extents = Sequence[int]
+# The coordinates and the rounding of a nearest resize, by whether it is PyTorch's `nearest-exact`.
+_NEAREST = {False: ("asymmetric", "floor"), True: ("half_pixel", "round_prefer_ceil")}
 
 
-def _require_constant(*operands: Operand | None) -> None:
-    if any(isinstance(each, Value) for each in operands):
+def _require_constant(*operands: Value | None) -> None:
+    if any(each and not each.is_constant for each in operands):
         raise Unimplemented("its weights are not a module's, or they change in the graph")
 
 
-def _each_axis(sizes: Sizes) -> int | Sizes:
+def _each_axis(sizes: Extents) -> int | Extents:
     """A list of one size holds for every axis."""
     return sizes[0] if len(sizes) == 1 else tuple(sizes)
 
 
-def _convolution(graph: Graph, x: Value, weights: Array, bias: Array | None, *rest: Any) -> Value:
+def _convolution(graph: Builder, x: Value, weights: Value, bias: Value | None, *rest: Any) -> Value:
     _require_constant(weights, bias)
     *window, transposed, output_padding, groups = rest
     fields = dict(zip(("stride", "padding", "dilation"), map(_each_axis, window), strict=True))
-    kind: type[BaseConvolutionDesc] = ConvolutionDesc
-    channels = len(weights)
-    if transposed:
-        kind, channels = DeconvolutionDesc, weights.shape[1] * groups
-        fields["output_padding"] = _each_axis(output_padding)
-    desc = kind(
-        src=x.desc, out_channels=channels, kernel=weights.shape[2:], groups=groups, **fields
-    )
-    return graph.add(desc, x, weights=weights, bias=bias)
+    fields |= {"output_padding": _each_axis(output_padding)} if transposed else {}
+    kind = Deconvolution if transposed else Convolution
+    return convolve(graph, kind, x, weights, bias, groups=groups, **fields)
 
 
-def _pool(rank: int, graph: Graph, x: Value, sizes: dict[str, Sizes], **fields: Any) -> Value:
+def _pool(rank: int, graph: Builder, x: Value, sizes: dict[str, Extents], **fields: Any) -> Value:
     """The batch axis is optional, and an empty list is the default."""
     batch = views.with_rank(graph, x, rank + 2)
     fields |= {name: _each_axis(given) for name, given in sizes.items() if given}
-    y = graph.add(PoolingDesc(src=batch.desc, **fields), batch)
+    y = windowed(graph, Pool, batch, **fields)
     return views.reshape(graph, y, y.shape[-len(x.shape) :])
 
 
-def _max_pool(rank: int, graph: Graph, x: Value, *rest: Any) -> Value:
+def _max_pool(rank: int, graph: Builder, x: Value, *rest: Any) -> Value:
     *window, ceil_mode = rest
     sizes = dict(zip(("kernel", "stride", "padding", "dilation"), window, strict=True))
     return _pool(rank, graph, x, sizes, alg="max", ceil_mode=ceil_mode)
 
 
-def _avg_pool(rank: int, graph: Graph, x: Value, *rest: Any) -> Value:
+def _avg_pool(rank: int, graph: Builder, x: Value, *rest: Any) -> Value:
     *window, ceil_mode, counts_padding, divisor = rest
     sizes = dict(zip(("kernel", "stride", "padding"), window, strict=True))
     alg = "avg_include_padding" if counts_padding else "avg_exclude_padding"
     return _pool(rank, graph, x, sizes, alg=alg, ceil_mode=ceil_mode, divisor_override=divisor)
 
 
-def _adaptive_pool(alg: str, rank: int, graph: Graph, x: Value, size: Sizes) -> Value:
+def _adaptive_pool(alg: str, rank: int, graph: Builder, x: Value, size: Extents) -> Value:
     return _pool(rank, graph, x, {"output_size": size}, alg=alg)
 
 
-def _mm(graph: Graph, a: Value, b: Operand) -> Value:
-    return matmul(graph, a if a.constant is None else a.constant, b)
-
-
-def _addmm(graph: Graph, c: Value, a: Operand, b: Operand, beta: float, alpha: float) -> Value:
+def _addmm(graph: Builder, c: Value, a: Value, b: Value, beta: float, alpha: float) -> Value:
     if (alpha, beta) != (1, 1):
         raise Unimplemented("it scales its terms")
     return multiply_add(graph, a, b, c)
 
 
-def _batch_norm(graph: Graph, x: Value, scale: Any, bias: Any, *rest: Any) -> Value:
+def _batch_norm(graph: Builder, x: Value, scale: Any, bias: Any, *rest: Any) -> Value:
     mean, variance, _momentum, epsilon = rest
     _require_constant(scale, bias, mean, variance)
     return normalization.batch_norm(graph, x, mean, variance, Affine(scale, bias, epsilon))
 
 
-def _instance_norm(graph: Graph, x: Value, scale: Any, bias: Any, *rest: Any) -> Value:
+def _instance_norm(graph: Builder, x: Value, scale: Any, bias: Any, *rest: Any) -> Value:
     """PyTorch moves the batch into the channels, and normalises a batch of one."""
     training, _momentum, epsilon = rest
     if not training or x.shape[0] != 1:
@@ -100,55 +92,71 @@ def _instance_norm(graph: Graph, x: Value, scale: Any, bias: Any, *rest: Any) ->
     return normalization.group_norm(graph, x, x.shape[1], Affine(scale, bias, epsilon))
 
 
-def _group_norm(graph: Graph, x: Value, scale: Any, bias: Any, *rest: Any) -> Value:
+def _group_norm(graph: Builder, x: Value, scale: Any, bias: Any, *rest: Any) -> Value:
     *_sizes, groups, epsilon = rest
     return normalization.group_norm(graph, x, groups, Affine(scale, bias, epsilon))
 
 
-def _layer_norm(graph: Graph, x: Value, shape: Sizes, *affine: Any) -> Value:
+def _layer_norm(graph: Builder, x: Value, shape: Extents, *affine: Any) -> Value:
     return normalization.layer_norm(graph, x, -len(shape), Affine(*affine))
 
 
-def _softmax(log: bool, graph: Graph, x: Value, dim: int, _half_to_float: bool) -> Value:
+def _softmax(log: bool, graph: Builder, x: Value, dim: int, _half_to_float: bool) -> Value:
     return normalization.softmax(graph, x, dim, log=log)
 
 
 def _reduce(
-    kind: str, graph: Graph, x: Value, dims: Sizes | None = None, keep: bool = False, *_: Any
+    kind: str, graph: Builder, x: Value, dims: Extents | None = None, keep: bool = False, *_: Any
 ) -> Value:
     return reduce(graph, kind, x, dims or range(len(x.shape)), keep=keep)
 
 
-def _resized(x: Value, size: Sizes | None, scales: Sequence[float] | None) -> Sizes:
-    if size:
-        return size
-    axes = list(zip(x.shape[2:], scales or (), strict=True))
-    # Some of PyTorch's kernels then forget the scale, and others do not.
-    if any(int(n * scale) in (n, 2 * n) and scale % 1 for n, scale in axes):
+def _resize(graph: Builder, x: Value, size: Any, scales: Any, **fields: Any) -> Value:
+    """To `size`, or else by `scales`, which then place the outputs too unless corners align."""
+    size = size or list(map(_scaled, x.shape[2:], scales))
+    scales = tuple(scales) if scales and fields["coordinates"] != "align_corners" else None
+    return windowed(graph, Resample, x, output_size=tuple(size), scales=scales, **fields)
+
+
+def _scaled(extent: int, scale: float) -> int:
+    if not scale % 1:
+        return extent * int(scale)
+    scaled = called(_cut_product, extent, scale)
+    if scaled in (extent, 2 * extent):  # some of PyTorch's kernels then forget the scale
         raise Unimplemented("its size hides that its scale is a fraction")
-    return [int(n * scale) for n, scale in axes]
+    return scaled
 
 
-def _linear(graph: Graph, x: Value, size: Sizes | None, corners: bool, scales: Any) -> Value:
-    size = _resized(x, size, scales)
+def _cut_product(extent: int, scale: float) -> int:
+    return int(extent * scale)
+
+
+def _linear(graph: Builder, x: Value, size: Any, corners: bool, scales: Any) -> Value:
     coordinates = "align_corners" if corners else "half_pixel"
-    desc = ResamplingDesc(x.desc, size, "linear", coordinates, scales=None if corners else scales)
-    return graph.add(desc, x)
+    return _resize(graph, x, size, scales, alg="linear", coordinates=coordinates)
 
 
-def _nearest(exact: bool, graph: Graph, x: Value, size: Sizes | None, scales: Any) -> Value:
-    rule = ("half_pixel", "round_prefer_ceil") if exact else ("asymmetric", "floor")
-    desc = ResamplingDesc(x.desc, _resized(x, size, scales), "nearest", *rule, scales)
-    # Where a position falls on the edge between two pixels, PyTorch's rounding picks either.
-    for axis, ours in enumerate(axis_maps(desc)):
-        length = x.shape[2 + axis]
-        ramp = torch.arange(length, dtype=torch.float32, device="cpu").view(1, 1, -1)
-        resize = aten._upsample_nearest_exact1d if exact else aten.upsample_nearest1d
-        theirs = resize(ramp, [desc.output_size[axis]], scales[axis] if scales else None)
-        pixels = desc.nearest_mode.pixels(ours.positions(), ours.precision)
-        if not np.array_equal(pixels.clip(0, length - 1), theirs.ravel()):
+def _nearest(exact: bool, graph: Builder, x: Value, size: Any, scales: Any) -> Value:
+    coordinates, mode = _NEAREST[exact]
+    y = _resize(graph, x, size, scales, coordinates=coordinates, nearest_mode=mode)
+    for axis in zip(x.shape[2:], y.shape[2:], scales or [0] * len(size), strict=True):
+        if not called(_picks_as_pytorch, exact, *axis):
             raise Unimplemented("PyTorch rounds its way to other pixels")
-    return graph.add(desc, x)
+    return y
+
+
+@memoized(1024)
+def _picks_as_pytorch(exact: bool, extent: int, out: int, scale: float) -> int:
+    """1 or 0. Where a position falls between two pixels, PyTorch's rounding picks either."""
+    if min(extent, out) < 1:
+        return 0
+    coordinates, mode = _NEAREST[exact]
+    axis = AxisMap.of(extent, out, coordinates)
+    axis = AxisMap.in_f32(extent, out, coordinates, scale) if scale else axis
+    ours = NearestMode(mode).pixels(axis.positions(), axis.precision).clip(0, extent - 1)
+    ramp = torch.arange(extent, dtype=torch.float32, device="cpu").view(1, 1, -1)
+    resize = aten._upsample_nearest_exact1d if exact else aten.upsample_nearest1d
+    return int(np.array_equal(ours, resize(ramp, [out], scale or None).ravel()))
 
 
 RESIZES: dict[Any, Callable[..., Value]] = {
@@ -171,7 +179,7 @@ IMPORTERS: dict[Any, Callable[..., Any]] = RESIZES | {
     aten.adaptive_max_pool3d: partial(_adaptive_pool, "max", 3),
     aten._adaptive_avg_pool2d: partial(_adaptive_pool, "avg_exclude_padding", 2),
     aten._adaptive_avg_pool3d: partial(_adaptive_pool, "avg_exclude_padding", 3),
-    aten.mm.default: _mm,
+    aten.mm.default: matmul,
     aten.addmm.default: _addmm,
     aten._native_batch_norm_legit_no_training: _batch_norm,
     aten._native_batch_norm_legit.no_stats: _instance_norm,

@@ -10,94 +10,82 @@ import numpy as np
 import torch
 
 from pooldnn.core.errors import Unimplemented
-from pooldnn.graph.graph import Graph
-from pooldnn.graph.nodes import Value
+from pooldnn.core.symbols import same
+from pooldnn.core.window import ceil_div
+from pooldnn.graph.ir.builder import Builder
+from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators import rearranging, views
-from pooldnn.graph.operators.elementwise import expand
-from pooldnn.graph.operators.views import Operand, as_value, axis_of
+from pooldnn.graph.operators.views import axis_of
+from pooldnn.integrations.torch.compiler.arithmetic import require_fixed
 
 aten = torch.ops.aten
 
 
-def unchanged(graph: Graph, x: Value, *_: Any) -> Value:
+def unchanged(graph: Builder, x: Value, *_: Any) -> Value:
     """A copy or another memory format means nothing inside a network."""
     return x
 
 
-def _squeeze(graph: Graph, x: Value, dims: int | Sequence[int] | None = None) -> Value:
+def _squeeze(graph: Builder, x: Value, dims: int | Sequence[int] | None = None) -> Value:
     every = range(len(x.shape))
     axes = every if dims is None else [axis_of(x, dim) for dim in np.ravel(dims).tolist()]
-    return views.reshape(graph, x, [x.shape[i] for i in every if x.shape[i] > 1 or i not in axes])
+    return views.reshape(graph, x, [x.shape[i] for i in every if i not in axes or x.shape[i] > 1])
 
 
-def _unsqueeze(graph: Graph, x: Value, dim: int) -> Value:
+def _unsqueeze(graph: Builder, x: Value, dim: int) -> Value:
     axis = dim % (len(x.shape) + 1)
     return views.reshape(graph, x, (*x.shape[:axis], 1, *x.shape[axis:]))
 
 
-def _transpose(graph: Graph, x: Value, first: int = 0, second: int = -1) -> Value:
+def _transpose(graph: Builder, x: Value, first: int = 0, second: int = -1) -> Value:
     order, first, second = list(range(len(x.shape))), axis_of(x, first), axis_of(x, second)
     order[first], order[second] = second, first
     return views.transpose(graph, x, order)
 
 
-def _expand(graph: Graph, x: Value, sizes: Sequence[int], _implicit: bool) -> Value:
+def _expand(graph: Builder, x: Value, sizes: Sequence[int], _implicit: bool) -> Value:
     x = views.with_rank(graph, x, len(sizes))
-    return expand(graph, x, tuple(map(max, x.shape, sizes)))  # -1 keeps a size
+    pairs = zip(x.shape, sizes, strict=True)
+    return views.expand(graph, x, [own if same(size, -1) else size for own, size in pairs])
 
 
-def _slice(
-    graph: Graph, x: Value, dim: int, start: int | None, end: int | None, step: int
-) -> Value:
-    return views.select(graph, x, dim, range(x.shape[dim])[start:end:step])
+def _select(graph: Builder, x: Value, dim: int, index: int) -> Value:
+    start = index + x.shape[dim] if index < 0 else index
+    return _squeeze(graph, views.select(graph, x, dim, start, 1), dim)
 
 
-def _select(graph: Graph, x: Value, dim: int, index: int) -> Value:
-    index %= x.shape[dim]
-    return _squeeze(graph, views.select(graph, x, dim, range(index, index + 1)), dim)
+def _split(graph: Builder, x: Value, size: int, dim: int) -> list[Value]:
+    whole = int(ceil_div(x.shape[dim], size)) - 1
+    return views.split(graph, x, dim, [*[size] * whole, x.shape[dim] - size * whole])
 
 
-def _split(graph: Graph, x: Value, size: int, dim: int) -> list[Value]:
-    return [_slice(graph, x, dim, start, start + size, 1) for start in range(0, x.shape[dim], size)]
-
-
-def _split_with_sizes(graph: Graph, x: Value, sizes: Sequence[int], dim: int) -> list[Value]:
-    if 0 in sizes:
-        raise Unimplemented("a part is empty")
-    return views.split(graph, x, dim, sizes)
-
-
-def _unbind(graph: Graph, x: Value, dim: int) -> list[Value]:
+def _unbind(graph: Builder, x: Value, dim: int) -> list[Value]:
     return [_select(graph, x, dim, index) for index in range(x.shape[dim])]
 
 
-def _stack(graph: Graph, parts: Sequence[Operand], dim: int) -> Value:
-    return views.concat(graph, [_unsqueeze(graph, as_value(x), dim) for x in parts], dim)
+def _stack(graph: Builder, parts: Sequence[Value], dim: int) -> Value:
+    return views.concat(graph, [_unsqueeze(graph, x, dim) for x in parts], dim)
 
 
-def _copy(graph: Graph, x: Value, src: Operand, _non_blocking: bool) -> Value:
-    return _expand(graph, as_value(src), x.shape, False)
-
-
-def _slice_scatter(graph: Graph, x: Value, src: Operand, dim: int, *bounds: int | None) -> Value:
+def _slice_scatter(graph: Builder, x: Value, src: Value, dim: int, *bounds: int | None) -> Value:
     """What a write into a slice becomes."""
-    written = range(x.shape[dim])[slice(*bounds)]
-    if written.step != 1:
+    start, _, step = bounds
+    if step != 1:
         raise Unimplemented("its slice has a step")
-    ends = range(written.start), range(written.stop, x.shape[dim])
-    before, after = ([views.select(graph, x, dim, end)] if end else [] for end in ends)
-    return views.concat(graph, [*before, src, *after], dim)
+    before = views.sliced(graph, x, dim, 0, 0 if start is None else start)
+    end = before.shape[dim] + src.shape[dim]
+    after = views.select(graph, x, dim, end, x.shape[dim] - end)
+    return views.concat(graph, [part for part in (before, src, after) if part.shape[dim]], dim)
 
 
-def _select_scatter(graph: Graph, x: Value, src: Operand, dim: int, index: int) -> Value:
-    index %= x.shape[dim]
-    part = _unsqueeze(graph, as_value(src), dim)
-    return _slice_scatter(graph, x, part, dim, index, index + 1)
+def _select_scatter(graph: Builder, x: Value, src: Value, dim: int, index: int) -> Value:
+    return _slice_scatter(graph, x, _unsqueeze(graph, src, dim), dim, index, None, 1)
 
 
-def _pad(mode: str, graph: Graph, x: Value, pads: Sequence[int], fill: float = 0) -> Value:
+def _pad(mode: str, graph: Builder, x: Value, pads: Sequence[int], fill: float = 0) -> Value:
     """`pads` starts at the last axis."""
-    if mode != "constant" and min(pads) < 0:  # PyTorch reads the border before it crops
+    require_fixed(fill)
+    if mode != "constant" and any(width < 0 for width in pads):  # PyTorch crops last
         raise Unimplemented("it both crops and repeats")
     widths = list(zip(pads[::2], pads[1::2], strict=True))
     widths += [(0, 0)] * (len(x.shape) - len(widths))
@@ -108,20 +96,19 @@ IMPORTERS: dict[Any, Callable[..., Any]] = {
     aten.alias: unchanged,
     aten.clone: unchanged,
     aten.detach: unchanged,
-    aten._to_copy: unchanged,  # both of its tensors are known to be float32
-    aten.copy.default: _copy,
-    aten.view.default: Graph.reshape,
-    aten._unsafe_view: Graph.reshape,
+    aten.copy.default: lambda graph, x, src, _non_blocking: views.expand(graph, src, x.shape),
+    aten.view.default: views.reshape,
+    aten._unsafe_view: views.reshape,
     aten.squeeze: _squeeze,
     aten.unsqueeze: _unsqueeze,
     aten.permute: views.transpose,
     aten.t: _transpose,
     aten.transpose: _transpose,
     aten.expand: _expand,
-    aten.slice: _slice,
+    aten.slice: views.sliced,
     aten.select: _select,
     aten.split.Tensor: _split,
-    aten.split_with_sizes: _split_with_sizes,
+    aten.split_with_sizes: lambda graph, x, sizes, dim: views.split(graph, x, dim, sizes),
     aten.unbind: _unbind,
     aten.cat: views.concat,
     aten.stack: _stack,

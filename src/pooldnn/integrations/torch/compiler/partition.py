@@ -1,13 +1,22 @@
-"""Putting networks in the place of as much of an ATen graph as they can take."""
+"""Putting networks in the place of as much of an ATen graph as they can take.
+
+The graph that remains is the same for all sizes. What differs comes in a table, its first argument:
+
+    def forward(table, n, x):                # table = [6 * n, the part's network for this n]
+        y = table[1](x)
+        return y.view(table[0]).cumsum(0)
+"""
 
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import pairwise
-from operator import getitem
-from typing import Any
+from operator import call, getitem
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
@@ -15,17 +24,17 @@ from torch._dynamo.exc import RestartAnalysis
 from torch.fx.passes.infra.partitioner import CapabilityBasedPartitioner
 from torch.fx.passes.operator_support import create_op_support
 
-from pooldnn.core.errors import Error
-from pooldnn.graph.network import Network, SharingNetwork, run_at
-from pooldnn.integrations.torch.compiler.importer import (
-    Importer,
-    is_in_memory,
-    memory_order,
-    tensor_of,
-)
-from pooldnn.integrations.torch.compiler.shapes import fixed, is_repeatable, result_of
+from pooldnn.core.errors import Error, Unimplemented
+from pooldnn.core.symbols import Trace
+from pooldnn.graph.network import instance_of
+from pooldnn.graph.template import Options, Template
+from pooldnn.integrations.torch.compiler.constants import Known, is_repeatable
+from pooldnn.integrations.torch.compiler.importer import KNOWN, Importer
+from pooldnn.integrations.torch.compiler.parts import Part
+from pooldnn.integrations.torch.compiler.sizes import Sizes, Symbol
 
 aten = torch.ops.aten
+_MEASURING = aten.sym_size, aten.sym_stride, aten.sym_numel
 _FOLLOWS = "pooldnn_follows"
 _log = logging.getLogger("pooldnn.torch")
 
@@ -42,44 +51,108 @@ def left_to_pytorch(what: str) -> Iterator[None]:
         _log.info("PyTorch runs %s: %s", what, str(error), exc_info=not is_ours)
 
 
-def planned(
-    original: fx.GraphModule,
-    arguments: Sequence[Any],
-    weights: Collection[int],
-    options: Mapping[str, Any],
-) -> Callable[..., Any]:
-    """The graph, for arguments of these shapes and strides, and weights of these values."""
-    module = fixed(original, arguments, weights)
-    taken = _supported(module.graph)
-    _leave_outer_views(module.graph, taken)
+class Sized(NamedTuple):
+    """A graph for one set of sizes."""
+
+    run: Callable[..., Any]
+    nbytes: int = 0  # of the tensors that were made from those sizes
+
+
+class Partition:
+    """A graph with networks in it, for all sizes that pass the guards that it leaves in `trace`."""
+
+    def __init__(
+        self,
+        original: fx.GraphModule,
+        known: Mapping[fx.Node, Known],
+        symbols: Sequence[Symbol],
+        options: Options,
+        trace: Trace,
+    ) -> None:
+        module, sizes = _marked(original, known), Sizes(symbols, trace.symbols)
+        measures = _look_up_measures(module.graph, sizes)
+        self._measured: Any = trace.function(measures, guarded=False)
+        self._parts: dict[str, Part] = {}
+        _fuse(module, sizes)
+        for node in module.graph.find_nodes(op="call_module"):
+            with left_to_pytorch(node.name):
+                inputs, part = _imported(node, sizes, trace, options)
+                _call_from_table(node, len(measures) + len(self._parts), inputs)
+                self._parts[node.name] = part
+        module.delete_all_unused_submodules()
+        module.graph.eliminate_dead_code()
+        for node in module.graph.nodes:
+            node.meta = {}  # which would keep the plain weights alive
+        module.recompile()
+        self._forward = module.forward
+
+    def at(self, values: Sequence[int]) -> Sized:
+        """For these values of the symbols."""
+        runners = [part.at(values) for part in self._parts.values()]
+        if _log.isEnabledFor(logging.INFO):
+            for name, runner in zip(self._parts, runners, strict=True):
+                _log.info("A network runs %s:\n%s", name, runner.network.explain())
+        made = (x for each in runners for x in instance_of(each.network).timetable.made)
+        table = *self._measured(*values), *runners
+        return Sized(partial(self._forward, table), sum(x.nbytes for x in made))
+
+
+def _marked(module: fx.GraphModule, known: Mapping[fx.Node, Known]) -> fx.GraphModule:
+    """A copy that takes a table, and whose nodes say what is known of them."""
+    graph, copies = fx.Graph(), dict[fx.Node, fx.Node]()
+    graph.placeholder("table")
+    for node in module.graph.nodes:
+        copies[node] = graph.node_copy(node, copies.__getitem__)
+        copies[node].meta |= {KNOWN: known[node]} if node in known else {}
+    return fx.GraphModule(module, graph)
+
+
+def _table(graph: fx.Graph) -> fx.Node:
+    table: fx.Node = next(iter(graph.nodes))
+    return table
+
+
+def _look_up_measures(graph: fx.Graph, sizes: Sizes) -> list[int]:
+    """Give the table's first entries. To read a size off a tensor would cut its network in two."""
+    measures: list[int] = []
+    for node in graph.nodes:
+        size = node.meta.get("val")
+        if getattr(node.target, "overloadpacket", None) in _MEASURING and sizes.knows(size):
+            node.target, node.args = getitem, (_table(graph), len(measures))
+            measures.append(sizes.of(size))
+    return measures
+
+
+def _call_from_table(node: fx.Node, place: int, inputs: Sequence[fx.Node]) -> None:
+    graph = node.graph
+    with graph.inserting_before(node):
+        runner = graph.call_function(getitem, (_table(graph), place))
+        node.replace_all_uses_with(graph.call_function(call, (runner, *inputs)))
+    graph.erase_node(node)
+
+
+def _fuse(module: fx.GraphModule, sizes: Sizes) -> None:
+    """Move the nodes of each network to be into a submodule."""
+    taken = _supported(module.graph, sizes)
+    _leave_outer_views(module.graph, taken, sizes)
     support = create_op_support(lambda _, node: node in taken)
     with _effects_in_order(module):
         partitioner = CapabilityBasedPartitioner(module, support, allows_single_node_partition=True)
         parts = partitioner.propose_partitions()
         partitioner.fuse_partitions([part for part in parts if _computes(part.nodes)])
-    for call in [node for node in module.graph.nodes if node.op == "call_module"]:
-        with left_to_pytorch(call.name):
-            _replace_by_network(module, call, options)
-    module.graph.eliminate_dead_code()
-    for part in module.modules():
-        for node in part.graph.nodes if isinstance(part, fx.GraphModule) else ():
-            node.meta = {}  # which would keep the weights alive
-    module.recompile()
-    return module.forward
 
 
-def _supported(graph: fx.Graph) -> set[fx.Node]:
+def _supported(graph: fx.Graph, sizes: Sizes) -> set[fx.Node]:
     """The nodes that a trial graph accepts."""
     taken = set()
     for node in graph.nodes:
-        result = result_of(node)
-        if node.op != "call_function" or (result and result.is_constant):
+        if node.op != "call_function" or KNOWN in node.meta:
             continue
         if node.target is getitem:
             taken |= {node} if node.args[0] in taken else set()
             continue
         with left_to_pytorch(f"{node.name} ({node.target})"):
-            Importer().add(node)
+            Importer(sizes).add(node)
             taken.add(node)
     return taken
 
@@ -88,7 +161,7 @@ def _supported(graph: fx.Graph) -> set[fx.Node]:
 def _effects_in_order(module: fx.GraphModule) -> Iterator[None]:
     """Within it each draw of random numbers reads the one before, so that no sort swaps them."""
     calls = [node for node in module.graph.nodes if node.op == "call_function"]
-    for before, node in pairwise(each for each in calls if not is_repeatable(each.target)):
+    for before, node in pairwise(each for each in calls if not is_repeatable(each)):
         node.update_kwarg(_FOLLOWS, before)
     yield
     for node in module.graph.nodes:
@@ -100,25 +173,28 @@ def _is_view(node: fx.Node) -> bool:
     return op is aten._unsafe_view.default or getattr(op, "is_view", False)
 
 
-def _has_gaps(node: fx.Node) -> bool:
-    """Whether its memory holds more than its elements. A copy into a tensor keeps all of that."""
-    result = result_of(node)
-    x = result and result.value
-    return isinstance(x, Tensor) and x.untyped_storage().nbytes() != x.nbytes
+def _has_gaps(node: fx.Node, sizes: Sizes) -> bool:
+    """Whether its memory may hold more than its elements. A copy into a tensor keeps all that."""
+    if not isinstance(x := node.meta["val"], Tensor):
+        return False
+    with suppress(Unimplemented):
+        return bool(sizes.of(x.untyped_storage().nbytes()) > math.prod(sizes.shape(x)) * x.itemsize)
+    return True
 
 
 def _computes(nodes: Collection[fx.Node]) -> bool:
-    return not all(_is_view(node) or node.target is aten.clone.default for node in nodes)
+    copies = aten.clone.default, aten._to_copy.default
+    return not all(_is_view(node) or node.target in copies for node in nodes)
 
 
-def _leave_outer_views(graph: fx.Graph, taken: set[fx.Node]) -> None:
+def _leave_outer_views(graph: fx.Graph, taken: set[fx.Node], sizes: Sizes) -> None:
     """PyTorch makes its own of each view, or tensor with gaps, that it reads.
 
     Aliases, strides and offsets so stay its, for the caller and for `as_strided`.
     """
     for node in reversed(list(graph.nodes)):
         outside = node.users.keys() - taken
-        if node in taken and outside and (_is_view(node) or _has_gaps(node)):
+        if node in taken and outside and (_is_view(node) or _has_gaps(node, sizes)):
             with graph.inserting_after(node):
                 twin = graph.node_copy(node)
             for user in outside:
@@ -127,58 +203,19 @@ def _leave_outer_views(graph: fx.Graph, taken: set[fx.Node]) -> None:
                 graph.erase_node(node)
 
 
-def _replace_by_network(module: fx.GraphModule, call: fx.Node, options: Mapping[str, Any]) -> None:
-    part: Any = module.get_submodule(str(call.target))
-    importer = Importer()
-    for node in part.graph.nodes:
+def _imported(fused: Any, sizes: Sizes, trace: Trace, options: Options) -> tuple[list[Any], Part]:
+    """Those arguments of a submodule's call that its network reads, and that network."""
+    graph = fused.graph.owning_module.get_submodule(fused.target).graph
+    importer = Importer(sizes)
+    for node in graph.nodes:
         if node.op == "call_function":
             importer.add(node)
-    (returned,) = part.graph.output_node().args
-    outputs = [returned] if isinstance(returned, fx.Node) else returned
-    for index, node in enumerate(outputs):
-        importer.output(f"output {index}", node)
-    network = SharingNetwork(importer.graph, **options)
-    _log.info("A network runs %s:\n%s", call.name, network.explain())
-
-    given = dict(zip(part.graph.find_nodes(op="placeholder"), call.args, strict=True))
-    runner = _Runner(network, importer.inputs, outputs, returns_one=isinstance(returned, fx.Node))
-    call.args = tuple(given[node] for node in importer.inputs)
-    module.add_submodule(str(call.target), runner)
-
-
-class _Dense:
-    """A tensor's shape, and its strides as they are without gaps or repeats."""
-
-    def __init__(self, node: fx.Node) -> None:
-        x = tensor_of(node)
-        order = memory_order(x)
-        self.shape, self.strides = tuple(x.shape), x.stride()
-        if not x.permute(order).is_contiguous():
-            self.strides = torch.empty_permuted(self.shape, order, device="meta").stride()
-
-    def new(self) -> Tensor:
-        return torch.empty_strided(self.shape, self.strides, dtype=torch.float32, device="cpu")
-
-    def readable(self, x: Tensor) -> Tensor:
-        fits = x.stride() == self.strides and x.shape == self.shape and x.dtype == torch.float32
-        return x if fits and is_in_memory(x) else self.new().copy_(x)
-
-
-class _Runner(torch.nn.Module):
-    def __init__(
-        self,
-        network: Network,
-        inputs: Sequence[fx.Node],
-        outputs: Sequence[fx.Node],
-        *,
-        returns_one: bool,
-    ) -> None:
-        super().__init__()
-        self._network, self._returns_one = network, returns_one
-        self._inputs, self._outputs = list(map(_Dense, inputs)), list(map(_Dense, outputs))
-
-    def forward(self, *given: Tensor) -> Any:
-        inputs = list(map(_Dense.readable, self._inputs, given))
-        results = [each.new() for each in self._outputs]
-        run_at(self._network, *map(Tensor.data_ptr, inputs + results))
-        return results[0] if self._returns_one else results
+    (returned,) = graph.output_node().args
+    returns_one = isinstance(returned, fx.Node)
+    for node in [returned] if returns_one else returned:
+        importer.output(node)
+    template = Template(importer.graph.program, trace, options)
+    forms = *importer.inputs.values(), *importer.outputs
+    part = Part(template, forms, trace, returns_one=returns_one)
+    given = dict(zip(graph.find_nodes(op="placeholder"), fused.args, strict=True))
+    return [given[node] for node in importer.inputs], part

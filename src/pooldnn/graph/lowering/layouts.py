@@ -2,26 +2,30 @@
 
 Convolutions write channels-last, and other nodes follow their input. Each output and each
 concatenation then invites its parts to be written in place. Whatever lies elsewhere in the end,
-`lowering` copies, so no choice made here can change a result.
+`steps` copies, so no choice made here can change a result.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from pooldnn.convolution.desc import BaseConvolutionDesc
-from pooldnn.core.descriptor import Descriptor
-from pooldnn.eltwise.desc import EltwiseDesc
-from pooldnn.graph.locations import Location, channels_last, planar
-from pooldnn.graph.nodes import Concat, Draft, Node, Reshape, Slice, Transpose, Value, inverse
+from pooldnn.core.symbols import typical
+from pooldnn.graph.ir.kernels import BaseConvolution, Kernel, Map, Windowed
+from pooldnn.graph.ir.moves import Broadcast, Concat, Reshape, Slice, Transpose
+from pooldnn.graph.ir.program import Node, Program
+from pooldnn.graph.ir.values import Value, inverse
+from pooldnn.graph.lowering.locations import Location, channels_last, planar
 
 Locations = Mapping[Value, Location]
 
 
-def locate(draft: Draft, inputs: Locations, outputs: Sequence[tuple[Value, Location]]) -> Locations:
-    natural = _forward(draft, inputs, {})
-    return _forward(draft, inputs, _invitations(draft, natural, outputs))
+def locate(
+    program: Program, inputs: Locations, outputs: Sequence[tuple[Value, Location]]
+) -> Locations:
+    natural = _forward(program, inputs, {})
+    return _forward(program, inputs, _invitations(program, natural, outputs))
 
 
 def view(node: Node, src: Location) -> Location | None:
@@ -29,8 +33,10 @@ def view(node: Node, src: Location) -> Location | None:
     match node.op:
         case Transpose(axes):
             return src.transposed(axes)
-        case Slice(axis, indices):
-            return src.sliced(axis, indices)
+        case Slice(axis, start, count, step):
+            return src.sliced(axis, start, count, step)
+        case Broadcast(shape):
+            return src.broadcast(shape)
         case Reshape():
             return src.reshaped(node.output.shape)
     return None
@@ -41,18 +47,19 @@ def slots(node: Node, whole: Location) -> Iterator[tuple[Value, Location]]:
     assert isinstance(node.op, Concat)
     axis, start = node.op.axis, 0
     for part in node.inputs:
-        yield part, whole.sliced(axis, range(start, start + part.shape[axis]))
+        yield part, whole.sliced(axis, start, part.shape[axis]).broadcast(part.shape)
         start += part.shape[axis]
 
 
-def _forward(draft: Draft, inputs: Locations, invited: Locations) -> Locations:
+def _forward(program: Program, inputs: Locations, invited: Locations) -> Locations:
     found = dict(inputs)
-    for node in draft.nodes:
-        if node.src not in found and not isinstance(node.op, Concat):
+    for node in program.nodes:
+        follows_all = isinstance(node.op, Concat | Map)
+        if node.src not in found and not follows_all:
             found[node.src] = Location.new(node.src, channels_last(len(node.src.shape)))
-        seen = None if isinstance(node.op, Concat) else view(node, found[node.src])
+        seen = None if follows_all else view(node, found[node.src])
         found[node.output] = here = seen or invited.get(node.output) or _own_buffer(node, found)
-        for constant in node.inputs:
+        for constant in node.inputs[: len(node.inputs) - getattr(node.op, "parameters", 0)]:
             if constant not in found:
                 found[constant] = Location.new(constant, here.order)
     return found
@@ -63,20 +70,21 @@ def _own_buffer(node: Node, found: Locations) -> Location:
     if isinstance(node.op, Reshape):  # a copy, which has to see its dst in its src's shape
         preferred = Location.new(output, channels_last(rank))
         is_possible = preferred.reshaped(node.src.shape)
-        return preferred if is_possible else Location.new(output, planar(rank))
-    known = (value for value in node.inputs if value in found)
-    leader = max(known, key=lambda value: value.size, default=None)
-    if isinstance(node.op, BaseConvolutionDesc) or not leader or len(leader.shape) != rank:
+        return preferred if is_possible else Location.new(output, planar(rank), dense=True)
+    inputs = node.inputs[:1] if isinstance(node.op, Windowed) else node.inputs
+    known = (found[x] for x in inputs if x in found and not found[x].has_repeats)
+    leader = max(known, key=lambda at: math.prod(map(typical, at.shape)), default=None)
+    if isinstance(node.op, BaseConvolution) or not leader or len(leader.shape) != rank:
         return Location.new(output, channels_last(rank))
-    return Location.new(output, found[leader if isinstance(node.op, Concat) else node.src].order)
+    return Location.new(output, leader.order)
 
 
 def _invitations(
-    draft: Draft, natural: Locations, outputs: Sequence[tuple[Value, Location]]
+    program: Program, natural: Locations, outputs: Sequence[tuple[Value, Location]]
 ) -> Locations:
     """From the outputs backwards. A value takes the first invitation that suits it."""
     invited: dict[Value, Location] = {}
-    uses, producers = draft.uses(), {node.output: node for node in draft.nodes}
+    readers, producers = program.readers(), {node.output: node for node in program.nodes}
 
     def invite(value: Value, location: Location | None) -> None:
         if location is None or value in invited or not (node := producers.get(value)):
@@ -84,12 +92,12 @@ def _invitations(
         if isinstance(node.op, Reshape) and not location.reshaped(node.src.shape):
             return
         keeps_layout = location.innermost == natural[value].innermost
-        if keeps_layout or (uses[value] == 1 and _writes_any_layout(node)):
+        if keeps_layout or (readers[value] == 1 and _writes_any_layout(node)):
             invited[value] = location
 
     for value, location in outputs:
         invite(value, location)
-    for node in reversed(draft.nodes):
+    for node in reversed(program.nodes):
         here = invited.get(node.output)
         if isinstance(node.op, Concat):
             here = here or _already_joined(node, invited) or natural[node.output]
@@ -104,9 +112,8 @@ def _invitations(
 
 
 def _writes_any_layout(node: Node) -> bool:
-    """The other primitives are quick only if dst is laid out as src is."""
-    is_primitive = isinstance(node.op, Descriptor)
-    return not is_primitive or isinstance(node.op, BaseConvolutionDesc | EltwiseDesc)
+    """The other kernels are quick only if dst is laid out as src is."""
+    return not isinstance(node.op, Kernel) or isinstance(node.op, BaseConvolution | Map)
 
 
 def _already_joined(node: Node, invited: Locations) -> Location | None:
@@ -114,6 +121,5 @@ def _already_joined(node: Node, invited: Locations) -> Location | None:
     if not (first := invited.get(node.src)):
         return None
     whole = replace(first, shape=node.output.shape)
-    is_spread = all(step or extent <= 1 for extent, step in whole.axes)
-    is_joined = is_spread and all(invited.get(part) == slot for part, slot in slots(node, whole))
-    return whole if is_joined else None
+    is_joined = all(invited.get(part) == slot for part, slot in slots(node, whole))
+    return whole if is_joined and not whole.has_repeats else None

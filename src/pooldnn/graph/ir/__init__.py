@@ -1,0 +1,1 @@
+"""The typed tensor program that importers build and passes rewrite."""

@@ -1,0 +1,65 @@
+"""Building a program, one node at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pooldnn.core.memory_desc import MemoryDesc
+from pooldnn.graph.ir.moves import View
+from pooldnn.graph.ir.program import Node, Op, Program, has_open_size
+from pooldnn.graph.ir.sizes import worked_out
+from pooldnn.graph.ir.values import Quantized, Value
+
+
+class Builder:
+    """A program that grows. Each node is checked, and its types found, as it is added."""
+
+    def __init__(self) -> None:
+        self.inputs: dict[str, Value] = {}
+        self.outputs: dict[str, Value] = {}
+        self._nodes: list[Node] = []
+        self._producers: dict[Value, Node] = {}
+        self._name: str | None = None
+
+    def add(self, op: Op, *inputs: Value, layout: MemoryDesc | None = None) -> Value:
+        """The op's first result. A view of a constant needs no node, nor does shape arithmetic."""
+        types = op.types(*inputs)
+        if all(x.contents is not None for x in inputs) and not has_open_size(op, types[0].shape):
+            if isinstance(op, View) and inputs[0].is_constant:
+                return _viewed(op, inputs[0].contents)
+            if result := worked_out(op, inputs, types[0]):
+                return result
+        outputs = tuple(Value(*each, layout) for each in types)
+        name = self._name or f"{type(op).__name__.lower()}{len(self._nodes)}"
+        self._nodes.append(Node(op, inputs, outputs, (name,)))
+        self._producers |= dict.fromkeys(outputs, self._nodes[-1])
+        return outputs[0]
+
+    def producer(self, value: Value) -> Node | None:
+        """None for an input or a constant."""
+        return self._producers.get(value)
+
+    @contextmanager
+    def naming(self, name: str) -> Iterator[None]:
+        """Give this name to the nodes that are added meanwhile."""
+        outer, self._name = self._name, name
+        try:
+            yield
+        finally:
+            self._name = outer
+
+    def __len__(self) -> int:
+        return len(self._nodes)
+
+    @property
+    def program(self) -> Program:
+        """What it holds now."""
+        return Program(dict(self.inputs), list(self._nodes), dict(self.outputs))
+
+
+def _viewed(op: Op, contents: Any) -> Value:
+    if isinstance(contents, Quantized):
+        return Value.of(contents.moved(lambda array: op.compute(array)[0]))
+    return Value.of(op.compute(contents)[0])

@@ -1,0 +1,1 @@
+"""From an optimised program to steps, their memory, and the one call that runs them."""

@@ -1,0 +1,73 @@
+"""A timetable's steps as functions of the buffers' addresses."""
+
+from __future__ import annotations
+
+import ctypes as ct
+import itertools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from pooldnn.core.dtypes import Array
+from pooldnn.core.errors import own_memory_errors
+from pooldnn.core.memory import Memory
+from pooldnn.core.memory_desc import MemoryDesc
+from pooldnn.graph.lowering.timetable import Sized, Timetable
+from pooldnn.runtime.call import KernelCall, table_of
+from pooldnn.runtime.dispatch import arguments_of, implementation_of
+from pooldnn.runtime.float_mode import default_mode
+
+Call = Callable[..., None]
+
+
+def calls_of(timetable: Timetable, threads: int, buffers: int) -> list[Call]:
+    """Its steps, in order. Neighbours that are generated code are one call: mostly all."""
+    if timetable.lineup.is_generated:
+        table = timetable.lineup.table(timetable.values)
+        return [KernelCall.of_table(table, timetable, threads, buffers)]
+    calls: list[Call] = []
+    for is_python, group in itertools.groupby(timetable.steps, _is_python):
+        steps = list(group)
+        parts = [[each] for each in steps] if is_python else [steps]
+        calls += (call_of(timetable, part, threads, buffers) for part in parts)
+    return calls
+
+
+def call_of(timetable: Timetable, steps: Sequence[Sized], threads: int, buffers: int) -> Call:
+    """One of its steps, or several that are generated code."""
+    if _is_python(steps[0]):
+        return _PythonStep(*steps)
+    table = np.array(table_of([each.job for each in steps]), np.int64)
+    return KernelCall.of_table(table, timetable, threads, buffers)
+
+
+def _is_python(step: Sized) -> bool:
+    return not step.packed.size_class.program
+
+
+class _PythonStep:
+    """A step of the reference or of a user's implementation, which take arrays."""
+
+    def __init__(self, step: Sized) -> None:
+        pd = step.packed.size_class.pd
+        assert pd
+        self._kernel, self._weights = implementation_of(pd).build(pd.desc), step.packed.weights
+        names = "src", "dst", *(f"operands[{i}]" for i in range(len(step.offsets) - 2))
+        places = zip(names, step.packed.buffers, step.offsets, strict=False)
+        self._places = [(name, n, at, arguments_of(pd)[name].md) for name, n, at in places]
+
+    @own_memory_errors()
+    @default_mode()
+    def __call__(self, *addresses: int) -> None:
+        arrays = {
+            name: _array_at(offset + (0 if buffer is None else addresses[buffer]), md)
+            for name, buffer, offset, md in self._places
+        }
+        self._kernel(arrays | dict(zip(["weights"], self._weights, strict=False)), 0, 1)
+
+
+def _array_at(address: int, md: MemoryDesc) -> Array:
+    """`address` is the first element's, which negative strides put above the lowest."""
+    axes = zip(md.shape, md.strides, strict=False)
+    below = sum((1 - extent) * step for extent, step in axes if step < 0) * md.dtype.size
+    return Memory(md, (ct.c_char * md.nbytes).from_address(address - below)).array

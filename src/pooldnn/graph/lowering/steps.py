@@ -1,0 +1,191 @@
+"""From nodes to steps: each a kernel, with the places of its tensors."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from pooldnn.core.descriptor import Descriptor
+from pooldnn.core.formula import Argument
+from pooldnn.core.memory_desc import MemoryDesc, require_distinct_elements
+from pooldnn.core.symbols import same, typical
+from pooldnn.graph.ir.descriptors import public_attributes
+from pooldnn.graph.ir.kernels import Kernel, Map
+from pooldnn.graph.ir.moves import Concat
+from pooldnn.graph.ir.program import Names, Node, Program, blaming
+from pooldnn.graph.ir.values import DESCRIBED_RANKS, Value
+from pooldnn.graph.lowering import layouts
+from pooldnn.graph.lowering.locations import Location, Order, channels_last, planar
+
+
+@dataclass(frozen=True)
+class Step:
+    """One kernel of a network. Its operands have dst's rank, and 1 on the axes that repeat."""
+
+    names: Names
+    op: Kernel
+    tensors: tuple[Location, ...]  # src, dst, and then the operands
+    parameters: tuple[Value, ...] = ()  # a layer's weights and bias
+
+    @property
+    def name(self) -> str:
+        return " + ".join(dict.fromkeys(self.names))
+
+    @property
+    def dst(self) -> Location:
+        return self.tensors[1]
+
+    def descriptor(self) -> Descriptor:
+        """Its problem."""
+        src, dst, *operands = self._layouts()
+        return self.op.described(src, dst, self.op.attributes(operands))
+
+    def public_descriptor(self) -> Descriptor | None:
+        """The same with post-ops for its formula, or None where those cannot state it."""
+        src, dst, *operands = self._layouts()
+        attr = public_attributes(self.op, operands)
+        return None if attr is None else self.op.described(src, dst, attr)
+
+    def _layouts(self) -> list[MemoryDesc]:
+        src, dst, *operands = self.tensors
+        if len(dst.shape) != len(src.shape):
+            return [src.desc(src.order), *(each.desc(dst.order) for each in (dst, *operands))]
+        order = _leading(src, dst)
+        return [each.desc(order) for each in self.tensors]
+
+
+def _leading(src: Location, dst: Location) -> Order:
+    """The order of the one with more real axes, since the other may fit several."""
+    return max(src, dst, key=lambda at: sum(not same(step, 0) for step in at.strides)).order
+
+
+def lower(
+    program: Program, declared: Sequence[Value], is_tuned: Callable[[Step], bool]
+) -> list[Step]:
+    """The program's steps. `declared` are its outputs before the passes, which have layouts."""
+    lowering, inputs = _Lowering(is_tuned), {}
+    for port, (name, value) in enumerate(program.inputs.items()):
+        inputs[value] = given = Location.of_port(port, value)
+        if given.blocked:
+            inputs[value] = Location.new(value, channels_last(len(value.shape)))
+            lowering.copy((name,), given, inputs[value])
+    ports = list(map(Location.of_port, itertools.count(len(inputs)), declared))
+    outputs = list(zip(program.outputs.values(), ports, strict=True))
+
+    found = layouts.locate(program, inputs, [pair for pair in outputs if not pair[1].blocked])
+    for node in program.nodes:
+        with blaming(node.names):
+            lowering.node(node, found)
+
+    for name, (value, dst), wanted in zip(program.outputs, outputs, declared, strict=True):
+        if wanted.layout:
+            require_distinct_elements(name, wanted.layout)
+        lowering.copy((name,), found.get(value) or Location.new(value, dst.order), dst)
+    return lowering.steps
+
+
+class _Lowering:
+    def __init__(self, is_tuned: Callable[[Step], bool]) -> None:
+        self.steps: list[Step] = []
+        self._is_tuned = is_tuned
+
+    def node(self, node: Node, found: layouts.Locations) -> None:
+        dst, op = found[node.output], node.op
+        if same(node.output.size, 0):
+            return
+        if isinstance(op, Map):
+            self._map(node.names, op, [found[value] for value in node.inputs], dst)
+        elif isinstance(op, Kernel):
+            count = len(node.inputs) - op.parameters
+            self._windowed(node, [found[x] for x in node.inputs[:count]], dst, node.inputs[count:])
+        elif isinstance(op, Concat):
+            for part, slot in layouts.slots(node, dst):
+                self.copy(node.names, found[part], slot)
+        elif not layouts.view(node, found[node.src]):
+            in_old_shape = dst.reshaped(node.src.shape)
+            assert in_old_shape, "layouts gives a reshape only such a place"
+            self.copy(node.names, found[node.src], in_old_shape)
+
+    def copy(self, names: Names, src: Location, dst: Location) -> None:
+        if src != dst and not any(same(extent, 0) for extent in dst.shape):
+            self._map(names, Map(formula=Argument(0, src.dtype)), [src], dst)
+
+    def _map(self, names: Names, op: Map, inputs: list[Location], dst: Location) -> None:
+        """Its src is the input with the most elements."""
+        main = max(range(len(inputs)), key=lambda index: _elements(inputs[index]))
+        if main:
+            inputs[0], inputs[main] = inputs[main], inputs[0]
+            swapped = {a: Argument(b, inputs[b].dtype) for a, b in ((0, main), (main, 0))}
+            op = Map(formula=op.formula.with_arguments(swapped))
+        src, *operands = (each.broadcast(dst.shape) for each in inputs)
+        for piece in _within_rank([src, dst, *operands]):
+            self.steps.append(Step(names, op, (*piece[:2], *map(_as_operand, piece[2:]))))
+
+    def _windowed(
+        self, node: Node, inputs: list[Location], dst: Location, parameters: tuple[Value, ...]
+    ) -> None:
+        """It runs where its tensors lie, unless copies get it a tuned kernel."""
+        src, operands = inputs[0], [_as_operand(each.broadcast(dst.shape)) for each in inputs[1:]]
+        pairs = _detours(src, dst)
+        options = (Step(node.names, node.op, (*pair, *operands), parameters) for pair in pairs)
+        first = next(options)
+        step = next(filter(self._is_tuned, itertools.chain([first], options)), first)
+        self.copy(node.names, src, step.tensors[0])
+        self.steps.append(step)
+        self.copy(node.names, step.dst, dst)
+
+
+def _elements(at: Location) -> tuple[int, bool]:
+    distinct = math.prod(typical(extent) for extent, step in at.axes if not same(step, 0))
+    return distinct, at.buffer.constant is None
+
+
+def _as_operand(at: Location) -> Location:
+    return replace(at, shape=tuple(1 if same(step, 0) else extent for extent, step in at.axes))
+
+
+def _detours(src: Location, dst: Location) -> Iterator[tuple[Location, Location]]:
+    """Places for a kernel to read and write, those with the fewest copies first."""
+
+    def dense(like: Location, order: Order) -> Location:
+        return Location.new(Value(like.shape, like.dtype), order, dense=True)
+
+    rank = len(src.shape)
+    is_plain = src.order in (planar(rank), channels_last(rank)) and not src.has_repeats
+    if is_plain and src.innermost is not None:
+        yield src, dst
+        if len(dst.shape) == rank:
+            yield src, dense(dst, src.order)
+    dense_src = dense(src, channels_last(rank))
+    yield dense_src, dst
+    yield dense_src, dense(dst, channels_last(len(dst.shape)))
+
+
+def _within_rank(tensors: list[Location]) -> Iterator[list[Location]]:
+    """Tensors of one shape and any rank, in pieces that a descriptor can describe."""
+    dst = tensors[1]
+    if len(dst.shape) in DESCRIBED_RANKS:
+        yield tensors
+        return
+    axes: list[tuple[int, list[int]]] = []  # the extent and all strides, merged where they can be
+    for axis in dst.order:
+        extent, strides = dst.shape[axis], [each.strides[axis] for each in tensors]
+        if axes and axes[-1][1] == [extent * stride for stride in strides]:
+            axes[-1] = axes[-1][0] * extent, strides
+        elif extent != 1:
+            axes.append((extent, strides))
+    axes = [(1, [0] * len(tensors))] * (DESCRIBED_RANKS[0] - len(axes)) + axes
+    fixed = sorted((axis for axis in axes if isinstance(axis[0], int)), key=lambda axis: axis[0])
+    outer = fixed[: max(0, len(axes) - DESCRIBED_RANKS[-1])]
+    inner = [axis for axis in axes if not any(axis is each for each in outer)]
+    shape = tuple(extent for extent, _ in inner)
+
+    def piece(number: int, indices: tuple[int, ...]) -> Location:
+        whole, strides = tensors[number], tuple(steps[number] for _, steps in inner)
+        offset = sum(i * steps[number] for i, (_, steps) in zip(indices, outer, strict=True))
+        return replace(whole, shape=shape, strides=strides, offset=whole.offset + offset)
+
+    for indices in itertools.product(*(range(extent) for extent, _ in outer)):
+        yield [piece(number, indices) for number in range(len(tensors))]

@@ -1,0 +1,110 @@
+"""A network's steps in one class each, and then for one set of sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pooldnn.core.dtypes import Array
+from pooldnn.core.lazy import cached_property
+from pooldnn.graph.lowering.classes import Planner, SizeClass
+from pooldnn.graph.lowering.constants import Constants
+from pooldnn.graph.lowering.slots import Slot, filled
+from pooldnn.graph.lowering.steps import Step
+from pooldnn.runtime.call import job, table_of
+from pooldnn.runtime.native import load
+from pooldnn.runtime.words import Job, Table
+
+ARENA, FIRST_PORT = range(2)  # a run's buffers: this one, then the inputs, then the outputs
+
+
+class Packed(NamedTuple):
+    """A step in one of its classes: all of it that is the same for every size in that."""
+
+    step: Step  # less its plain weights
+    size_class: SizeClass
+    planner: Planner
+    buffers: list[int | None]  # of each tensor, and then of the weights; None is a fixed address
+    bases: list[int]  # the same, as the words of a job
+    weights: list[Any]  # none, or one address, or for a step in Python one array
+
+
+class Sized(NamedTuple):
+    """A step with its numbers. In a `Lineup`, the open ones are slots."""
+
+    packed: Packed
+    sizes: Sequence[int]  # its planner's
+    work: Sequence[int]  # as `work_of` gives it
+    offsets: Sequence[int]  # of its tensors, in bytes; that of a constant is its address
+
+    @property
+    def step(self) -> Step:
+        """With plain numbers for its sizes."""
+        own = self.packed.planner.at(self.sizes)
+        return Step(self.packed.step.names, own.op, own.tensors)
+
+    @property
+    def job(self) -> list[int]:
+        """Its words in a call's table. It must be generated code."""
+        packed, size_class = self.packed, self.packed.size_class
+        assert size_class.program
+        kernel = size_class.kernel or load([size_class.program])[0]  # which refuses another CPU's
+        return job(kernel, self.work, (*self.offsets, *packed.weights), packed.bases)
+
+
+class Lineup:
+    """A network's steps, each in one of its classes. Those whose results are empty are left out."""
+
+    def __init__(self, steps: list[Sized], constants: Constants) -> None:
+        self.steps, self.constants = steps, constants
+        self.is_generated = all(each.packed.size_class.program for each in steps)
+        self.most_scratch, self._most_threads = (
+            _Greatest([each.work[word] for each in steps if each.work])
+            for word in (Job.SCRATCH_BYTES, Job.THREADS)
+        )
+
+    def table(self, values: Sequence[int]) -> Array:
+        """That of the call which runs them all, at a cost that does not grow with their number."""
+        fixed, places, slots = self._table
+        table = fixed.copy()
+        table[places] = np.array(values, np.int64)[slots]
+        table[Table.MOST_THREADS] = max(self._most_threads(values), 1)
+        return table
+
+    @cached_property
+    def _table(self) -> tuple[Array, Array, Array]:
+        words = table_of([each.job for each in self.steps])
+        places = np.flatnonzero([type(word) is Slot for word in words])
+        fixed = np.array(words, np.int64)
+        return fixed, places, fixed[places]
+
+
+class _Greatest:
+    """The greatest of some numbers and slots, as a function of the values."""
+
+    def __init__(self, numbers: Sequence[int]) -> None:
+        self._slots = {each for each in numbers if type(each) is Slot}
+        self._fixed = max((each for each in numbers if type(each) is not Slot), default=0)
+
+    def __call__(self, values: Sequence[int]) -> int:
+        return max([self._fixed, *map(values.__getitem__, self._slots)])
+
+
+@dataclass
+class Timetable:
+    """A lineup with the values of its slots: all that a run of one set of sizes needs."""
+
+    lineup: Lineup
+    values: list[int]
+    arena_bytes: int
+    scratch_bytes: int  # of all threads
+    made: list[Array]  # from the recipes
+
+    @cached_property
+    def steps(self) -> list[Sized]:
+        """With plain numbers."""
+        steps, values = self.lineup.steps, self.values
+        return [Sized(packed, *(filled(row, values) for row in rows)) for packed, *rows in steps]

@@ -1,0 +1,50 @@
+"""Adding the kernels that read several elements for each result."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pooldnn.core import checks
+from pooldnn.core.dtypes import DType
+from pooldnn.core.errors import InvalidArguments, Unimplemented
+from pooldnn.core.formula import Argument
+from pooldnn.graph.ir.builder import Builder
+from pooldnn.graph.ir.kernels import BaseConvolution, Deconvolution, Windowed
+from pooldnn.graph.ir.values import DESCRIBED_RANKS, Value
+from pooldnn.graph.operators import views
+
+
+def windowed(
+    graph: Builder, kind: type[Windowed], *inputs: Value, dtype: DType | None = None, **fields: Any
+) -> Value:
+    """The op of these fields, whose result is rounded once, to `dtype` or else to that of src."""
+    x = inputs[0]
+    if len(x.shape) > DESCRIBED_RANKS[-1]:
+        raise Unimplemented("it has more than three spatial axes")
+    dtype = dtype or x.dtype
+    result = Argument(0, DType.f64 if DType.f64 in (x.dtype, dtype) else DType.f32)
+    formula = result.cast(dtype) if dtype.is_float else result.quantized(dtype, 1.0, 0, "half_even")
+    return graph.add(kind(formula=formula, **fields), *inputs)
+
+
+def convolve(
+    graph: Builder,
+    kind: type[BaseConvolution],
+    x: Value,
+    weights: Value,
+    bias: Value | None,
+    *,
+    groups: int = 1,
+    **fields: Any,
+) -> Value:
+    """A convolution or its transpose, by constant weights in PyTorch's order."""
+    if len(x.shape) < 3 or len(weights.shape) != len(x.shape):
+        raise InvalidArguments(f"weights of the shape {weights.shape} do not fit {x.shape}")
+    checks.integer("groups", groups)
+    outputs, inputs, *kernel = weights.shape
+    outputs, inputs = (
+        (inputs * groups, outputs) if kind is Deconvolution else (outputs, inputs * groups)
+    )
+    x, bias = views.with_extent(graph, x, 1, inputs), bias or views.zeros(outputs, weights)
+    fields |= {"out_channels": outputs, "kernel": tuple(kernel), "groups": groups}
+    return windowed(graph, kind, x, weights, bias, **fields)

@@ -1,0 +1,99 @@
+"""A program for all sizes, from which each set of sizes gets a network at little cost."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pooldnn.core import checks
+from pooldnn.core.dtypes import Array
+from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.core.lazy import compiling
+from pooldnn.core.symbols import Trace
+from pooldnn.graph.floats import reasons_for_floats
+from pooldnn.graph.ir.program import Names, Program
+from pooldnn.graph.ir.values import Value
+from pooldnn.graph.lowering.schedule import Schedule
+from pooldnn.graph.lowering.timetable import Timetable
+from pooldnn.graph.passes import optimize
+from pooldnn.graph.ports import Port
+from pooldnn.runtime.engine import Engine, registered_on
+from pooldnn.runtime.float_mode import default_mode
+
+MEMORY_LIMIT = 8 << 30
+
+
+@dataclass(frozen=True)
+class Options:
+    """How a network is to be made."""
+
+    engine: Engine
+    alg: str = "auto"
+    memory_limit: int = MEMORY_LIMIT
+
+    def __post_init__(self) -> None:
+        checks.instance("engine", self.engine, Engine)
+        if not isinstance(self.alg, str) or self.alg not in ("auto", "direct"):
+            raise invalid("alg", self.alg, "must be auto or direct")
+        checks.integer("memory_limit", self.memory_limit, 0, 2**63 - 1)
+
+
+@dataclass(frozen=True)
+class Instance:
+    """A template for one set of sizes. It holds none of the plain weights."""
+
+    inputs: list[Port]
+    outputs: list[Port]
+    timetable: Timetable
+    engine: Engine
+    floats: dict[Names, str]  # why steps are not in bytes
+    idle_arenas: list[Array]  # which all instances of a template share
+
+
+class Template:
+    """A program whose open sizes are expressions of `trace`. It is optimised when first needed."""
+
+    def __init__(self, program: Program, trace: Trace, options: Options) -> None:
+        if not program.outputs:
+            raise InvalidArguments("the graph has no output")
+        self._program: Program | None = program
+        self._trace, self._options, self._idle_arenas = trace, options, list[Array]()
+        self.inputs, self.outputs = program.inputs, program.outputs
+        self._shapes = trace.in_groups(
+            [x.shape for x in (*self.inputs.values(), *self.outputs.values())]
+        )
+        self._schedule: Schedule | None = None
+        self._floats: dict[Names, str] = {}
+
+    @property
+    def is_for_one_size(self) -> bool:
+        """Whether its guards leave no symbol open."""
+        return self._trace.is_exact
+
+    def at(self, sizes: Sequence[int] = ()) -> Instance:
+        """For values of the trace's symbols that pass its guards."""
+        timetable = (self._schedule or self._scheduled()).at(sizes)
+        given = zip(
+            (*self.inputs.items(), *self.outputs.items()), self._shapes(*sizes), strict=True
+        )
+        ports = [Port(name, Value(shape, x.dtype, x.layout)) for (name, x), shape in given]
+        inputs, outputs = ports[: len(self.inputs)], ports[len(self.inputs) :]
+        engine = self._options.engine
+        return Instance(inputs, outputs, timetable, engine, self._floats, self._idle_arenas)
+
+    def _scheduled(self) -> Schedule:
+        with compiling, default_mode():
+            if self._schedule is None:
+                assert self._program
+                trace, options, engine = self._trace, self._options, self._options.engine
+                # A band is too little work to share, and shared it would cross between caches.
+                program = optimize(
+                    self._program,
+                    direct=options.alg == "direct",
+                    bands=engine.threads == 1 and trace.has_typical,
+                    chains=bool(registered_on(engine)),
+                )
+                self._floats, declared = reasons_for_floats(program), list(self.outputs.values())
+                self._schedule = Schedule(program, declared, trace, engine, options.memory_limit)
+                self._program = None  # with the weights that the passes have replaced
+            return self._schedule

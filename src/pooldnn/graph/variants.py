@@ -1,0 +1,120 @@
+"""A model whose sizes are open: imported once, and again only for sizes that break an assumption.
+
+Importing is traced, so it leaves guards, such as that two inputs are equally long. Sizes that fail
+them are imported anew. That either raises the model's own error, or gives another variant, as when
+one of the two lengths is 1 and so broadcasts.
+"""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Generic, NamedTuple, TypeVar
+
+from pooldnn.core.errors import InvalidArguments
+from pooldnn.core.lazy import compiling
+from pooldnn.core.symbols import Trace
+
+Built = TypeVar("Built")
+
+SIZES_KEPT = 256  # sets of sizes whose numbers a caller need not work out again
+_MOST_EXACT = 8  # variants that hold for one set of sizes only
+_MOST_TRIES = 8
+_TYPICAL_EXTENTS = {1: 128, 2: 128, 3: 448, 4: 448}  # by rank: tokens, samples, and pictures
+_TYPICAL_DEPTH = 64
+_NEARBY, _GUESSES, _WIDEST = 256, 2048, 4096  # of the search for typical sizes
+
+
+class Size(NamedTuple):
+    """An open size of a model's inputs."""
+
+    name: str
+    typical: int  # what strategies are chosen for
+
+    @classmethod
+    def of_axis(cls, name: str, axis: int, rank: int) -> Size:
+        """The first of several axes is taken for a batch."""
+        return cls(name, 1 if axis == 0 < rank - 1 else _TYPICAL_EXTENTS.get(rank, _TYPICAL_DEPTH))
+
+
+@dataclass(frozen=True, eq=False)
+class _Variant(Generic[Built]):
+    holds: Callable[..., object]
+    built: Built
+    is_exact: bool
+
+
+class Variants(Generic[Built]):
+    """What `build` makes of a trace's symbols. It must leave the trace open."""
+
+    def __init__(self, sizes: Sequence[Size], build: Callable[[Trace], Built]) -> None:
+        self._sizes, self._build = sizes, build
+        self._variants: list[_Variant[Built]] = []
+
+    def at(self, values: Sequence[int]) -> Built:
+        """The variant for these sizes. Threads that meet a new one build it once."""
+        if (found := self._find(values)) is None:
+            with compiling:
+                found = self._find(values) or self._add(self._trace(values))
+        return found.built
+
+    def try_typical(self) -> Built | None:
+        """Build a first variant, so that a fault of the model shows now.
+
+        An error is the model's own if `build` compared no size for it, at two sets of sizes. Where
+        it did, this tries sizes that tip the comparison over. It gives None if none are found.
+        """
+        values, is_suspect = [size.typical for size in self._sizes], False
+        for _ in range(_MOST_TRIES):
+            trace = self._trace(values)
+            try:
+                return self._add(trace).built
+            except InvalidArguments:
+                if is_suspect and not trace.last_guard:
+                    raise
+            is_suspect = not trace.last_guard
+            other = [2 * n for n in values] if is_suspect else trace.values_past_last_guard()
+            if other is None:
+                break
+            values = other
+        return None
+
+    def _find(self, values: Sequence[int]) -> _Variant[Built] | None:
+        return next((each for each in self._variants if each.holds(*values) is not None), None)
+
+    def _trace(self, values: Sequence[int]) -> Trace:
+        trace = Trace()
+        trace.has_typical = False
+        for size, value in zip(self._sizes, values, strict=True):
+            trace.symbol(size.name, value, value)
+        return trace
+
+    def _add(self, trace: Trace) -> _Variant[Built]:
+        built = self._build(trace)
+        trace.close()
+        variant = _Variant(trace.function(()), built, trace.is_exact)
+        for values in self._candidates(trace):
+            if variant.holds(*values) is not None:
+                trace.make_typical(values)
+                break
+        dropped = [each for each in self._variants if each.is_exact][: 1 - _MOST_EXACT]
+        self._variants = [*(each for each in self._variants if each not in dropped), variant]
+        return variant
+
+    def _candidates(self, trace: Trace) -> Iterator[list[int]]:
+        """Sizes that could be typical of a variant, the likeliest first.
+
+        They follow from its guards alone. Were they the sizes that first met it, later results
+        would depend on those.
+        """
+        usual, dice = [size.typical for size in self._sizes], random.Random(0)
+        ranges = list(map(trace.bounds, trace.symbols))
+        shifts = (*range(_NEARBY), *range(-1, -max(usual, default=0), -1))
+        nearby = ([max(n + shift, 1) if n > 1 else n for n in usual] for shift in shifts)
+        anywhere = ([int(_WIDEST ** dice.random()) for _ in usual] for _ in range(_GUESSES))
+        for values in chain(nearby, anywhere):
+            yield [
+                int(min(max(n, low), high)) for n, (low, high) in zip(values, ranges, strict=True)
+            ]

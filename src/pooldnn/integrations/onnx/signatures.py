@@ -1,0 +1,114 @@
+"""From arrays to the variant of a model that takes them, and to the values of its symbols.
+
+A model's names for its sizes are only hints. Two sizes are one symbol if they have one name and are
+in fact equal. So `a[N], b[N]` has one signature for equal lengths, and another for all the rest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from pooldnn.core.dtypes import parse_dtype
+from pooldnn.core.symbols import Trace
+from pooldnn.graph.ir.sizes import listed
+from pooldnn.graph.ir.values import Value
+from pooldnn.graph.variants import Size, Variants
+from pooldnn.integrations.onnx.inputs import UNNAMED, Form, Input
+
+Built = TypeVar("Built")
+Known = Form | Value | None  # of an input: a value if it lists sizes, and None if it is no tensor
+# Of each input: its dtype, its dims, and any sizes that it lists. A symbol is its number as text.
+Signature = tuple[tuple[Any, Any, Any], ...]
+
+
+class BySignature(Generic[Built]):
+    """What `build` makes of inputs with open sizes, by their names and the trace of those sizes."""
+
+    def __init__(
+        self, inputs: Sequence[Input], build: Callable[[dict[str, Known], Trace], Built]
+    ) -> None:
+        self._inputs, self._build = inputs, build
+        self._variants: dict[Signature, Variants[Built]] = {}
+
+    def at(self, arrays: Sequence[Any]) -> tuple[Built, list[int]]:
+        """The variant for these inputs, and the values of its symbols."""
+        symbols = _Symbols()
+        signature = tuple(map(symbols.of_array, self._inputs, arrays))
+        return self._of(signature, symbols).at(symbols.values), symbols.values
+
+    def try_typical(self) -> Built | None:
+        """As `Variants.try_typical`. It needs the rank of every input."""
+        if any(each.dims is None or each.elements for each in self._inputs):
+            return None
+        symbols = _Symbols()
+        return self._of(tuple(map(symbols.as_declared, self._inputs)), symbols).try_typical()
+
+    def _of(self, signature: Signature, symbols: _Symbols) -> Variants[Built]:
+        if found := self._variants.get(signature):
+            return found
+        # It must not hold `self`, or only the collector would free the weights.
+        build, names = self._build, [each.name for each in self._inputs]
+
+        def traced(trace: Trace) -> Built:
+            known = (_known(trace.symbols, *each) for each in signature)
+            return build(dict(zip(names, known, strict=True)), trace)
+
+        sizes = [Size.of_axis(*each) for each in symbols.axes]
+        return self._variants.setdefault(signature, Variants(sizes, traced))
+
+
+class _Symbols:
+    """The open sizes of one call."""
+
+    def __init__(self) -> None:
+        self.axes: list[tuple[str, int, int]] = []  # the name, the axis and the rank of each
+        self.values: list[int] = []
+        self._numbers: dict[tuple[str, int], str] = {}
+
+    def of_array(self, declared: Input, array: Any) -> tuple[Any, Any, Any]:
+        if not isinstance(array, np.ndarray | np.generic):
+            return None, None, None
+        hints, shape = declared.dims, array.shape
+        hints = hints if hints and len(hints) == len(shape) else (UNNAMED,) * len(shape)
+        elements = declared.elements and self._named(declared.elements, array.ravel().tolist(), 1)
+        dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+        return dtype, self._named(hints, shape, len(shape)), elements
+
+    def as_declared(self, declared: Input) -> tuple[Any, Any, Any]:
+        dims = declared.dims or ()
+        return declared.dtype, self._named(dims, dims, len(dims)), None
+
+    def _named(
+        self, hints: Iterable[int | str], values: Iterable[Any], rank: int
+    ) -> tuple[int | str, ...]:
+        named = list(values)
+        for axis, hint in enumerate(hints):
+            if isinstance(hint, str):
+                if hint == UNNAMED or (hint, named[axis]) not in self._numbers:
+                    self._numbers[hint, named[axis]] = str(len(self.values))
+                    self.axes.append((hint, axis, rank))
+                    self.values.append(named[axis])
+                named[axis] = self._numbers[hint, named[axis]]
+        return tuple(named)
+
+
+def _known(symbols: Sequence[Any], dtype: Any, dims: Any, elements: Any) -> Known:
+    def sizes(named: Iterable[int | str]) -> tuple[int, ...]:
+        return tuple(symbols[int(each)] if isinstance(each, str) else each for each in named)
+
+    if dtype is None:
+        return None
+    if elements:
+        return listed(np.array(sizes(elements), object).reshape(sizes(dims)), parse_dtype(dtype))
+    return Form(sizes(dims), dtype)
+
+
+def key_of(inputs: Iterable[Input], arrays: Iterable[Any]) -> tuple[Any, ...]:
+    """What is equal for arrays that have one signature and one set of sizes."""
+    return tuple(
+        (getattr(x, "shape", None), getattr(x, "dtype", None), each.elements and x.tobytes())
+        for each, x in zip(inputs, arrays, strict=True)
+    )
