@@ -137,7 +137,7 @@ def test_every_public_name_and_option_is_mentioned():
 def test_the_table_of_rewrites_is_in_their_order():
     rows = re.findall(r"^\| (`.*?) \|", PAGES[ROOT / "docs/optimiser.md"], re.MULTILINE)
     listed = re.findall(r"\w+", " ".join(rows))
-    assert listed[1:-2] == list(dict.fromkeys(rule.__name__ for rule in PASSES))
+    assert listed[:-1] == list(dict.fromkeys(rule.__name__ for rule in PASSES))
 
 
 def test_every_strategy_is_described():

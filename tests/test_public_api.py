@@ -40,7 +40,7 @@ RETURNED = {
     "graph.ports:TensorInfo": "",
     "graph.ir.values:Value": "shape dtype desc",
     "integrations.onnx.backend:Prepared": "",
-    "integrations.onnx.loading:OpenNetwork": "__call__ bind explain input_names memory_bytes"
+    "integrations.onnx.open_network:OpenNetwork": "__call__ bind explain input_names memory_bytes"
     " inputs metadata output_names outputs profile",
     "integrations.xarray:Accessor": "",
     "integrations.xarray:Windows": "",

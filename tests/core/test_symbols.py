@@ -5,7 +5,8 @@ import random
 
 import pytest
 
-from pooldnn.core.symbols import Trace, called, exact_quotient, greatest, least, same
+from pooldnn.core.symbols import called, exact_quotient, greatest, least, same
+from pooldnn.core.trace import Trace
 
 
 def traced(*values):

@@ -270,7 +270,7 @@ def test_ten_thousand_nodes_need_no_recursion_and_linear_time():
             x = graph.reshape(x, (1, 4)) if index % 8 == 7 else x
         graph.output("y", x)
         started = time.process_time()
-        assert passes.optimize(program_of_graph(graph)).nodes
+        assert passes.optimize(program_of_graph(graph), passes.Settings()).nodes
         return time.process_time() - started
 
     assert seconds(10_000) < 40 * max(seconds(1000), 0.02)

@@ -131,7 +131,7 @@ class Twins:
         """What the passes leave, such as `Convolution+relu`."""
         return [
             "+".join([type(node.op).__name__, *functions(node)])
-            for node in passes.optimize(program_of_graph(self.graph)).nodes
+            for node in passes.optimize(program_of_graph(self.graph), passes.Settings()).nodes
         ]
 
     def check(self, engine=None):

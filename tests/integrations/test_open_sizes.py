@@ -205,6 +205,105 @@ def test_inputs_outputs_and_metadata():
     assert opened.metadata == fixed.metadata == {"labels": "cat\ndog"}
 
 
+EDGES = {
+    "a range of floats": (
+        "float[N] x",
+        "n = Size(x) f = Cast<to=1>(n) d = Reciprocal(f) y = Range(zero, one, d)",
+        "<float zero = {0}, float one = {1}>",
+        [(4,), (8,), (32,)],
+    ),
+    "sizes that overflow 32 bits": (
+        "float[N] x",
+        "n = Size(x) c = Cast<to=6>(n) p = Mul(c, big) y = Div(p, seven)",
+        "<int32 big = {100000}, int32 seven = {7}>",
+        [(3,), (30000,), (50000,), (9,)],
+    ),
+    "the last token": (
+        "float[2, S, 3] x",
+        "s = Shape<start=1, end=2>(x) i = Sub(s, one) y = Gather<axis=1>(x, i)",
+        "<int64[1] one = {1}>",
+        [(2, 40, 3), (2, 1, 3), (2, 17, 3)],
+    ),
+    "padding around nothing": (
+        "float[1, 1, S] x",
+        "p = Pad(x, pads) y = Conv(p, w)",
+        "<int64[6] pads = {0, 0, 2, 0, 0, 2}, float[1, 1, 3] w = {1, 2, 3}>",
+        [(1, 1, 5), (1, 1, 0)],
+    ),
+    "a resize to nothing": (
+        "float[1, 1, H, W] x",
+        "y = Resize(x, , scales)",
+        "<float[4] scales = {1, 1, 0.3, 0.3}>",
+        [(1, 1, 10, 17), (1, 1, 2, 2)],
+    ),
+    "six open axes": (
+        "float[A, B, C, D, E, F] x",
+        "y = Transpose(x)",
+        "",
+        [(2, 3, 2, 3, 2, 3), (3, 2, 2, 2, 3, 2)],
+    ),
+    "a constant that is huge at typical sizes": (
+        "float[1, H, W] x",
+        """n = Size(x) u = Unsqueeze(n, at) s = Concat<axis=0>(u, u) c = ConstantOfShape(s)
+        y = Trilu(c)""",
+        "<int64[1] at = {0}>",
+        [(1, 4, 4), (1, 2, 3)],
+    ),
+}
+
+
+@pytest.mark.parametrize("edge", EDGES)
+def test_edges_of_open_sizes(edge):
+    *text, shapes = EDGES[edge]
+    net = backend.load(model := text_model(*text), memory_limit=1 << 20)
+    for x in (normal(*shape) for shape in shapes):
+        assert_close(net(x), onnx_runtime(model, {"x": x}))
+
+
+@pytest.mark.parametrize(
+    ("text", "shape"),
+    [
+        (EDGES["a range of floats"][:3], lambda n: (n,)),
+        (EDGES["the last token"][:3], lambda n: (2, n, 3)),
+        (
+            ("float[1, S, 4, 8] x", "y = ReduceSum(x, last)", "<int64[1] last = {3}>"),
+            lambda n: (1, n, 4, 8),
+        ),
+    ],
+)
+def test_ordinary_models_have_wide_classes(slow_work, text, shape):
+    net = backend.load(text_model(*text))
+    net(normal(*shape(100)))
+    slow_work.clear()
+    for length in range(101, 110):
+        net(normal(*shape(length)))
+    assert not slow_work
+
+
+def test_a_range_with_no_end_is_refused():
+    body = "n = Size(x) f = Cast<to=1>(n) r = Reciprocal(f) y = Range(f, r, one)"
+    net = backend.load(text_model("float[N] x", body, "<float one = {1}>"))
+    with pytest.raises(dnn.InvalidArguments, match="do not lead from"):
+        net(normal(0))
+
+
+def test_tensors_that_follow_from_sizes_are_not_hoarded():
+    body = "n = Size(x) m = Mul(n, many) y = Range(zero, m, one)"
+    constants = "<int64 many = {100000}, int64 zero = {0}, int64 one = {1}>"
+    net = backend.load(text_model("float[N] x", body, constants))
+    net(normal(3))
+    tracemalloc.start()
+    for length in range(4, 24):
+        net(normal(length))
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 3 * 23 * 100000 * 8
+
+
+def test_outputs_claim_no_size_that_holds_only_for_some_inputs():
+    assert backend.load(text_model("float[N, S] x", "y = Squeeze(x)")).outputs[0].shape is None
+
+
 def test_an_input_of_unknown_rank():
     model = text_model("float[1] x", "y = Softmax(x)")
     model.graph.input[0].type.tensor_type.ClearField("shape")

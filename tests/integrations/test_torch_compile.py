@@ -16,8 +16,8 @@ from torch_compiling import BACKEND, Model, assert_same, compiled, small
 import pooldnn as dnn
 from pooldnn.convolution import tables
 from pooldnn.graph import template as templates
-from pooldnn.graph.ir.kernels import Convolution, Kernel
-from pooldnn.graph.passes import optimize
+from pooldnn.graph.ir.kernels import Convolution, KernelOp
+from pooldnn.graph.passes import Settings, optimize
 from pooldnn.graph.template import Template
 from pooldnn.integrations.torch.compiler import partition
 
@@ -253,7 +253,7 @@ def work(monkeypatch):
 
     count(FakeTensorMode, "dispatch")
     count(templates, "optimize")
-    count(Kernel, "described")
+    count(KernelOp, "described")
     count(tables.Packing, "write")
     return called
 
@@ -418,7 +418,7 @@ def test_a_padding_mode_is_part_of_the_convolution(mode, monkeypatch):
     built = []
 
     def template(program, *rest):
-        built.append(optimize(program).nodes)
+        built.append(optimize(program, Settings()).nodes)
         return Template(program, *rest)
 
     monkeypatch.setattr(partition, "Template", template)

@@ -7,7 +7,7 @@ import pytest
 
 import pooldnn as dnn
 from pooldnn.core import pointers
-from pooldnn.runtime.call import KernelCall, Place, Step
+from pooldnn.runtime.call import KernelCall, Launch, Place
 from pooldnn.runtime.primitive import native_kernel
 
 SHAPE = 2, 16, 128, 128
@@ -21,7 +21,7 @@ def halvings(threads):
     for index in range(HALVINGS):
         pd = dnn.PrimitiveDesc(dnn.PoolingDesc(alg="max", src=src, kernel=2))
         there = Place(1) if index == HALVINGS - 1 else Place(2, index % 2 * half)
-        steps.append(Step(native_kernel(dnn.Primitive(pd)), {"src": here, "dst": there}))
+        steps.append(Launch(native_kernel(dnn.Primitive(pd)), {"src": here, "dst": there}))
         src, here = pd.dst_desc, there
     return KernelCall(steps, threads, buffers=3)
 

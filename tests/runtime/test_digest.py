@@ -8,7 +8,7 @@ import pytest
 from pooldnn.codegen import llvm
 from pooldnn.codegen.builder import module
 from pooldnn.codegen.isa import ISAS
-from pooldnn.kernel.program import Program
+from pooldnn.kernel.program import KernelProgram
 from pooldnn.runtime import digest
 from pooldnn.runtime.digest import Digester
 from tools.fuzz.guard import guarded_bytes
@@ -68,7 +68,7 @@ def test_on_other_cpus(name, cpu, tmp_path):
     target = TARGETS[isa.arch]
     if target.missing:
         pytest.skip(target.missing)
-    program = Program.of(digest._Sums.of(digest._Problem(isa, 1)), isa)
+    program = KernelProgram.of(digest._Sums.of(digest._Problem(isa, 1)), isa)
     (tmp_path / "kernel.o").write_bytes(llvm.object_code(module(program.builder()), isa))
     (tmp_path / "main.c").write_text(MAIN % (program.name, program.name))
     target.build(tmp_path / "main", tmp_path / "main.c", tmp_path / "kernel.o")

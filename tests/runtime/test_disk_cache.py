@@ -17,7 +17,7 @@ from pooldnn.codegen import llvm
 from pooldnn.codegen.builder import module
 from pooldnn.core import files, lazy, progress, system
 from pooldnn.core.privacy import lets_others_write
-from pooldnn.kernel.program import Program
+from pooldnn.kernel.program import KernelProgram
 from pooldnn.runtime import disk, fingerprint
 from pooldnn.runtime.cache import kernels
 from pooldnn.runtime.dispatch import program_of
@@ -56,7 +56,7 @@ def entries(folder):
 def test_a_hit_builds_no_ir_and_source_still_works(folder, monkeypatch):
     assert compiles()
     with monkeypatch.context() as patch:
-        patch.delattr(Program, "builder")
+        patch.delattr(KernelProgram, "builder")
         assert not compiles()
     assert "define" in described().source("ir")
 

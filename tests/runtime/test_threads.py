@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import pooldnn as dnn
-from pooldnn.runtime.call import KernelCall, Step
+from pooldnn.runtime.call import KernelCall, Launch
 from pooldnn.runtime.entry import entry_points
 
 
@@ -57,6 +57,6 @@ def test_a_worker_wakes_to_take_a_chunk_with_aligned_scratch_of_its_own():
             tensors=(), sizes=(), items=2, scratch_bytes=size, nanoseconds=10**6
         )
         native = SimpleNamespace(program=program, address=address, entry=entry_points())
-        KernelCall([Step(native, {})], 2)()
+        KernelCall([Launch(native, {})], 2)()
         assert scratches[0] != scratches[1] and scratches[0] % 64 == scratches[1] % 64 == 0
         time.sleep(0.02)  # long enough for the worker to fall asleep

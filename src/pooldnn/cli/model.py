@@ -83,11 +83,11 @@ def require_onnx() -> None:
 
 def opened(path: Path, shapes: Sequence[str]) -> tuple[Model, dict[str, Form]]:
     """The model, and the form of each input, given the texts of `--shape`."""
-    from pooldnn.integrations.onnx import loading, model
+    from pooldnn.integrations.onnx import model, whole
 
     source = model.read(path, MEMORY_LIMIT)
     source = source.with_shapes(parse_shapes(shapes, source.required))
-    forms = {each.name: each.form for each in loading.tensor_inputs(source)}
+    forms = {each.name: each.form for each in whole.tensor_inputs(source)}
     for name, form in forms.items():
         if form is None:
             dims = source.inputs[name].dims

@@ -148,7 +148,7 @@ class Problem:
         """Whether the output stage is short enough to repeat for every sum of a tile."""
         is_plain = self.stage.arithmetic != Arithmetic.fixed_point
         is_plain &= not any(isinstance(view, BlockedView) for view in self.views[1:])
-        return is_plain and self.stage.formula.steps <= _MOST_STEPS_IN_REGISTERS
+        return is_plain and self.stage.formula.function_count <= _MOST_STEPS_IN_REGISTERS
 
     def is_readable(self, along: int) -> bool:
         """Whether a tile may read src as it is, in runs along this axis."""

@@ -81,7 +81,7 @@ class Formula:
         return [term for term in self.terms if isinstance(term, Argument)]
 
     @cached_property
-    def steps(self) -> int:
+    def function_count(self) -> int:
         """The functions that it applies, less the conversions of what it loads and stores."""
         inner = (term for term in self.terms[:-1] if not term.is_loading)
         own = bool(self.operands) and self.function not in functions.CONVERSIONS

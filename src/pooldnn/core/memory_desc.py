@@ -14,6 +14,7 @@ from pooldnn.core.dtypes import DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments, invalid, quoted
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.model import Sizes, Versioned
+from pooldnn.core.symbols import is_open
 from pooldnn.core.window import ceil_div
 
 _DESCS_KEPT = 1024
@@ -32,8 +33,8 @@ def format_tag(rank: int, *, channels_last: bool = False, block: int | None = No
 def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
     strides = [1]
     for extent in reversed(shape[1:]):
-        strides.append(strides[-1] * max(extent, 1))
-    return tuple(reversed(strides))
+        strides.append(strides[-1] * (extent if is_open(extent) else max(extent, 1)))
+    return tuple(reversed(strides))[: len(shape)]
 
 
 def _block_of(tag: object, rank: int) -> int | None:
@@ -202,7 +203,7 @@ def require_spatial(field: str, md: MemoryDesc) -> MemoryDesc:
 
 def require_distinct_elements(field: str, md: MemoryDesc) -> None:
     """Refuse an output whose strides could send two elements to one address."""
-    if 0 in md.dims:
+    if md.tag or 0 in md.dims:
         return
     reach = 0
     for stride, extent in sorted(zip(map(abs, shape_strides(md)), md.shape, strict=True)):

@@ -1,29 +1,18 @@
-"""Sizes that stay open: expressions over symbols, and the guards under which work on them holds.
+"""Open sizes: integers that are expressions over symbols. `core.scope` shows their use.
 
-Code that was written for integers runs once on expressions. Each has the value that it takes in the
-case at hand, so a comparison can answer. The trace keeps that answer as a guard:
-
-    trace = Trace()
-    height = trace.symbol("H", value=480, typical=448)
-    rows = (height + 1) // 2
-    blocks = ceil_div(rows, 8) if rows >= 8 else 1    # guards 8 <= (H + 1) // 2
-    numbers = trace.function([rows, blocks])
-
-`numbers(720)` is then `(360, 45)`, and `numbers(9)` is None: for that height the code would have
-gone another way. Whatever needs a plain number, such as `range`, guards the exact value. So the
-worst that careless code can do is to hold for few sizes.
+Arithmetic on one gives another. A comparison is answered from the value that it has in the case at
+hand, and is kept as a guard.
 """
 
 from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from functools import partial
+from collections.abc import Callable, Iterable
+from functools import wraps
 from typing import Any
 
-_LARGEST_TRIED, _LARGEST_PLAUSIBLE = 4097, 1 << 24
+_LARGEST_PLAUSIBLE = 1 << 24
 _Terms = dict[int, int]  # the coefficient of each expression, by its number
 _SPELLINGS = {
     "//": "{} // {}",
@@ -32,17 +21,18 @@ _SPELLINGS = {
 }
 
 
-class Trace:
+class Scope:
     """The expressions over one set of symbols, and what has been assumed about them."""
 
     def __init__(self) -> None:
         self.symbols: list[Expression] = []
         self.expressions: list[Expression] = []  # each after its operands
         self.is_closed = False
-        self.has_typical = True  # whether the typical values are the same in every case
+        # The latest that could fail for a plausible size: an expression, and its bounds.
         self.last_guard: tuple[Expression, float, float] | None = None
+        self.results: dict[object, Any] = {}  # of the arithmetic that has been done
         self._known: dict[object, Expression] = {}
-        self._guards: dict[int, list[float]] = {}  # an expression's least and greatest value
+        self.guards: dict[int, list[float]] = {}  # an expression's least and greatest value
 
     def symbol(self, name: str, value: int, typical: int) -> Expression:
         """A new size. Choices that only weigh costs look at `typical`, and so need no guard."""
@@ -53,94 +43,20 @@ class Trace:
         """Take no more guards. Two sizes are then equal only if they are one expression."""
         self.is_closed = True
 
-    def make_typical(self, values: Sequence[int]) -> None:
-        """Give the symbols other typical values, which must pass the guards."""
-        results = self.function(self.expressions)(*values)
-        assert results is not None
-        for each, result in zip(self.expressions, results, strict=True):
-            each.typical = result
-        self.has_typical = True
-
-    def bounds(self, symbol: Expression) -> list[float]:
-        """The least and the greatest value that the symbol's own guard allows."""
-        return self._guards.get(symbol.number, [-math.inf, math.inf])
-
-    @property
-    def is_exact(self) -> bool:
-        """Whether the guards allow each symbol just one value."""
-        return all(low == high for low, high in map(self.bounds, self.symbols))
-
-    def values_past_last_guard(self) -> list[int] | None:
-        """Values for the symbols at which the last comparison just tips over, if some are found."""
-        if not self.last_guard:
-            return None
-        size, low, high = self.last_guard
-        own, evaluate = self._needed([size]), self.function([size], guarded=False)
-        for common in range(1, _LARGEST_TRIED):
-            values = [common if each.number in own else each.value for each in self.symbols]
-            with suppress(ArithmeticError):
-                if evaluate(*values) in ((low - 1,), (high + 1,)):
-                    return values
-        return None
-
-    def function(self, results: Sequence[Dim], *, guarded: bool = True) -> Callable[..., Any]:
-        """From the symbols' values to a tuple of the results', or to None where a guard fails."""
-        if not self.symbols:
-            return partial(tuple, results)
-        return self._compiled(results, _spelt_tuple(results), self._guards if guarded else {})
-
-    def in_groups(self, groups: Sequence[Sequence[Dim]]) -> Callable[..., list[tuple[Any, ...]]]:
-        """From the symbols' values to a tuple of values for each group. It checks no guard."""
-        if not self.symbols:
-            return partial(list, list(map(tuple, groups)))
-        spelt = f"[{', '.join(map(_spelt_tuple, groups))}]"
-        return self._compiled([size for group in groups for size in group], spelt, {})
-
-    def _compiled(
-        self, read: Sequence[Dim], result: str, guards: dict[int, list[float]]
-    ) -> Callable[..., Any]:
-        names: dict[str, Callable[..., Any]] = {}
-        lines = [f"def function({', '.join(map(_variable, self.symbols))}):"]
-        needed = self._needed([*read, *map(self.expressions.__getitem__, guards)])
-        for each in map(self.expressions.__getitem__, sorted(needed)):
-            if each.kind == "call":
-                names[f"f{each.number}"] = each.operands[0]
-            if each.kind != "symbol":
-                lines.append(f" {_variable(each)} = {each.spelt(_variable, f'f{each.number}')}")
-            if bounds := guards.get(each.number):
-                low, high = (str(end) if abs(end) < math.inf else "" for end in bounds)
-                test = " <= ".join(filter(None, (low, _variable(each), high)))
-                lines.append(f" if not {test}: return None")
-        # The source holds numbers and our own names, and no user's text.
-        exec("\n".join([*lines, f" return {result}"]), names)
-        return names.pop("function")
-
     def guard(self, size: Expression, low: float, high: float) -> None:
         """Assume from now on that the size lies between these, both included."""
         if self.is_closed:
             raise TypeError(f"the open size {size.text} cannot steer a choice here")
-        constant, terms = _linear(size)
-        scale = math.gcd(*terms.values()) * (1 if terms[min(terms)] > 0 else -1)
-        base = self._sum(0, {number: each // scale for number, each in terms.items()})
-        assert isinstance(base, Expression)
+        base, scale, constant = _normal_form(size)
         low, high = (
             (low - constant, high - constant) if scale > 0 else (constant - high, constant - low)
         )
         low = low if math.isinf(low) else -(-low // abs(scale))
         high = high if math.isinf(high) else high // abs(scale)
-        bounds = self._guards.setdefault(base.number, [-math.inf, math.inf])
+        bounds = self.guards.setdefault(base.number, [-math.inf, math.inf])
         bounds[:] = max(bounds[0], low), min(bounds[1], high)
         is_any_size = base.kind != "sum" and low <= 0 and high > _LARGEST_PLAUSIBLE
         self.last_guard = self.last_guard if is_any_size else (base, low, high)
-
-    def _needed(self, results: Iterable[Dim]) -> set[int]:
-        """The numbers of these expressions, and of all that they are worked out from."""
-        needed, waiting = set(), [each for each in results if isinstance(each, Expression)]
-        while waiting:
-            if (each := waiting.pop()).number not in needed:
-                needed.add(each.number)
-                waiting += each.parts
-        return needed
 
     def _made(self, kind: str, operands: tuple[Any, ...], value: Any, typical: Any) -> Expression:
         key = kind, *[(x.number,) if isinstance(x, Expression) else x for x in operands]
@@ -149,11 +65,13 @@ class Trace:
             self.expressions.append(self._known.setdefault(key, found))
         return found
 
-    def _applied(self, kind: str, function: Callable[..., int], *operands: Any) -> Expression:
+    def applied(self, kind: str, function: Callable[..., int], *operands: Any) -> Expression:
+        """A `//`, `min`, `max`, `product` or `call`, whose value `function` gives."""
         value, usual = (function(*map(of, operands)) for of in (value_of, typical))
         return self._made(kind, (function, *operands) if kind == "call" else operands, value, usual)
 
-    def _sum(self, constant: int, terms: _Terms) -> Dim:
+    def sum(self, constant: int, terms: _Terms) -> Dim:
+        """A constant plus multiples of expressions, in its one spelling."""
         pairs = sorted(pair for pair in terms.items() if pair[1])
         if not pairs:
             return constant
@@ -165,11 +83,28 @@ class Trace:
             usual += coefficient * self.expressions[number].typical
         return self._made("sum", (constant, *pairs), value, usual)
 
-    def _product(self, coefficient: int, numbers: Iterable[int]) -> Dim:
+    def product(self, coefficient: int, numbers: Iterable[int]) -> Dim:
+        """A coefficient times the expressions of these numbers, in its one spelling."""
         parts = [self.expressions[number] for number in sorted(numbers)]
         if len(parts) > 1:
-            parts = [self._applied("product", lambda *each: math.prod(each), *parts)]
+            parts = [self.applied("product", lambda *each: math.prod(each), *parts)]
         return _scaled(parts[0], coefficient) if parts else coefficient
+
+
+def _remembered(operation: Callable[..., Any]) -> Callable[..., Any]:
+    """For arithmetic that takes no guard: a network's layers do the same sums over and over."""
+
+    @wraps(operation)
+    def recall(size: Expression, *others: Any) -> Any:
+        other = others and others[0]
+        if isinstance(other, float):
+            return operation(size, other)
+        key = operation, size.number, (other.number,) if isinstance(other, Expression) else other
+        if (result := size.scope.results.get(key)) is None:
+            result = size.scope.results[key] = operation(size, *others)
+        return result
+
+    return recall
 
 
 class Expression:
@@ -179,25 +114,25 @@ class Expression:
     `(N * S * 384) // (N * 12)` is `32 * S`, and `((H + 1) // 2 + 1) // 2` is `(H + 3) // 4`.
     """
 
-    __slots__ = "kind", "number", "operands", "trace", "typical", "value"
+    __slots__ = "kind", "number", "operands", "scope", "typical", "value"
 
     def __init__(
-        self, trace: Trace, number: int, kind: str, operands: tuple[Any, ...], *values: int
+        self, scope: Scope, number: int, kind: str, operands: tuple[Any, ...], *values: int
     ) -> None:
-        self.trace, self.number, self.kind, self.operands = trace, number, kind, operands
+        self.scope, self.number, self.kind, self.operands = scope, number, kind, operands
         self.value, self.typical = values
 
     @property
     def parts(self) -> list[Expression]:
         """The expressions that it is worked out from."""
         if self.kind == "sum":
-            return [self.trace.expressions[number] for number, _ in self.operands[1:]]
+            return [self.scope.expressions[number] for number, _ in self.operands[1:]]
         return [each for each in self.operands if isinstance(each, Expression)]
 
     def spelt(self, name_of: Callable[[Any], str], function: str) -> str:
         """As Python, over these names for its operands and for a call's function."""
         if self.kind == "sum":
-            (constant, *pairs), each = self.operands, self.trace.expressions
+            (constant, *pairs), each = self.operands, self.scope.expressions
             terms = [f"{n} * " * (n != 1) + name_of(each[number]) for number, n in pairs]
             return " + ".join(terms + [str(constant)] * bool(constant)).replace("+ -", "- ")
         if self.kind == "call":
@@ -223,21 +158,23 @@ class Expression:
         """Its value, so that an error quotes the sizes of the call that caused it."""
         return repr(self.value)
 
+    @_remembered
     def __add__(self, other: Any) -> Any:
         if isinstance(other, float):
             return float(self) + other
         (ours, terms), (its, more) = _linear(self), _linear(other)
         for number, coefficient in more.items():
             terms[number] = terms.get(number, 0) + coefficient
-        return self.trace._sum(ours + its, terms)
+        return self.scope.sum(ours + its, terms)
 
+    @_remembered
     def __mul__(self, other: Any) -> Any:
         if isinstance(other, float):
             return float(self) * other
         if not isinstance(other, Expression):
             return _scaled(self, operator.index(other))
         (ours, factors), (its, more) = _factored(self), _factored(other)
-        return self.trace._product(ours * its, factors + more)
+        return self.scope.product(ours * its, factors + more)
 
     def __floordiv__(self, other: Any) -> Any:
         return float(self) // other if isinstance(other, float) else _quotient(self, other)
@@ -245,6 +182,7 @@ class Expression:
     def __rfloordiv__(self, other: Any) -> Any:
         return other // float(self) if isinstance(other, float) else _quotient(other, self)
 
+    @_remembered
     def __sub__(self, other: Any) -> Any:
         return self + other * -1
 
@@ -288,7 +226,9 @@ class Expression:
         return _is_negative(self - other)
 
     def __gt__(self, other: Any) -> bool:
-        return bool(-self < -other)
+        if isinstance(other, float):
+            return other < 0 if math.isinf(other) else self > math.floor(other)
+        return not _is_negative(self - other - 1)
 
     def __le__(self, other: Any) -> bool:
         return not self > other
@@ -297,23 +237,21 @@ class Expression:
         return not self < other
 
     def __eq__(self, other: object) -> bool:
-        if self.trace.is_closed or not hasattr(other, "__index__"):
+        if self.scope.is_closed or not hasattr(other, "__index__"):
             return same(self, other)
-        if isinstance(other, Expression) and other.trace is not self.trace:
-            return False
-        return (
-            self >= other and self <= other if self.value >= value_of(other) else not self < other
-        )
+        if isinstance(other, Expression) and (other.scope is not self.scope or same(self, other)):
+            return same(self, other)
+        return not self < other and not self > other  # so an unequal pair is guarded on one side
 
     def __hash__(self) -> int:
-        """Not its value's, so that no cache mistakes it for a number or for another trace's."""
-        return hash((id(self.trace), self.number))
+        """Not its value's, so that no cache mistakes it for a number or for another scope's."""
+        return hash((id(self.scope), self.number))
 
     def __bool__(self) -> bool:
         return self != 0
 
     def __index__(self) -> int:
-        self.trace.guard(self, self.value, self.value)
+        self.scope.guard(self, self.value, self.value)
         return self.value
 
     def __float__(self) -> float:
@@ -338,22 +276,12 @@ class Expression:
     def bit_length(self) -> int:
         """As an integer's, of one that is not negative."""
         bits = self.value.bit_length()
-        self.trace.guard(self, 1 << bits >> 1, (1 << bits) - 1)
+        self.scope.guard(self, 1 << bits >> 1, (1 << bits) - 1)
         return bits
 
 
 # Sizes are annotated as integers wherever code cannot tell the difference.
 Dim = int | Expression
-
-
-def _variable(size: Any) -> str:
-    if isinstance(size, Expression):
-        return f"v{size.number}"
-    return f"float('{size}')" if isinstance(size, float) else str(int(size))
-
-
-def _spelt_tuple(sizes: Sequence[Dim]) -> str:
-    return f"({''.join(f'{_variable(each)}, ' for each in sizes)})"
 
 
 def _linear(size: Any) -> tuple[int, _Terms]:
@@ -364,10 +292,20 @@ def _linear(size: Any) -> tuple[int, _Terms]:
     return 0, {size.number: 1}
 
 
+@_remembered
+def _normal_form(size: Expression) -> tuple[Expression, int, int]:
+    """The size as `base * scale + constant`, so that all guards on one base make one range."""
+    constant, terms = _linear(size)
+    scale = math.gcd(*terms.values()) * (1 if terms[min(terms)] > 0 else -1)
+    base = size.scope.sum(0, {number: each // scale for number, each in terms.items()})
+    assert isinstance(base, Expression)
+    return base, scale, constant
+
+
 def _scaled(size: Expression, factor: int) -> Any:
     constant, terms = _linear(size)
     scaled = {number: each * factor for number, each in terms.items()}
-    return size.trace._sum(constant * factor, scaled)  # noqa: SLF001
+    return size.scope.sum(constant * factor, scaled)
 
 
 def _factored(size: Any) -> tuple[int, list[int]]:
@@ -376,13 +314,13 @@ def _factored(size: Any) -> tuple[int, list[int]]:
     if not terms:
         return constant, []
     common = math.gcd(constant, *terms.values()) * (1 if terms[min(terms)] > 0 else -1)
-    rest = size.trace._sum(constant // common, {n: c // common for n, c in terms.items()})  # noqa: SLF001
+    rest = size.scope.sum(constant // common, {n: c // common for n, c in terms.items()})
     return common, [each.number for each in (rest.parts if rest.kind == "product" else [rest])]
 
 
 def _is_negative(size: Any) -> bool:
     if isinstance(size, Expression):
-        size.trace.guard(size, *((-math.inf, -1) if size.value < 0 else (0, math.inf)))
+        size.scope.guard(size, *((-math.inf, -1) if size.value < 0 else (0, math.inf)))
     return value_of(size) < 0
 
 
@@ -392,21 +330,21 @@ def _quotient(dividend: Any, divisor: Any) -> Any:
     if (exact := exact_quotient(dividend, divisor)) is not None:
         return exact
     if isinstance(divisor, Expression):
-        return divisor.trace._applied("//", lambda a, b: a // (b or 1), dividend, divisor)  # noqa: SLF001
+        return divisor.scope.applied("//", lambda a, b: a // (b or 1), dividend, divisor)
     if (divisor := operator.index(divisor)) < 0:
         return -dividend // -divisor
-    trace, (constant, terms) = dividend.trace, _linear(dividend)
+    scope, (constant, terms) = dividend.scope, _linear(dividend)
     whole = {number: each // divisor for number, each in terms.items() if each % divisor == 0}
-    outside = trace._sum(constant // divisor, whole)  # noqa: SLF001
+    outside = scope.sum(constant // divisor, whole)
     if not (terms := {number: each for number, each in terms.items() if number not in whole}):
         return outside
     common = math.gcd(divisor, *terms.values())
     terms = {number: each // common for number, each in terms.items()}
     constant, divisor = constant % divisor // common, divisor // common
-    inner = trace._sum(0, terms)  # noqa: SLF001
+    inner = scope.sum(0, terms)
     if inner.kind == "//" and isinstance(first := inner.operands[1], int):
         return outside + (inner.operands[0] + constant * first) // (first * divisor)
-    return outside + trace._applied("//", operator.floordiv, inner + constant, divisor)  # noqa: SLF001
+    return outside + scope.applied("//", operator.floordiv, inner + constant, divisor)
 
 
 def exact_quotient(dividend: Any, divisor: Any) -> Any:
@@ -420,13 +358,13 @@ def exact_quotient(dividend: Any, divisor: Any) -> Any:
         factors.remove(number)
     if not bottom or top % bottom:
         return None
-    return dividend.trace._product(top // bottom, factors) if factors else top // bottom  # noqa: SLF001
+    return dividend.scope.product(top // bottom, factors) if factors else top // bottom
 
 
 def _extreme(kind: str, pick: Callable[[Any, Any], Any], first: Any, second: Any) -> Any:
     if not is_open(difference := first - second):
         return +(first if pick(difference, 0) == difference else second)
-    return difference.trace._applied(kind, pick, first, second)  # noqa: SLF001
+    return difference.scope.applied(kind, pick, first, second)
 
 
 def least(first: int, second: int) -> int:
@@ -457,7 +395,7 @@ def called(function: Callable[..., int], *sizes: Any) -> int:
     It takes no guard, and each new size calls it again.
     """
     for size in filter(is_open, sizes):
-        result: int = size.trace._applied("call", function, *sizes)  # noqa: SLF001
+        result: int = size.scope.applied("call", function, *sizes)
         return result
     return function(*sizes)
 
@@ -469,7 +407,7 @@ def is_open(size: object) -> bool:
 def same(first: object, second: object) -> bool:
     """Whether two sizes are equal whatever the symbols' values. It takes no guard."""
     if isinstance(first, Expression) and isinstance(second, Expression):
-        return first.number == second.number and first.trace is second.trace
+        return first.number == second.number and first.scope is second.scope
     return _are_plain(first, second) and bool(first == second)
 
 
@@ -488,4 +426,4 @@ def typical(size: Any) -> int:
 def factors_of(size: Any) -> tuple[int, list[Expression]]:
     """A size as a coefficient times expressions."""
     coefficient, numbers = _factored(size)
-    return coefficient, [size.trace.expressions[number] for number in numbers]
+    return coefficient, [size.scope.expressions[number] for number in numbers]

@@ -36,7 +36,7 @@ def access_cycles(stride: int, lanes: int, *, is_store: bool) -> float:
 
 
 def vector_cycles(problem: Problem) -> float:
-    return 0.5 if problem.is_copy else 1 + 2 * problem.stage.formula.steps
+    return 0.5 if problem.is_copy else 1 + 2 * problem.stage.formula.function_count
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,10 @@ from pooldnn.export.names import parameter_names
 from pooldnn.export.object_file import ObjectFile, Share, argument_words
 from pooldnn.export.primitive import generated
 from pooldnn.graph.ir.program import blaming
-from pooldnn.graph.lowering.timetable import ARENA, FIRST_PORT, Sized
+from pooldnn.graph.lowering.timetable import ARENA, FIRST_PORT, SizedStep
 from pooldnn.graph.network import Network, instance_of
 from pooldnn.graph.ports import Port
-from pooldnn.kernel.program import Program
+from pooldnn.kernel.program import KernelProgram
 from pooldnn.runtime.engine import isas_of
 from pooldnn.runtime.native import scratch_stride
 
@@ -102,13 +102,13 @@ class ExportedNetwork:
         return header(name, paragraphs, macros, functions)
 
 
-def _program(step: Sized) -> Program:
+def _program(step: SizedStep) -> KernelProgram:
     assert step.packed.size_class.pd
     with blaming(step.packed.step.names):
         return generated(step.packed.size_class.pd)
 
 
-def _least_isa(network: Network, programs: list[Program]) -> Isa:
+def _least_isa(network: Network, programs: list[KernelProgram]) -> Isa:
     """So that the object asks no more of a CPU than its kernels do."""
     for isa in reversed(isas_of(instance_of(network).engine)):
         if all(isa.covers(program.isa) for program in programs):

@@ -15,7 +15,7 @@ from pooldnn.codegen.values import I32, I64, PTR, U8, U64, Int, Value
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import Unimplemented
 from pooldnn.core.memory import ALIGNMENT
-from pooldnn.kernel.program import Program
+from pooldnn.kernel.program import KernelProgram
 from pooldnn.runtime.float_mode import default_mode
 from pooldnn.runtime.threads import emit_share
 
@@ -48,7 +48,7 @@ class ObjectFile:
         return Value(b, PTR, "@pooldnn.weights")
 
     @default_mode()
-    def kernel(self, program: Program) -> str:
+    def kernel(self, program: KernelProgram) -> str:
         """Its symbol. Programs that differ only in their run-time sizes share one."""
         key = program.name, program.isa, program.code
         if key not in self._kernels:
@@ -80,7 +80,7 @@ class Share:
         self.is_in_range = (self.thread >= 0) & (self.thread < self._threads)
         self._arguments = b.effect(PTR, f"alloca [{most_words} x i64], align 8")
 
-    def run(self, program: Program, tensors: Mapping[str, Value], scratch: Value) -> None:
+    def run(self, program: KernelProgram, tensors: Mapping[str, Value], scratch: Value) -> None:
         b = self._b
         words: list[Int] = [*map(tensors.__getitem__, program.tensors), *program.sizes]
         for index, word in enumerate(words):
@@ -89,7 +89,7 @@ class Share:
         b.call_void(self._file.kernel(program), self._arguments, *items, scratch)
 
 
-def argument_words(program: Program) -> int:
+def argument_words(program: KernelProgram) -> int:
     return len(program.tensors) + len(program.sizes)
 
 

@@ -11,14 +11,14 @@ from pooldnn.core.errors import InvalidArguments, Unimplemented
 from pooldnn.core.memory import ALIGNMENT
 from pooldnn.export.header import header, pointer
 from pooldnn.export.object_file import ObjectFile, Share, argument_words
-from pooldnn.kernel.program import Program
+from pooldnn.kernel.program import KernelProgram
 from pooldnn.runtime.dispatch import PrimitiveDesc, arguments_of, program_of, ranking_of
 from pooldnn.runtime.implementation import Argument
 from pooldnn.runtime.native import scratch_stride
 from pooldnn.runtime.tuned import Tuned
 
 
-def generated(pd: PrimitiveDesc) -> Program:
+def generated(pd: PrimitiveDesc) -> KernelProgram:
     """Its program, or else an error with each generated family's reason for declining."""
     if program := program_of(pd):
         return program

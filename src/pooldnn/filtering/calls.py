@@ -20,10 +20,10 @@ from pooldnn.filtering.problem import LINE_FILL, SRC_FILL, WEIGHTS, Problem, Win
 from pooldnn.filtering.separable import Separable
 from pooldnn.filtering.stencil import Stencil, Term, in_runs
 from pooldnn.kernel.plan import Plan
-from pooldnn.kernel.program import Program
+from pooldnn.kernel.program import KernelProgram
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.view import View
-from pooldnn.runtime.call import KernelCall, Place, Step
+from pooldnn.runtime.call import KernelCall, Launch, Place
 from pooldnn.runtime.engine import Engine, isas_of
 from pooldnn.runtime.native import load
 
@@ -74,8 +74,8 @@ def _call(
         tables = {
             "numbers": _numbers(what, problem, (down.weights or (1,)) + (across.weights or (1,)))
         }
-    (kernel,) = load([Program.of(plan, isa)])
-    step = Step(kernel, {"src": Place(0), "dst": Place(1), "overflowed": Place(2), **tables})
+    (kernel,) = load([KernelProgram.of(plan, isa)])
+    step = Launch(kernel, {"src": Place(0), "dst": Place(1), "overflowed": Place(2), **tables})
     if problem.can_overflow:
         return partial(_watched, KernelCall([step], engine.threads, buffers=3))
     return KernelCall([step], engine.threads, buffers=2).on_arrays

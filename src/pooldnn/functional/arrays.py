@@ -22,7 +22,7 @@ from pooldnn.core.memory import (
     shared_array,
 )
 from pooldnn.core.memory import as_array as as_array
-from pooldnn.runtime.call import KernelCall, Place, Step
+from pooldnn.runtime.call import KernelCall, Launch, Place
 from pooldnn.runtime.engine import Engine, logged_by, registered_on
 from pooldnn.runtime.primitive import Primitive, native_kernel
 
@@ -83,7 +83,7 @@ def unchecked(primitive: Primitive, **others: Array) -> Callable[[Array, Array],
     kernel, engine = native_kernel(primitive), primitive.pd.engine
     if kernel is None or logged_by(engine):
         return None
-    step = Step(kernel, {"src": Place(0), "dst": Place(1), **others})
+    step = Launch(kernel, {"src": Place(0), "dst": Place(1), **others})
     return KernelCall([step], engine.threads, buffers=2).on_arrays
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pooldnn.graph.ir.kernels import Kernel, Layer
+from pooldnn.graph.ir.kernels import KernelOp, Layer
 from pooldnn.graph.ir.moves import Concat
 from pooldnn.graph.ir.program import Names, Node, Program
 from pooldnn.graph.passes.multiply_bytes import byte_weights
@@ -14,12 +14,12 @@ def reasons_for_floats(program: Program) -> dict[Names, str]:
     if not any(map(_is_quantized, program.nodes)):
         return {}
     # A layer's bands are joined under its own names, and its reason is the one to give.
-    nodes = sorted(program.nodes, key=lambda node: isinstance(node.op, Kernel))
+    nodes = sorted(program.nodes, key=lambda node: isinstance(node.op, KernelOp))
     return {node.names: reason for node in nodes if (reason := _reason(node))}
 
 
 def _is_quantized(node: Node) -> bool:
-    if not isinstance(node.op, Kernel):
+    if not isinstance(node.op, KernelOp):
         return False
     has_bytes = isinstance(node.op, Layer) and not isinstance(byte_weights(node), str)
     converts = any(term.function.endswith("quantize") for term in node.op.formula.terms)
@@ -35,6 +35,6 @@ def _reason(node: Node) -> str | None:
         return weights if isinstance(weights, str) else needed
     if isinstance(node.op, Concat):
         return "its parts are not bytes of one scale, and its result is not only quantized"
-    if isinstance(node.op, Kernel) and node.output.dtype not in BYTES:
+    if isinstance(node.op, KernelOp) and node.output.dtype not in BYTES:
         return "neither its input nor its result is quantized"
     return None

@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
 from pooldnn.core import checks
+from pooldnn.core.cache import Cache, Kept
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import OutOfMemory, Unimplemented, own_memory_errors
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.lease import Lease
 from pooldnn.core.memory import Memory, aligned_bytes, require_writable
 from pooldnn.core.pointers import address_of
-from pooldnn.core.symbols import Trace
+from pooldnn.core.trace import Trace
 from pooldnn.graph.graph import Graph, program_of_graph
-from pooldnn.graph.lowering.execution import Call, call_of, calls_of
+from pooldnn.graph.lowering.execution import Run, call_of, calls_of
 from pooldnn.graph.lowering.steps import Step
 from pooldnn.graph.lowering.timetable import FIRST_PORT
 from pooldnn.graph.ports import Port, TensorInfo, in_order
-from pooldnn.graph.report import table_of
+from pooldnn.graph.report import explanation
 from pooldnn.graph.template import MEMORY_LIMIT, Instance, Options, Template
 from pooldnn.runtime.engine import Engine, runs_on_host
+
+_SIZES_KEPT, _BYTES_A_SIZE = 256, 16 << 10
 
 
 class StepTiming(NamedTuple):
@@ -35,7 +38,7 @@ class StepTiming(NamedTuple):
 
 
 class OfThisProcess:
-    """It holds machine code. What it computes never changes, so it is its own copy."""
+    """The base of networks. One holds machine code, so it is not pickled, and is its own copy."""
 
     def __reduce__(self) -> NoReturn:
         raise Unimplemented("a network cannot be pickled: load or build it in each process")
@@ -79,7 +82,7 @@ class Network(OfThisProcess):
                 self._idle_arenas.append(self._new_arena())
 
     @cached_property
-    def _calls(self) -> list[Call]:
+    def _calls(self) -> list[Run]:
         """For another CPU than the host it waits for a run, since a network may be for export."""
         return calls_of(self._instance.timetable, self._instance.engine.threads, self._buffers)
 
@@ -142,7 +145,7 @@ class Network(OfThisProcess):
 
         Below it, a quantized network gives the reason for each step that stayed in floats.
         """
-        return table_of(self._instance.timetable, self._instance.floats)
+        return explanation(self._instance.timetable, self._instance.floats)
 
     @own_memory_errors()
     def profile(self, /, *inputs: Any, **named: Any) -> list[StepTiming]:
@@ -151,7 +154,7 @@ class Network(OfThisProcess):
         arrays += [port.new() for port in self._outputs]
         timings = []
 
-        def timed(name: str, run: Call, *addresses: int) -> None:
+        def timed(name: str, run: Run, *addresses: int) -> None:
             started = time.perf_counter()
             run(*addresses)
             timings.append(StepTiming(name, time.perf_counter() - started))
@@ -163,7 +166,7 @@ class Network(OfThisProcess):
         self._run(calls, *map(address_of, arrays))
         return timings
 
-    def _run(self, runs: Sequence[Call], *ports: int) -> None:
+    def _run(self, runs: Sequence[Run], *ports: int) -> None:
         try:
             arena = self._idle_arenas.pop()
         except IndexError:  # other threads have them all
@@ -196,6 +199,18 @@ def network_of(instance: Instance, metadata: dict[str, str] | None = None) -> Ne
     network = Network.__new__(Network)
     network._set_up(instance, metadata or {})  # noqa: SLF001
     return network
+
+
+class BySizes(Cache[Kept]):
+    """What a caller has made for recent sets of sizes, so that it need not work them out again."""
+
+    def __init__(self) -> None:
+        super().__init__(_SIZES_KEPT)
+
+    def keep(self, sizes: Hashable, made: Kept, *networks: Network) -> Kept:
+        """It holds these networks, and so the tensors that they have filled in from the sizes."""
+        filled = sum(x.nbytes for each in networks for x in instance_of(each).timetable.made)
+        return self.put(sizes, made, 1 + filled // _BYTES_A_SIZE)
 
 
 def _info(port: Port) -> TensorInfo:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pooldnn.core.dtypes import Array
-from pooldnn.core.errors import InvalidArguments, quoted
+from pooldnn.core.errors import InvalidArguments, OutOfMemory, quoted
 from pooldnn.core.memory import (
     Memory,
     as_array,
@@ -40,8 +41,10 @@ class Port:
         self._dims, self._dtype = value.shape, value.dtype.numpy
         self._shape = md.shape if md else value.shape
         self.nbytes = md.nbytes if md else value.nbytes
+        if not self.nbytes and math.prod(filter(None, self._shape)) * value.dtype.size >= 2**63:
+            raise OutOfMemory(f"{quoted(name)} is empty, but its shape {self._shape} overflows")
         self.new: Callable[[], Array] = partial(np.empty, self._shape, self._dtype)
-        steps = dense_strides(self._shape)[: len(self._shape)]
+        steps = dense_strides(self._shape)
         self._strides: tuple[int, ...] | None = tuple(n * value.dtype.size for n in steps)
         if md and not md.tag:
             self.new, self._strides = lambda: uninitialized(md).array, None

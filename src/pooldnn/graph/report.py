@@ -9,7 +9,7 @@ from pooldnn.graph.ir.descriptors import kind_of
 from pooldnn.graph.ir.kernels import Map
 from pooldnn.graph.ir.program import Names
 from pooldnn.graph.lowering.steps import Step
-from pooldnn.graph.lowering.timetable import Sized, Timetable
+from pooldnn.graph.lowering.timetable import SizedStep, Timetable
 
 _HEADINGS = "step", "operation", "implementation", "layout", "dst", "nodes"
 _CONVERSIONS = {
@@ -19,7 +19,7 @@ _CONVERSIONS = {
 }
 
 
-def table_of(timetable: Timetable, floats: Mapping[Names, str]) -> str:
+def explanation(timetable: Timetable, floats: Mapping[Names, str]) -> str:
     """`floats` says why steps are not in bytes."""
     rows = [_HEADINGS, *(_row(index, step) for index, step in enumerate(timetable.steps))]
     widths = [*(max(map(len, column)) for column in list(zip(*rows, strict=True))[:-1]), 0]
@@ -46,7 +46,7 @@ def printable(name: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in name)
 
 
-def _row(index: int, sized: Sized) -> tuple[str, ...]:
+def _row(index: int, sized: SizedStep) -> tuple[str, ...]:
     step, size_class = sized.step, sized.packed.size_class
     desc, pd, program = step.descriptor(), size_class.pd, size_class.program
     assert pd

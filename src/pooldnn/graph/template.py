@@ -9,13 +9,14 @@ from pooldnn.core import checks
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.lazy import compiling
-from pooldnn.core.symbols import Trace
+from pooldnn.core.trace import Trace
 from pooldnn.graph.floats import reasons_for_floats
 from pooldnn.graph.ir.program import Names, Program
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.lowering.schedule import Schedule
 from pooldnn.graph.lowering.timetable import Timetable
 from pooldnn.graph.passes import optimize
+from pooldnn.graph.passes.rewriting import Settings
 from pooldnn.graph.ports import Port
 from pooldnn.runtime.engine import Engine, registered_on
 from pooldnn.runtime.float_mode import default_mode
@@ -66,9 +67,9 @@ class Template:
         self._floats: dict[Names, str] = {}
 
     @property
-    def is_for_one_size(self) -> bool:
-        """Whether its guards leave no symbol open."""
-        return self._trace.is_exact
+    def pins_a_size(self) -> bool:
+        """Whether its guards allow some symbol just one value."""
+        return self._trace.pins_a_size
 
     def at(self, sizes: Sequence[int] = ()) -> Instance:
         """For values of the trace's symbols that pass its guards."""
@@ -87,12 +88,12 @@ class Template:
                 assert self._program
                 trace, options, engine = self._trace, self._options, self._options.engine
                 # A band is too little work to share, and shared it would cross between caches.
-                program = optimize(
-                    self._program,
+                settings = Settings(
                     direct=options.alg == "direct",
-                    bands=engine.threads == 1 and trace.has_typical,
+                    bands=engine.threads == 1,
                     chains=bool(registered_on(engine)),
                 )
+                program = optimize(self._program, settings)
                 self._floats, declared = reasons_for_floats(program), list(self.outputs.values())
                 self._schedule = Schedule(program, declared, trace, engine, options.memory_limit)
                 self._program = None  # with the weights that the passes have replaced

@@ -13,14 +13,13 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Generic, NamedTuple, TypeVar
 
-from pooldnn.core.errors import InvalidArguments
+from pooldnn.core.errors import InvalidArguments, OutOfMemory
 from pooldnn.core.lazy import compiling
-from pooldnn.core.symbols import Trace
+from pooldnn.core.trace import Trace
 
 Built = TypeVar("Built")
 
-SIZES_KEPT = 256  # sets of sizes whose numbers a caller need not work out again
-_MOST_EXACT = 8  # variants that hold for one set of sizes only
+_VARIANTS_KEPT = 16  # the latest. Each has weights of its own, and most models need one.
 _MOST_TRIES = 8
 _TYPICAL_EXTENTS = {1: 128, 2: 128, 3: 448, 4: 448}  # by rank: tokens, samples, and pictures
 _TYPICAL_DEPTH = 64
@@ -43,7 +42,6 @@ class Size(NamedTuple):
 class _Variant(Generic[Built]):
     holds: Callable[..., object]
     built: Built
-    is_exact: bool
 
 
 class Variants(Generic[Built]):
@@ -71,6 +69,9 @@ class Variants(Generic[Built]):
             trace = self._trace(values)
             try:
                 return self._add(trace).built
+            except OutOfMemory:  # of a constant that follows from sizes
+                values = [(n + 7) // 8 for n in values]
+                continue
             except InvalidArguments:
                 if is_suspect and not trace.last_guard:
                     raise
@@ -86,21 +87,20 @@ class Variants(Generic[Built]):
 
     def _trace(self, values: Sequence[int]) -> Trace:
         trace = Trace()
-        trace.has_typical = False
         for size, value in zip(self._sizes, values, strict=True):
             trace.symbol(size.name, value, value)
         return trace
 
     def _add(self, trace: Trace) -> _Variant[Built]:
         built = self._build(trace)
+        holds = trace.function(())
+        if typical := next((n for n in self._candidates(trace) if holds(*n) is not None), None):
+            trace.make_typical(typical)
+        else:  # its own sizes are then the typical ones, so it must serve no others
+            trace.pin_all_sizes()
         trace.close()
-        variant = _Variant(trace.function(()), built, trace.is_exact)
-        for values in self._candidates(trace):
-            if variant.holds(*values) is not None:
-                trace.make_typical(values)
-                break
-        dropped = [each for each in self._variants if each.is_exact][: 1 - _MOST_EXACT]
-        self._variants = [*(each for each in self._variants if each not in dropped), variant]
+        variant = _Variant(trace.function(()), built)
+        self._variants = [*self._variants[1 - _VARIANTS_KEPT :], variant]
         return variant
 
     def _candidates(self, trace: Trace) -> Iterator[list[int]]:

@@ -18,7 +18,7 @@ def _items(plan: Plan) -> int:
 
 
 @dataclass(frozen=True)
-class Program:
+class KernelProgram:
     name: str  # the kernel's symbol
     isa: Isa
     plan: Plan
@@ -30,7 +30,7 @@ class Program:
     nanoseconds: int  # a rough time on one thread, which decides whether more are worth waking
 
     @classmethod
-    def of(cls, plan: Plan, isa: Isa) -> Program:
+    def of(cls, plan: Plan, isa: Isa) -> KernelProgram:
         problem, (code, sizes) = plan.problem, without_sizes(plan)
         usual = at_typical_sizes(plan)
         planes, items = math.prod(usual.problem.planes), _items(plan)

@@ -35,7 +35,7 @@ class RunTime(int):
 
     def __new__(cls, number: Any) -> Self:
         if isinstance(number, Expression):
-            parts = number.trace, number.number, number.kind, number.operands
+            parts = number.scope, number.number, number.kind, number.operands
             return cast(Self, _OpenRunTime(*parts, number.value, number.typical))
         return int.__new__(cls, number)
 

@@ -58,7 +58,11 @@ class Flat(PackedPlan):
         ):
             return "It pads the depth only by reading a slab twice."
         plan = cls(problem, Packing.of(problem, reduction.element_bytes, height.size * across.size))
-        each = 2 * plan.shifts + depth.kernel + _POST_OP_OPERATIONS * problem.stage.formula.steps
+        each = (
+            2 * plan.shifts
+            + depth.kernel
+            + _POST_OP_OPERATIONS * problem.stage.formula.function_count
+        )
         if len(plan.vectors) * each * len(reduction.types) > _MOST_OPERATIONS:
             return "Its code would take too long to compile."
         return plan

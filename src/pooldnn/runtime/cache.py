@@ -9,12 +9,12 @@ from pooldnn.codegen import llvm
 from pooldnn.codegen.builder import module
 from pooldnn.core.cache import Cache
 from pooldnn.core.lazy import compiling
-from pooldnn.kernel.program import Program
+from pooldnn.kernel.program import KernelProgram
 from pooldnn.runtime.compiling import Source, object_files
 from pooldnn.runtime.float_mode import default_mode
 
 
-def _ir(program: Program) -> str:
+def _ir(program: KernelProgram) -> str:
     return module(program.builder())
 
 
@@ -23,7 +23,7 @@ class KernelCache(Cache[llvm.Library]):
 
     compilations = 0  # what came from the disk does not count
 
-    def libraries(self, programs: Sequence[Program]) -> list[llvm.Library]:
+    def libraries(self, programs: Sequence[KernelProgram]) -> list[llvm.Library]:
         """Only a miss waits for another thread's compilation."""
         keys = [(program.name, program.isa, program.code) for program in programs]
         found = [self.get(key) for key in keys]
@@ -31,7 +31,7 @@ class KernelCache(Cache[llvm.Library]):
         loaded = self._load(missing) if missing else {}  # type: ignore[arg-type]
         return [hit or loaded[key] for key, hit in zip(keys, found, strict=True)]
 
-    def _load(self, programs: dict[Hashable, Program]) -> dict[Hashable, llvm.Library]:
+    def _load(self, programs: dict[Hashable, KernelProgram]) -> dict[Hashable, llvm.Library]:
         with compiling, default_mode():
             loaded = {key: library for key in programs if (library := self.get(key))}
             missing = {key: program for key, program in programs.items() if key not in loaded}

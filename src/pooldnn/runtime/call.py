@@ -15,7 +15,7 @@ from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import OutOfMemory
 from pooldnn.core.pointers import address_of
 from pooldnn.core.symbols import least
-from pooldnn.kernel.program import Program
+from pooldnn.kernel.program import KernelProgram
 from pooldnn.runtime.entry import entry_points
 from pooldnn.runtime.native import NativeKernel, scratch_stride
 from pooldnn.runtime.words import Frame, Job, Table
@@ -32,9 +32,11 @@ class Place(NamedTuple):
     offset: int = 0  # in bytes
 
 
-class Step(NamedTuple):
+class Launch(NamedTuple):
     kernel: NativeKernel
-    tensors: Mapping[str, Place | Array]  # by `Program.tensors`; an array is the same on every run
+    tensors: Mapping[
+        str, Place | Array
+    ]  # by `KernelProgram.tensors`; an array is the same on every run
 
 
 class KernelCall:
@@ -47,7 +49,7 @@ class KernelCall:
 
     def __init__(
         self,
-        steps: Sequence[Step],
+        steps: Sequence[Launch],
         threads: int,
         *,
         buffers: int = 0,
@@ -103,7 +105,7 @@ def table_of(jobs: Sequence[list[int]], parallel_for: int = 0) -> list[int]:
     return [*words, *chain.from_iterable(jobs)]
 
 
-def work_of(program: Program) -> list[int]:
+def work_of(program: KernelProgram) -> list[int]:
     """The words of a job that depend on sizes: those before its tensors, and then the sizes."""
     head = [0] * Job.ARGUMENTS
     head[Job.ITEMS], head[Job.SCRATCH_BYTES] = program.items, scratch_stride(program)
@@ -113,7 +115,7 @@ def work_of(program: Program) -> list[int]:
     return [*head, *program.sizes]
 
 
-def bases_of(program: Program, buffers: Sequence[int | None]) -> list[int]:
+def bases_of(program: KernelProgram, buffers: Sequence[int | None]) -> list[int]:
     """The words of a job that say in which buffer each tensor lies. None is for a fixed address."""
     bases = [Frame.ZERO if each is None else Frame.BUFFERS + each for each in buffers]
     return list(map(int, bases + [Frame.ZERO] * len(program.sizes)))
@@ -126,7 +128,7 @@ def job(
     return [kernel.address, *work[1:_HEAD], *offsets, *work[_HEAD:], *bases]
 
 
-def _job(step: Step, buffers: int, scratchpad: Array | None) -> list[int]:
+def _job(step: Launch, buffers: int, scratchpad: Array | None) -> list[int]:
     program = step.kernel.program
     tensors = map(step.tensors.__getitem__, program.tensors)
     places = [at if isinstance(at, Place) else (None, address_of(at)) for at in tensors]

@@ -26,10 +26,10 @@ from pooldnn.core.dtypes import DType
 from pooldnn.core.memory import aligned_bytes
 from pooldnn.core.pointers import address_of
 from pooldnn.kernel.plan import KernelBuilder, Plan
-from pooldnn.kernel.program import Program
+from pooldnn.kernel.program import KernelProgram
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.view import View
-from pooldnn.runtime.call import KernelCall, Place, Step
+from pooldnn.runtime.call import KernelCall, Launch, Place
 from pooldnn.runtime.native import load
 
 _BLOCK_BYTES = 8192  # so that the key stays in the first cache
@@ -53,9 +53,9 @@ class Digester:
         ends = list(accumulate((count * _SUMS * U64.size for count in counts), initial=0))
         self._parts, self._bytes = [slice(*pair) for pair in pairwise(ends)], ends[-1]
         plan = _Sums.of(_Problem(isa, RunTime(len(blocks))))
-        (kernel,) = load([Program.of(plan, isa)])
+        (kernel,) = load([KernelProgram.of(plan, isa)])
         fixed = {"blocks": blocks, "key": _KEY}
-        step = Step(kernel, {"addresses": Place(0), "sums": Place(1), **fixed})
+        step = Launch(kernel, {"addresses": Place(0), "sums": Place(1), **fixed})
         self._call = KernelCall([step], 1, buffers=2)
 
     def __call__(self, addresses: Sequence[int], threads: int) -> list[bytes]:

@@ -14,7 +14,7 @@ from pooldnn.core.errors import Status, Unimplemented, invalid, own_memory_error
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.kernel.plan import Plan, cost
-from pooldnn.kernel.program import Program
+from pooldnn.kernel.program import KernelProgram
 from pooldnn.runtime.engine import Engine, isas_of, logged_by, registered_on
 from pooldnn.runtime.environment import log
 from pooldnn.runtime.float_mode import default_mode
@@ -121,7 +121,7 @@ class PrimitiveDesc:
         return self._ranking[self._rank]
 
     @cached_property
-    def _program(self) -> Program | None:
+    def _program(self) -> KernelProgram | None:
         return self._impl.program(self.desc) if isinstance(self._impl, Tuned) else None
 
     @cached_property
@@ -230,7 +230,7 @@ def ranking_of(pd: PrimitiveDesc) -> list[Implementation]:
     return pd._ranking  # noqa: SLF001
 
 
-def program_of(pd: PrimitiveDesc) -> Program | None:
+def program_of(pd: PrimitiveDesc) -> KernelProgram | None:
     """None unless the kernel is generated."""
     return pd._program  # noqa: SLF001
 

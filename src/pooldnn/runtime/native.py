@@ -8,12 +8,12 @@ from pooldnn.codegen import llvm
 from pooldnn.core.errors import Unimplemented
 from pooldnn.core.memory import ALIGNMENT
 from pooldnn.core.window import round_up
-from pooldnn.kernel.program import Program
+from pooldnn.kernel.program import KernelProgram
 from pooldnn.runtime.cache import kernels
 from pooldnn.runtime.entry import entry_points
 
 
-def scratch_stride(program: Program) -> int:
+def scratch_stride(program: KernelProgram) -> int:
     """One thread's scratch in whole cache lines, so that no two threads share one."""
     return round_up(program.scratch_bytes, ALIGNMENT)
 
@@ -21,13 +21,13 @@ def scratch_stride(program: Program) -> int:
 class NativeKernel:
     """A program's code, which stays loaded while this lives. A `KernelCall` runs it."""
 
-    def __init__(self, program: Program, library: llvm.Library) -> None:
+    def __init__(self, program: KernelProgram, library: llvm.Library) -> None:
         self.program, self._library = program, library
         self.address = library.addresses[program.name]
         self.entry = entry_points()
 
 
-def load(programs: Sequence[Program]) -> list[NativeKernel]:
+def load(programs: Sequence[KernelProgram]) -> list[NativeKernel]:
     """From the caches, or compiled. Many at once are quicker than one by one."""
     for isa in {program.isa for program in programs}:
         if not llvm.host_runs(isa):

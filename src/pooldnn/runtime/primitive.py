@@ -22,7 +22,7 @@ from pooldnn.core.memory import (
 )
 from pooldnn.core.pointers import address_of
 from pooldnn.runtime.cache import kernels
-from pooldnn.runtime.call import KernelCall, Step, raise_out_of_memory
+from pooldnn.runtime.call import KernelCall, Launch, raise_out_of_memory
 from pooldnn.runtime.dispatch import PrimitiveDesc, arguments_of, implementation_of, program_of
 from pooldnn.runtime.engine import Stream, Timing, logged_by
 from pooldnn.runtime.environment import log
@@ -136,7 +136,7 @@ class BoundPrimitive:
         self._share: Callable[[int, int], Any]
         self._run: Callable[[], Any]
         if isinstance(kernel, NativeKernel):
-            steps = [Step(kernel, tensors)]
+            steps = [Launch(kernel, tensors)]
             self._call = KernelCall(steps, pd.engine.threads, scratchpad=scratchpad)
             job = ct.byref(ct.c_int64.from_address(self._call.first_job))
             self._share, self._run = partial(kernel.entry.share, job), self._call.bound()

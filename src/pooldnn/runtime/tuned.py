@@ -10,8 +10,8 @@ from typing import Any
 from pooldnn.codegen.isa import Isa
 from pooldnn.core.cache import Cache, memoized
 from pooldnn.kernel.plan import Plan, Problem, Refusal, cheapest, cost
-from pooldnn.kernel.program import Program
-from pooldnn.runtime.call import KernelCall, Step, raise_out_of_memory
+from pooldnn.kernel.program import KernelProgram
+from pooldnn.runtime.call import KernelCall, Launch, raise_out_of_memory
 from pooldnn.runtime.float_mode import default_mode
 from pooldnn.runtime.implementation import Implementation, Kernel, Reference, Tensors
 from pooldnn.runtime.native import load
@@ -102,14 +102,14 @@ class Tuned:
         assert isinstance(choice, Plan), choice
         return choice
 
-    def program(self, desc: Any) -> Program:
-        return Program.of(self.plan(desc), self.isa)
+    def program(self, desc: Any) -> KernelProgram:
+        return KernelProgram.of(self.plan(desc), self.isa)
 
     def build(self, desc: Any) -> Kernel:
         (kernel,) = load([self.program(desc)])
 
         def run_share(tensors: Tensors, thread_id: int, num_threads: int) -> None:
-            call = KernelCall([Step(kernel, tensors)], 1)
+            call = KernelCall([Launch(kernel, tensors)], 1)
             if kernel.entry.share(ct.c_void_p(call.first_job), thread_id, num_threads):
                 raise_out_of_memory()
 

@@ -25,7 +25,9 @@ from tools.fuzz.running import BYTE_ISAS, engine_for
 _MOST_ELEMENTS, _LONGEST_AXIS = 30_000, 150
 # ONNX Runtime gives something for a window that is larger than its input, and joins an empty tensor
 # to any other.
-_STRICTER = r"window|kernel|must be from 1|no element to repeat|to nothing|(?=.*\b0[,)]).*not join"
+_STRICTER = r"window|kernel|must be from 1|no element to repeat|(?=.*\b0[,)]).*not join"
+# ONNX leaves their results for no elements undefined.
+_OF_NOTHING = {"ReduceMean", "AveragePool", "MaxPool"}
 
 
 class _Oracle:
@@ -139,8 +141,7 @@ def check(recipe, isa=None):
     isa, threads = isa or dice.choice(list(BYTE_ISAS)), dice.choice([1, 1, 3])
     engine, oracle = engine_for(isa, threads), _Oracle(builder, dice.arrays)
     how, chosen = dice.choice([("with its passes", passes.PASSES)] * 4 + [("with no passes", ())])
-    # ONNX leaves the mean of nothing undefined.
-    takes_means = any(node.op_type == "ReduceMean" for node in builder.nodes)
+    operators = {node.op_type for node in builder.nodes}
     with mock.patch.object(passes, "PASSES", chosen):
         net = backend.load(builder.model(), engine)
         for shape in _shapes(net, builder, dice):
@@ -148,6 +149,8 @@ def check(recipe, isa=None):
                 dice.arrays.standard_normal(shape, np.float32),
                 f"{how}, on {isa}, at {shape}",
             )
+            if not x.size and "InstanceNormalization" in operators:
+                continue  # ONNX Runtime crashes
             try:
                 latest = x, _run(net, x, dice.choice(SIDES))
             except dnn.Error as error:
@@ -156,7 +159,13 @@ def check(recipe, isa=None):
                     raise Mismatch(f"{label}, it is refused: {error}") from None
                 continue
             if (expected := oracle.expected(x)) is not None:
-                _compare(builder, latest[1], expected, label, values=x.size or not takes_means)
+                _compare(
+                    builder,
+                    latest[1],
+                    expected,
+                    label,
+                    values=x.size or not operators & _OF_NOTHING,
+                )
             elif x.size and "reflect" not in oracle.refusal:  # it refuses many empty tensors too
                 raise Mismatch(f"{label}, it runs, and ONNX Runtime refuses: {oracle.refusal}")
         anew = _run(backend.load(builder.model(), engine), latest[0], SIDES[0])

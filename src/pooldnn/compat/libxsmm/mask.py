@@ -16,10 +16,10 @@ from pooldnn.core.memory import Memory
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.pointers import address_of
 from pooldnn.core.window import Axis
-from pooldnn.kernel.program import Program
+from pooldnn.kernel.program import KernelProgram
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.view import View
-from pooldnn.runtime.call import KernelCall, Place, Step
+from pooldnn.runtime.call import KernelCall, Launch, Place
 from pooldnn.runtime.native import load
 
 _ELEMENTS_AT_A_TIME = 1 << 15  # NumPy's temporaries then stay in the cache
@@ -100,6 +100,6 @@ class Winners:
         steps = RunTime(codec.columns.size * codec.block), codec.block
         planes = (RunTime(len(self._taps)),)
         masks = Masks(self._isa, planes, views + flag, plane[0], codec.columns.kernel, *steps)
-        (kernel,) = load([Program.of(MaskPlan.of(masks), self._isa)])
+        (kernel,) = load([KernelProgram.of(MaskPlan.of(masks), self._isa)])
         arrays = {"taps": self._taps, "corners": codec.corner, "differs": self._differs}
-        return KernelCall([Step(kernel, {"mask": Place(0), **arrays})], threads=1, buffers=1)
+        return KernelCall([Launch(kernel, {"mask": Place(0), **arrays})], threads=1, buffers=1)

@@ -44,7 +44,8 @@ class AlongRows(Sliding):
             return "It writes no blocked channels."
         (_, down, right), most = problem.axes, most_sums(problem, problem.axes[1])
         problem, lanes = problem.narrowed(right.out), problem.lanes
-        is_small = all(not is_open(n) and n <= _SHORT_SIDE for n in (down.out, right.out))
+        is_fixed = not any(is_open(axis.out) for axis in problem.axes)
+        is_small = is_fixed and max(down.out, right.out) <= _SHORT_SIDE
         if is_small or down.out < most // 2:
             block = Split.evenly(down.out, most).size
         else:  # a block costs about two rows more than it has

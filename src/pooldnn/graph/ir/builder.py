@@ -6,11 +6,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from pooldnn.core.errors import Unimplemented
 from pooldnn.core.memory_desc import MemoryDesc
+from pooldnn.core.symbols import is_open
 from pooldnn.graph.ir.moves import View
 from pooldnn.graph.ir.program import Node, Op, Program, has_open_size
 from pooldnn.graph.ir.sizes import worked_out
-from pooldnn.graph.ir.values import Quantized, Value
+from pooldnn.graph.ir.values import DESCRIBED_RANKS, Quantized, Value
+
+
+class NeedsFixedSizes(Unimplemented):
+    """A refusal that would not be if the open sizes were numbers."""
 
 
 class Builder:
@@ -31,6 +37,8 @@ class Builder:
                 return _viewed(op, inputs[0].contents)
             if result := worked_out(op, inputs, types[0]):
                 return result
+        if sum(map(is_open, types[0].shape)) > DESCRIBED_RANKS[-1]:
+            raise NeedsFixedSizes(f"it has over {DESCRIBED_RANKS[-1]} axes of open sizes")
         outputs = tuple(Value(*each, layout) for each in types)
         name = self._name or f"{type(op).__name__.lower()}{len(self._nodes)}"
         self._nodes.append(Node(op, inputs, outputs, (name,)))

@@ -21,9 +21,9 @@ from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.output_stage import Arithmetic
 from pooldnn.core.post_ops import PostOpKind
 from pooldnn.graph.ir import kernels
-from pooldnn.graph.ir.kernels import Kernel, Layer, Map, Softmax, descriptor_fields
+from pooldnn.graph.ir.kernels import KernelOp, Layer, Map, Softmax, descriptor_fields
 
-_OPS: tuple[type[Kernel], ...] = (
+_OPS: tuple[type[KernelOp], ...] = (
     kernels.Convolution,
     kernels.Deconvolution,
     kernels.InnerProduct,
@@ -35,7 +35,7 @@ _OPS: tuple[type[Kernel], ...] = (
 _WITH_OPERAND = {kind.value for kind in PostOpKind if kind.takes_operand}
 
 
-def op_of(desc: Any) -> Kernel:
+def op_of(desc: Any) -> KernelOp:
     """The op that computes what a forward descriptor states."""
     kind = next(each for each in _OPS if isinstance(desc, each.descriptor))
     attr, dtype, stage = desc.attr, desc.dst_desc.dtype, stage_of(desc)
@@ -73,7 +73,7 @@ def _saturated(x: Formula, dtype: DType, shift: int) -> Formula:
     return (x.cast(wide) + shift if shift else x).cast(dtype)
 
 
-def public_attributes(op: Kernel, operands: Sequence[MemoryDesc]) -> Attributes | None:
+def public_attributes(op: KernelOp, operands: Sequence[MemoryDesc]) -> Attributes | None:
     """The op's `attr` with post-ops, for users' implementations. None if no chain says it."""
     given: dict[str, Any] = {
         name: getattr(op, name, None) for name in ("src_quant", "weights_quant")

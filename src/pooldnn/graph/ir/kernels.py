@@ -35,11 +35,11 @@ from pooldnn.softmax.desc import SoftmaxDesc
 
 
 @dataclass(frozen=True, kw_only=True)
-class Kernel(Op):
+class KernelOp(Op):
     """An op that becomes a step of a network."""
 
     descriptor: ClassVar[type[Descriptor]]
-    parameters: ClassVar[int] = 0  # the constant inputs that come last
+    weight_count: ClassVar[int] = 0  # its last inputs, such as a bias, which are packed together
 
     formula: Formula
 
@@ -56,13 +56,13 @@ class Kernel(Op):
 
 
 @cache
-def descriptor_fields(kind: type[Kernel]) -> list[str]:
+def descriptor_fields(kind: type[KernelOp]) -> list[str]:
     """The fields that an op shares with its descriptor."""
     return [each.name for each in fields(kind) if each.name in kind.descriptor.model_fields]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Map(Kernel):
+class Map(KernelOp):
     """A formula, element by element. The inputs have one rank, and their axes of 1 repeat."""
 
     descriptor = EltwiseDesc
@@ -82,7 +82,7 @@ class Map(Kernel):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Windowed(Kernel):
+class Windowed(KernelOp):
     """A kernel each of whose results takes several elements of src, or one from elsewhere.
 
     Its descriptor holds its shape rule, and that primitive's reference is its NumPy model.
@@ -109,18 +109,18 @@ class Windowed(Kernel):
 
     def types(self, *inputs: Value) -> list[TensorType]:
         desc = self.described(inputs[0].desc, None, Attributes(**self._quantizations))
-        self._check(desc, *inputs[len(inputs) - self.parameters :])
+        self._check(desc, *inputs[len(inputs) - self.weight_count :])
         return [TensorType(desc.dst_desc.dims, self.formula.dtype)]
 
     def _check(self, desc: Any, *parameters: Value) -> None:
         """Refuse parameters that do not fit the descriptor."""
 
     def compute(self, *inputs: Array) -> list[Array]:
-        values, count = list(map(Value.of, inputs)), len(inputs) - self.parameters
+        values, count = list(map(Value.of, inputs)), len(inputs) - self.weight_count
         attr = self.attributes([value.desc for value in values[1:count]])
         desc = self.described(values[0].desc, Value(*self.types(*values)[0]).desc, attr)
         pd = PrimitiveDesc(desc, impl="ref")
-        weights = pd.pack_weights(*inputs[count:]) if self.parameters else None
+        weights = pd.pack_weights(*inputs[count:]) if self.weight_count else None
         src, *operands = map(np.ascontiguousarray, inputs[:count])
         return [np.asarray(Primitive(pd)(src, weights=weights, operands=operands))]
 
@@ -187,7 +187,7 @@ class Softmax(Windowed):
 class Layer(Windowed):
     """A kernel with weights, which are in PyTorch's order, and a bias."""
 
-    parameters = 2
+    weight_count = 2
 
     out_channels: int
     weights_quant: Quantization | None = None
@@ -254,7 +254,7 @@ class Deconvolution(BaseConvolution):
 
 def operands_of(node: Node) -> tuple[Value, ...]:
     """A kernel's inputs between its first one and its parameters."""
-    return node.inputs[1 : len(node.inputs) - node.op.parameters]
+    return node.inputs[1 : len(node.inputs) - node.op.weight_count]
 
 
 def with_formula(node: Node, formula: Formula, bound: Mapping[int, Value] | None = None) -> Node:
@@ -271,7 +271,7 @@ def with_formula(node: Node, formula: Formula, bound: Mapping[int, Value] | None
         for each in formula.arguments
         if each.index or not own
     }
-    parameters = node.inputs[len(node.inputs) - node.op.parameters :]
+    parameters = node.inputs[len(node.inputs) - node.op.weight_count :]
     read = [node.src if value is None else value for value in inputs]
     op = replace(node.op, formula=formula.with_arguments(renumbered))
     return replace(node, op=op, inputs=(*read, *parameters))

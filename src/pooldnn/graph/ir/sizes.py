@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from pooldnn.core.dtypes import Array, DType
-from pooldnn.core.errors import invalid
+from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.formula import Apply, Argument, Constant, Formula
 from pooldnn.core.symbols import called, greatest, is_open, least
 from pooldnn.graph.ir.kernels import Map
@@ -59,18 +59,24 @@ def elements_of(x: Value) -> Array:
 
 def evenly_spaced(start: Any, stop: Any, step: Any, dtype: DType) -> Value:
     """The numbers from `start` on that come before `stop`."""
-    if step == 0:
-        raise invalid("delta", step, "must not be 0")
     if dtype.is_float:
-        count = called(lambda a, b, unit: math.ceil((b - a) / unit), start, stop, step)
+        count = called(_count_of_floats, start, stop, step)
     else:
-        count = -((start - stop) // step)
-    count, number = greatest(count, 0), dtype.numpy.type
+        count = -1 if step == 0 else greatest(-((start - stop) // step), 0)
+    if count < 0:
+        raise InvalidArguments(f"steps of {step} do not lead from {start} to {stop}")
+    number = dtype.numpy.type
 
     def make(start: Any, step: Any, count: int) -> Array:
         return np.asarray(number(start) + np.arange(count, dtype=number) * number(step))
 
     return Value((count,), dtype, contents=Recipe(make, (start, step, count)))
+
+
+def _count_of_floats(start: float, stop: float, step: float) -> int:
+    """-1 if there is no end to them. Expressions compare only as integers, so this does it all."""
+    count = (stop - start) / step if step else math.nan
+    return max(math.ceil(count), 0) if math.isfinite(count) else -1
 
 
 def worked_out(op: Op, inputs: Sequence[Value], result: TensorType) -> Value | None:
@@ -90,7 +96,7 @@ def _cut_quotient(x: int, y: int) -> int:
     return 0 if y == 0 else abs(x) // abs(y) * (1 if (x < 0) == (y < 0) else -1)
 
 
-# What expressions can do themselves. A size is taken not to overflow 32 bits.
+# What expressions can do themselves, unless it overflows.
 _WIDE = DType.s32, DType.s64
 _OF_INTEGERS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
@@ -120,10 +126,11 @@ def _applied(term: Apply, first: Any, *others: Any) -> Any:
     if term.function == "select" and not is_open(first):
         return others[0 if first else 1]
     if term.operands[0].dtype in _WIDE and any(map(is_open, (first, *others))):
-        if term.function == "cast" and term.dtype in _WIDE:
-            return first
-        if function := _OF_INTEGERS.get(term.function):
-            return function(first, *others)
+        is_kept = term.function == "cast" and term.dtype in _WIDE
+        if function := operator.pos if is_kept else _OF_INTEGERS.get(term.function):
+            result, (low, high) = function(first, *others), term.dtype.bounds
+            if low <= result <= high:
+                return result
     arguments = tuple(Argument(index, each.dtype) for index, each in enumerate(term.operands))
     return called(_InNumPy(replace(term, operands=arguments)), first, *others)
 

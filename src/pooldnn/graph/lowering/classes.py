@@ -7,7 +7,7 @@ trace are a class, and its expressions give the kernel's numbers for any sizes i
     a 3×3 convolution on H × W       H >= 2 and W >= 2       one kernel, with rows = f(H, W)
                                      H == 1 and W >= 2       another, which has no loop over rows
 
-Which class holds some sizes depends on nothing else, so neither does a result.
+Which plan some sizes get depends on nothing else, so neither does a result.
 """
 
 from __future__ import annotations
@@ -16,16 +16,17 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
-from pooldnn.core.errors import Unimplemented
+from pooldnn.core.errors import InvalidArguments, Unimplemented
 from pooldnn.core.lazy import cached_property
-from pooldnn.core.symbols import Expression, Trace, factors_of, is_open
+from pooldnn.core.symbols import Expression, factors_of, is_open
+from pooldnn.core.trace import Trace
 from pooldnn.graph.ir.kernels import descriptor_fields
 from pooldnn.graph.lowering.locations import Buffer, Location
 from pooldnn.graph.lowering.slots import Slots
 from pooldnn.graph.lowering.steps import Step
-from pooldnn.kernel.program import Program
+from pooldnn.kernel.program import KernelProgram
 from pooldnn.kernel.sizes import planning_open_sizes
 from pooldnn.runtime.call import work_of
 from pooldnn.runtime.dispatch import PrimitiveDesc, program_of
@@ -40,10 +41,10 @@ class SizeClass:
     """How a step runs on some sizes. With no `pd` its result is empty, and nothing runs."""
 
     pd: PrimitiveDesc | None
-    program: Program | None  # None too where the implementation is in Python
+    program: KernelProgram | None  # None too where the implementation is in Python
     work: Sequence[int]  # `work_of` it, with slots for what is open
     values: Callable[..., Sequence[int] | None]  # those slots' for a step's sizes; None outside it
-    is_exact: bool = False  # it holds one set of sizes, and so is not worth keeping
+    is_throwaway: bool = False  # it holds one set of sizes, and so is not worth keeping
     kernel: NativeKernel | None = None
 
     @cached_property
@@ -52,13 +53,7 @@ class SizeClass:
         return not self.pd or bool(self.program and self.program.plan.writes_once)
 
 
-class _Choice(NamedTuple):
-    impl: str
-    strategy: str
-    winograd_unit: int | None
-
-
-def with_sizes(step: Step, size: Callable[[int], int]) -> Step:
+def map_sizes(step: Step, size: Callable[[int], int]) -> Step:
     """The step with `size(n)` in the place of each of its sizes. Its tensors lie nowhere."""
 
     def changed(field: Any) -> Any:
@@ -80,21 +75,24 @@ def with_sizes(step: Step, size: Callable[[int], int]) -> Step:
 class Planner:
     """The classes of all steps that differ only in where their tensors lie, and in their weights.
 
-    With `exact`, each set of sizes is planned on its own. That is slow, but it is the only way to
-    ask an implementation of the user's, and it needs no typical sizes.
+    An implementation of the user's takes only plain numbers. With one, each set of sizes is
+    planned on its own.
     """
 
-    def __init__(self, step: Step, engine: Engine, *, exact: bool) -> None:
-        self.sizes: list[
-            Expression
-        ] = []  # the factors of its sizes, which its classes' `work` takes
-        self._step = with_sizes(step, self._noted)
-        self._engine, self._is_exact = engine, exact or not self.sizes
+    def __init__(self, step: Step, engine: Engine) -> None:
+        self.sizes: list[Expression] = []  # the factors of its open sizes
+        self._step = map_sizes(step, self._noted)
+        self._engine, self._plans_each_size = engine, bool(registered_on(engine)) or not self.sizes
 
     @staticmethod
     def key(step: Step) -> Hashable:
         """What is equal for the steps that may share one."""
         return step.op, tuple((at.dtype, at.shape, at.strides, at.blocked) for at in step.tensors)
+
+    @property
+    def _typical(self) -> list[int]:
+        """A step that is empty at the typical sizes is weighed as a small one."""
+        return [each.typical or 2 for each in self.sizes]
 
     def _noted(self, size: int) -> int:
         self.sizes += [
@@ -106,18 +104,21 @@ class Planner:
         """A new class, which holds these values of `sizes`."""
         if not self.sizes:
             return self._only_class
-        if not self._is_exact:
+        if not self._plans_each_size:
             # A plan for sizes far from the typical ones may divide by zero when weighed at those.
             with suppress(ArithmeticError):
-                return self._traced(values, self._choice)
+                usual = self._typical_class
+                return (
+                    usual if usual and usual.values(*values) is not None else self._traced(values)
+                )
         return self._for_exactly(values)
 
     @property
     def is_tuned(self) -> bool:
         """Whether it gets more than the reference, at its typical sizes."""
-        if not self._is_exact:
-            return self._choice is not None
-        pd = self.planned([each.typical for each in self.sizes]).pd
+        if not self._plans_each_size:
+            return self._typical_class is not None
+        pd = self.planned(self._typical).pd
         return not (pd and pd.impl_name == "ref:any")
 
     def at(self, values: Sequence[Any]) -> Step:
@@ -128,18 +129,18 @@ class Planner:
             coefficient, factors = factors_of(whole)
             return math.prod(map(given.__getitem__, factors), start=coefficient)
 
-        return with_sizes(self._step, size)
+        return map_sizes(self._step, size)
 
     @cached_property
     def _only_class(self) -> SizeClass:
-        return replace(self._for_exactly(()), is_exact=False)
+        return replace(self._for_exactly(()), is_throwaway=False)
 
     def _for_exactly(self, values: Sequence[int]) -> SizeClass:
         step = self.at(values) if values else self._step
         pd = None if 0 in step.dst.shape else self._dispatched(step)
         program = program_of(pd) if pd else None
         work = work_of(program) if program else ()
-        return SizeClass(pd, program, work, lambda *_: (), is_exact=True)
+        return SizeClass(pd, program, work, lambda *_: (), is_throwaway=True)
 
     def _dispatched(self, step: Step) -> PrimitiveDesc:
         users = registered_on(self._engine)
@@ -149,38 +150,32 @@ class Planner:
         return PrimitiveDesc(step.descriptor(), built_in(self._engine))
 
     @cached_property
-    def _choice(self) -> _Choice | None:
-        """None where only the reference takes the typical sizes."""
-        with planning_open_sizes():
-            step, _ = self._open([each.typical for each in self.sizes])
-            pd = PrimitiveDesc(step.descriptor(), self._engine)
-            plan = pd.impl_name != "ref:any" and program_of(pd).plan  # type: ignore[union-attr]
-        return (
-            _Choice(pd.impl_name, plan.name, getattr(plan, "winograd_unit", None)) if plan else None
-        )
+    @planning_open_sizes()
+    def _typical_class(self) -> SizeClass | None:
+        """The class that settles the strategy. None if no tuned kernel takes the typical sizes."""
+        step, trace = self._open(self._typical)
+        with suppress(InvalidArguments):  # they may be too large for a descriptor
+            return _class_of(PrimitiveDesc(step.descriptor(), self._engine), trace)
+        return None
 
     @planning_open_sizes()
-    def _traced(self, values: Sequence[int], choice: _Choice | None) -> SizeClass:
+    def _traced(self, values: Sequence[int]) -> SizeClass:
         step, trace = self._open(values)
         if 0 in step.dst.shape:
             return SizeClass(None, None, (), trace.function(()))
-        try:
-            pd = self._as_chosen(step, choice) if choice else None
-        except Unimplemented:  # the sizes are too small for that strategy
-            pd = None
-        pd = pd or PrimitiveDesc(step.descriptor(), self._engine)
-        if not (program := program_of(pd)):
-            return self._for_exactly(values)
-        slots = Slots()
-        work = list(map(slots.of, work_of(program)))
-        return SizeClass(pd, program, work, trace.function(slots.numbers))
+        pd = self._as_chosen(step) or PrimitiveDesc(step.descriptor(), self._engine)
+        return _class_of(pd, trace) or self._for_exactly(values)
 
-    def _as_chosen(self, step: Step, choice: _Choice) -> PrimitiveDesc:
-        if choice.winograd_unit:
-            step = replace(step, op=replace(step.op, winograd_unit=choice.winograd_unit))  # type: ignore[call-arg]
-        return PrimitiveDesc(
-            step.descriptor(), self._engine, impl=choice.impl, strategy=choice.strategy
-        )
+    def _as_chosen(self, step: Step) -> PrimitiveDesc | None:
+        """With the typical class's strategy, unless these sizes are too small for that."""
+        if not ((usual := self._typical_class) and usual.pd and usual.program):
+            return None
+        if unit := getattr(plan := usual.program.plan, "winograd_unit", None):
+            step = replace(step, op=replace(step.op, winograd_unit=unit))  # type: ignore[call-arg]
+        with suppress(Unimplemented):
+            choice = {"impl": usual.pd.impl_name, "strategy": plan.name}
+            return PrimitiveDesc(step.descriptor(), self._engine, **choice)
+        return None
 
     def _open(self, values: Sequence[int]) -> tuple[Step, Trace]:
         """The step over symbols of a new trace, so that no cache can skip one of its guards.
@@ -188,7 +183,14 @@ class Planner:
         Kernels have code of their own for a size of 1, so that is spelt out.
         """
         trace = Trace()
-        symbols = [
-            trace.symbol("", n, each.typical) for n, each in zip(values, self.sizes, strict=True)
-        ]
+        symbols = [trace.symbol("", *each) for each in zip(values, self._typical, strict=True)]
         return self.at([1 if symbol == 1 else symbol for symbol in symbols]), trace
+
+
+def _class_of(pd: PrimitiveDesc, trace: Trace) -> SizeClass | None:
+    """That of a problem which was dispatched on the trace's sizes. None for the reference."""
+    if not (program := program_of(pd)):
+        return None
+    slots = Slots()
+    work = list(map(slots.of, work_of(program)))
+    return SizeClass(pd, program, work, trace.function(slots.numbers))

@@ -65,5 +65,5 @@ class Constants:
 
 
 def _form(step: Step, pd: PrimitiveDesc) -> Hashable:
-    """It holds no value, so that a network of fixed sizes can let go of its plain weights."""
+    """The key of one packing of a layer's weights. It keeps no plain weights alive."""
     return *map(id, step.parameters), arguments_of(pd)["weights"].key  # type: ignore[attr-defined]

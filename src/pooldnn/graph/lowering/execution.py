@@ -12,20 +12,20 @@ from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import own_memory_errors
 from pooldnn.core.memory import Memory
 from pooldnn.core.memory_desc import MemoryDesc
-from pooldnn.graph.lowering.timetable import Sized, Timetable
+from pooldnn.graph.lowering.timetable import SizedStep, Timetable
 from pooldnn.runtime.call import KernelCall, table_of
 from pooldnn.runtime.dispatch import arguments_of, implementation_of
 from pooldnn.runtime.float_mode import default_mode
 
-Call = Callable[..., None]
+Run = Callable[..., None]
 
 
-def calls_of(timetable: Timetable, threads: int, buffers: int) -> list[Call]:
+def calls_of(timetable: Timetable, threads: int, buffers: int) -> list[Run]:
     """Its steps, in order. Neighbours that are generated code are one call: mostly all."""
     if timetable.lineup.is_generated:
         table = timetable.lineup.table(timetable.values)
         return [KernelCall.of_table(table, timetable, threads, buffers)]
-    calls: list[Call] = []
+    calls: list[Run] = []
     for is_python, group in itertools.groupby(timetable.steps, _is_python):
         steps = list(group)
         parts = [[each] for each in steps] if is_python else [steps]
@@ -33,7 +33,7 @@ def calls_of(timetable: Timetable, threads: int, buffers: int) -> list[Call]:
     return calls
 
 
-def call_of(timetable: Timetable, steps: Sequence[Sized], threads: int, buffers: int) -> Call:
+def call_of(timetable: Timetable, steps: Sequence[SizedStep], threads: int, buffers: int) -> Run:
     """One of its steps, or several that are generated code."""
     if _is_python(steps[0]):
         return _PythonStep(*steps)
@@ -41,14 +41,14 @@ def call_of(timetable: Timetable, steps: Sequence[Sized], threads: int, buffers:
     return KernelCall.of_table(table, timetable, threads, buffers)
 
 
-def _is_python(step: Sized) -> bool:
+def _is_python(step: SizedStep) -> bool:
     return not step.packed.size_class.program
 
 
 class _PythonStep:
     """A step of the reference or of a user's implementation, which take arrays."""
 
-    def __init__(self, step: Sized) -> None:
+    def __init__(self, step: SizedStep) -> None:
         pd = step.packed.size_class.pd
         assert pd
         self._kernel, self._weights = implementation_of(pd).build(pd.desc), step.packed.weights

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from pooldnn.core.symbols import typical
-from pooldnn.graph.ir.kernels import BaseConvolution, Kernel, Map, Windowed
+from pooldnn.graph.ir.kernels import BaseConvolution, KernelOp, Map, Windowed
 from pooldnn.graph.ir.moves import Broadcast, Concat, Reshape, Slice, Transpose
 from pooldnn.graph.ir.program import Node, Program
 from pooldnn.graph.ir.values import Value, inverse
@@ -42,7 +42,7 @@ def view(node: Node, src: Location) -> Location | None:
     return None
 
 
-def slots(node: Node, whole: Location) -> Iterator[tuple[Value, Location]]:
+def part_locations(node: Node, whole: Location) -> Iterator[tuple[Value, Location]]:
     """The parts of a concatenation, and where each belongs."""
     assert isinstance(node.op, Concat)
     axis, start = node.op.axis, 0
@@ -59,7 +59,7 @@ def _forward(program: Program, inputs: Locations, invited: Locations) -> Locatio
             found[node.src] = Location.new(node.src, channels_last(len(node.src.shape)))
         seen = None if follows_all else view(node, found[node.src])
         found[node.output] = here = seen or invited.get(node.output) or _own_buffer(node, found)
-        for constant in node.inputs[: len(node.inputs) - getattr(node.op, "parameters", 0)]:
+        for constant in node.inputs[: len(node.inputs) - getattr(node.op, "weight_count", 0)]:
             if constant not in found:
                 found[constant] = Location.new(constant, here.order)
     return found
@@ -102,8 +102,8 @@ def _invitations(
         if isinstance(node.op, Concat):
             here = here or _already_joined(node, invited) or natural[node.output]
             invited[node.output] = here
-            for part, slot in slots(node, here):
-                invite(part, slot)
+            for part, place in part_locations(node, here):
+                invite(part, place)
         elif here and isinstance(node.op, Reshape):
             invite(node.src, here.reshaped(node.src.shape))
         elif here and isinstance(node.op, Transpose):
@@ -113,7 +113,7 @@ def _invitations(
 
 def _writes_any_layout(node: Node) -> bool:
     """The other kernels are quick only if dst is laid out as src is."""
-    return not isinstance(node.op, Kernel) or isinstance(node.op, BaseConvolution | Map)
+    return not isinstance(node.op, KernelOp) or isinstance(node.op, BaseConvolution | Map)
 
 
 def _already_joined(node: Node, invited: Locations) -> Location | None:
@@ -121,5 +121,5 @@ def _already_joined(node: Node, invited: Locations) -> Location | None:
     if not (first := invited.get(node.src)):
         return None
     whole = replace(first, shape=node.output.shape)
-    is_joined = all(invited.get(part) == slot for part, slot in slots(node, whole))
+    is_joined = all(invited.get(part) == place for part, place in part_locations(node, whole))
     return whole if is_joined and not whole.has_repeats else None

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory import ALIGNMENT
-from pooldnn.core.memory_desc import MemoryDesc, format_tag, tagged
+from pooldnn.core.memory_desc import MemoryDesc, dense_strides, format_tag, tagged
 from pooldnn.core.symbols import exact_quotient, is_open, same, typical
 from pooldnn.graph.ir.values import Recipe, Shape, Value, resized, without_repeats
 
@@ -23,10 +23,6 @@ def pixel_bytes(needed: int) -> int:
     return (
         needed + ALIGNMENT if not is_open(needed) and needed % _CONFLICTING_BYTES == 0 else needed
     )
-
-
-def _dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def planar(rank: int) -> Order:
@@ -71,13 +67,13 @@ class Location:
         """In a buffer of its own. A constant's repeats take no memory."""
         if isinstance(value.contents, Recipe):
             buffer = Buffer(value.nbytes, recipe=value.contents)
-            return cls(buffer, value.dtype, value.shape, _dense_strides(value.shape))
+            return cls(buffer, value.dtype, value.shape, dense_strides(value.shape))
         stored = without_repeats(value.constant) if value.is_constant else value
         extents, size = [stored.shape[axis] for axis in order], value.dtype.size
         has_pixels = not same(math.prod(value.shape[2:]), 1) and order == channels_last(len(order))
         if has_pixels and not dense and not value.is_constant:
             extents[-1] = pixel_bytes(extents[-1] * size) // size
-        steps = dict(zip(order, _dense_strides(extents), strict=True))
+        steps = dict(zip(order, dense_strides(extents), strict=True))
         constant = None if isinstance(stored, Value) else stored.transpose(order)
         buffer = Buffer(math.prod(extents) * size, constant=constant)
         whole = cls(buffer, value.dtype, stored.shape, tuple(steps[axis] for axis in sorted(order)))
@@ -86,7 +82,7 @@ class Location:
     @classmethod
     def of_port(cls, port: int, value: Value) -> Location:
         layout = value.layout
-        strides = layout.strides if layout else _dense_strides(value.shape)
+        strides = layout.strides if layout else dense_strides(value.shape)
         blocked = layout if layout and layout.block else None
         return cls(Buffer(port=port), value.dtype, value.shape, strides, 0, blocked)
 
@@ -132,9 +128,9 @@ class Location:
 
     def reshaped(self, shape: Shape) -> Location | None:
         """None if no strides describe it, or none that hold for all sizes."""
-        dense = replace(self, strides=_dense_strides(self.shape))
+        dense = replace(self, strides=dense_strides(self.shape))
         if dense == self or any(same(extent, 0) for extent in shape):
-            return replace(self, shape=shape, strides=_dense_strides(shape))
+            return replace(self, shape=shape, strides=dense_strides(shape))
         old = [(extent, stride) for extent, stride in self.axes if not same(extent, 1)]
         strides, left, step = [], 1, 0  # `left` evenly spaced elements are still to be shared out
         for extent in reversed(shape):

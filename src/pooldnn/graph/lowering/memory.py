@@ -37,17 +37,17 @@ class Arena(NamedTuple):
 
     offsets: dict[Buffer, int]
     nbytes: int
-    rewriting: frozenset[int]  # the steps that it keeps from running in place
+    not_in_place: frozenset[int]  # the steps that it keeps from running in place
 
 
-def plan_memory(steps: Sequence[Step], rewriting: frozenset[int]) -> Arena:
-    """The steps numbered in `rewriting` may write an element twice, so no input is their dst."""
+def plan_memory(steps: Sequence[Step], not_in_place: frozenset[int]) -> Arena:
+    """The steps numbered in `not_in_place` may write an element twice, so no input is their dst."""
     blocks = _lifetimes(steps)
     for index, step in enumerate(steps):
-        if index not in rewriting:
+        if index not in not_in_place:
             _take_over(index, step, blocks)
     offsets, size = _arrange(list(dict.fromkeys(blocks.values())))
-    return Arena({buffer: offsets[block] for buffer, block in blocks.items()}, size, rewriting)
+    return Arena({buffer: offsets[block] for buffer, block in blocks.items()}, size, not_in_place)
 
 
 def _lifetimes(steps: Sequence[Step]) -> dict[Buffer, _Block]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from pooldnn.core.dtypes import Array
 from pooldnn.core.pointers import address_of
-from pooldnn.core.symbols import Trace
+from pooldnn.core.trace import Trace
 from pooldnn.graph.lowering.constants import Constants
 from pooldnn.graph.lowering.locations import Location
 from pooldnn.graph.lowering.memory import Arena

@@ -14,7 +14,7 @@ from typing import Any
 from pooldnn.core.cache import Cache
 from pooldnn.core.errors import OutOfMemory
 from pooldnn.core.lazy import compiling
-from pooldnn.core.symbols import Trace
+from pooldnn.core.trace import Trace
 from pooldnn.graph.ir.program import Program, blaming
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.lowering.classes import Planner, SizeClass
@@ -24,14 +24,14 @@ from pooldnn.graph.lowering.memory import Arena, plan_memory
 from pooldnn.graph.lowering.places import Places
 from pooldnn.graph.lowering.slots import Slot, filled
 from pooldnn.graph.lowering.steps import Step, lower
-from pooldnn.graph.lowering.timetable import ARENA, FIRST_PORT, Lineup, Packed, Sized, Timetable
+from pooldnn.graph.lowering.timetable import ARENA, FIRST_PORT, Lineup, Packed, SizedStep, Timetable
 from pooldnn.runtime.call import bases_of
-from pooldnn.runtime.engine import Engine, registered_on, runs_on_host
+from pooldnn.runtime.engine import Engine, runs_on_host
 from pooldnn.runtime.float_mode import default_mode
 from pooldnn.runtime.native import load
 from pooldnn.runtime.words import Job
 
-_LINEUPS_KEPT = 64
+_CLASSES_KEPT = _LINEUPS_KEPT = 64  # far more than a job meets, unless a kernel fixes a size
 
 
 @dataclass(eq=False)
@@ -71,11 +71,10 @@ class Schedule:
     ) -> None:
         self._trace, self._engine, self._limit = trace, engine, limit
         groups: dict[Hashable, _Group] = {}
-        exact = not trace.has_typical or bool(registered_on(engine))
 
         def group_of(step: Step) -> _Group:
             if (key := Planner.key(step)) not in groups:
-                groups[key] = _Group(Planner(step, engine, exact=exact))
+                groups[key] = _Group(Planner(step, engine))
             return groups[key]
 
         self._steps = lower(program, declared, lambda step: group_of(step).planner.is_tuned)
@@ -93,17 +92,18 @@ class Schedule:
 
     def at(self, sizes: Sequence[int]) -> Timetable:
         """For values of the trace's symbols that pass its guards."""
-        (outside,), *own = self._sizes(*sizes)
-        found: list[Any] = list(map(_Group.find, self._groups, own))
+        (outside,), *by_group = self._sizes(*sizes)
+        found: list[Any] = list(map(_Group.find, self._groups, by_group))
         if not (self._places and all(found)):
             with compiling, default_mode():
-                found = self._with_new_classes(sizes, own, outside)
+                found = self._with_new_classes(sizes, by_group, outside)
         places = self._places
         assert places
+        # The values of a lineup's slots: those of the places, then each group's sizes and work.
         values, classes = list(places.values(*sizes)), []
-        for (each, its), group_sizes in zip(found, own, strict=True):
+        for (each, work), group_sizes in zip(found, by_group, strict=True):
             classes.append(each)
-            values += *group_sizes, *its
+            values += *group_sizes, *work
         lineup = self._lineups.get((places, *classes)) or self._new_lineup(places, found)
         arena_bytes, scratch_bytes = values[0], lineup.most_scratch(values) * self._engine.threads
         self._require_room(outside + arena_bytes + scratch_bytes)
@@ -112,14 +112,14 @@ class Schedule:
 
     def _new_lineup(self, places: Places, found: Sequence[_Found]) -> Lineup:
         """Its slots are numbered as `at` lists their values."""
-        steps, free = dict[int, Sized](), map(Slot, count(places.count))
+        steps, free = dict[int, SizedStep](), map(Slot, count(places.count))
         for group, (each, values) in zip(self._groups, found, strict=True):
             sizes = list(islice(free, len(group.planner.sizes)))
             work = filled(each.size_class.work, list(islice(free, len(values))))
             for number, packed in each.steps.items() if each.size_class.pd else ():
-                steps[number] = Sized(packed, sizes, work, places.offsets[number])
+                steps[number] = SizedStep(packed, sizes, work, places.offsets[number])
         lineup = Lineup([steps[number] for number in sorted(steps)], self._constants)
-        if not any(each.size_class.is_exact for each, _ in found):
+        if not any(each.size_class.is_throwaway for each, _ in found):
             self._lineups.put((places, *(each for each, _ in found)), lineup)
         return lineup
 
@@ -129,14 +129,14 @@ class Schedule:
             raise OutOfMemory(f"{needs}, but memory_limit is {self._limit:,}")
 
     def _with_new_classes(
-        self, sizes: Sequence[int], own: Sequence[Sequence[int]], outside: int
+        self, sizes: Sequence[int], by_group: Sequence[Sequence[int]], outside: int
     ) -> list[_Found]:
         """Other threads see a new class only once all that it needs is in place."""
         # Planning would fail in its own way on sizes that are far too large.
         self._require_room(outside + max(self._buffer_bytes(*sizes), default=0))
         found, new = list[_Found](), dict[_Group, _Class]()
-        for group, its in zip(self._groups, own, strict=True):
-            found.append(group.find(its) or self._planned(group, its, new))
+        for group, group_sizes in zip(self._groups, by_group, strict=True):
+            found.append(group.find(group_sizes) or self._planned(group, group_sizes, new))
         arena = self._arena_for(new)
         (arena_bytes,) = self._trace.function([arena.nbytes], guarded=False)(*sizes)
         works = (filled(each.size_class.work, values) for each, values in found)
@@ -147,8 +147,8 @@ class Schedule:
         if not self._places or arena is not self._places.arena:
             self._places = Places(self._steps, arena, self._trace, self._constants)
         for group, each in new.items():
-            if not each.size_class.is_exact:
-                group.classes.append(each)
+            if not each.size_class.is_throwaway:
+                group.classes = [*group.classes[1 - _CLASSES_KEPT :], each]
         return found
 
     def _planned(self, group: _Group, sizes: Sequence[int], new: dict[_Group, _Class]) -> _Found:
@@ -161,12 +161,12 @@ class Schedule:
     def _arena_for(self, new: dict[_Group, _Class]) -> Arena:
         """The present one, unless a new class cannot run in place where that would have it."""
         groups = (group for group, each in new.items() if not each.size_class.writes_once)
-        rewriting = frozenset(number for group in groups for number in group.numbers)
+        not_in_place = frozenset(number for group in groups for number in group.numbers)
         if not self._places:
-            return plan_memory(self._steps, rewriting)
+            return plan_memory(self._steps, not_in_place)
         old = self._places.arena
-        is_enough = rewriting <= old.rewriting
-        return old if is_enough else plan_memory(self._steps, rewriting | old.rewriting)
+        is_enough = not_in_place <= old.not_in_place
+        return old if is_enough else plan_memory(self._steps, not_in_place | old.not_in_place)
 
     def _pack(self, new: dict[_Group, _Class]) -> None:
         members = sorted((number, group) for group in new for number in group.numbers)
@@ -198,5 +198,5 @@ def _bytes_outside_the_arena(
 ) -> int:
     """Those of the weights, the other constants and the outputs."""
     weights = {step.parameters[0] for step in steps if step.parameters}
-    own = (buffer for buffer in buffers if buffer.port is None and not buffer.is_in_arena)
-    return sum(each.nbytes for each in (*weights, *own, *(y.layout or y for y in outputs)))
+    held = (buffer for buffer in buffers if buffer.port is None and not buffer.is_in_arena)
+    return sum(each.nbytes for each in (*weights, *held, *(y.layout or y for y in outputs)))

@@ -12,7 +12,7 @@ from pooldnn.core.formula import Argument
 from pooldnn.core.memory_desc import MemoryDesc, require_distinct_elements
 from pooldnn.core.symbols import same, typical
 from pooldnn.graph.ir.descriptors import public_attributes
-from pooldnn.graph.ir.kernels import Kernel, Map
+from pooldnn.graph.ir.kernels import KernelOp, Map
 from pooldnn.graph.ir.moves import Concat
 from pooldnn.graph.ir.program import Names, Node, Program, blaming
 from pooldnn.graph.ir.values import DESCRIBED_RANKS, Value
@@ -25,7 +25,7 @@ class Step:
     """One kernel of a network. Its operands have dst's rank, and 1 on the axes that repeat."""
 
     names: Names
-    op: Kernel
+    op: KernelOp
     tensors: tuple[Location, ...]  # src, dst, and then the operands
     parameters: tuple[Value, ...] = ()  # a layer's weights and bias
 
@@ -97,12 +97,12 @@ class _Lowering:
             return
         if isinstance(op, Map):
             self._map(node.names, op, [found[value] for value in node.inputs], dst)
-        elif isinstance(op, Kernel):
-            count = len(node.inputs) - op.parameters
+        elif isinstance(op, KernelOp):
+            count = len(node.inputs) - op.weight_count
             self._windowed(node, [found[x] for x in node.inputs[:count]], dst, node.inputs[count:])
         elif isinstance(op, Concat):
-            for part, slot in layouts.slots(node, dst):
-                self.copy(node.names, found[part], slot)
+            for part, place in layouts.part_locations(node, dst):
+                self.copy(node.names, found[part], place)
         elif not layouts.view(node, found[node.src]):
             in_old_shape = dst.reshaped(node.src.shape)
             assert in_old_shape, "layouts gives a reshape only such a place"

@@ -32,7 +32,7 @@ class Packed(NamedTuple):
     weights: list[Any]  # none, or one address, or for a step in Python one array
 
 
-class Sized(NamedTuple):
+class SizedStep(NamedTuple):
     """A step with its numbers. In a `Lineup`, the open ones are slots."""
 
     packed: Packed
@@ -58,7 +58,7 @@ class Sized(NamedTuple):
 class Lineup:
     """A network's steps, each in one of its classes. Those whose results are empty are left out."""
 
-    def __init__(self, steps: list[Sized], constants: Constants) -> None:
+    def __init__(self, steps: list[SizedStep], constants: Constants) -> None:
         self.steps, self.constants = steps, constants
         self.is_generated = all(each.packed.size_class.program for each in steps)
         self.most_scratch, self._most_threads = (
@@ -67,7 +67,7 @@ class Lineup:
         )
 
     def table(self, values: Sequence[int]) -> Array:
-        """That of the call which runs them all, at a cost that does not grow with their number."""
+        """The table of the call that runs them all, with its slots filled."""
         fixed, places, slots = self._table
         table = fixed.copy()
         table[places] = np.array(values, np.int64)[slots]
@@ -104,7 +104,9 @@ class Timetable:
     made: list[Array]  # from the recipes
 
     @cached_property
-    def steps(self) -> list[Sized]:
+    def steps(self) -> list[SizedStep]:
         """With plain numbers."""
         steps, values = self.lineup.steps, self.values
-        return [Sized(packed, *(filled(row, values) for row in rows)) for packed, *rows in steps]
+        return [
+            SizedStep(packed, *(filled(row, values) for row in rows)) for packed, *rows in steps
+        ]

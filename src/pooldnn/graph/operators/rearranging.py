@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from pooldnn.core import checks
-from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, Unimplemented, invalid
 from pooldnn.core.symbols import greatest, is_open, same
 from pooldnn.core.window import PaddingMode
@@ -40,6 +39,11 @@ def pad(
             continue
         if mode != "constant" and kept == 0:
             raise invalid("pads", ends, f"axis {axis} has no element to repeat")
+        if kept == 0:  # a kernel that took the padding over might have nothing to slide on
+            x = views.filled(
+                graph, resized(x.shape, axis, before + after), np.array(fill, x.dtype.numpy)
+            )
+            continue
         if mode in ("constant", "edge") or (before < kept and after < kept):
             x = graph.add(Pad(axis, before, after, PaddingMode(mode), fill), x)
             continue
@@ -47,18 +51,18 @@ def pad(
             int(checks.integer("pads", n, 0, _LONGEST_BORDER)) for n in (before, after)
         )
         places = PaddingMode(mode).source(np.arange(-before, int(kept) + after), int(kept))
-        x = take(graph, x, axis, places)
+        x = take(graph, x, axis, places.tolist())
     return x
 
 
-def take(graph: Builder, x: Value, axis: int, indices: Array) -> Value:
-    """As `np.take` with a vector of indices, which must fall into few evenly spaced runs."""
+def take(graph: Builder, x: Value, axis: int, indices: Sequence[int]) -> Value:
+    """As `np.take`. The indices may be open, and must fall into few evenly spaced runs."""
     size, parts = x.shape[axis], list[Value]()
-    if not indices.size:
+    if not indices:
         return views.select(graph, x, axis, 0, 0)
-    if not (-size <= int(indices.min()) and int(indices.max()) < size):
+    if not -size <= min(indices) <= max(indices) < size:
         raise invalid("indices", indices, f"axis {axis} has {size} elements")
-    listed = [index + size if index < 0 else index for index in indices.tolist()]
+    listed = [index + size if index < 0 else index for index in indices]
     for first, step, count in _runs(listed):
         if len(parts) == _MOST_RUNS:
             raise Unimplemented(f"it gathers more than {_MOST_RUNS} separate runs of elements")

@@ -47,7 +47,7 @@ def reduce(
     if kind == "norm" and not long:
         y = applied(graph, "abs", y)
     # Each kind may be done in parts. Pixels go first, a vector of channels at a time.
-    if len(y.shape) <= 5 and (spatial := long - {0, 1}):
+    if len(y.shape) <= 5 and (spatial := long - {0, 1}) and not is_open(y.shape[1]):
         kernel = tuple(size if axis in spatial else 1 for axis, size in enumerate(y.shape))[2:]
         long -= spatial
         between = DType.f32 if long and dtype.is_float and dtype.size == 2 else dtype

@@ -46,7 +46,7 @@ def reshape(graph: Builder, x: Value, shape: Sequence[int]) -> Value:
 
 def with_rank(graph: Builder, x: Value, rank: int) -> Value:
     """With leading axes of 1, as broadcasting adds them."""
-    return reshape(graph, x, (1,) * (rank - len(x.shape)) + x.shape)
+    return reshape(graph, x, (1,) * (rank - len(x.shape)) + x.shape) if len(x.shape) < rank else x
 
 
 def with_extent(graph: Builder, x: Value, axis: int, extent: int) -> Value:

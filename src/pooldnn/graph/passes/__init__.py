@@ -16,7 +16,7 @@ from pooldnn.graph.passes.fold_dst_scale import fold_dst_scale
 from pooldnn.graph.passes.fold_padding import fold_padding
 from pooldnn.graph.passes.fold_scales import fold_scales
 from pooldnn.graph.passes.forbid_winograd import forbid_winograd
-from pooldnn.graph.passes.fuse_maps import fuse_maps, only_chains
+from pooldnn.graph.passes.fuse_maps import fuse_maps
 from pooldnn.graph.passes.fuse_through_bytes import fuse_through_bytes
 from pooldnn.graph.passes.join_slices import join_slices
 from pooldnn.graph.passes.merge_views import merge_views
@@ -25,10 +25,12 @@ from pooldnn.graph.passes.pool_first import pool_first
 from pooldnn.graph.passes.quantize_early import quantize_early
 from pooldnn.graph.passes.read_bytes import read_bytes
 from pooldnn.graph.passes.recognise_activations import recognise_activations
+from pooldnn.graph.passes.rewriting import Pass, Settings
 from pooldnn.graph.passes.run_in_bands import run_in_bands
 from pooldnn.graph.passes.spell_padding import spell_padding
 
-PASSES = (
+PASSES: tuple[Pass, ...] = (
+    forbid_winograd,
     drop_dead,
     join_slices,
     merge_views,
@@ -47,15 +49,12 @@ PASSES = (
     fuse_through_bytes,
     drop_saturated,
     fold_dst_scale,
+    run_in_bands,
 )
 
 
-def optimize(
-    program: Program, *, direct: bool = False, bands: bool = True, chains: bool = False
-) -> Program:
-    """With `chains`, a kernel's formula stays one that post-ops can state."""
-    with only_chains(chains):
-        for run_pass in (forbid_winograd, *PASSES) if direct else PASSES:
-            program = run_pass(program)
-    program = spell_padding(program)
-    return run_in_bands(program) if bands else program
+def optimize(program: Program, settings: Settings) -> Program:
+    """The program after every pass, in the ops that lowering takes."""
+    for run_pass in *PASSES, spell_padding:
+        program = run_pass(program, settings)
+    return program

@@ -9,14 +9,14 @@ from pooldnn.graph.ir.moves import Move, Pad
 from pooldnn.graph.ir.program import Node
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.passes.quantized import between, dequantization, picks
-from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
+from pooldnn.graph.passes.rewriting import Answer, Rewriter, at_every_node
 
 
 @at_every_node
-def dequantize_late(node: Node, sweep: Sweep) -> Answer:
-    if not (first := sweep.producer(node.src)) or not (quant := dequantization(first)):
+def dequantize_late(node: Node, rewriter: Rewriter) -> Answer:
+    if not (first := rewriter.producer(node.src)) or not (quant := dequantization(first)):
         return None
-    sources = [each for each in map(sweep.producer, node.inputs) if each]
+    sources = [each for each in map(rewriter.producer, node.inputs) if each]
     is_alike = all((s.src.dtype, dequantization(s)) == (first.src.dtype, quant) for s in sources)
     if len(sources) < len(node.inputs) or not is_alike:
         return None

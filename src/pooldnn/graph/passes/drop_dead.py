@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from pooldnn.graph.ir.program import Program
+from pooldnn.graph.passes.rewriting import Settings
 
 
-def drop_dead(program: Program) -> Program:
+def drop_dead(program: Program, _: Settings) -> Program:
     needed, kept = set(program.outputs.values()), []
     for node in reversed(program.nodes):
         if not needed.isdisjoint(node.outputs):

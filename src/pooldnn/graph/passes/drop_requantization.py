@@ -6,11 +6,11 @@ from pooldnn.core.formula import Argument
 from pooldnn.graph.ir.kernels import Map
 from pooldnn.graph.ir.program import Node
 from pooldnn.graph.passes.quantized import stored_bytes
-from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
+from pooldnn.graph.passes.rewriting import Answer, Rewriter, at_every_node
 
 
 @at_every_node
-def drop_requantization(node: Node, _: Sweep) -> Answer:
+def drop_requantization(node: Node, _: Rewriter) -> Answer:
     if not isinstance(node.op, Map) or len(node.inputs) > 1:
         return None
     x = Argument(0, node.output.dtype)

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from pooldnn.graph.ir.program import Node, Program, blaming, has_open_size
 from pooldnn.graph.ir.values import Value
-from pooldnn.graph.passes.rewriting import Answer, Sweep
+from pooldnn.graph.passes.rewriting import Answer, Rewriter, Settings
 
 # What is left runs as steps, whose memory is counted against the limit before it is allocated.
 _BUDGET_BYTES = 64 << 20
 
 
-def fold_constants(program: Program) -> Program:
+def fold_constants(program: Program, settings: Settings) -> Program:
     budget = _BUDGET_BYTES
 
-    def fold(node: Node, _: Sweep) -> Answer:
+    def fold(node: Node, _: Rewriter) -> Answer:
         nonlocal budget
         if len(node.outputs) > 1 or not all(value.is_constant for value in node.inputs):
             return None
@@ -25,4 +25,4 @@ def fold_constants(program: Program) -> Program:
         with blaming(node.names):
             return Value.of(*node.op.compute(*(value.constant for value in node.inputs)))
 
-    return Sweep(program).apply(fold)
+    return Rewriter(program, settings).apply(fold)

@@ -19,7 +19,7 @@ from pooldnn.graph.ir.kernels import Layer, Map, Softmax, with_formula
 from pooldnn.graph.ir.program import Node
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.passes.quantized import reads_bytes, stored_bytes
-from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
+from pooldnn.graph.passes.rewriting import Answer, Rewriter, at_every_node
 
 _OF_BOTH_SIDES = "add", "sub", "maximum", "minimum"  # k * f(x, y) = f(k * x, k * y)
 _MOST_FACTOR = 2.0**60  # far from where f32 overflows
@@ -27,7 +27,7 @@ _MOST_SHIFT = 2.0**12  # in units of dst; once scaled, a larger one would cancel
 
 
 @at_every_node
-def fold_dst_scale(node: Node, _: Sweep) -> Answer:
+def fold_dst_scale(node: Node, _: Rewriter) -> Answer:
     if not (stored := stored_bytes(node)) or not reads_bytes(node):
         return None
     (real, scale, zero_point, rounding), op = stored, node.op

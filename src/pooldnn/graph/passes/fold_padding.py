@@ -15,12 +15,12 @@ from pooldnn.core.window import parse_padding
 from pooldnn.graph.ir.kernels import Convolution, Pool
 from pooldnn.graph.ir.moves import Pad
 from pooldnn.graph.ir.program import Node
-from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
+from pooldnn.graph.passes.rewriting import Answer, Rewriter, at_every_node
 
 
 @at_every_node
-def fold_padding(node: Node, sweep: Sweep) -> Answer:
-    op, before = node.op, sweep.producer(node.src)
+def fold_padding(node: Node, rewriter: Rewriter) -> Answer:
+    op, before = node.op, rewriter.producer(node.src)
     if not (isinstance(op, Convolution | Pool) and before and isinstance(pad := before.op, Pad)):
         return None
     padding = parse_padding(op.padding, len(node.src.shape) - 2)
@@ -29,9 +29,11 @@ def fold_padding(node: Node, sweep: Sweep) -> Answer:
     if (any(map(any, padding)) and op.padding_mode != pad.mode) or padding[pad.axis - 2][1] < 0:
         return None
     old = padding[pad.axis - 2]
-    if not (_takes_zeros(node, pad) if pad.mode == "constant" else _slides(op) and not any(old)):
-        return None
-    if pad.mode == "constant" and not is_open(size := before.src.shape[pad.axis]) and not size:
+    if not (
+        _takes_zeros(node, pad)
+        if pad.mode == "constant"
+        else _takes_a_border(node) and not any(old)
+    ):
         return None
     new = old[0] + pad.before, old[1] + pad.after
     padding = (*padding[: pad.axis - 2], new, *padding[pad.axis - 1 :])
@@ -46,6 +48,8 @@ def _takes_zeros(node: Node, pad: Pad) -> bool:
     return is_zero and bool(np.isfinite(node.inputs[-2].constant).all())
 
 
-def _slides(op: Convolution | Pool) -> bool:
-    """Whether it has whole windows of one size."""
-    return isinstance(op, Convolution) or not (op.output_size or op.ceil_mode)
+def _takes_a_border(node: Node) -> bool:
+    """A pooling needs whole windows, and is compiled for its picture's size when it has one."""
+    if isinstance(op := node.op, Convolution):
+        return True
+    return not (op.output_size or op.ceil_mode or any(map(is_open, node.src.shape[1:])))

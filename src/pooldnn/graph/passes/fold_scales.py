@@ -11,23 +11,23 @@ import numpy as np
 from pooldnn.core.dtypes import Array
 from pooldnn.core.formula import Argument, Formula
 from pooldnn.core.functions import COMPARISONS
-from pooldnn.graph.ir.kernels import Deconvolution, Kernel, Layer, Map, with_formula
+from pooldnn.graph.ir.kernels import Deconvolution, KernelOp, Layer, Map, with_formula
 from pooldnn.graph.ir.program import Node, Program
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.passes.arithmetic import Affine, stores_its_result
-from pooldnn.graph.passes.rewriting import Answer, Sweep
+from pooldnn.graph.passes.rewriting import Answer, Rewriter, Settings
 
 _STEP_FUNCTIONS = "floor", "ceil", "round", *COMPARISONS
 _LARGEST_BIAS = 256  # which f32 rounds by 1e-5
 
 
-def fold_scales(program: Program) -> Program:
+def fold_scales(program: Program, settings: Settings) -> Program:
     stepped = _before_step_functions(program)
 
-    def fold(node: Node, sweep: Sweep) -> Answer:
+    def fold(node: Node, rewriter: Rewriter) -> Answer:
         if not isinstance(node.op, Map) or node.src in stepped:
             return None
-        layer, formula = sweep.private_producer(node.src), node.op.formula
+        layer, formula = rewriter.private_producer(node.src), node.op.formula
         if not (layer and isinstance(layer.op, Layer) and stores_its_result(layer)):
             return None
         x = Argument(0, node.src.dtype)
@@ -45,7 +45,7 @@ def fold_scales(program: Program) -> Program:
         folded = Node(layer.op, (layer.src, *parameters), (result,), names)
         return [folded] if is_all else [folded, with_formula(node, rest, {0: result})]
 
-    return Sweep(program).apply(fold)
+    return Rewriter(program, settings).apply(fold)
 
 
 def _is_step(term: Formula) -> bool:
@@ -57,7 +57,7 @@ def _before_step_functions(program: Program) -> set[Value]:
     """The values that reach a step function with no layer between."""
     found: set[Value] = set()
     for node in reversed(program.nodes):
-        has_step = isinstance(node.op, Kernel) and any(map(_is_step, node.op.formula.terms))
+        has_step = isinstance(node.op, KernelOp) and any(map(_is_step, node.op.formula.terms))
         if (has_step or node.output in found) and not isinstance(node.op, Layer):
             found.update(node.inputs)
     return found

@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from pooldnn.graph.ir.kernels import BaseConvolution
 from pooldnn.graph.ir.program import Node
-from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
+from pooldnn.graph.passes.rewriting import Answer, Rewriter, at_every_node
 
 
 @at_every_node
-def forbid_winograd(node: Node, _: Sweep) -> Answer:
-    if not isinstance(node.op, BaseConvolution) or node.op.alg == "direct":
+def forbid_winograd(node: Node, rewriter: Rewriter) -> Answer:
+    is_free = isinstance(node.op, BaseConvolution) and node.op.alg != "direct"
+    if not (is_free and rewriter.settings.direct):
         return None
     return [replace(node, op=replace(node.op, alg="direct", winograd_unit=None))]

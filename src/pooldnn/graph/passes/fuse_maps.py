@@ -6,9 +6,7 @@ latest, so that no input has to wait. Every function keeps its place and its rou
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
 from dataclasses import replace
 
 from pooldnn.core.attributes import MAX_POST_OPS
@@ -18,32 +16,21 @@ from pooldnn.core.functions import COMMUTATIVE
 from pooldnn.core.memory_desc import tagged
 from pooldnn.core.symbols import same
 from pooldnn.graph.ir.descriptors import public_attributes
-from pooldnn.graph.ir.kernels import Kernel, Map, operands_of, with_formula
+from pooldnn.graph.ir.kernels import KernelOp, Map, operands_of, with_formula
 from pooldnn.graph.ir.program import Node
 from pooldnn.graph.passes.quantized import BYTES
-from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
+from pooldnn.graph.passes.rewriting import Answer, Rewriter, Settings, at_every_node
 
 _MOST_LEAVES = 512
-_only_chains = ContextVar("only_chains", default=False)
 
 # From the kernel, the map, and the map's argument for that kernel's result: a part of the map's
 # formula and what takes its place, over the kernel's own arguments. None where they stay apart.
 Joint = Callable[[Node, Node, Argument], tuple[Formula, Formula] | None]
 
 
-@contextmanager
-def only_chains(holds: bool) -> Iterator[None]:
-    """Within it, a kernel other than a map takes only what users' implementations can be told."""
-    token = _only_chains.set(holds)
-    try:
-        yield
-    finally:
-        _only_chains.reset(token)
-
-
 @at_every_node
-def fuse_maps(node: Node, sweep: Sweep) -> Answer:
-    return fused(node, sweep, _as_stored)
+def fuse_maps(node: Node, rewriter: Rewriter) -> Answer:
+    return fused(node, rewriter, _as_stored)
 
 
 def _as_stored(host: Node, _: Node, argument: Argument) -> tuple[Formula, Formula] | None:
@@ -53,18 +40,18 @@ def _as_stored(host: Node, _: Node, argument: Argument) -> tuple[Formula, Formul
     return None if is_apart else (argument, host.op.formula)
 
 
-def fused(node: Node, sweep: Sweep, joint: Joint) -> Answer:
+def fused(node: Node, rewriter: Rewriter, joint: Joint) -> Answer:
     """The map and the best of the kernels before it, as one."""
     if not isinstance(node.op, Map):
         return None
     if len(set(node.inputs)) < len(node.inputs):
         return [with_formula(node, node.op.formula)]
-    hosts = [(sweep.private_producer(value), index) for index, value in enumerate(node.inputs)]
+    hosts = [(rewriter.private_producer(value), index) for index, value in enumerate(node.inputs)]
     options = [(host, index) for host, index in hosts if host and _can_host(host, node)]
-    options.sort(key=lambda option: (isinstance(option[0].op, Map), sweep.position(option[0])))
+    options.sort(key=lambda option: (isinstance(option[0].op, Map), rewriter.position(option[0])))
     for host, index in reversed(options):
         meeting = joint(host, node, Argument(index, host.output.dtype))
-        if meeting and _is_allowed(both := _joined(host, node, *meeting)):
+        if meeting and _is_allowed(both := _joined(host, node, *meeting), rewriter.settings):
             return [both]
     return None
 
@@ -73,7 +60,7 @@ def _can_host(host: Node, node: Node) -> bool:
     """Not where the map repeats its result, which would then be computed many times."""
     sizes = zip(host.output.shape, node.output.shape, strict=False)
     is_repeated = any(same(ours, 1) and not same(its, 1) for ours, its in sizes)
-    if not isinstance(host.op, Kernel) or is_repeated or getattr(host.op, "has_gaps", False):
+    if not isinstance(host.op, KernelOp) or is_repeated or getattr(host.op, "has_gaps", False):
         return False
     if isinstance(host.op, Map):
         return True
@@ -108,10 +95,10 @@ def _result_first(term: Formula) -> Formula | None:
     return replace(term, operands=term.operands[::-1]) if second and not first else None
 
 
-def _is_allowed(node: Node) -> bool:
-    if node.op.formula.steps > MAX_POST_OPS or node.op.formula.leaves > _MOST_LEAVES:
+def _is_allowed(node: Node, settings: Settings) -> bool:
+    if node.op.formula.function_count > MAX_POST_OPS or node.op.formula.leaves > _MOST_LEAVES:
         return False
-    if isinstance(node.op, Map) or not _only_chains.get():
+    if isinstance(node.op, Map) or not settings.chains:
         return True
     stand_ins = [tagged((1, 1), value.dtype, "nc") for value in operands_of(node)]
     return public_attributes(node.op, stand_ins) is not None

@@ -14,13 +14,13 @@ from pooldnn.eltwise.table import is_costly
 from pooldnn.graph.ir.kernels import Map
 from pooldnn.graph.ir.program import Node
 from pooldnn.graph.passes.fuse_maps import fused
-from pooldnn.graph.passes.quantized import BYTES, picks, reads_bytes, steps_of, stored_bytes
-from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
+from pooldnn.graph.passes.quantized import BYTES, integer_range, picks, reads_bytes, stored_bytes
+from pooldnn.graph.passes.rewriting import Answer, Rewriter, at_every_node
 
 
 @at_every_node
-def fuse_through_bytes(node: Node, sweep: Sweep) -> Answer:
-    return fused(node, sweep, _round_trip) if node.output.dtype in (*BYTES, DType.f32) else None
+def fuse_through_bytes(node: Node, rewriter: Rewriter) -> Answer:
+    return fused(node, rewriter, _round_trip) if node.output.dtype in (*BYTES, DType.f32) else None
 
 
 def _round_trip(host: Node, node: Node, argument: Argument) -> tuple[Formula, Formula] | None:
@@ -40,5 +40,7 @@ def _round_trip(host: Node, node: Node, argument: Argument) -> tuple[Formula, Fo
     is_kept = picks(host) and host.op.src_quant == Quantization(scale, zero_point)
     if is_kept and host.src.dtype == argument.dtype:
         return read, real
-    units = real.then("linear", 1 / scale, 0).then("clip", *steps_of(argument.dtype, zero_point))
+    units = real.then("linear", 1 / scale, 0).then(
+        "clip", *integer_range(argument.dtype, zero_point)
+    )
     return read, units.then("round").then("linear", scale, 0)

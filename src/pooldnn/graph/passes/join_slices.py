@@ -7,16 +7,16 @@ from dataclasses import replace
 from pooldnn.graph.ir.moves import Concat, Slice
 from pooldnn.graph.ir.program import Node
 from pooldnn.graph.ir.values import Value, resized
-from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
+from pooldnn.graph.passes.rewriting import Answer, Rewriter, at_every_node
 
 
 @at_every_node
-def join_slices(node: Node, sweep: Sweep) -> Answer:
+def join_slices(node: Node, rewriter: Rewriter) -> Answer:
     if not isinstance(node.op, Concat):
         return None
     parts, new = [node.src], dict[Value, Node]()
     for part in node.inputs[1:]:
-        left, right = new.get(parts[-1]) or sweep.producer(parts[-1]), sweep.producer(part)
+        left, right = new.get(parts[-1]) or rewriter.producer(parts[-1]), rewriter.producer(part)
         if left and right and (both := _joined(left, right, node.op.axis)):
             new.pop(parts.pop(), None)
             new[both.output], part = both, both.output

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from pooldnn.graph.ir.moves import Broadcast, Concat, Reshape, Slice, Transpose
 from pooldnn.graph.ir.program import Node
-from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
+from pooldnn.graph.passes.rewriting import Answer, Rewriter, at_every_node
 
 
 @at_every_node
-def merge_views(node: Node, sweep: Sweep) -> Answer:
+def merge_views(node: Node, rewriter: Rewriter) -> Answer:
     if _moves_nothing(node):
         return node.src
-    if not (before := sweep.producer(node.src)):
+    if not (before := rewriter.producer(node.src)):
         return None
     match before.op, node.op:
         case Reshape(), Reshape():

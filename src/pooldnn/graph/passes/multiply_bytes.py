@@ -16,20 +16,20 @@ from pooldnn.graph.ir.kernels import Deconvolution, Layer, with_formula
 from pooldnn.graph.ir.program import Node
 from pooldnn.graph.ir.values import Quantized, Value
 from pooldnn.graph.passes.quantized import dequantization
-from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
+from pooldnn.graph.passes.rewriting import Answer, Rewriter, at_every_node
 
 _F32 = np.finfo(np.float32)
 _ROUNDING = 1e-6  # of a few steps in f32
 
 
 @at_every_node
-def multiply_bytes(layer: Node, sweep: Sweep) -> Answer:
-    if not isinstance(layer.op, Layer) or not (source := sweep.producer(layer.src)):
+def multiply_bytes(layer: Node, rewriter: Rewriter) -> Answer:
+    if not isinstance(layer.op, Layer) or not (source := rewriter.producer(layer.src)):
         return None
     if not (quant := dequantization(source)) or isinstance(stored := byte_weights(layer), str):
         return None
     units, formula = stored.scale.astype(np.float64) * quant.scale, layer.op.formula
-    if not (units < _F32.max).all() or formula.steps == MAX_POST_OPS:
+    if not (units < _F32.max).all() or formula.function_count == MAX_POST_OPS:
         return None
     bias, rest = _in_units(layer.inputs[-1], units)
     weights_quant = Quantization(*map(_listed, (stored.scale, stored.zero_point)))

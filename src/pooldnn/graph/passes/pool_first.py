@@ -14,12 +14,12 @@ from pooldnn.graph.ir.program import Node
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.passes.arithmetic import stores_its_result
 from pooldnn.graph.passes.quantized import between
-from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
+from pooldnn.graph.passes.rewriting import Answer, Rewriter, at_every_node
 
 
 @at_every_node
-def pool_first(pool: Node, sweep: Sweep) -> Answer:
-    conv = sweep.private_producer(pool.src)
+def pool_first(pool: Node, rewriter: Rewriter) -> Answer:
+    conv = rewriter.private_producer(pool.src)
     if not (conv and _is_true_average(pool) and _is_pointwise(conv)):
         return None
     if typical(pool.output.size) >= typical(pool.src.size) or conv.src.dtype != pool.output.dtype:

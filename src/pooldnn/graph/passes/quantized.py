@@ -8,7 +8,7 @@ from typing import Any
 from pooldnn.core.attributes import Quantization
 from pooldnn.core.dtypes import DType
 from pooldnn.core.formula import Argument, Formula
-from pooldnn.graph.ir.kernels import Kernel, Map, Pool, Resample
+from pooldnn.graph.ir.kernels import KernelOp, Map, Pool, Resample
 from pooldnn.graph.ir.program import Node
 from pooldnn.graph.ir.values import Value
 
@@ -26,7 +26,7 @@ def dequantization(node: Node | None) -> Quantization | None:
 
 def stored_bytes(node: Node) -> tuple[Formula, float, int, str] | None:
     """The real result, scale, zero point and rounding of a kernel that quantizes to bytes."""
-    if not (isinstance(node.op, Kernel) and node.output.dtype in BYTES):
+    if not (isinstance(node.op, KernelOp) and node.output.dtype in BYTES):
         return None
     formula = node.op.formula
     if formula.function != "quantize":
@@ -51,7 +51,7 @@ def picks(node: Node) -> bool:
     return node.op.alg in ("max", "min", "nearest") and isinstance(real, Argument)
 
 
-def steps_of(dtype: DType, zero_point: int) -> tuple[int, int]:
+def integer_range(dtype: DType, zero_point: int) -> tuple[int, int]:
     """The least and the greatest stored number, less the zero point."""
     low, high = dtype.bounds
     return low - zero_point, high - zero_point

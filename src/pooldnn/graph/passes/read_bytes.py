@@ -6,18 +6,18 @@ A layer's src needs weights to match, which is `multiply_bytes`' rule.
 from __future__ import annotations
 
 from pooldnn.core.formula import Argument
-from pooldnn.graph.ir.kernels import Kernel, Layer, Map, with_formula
+from pooldnn.graph.ir.kernels import KernelOp, Layer, Map, with_formula
 from pooldnn.graph.ir.program import Node
 from pooldnn.graph.passes.quantized import between, dequantization
-from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
+from pooldnn.graph.passes.rewriting import Answer, Rewriter, at_every_node
 
 
 @at_every_node
-def read_bytes(node: Node, sweep: Sweep) -> Answer:
-    if not isinstance(op := node.op, Kernel):
+def read_bytes(node: Node, rewriter: Rewriter) -> Answer:
+    if not isinstance(op := node.op, KernelOp):
         return None
-    for index, value in enumerate(node.inputs[: len(node.inputs) - op.parameters]):
-        if not (source := sweep.producer(value)) or not (quant := dequantization(source)):
+    for index, value in enumerate(node.inputs[: len(node.inputs) - op.weight_count]):
+        if not (source := rewriter.producer(value)) or not (quant := dequantization(source)):
             continue
         if index or isinstance(op, Map):
             read = source.op.formula.with_arguments({0: Argument(index, source.src.dtype)})

@@ -14,10 +14,10 @@ import numpy as np
 
 from pooldnn.core.formula import Apply, Formula
 from pooldnn.core.functions import AS_PRODUCT, GELU_CUBIC, GELU_SLOPE
-from pooldnn.graph.ir.kernels import Kernel, with_formula
+from pooldnn.graph.ir.kernels import KernelOp, with_formula
 from pooldnn.graph.ir.program import Node
 from pooldnn.graph.passes.arithmetic import Affine
-from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
+from pooldnn.graph.passes.rewriting import Answer, Rewriter, at_every_node
 
 Polynomial = tuple[float, ...]  # from the constant term up
 
@@ -87,8 +87,8 @@ class _Gated:
 
 
 @at_every_node
-def recognise_activations(node: Node, _: Sweep) -> Answer:
-    if not isinstance(node.op, Kernel) or max(node.op.formula.uses.values(), default=0) < 2:
+def recognise_activations(node: Node, _: Rewriter) -> Answer:
+    if not isinstance(node.op, KernelOp) or max(node.op.formula.uses.values(), default=0) < 2:
         return None
     known: dict[Formula, dict[Formula, _Gated]] = {}
 

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import wraps
 from itertools import count
+from typing import NamedTuple
 
 from pooldnn.graph.ir.program import Node, Program
 from pooldnn.graph.ir.values import Value
@@ -18,10 +19,22 @@ from pooldnn.graph.ir.values import Value
 Answer = list[Node] | Value | None
 
 
-class Sweep:
+class Settings(NamedTuple):
+    """What the passes may do for one network."""
+
+    direct: bool = False  # no convolution may be Winograd's
+    bands: bool = True  # light layers may run a few rows at a time
+    chains: bool = False  # a formula stays one that post-ops can state, for users' implementations
+
+
+Pass = Callable[[Program, Settings], Program]
+
+
+class Rewriter:
     """What a rule may ask about the nodes before its own."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, settings: Settings) -> None:
+        self.settings = settings
         self._program, self._readers, self._clock = program, program.readers(), count()
         self._producers: dict[Value, Node] = {}
         self._positions: dict[Node, int] = {}
@@ -37,7 +50,7 @@ class Sweep:
     def position(self, node: Node) -> int:
         return self._positions[node]
 
-    def apply(self, rule: Callable[[Node, Sweep], Answer]) -> Program:
+    def apply(self, rule: Callable[[Node, Rewriter], Answer]) -> Program:
         pending = self._program.nodes[::-1]
         while pending:
             node = self._with_current_inputs(pending.pop())
@@ -75,11 +88,11 @@ class Sweep:
                 unread += set(maker.inputs)
 
 
-def at_every_node(rule: Callable[[Node, Sweep], Answer]) -> Callable[[Program], Program]:
+def at_every_node(rule: Callable[[Node, Rewriter], Answer]) -> Pass:
     """Make a pass of a rule."""
 
     @wraps(rule)
-    def run_pass(program: Program) -> Program:
-        return Sweep(program).apply(rule)
+    def run_pass(program: Program, settings: Settings) -> Program:
+        return Rewriter(program, settings).apply(rule)
 
     return run_pass

@@ -16,6 +16,7 @@ from pooldnn.graph.ir.kernels import Convolution, operands_of
 from pooldnn.graph.ir.moves import Concat, Slice
 from pooldnn.graph.ir.program import Node, Program
 from pooldnn.graph.ir.values import Value, resized
+from pooldnn.graph.passes.rewriting import Settings
 
 _ROWS = 2  # the axis that is cut
 _WIDE_BYTES = 1 << 20  # a larger tensor leaves the second-level cache before it is read
@@ -25,7 +26,9 @@ _FEW_INPUTS = 4
 _MOST_BANDS = 256
 
 
-def run_in_bands(program: Program) -> Program:
+def run_in_bands(program: Program, settings: Settings) -> Program:
+    if not settings.bands:
+        return program
     readers, chains = program.readers(), dict[Value, list[Node]]()
     for node in filter(_is_light, program.nodes):
         goes_on = readers[node.src] == 1 and typical(node.src.nbytes) > _WIDE_BYTES

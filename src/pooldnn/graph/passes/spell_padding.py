@@ -8,11 +8,11 @@ from pooldnn.core.symbols import same
 from pooldnn.graph.ir.moves import Broadcast, Concat, Pad, Slice
 from pooldnn.graph.ir.program import Node
 from pooldnn.graph.ir.values import Value, resized
-from pooldnn.graph.passes.rewriting import Answer, Sweep, at_every_node
+from pooldnn.graph.passes.rewriting import Answer, Rewriter, at_every_node
 
 
 @at_every_node
-def spell_padding(node: Node, _: Sweep) -> Answer:
+def spell_padding(node: Node, _: Rewriter) -> Answer:
     if not isinstance(pad := node.op, Pad):
         return None
     x, axis, nodes = node.src, pad.axis, []

@@ -12,15 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from pooldnn.core.cache import Cache
 from pooldnn.core.dtypes import Array, parse_dtype
-from pooldnn.core.symbols import Trace
+from pooldnn.core.trace import Trace
 from pooldnn.functional.arrays import as_array
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.values import Value, constant
-from pooldnn.graph.network import Network, network_of
+from pooldnn.graph.network import BySizes, Network, network_of
 from pooldnn.graph.template import Options, Template
-from pooldnn.graph.variants import SIZES_KEPT
 from pooldnn.integrations.onnx.base import Operator
 from pooldnn.integrations.onnx.importer import IMPORTERS
 from pooldnn.integrations.onnx.importer.call import Call
@@ -48,7 +46,7 @@ def _native(name: str, array: Any) -> Array:
 
 
 class _Convolution(Operator):
-    _latest: tuple[Hashable, BySignature[Template], Cache[Network]] | None = None
+    _latest: tuple[Hashable, BySignature[Template], BySizes[Network]] | None = None
 
     def _run(self, x: Array, *others: Array | None, **attributes: Any) -> tuple[Array]:
         x, key, latest = _native("X", x), tuple(map(_contents, others)), self._latest
@@ -56,11 +54,11 @@ class _Convolution(Operator):
             fixed = [None if each is None else constant(_native("W", each)) for each in others]
             given = {name: value for name, value in attributes.items() if value is not None}
             templates = BySignature([Input("x", None, None)], partial(self._template, given, fixed))
-            self._latest = latest = key, templates, Cache(SIZES_KEPT)
+            self._latest = latest = key, templates, BySizes()
         _, templates, networks = latest
         if not (network := networks.get((x.shape, x.dtype))):
             template, sizes = templates.at([x])
-            network = networks.put((x.shape, x.dtype), network_of(template.at(sizes)))
+            network = networks.keep((x.shape, x.dtype), network_of(template.at(sizes)))
         return (network(x),)
 
     def _template(

@@ -22,7 +22,7 @@ from pooldnn.core.symbols import called
 from pooldnn.resampling.geometry import AxisMap, Coordinates, NearestMode
 
 _RADII = {"nearest": 0, "linear": 1, "cubic": 2}
-_SMALL_FACTOR, _EXACT_IN_F32 = 64, 1 << 24
+_SMALL_FACTOR, _EXACT_IN_F32, _BEYOND_ANY_SIZE = 64, 1 << 24, 1 << 62
 _POLICIES = {"stretch": None, "not_larger": min, "not_smaller": max}
 
 
@@ -96,8 +96,9 @@ def _scaled(size: int, scale: float) -> int:
     return called(_product_in_f32, size, float(scale))
 
 
+@np.errstate(over="ignore")
 def _product_in_f32(size: int, scale: float) -> int:
-    return int(np.float32(size) * np.float32(scale))
+    return int(min(float(np.float32(size) * np.float32(scale)), _BEYOND_ANY_SIZE))
 
 
 def _chosen(attributes: Mapping[str, Any], name: str, default: str, table: dict[str, Any]) -> Any:

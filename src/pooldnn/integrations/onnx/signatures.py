@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from pooldnn.core.dtypes import parse_dtype
-from pooldnn.core.symbols import Trace
+from pooldnn.core.trace import Trace
 from pooldnn.graph.ir.sizes import listed
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.variants import Size, Variants

@@ -17,12 +17,10 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, TypeProto
 
-from pooldnn.core.cache import Cache
 from pooldnn.core.errors import Unimplemented
-from pooldnn.core.symbols import Trace
-from pooldnn.graph.network import Network, network_of
+from pooldnn.core.trace import Trace
+from pooldnn.graph.network import BySizes, Network, network_of
 from pooldnn.graph.template import Template
-from pooldnn.graph.variants import SIZES_KEPT
 from pooldnn.integrations.onnx.corrections.refusals import slides_too_widely
 from pooldnn.integrations.onnx.evaluator import Evaluator, plain
 from pooldnn.integrations.onnx.importer import IMPORTERS, quantized
@@ -83,7 +81,7 @@ class Stage:
         self._work = replace(work, nodes=rest)
         self._inputs = [known.get(name) or Input(name, None, None) for name in self._work.variables]
         self._parts = BySignature(self._inputs, partial(_part, self._work))
-        self._sized: Cache[tuple[_Part, Network | None]] = Cache(SIZES_KEPT)
+        self._sized: BySizes[tuple[_Part, Network | None]] = BySizes()
         self._latest: tuple[_Part, Network | None] | None = None
 
     def run(self, values: dict[str, Any]) -> Stage | None:
@@ -126,7 +124,7 @@ class Stage:
             return found
         part, sizes = self._parts.at(arrays)
         network = network_of(part.template.at(sizes)) if part.template else None
-        return self._sized.put(key, (part, network))
+        return self._sized.keep(key, (part, network), *filter(None, [network]))
 
 
 def _part(work: Work, inputs: dict[str, Known], trace: Trace) -> _Part:

@@ -11,8 +11,9 @@ import numpy as np
 
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import Error, InvalidArguments, Unimplemented, quoted
-from pooldnn.core.symbols import Trace, value_of
-from pooldnn.graph.ir.builder import Builder
+from pooldnn.core.symbols import value_of
+from pooldnn.core.trace import Trace
+from pooldnn.graph.ir.builder import Builder, NeedsFixedSizes
 from pooldnn.graph.ir.sizes import listed
 from pooldnn.graph.ir.values import Value
 from pooldnn.integrations.onnx.evaluator import Evaluator, can_fold
@@ -63,7 +64,7 @@ def _read(nodes: Iterable[Node], outputs: Iterable[str]) -> dict[str, None]:
 
 
 def walked(work: Work, inputs: Mapping[str, Known], trace: Trace, *, strict: bool) -> Walk:
-    """A walk over open sizes, unless only the values of those would let it take every node.
+    """Import with open sizes. If a node needs their values, import again with them fixed.
 
     The evaluator then folds what comes of sizes, and the program holds for those alone.
     """
@@ -73,8 +74,7 @@ def walked(work: Work, inputs: Mapping[str, Known], trace: Trace, *, strict: boo
     fixed = Walk(work, {name: _fixed(each) for name, each in inputs.items()}, trace, strict=strict)
     if fixed.refused and not strict:
         return walk
-    for symbol in trace.symbols:
-        trace.guard(symbol, symbol.value, symbol.value)
+    trace.pin_all_sizes()
     return fixed
 
 
@@ -183,7 +183,8 @@ class Walk:
         if is_fault and self._is_strict and not self.refused:
             raise type(error)(f"{node}: {error}")
         self.left.append(node)
-        self.needs_fixed_sizes |= not is_fault and not self._of_sizes.isdisjoint(node.reads)
+        reads_sizes = not is_fault and not self._of_sizes.isdisjoint(node.reads)
+        self.needs_fixed_sizes |= reads_sizes or isinstance(error, NeedsFixedSizes)
         if not (is_fault and self._is_strict):  # sizes after a refusal are guesses
             self.refused[node] = error
         if self._is_strict:

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from pooldnn.runtime.call import KernelCall, Place, Step
+from pooldnn.runtime.call import KernelCall, Launch, Place
 from pooldnn.runtime.dispatch import arguments_of
 from pooldnn.runtime.primitive import Primitive, native_kernel
 
@@ -27,7 +27,7 @@ class Runner:
     def __init__(self, primitive: Primitive) -> None:
         self.primitive, self._names, self._call = primitive, list(arguments_of(primitive.pd)), None
         if kernel := native_kernel(primitive):
-            step = Step(kernel, {name: Place(index) for index, name in enumerate(self._names)})
+            step = Launch(kernel, {name: Place(index) for index, name in enumerate(self._names)})
             self._call = KernelCall([step], 1, buffers=len(self._names), parallel_for=PARALLEL_FOR)
 
     def __call__(self, **tensors: Any) -> None:

@@ -314,7 +314,7 @@ def _operations(problem: Problem, packing: Packing, rows: int, pixels: int) -> i
     (loaded, stored, along), tall = _chunk_vectors(problem, packing, pixels), max(rows, 1)
     load = 2 * packing.lanes if is_scattered(problem) else 2
     column = (_rows_read(problem, rows) if rows else 1) * load + tall
-    along += _POST_OP_OPERATIONS * problem.stage.formula.steps
+    along += _POST_OP_OPERATIONS * problem.stage.formula.function_count
     return (loaded * column + stored * tall * along) * len(reduction_for(problem).types)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pooldnn.core.dtypes import Array, DType
-from pooldnn.core.errors import Unimplemented
+from pooldnn.core.errors import InvalidArguments, Unimplemented
 from pooldnn.graph.ir import sizes
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.values import Value
@@ -81,12 +81,18 @@ class Call:
         """An optional constant, such as a list of axes."""
         return [int(each) for each in np.ravel(self.constant_or(index, default))]
 
-    def sizes(self, index: int, default: Sequence[int] = ()) -> list[Any]:
-        """An optional input that is a constant, or is worked out from open sizes."""
-        if not self.has(index):
-            return list(default)
+    def numbers(self, index: int) -> list[Any]:
+        """An input that is a constant, or is worked out from open sizes."""
         value = self.value(index)
         return list(sizes.elements_of(value if sizes.is_listed(value) else self.fixed(index)).flat)
+
+    def sizes(self, index: int, default: Sequence[int] = ()) -> list[int]:
+        """The same of an optional input of integers."""
+        if not self.has(index):
+            return list(default)
+        if (value := self.value(index)).dtype.is_float and value.size:
+            raise InvalidArguments(f"its sizes or indices are {value.dtype.numpy}, not integers")
+        return self.numbers(index)
 
     def get(self, attribute: str, default: Any) -> Any:
         """An attribute."""

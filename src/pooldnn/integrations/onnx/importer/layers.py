@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from pooldnn.core.errors import Unimplemented, invalid
 from pooldnn.core.symbols import exact_quotient, is_open
 from pooldnn.graph.ir import kernels
@@ -66,7 +68,7 @@ def _resize(call: Call) -> Value:
     if all(not is_open(axis.out - axis.size) and axis.is_kept for axis in axes[2:]):
         return x
     if any(axis.out == 0 for axis in axes[2:]):
-        raise Unimplemented("networks do not resize to nothing")
+        return views.filled(call.graph, tuple(a.out for a in axes), np.zeros((), x.dtype.numpy))
     if mode == "linear" and call.get("antialias", 0) and any(axis.shrinks for axis in axes):
         raise Unimplemented("networks do not resize with antialias")
     scales = tuple(map(_fixed_scale, axes[2:]))  # with them, the nearest pixels are ONNX Runtime's

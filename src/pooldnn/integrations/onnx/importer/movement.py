@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from itertools import zip_longest
+from itertools import starmap, zip_longest
 from math import prod
 
 import numpy as np
@@ -90,9 +90,9 @@ def _slice(call: Call) -> Value:
 
 
 def _gather(call: Call) -> Value:
-    x, indices = call.data, call.constant(1)
+    x, indices = call.data, call.value(1)
     axis = views.axis_of(x, call.get("axis", 0))
-    taken = rearranging.take(call.graph, x, axis, indices.ravel())
+    taken = rearranging.take(call.graph, x, axis, call.sizes(1))
     return views.reshape(call.graph, taken, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
 
 
@@ -111,8 +111,14 @@ def _pad(call: Call) -> Value:
 
 def _expand(call: Call) -> Value:
     pairs = zip_longest(call.data.shape[::-1], _shape(call, 1)[::-1], fillvalue=1)
-    shape = [wanted if same(own, 1) or own != wanted != 1 else own for own, wanted in pairs]
-    return views.expand(call.graph, call.data, shape[::-1])
+    return views.expand(call.graph, call.data, list(starmap(_broadcast, pairs))[::-1])
+
+
+def _broadcast(own: int, wanted: int) -> int:
+    """It asks whether an open size is 1 only where the two differ."""
+    if same(own, 1):
+        return wanted
+    return own if same(wanted, 1) or own == wanted or wanted == 1 else wanted
 
 
 def _shape(call: Call, index: int) -> Shape:
@@ -130,7 +136,7 @@ def _constant_of_shape(call: Call) -> Value:
 
 
 def _range(call: Call) -> Value:
-    (start,), (stop,), (step,) = map(call.sizes, range(3))
+    (start,), (stop,), (step,) = map(call.numbers, range(3))
     return sizes.evenly_spaced(start, stop, step, call.data.dtype)
 
 

@@ -19,14 +19,14 @@ from pooldnn.integrations.torch.compiler.importer import importer_of
 from pooldnn.integrations.torch.compiler.sizes import Sizes, Symbol, is_plain
 
 # A constant, or a function of the symbols' values. None where networks do not read the result.
-Known = Value | Callable[..., Array] | None
+Precomputed = Value | Callable[..., Array] | None
 
 
 def known_nodes(
     module: fx.GraphModule, weights: Mapping[int, Tensor], symbols: Sequence[Symbol]
-) -> dict[fx.Node, Known]:
+) -> dict[fx.Node, Precomputed]:
     """For these arguments that hold still. It holds copies, so that their model can be freed."""
-    results, known = _folded(module, weights), dict[fx.Node, Known]()
+    results, known = _folded(module, weights), dict[fx.Node, Precomputed]()
     for node, steps in _of_sizes(module.graph, symbols).items():
         known[node] = partial(_made, symbols, steps)
     for node, x in results.items():

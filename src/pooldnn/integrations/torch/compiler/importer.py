@@ -22,7 +22,7 @@ from pooldnn.graph.ir.values import Recipe, Value, inverse
 from pooldnn.graph.operators import views
 from pooldnn.graph.operators.elementwise import cast
 from pooldnn.integrations.torch.compiler import arithmetic, layers, logic, movement
-from pooldnn.integrations.torch.compiler.sizes import DTYPES, Form, Sizes
+from pooldnn.integrations.torch.compiler.sizes import DTYPES, DenseLayout, Sizes
 
 KNOWN = "pooldnn_known"  # in a node's `meta`: what `known_nodes` has for it
 # By overload, or for all of an operator's. Each takes a graph and every argument of the schema.
@@ -73,8 +73,8 @@ class Importer:
 
     def __init__(self, sizes: Sizes) -> None:
         self.graph, self._sizes = Builder(), sizes
-        self.inputs: dict[fx.Node, Form] = {}
-        self.outputs: list[Form] = []
+        self.inputs: dict[fx.Node, DenseLayout] = {}
+        self.outputs: list[DenseLayout] = []
         self._values: dict[fx.Node, Any] = {}
 
     def add(self, node: fx.Node) -> None:

@@ -25,10 +25,10 @@ from torch.fx.passes.infra.partitioner import CapabilityBasedPartitioner
 from torch.fx.passes.operator_support import create_op_support
 
 from pooldnn.core.errors import Error, Unimplemented
-from pooldnn.core.symbols import Trace
-from pooldnn.graph.network import instance_of
+from pooldnn.core.trace import Trace
+from pooldnn.graph.network import Network
 from pooldnn.graph.template import Options, Template
-from pooldnn.integrations.torch.compiler.constants import Known, is_repeatable
+from pooldnn.integrations.torch.compiler.constants import Precomputed, is_repeatable
 from pooldnn.integrations.torch.compiler.importer import KNOWN, Importer
 from pooldnn.integrations.torch.compiler.parts import Part
 from pooldnn.integrations.torch.compiler.sizes import Sizes, Symbol
@@ -51,11 +51,11 @@ def left_to_pytorch(what: str) -> Iterator[None]:
         _log.info("PyTorch runs %s: %s", what, str(error), exc_info=not is_ours)
 
 
-class Sized(NamedTuple):
+class SizedGraph(NamedTuple):
     """A graph for one set of sizes."""
 
     run: Callable[..., Any]
-    nbytes: int = 0  # of the tensors that were made from those sizes
+    networks: Sequence[Network] = ()
 
 
 class Partition:
@@ -64,7 +64,7 @@ class Partition:
     def __init__(
         self,
         original: fx.GraphModule,
-        known: Mapping[fx.Node, Known],
+        known: Mapping[fx.Node, Precomputed],
         symbols: Sequence[Symbol],
         options: Options,
         trace: Trace,
@@ -86,18 +86,17 @@ class Partition:
         module.recompile()
         self._forward = module.forward
 
-    def at(self, values: Sequence[int]) -> Sized:
+    def at(self, values: Sequence[int]) -> SizedGraph:
         """For these values of the symbols."""
         runners = [part.at(values) for part in self._parts.values()]
         if _log.isEnabledFor(logging.INFO):
             for name, runner in zip(self._parts, runners, strict=True):
                 _log.info("A network runs %s:\n%s", name, runner.network.explain())
-        made = (x for each in runners for x in instance_of(each.network).timetable.made)
         table = *self._measured(*values), *runners
-        return Sized(partial(self._forward, table), sum(x.nbytes for x in made))
+        return SizedGraph(partial(self._forward, table), [each.network for each in runners])
 
 
-def _marked(module: fx.GraphModule, known: Mapping[fx.Node, Known]) -> fx.GraphModule:
+def _marked(module: fx.GraphModule, known: Mapping[fx.Node, Precomputed]) -> fx.GraphModule:
     """A copy that takes a table, and whose nodes say what is known of them."""
     graph, copies = fx.Graph(), dict[fx.Node, fx.Node]()
     graph.placeholder("table")

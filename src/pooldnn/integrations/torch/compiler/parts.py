@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from pooldnn.core.symbols import Trace
+from pooldnn.core.trace import Trace
 from pooldnn.graph.ir.values import Shape
 from pooldnn.graph.network import Network, network_of, run_at
 from pooldnn.graph.template import Template
-from pooldnn.integrations.torch.compiler.sizes import Form, is_in_memory
+from pooldnn.integrations.torch.compiler.sizes import DenseLayout, is_in_memory
 
 
 class Part:
     """A network for all sizes. `forms` are those of its inputs, and then of its outputs."""
 
     def __init__(
-        self, template: Template, forms: Sequence[Form], trace: Trace, *, returns_one: bool
+        self, template: Template, forms: Sequence[DenseLayout], trace: Trace, *, returns_one: bool
     ) -> None:
         self._template, self._forms, self._returns_one = template, forms, returns_one
         sizes = [size for form in forms for size in (*form.shape, *form.strides)]
@@ -30,7 +30,7 @@ class Part:
         """For these values of the trace's symbols."""
         numbers = iter(self._numbers(*values))
 
-        def dense(form: Form) -> _Dense:
+        def dense(form: DenseLayout) -> _Dense:
             shape, strides = (tuple(islice(numbers, len(form.shape))) for _ in range(2))
             return _Dense(shape, strides, form.dtype)
 

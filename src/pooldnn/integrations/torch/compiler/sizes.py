@@ -81,7 +81,7 @@ def is_plain(x: Any) -> bool:
     return is_strided and x.is_cpu and x.dtype in DTYPES and is_in_memory(x)
 
 
-class Form(NamedTuple):
+class DenseLayout(NamedTuple):
     """A tensor as it lies without gaps or repeats."""
 
     shape: Shape
@@ -117,7 +117,7 @@ class Sizes:
             raise Unimplemented(f"it has an empty tensor, of shape {shape}")
         return shape
 
-    def form(self, x: Any) -> Form:
+    def form(self, x: Any) -> DenseLayout:
         """Axes of one element or of repeats keep their places. An unknown stride is a long one."""
         shape, given = self.shape(x), [math.inf] * x.ndim
         for axis, stride in enumerate(x.stride()):
@@ -131,7 +131,7 @@ class Sizes:
             if not same(shape[axis], 1) or given[axis] is math.inf:
                 strides[axis] = step
             step *= shape[axis]
-        return Form(shape, tuple(strides), order, x.dtype)
+        return DenseLayout(shape, tuple(strides), order, x.dtype)
 
     def _translated(self, expr: Any) -> Any:
         if expr not in self._known:

@@ -11,16 +11,16 @@ from torch import Tensor, fx
 
 from pooldnn.codegen import llvm
 from pooldnn.codegen.isa import Isa
-from pooldnn.core.cache import Cache
 from pooldnn.core.errors import Unimplemented
 from pooldnn.core.lazy import compiling
-from pooldnn.core.symbols import Trace
+from pooldnn.core.trace import Trace
+from pooldnn.graph.network import BySizes
 from pooldnn.graph.template import Options
-from pooldnn.graph.variants import SIZES_KEPT, Variants
+from pooldnn.graph.variants import Variants
 from pooldnn.integrations.torch import transforms
 from pooldnn.integrations.torch.compiler.constants import known_nodes
 from pooldnn.integrations.torch.compiler.importer import copied_weights, importer_of
-from pooldnn.integrations.torch.compiler.partition import Partition, Sized, left_to_pytorch
+from pooldnn.integrations.torch.compiler.partition import Partition, SizedGraph, left_to_pytorch
 from pooldnn.integrations.torch.compiler.sizes import OpenSize, open_sizes
 from pooldnn.integrations.torch.compiler.weights import Edition, Watcher
 from pooldnn.runtime.engine import Engine, isas_of
@@ -44,7 +44,7 @@ class _Plan:
                 return Partition(module, known, symbols, options, trace)
             return None
 
-        self._module, self._runs = module, Cache[Callable[..., Any]](SIZES_KEPT)
+        self._module, self._runs = module, BySizes[Callable[..., Any]]()
         self._partitions = Variants([each.size for each in sizes], partition)
         self.watched: list[weakref.ref[Edition]] = []  # it is forgotten when one of them dies
 
@@ -56,13 +56,14 @@ class _Plan:
             return self._runs.get(values) or self._new(values)
 
     def _new(self, values: tuple[int, ...]) -> Callable[..., Any]:
-        sized = Sized(self._module)
+        sized = SizedGraph(self._module)
         with left_to_pytorch("the whole graph"):
             if partition := self._partitions.at(values):
                 sized = partition.at(values)
         if not values:  # no other sizes will come, so the plain weights can go
             del self._partitions
-        return self._runs.put(values, sized.run, 1 + (sized.nbytes >> 20))  # a MiB counts as a size
+            return self._runs.keep(values, sized.run)
+        return self._runs.keep(values, sized.run, *sized.networks)
 
 
 class Specializer:

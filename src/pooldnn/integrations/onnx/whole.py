@@ -1,0 +1,72 @@
+"""Importing a whole model as one program, or saying which nodes keep it from being one."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from pooldnn.core.errors import Unimplemented, quoted
+from pooldnn.core.trace import Trace
+from pooldnn.graph.report import printable
+from pooldnn.graph.template import Template
+from pooldnn.integrations.onnx.evaluator import can_fold
+from pooldnn.integrations.onnx.importer import IMPORTERS
+from pooldnn.integrations.onnx.inputs import Input
+from pooldnn.integrations.onnx.model import Model, Node
+from pooldnn.integrations.onnx.protos import name_of
+from pooldnn.integrations.onnx.signatures import Known
+from pooldnn.integrations.onnx.walk import MEASURING, UNKNOWN, Work, walked
+
+
+def tensor_inputs(model: Model) -> list[Input]:
+    """The inputs that have no default. It refuses one that a network cannot take."""
+    for name in model.required:
+        if model.inputs[name].dtype is None:
+            raise Unimplemented(f"the input {quoted(name)} is not a tensor of a known type")
+    return [model.inputs[name] for name in model.required]
+
+
+def whole_template(work: Work, inputs: dict[str, Known], trace: Trace) -> Template:
+    """It raises unless every node goes in."""
+    walk = walked(work, inputs, trace, strict=True)
+    if walk.refused:
+        reasons = {node: str(error) for node, error in walk.refused.items()}
+        raise refusal_of(reasons | unknown_nodes(walk.left, set(walk.constants)))
+    for name, distinct in zip(
+        work.outputs, distinct_outputs(list(inputs), work.outputs), strict=True
+    ):
+        walk.graph.outputs[distinct] = walk.value(name)
+    return Template(walk.graph.program, trace, work.evaluator.options)
+
+
+def distinct_outputs(inputs: Sequence[str], outputs: Sequence[str]) -> list[str]:
+    """The outputs' names in a network. A model may give one value twice, or an input."""
+    taken = dict.fromkeys(inputs)
+    for name in outputs:
+        while name in taken:
+            name += "'"
+        taken[name] = None
+    return list(taken)[len(inputs) :]
+
+
+def unknown_nodes(nodes: Sequence[Node], foldable: set[str]) -> dict[Node, str]:
+    """The nodes that no sizes could put into a network."""
+    unknown = {}
+    for node in nodes:
+        if node.operator in MEASURING or (foldable.issuperset(node.reads) and can_fold(node)):
+            foldable.update(node.outputs)
+        elif node.operator not in IMPORTERS:
+            unknown[node] = UNKNOWN
+    return unknown
+
+
+def refusal_of(reasons: Mapping[Node, str]) -> Unimplemented:
+    """An error with a line for each operator and reason."""
+    groups = defaultdict[tuple[str, str], list[str]](list)
+    for node, reason in reasons.items():
+        groups[printable(node.operator), reason].append(quoted(name_of(node.proto)))
+    lines = "".join(
+        f"\n  {operator} node{'s' * (len(names) > 1)} {', '.join(names)}: {reason}"
+        for (operator, reason), names in groups.items()
+    )
+    return Unimplemented(f"a network cannot take these nodes, which `prepare` may run:{lines}")
