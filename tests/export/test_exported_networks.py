@@ -45,6 +45,28 @@ def test_a_network_matches_onnx_runtime_whole_and_in_shares(isa, precision, tmp_
             np.testing.assert_array_equal(again, ours)
 
 
+TYPED = """
+    m = Mul(x, large)  long = Cast<to=7>(m)  q = Div(long, odd)  r = Mod(long, odd)
+    n = Neg(q)  a = Abs(r)  wide = Max(n, a)
+    k = Mul(x, small)  word = Cast<to=6>(k)  square = Mul(word, word)  byte = Cast<to=3>(square)
+    low = Less(x, small)  same = Equal(q, r)  other = Not(same)  flags = And(low, other)
+    back = Cast<to=1>(q)  chosen = Where(flags, x, back)
+    d = Cast<to=11>(wide)  h = Cast<to=10>(word)  set = Cast<to=9>(h)
+"""
+
+
+@pytest.mark.parametrize("isa", [isa for isa, precision in NETWORKS if precision == "f32"])
+def test_integers_logic_and_casts_match_onnx_runtime(isa, tmp_path):
+    feed = {"x": 9 * normal(3, 71)}
+    constants = {"large": np.float32(1e12), "small": np.float32(3.7), "odd": np.int64(-1000003)}
+    model = parsed(TYPED, feed, constants, outputs="wide byte flags chosen d h set")
+    expected = with_results(model, feed)
+    run = guarded(backend.load(model, dnn.Engine(isa=isa)), target_for(isa), tmp_path)
+    for cpu in CPUS[isa]:
+        for ours, theirs in zip(run([feed["x"]], expected, cpu)[0], expected, strict=True):
+            np.testing.assert_array_equal(ours, theirs)
+
+
 def adder(names, amount, isa=HOST):
     """Its one output is its inputs joined, plus `amount`."""
     graph = dnn.Graph()

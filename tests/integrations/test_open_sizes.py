@@ -236,6 +236,12 @@ EDGES = {
         "<float[4] scales = {1, 1, 0.3, 0.3}>",
         [(1, 1, 10, 17), (1, 1, 2, 2)],
     ),
+    "a resize whose channels are open": (
+        "float[1, 2, H, W] x",
+        't = Transpose<perm=[0, 2, 3, 1]>(x) y = Resize<mode="linear">(t, , scales)',
+        "<float[4] scales = {1, 1, 2, 2}>",
+        [(1, 2, 3, 5), (1, 2, 4, 7)],
+    ),
     "six open axes": (
         "float[A, B, C, D, E, F] x",
         "y = Transpose(x)",

@@ -70,15 +70,14 @@ class Sampling:
         """A bound on the first taps of so many outputs, from the start of the first one's pixel."""
         if not self.map_bits:
             return outputs + self.group - 2
-        group = self.group
 
-        def reach(size: int, *bits: int) -> int:
+        def reach(size: int, group: int, *bits: int) -> int:
             _, times, over, shift = struct.unpack("4d", struct.pack("4q", *bits))
             rounding = 1 + int(size + abs(shift)) // 2**20
             pixels = math.ceil(math.ceil((outputs - 1) / group) * times / over) + rounding
             return min((pixels + 1) * group, size) - 1
 
-        return called(reach, self.size, *self.map_bits)
+        return called(reach, self.size, self.group, *self.map_bits)
 
     def locate(self, b: VectorBuilder, output: Value) -> tuple[Value, Value]:
         """The first tap, and the f64 weight of the one after it."""
