@@ -286,6 +286,20 @@ def test_ordinary_models_have_wide_classes(slow_work, text, shape):
     assert not slow_work
 
 
+def test_sizes_that_are_tied_to_each_other_stay_open(slow_work):
+    """As a language model's mask is as long as its past and its new tokens together."""
+    inputs = "float[B, P] past, float[B, S] new, float[B, T] mask, float[B, U] half"
+    body = """c = Concat<axis=1>(past, new) m = Mul(c, mask) h = Concat<axis=1>(half, half, half)
+        y = Add(m, h)"""
+    net = backend.load(model := text_model(inputs, body))
+    for past, new in (100, 50), (110, 70), (200, 43):
+        slow_work.clear()
+        lengths = past, new, past + new, (past + new) // 3
+        feed = dict(zip(net.input_names, (normal(2, n) for n in lengths), strict=True))
+        assert_close(net(**feed), onnx_runtime(model, feed))
+    assert not slow_work
+
+
 def test_a_range_with_no_end_is_refused():
     body = "n = Size(x) f = Cast<to=1>(n) r = Reciprocal(f) y = Range(f, r, one)"
     net = backend.load(text_model("float[N] x", body, "<float one = {1}>"))

@@ -16,6 +16,7 @@ _LARGEST_PLAUSIBLE = 1 << 24
 _Terms = dict[int, int]  # the coefficient of each expression, by its number
 _SPELLINGS = {
     "//": "{} // {}",
+    "over": "{} // ({} or 1)",  # by an open divisor
     "min": "{0} if {0} < {1} else {1}",
     "max": "{0} if {0} > {1} else {1}",
 }
@@ -66,7 +67,7 @@ class Scope:
         return found
 
     def applied(self, kind: str, function: Callable[..., int], *operands: Any) -> Expression:
-        """A `//`, `min`, `max`, `product` or `call`, whose value `function` gives."""
+        """A `//`, `over`, `min`, `max`, `product` or `call`, whose value `function` gives."""
         value, usual = (function(*map(of, operands)) for of in (value_of, typical))
         return self._made(kind, (function, *operands) if kind == "call" else operands, value, usual)
 
@@ -147,7 +148,7 @@ class Expression:
         def name_of(part: Any, depth: int = 3) -> str:
             if not isinstance(part, Expression) or part.kind == "symbol":
                 return str(part.operands[0] if isinstance(part, Expression) else part)
-            if not depth or part.kind in ("call", "min", "max"):
+            if not depth or part.kind in ("call", "over", "min", "max"):
                 return "?"
             return f"({part.spelt(lambda inner: name_of(inner, depth - 1), '')})"
 
@@ -325,12 +326,16 @@ def _is_negative(size: Any) -> bool:
 
 
 def _quotient(dividend: Any, divisor: Any) -> Any:
-    if divisor == 0:
+    """It takes no guard, which would keep the sums of every plan that was weighed and dropped.
+
+    So where another size would make the divisor 0, the result is some number and no error.
+    """
+    if value_of(divisor) == 0:
         raise ZeroDivisionError("a size is divided by zero")
     if (exact := exact_quotient(dividend, divisor)) is not None:
         return exact
     if isinstance(divisor, Expression):
-        return divisor.scope.applied("//", lambda a, b: a // (b or 1), dividend, divisor)
+        return divisor.scope.applied("over", lambda a, b: a // (b or 1), dividend, divisor)
     if (divisor := operator.index(divisor)) < 0:
         return -dividend // -divisor
     scope, (constant, terms) = dividend.scope, _linear(dividend)
@@ -342,7 +347,8 @@ def _quotient(dividend: Any, divisor: Any) -> Any:
     terms = {number: each // common for number, each in terms.items()}
     constant, divisor = constant % divisor // common, divisor // common
     inner = scope.sum(0, terms)
-    if inner.kind == "//" and isinstance(first := inner.operands[1], int):
+    if inner.kind == "//":
+        first = inner.operands[1]
         return outside + (inner.operands[0] + constant * first) // (first * divisor)
     return outside + scope.applied("//", operator.floordiv, inner + constant, divisor)
 

@@ -18,13 +18,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from pooldnn.core.symbols import Dim, Expression, Scope
-
-_LARGEST_TRIED = 4097
 
 
 class Trace(Scope):
@@ -51,18 +48,10 @@ class Trace(Scope):
         for symbol in self.symbols:
             self.guard(symbol, symbol.value, symbol.value)
 
-    def values_past_last_guard(self) -> list[int] | None:
-        """Values for the symbols at which the last comparison just tips over, if some are found."""
-        if not self.last_guard:
-            return None
-        size, low, high = self.last_guard
-        own, evaluate = self._needed([size]), self.function([size], guarded=False)
-        for common in range(1, _LARGEST_TRIED):
-            values = [common if each.number in own else each.value for each in self.symbols]
-            with suppress(ArithmeticError):
-                if evaluate(*values) in ((low - 1,), (high + 1,)):
-                    return values
-        return None
+    def symbols_in(self, size: Expression) -> list[int]:
+        """The places, among the symbols, of those that it depends on."""
+        needed = self._needed([size])
+        return [index for index, each in enumerate(self.symbols) if each.number in needed]
 
     def function(self, results: Sequence[Dim], *, guarded: bool = True) -> Callable[..., Any]:
         """From the symbols' values to a tuple of the results', or to None where a guard fails."""

@@ -25,9 +25,9 @@ from pooldnn.graph.lowering.timetable import FIRST_PORT
 from pooldnn.graph.ports import Port, TensorInfo, in_order
 from pooldnn.graph.report import explanation
 from pooldnn.graph.template import MEMORY_LIMIT, Instance, Options, Template
-from pooldnn.runtime.engine import Engine, runs_on_host
+from pooldnn.runtime.engine import Engine
 
-_SIZES_KEPT, _BYTES_A_SIZE = 256, 16 << 10
+_SIZES_KEPT, _BYTES_A_SIZE = 128, 32 << 10
 
 
 class StepTiming(NamedTuple):
@@ -76,7 +76,7 @@ class Network(OfThisProcess):
         self._buffers = FIRST_PORT + len(self._inputs) + len(self._outputs)
         self._has_two_forms = any(port.is_channels_last for port in self._outputs)
         self._idle_arenas, self._arena_bytes = instance.idle_arenas, instance.timetable.arena_bytes
-        if runs_on_host(instance.engine):
+        if instance.is_for_host:
             _ = self._calls
             if not self._idle_arenas:
                 self._idle_arenas.append(self._new_arena())

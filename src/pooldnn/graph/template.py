@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array
@@ -18,7 +19,7 @@ from pooldnn.graph.lowering.timetable import Timetable
 from pooldnn.graph.passes import optimize
 from pooldnn.graph.passes.rewriting import Settings
 from pooldnn.graph.ports import Port
-from pooldnn.runtime.engine import Engine, registered_on
+from pooldnn.runtime.engine import Engine, registered_on, runs_on_host
 from pooldnn.runtime.float_mode import default_mode
 
 MEMORY_LIMIT = 8 << 30
@@ -39,14 +40,14 @@ class Options:
         checks.integer("memory_limit", self.memory_limit, 0, 2**63 - 1)
 
 
-@dataclass(frozen=True)
-class Instance:
+class Instance(NamedTuple):
     """A template for one set of sizes. It holds none of the plain weights."""
 
     inputs: list[Port]
     outputs: list[Port]
     timetable: Timetable
     engine: Engine
+    is_for_host: bool  # else it is only for export
     floats: dict[Names, str]  # why steps are not in bytes
     idle_arenas: list[Array]  # which all instances of a template share
 
@@ -63,6 +64,7 @@ class Template:
         self._shapes = trace.in_groups(
             [x.shape for x in (*self.inputs.values(), *self.outputs.values())]
         )
+        self._is_for_host = runs_on_host(options.engine)
         self._schedule: Schedule | None = None
         self._floats: dict[Names, str] = {}
 
@@ -79,8 +81,8 @@ class Template:
         )
         ports = [Port(name, Value(shape, x.dtype, x.layout)) for (name, x), shape in given]
         inputs, outputs = ports[: len(self.inputs)], ports[len(self.inputs) :]
-        engine = self._options.engine
-        return Instance(inputs, outputs, timetable, engine, self._floats, self._idle_arenas)
+        target = self._options.engine, self._is_for_host
+        return Instance(inputs, outputs, timetable, *target, self._floats, self._idle_arenas)
 
     def _scheduled(self) -> Schedule:
         with compiling, default_mode():

@@ -7,15 +7,14 @@ one of the two lengths is 1 and so broadcasts.
 
 from __future__ import annotations
 
-import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Generic, NamedTuple, TypeVar
 
 from pooldnn.core.errors import InvalidArguments, OutOfMemory
 from pooldnn.core.lazy import compiling
 from pooldnn.core.trace import Trace
+from pooldnn.graph.solving import sizes_past_last_guard, sizes_within_guards
 
 Built = TypeVar("Built")
 
@@ -23,7 +22,6 @@ _VARIANTS_KEPT = 16  # the latest. Each has weights of its own, and most models 
 _MOST_TRIES = 8
 _TYPICAL_EXTENTS = {1: 128, 2: 128, 3: 448, 4: 448}  # by rank: tokens, samples, and pictures
 _TYPICAL_DEPTH = 64
-_NEARBY, _GUESSES, _WIDEST = 256, 2048, 4096  # of the search for typical sizes
 
 
 class Size(NamedTuple):
@@ -76,7 +74,7 @@ class Variants(Generic[Built]):
                 if is_suspect and not trace.last_guard:
                     raise
             is_suspect = not trace.last_guard
-            other = [2 * n for n in values] if is_suspect else trace.values_past_last_guard()
+            other = [2 * n for n in values] if is_suspect else sizes_past_last_guard(trace)
             if other is None:
                 break
             values = other
@@ -93,8 +91,8 @@ class Variants(Generic[Built]):
 
     def _add(self, trace: Trace) -> _Variant[Built]:
         built = self._build(trace)
-        holds = trace.function(())
-        if typical := next((n for n in self._candidates(trace) if holds(*n) is not None), None):
+        # Were the typical sizes those that first met it, later results would depend on them.
+        if typical := sizes_within_guards(trace, [size.typical for size in self._sizes]):
             trace.make_typical(typical)
         else:  # its own sizes are then the typical ones, so it must serve no others
             trace.pin_all_sizes()
@@ -102,19 +100,3 @@ class Variants(Generic[Built]):
         variant = _Variant(trace.function(()), built)
         self._variants = [*self._variants[1 - _VARIANTS_KEPT :], variant]
         return variant
-
-    def _candidates(self, trace: Trace) -> Iterator[list[int]]:
-        """Sizes that could be typical of a variant, the likeliest first.
-
-        They follow from its guards alone. Were they the sizes that first met it, later results
-        would depend on those.
-        """
-        usual, dice = [size.typical for size in self._sizes], random.Random(0)
-        ranges = list(map(trace.bounds, trace.symbols))
-        shifts = (*range(_NEARBY), *range(-1, -max(usual, default=0), -1))
-        nearby = ([max(n + shift, 1) if n > 1 else n for n in usual] for shift in shifts)
-        anywhere = ([int(_WIDEST ** dice.random()) for _ in usual] for _ in range(_GUESSES))
-        for values in chain(nearby, anywhere):
-            yield [
-                int(min(max(n, low), high)) for n, (low, high) in zip(values, ranges, strict=True)
-            ]

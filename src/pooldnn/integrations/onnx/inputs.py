@@ -105,15 +105,15 @@ class Input:
     def check(self, form: Form | None) -> None:
         if self.dtype is None:
             return
-        subject = f"the input {quoted(self.name)}"
         if form is None:
-            raise InvalidArguments(f"{subject} must be an array of {self.dtype}")
-        if self.dtype.kind != "O" and form.dtype.newbyteorder("=") != self.dtype:
-            raise InvalidArguments(f"{subject} is {form.dtype}, but the model takes {self.dtype}")
-        if self.dims is not None and not _fits(form.shape, self.dims):
-            raise InvalidArguments(
-                f"{subject} has shape {form.shape}, but the model takes {self.dims}"
-            )
+            complaint = f"must be an array of {self.dtype}"
+        elif self.dtype.kind != "O" and form.dtype.newbyteorder("=") != self.dtype:
+            complaint = f"is {form.dtype}, but the model takes {self.dtype}"
+        elif self.dims is not None and not _fits(form.shape, self.dims):
+            complaint = f"has shape {form.shape}, but the model takes {self.dims}"
+        else:
+            return
+        raise InvalidArguments(f"the input {quoted(self.name)} {complaint}")
 
 
 def declared(name: str, known: Any) -> Input:
