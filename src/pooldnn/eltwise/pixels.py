@@ -46,11 +46,14 @@ class Pixels(Walk):
             cls._over(problem, box, (i, j), lanes)
             for i, channels in enumerate(box.dims)
             for j, pixels in enumerate(box.dims)
-            if i != j and 1 < channels.extent <= _MOST_CHANNELS and pixels.extent >= lanes
-            if any(
-                pixels.strides[tensor] > 1 and _is_interleaved(channels, pixels, tensor)
+            if i != j
+            and any(
+                _is_interleaved(channels, pixels, tensor) and pixels.strides[tensor] > 1
                 for tensor in range(len(problem.views))
             )
+            # Last, since each comparison of an open extent narrows its class of sizes.
+            and 1 < channels.extent <= _MOST_CHANNELS
+            and pixels.extent >= lanes
         ]
         refusal = f"No tensor interleaves 2 to {_MOST_CHANNELS} channels over {lanes} pixels."
         return min(walks, key=lambda walk: walk.cycles) if walks else refusal
