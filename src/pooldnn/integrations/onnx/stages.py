@@ -61,6 +61,7 @@ class _Part:
     taken: Sequence[Node]
     following: Stage | None
     constants: Mapping[str, Any]  # those among the model's outputs
+    needed: frozenset[str]  # by later stages, or as outputs
 
 
 class Stage:
@@ -85,7 +86,7 @@ class Stage:
         self._latest: tuple[_Part, Network | None] | None = None
 
     def run(self, values: dict[str, Any]) -> Stage | None:
-        """Add this stage's results to `values`, and give the next stage."""
+        """Leave in `values` what the next stage needs, and give that stage."""
         for node in self._first:
             fixed = self._work.constants
             reads = {n: values[n] if n in values else fixed[n] for n in node.reads}
@@ -97,6 +98,8 @@ class Stage:
             results = network(*[_native(values[name]) for name in part.template.inputs])
             listed = results if len(part.template.outputs) > 1 else [results]
             values.update(zip(part.template.outputs, listed, strict=True))
+        for name in values.keys() - part.needed:  # so that the next stage reuses their memory
+            del values[name]
         for name, constant in part.constants.items():
             values[name] = (
                 np.array(constant) if type(constant) is np.ndarray else deepcopy(constant)
@@ -143,7 +146,7 @@ def _part(work: Work, inputs: dict[str, Known], trace: Trace) -> _Part:
     constants = {
         name: plain(walk.constants[name]) for name in work.outputs if name in walk.constants
     }
-    return _Part(template, walk.taken, following, constants)
+    return _Part(template, walk.taken, following, constants, frozenset(rest.variables))
 
 
 def _native(x: Any) -> Any:
