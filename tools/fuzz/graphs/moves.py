@@ -277,3 +277,9 @@ def count(g, x):
         y = g.node(op, y, number(g.dice.choice([-7, -2, 3, 10])))
     chosen = g.node("And", g.node("Less", y, whole), g.node("Not", g.node("Equal", y, number(1))))
     return g.node("Cast", g.node("Where", chosen, y, whole), to=TensorProto.FLOAT)
+
+
+@move(1)
+def leave_the_network(g, x):
+    """Only `prepare` takes it, so tensors and sizes pass through ONNX's evaluator."""
+    return g.node("Atan", x)
