@@ -6,6 +6,7 @@ from pooldnn.core.attributes import Attributes, Quantization
 from pooldnn.core.errors import Error, InvalidArguments, Status, Unimplemented
 from pooldnn.core.memory import Memory
 from pooldnn.core.memory_desc import MemoryDesc
+from pooldnn.dot_attention.desc import AttentionDesc
 from pooldnn.eltwise.desc import EltwiseDesc
 from pooldnn.eltwise.reorder import reorder
 from pooldnn.export.writing import export
@@ -24,9 +25,12 @@ from pooldnn.functional.pooling import (
     sum_pool,
     var_pool,
 )
+from pooldnn.functional.products import attention, matmul
 from pooldnn.graph.graph import Graph
 from pooldnn.graph.network import Network
 from pooldnn.inner_product.desc import InnerProductDesc
+from pooldnn.matrix_product.desc import MatMulDesc
+from pooldnn.normalization.desc import NormalizationDesc
 from pooldnn.pooling.desc import PoolingDesc
 from pooldnn.resampling.desc import ResamplingDesc
 from pooldnn.runtime.dispatch import PrimitiveDesc, candidates
@@ -36,6 +40,7 @@ from pooldnn.runtime.primitive import Primitive
 from pooldnn.softmax.desc import SoftmaxDesc
 
 __all__ = [
+    "AttentionDesc",
     "Attributes",
     "ConvolutionDesc",
     "DeconvolutionDesc",
@@ -46,9 +51,11 @@ __all__ = [
     "Implementation",
     "InnerProductDesc",
     "InvalidArguments",
+    "MatMulDesc",
     "Memory",
     "MemoryDesc",
     "Network",
+    "NormalizationDesc",
     "PoolingDesc",
     "Primitive",
     "PrimitiveDesc",
@@ -60,12 +67,14 @@ __all__ = [
     "Unimplemented",
     "adaptive_avg_pool",
     "adaptive_max_pool",
+    "attention",
     "avg_pool",
     "candidates",
     "conv",
     "conv_transpose",
     "export",
     "lp_pool",
+    "matmul",
     "max_pool",
     "max_unpool",
     "median_pool",

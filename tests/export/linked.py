@@ -81,11 +81,12 @@ class _Remote:
         self.process, self.number, self.pd = process, number, pd
         self._arguments = definition_of(pd.desc).arguments(pd.desc, pd._impl)
 
-    def bind(self, scratchpad, operands, weights=None, **tensors):
+    def bind(self, scratchpad, operands, **tensors):
         tensors |= {f"operands[{index}]": tensor for index, tensor in enumerate(operands)}
-        buffers = {name: (tensor.pages, tensor.array) for name, tensor in tensors.items()}
-        if weights:
-            buffers["weights"] = _at_end_of_pages(weights._array)
+        buffers = {
+            name: (x.pages, x.array) if isinstance(x, dnn.Memory) else _at_end_of_pages(x._array)
+            for name, x in tensors.items()
+        }
         order = sorted(self._arguments, key=lambda name: self._arguments[name].output)
         return partial(self._call, [*map(buffers.get, order), _at_end_of_pages(scratchpad)])
 

@@ -26,6 +26,7 @@ _MEASUREMENTS = {
 _SWEEPS = {
     "arrays": "filters, coarsening and rolling, beside OpenCV, numbagg and bottleneck",
     "choices": "every strategy of many problems, beside the one that its estimate picks",
+    "products": "`matmul` and `attention` on drawn shapes and strides, beside NumPy and PyTorch",
     "cliffs": "odd strides, dilations, windows and channel counts, beside PyTorch",
 }
 # Functions of `networks`, which take that and a number of threads.

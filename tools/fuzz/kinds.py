@@ -6,17 +6,21 @@ from functools import partial
 
 import pooldnn as dnn
 from tools.fuzz import (
+    attention,
     convolution,
     convolution_oracle,
     eltwise,
     gaps,
     gaps_oracle,
     inner_product,
+    matmul,
     ndimage,
+    normalization,
     pooling,
     pooling_niches,
     pooling_oracle,
     pooling_sizes,
+    reduction,
     resampling,
     softmax,
 )
@@ -152,6 +156,11 @@ KINDS = {
     "softmax": Primitives(2, softmax.case),
     "resampling": Primitives(2, resampling.case),
     "inner_product": Primitives(2, inner_product.case),
+    "matmul": Primitives(3, matmul.case),
+    "attention": Primitives(2, attention.case),
+    "normalization": Primitives(1, normalization.case),
+    "reduction": Primitives(1, reduction.case),
+    "gather": Primitives(1, reduction.gather_case),
     "ndimage": Filters(7),
 }
 # Any stretch of as many seeds as the shares add up to holds every kind.

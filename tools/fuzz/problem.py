@@ -29,6 +29,8 @@ class Problem:
 
     def summary(self):
         """The descriptor's fields that are not at their defaults, on one line."""
-        fields = self.desc.model_dump(mode="json", exclude_defaults=True, serialize_as_any=True)
+        fields = self.desc.model_dump(
+            mode="json", exclude_defaults=True, serialize_as_any=True, fallback=str
+        )
         fields |= {"src": self.desc.src_desc, "dst": self.desc.dst_desc}
         return " ".join(f"{name}={value}" for name, value in fields.items())

@@ -1,6 +1,6 @@
-"""What softmax, resampling and inner product share: tensors, and the way from reals to dst."""
+"""What the primitives on real numbers share: tensors, and the way from reals to dst."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,6 +21,20 @@ class Oracle:
 
     def check(self, outputs, name):
         self.dst.check(name, outputs["dst"])
+
+    def open_where(self, mask):
+        """With any value allowed there."""
+        return Oracle(replace(self.dst, is_open=self.dst.is_open | mask))
+
+
+def random_dims(dice):
+    """Two of them may be long."""
+    dims = [dice.randint(1, 4) for _ in range(dice.randint(2, 5))]
+    for axis in dice.sample(range(len(dims)), 2):
+        dims[axis] = dice.choice([2, 3, 16, 21, dice.randint(1, 150)])
+    if len(dims) < 4 and dice.chance(0.1):
+        dims = [min(n, 3) for n in dims[:-1]] + [dice.choice([300, 4200])]
+    return dims
 
 
 def order_for(dice, dims):

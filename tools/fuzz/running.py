@@ -9,6 +9,7 @@ import pooldnn as dnn
 from pooldnn.codegen import llvm
 from pooldnn.codegen.isa import AVX2, AVX2_VNNI, AVX512, AVX512_VNNI
 from pooldnn.runtime.tuned import Tuned
+from pooldnn.runtime.weights import WeightsArgument
 from tools.fuzz.comparing import Mismatch, require_equal
 from tools.fuzz.guard import Guarded, guarded_bytes
 from tools.fuzz.problem import Dice
@@ -97,11 +98,11 @@ class _Run:
         place = {"side": side, "misalign": misalign}
         self.inputs, self.outputs = {}, {}
         for name, spec in primitive._arguments.items():
-            if name != "weights":
+            if not isinstance(spec, WeightsArgument):
                 group = self.outputs if spec.output else self.inputs
                 group[name] = Guarded(spec.md, inputs.get(name), **place)
         tensors = self.inputs | self.outputs
-        if "weights" in inputs:
+        if "bias" in inputs:
             tensors["weights"] = _guarded_weights(primitive.pd, inputs, side)
         operands = [tensors.pop(name) for name in list(tensors) if name.startswith("operands")]
         if scratch_threads:

@@ -5,15 +5,20 @@ import torch
 
 import pooldnn as dnn
 from tools.fuzz.problem import Dice
-from tools.fuzz.real_cases import order_for, random_fields, random_inputs, real_src, with_oracle
+from tools.fuzz.real_cases import (
+    order_for,
+    random_dims,
+    random_fields,
+    random_inputs,
+    real_src,
+    with_oracle,
+)
 
 
 @np.errstate(all="ignore")
 def case(seed):
     dice = Dice(f"softmax {seed}")
-    dims = [dice.randint(1, 4) for _ in range(dice.randint(2, 5))]
-    for axis in dice.sample(range(len(dims)), 2):
-        dims[axis] = dice.choice([2, 3, 16, 21, dice.randint(1, 150)])
+    dims = random_dims(dice)
     axis = 1 if dice.chance(0.4) else dice.randrange(len(dims))
     fields = random_fields(dice, dims, dims, order_for(dice, dims))
     desc = dnn.SoftmaxDesc(axis=axis, log=dice.chance(0.4), **fields)

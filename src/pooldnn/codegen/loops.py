@@ -61,9 +61,9 @@ def blocks(b: Builder, count: Int, size: int, counts: Iterable[int]) -> Iterator
             yield whole, rest
 
 
-def unrolled(b: Builder, count: int, most: int) -> Iterator[Int]:
-    """`range(count)`, as a loop of the kernel when it is longer than `most`."""
-    if count <= most:
+def unrolled(b: Builder, count: Int, most: int) -> Iterator[Int]:
+    """`range(count)`, as a loop of the kernel unless it is known to be at most `most` long."""
+    if isinstance(count, int) and count <= most:
         yield from range(count)
         return
     with b.loop(0, count) as index:

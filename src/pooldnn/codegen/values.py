@@ -204,3 +204,7 @@ class Value:
 
 Operand = Value | float
 Int = Value | int  # an i64 that may be known while emitting
+
+
+def negation(condition: Value | bool) -> Value | bool:
+    return ~condition if isinstance(condition, Value) else not condition

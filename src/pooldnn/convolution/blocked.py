@@ -67,7 +67,7 @@ class BlockedTensor(Tensor):
         address = super().at(0, *place[1:])
         return replace(self, address=address, channel=self.channel + place[CHANNELS])
 
-    def load(self, strip: Strip) -> Value:
+    def load_channels(self, strip: Strip) -> Value:
         """The channels from here on."""
         b, element = strip.b, self.view.element
         x = b.var(0, element.like(strip.shape))

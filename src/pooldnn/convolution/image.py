@@ -67,7 +67,7 @@ class Image:
         def operand(shift: Shift, index: int) -> Value:
             tensor, view = operands[index], operands[index].view
             if isinstance(tensor, BlockedTensor) and along == CHANNELS:
-                return tensor.shifted(*shift).load(strip)
+                return tensor.shifted(*shift).load_channels(strip)
             return strip.load(tensor.at(*shift), view.element, view.strides[along] * step)
 
         def write(shift: Shift, y: Value) -> None:

@@ -14,7 +14,7 @@ from pooldnn.convolution.desc import (
     src_quant,
     sums_bytes,
 )
-from pooldnn.convolution.weights import PlainWeights, by_group
+from pooldnn.convolution.weights import by_group
 from pooldnn.core.attributes import operand_descs
 from pooldnn.core.descriptor import axes_of, stage_of
 from pooldnn.core.dtypes import Array
@@ -22,6 +22,7 @@ from pooldnn.core.memory import assign, logical
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.window import Axis, ceil_div
 from pooldnn.runtime.implementation import Tensors
+from pooldnn.runtime.weights import PlainWeights
 
 
 def _pairs(axis: Axis, tap: int) -> tuple[slice, slice]:

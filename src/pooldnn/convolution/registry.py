@@ -26,31 +26,30 @@ from pooldnn.convolution.direct import Direct
 from pooldnn.convolution.overlap import OverlapAdd
 from pooldnn.convolution.plan import ConvolutionPlan
 from pooldnn.convolution.planar import Planar
+from pooldnn.convolution.pointwise import as_product, why_no_product
 from pooldnn.convolution.problem import Problem
 from pooldnn.convolution.reference import ReferenceKernel
-from pooldnn.convolution.weights import (
-    PackedWeights,
-    WeightsArgument,
-    by_group,
-    copied,
-    plain_weights,
-)
+from pooldnn.convolution.weights import by_group, plain_weights
 from pooldnn.convolution.winograd.plan import Winograd
 from pooldnn.convolution.winograd.tiling import why_no_winograd
 from pooldnn.core.descriptor import stage_of, tensors_of
 from pooldnn.core.dtypes import DType
-from pooldnn.core.memory import aligned_bytes
 from pooldnn.core.memory_desc import MemoryDesc, format_tag, is_channels_last
 from pooldnn.kernel.view import why_too_large
+from pooldnn.matrix_product import problem as matmul
+from pooldnn.matrix_product import weights as matrices
+from pooldnn.matrix_product.tiles import Tiles
 from pooldnn.runtime.implementation import (
     Argument,
     Definition,
     Implementation,
+    Packing,
     Reference,
     arguments_for,
     define,
 )
 from pooldnn.runtime.tuned import Family, Strategies, Tuned, ranked
+from pooldnn.runtime.weights import PackedWeights, WeightsArgument, packed
 
 _LARGEST_PRODUCT = 255 * 255  # of 8-bit numbers less their zero points
 _MOST_WIDE_PRODUCTS = 2**20  # of 16-bit numbers: their sum and a bias are exact as f64
@@ -87,6 +86,14 @@ def _direct_declines(desc: BaseConvolutionDesc, isa: Isa, sum_bits: int = 31) ->
     return _generator_declines(desc, isa, sum_bits)
 
 
+def _matrix_declines(desc: BaseConvolutionDesc, isa: Isa) -> str | None:
+    return why_no_product(desc) or _direct_declines(desc, isa)
+
+
+def _matrix_problem(desc: BaseConvolutionDesc, isa: Isa) -> matmul.Problem:
+    return matmul.Problem.of(as_product(desc), isa)
+
+
 def _depthwise_declines(desc: BaseConvolutionDesc, isa: Isa) -> str | None:
     inputs, repeats = desc.src.dims[1] // desc.groups, desc.out_channels // desc.groups
     most = min(_MOST_DEPTHWISE_REPEATS, isa.vector_bytes // sums_dtype(desc).size)
@@ -119,7 +126,9 @@ def _depthwise_rivals(desc: BaseConvolutionDesc) -> Strategies:
 _DIRECT, _DEPTHWISE = (Direct, Planar, OverlapAdd, ByteDirect), (AlongChannels, AlongRows, Phases)
 _DOT_PRODUCTS = ("avx512_vnni", "avx2_vnni", "neon_dotprod")
 JIT_DIRECT = Family("jit_direct", _direct_declines, Problem.of, _DIRECT, extensions=_DOT_PRODUCTS)
+JIT_MATRIX = Family("jit_matrix", _matrix_declines, _matrix_problem, (Tiles,))
 FAMILIES = (
+    JIT_MATRIX,
     Family("jit_depthwise", _depthwise_declines, Problem.of, _DEPTHWISE, _depthwise_rivals),
     Family("jit_winograd", _winograd_declines, Problem.of, (Winograd,), _winograd_rivals),
     JIT_DIRECT,
@@ -130,6 +139,8 @@ def weights_key(desc: BaseConvolutionDesc, impl: Implementation) -> Hashable:
     """The whole problem but its sizes and padding, and the form in which its plan reads weights."""
     plan = impl.plan(desc) if isinstance(impl, Tuned) else None
     form: Hashable = None
+    if isinstance(plan, Tiles):
+        return impl.name, plan.layout, weights_shape(desc), desc.src.dtype
     if isinstance(plan, ConvolutionPlan):
         form = plan.name, plan.packing, plan.problem.flips_kernel
     window = desc.stride, desc.dilation, desc.groups, weights_shape(desc)
@@ -149,19 +160,14 @@ def pack_weights(
     desc: BaseConvolutionDesc, impl: Implementation, weights: object, bias: object
 ) -> PackedWeights:
     plain = plain_weights(desc, weights, bias)
-    label = f"{plain.shape} for {impl.name} on {desc.src}"
-    if not isinstance(impl, Tuned):
-        return PackedWeights(copied(plain), weights_key(desc, impl), label)
-    ready = packing(desc, impl, plain, plain.bias)
-    array = aligned_bytes(ready.nbytes)
-    ready.write(array)
-    return PackedWeights(array, weights_key(desc, impl), label)
+    form = packing(desc, impl, plain, plain.bias) if isinstance(impl, Tuned) else plain
+    return packed(form, weights_key(desc, impl), f"{plain.shape} for {impl.name} on {desc.src}")
 
 
-def packing(
-    desc: BaseConvolutionDesc, impl: Tuned, weights: object, bias: object
-) -> tables.Packing:
+def packing(desc: BaseConvolutionDesc, impl: Tuned, weights: object, bias: object) -> Packing:
     plan, plain = impl.plan(desc), plain_weights(desc, weights, bias)
+    if isinstance(plan, Tiles):
+        return matrices.Packing(plan.layout, plain.reshape(plain.shape[:2]).T, plain.bias)
     assert isinstance(plan, ConvolutionPlan)
     problem, stage = plan.problem, stage_of(desc)
     filters = by_group(desc, plain, np.int16 if problem.is_integer else problem.sums.numpy)

@@ -122,7 +122,7 @@ class Patch:
                 with b.loop(first, stop) as w:
                     pixel = replace(source, address=row.at(w * along, src.element))
                     for c, strip in channels.strips(b, shape):
-                        x = image.as_input(pixel.shifted(c, 0, 0, 0).load(strip), element)
+                        x = image.as_input(pixel.shifted(c, 0, 0, 0).load_channels(strip), element)
                         strip.store(to.at(w * pitch + c, element), x)
         elif pitch == 1 or (channels.fewest == pitch and along == across * pitch):
             stride = along if pitch == 1 else across

@@ -10,11 +10,9 @@ import numpy as np
 
 from pooldnn.convolution.problem import Problem
 from pooldnn.core.dtypes import Array, DType
-from pooldnn.core.memory import ALIGNMENT
+from pooldnn.core.memory import ALIGNMENT, copy_transposing
 from pooldnn.core.output_stage import PER_CHANNEL_FIELDS, OutputStage
 from pooldnn.core.window import round_up
-
-_COLLIDING_BYTES, _WAYS, _MOST_ROWS, _FEW_ELEMENTS = 1024, 8, 128, 1 << 15
 
 BIAS = "bias"
 BIAS_EXCESS = "bias excess"  # what might overflow 32 bits beside the sum; it is added as a float
@@ -67,15 +65,6 @@ def tables_of(problem: Problem, stage: OutputStage, bias: Array, filters: Array)
     return list(tables.values())
 
 
-def _copy(src: Array, dst: Array) -> None:
-    """A transposition reads many rows at once. If they share sets of the cache, it takes fewer."""
-    if src.size < _FEW_ELEMENTS or src.strides[-1] % _COLLIDING_BYTES or src.shape[-1] > _MOST_ROWS:
-        dst[...] = src
-        return
-    for first in range(0, src.shape[-1], _WAYS):
-        dst[..., first : first + _WAYS] = src[..., first : first + _WAYS]
-
-
 class Packing(NamedTuple):
     """Weights that are ready to be written, once, wherever the caller has room for them."""
 
@@ -103,5 +92,5 @@ class Packing(NamedTuple):
             if isinstance(part, Derived):
                 part.compute(previous, array)
             else:
-                _copy(part.squeeze(), array.squeeze())
+                copy_transposing(part, array)
             previous, at = array, at + part.nbytes

@@ -31,6 +31,11 @@ class Rounding(StrEnum):
     floor = "floor"
 
 
+class Precision(StrEnum):
+    full = "full"
+    fast = "fast"  # a permission, which no kernel is bound to use
+
+
 def _scale(value: object) -> float:
     scale = checks.real("scale", value)
     if not _F32_TINY <= scale <= _F32_MAX:
@@ -171,10 +176,15 @@ class FormulaAttributes(Attributes):
 
     Its first argument is the primitive's real result, and the operands follow. In an eltwise
     problem it is all that happens between src and dst, as they are stored.
+
+    A `prologue` makes what the primitive works on: each element of a row from src's as it is
+    stored, or each of attention's scores. The `inputs` are its further arguments.
     """
 
     formula: InstanceOf[Formula]
     operands: tuple[MemoryDesc, ...] = ()
+    prologue: InstanceOf[Formula] | None = None
+    inputs: tuple[MemoryDesc, ...] = ()
 
 
 UNQUANTIZED = Quantization(1.0)
@@ -208,6 +218,16 @@ def operand_descs(attr: Attributes) -> dict[str, MemoryDesc]:
     descs = [op.operand for op in attr.post_ops if op.operand]
     descs += attr.operands if isinstance(attr, FormulaAttributes) else ()
     return {f"operands[{index}]": md for index, md in enumerate(descs)}
+
+
+def prologue_of(attr: Attributes) -> Formula | None:
+    return attr.prologue if isinstance(attr, FormulaAttributes) else None
+
+
+def prologue_inputs(attr: Attributes) -> dict[str, MemoryDesc]:
+    """By their argument names."""
+    descs = attr.inputs if isinstance(attr, FormulaAttributes) else ()
+    return {f"inputs[{index}]": md for index, md in enumerate(descs)}
 
 
 def with_operands(attr: Attributes, descs: Iterable[MemoryDesc]) -> Attributes:

@@ -39,6 +39,14 @@ def axis(field: str, value: object, rank: int) -> int:
     return integer(field, value, -rank, rank - 1) % rank
 
 
+def axes(field: str, value: Any, rank: int) -> tuple[int, ...]:
+    """One axis, or several distinct ones, from the front and in order."""
+    given = [axis(field, each, rank) for each in (value if is_sequence(value) else [value])]
+    if not given or len(set(given)) < len(given):
+        raise invalid(field, value, "must name at least one axis, and none twice")
+    return tuple(sorted(given))
+
+
 def real(field: str, value: Any) -> float:
     """Any number but NaN. JSON spells the infinities as text."""
     if type(value) is float and not math.isnan(value):

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from pydantic import SerializerFunctionWrapHandler, model_serializer
 
-from pooldnn.core.attributes import operand_descs
+from pooldnn.core.attributes import operand_descs, prologue_inputs
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.model import Versioned
 from pooldnn.core.output_stage import OutputStage
@@ -19,6 +19,8 @@ class Descriptor(Versioned, ABC):
 
     Its public members are promised to users, so the rest of pooldnn uses the functions below.
     """
+
+    _is_internal: ClassVar[bool] = False  # only networks make it, and no user's code meets it
 
     @property
     @abstractmethod
@@ -38,6 +40,11 @@ class Descriptor(Versioned, ABC):
     @property
     def _axes(self) -> tuple[Axis, ...]:
         return ()
+
+    @property
+    def _other_inputs(self) -> dict[str, MemoryDesc]:
+        """Those beside src and the operands, by their argument names."""
+        return {}
 
     @property
     @abstractmethod
@@ -73,10 +80,16 @@ def axes_of(desc: Descriptor) -> tuple[Axis, ...]:
     return desc._axes  # noqa: SLF001
 
 
+def is_internal(desc: Descriptor | type[Descriptor]) -> bool:
+    return desc._is_internal  # noqa: SLF001
+
+
 def stage_of(desc: Descriptor) -> OutputStage:
     return desc._stage  # noqa: SLF001
 
 
 def tensors_of(desc: Any) -> dict[str, MemoryDesc]:
-    """The arguments of a forward descriptor, less any weights and workspace."""
-    return {"src": desc.src_desc, "dst": desc.dst_desc, **operand_descs(desc.attr)}
+    """The arguments of a forward descriptor, less any packed weights and workspace."""
+    own = {"src": desc.src_desc, "dst": desc.dst_desc}
+    others: dict[str, MemoryDesc] = desc._other_inputs  # noqa: SLF001
+    return own | operand_descs(desc.attr) | prologue_inputs(desc.attr) | others

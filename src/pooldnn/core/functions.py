@@ -39,6 +39,8 @@ _IN_F64: dict[str, Callable[[Array, float], Array]] = {
     "pow": lambda x, exponent: np.sqrt(x) if exponent == 0.5 else np.float_power(x, exponent),
     "erf": lambda x, _: _erf(x),
     "log": lambda x, _: np.log(x),
+    "sin": lambda x, _: np.sin(x),  # of f32 alone, as is the next
+    "cos": lambda x, _: np.cos(x),
     "elu": lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x),
     "softplus": lambda x, _: np.logaddexp(0, x),
 }
@@ -70,6 +72,7 @@ _ARITHMETIC: dict[str, Callable[..., Array]] = {
     "div": _divide,
     "maximum": np.maximum,
     "minimum": np.minimum,
+    "power": np.float_power,
     "prelu": lambda x, y: np.where(x < 0, x * y, x),
     "and": np.bitwise_and,  # of booleans or of integers, as are the next two
     "or": np.bitwise_or,

@@ -12,9 +12,11 @@ from pooldnn.core.dlpack import from_dlpack
 from pooldnn.core.dtypes import Array, parse_dtype
 from pooldnn.core.errors import InvalidArguments, OutOfMemory, invalid, own_memory_errors
 from pooldnn.core.memory_desc import MemoryDesc, c_is_last_axis, require_layout, shape_strides
+from pooldnn.core.pointers import address_of
 
 ALIGNMENT = 64
 _MOST_AXES = 64  # NumPy's limit
+_COLLIDING_BYTES, _WAYS, _MOST_ROWS, _FEW_ELEMENTS = 1024, 8, 128, 1 << 15
 _NUMBERS = bool, int, float, complex, np.generic
 _FLAT_SEQUENCES = str, bytes, bytearray, memoryview, range, ArrayType
 
@@ -25,8 +27,18 @@ def aligned_bytes(nbytes: int, *, zeroed: bool = True) -> Array:
         raw = (np.zeros if zeroed else np.empty)(nbytes + ALIGNMENT, np.uint8)
     except (MemoryError, ValueError, OverflowError):
         raise OutOfMemory(f"cannot allocate {nbytes} bytes") from None
-    start = -raw.ctypes.data % ALIGNMENT
+    start = -address_of(raw) % ALIGNMENT
     return raw[start : start + nbytes]
+
+
+def copy_transposing(src: Array, dst: Array) -> None:
+    """`dst[...] = src`. Where the rows that it reads at once share cache sets, it takes fewer."""
+    src, dst = src.squeeze(), dst.squeeze()
+    if src.size < _FEW_ELEMENTS or src.strides[-1] % _COLLIDING_BYTES or src.shape[-1] > _MOST_ROWS:
+        dst[...] = src
+        return
+    for first in range(0, src.shape[-1], _WAYS):
+        dst[..., first : first + _WAYS] = src[..., first : first + _WAYS]
 
 
 def bytes_of(field: str, buffer: Any) -> Array:

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, SkipValidation, ValidationErr
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.lazy import cached_property, lock
 
-FORMAT_VERSION = 2  # the newest
+FORMAT_VERSION = 3  # the newest
 _LISTS = list, tuple
 # A field that `_normalize` has checked. While a network is planned, it may hold open sizes.
 Sizes = Annotated[tuple[int, ...], SkipValidation]

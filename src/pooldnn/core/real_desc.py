@@ -13,6 +13,8 @@ from pooldnn.core.attributes import (
     Quantization,
     operand_descs,
     per_tensor,
+    prologue_inputs,
+    prologue_of,
     require_broadcastable,
 )
 from pooldnn.core.descriptor import Descriptor, stage_of
@@ -80,7 +82,17 @@ def real_values(desc: RealDesc, stored: Array) -> Array:
     return (stored.astype(np.float64) - zero_point) * unit
 
 
-def write_result(desc: RealDesc, tensors: Mapping[str, Array], result: Array) -> None:
+def read_elements(desc: RealDesc, tensors: Mapping[str, Array]) -> Array:
+    """All that it works on, in logical order: f64 numbers, or the integers of a prologue."""
+    stored = logical(tensors["src"], desc.src)
+    if not (prologue := prologue_of(desc.attr)):
+        return real_values(desc, stored)
+    inputs = [logical(tensors[name], md) for name, md in prologue_inputs(desc.attr).items()]
+    x = np.broadcast_to(prologue.compute([stored, *inputs]), stored.shape)
+    return x.astype(np.float64) if prologue.dtype.is_float else x
+
+
+def write_result(desc: Any, tensors: Mapping[str, Array], result: Array) -> None:
     """Take a whole result, in logical order, through the output stage to dst."""
     operands = [logical(tensors[name], md) for name, md in operand_descs(desc.attr).items()]
     assign(tensors["dst"], desc.dst_desc, stage_of(desc).apply(result, operands))

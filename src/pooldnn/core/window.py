@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -38,12 +38,16 @@ class PaddingMode(StrEnum):
         return np.minimum(position % period, period - repeats_end - position % period)
 
 
-def ceil_div(numerator: int, denominator: int) -> int:
-    return (numerator + (denominator - 1)) // denominator
+Count = TypeVar("Count")
 
 
-def round_up(number: int, multiple: int) -> int:
-    return ceil_div(number, multiple) * multiple
+def ceil_div(numerator: Count, denominator: Count | int) -> Count:
+    """Of sizes, which may be open, or of values in a kernel."""
+    return (numerator + (denominator - 1)) // denominator  # type: ignore[operator, return-value]
+
+
+def round_up(number: Count, multiple: int) -> Count:
+    return ceil_div(number, multiple) * multiple  # type: ignore[operator, return-value]
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from pooldnn.codegen.builder import Builder
 from pooldnn.codegen.values import I32, PTR
+from pooldnn.core.descriptor import is_internal
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, Unimplemented
 from pooldnn.core.memory import ALIGNMENT
@@ -16,6 +17,7 @@ from pooldnn.runtime.dispatch import PrimitiveDesc, arguments_of, program_of, ra
 from pooldnn.runtime.implementation import Argument
 from pooldnn.runtime.native import scratch_stride
 from pooldnn.runtime.tuned import Tuned
+from pooldnn.runtime.weights import WeightsArgument
 
 
 def generated(pd: PrimitiveDesc) -> KernelProgram:
@@ -33,13 +35,14 @@ def generated(pd: PrimitiveDesc) -> KernelProgram:
 def primitive_files(pd: PrimitiveDesc, name: str, weights: object) -> tuple[bytes, bytes]:
     """The object file and the header of a forward primitive, with its weights inside."""
     kind, argument = type(pd.desc).__name__, arguments_of(pd).get("weights")
+    argument = argument if isinstance(argument, WeightsArgument) else None
     if (prop := getattr(pd.desc, "prop", None)) == "backward_data":
         raise Unimplemented(f"export covers forward primitives only, not {prop}")
     generated(pd)
     if argument and weights is None:
         raise InvalidArguments(f"a {kind} needs weights=pd.pack_weights(...)")
     if not argument and weights is not None:
-        raise InvalidArguments(f"a {kind} takes no weights")
+        raise InvalidArguments(f"a {kind} takes no packed weights")
     return object_and_header(pd, name, argument.resolve("weights", weights) if argument else None)
 
 
@@ -65,8 +68,9 @@ def object_and_header(
 
 def _header(name: str, pd: PrimitiveDesc, arguments: Mapping[str, Argument]) -> bytes:
     tensors = {key.replace("s[", "").rstrip("]"): spec for key, spec in arguments.items()}
+    listed = {*arguments, "attr"} if is_internal(pd.desc) else set(arguments)
     problem = pd.desc.model_dump(
-        mode="json", exclude={"src", "dst"}, exclude_defaults=True, serialize_as_any=True
+        mode="json", exclude=listed, exclude_defaults=True, serialize_as_any=True
     )
     kind = type(pd.desc).__name__.removesuffix("Desc")
     paragraphs = [

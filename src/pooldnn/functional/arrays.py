@@ -27,14 +27,21 @@ from pooldnn.runtime.engine import Engine, logged_by, registered_on
 from pooldnn.runtime.primitive import Primitive, native_kernel
 
 Plan = TypeVar("Plan")
+Layout = tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]]  # a shape, strides and a dtype
 
 _PLANS_KEPT = 256
 _LONGEST_ARGUMENT = 16
 _SEQUENCES = list, tuple
 _INT, _SCALARS = frozenset({int}), frozenset({int, bool, float, str, type(None)})
-_SMALL_BYTES = 1 << 14  # below this, aligning an output costs more than it saves
+_SMALL_BYTES = 1 << 16  # below this, aligning an output costs more than it saves
 
 default_engine = cache(Engine)
+
+
+def readable(field: str, given: Any) -> Array:
+    """Any array-like, as an array that a kernel can read."""
+    is_ready = type(given) is np.ndarray and given.dtype.isnative and given.flags.aligned
+    return given if is_ready else as_array(field, given)
 
 
 def engine_or_default(engine: Engine | None) -> Engine:
@@ -46,7 +53,7 @@ def empty(shape: tuple[int, ...], dtype: DType) -> Array:
     if 0 < nbytes < _SMALL_BYTES:
         return np.empty(shape, dtype.numpy)
     try:
-        return aligned_bytes(nbytes, zeroed=False).view(dtype.numpy).reshape(shape)
+        return np.ndarray(shape, dtype.numpy, aligned_bytes(nbytes, zeroed=False))
     except ValueError:
         raise invalid("shape", shape, "is too large for an array") from None
 
@@ -54,9 +61,10 @@ def empty(shape: tuple[int, ...], dtype: DType) -> Array:
 def allocator(shape: tuple[int, ...], order: Sequence[int], dtype: DType) -> Callable[[], Array]:
     """Makes dense arrays of `shape` whose axes lie in `order`, outermost first."""
     in_memory, unorder = tuple(shape[axis] for axis in order), np.argsort(order).tolist()
-    if unorder == sorted(unorder) and 0 < math.prod(shape) * dtype.size < _SMALL_BYTES:
-        return partial(np.empty, shape, dtype.numpy)
-    return lambda: empty(in_memory, dtype).transpose(unorder)
+    if unorder != sorted(unorder):
+        return lambda: empty(in_memory, dtype).transpose(unorder)
+    is_small = 0 < math.prod(shape) * dtype.size < _SMALL_BYTES
+    return partial(np.empty, shape, dtype.numpy) if is_small else partial(empty, shape, dtype)
 
 
 def as_output(out: Any) -> Array:

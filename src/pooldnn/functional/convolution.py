@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from pooldnn.convolution.desc import BaseConvolutionDesc, ConvolutionDesc, DeconvolutionDesc
-from pooldnn.convolution.weights import PackedWeights, array_of, bias_dtypes, weights_dtypes
+from pooldnn.convolution.weights import bias_dtypes, weights_dtypes
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.lazy import cached_property
-from pooldnn.core.memory import as_array
 from pooldnn.core.memory_desc import MemoryDesc, dense_like
 from pooldnn.core.numerics import cast
 from pooldnn.functional import arrays
@@ -23,6 +22,7 @@ from pooldnn.functional.pooling import Pads, Sizes
 from pooldnn.runtime.dispatch import PrimitiveDesc
 from pooldnn.runtime.engine import Engine
 from pooldnn.runtime.primitive import Primitive
+from pooldnn.runtime.weights import PackedWeights, array_of
 
 
 def conv(
@@ -72,16 +72,11 @@ def conv_transpose(
     return _run(DeconvolutionDesc, (x, w, bias), out, engine, options)
 
 
-def _array(field: str, given: Any) -> Array:
-    is_ready = type(given) is np.ndarray and given.dtype.isnative and given.flags.aligned
-    return given if is_ready else as_array(field, given)
-
-
 def _coefficients(
     field: str, given: Any, x: Array, allowed: Callable[[DType], list[DType]]
 ) -> Array:
     """A list has no dtype of its own, so it takes the first that loses no integer of it."""
-    array = _array(field, given)
+    array = arrays.readable(field, given)
     for dtype in allowed(parse_dtype(x.dtype)) if isinstance(given, list | tuple) else ():
         converted = cast(array, dtype)
         if dtype.is_float or np.array_equal(converted, array):
@@ -102,7 +97,7 @@ class _Call:
         options: dict[str, Any],
         engine: Engine,
         kind: type[BaseConvolutionDesc],
-        x_layout: tuple[Ints, Ints, np.dtype[Any]],
+        x_layout: arrays.Layout,
         w_shape: Ints,
         out_layout: tuple[Ints, Ints] | None,
     ) -> None:
@@ -148,7 +143,7 @@ def _run(
     options: dict[str, Any],
 ) -> Any:
     x, w, bias = inputs
-    x = _array("x", x)
+    x = arrays.readable("x", x)
     w = _coefficients("w", w, x, weights_dtypes)
     if w.dtype.kind == "f" and x.dtype.kind in "iu":
         w = w.astype(np.float32) if w.itemsize == 2 else w

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pooldnn.convolution.weights import PackedWeights, array_of
 from pooldnn.core.cache import Cache, memoized
 from pooldnn.core.dtypes import Array
 from pooldnn.runtime.dispatch import PrimitiveDesc, arguments_of
 from pooldnn.runtime.implementation import Argument
+from pooldnn.runtime.weights import PackedWeights, array_of
 
 _MOST_BYTES = 256 << 20
 _MOST_ENTRIES = 1024

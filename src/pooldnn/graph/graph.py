@@ -12,9 +12,10 @@ import numpy as np
 from pooldnn.convolution.weights import bias_dtypes
 from pooldnn.core import checks
 from pooldnn.core.attributes import operand_descs
-from pooldnn.core.descriptor import Descriptor
+from pooldnn.core.descriptor import Descriptor, stage_of, tensors_of
 from pooldnn.core.dtypes import parse_dtype
 from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.core.formula import Argument
 from pooldnn.core.memory import as_array, logical, physical
 from pooldnn.core.memory_desc import MemoryDesc, dense_like, require_layout
 from pooldnn.graph.ir.builder import Builder
@@ -23,6 +24,9 @@ from pooldnn.graph.ir.kernels import Layer
 from pooldnn.graph.ir.moves import Concat, Reshape, Slice, Transpose
 from pooldnn.graph.ir.program import Op, Program
 from pooldnn.graph.ir.values import Shape, Value, constant
+from pooldnn.graph.operators.elementwise import with_leader
+from pooldnn.graph.operators.linear import matmul
+from pooldnn.matrix_product.desc import MatMulDesc, is_packed
 
 _MOST_AXES = 32
 _MOST_ELEMENTS = 2**63 - 1
@@ -62,9 +66,15 @@ class Graph:
         weights: Any = None,
         bias: Any = None,
         operands: Sequence[Any] = (),
+        key: Any = None,
+        value: Any = None,
+        mask: Any = None,
         name: str | None = None,
     ) -> Value:
-        """Add a forward primitive. `weights` and `bias` are as `pack_weights` takes them."""
+        """Add a forward primitive, with the tensors that it takes.
+
+        Weights that it would pack, and their bias, are as `pack_weights` takes them.
+        """
         checks.instance("desc", desc, Descriptor)  # type: ignore[type-abstract]
         kind = type(desc).__name__
         if (prop := getattr(desc, "prop", "forward_inference")) != "forward_inference":
@@ -72,18 +82,40 @@ class Graph:
         wanted = operand_descs(desc.attr)  # type: ignore[attr-defined]
         if not isinstance(operands, list | tuple) or len(operands) != len(wanted):
             raise InvalidArguments(f"operands must be a list of {len(wanted)} for these post-ops")
-        op, inputs = op_of(desc), [self._argument("src", src, desc.src_desc)]
+        op: Op = op_of(desc)
+        inputs = [self._argument("src", src, desc.src_desc)]
         inputs += map(self._argument, wanted, operands, wanted.values())
+        given = {"weights": weights, "bias": bias, "mask": mask, "key": key, "value": value}
+        for field, md in list(tensors_of(desc).items())[2 + len(wanted) :]:
+            inputs.append(self._argument(field, _required(field, given.pop(field), kind), md))
+        parameters = list[Value | None]()
+        if isinstance(op, Layer) or (isinstance(desc, MatMulDesc) and is_packed(desc)):
+            _required("weights", weights, kind)
+            parameters = [_parameter(field, given.pop(field)) for field in ("weights", "bias")]
+        if unwanted := [field for field, tensor in given.items() if tensor is not None]:
+            raise InvalidArguments(f"{kind} takes no {' and no '.join(unwanted)}")
+        name = f"{kind_of(desc)}{len(self._builder)}" if name is None else name
         if isinstance(op, Layer):
-            if weights is None:
-                raise InvalidArguments(f"weights is missing: {kind} needs them")
             dtype = getattr(op, "weights_dtype", None) or bias_dtypes(desc.src_desc.dtype)[0]
-            bias = np.zeros(op.out_channels, dtype.numpy) if bias is None else bias
-            inputs += _parameter("weights", weights), _parameter("bias", bias)
-        elif weights is not None or bias is not None:
-            raise InvalidArguments(f"{kind} takes no weights and no bias")
-        default = f"{kind_of(desc)}{len(self._builder)}"
-        return self._add(op, inputs, default if name is None else name, desc.dst_desc)
+            zeros = Value.of(np.zeros(op.out_channels, dtype.numpy))
+            inputs += (each or zeros for each in parameters)
+        elif parameters:
+            with self._builder.naming(checks.instance("name", name, str)):
+                y = self._packed_product(desc, op, inputs, *parameters)
+            op, inputs = Reshape(y.shape), [y]
+        return self._add(op, inputs, name, desc.dst_desc)
+
+    def _packed_product(
+        self, desc: Any, op: Any, inputs: list[Value], weights: Any, bias: Any
+    ) -> Value:
+        """A layer, and then a map that fuses into it."""
+        self._argument("weights", weights, desc.weights)
+        if bias and bias.shape != desc.weights.dims[-1:]:
+            raise invalid("bias", bias, f"needs one number for each of {weights.shape[-1]} columns")
+        src, *operands = inputs
+        y = matmul(self._builder, src, weights, bias, wide=True)
+        result = Argument(0, y.dtype).cast(stage_of(desc).real)
+        return with_leader(self._builder, op.formula.with_arguments({0: result}), [y, *operands])
 
     def concat(self, values: Sequence[Any], axis: int = 1, *, name: str | None = None) -> Value:
         """Join values along an axis."""
@@ -173,7 +205,15 @@ def _shape(field: str, dims: Any, least: int = 0) -> Shape:
     return tuple(checks.integer(field, extent, least, _MOST_ELEMENTS) for extent in dims)
 
 
-def _parameter(field: str, given: Any) -> Value:
+def _required(field: str, given: Any, kind: str) -> Any:
+    if given is None:
+        raise InvalidArguments(f"{field} is missing: {kind} needs it")
+    return given
+
+
+def _parameter(field: str, given: Any) -> Value | None:
+    if given is None:
+        return None
     if not isinstance(given, Value):
         return constant(as_array(field, given))
     if not given.is_constant:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from pooldnn.convolution.desc import src_quant, weights_quant
-from pooldnn.convolution.weights import PlainWeights
 from pooldnn.core.attributes import operand_descs
 from pooldnn.core.descriptor import stage_of
 from pooldnn.core.memory import assign, logical
 from pooldnn.inner_product.desc import InnerProductDesc, as_convolution, inputs_of
 from pooldnn.runtime.implementation import Tensors
+from pooldnn.runtime.weights import PlainWeights
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,17 @@
-"""The ranking of inner product implementations: direct convolution's, on a translated problem."""
+"""The ranking of inner product implementations: convolution's, on a translated problem."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import replace
 
-import numpy as np
-
 from pooldnn.codegen.isa import Isa
 from pooldnn.convolution import registry as convolution
 from pooldnn.convolution.byte_direct import ByteDirect
-from pooldnn.convolution.desc import weights_shape
+from pooldnn.convolution.desc import ConvolutionDesc, weights_shape
 from pooldnn.convolution.direct import Direct
-from pooldnn.convolution.weights import (
-    PackedWeights,
-    PlainWeights,
-    WeightsArgument,
-    copied,
-    plain_weights,
-)
+from pooldnn.convolution.pointwise import why_no_product
+from pooldnn.convolution.weights import plain_weights
 from pooldnn.core.descriptor import tensors_of
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments
@@ -42,37 +35,49 @@ from pooldnn.runtime.implementation import (
     arguments_for,
     define,
 )
-from pooldnn.runtime.tuned import Tuned, ranked
+from pooldnn.runtime.tuned import Family, Strategies, Tuned, ranked
+from pooldnn.runtime.weights import PackedWeights, PlainWeights, WeightsArgument, packed, with_bias
 
 # In these strategies the channels alone shape the weights, so they fit any batch.
 _DIRECT = replace(convolution.JIT_DIRECT, strategies=(Direct, ByteDirect))
 
 
+def _family(desc: InnerProductDesc) -> Family:
+    """The matrix product, or for integers and scattered images a direct convolution."""
+    return _DIRECT if why_no_product(as_convolution(desc)) else convolution.JIT_MATRIX
+
+
 def _declines(desc: InnerProductDesc, isa: Isa) -> str | None:
-    return _DIRECT.gate(as_convolution(desc), isa)
+    return _family(desc).gate(as_convolution(desc), isa)
 
 
 def _problem(desc: InnerProductDesc, isa: Isa) -> Problem:
-    return _DIRECT.problem(as_convolution(desc), isa)
+    return _family(desc).problem(as_convolution(desc), isa)
 
 
-_FAMILY = replace(_DIRECT, name="jit_matrix", gate=_declines, problem=_problem)
+def _eligible(desc: InnerProductDesc) -> Strategies:
+    return _family(desc).strategies
 
 
-def _as_direct(impl: Tuned) -> Tuned:
-    return replace(impl, family=_DIRECT)
+_FAMILY = replace(
+    _DIRECT,
+    name="jit_matrix",
+    gate=_declines,
+    problem=_problem,
+    strategies=convolution.JIT_MATRIX.strategies + _DIRECT.strategies,
+    eligible=_eligible,
+)
 
 
-def _direct_weights(desc: InnerProductDesc, impl: Tuned) -> WeightsArgument:
-    argument = convolution.arguments(as_convolution(desc), _as_direct(impl))["weights"]
-    assert isinstance(argument, WeightsArgument)
-    return argument
+def _translated(desc: InnerProductDesc, impl: Tuned) -> tuple[ConvolutionDesc, Tuned]:
+    return as_convolution(desc), replace(impl, family=_family(desc))
 
 
 def _weights_key(desc: InnerProductDesc, impl: Implementation) -> Hashable:
     src = desc.src
     if isinstance(impl, Tuned):
-        return _direct_weights(desc, impl).key, src.dims[1:], src.block, run_order(src)
+        form = convolution.weights_key(*_translated(desc, impl))
+        return form, src.dims[1:], src.block, run_order(src)
     return impl.name, desc.out_channels, src.dims[1:], src.dtype, desc.attr.weights_quant
 
 
@@ -86,8 +91,8 @@ def _filters(desc: InnerProductDesc, matrix: Array) -> Array:
     return in_run_order(desc, matrix).reshape(weights_shape(as_convolution(desc)))
 
 
-def packing(desc: InnerProductDesc, impl: Tuned, matrix: Array, bias: Array | None) -> Packing:
-    return convolution.packing(as_convolution(desc), _as_direct(impl), _filters(desc, matrix), bias)
+def packing(desc: InnerProductDesc, impl: Tuned, matrix: Array, bias: object) -> Packing:
+    return convolution.packing(*_translated(desc, impl), _filters(desc, matrix), bias)
 
 
 def pack_weights(
@@ -96,17 +101,14 @@ def pack_weights(
     matrix, shape = as_array("weights", weights), (desc.out_channels, inputs_of(desc))
     if matrix.shape != shape:
         raise InvalidArguments(f"weights has shape {matrix.shape}, but the problem needs {shape}")
-    translated = as_convolution(desc)
+    form: Packing | PlainWeights
     if isinstance(impl, Tuned):
-        packed = convolution.pack_weights(
-            translated, _as_direct(impl), _filters(desc, matrix), bias
-        )
-        array = _direct_weights(desc, impl).resolve("weights", packed)
+        form = packing(desc, impl, matrix, bias)
     else:
-        plain = np.asarray(matrix).view(PlainWeights)
-        plain.bias = plain_weights(translated, matrix.reshape(weights_shape(translated)), bias).bias
-        array = copied(plain)
-    return PackedWeights(array, _weights_key(desc, impl), f"{shape} for {impl.name} on {desc.src}")
+        form = with_bias(
+            matrix, plain_weights(as_convolution(desc), _filters(desc, matrix), bias).bias
+        )
+    return packed(form, _weights_key(desc, impl), f"{shape} for {impl.name} on {desc.src}")
 
 
 _ranking = ranked([_FAMILY], Reference(ReferenceKernel))

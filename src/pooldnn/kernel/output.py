@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.conversions import (
     divide_exactly,
     from_float,
     saturate,
     shift_right,
     storage,
+    to_float,
 )
-from pooldnn.codegen.values import I32, I64, U64, Operand, Type, Value
+from pooldnn.codegen.strips import Strip
+from pooldnn.codegen.values import I32, I64, U64, Int, Operand, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.core.dtypes import DType
 from pooldnn.core.formula import Argument
 from pooldnn.core.output_stage import Arithmetic, OutputStage
 from pooldnn.kernel.formula import emit
+from pooldnn.kernel.view import Place, Tensor
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,40 @@ class Result:
     def number(self, stage: OutputStage, field: str, element: Type) -> Any:
         value = getattr(stage, field)
         return self.table(field, element) if self.table and value == () else value
+
+
+@dataclass(frozen=True)
+class Destination:
+    """The dst and the operands of a work item, for strips that lie `along` one axis."""
+
+    stage: OutputStage
+    tensor: Tensor
+    operands: Sequence[Tensor]
+    along: int
+
+    def shifted(self, *place: Int) -> Destination:
+        """The one that starts at `place`."""
+        dst, *operands = (each.shifted(*place) for each in (self.tensor, *self.operands))
+        return replace(self, tensor=dst, operands=operands)
+
+    def finished(self, strip: Strip, place: Place, x: Value) -> Value:
+        """Real results, as dst stores them."""
+        operands, along = self.operands, self.along
+        return finish(
+            strip.b, self.stage, Result(x, lambda i: operands[i].load(strip, place, along))
+        )
+
+    def store_stored(self, strip: Strip, place: Place, y: Value) -> None:
+        strip.store(self.tensor.at(*place), y, self.tensor.view.strides[self.along])
+
+    def store(self, strip: Strip, place: Place, x: Value) -> None:
+        """Take real results through the output stage to dst."""
+        self.store_stored(strip, place, self.finished(strip, place, x))
+
+    def prefetch(self, b: VectorBuilder, place: Place, count: int) -> None:
+        """So many adjacent elements, which will soon be written."""
+        for at in range(0, count * self.tensor.view.dtype.size, CACHE_LINE):
+            b.prefetch(self.tensor.at(*place).at(at), write=True)
 
 
 def finish(b: VectorBuilder, stage: OutputStage, result: Result) -> Value:
@@ -58,7 +96,7 @@ def _through_floats(b: VectorBuilder, stage: OutputStage, result: Result) -> Val
         return x.to(storage(argument.dtype)) if argument.dtype != stage.real else x
 
     y = emit(b, stage.formula, load)
-    y = y.to(real) if stage.formula.dtype != stage.real else y
+    y = to_float(b, y, stage.formula.dtype, real)
     return from_float(b, y / stage.scale + stage.zero_point, stage.dtype, stage.rounding)
 
 

@@ -17,7 +17,7 @@ from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.output_stage import OutputStage
 from pooldnn.core.real_desc import RealDesc, src_quant_of
 from pooldnn.core.symbols import is_open
-from pooldnn.kernel.output import Result, finish
+from pooldnn.kernel.output import Destination
 from pooldnn.kernel.plan import Item, KernelBuilder, Refusal
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.view import Place, View, moving_strides, why_too_large
@@ -39,9 +39,11 @@ def block_of(desc: RealDesc) -> int:
 def generator_declines(desc: RealDesc, isa: Isa) -> Refusal | None:
     if len(blocks := _blocks_of(desc)) > 1:
         return f"It takes one size of channel block, not {sorted(blocks)}."
-    if 0 in desc.src.dims:
-        return "It takes no empty tensor."
-    return why_too_large(tensors_of(desc).values())
+    return (
+        "It takes no empty tensor."
+        if 0 in desc.src.dims
+        else why_too_large(tensors_of(desc).values())
+    )
 
 
 def blocked_strides(md: MemoryDesc, block: int) -> list[int]:
@@ -95,7 +97,8 @@ class RealTensors:
 
     def __init__(self, b: KernelBuilder, problem: RealProblem, item: Item, along: int) -> None:
         self.b, self.problem, self.along = b, problem, along
-        self.src, self.dst, *self._operands = item.tensors
+        self.src, dst, *operands = item.tensors
+        self.dst = Destination(problem.stage, dst, operands, along)
 
     def load_stored(self, strip: Strip, address: Value) -> Value:
         return strip.load(address, self.src.view.element, self.src.view.strides[self.along])
@@ -106,22 +109,10 @@ class RealTensors:
         x = self.load_stored(strip, address)
         return (to_float(self.b, x, self.src.view.dtype, self.problem.real) - zero_point) * scale
 
-    def store_stored(self, strip: Strip, place: Place, y: Value) -> None:
-        strip.store(self.dst.at(*place), y, self.dst.view.strides[self.along])
-
-    def store(self, strip: Strip, place: Place, x: Value) -> None:
-        """Take real values through the output stage to dst."""
-
-        def operand(index: int) -> Value:
-            view, address = self._operands[index].view, self._operands[index].at(*place)
-            return strip.load(address, view.element, view.strides[self.along])
-
-        self.store_stored(strip, place, finish(self.b, self.problem.stage, Result(x, operand)))
-
     def zero_padding(self, place: Place, is_last_block: Value | bool = True) -> None:
         """`place` is the first channel of a block."""
-        block, padding, element = self.problem.block, self.problem.padding, self.dst.view.element
+        block, padding, dst = self.problem.block, self.problem.padding, self.dst.tensor
         if padding:
             with self.b.when(is_last_block):
-                start = self.dst.at(*place).at(block - padding, element)
-                self.b.zero_bytes(start, padding * element.size)
+                start = dst.at(*place).at(block - padding, dst.view.element)
+                self.b.zero_bytes(start, padding * dst.view.dtype.size)

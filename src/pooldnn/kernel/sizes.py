@@ -46,6 +46,12 @@ class _OpenRunTime(Expression):
     __slots__ = ()
 
 
+def fixed_up_to(limit: int, number: int) -> int:
+    """A constant of the code if it is that small and not open, and else a `RunTime`."""
+    is_fixed = not isinstance(number, Expression) and abs(number) <= limit
+    return +number if is_fixed else RunTime(number)
+
+
 @contextmanager
 def planning_open_sizes() -> Iterator[None]:
     """Within it plans may hold open sizes. Other plans are spared the search for them."""

@@ -19,9 +19,10 @@ from pooldnn.codegen.vectors import VectorBuilder, ceil_power_of_two
 from pooldnn.core.cache import memoized
 from pooldnn.core.window import ceil_div
 from pooldnn.kernel.split import Split
+from pooldnn.kernel.view import Tensor
 
 _LATENCY = 4.5  # cycles from one sum to the next, on a CPU with two FMA and two load ports
-UNROLL = 4  # steps of one pass of the loop; a run-time number of steps is a multiple of it
+UNROLL = 4  # steps of one pass of the loop
 _PASSES_UNROLLED = 3  # so few need no loop
 _TILES_KEPT = 1024
 _MOST_ROWS, _MOST_VECTORS = 14, 4
@@ -100,6 +101,18 @@ class Stream(NamedTuple):
     address: Var
     pace: Int  # bytes a step
     most_pace: float
+
+
+class Walk(NamedTuple):
+    """How a tile's steps move through its factors."""
+
+    is_ragged: bool = False  # a run-time number of them may be no multiple of `UNROLL`
+    step_bytes: Int | None = None  # in a panel that is not packed
+    pitch: int = 1  # of a row's inputs
+    row_bytes: Int | None = None  # from one row's weights to the next's, unless they share them
+
+
+_PACKED = Walk()
 
 
 @dataclass(frozen=True)
@@ -207,67 +220,115 @@ class MatrixTile:
             with b.loop(start, stop, rows) as first:
                 yield first, rows
 
+    def rows_from(self, b: VectorBuilder, first: Int, height: int, count: Int) -> list[Int]:
+        """Those of one of `each`'s tiles, from its first. Spare ones repeat its last."""
+        sure = height if isinstance(count, int) else self._short + 1 if height > self._short else 1
+        return [row if row < sure else b.min(row, count - 1 - first) for row in range(height)]
+
     def following(self, b: VectorBuilder, weights: Value, count: Int) -> Stream:
         """Fetches one panel from `weights` on, while `count` rows pass over another."""
         tiles = b.max((count + (self.rows - 1)) // self.rows, 1)
         pace = (self.step_bytes + (tiles - 1)) // tiles
         return Stream(b.var(weights), pace, self.step_bytes / _FEWEST_TILES_PACED)
 
+    def following_in_parts(
+        self, b: VectorBuilder, weights: Value, count: Int, steps: Int, parts: int
+    ) -> list[Stream]:
+        """The same in several streams, which main memory serves half as fast again as one."""
+        share = ceil_div(self.step_bytes, parts)
+        tiles = ceil_div(count, self.rows)
+        pace = (share + (tiles - 1)) // tiles
+        starts = (weights.at(part * share * steps) for part in range(parts))
+        return [Stream(b.var(start), pace, share / _FEWEST_TILES_PACED) for start in starts]
+
     def zeros(self, b: VectorBuilder, rows: int, outputs: Int) -> Iterator[Sums]:
         """Emit the body for the sums of a panel that has so many real outputs."""
-        whole = [(0, Strip(b, self.shape, self.shape.lanes))]
-        for first, strip in strips(b, self.shape, 0, outputs) if self.shape.scalable else whole:
-            kind = self.sum.like(self.shape)
-            zeros = [[b.var(0, kind) for _ in range(self.vectors)] for _ in range(rows)]
-            yield Sums(zeros, strip, first)
+        for first, strip in self.across(b, outputs):
+            yield self.zeros_in(strip, first, rows)
+
+    def across(self, b: VectorBuilder, outputs: Int) -> Iterator[tuple[Int, Strip]]:
+        """Emit the body for each tile's first output, and its strip. Fixed vectors have one."""
+        if self.shape.scalable:
+            return strips(b, self.shape, 0, outputs)
+        return iter([(0, Strip(b, self.shape, self.shape.lanes))])
+
+    def zeros_in(self, strip: Strip, first: Int, rows: int) -> Sums:
+        kind = self.sum.like(self.shape)
+        zeros = [[strip.b.var(0, kind) for _ in range(self.vectors)] for _ in range(rows)]
+        return Sums(zeros, strip, first)
 
     def accumulate(
-        self, sums: Sums, rows: Sequence[Value], panel: Value, steps: Int, *streams: Stream
+        self,
+        sums: Sums,
+        rows: Sequence[Value],
+        panel: Value,
+        steps: Int,
+        *streams: Stream,
+        walk: Walk = _PACKED,
     ) -> None:
-        """Add `steps` steps. Each row's inputs are adjacent, and start at its address."""
+        """Add `steps` steps, which is at least one. Each row's inputs start at its address."""
         b, panel = sums.strip.b, panel.at(sums.first, self.input)
+        step_bytes = self.step_bytes if walk.step_bytes is None else walk.step_bytes
         multiply_add = sums.strip.fma if self.input.is_float else partial(add_products, b)
         factors = sums.strip
         if not self.shape.scalable:
             factors = Strip(b, self.input.vector(self.lanes * self.depth), self.lanes * self.depth)
 
         def run(first: Int, count: int) -> None:
-            starts = (row.at(first * self.depth, self.input) for row in rows)
-            inputs = [self._broadcasts(factors, start, count) for start in starts]
-            w, each = panel.at(first * self.step_bytes), self.step_bytes // self.vectors
+            starts = (row.at(first * (self.depth * walk.pitch), self.input) for row in rows)
+            inputs = [self._broadcasts(factors, start, count, walk.pitch) for start in starts]
+            w, each = panel.at(first * step_bytes), self.step_bytes // self.vectors
+
+            def load(start: Value, step: int) -> list[Value]:
+                offsets = (step * step_bytes + at for at in range(0, self.step_bytes, each))
+                return [factors.padded.load(start.at(offset), self.input) for offset in offsets]
+
             for step in range(count):
-                offsets = range(step * self.step_bytes, (step + 1) * self.step_bytes, each)
-                weights = [factors.padded.load(w.at(offset), self.input) for offset in offsets]
+                weights = load(w, step)
                 for address, _, most in streams:
                     lines = (math.ceil(n * most / CACHE_LINE) for n in (step, step + 1))
                     for line in range(*lines):
                         b.prefetch(address.value.at(line * CACHE_LINE), level=2)
-                for row, scalars in zip(sums.rows, map(next, inputs), strict=True):
+                for index, (row, scalars) in enumerate(
+                    zip(sums.rows, map(next, inputs), strict=True)
+                ):
+                    if index and walk.row_bytes is not None:
+                        weights = load(w.at(index * walk.row_bytes), step)
                     for total, vector in zip(row, weights, strict=True):
                         total.value = multiply_add(scalars, vector, total.value)
             for address, pace, _ in streams:
                 address.value = address.value.at(pace * count)
 
-        rest, unroll = 0, _unroll(b.isa, self.input)
+        rest: Int = 0
+        unroll = _unroll(b.isa, self.input)
         if isinstance(steps, int):
             rest = steps if steps <= _PASSES_UNROLLED * unroll else steps % unroll
+        elif walk.is_ragged and unroll > 1:
+            rest = steps % unroll
         if not isinstance(steps, int) or steps > rest:
-            with b.loop(0, steps - rest, unroll, never_empty=True) as first:
+            with b.loop(0, steps - rest, unroll, never_empty=isinstance(rest, int)) as first:
                 run(first, unroll)
-        run(steps - rest, rest)
+        if isinstance(rest, int):
+            run(steps - rest, rest)
+            return
+        with b.loop(steps - rest, steps) as first:
+            run(first, 1)
 
-    def _broadcasts(self, factors: Strip, address: Value, steps: int) -> Iterator[Value]:
+    def _broadcasts(
+        self, factors: Strip, address: Value, steps: int, pitch: int
+    ) -> Iterator[Value]:
         """Emit, as each is asked for, one step's inputs once for each output of a vector."""
         b, kind, bits = factors.b, self.input.like(factors.shape), self.depth * self.input.bits
         word = Type(self.input.kind, bits)
-        if b.isa.tuning.multiplies_by_lane and steps % UNROLL == 0 and bits <= I32.bits:
+        by_lane = b.isa.tuning.multiplies_by_lane and pitch == 1
+        if by_lane and steps % UNROLL == 0 and bits <= I32.bits:
             for first in range(0, steps, UNROLL):
                 words = b.load(address.at(first, word), word.vector(UNROLL), self.input.size)
                 for lane in range(UNROLL):
                     yield b.bitcast(b.shuffle(words, None, [lane] * self.lanes), kind)
             return
         for step in range(steps):
-            at = address.at(step * self.depth, self.input)
+            at = address.at(step * self.depth * pitch, self.input)
             if self.depth == 1:
                 yield b.value(b.load(at, self.input), kind)
             elif bits > 64:
@@ -293,6 +354,12 @@ class MatrixTile:
                 x = self.total(sums.strip.b, total)
                 strip = sums.strip if x.type.scalable else Strip(sums.strip.b, x.type, self.lanes)
                 strip.store(to.at(sums.first + vector * self.lanes, self.sum), x)
+
+    def placed(self, sums: Sums, rows: Tensor) -> Iterator[tuple[Var, Value]]:
+        """Each vector of sums, and its address in a matrix that starts at the tile's first row."""
+        for index, row in enumerate(sums.rows):
+            for vector, total in enumerate(row):
+                yield total, rows.shifted(0, sums.first).at(index, vector * self.lanes)
 
     @property
     def row_bytes(self) -> int:

@@ -36,7 +36,10 @@ _ERF = tuple(
     2 / math.sqrt(math.pi) * (-1) ** n / math.factorial(n) / (2 * n + 1) for n in range(15)
 )
 _ERF_TERMS = {F32: 8, F64: 15}
+_SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(7))  # over x, in powers of x²
+_TURNS_A_RADIAN = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F  # times 2^168
 _GATE_CLOSED = -1000  # every gate is exactly 0 here, so -inf may be raised to it
+_FAR_BELOW = 200  # 2 to minus this is 0 in f32
 _MOST_MULTIPLIED_POWER = 8
 
 
@@ -118,6 +121,13 @@ def exp(b: VectorBuilder, x: Value) -> Value:
     n, half_power = _nearest_power(b, x, _LOG2E, less=1)  # 2^n may overflow where e^x does not
     doubled = [2, *(2 * term for term in _EXPM1[x.type.element])]
     return _polynomial(b, _remainder(b, x, n), doubled) * half_power
+
+
+def exp_below_zero(b: VectorBuilder, x: Value) -> Value:
+    """For an x that is at most 0, in fewer steps. Its relative error grows with -x."""
+    if x.type.element == F64:
+        return exp(b, x)
+    return _exp2(b, at_least(b, x * _LOG2E, -_FAR_BELOW if _has_scalef(b, x) else -127))
 
 
 def expm1(b: VectorBuilder, x: Value) -> Value:
@@ -246,9 +256,54 @@ def power(b: VectorBuilder, x: Value, exponent: float) -> Value:
     return b.intrinsic("copysign", y, x) if exponent % 2 else y
 
 
+def power_of_lanes(b: VectorBuilder, x: Value, y: Value) -> Value:
+    """As C's `pow`. Whole results of whole numbers are exact up to 2^44."""
+    size, is_whole = b.intrinsic("fabs", x), b.intrinsic("floor", y).eq(y)
+    wide = exp(b, log(b, size.to(F64)) * y.to(F64))
+    is_counted = is_whole & (y > 0) & b.intrinsic("floor", x).eq(x)
+    result = b.select(is_counted, b.intrinsic("roundeven", wide), wide).to(x.type)
+    result = b.select(size.eq(1) & (y.eq(y) | x.eq(1)), 1, result)
+    is_odd = is_whole & b.intrinsic("floor", y * 0.5).ne(y * 0.5)
+    result = b.select(is_odd, b.intrinsic("copysign", result, x), result)
+    result = b.select((x < 0) & (x > -math.inf) & ~is_whole, math.nan, result)
+    return b.select(y.eq(0), 1, result)
+
+
 def _power_by_quarters(b: VectorBuilder, x: Value, quarters: int) -> Value:
     root, square = b.intrinsic("sqrt", x), x * x
     fourth = square * square
     factors = b.intrinsic("sqrt", root), root, x, square, fourth, fourth * fourth
     used = [factor for bit, factor in enumerate(factors) if quarters >> bit & 1]
     return math.prod(used[1:], start=used[0]) if used else b.constant(x.type, 1)
+
+
+# Angles
+
+
+def sine(b: VectorBuilder, x: Value, turns: float = 0) -> Value:
+    """Of an f32 of any size, plus so many whole circles.
+
+    Its products with the pieces of 1/2π are exact in f64, so their whole turns can be dropped.
+    """
+
+    def fraction(t: Value) -> Value:
+        return t - b.intrinsic("roundeven", t)
+
+    wide = x.to(F64)
+    first, *others = (fraction(wide * piece) for piece in _pieces_of_a_radian())
+    t = fraction(sum(others, first + turns))
+    # The sine of half a turn less t is the same.
+    t = b.select(
+        b.intrinsic("fabs", t) > 1 / 4, b.intrinsic("copysign", b.constant(t.type, 1 / 2), t) - t, t
+    )
+    angle = (t * math.tau).to(F32)
+    y = angle * _polynomial(b, angle * angle, _SINE)
+    return y if turns else b.select(x.eq(0), x, y)
+
+
+@cache
+def _pieces_of_a_radian() -> list[float]:
+    """1/2π in pieces of 28 bits. The six reach 40 bits below the point for the greatest f32."""
+    return [
+        math.ldexp(_TURNS_A_RADIAN >> 28 * (6 - n) & (1 << 28) - 1, -28 * n) for n in range(1, 7)
+    ]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from pooldnn.codegen.conversions import storage
+from pooldnn.codegen.strips import Strip
 from pooldnn.codegen.values import Int, Type, Value
 from pooldnn.core.dtypes import DType
 from pooldnn.core.memory_desc import MemoryDesc
@@ -37,6 +38,11 @@ class View:
             return False
         return isinstance(pixel, Value) or pixel == 0 or abs(channel) < abs(pixel)
 
+    @property
+    def transposed(self) -> View:
+        """With the axes of a plane in the opposite order."""
+        return replace(self, strides=self.strides[::-1])
+
     def with_run_time_strides(self, axes: Iterable[int]) -> View:
         """A stride of 0 stays a constant."""
         strides = list(self.strides)
@@ -56,6 +62,14 @@ class Tensor:
     view: View
     address: Value
 
+    @classmethod
+    def in_scratch(cls, address: Value, dtype: DType, *strides: int) -> Tensor:
+        return cls(View("scratch", dtype, strides), address)
+
+    @property
+    def transposed(self) -> Tensor:
+        return replace(self, view=self.view.transposed)
+
     def at(self, *place: Int) -> Value:
         """An element's address. What is constant goes last, into the instruction's displacement."""
         terms = [at * step for at, step in zip(place, self.view.strides, strict=True) if step != 0]
@@ -64,6 +78,10 @@ class Tensor:
             if isinstance(term, Value):
                 address = address.at(term, self.view.element)
         return address.at(sum(t for t in terms if isinstance(t, int)), self.view.element)
+
+    def load(self, strip: Strip, place: Place, along: int) -> Value:
+        """Elements as they are stored, from that place on along one axis."""
+        return strip.load(self.at(*place), self.view.element, self.view.strides[along])
 
     def shifted(self, *place: Int) -> Tensor:
         """The tensor that starts at `place`."""
@@ -75,6 +93,15 @@ def why_too_large(tensors: Iterable[MemoryDesc]) -> str | None:
     if any(md.nbytes >= 2**62 for md in tensors):
         return "Its offsets have 64 bits, too few for these tensors."
     return None
+
+
+def why_not_plain(tensors: Sequence[MemoryDesc]) -> str | None:
+    """The gate of a family that takes any strides, and at least one element."""
+    return (
+        "It takes no empty tensor."
+        if any(0 in md.dims for md in tensors)
+        else why_too_large(tensors)
+    )
 
 
 def moving_strides(md: MemoryDesc) -> list[int]:
@@ -115,10 +142,12 @@ class StridedAxis:
         return None
 
 
-def merged(axes: Sequence[StridedAxis], rank: int, widest_window: float = 0) -> list[StridedAxis]:
+def merged(
+    axes: Sequence[StridedAxis], rank: int, widest_window: float = 0, tensors: int = 0
+) -> list[StridedAxis]:
     """Without the axes of one element, and with neighbours joined into longer rows.
 
-    Axes of one element come first, to make up `rank`.
+    Axes of one element come first, to make up `rank`. With no axis at all, `tensors` counts those.
     """
     kept: list[StridedAxis] = []
     for axis in axes:
@@ -128,7 +157,7 @@ def merged(axes: Sequence[StridedAxis], rank: int, widest_window: float = 0) -> 
             kept[-1] = both
         else:
             kept.append(axis)
-    single = StridedAxis(Axis(), 1, (0,) * len(axes[0].strides))
+    single = StridedAxis(Axis(), 1, (0,) * (len(axes[0].strides) if axes else tensors))
     return [single] * (rank - len(kept)) + kept
 
 
@@ -140,8 +169,8 @@ class Dim:
     strides: tuple[int, ...]  # in each tensor
 
 
-def nested(dims: Iterable[Dim], tensor: int, rank: int) -> list[Dim]:
+def nested(dims: Iterable[Dim], tensor: int, rank: int, tensors: int = 0) -> list[Dim]:
     """As they lie in the tensor of that number, outermost first, and `merged`."""
     ordered = sorted(dims, key=lambda dim: -abs(dim.strides[tensor]))
     axes = [StridedAxis(Axis(dim.extent, dim.extent), dim.extent, dim.strides) for dim in ordered]
-    return [Dim(axis.extent, axis.strides) for axis in merged(axes, rank)]
+    return [Dim(axis.extent, axis.strides) for axis in merged(axes, rank, tensors=tensors)]

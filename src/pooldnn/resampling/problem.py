@@ -67,4 +67,4 @@ class Problem(RealProblem):
         return (tensors.load_stored if self.only_copies else tensors.load)(strip, address)
 
     def write(self, tensors: RealTensors, strip: Strip, place: Place, x: Value) -> None:
-        (tensors.store_stored if self.only_copies else tensors.store)(strip, place, x)
+        (tensors.dst.store_stored if self.only_copies else tensors.dst.store)(strip, place, x)

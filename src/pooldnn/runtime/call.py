@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from operator import itemgetter
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
@@ -67,20 +67,37 @@ class KernelCall:
         return call
 
     def _set_up(self, table: Array, held: object, threads: int, buffers: int) -> None:
-        self._kept_alive, self._threads, self._address = (table, held), threads, address_of(table)
+        self.held: Any = held
+        self._table, self._threads, self._address = table, threads, address_of(table)
         self._pack = struct.Struct(f"{Frame.BUFFERS + buffers}q").pack
         self._run = entry_points().run if len(table) > Table.JOBS else lambda _: 0
 
     def __call__(self, *addresses: int, threads: int = 0) -> None:
         """Run on the buffers at these addresses. `threads` is for this run only."""
-        if self._run(self._pack(self._address, threads or self._threads, 0, *addresses)):
+        if status := self._run(self._pack(self._address, threads or self._threads, 0, *addresses)):
+            if status < 0:
+                self._fault(~status, addresses)
             raise_out_of_memory()
+
+    def _fault(self, step: int, addresses: Sequence[int]) -> NoReturn:
+        """Raise for the job of that number. Only a table that watches a buffer gets here."""
+        raise NotImplementedError
 
     def on_arrays(self, first: Array, second: Array) -> None:
         """The same for two buffers, in the least time: the way of one-line calls."""
         frame = self._pack(self._address, self._threads, 0, address_of(first), address_of(second))
         if self._run(frame):
             raise_out_of_memory()
+
+    def on_three_arrays(self) -> Callable[[Array, Array, Array], None]:
+        """The same for three, as a function that looks nothing up."""
+        run, pack = self._run, partial(self._pack, self._address, self._threads, 0)
+
+        def call(first: Array, second: Array, third: Array, _alive: object = self) -> None:
+            if run(pack(address_of(first), address_of(second), address_of(third))):
+                raise_out_of_memory()
+
+        return call
 
     def bound(self, *addresses: int) -> partial[int]:
         """A run with no Python in it, valid while this object lives. Nonzero is no memory."""
@@ -96,9 +113,11 @@ def raise_out_of_memory() -> None:
     raise OutOfMemory("cannot allocate a thread's scratch memory")
 
 
-def table_of(jobs: Sequence[list[int]], parallel_for: int = 0) -> list[int]:
-    """All the words of a call."""
-    words = [len(jobs), 1, 0, parallel_for]
+def table_of(
+    jobs: Sequence[list[int]], parallel_for: int = 0, watched: int | None = None
+) -> list[int]:
+    """All the words of a call. `watched` is a buffer in which a job may report a fault."""
+    words = [len(jobs), 1, 0, parallel_for, 0 if watched is None else int(Frame.BUFFERS) + watched]
     maxima = (Table.MOST_THREADS, Job.THREADS), (Table.MOST_ARGUMENTS, Job.ARGUMENT_COUNT)
     for ours, theirs in maxima:
         words[ours] = int(max([words[ours], *map(itemgetter(theirs), jobs)]))

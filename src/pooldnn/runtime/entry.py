@@ -55,7 +55,10 @@ def _hand_over(b: PoolBuilder, task: Value, threads: Value, parallel_for: Value)
 
 
 def _run(host: Host) -> Builder:
-    """`run(frame)` does every job in turn. It stops and returns 1 if memory runs out."""
+    """`run(frame)` does every job in turn. It stops with 1 if memory runs out.
+
+    If job i reports a fault in the watched buffer, it stops with `~i`.
+    """
     b = PoolBuilder("run", [PTR], host)
     (frame,) = b.parameters
     table, zero = b.get(frame, Frame.TABLE, PTR), b.constant(I64, 0)
@@ -65,7 +68,10 @@ def _run(host: Host) -> Builder:
     parallel_for = b.get(table, Table.PARALLEL_FOR, PTR)
     following, has_pool = b.var(b.at(table, Table.JOBS)), b.var(False, BOOL)
     b.put(task, Task.FAILED, 0)
-    with b.loop(0, b.get(table, Table.STEPS)), b.when(b.get(task, Task.FAILED).eq(0)):
+    watched, unwatched = b.get(table, Table.WATCHED), b.effect(PTR, "alloca i64")
+    fault = b.select(watched.ne(0), b.load(frame.at(watched, I64), PTR), unwatched)
+    b.store(fault, zero)
+    with b.loop(0, b.get(table, Table.STEPS)) as step, b.when(b.get(task, Task.FAILED).eq(0)):
         job = following.value
         following.value = _prepare(b, task, job, frame)
         threads = b.min(b.get(job, Job.THREADS), most_threads)
@@ -79,6 +85,8 @@ def _run(host: Host) -> Builder:
         with b.when(~(is_wide & (is_foreign | has_pool.value))):
             b.put(task, Task.CHUNKS, 1)
             pool.run_chunk(b, task, zero, zero)
+        with b.when(b.load(fault, I64).ne(0), rarely=True):
+            b.put(task, Task.FAILED, ~b.value(step, I64))
     with b.when(has_pool.value):
         pool.release(b)
     b.result = b.get(task, Task.FAILED)

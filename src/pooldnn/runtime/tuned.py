@@ -9,11 +9,20 @@ from typing import Any
 
 from pooldnn.codegen.isa import Isa
 from pooldnn.core.cache import Cache, memoized
+from pooldnn.core.descriptor import Descriptor, tensors_of
 from pooldnn.kernel.plan import Plan, Problem, Refusal, cheapest, cost
 from pooldnn.kernel.program import KernelProgram
 from pooldnn.runtime.call import KernelCall, Launch, raise_out_of_memory
 from pooldnn.runtime.float_mode import default_mode
-from pooldnn.runtime.implementation import Implementation, Kernel, Reference, Tensors
+from pooldnn.runtime.implementation import (
+    Definition,
+    Implementation,
+    Kernel,
+    Reference,
+    Tensors,
+    arguments_for,
+    define,
+)
 from pooldnn.runtime.native import load
 
 Strategies = tuple[type[Plan], ...]
@@ -121,3 +130,11 @@ def ranked(
 ) -> Callable[[Sequence[Isa]], list[Implementation]]:
     """A ranking: the families in order at the best ISA, then at the next, and the reference."""
     return lambda isas: [*(Tuned(family, isa) for isa in isas for family in families), reference]
+
+
+def define_plain(
+    kind: type[Descriptor], family: Family, reference: Callable[[Any], Kernel]
+) -> None:
+    """Define a primitive of one family, whose arguments are all plain tensors."""
+    ranking = ranked([family], Reference(reference))
+    define(kind, Definition(ranking, lambda desc, _: arguments_for(tensors_of(desc))))

@@ -23,7 +23,8 @@ class Table(IntEnum):
     MOST_THREADS = 1  # of any job
     MOST_ARGUMENTS = 2
     PARALLEL_FOR = 3  # another library's threads, or null for the pool
-    JOBS = 4  # one after another
+    WATCHED = 4  # 0, or a word of the frame: once its buffer begins with no 0, the run stops
+    JOBS = 5  # one after another
 
 
 class Job(IntEnum):

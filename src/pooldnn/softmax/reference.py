@@ -7,8 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from pooldnn.core.memory import logical
-from pooldnn.core.real_desc import real_values, write_result
+from pooldnn.core.real_desc import read_elements, write_result
 from pooldnn.runtime.implementation import Tensors
 from pooldnn.softmax.desc import SoftmaxDesc
 
@@ -23,7 +22,7 @@ class ReferenceKernel:
         desc = self.desc
         if thread_id or 0 in desc.src.dims:
             return
-        x = real_values(desc, logical(tensors["src"], desc.src))
+        x = read_elements(desc, tensors)
         x -= x.max(desc.axis, keepdims=True)
         powers = np.exp(x)
         total = partial(np.sum, axis=desc.axis, keepdims=True)

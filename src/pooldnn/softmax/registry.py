@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from pooldnn.core.descriptor import tensors_of
+from pooldnn.codegen.isa import Isa
 from pooldnn.kernel.real import generator_declines
-from pooldnn.runtime.implementation import Definition, Reference, arguments_for, define
-from pooldnn.runtime.tuned import Family, ranked
-from pooldnn.softmax.across import Across
-from pooldnn.softmax.along import Along
+from pooldnn.kernel.rows.across import Across
+from pooldnn.kernel.rows.along import Along
+from pooldnn.kernel.rows.problem import Problem
+from pooldnn.runtime.tuned import Family, define_plain
 from pooldnn.softmax.desc import SoftmaxDesc
-from pooldnn.softmax.problem import Problem
+from pooldnn.softmax.method import Softmax
 from pooldnn.softmax.reference import ReferenceKernel
 
-_FAMILY = Family("jit_softmax", generator_declines, Problem.of, (Along, Across))
-_ranking = ranked([_FAMILY], Reference(ReferenceKernel))
-define(SoftmaxDesc, Definition(_ranking, lambda desc, _: arguments_for(tensors_of(desc))))
+
+def _problem(desc: SoftmaxDesc, isa: Isa) -> Problem:
+    return Problem.of(desc, isa, Softmax(desc.log), [desc.axis])
+
+
+_FAMILY = Family("jit_softmax", generator_declines, _problem, (Along, Across))
+define_plain(SoftmaxDesc, _FAMILY, ReferenceKernel)

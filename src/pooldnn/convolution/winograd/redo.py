@@ -94,7 +94,7 @@ class Redo:
             for c, strip in overlapping_strips(b, shape, 0, problem.inputs):
                 src = image.src.shifted(first_input + c, *source)
                 if isinstance(src, BlockedTensor):
-                    x = image.as_input(src.load(strip), real)
+                    x = image.as_input(src.load_channels(strip), real)
                 else:
                     x = image.load(strip, src.address, problem.src.strides[CHANNELS], real)
                 strip.store(to.at(c, real), x)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from pooldnn.core.errors import Unimplemented
 from pooldnn.core.memory_desc import MemoryDesc
@@ -34,7 +33,7 @@ class Builder:
         types = op.types(*inputs)
         if all(x.contents is not None for x in inputs) and not has_open_size(op, types[0].shape):
             if isinstance(op, View) and inputs[0].is_constant:
-                return _viewed(op, inputs[0].contents)
+                return viewed(op, inputs[0])
             if result := worked_out(op, inputs, types[0]):
                 return result
         if sum(map(is_open, types[0].shape)) > DESCRIBED_RANKS[-1]:
@@ -67,7 +66,8 @@ class Builder:
         return Program(dict(self.inputs), list(self._nodes), dict(self.outputs))
 
 
-def _viewed(op: Op, contents: Any) -> Value:
-    if isinstance(contents, Quantized):
+def viewed(op: Op, constant: Value) -> Value:
+    """A view of a constant, over the same memory. Quantized numbers stay quantized."""
+    if isinstance(contents := constant.contents, Quantized):
         return Value.of(contents.moved(lambda array: op.compute(array)[0]))
-    return Value.of(op.compute(contents)[0])
+    return Value.of(op.compute(constant.constant)[0])

@@ -20,26 +20,35 @@ from pooldnn.core.functions import COMMUTATIVE, CURVES
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.output_stage import Arithmetic
 from pooldnn.core.post_ops import PostOpKind
-from pooldnn.graph.ir import kernels
-from pooldnn.graph.ir.kernels import KernelOp, Layer, Map, Softmax, descriptor_fields
+from pooldnn.dot_attention.desc import AttentionDesc, score_formula
+from pooldnn.graph.ir import kernels, products, rows
+from pooldnn.graph.ir.kernels import KernelOp, Layer, Map, descriptor_fields
 
-_OPS: tuple[type[KernelOp], ...] = (
-    kernels.Convolution,
-    kernels.Deconvolution,
-    kernels.InnerProduct,
-    kernels.Map,
-    kernels.Pool,
-    kernels.Resample,
-    kernels.Softmax,
-)
+_OPS: dict[type[Descriptor], type[KernelOp]] = {
+    kind.descriptor: kind
+    for kind in (
+        kernels.Convolution,
+        kernels.Deconvolution,
+        kernels.InnerProduct,
+        kernels.Map,
+        kernels.Pool,
+        kernels.Resample,
+        products.Gather,
+        products.MatMul,
+        rows.Normalize,
+        rows.Reduce,
+        rows.Softmax,
+    )
+} | {AttentionDesc: products.Attention}
+_KINDS = {kind.value for kind in PostOpKind}
 _WITH_OPERAND = {kind.value for kind in PostOpKind if kind.takes_operand}
 
 
 def op_of(desc: Any) -> KernelOp:
     """The op that computes what a forward descriptor states."""
-    kind = next(each for each in _OPS if isinstance(desc, each.descriptor))
+    kind = next(op for public, op in _OPS.items() if isinstance(desc, public))
     attr, dtype, stage = desc.attr, desc.dst_desc.dtype, stage_of(desc)
-    inherited = None if issubclass(kind, Layer | Softmax) else attr.src_quant
+    inherited = None if issubclass(kind, Layer | rows.OverRows) else attr.src_quant
     formula, quant = formula_of(attr, stage.real), attr.dst_quant or inherited
     if dtype.is_float:
         formula = formula.cast(dtype)
@@ -47,7 +56,8 @@ def op_of(desc: Any) -> KernelOp:
         formula = formula.quantized(dtype, *per_tensor("dst_quant", quant, dtype), attr.rounding)
     if kind is Map:
         return Map(formula=_from_stored(desc, formula))
-    own = {name: getattr(desc, name) for name in descriptor_fields(kind)}
+    own = {name: getattr(desc, name) for name in descriptor_fields(kind) if hasattr(desc, name)}
+    own |= {"prologue": score_formula(desc)} if isinstance(desc, AttentionDesc) else {}
     own |= {"weights_quant": attr.weights_quant} if issubclass(kind, Layer) else {}
     return kind(formula=formula, src_quant=attr.src_quant, **own)  # type: ignore[call-arg]
 
@@ -75,6 +85,8 @@ def _saturated(x: Formula, dtype: DType, shift: int) -> Formula:
 
 def public_attributes(op: KernelOp, operands: Sequence[MemoryDesc]) -> Attributes | None:
     """The op's `attr` with post-ops, for users' implementations. None if no chain says it."""
+    if op.prologue:
+        return None
     given: dict[str, Any] = {
         name: getattr(op, name, None) for name in ("src_quant", "weights_quant")
     }
@@ -102,7 +114,7 @@ def _last_post_op(
     term: Apply, operands: list[tuple[int, MemoryDesc]]
 ) -> tuple[Formula, PostOp] | None:
     """The term as a post-op, and what that is applied to. It takes its operand off the list."""
-    if term.function in CURVES:
+    if term.function in CURVES and term.function in _KINDS:
         alpha, beta = term.parameters
         return term.operands[0], PostOp(kind=term.function, alpha=alpha, beta=beta)
     if term.function not in _WITH_OPERAND:
@@ -124,6 +136,5 @@ def _last_post_op(
 
 def kind_of(desc: Descriptor | type[Descriptor]) -> str:
     """What `explain` and default names call a kind of descriptor, such as `pooling`."""
-    ours = (each.descriptor for each in _OPS)
-    kind = next(k for k in ours if issubclass(desc if isinstance(desc, type) else type(desc), k))
+    kind = next(k for k in _OPS if issubclass(desc if isinstance(desc, type) else type(desc), k))
     return kind.__name__.removesuffix("Desc").lower()

@@ -1,7 +1,9 @@
 """The ops that run as kernels. Each ends in a formula, and can state itself as a descriptor.
 
 A formula's argument i is the node's input i. But for all except `Map`, argument 0 is the op's own
-real result, and a layer's last two inputs are its weights and its bias.
+real result. The inputs that only the op itself reads come last:
+
+    src, the formula's operands, a prologue's inputs, `other_tensors`, a layer's weights and bias
 """
 
 from __future__ import annotations
@@ -16,12 +18,12 @@ import numpy as np
 from pooldnn.convolution.desc import ConvolutionDesc, DeconvolutionDesc
 from pooldnn.convolution.weights import plain_weights
 from pooldnn.core.attributes import UNQUANTIZED, Attributes, FormulaAttributes, Quantization
-from pooldnn.core.descriptor import Descriptor
+from pooldnn.core.descriptor import Descriptor, tensors_of
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.formula import Apply, Argument, Formula
+from pooldnn.core.matrices import broadcast
 from pooldnn.core.memory_desc import MemoryDesc
-from pooldnn.core.symbols import is_open, same
 from pooldnn.core.window import Padding
 from pooldnn.eltwise.desc import EltwiseDesc
 from pooldnn.graph.ir.program import Node, Op
@@ -31,7 +33,6 @@ from pooldnn.pooling.desc import PoolingDesc
 from pooldnn.resampling.desc import RatioResamplingDesc, ResamplingDesc
 from pooldnn.runtime.dispatch import PrimitiveDesc
 from pooldnn.runtime.primitive import Primitive
-from pooldnn.softmax.desc import SoftmaxDesc
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,18 +41,39 @@ class KernelOp(Op):
 
     descriptor: ClassVar[type[Descriptor]]
     weight_count: ClassVar[int] = 0  # its last inputs, such as a bias, which are packed together
+    other_tensors: ClassVar[tuple[str, ...]] = ()  # by their fields in the descriptor
+    takes_any_strides: ClassVar[bool] = False  # with no loss that a copy would make up for
+    can_fault: ClassVar[bool] = False  # its step then has one more tensor, in which it says so
 
     formula: Formula
+    prologue: Formula | None = None  # as in `FormulaAttributes`
+
+    @property
+    def takes_formula(self) -> bool:
+        """Whether a map may fuse into it."""
+        return True
+
+    @property
+    def prologue_inputs(self) -> int:
+        return max(each.index for each in self.prologue.arguments) if self.prologue else 0
+
+    @property
+    def own_inputs(self) -> int:
+        """How many inputs follow the formula's operands."""
+        return self.prologue_inputs + len(self.other_tensors) + self.weight_count
 
     def attributes(self, operands: Sequence[MemoryDesc]) -> Attributes:
-        """Its descriptor's `attr`."""
+        """Its descriptor's `attr`. A prologue's inputs end the operands."""
         if isinstance(self.formula, Argument):
             return Attributes()
         return FormulaAttributes(formula=self.formula, operands=tuple(operands))
 
-    def described(self, src: MemoryDesc, dst: MemoryDesc | None, attr: Attributes) -> Descriptor:
-        """The public problem that it is, between tensors of these layouts."""
+    def described(
+        self, src: MemoryDesc, dst: MemoryDesc | None, attr: Attributes, *others: MemoryDesc
+    ) -> Descriptor:
+        """The problem that it is, between tensors of these layouts."""
         own = {name: getattr(self, name) for name in descriptor_fields(type(self))}
+        own |= zip((*self.other_tensors, "fault"), others, strict=False)
         return self.descriptor(src=src, dst=dst, attr=attr, **own)
 
 
@@ -68,14 +90,10 @@ class Map(KernelOp):
     descriptor = EltwiseDesc
 
     def types(self, *inputs: Value) -> list[TensorType]:
-        shape = []
-        for extents in zip(*(x.shape for x in inputs), strict=True):
-            long = [extent for extent in extents if not same(extent, 1)] or [1]
-            shape.append(min(long, key=is_open))
-            if any(extent != shape[-1] for extent in long):
-                shapes = " and ".join(str(x.shape) for x in inputs)
-                raise InvalidArguments(f"the shapes {shapes} do not broadcast")
-        return [TensorType(tuple(shape), self.formula.dtype)]
+        if (shape := broadcast(*(x.shape for x in inputs))) is None:
+            shapes = " and ".join(str(x.shape) for x in inputs)
+            raise InvalidArguments(f"the shapes {shapes} do not broadcast")
+        return [TensorType(shape, self.formula.dtype)]
 
     def compute(self, *inputs: Array) -> list[Array]:
         return [self.formula.compute(inputs)]
@@ -90,6 +108,16 @@ class Windowed(KernelOp):
 
     src_quant: Quantization | None = None
 
+    @property
+    def takes_bytes(self) -> bool:
+        """Whether it can dequantize src as it reads it, with nothing else changed."""
+        return True
+
+    @property
+    def is_proportional(self) -> bool:
+        """Whether a positive factor of src comes out as the same factor of its result."""
+        return True
+
     def attributes(self, operands: Sequence[MemoryDesc]) -> Attributes:
         """The descriptor stores the result itself, exactly where no step comes between."""
         formula, given = self.formula, self._quantizations
@@ -99,16 +127,19 @@ class Windowed(KernelOp):
             given["dst_quant"] = quant if self.src_quant or quant != UNQUANTIZED else None
         if formula.function in ("quantize", "cast"):
             (formula,) = formula.operands
-        if isinstance(formula, Argument):
+        if isinstance(formula, Argument) and not self.prologue:
             return Attributes(**given)
-        return FormulaAttributes(formula=formula, operands=tuple(operands), **given)
+        count = len(operands) - self.prologue_inputs
+        given |= {"operands": tuple(operands[:count]), "inputs": tuple(operands[count:])}
+        return FormulaAttributes(formula=formula, prologue=self.prologue, **given)
 
     @property
     def _quantizations(self) -> dict[str, Any]:
         return {"src_quant": self.src_quant}
 
     def types(self, *inputs: Value) -> list[TensorType]:
-        desc = self.described(inputs[0].desc, None, Attributes(**self._quantizations))
+        others = (x.desc for x in inputs[len(inputs) - len(self.other_tensors) :])
+        desc = self.described(inputs[0].desc, None, Attributes(**self._quantizations), *others)
         self._check(desc, *inputs[len(inputs) - self.weight_count :])
         return [TensorType(desc.dst_desc.dims, self.formula.dtype)]
 
@@ -117,12 +148,14 @@ class Windowed(KernelOp):
 
     def compute(self, *inputs: Array) -> list[Array]:
         values, count = list(map(Value.of, inputs)), len(inputs) - self.weight_count
-        attr = self.attributes([value.desc for value in values[1:count]])
-        desc = self.described(values[0].desc, Value(*self.types(*values)[0]).desc, attr)
+        src, *layouts = (value.desc for value in values[:count])
+        split, dst = len(layouts) - len(self.other_tensors), Value(*self.types(*values)[0]).desc
+        desc = self.described(src, dst, self.attributes(layouts[:split]), *layouts[split:])
         pd = PrimitiveDesc(desc, impl="ref")
-        weights = pd.pack_weights(*inputs[count:]) if self.weight_count else None
-        src, *operands = map(np.ascontiguousarray, inputs[:count])
-        return [np.asarray(Primitive(pd)(src, weights=weights, operands=operands))]
+        first, *rest = map(np.ascontiguousarray, inputs[:count])
+        tensors = dict(zip(list(tensors_of(desc))[2:], rest, strict=True))
+        tensors |= {"weights": pd.pack_weights(*inputs[count:])} if self.weight_count else {}
+        return [np.asarray(Primitive(pd)(first, **tensors))]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,6 +185,18 @@ class Pool(Windowed):
         """Whether it may skip a stored value, or store one that no formula has seen."""
         return self.skipna or self.nodata is not None or self.min_count > 1 or self.ddof > 0
 
+    @property
+    def takes_formula(self) -> bool:
+        return not self.has_gaps
+
+    @property
+    def takes_bytes(self) -> bool:
+        return not self.has_gaps
+
+    @property
+    def is_proportional(self) -> bool:
+        return self.alg != "var"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Resample(Windowed):
@@ -174,16 +219,6 @@ class ResampleByRatio(Resample):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Softmax(Windowed):
-    """A softmax, or its logarithm, along one axis."""
-
-    descriptor = SoftmaxDesc
-
-    axis: int
-    log: bool = False
-
-
-@dataclass(frozen=True, kw_only=True)
 class Layer(Windowed):
     """A kernel with weights, which are in PyTorch's order, and a bias."""
 
@@ -191,6 +226,11 @@ class Layer(Windowed):
 
     out_channels: int
     weights_quant: Quantization | None = None
+
+    @property
+    def takes_bytes(self) -> bool:
+        """It needs weights to match."""
+        return False
 
     @property
     def _quantizations(self) -> dict[str, Any]:
@@ -252,9 +292,26 @@ class Deconvolution(BaseConvolution):
     output_padding: Shape | int = 0
 
 
+def is_plain_product(node: Node) -> bool:
+    """Whether it only multiplies each pixel's channels by a matrix of floats, and adds a bias."""
+    op = node.op
+    if not (isinstance(op, Layer) and node.src.dtype.is_float):
+        return False
+    if isinstance(op, InnerProduct):
+        return len(node.src.shape) == 2
+    is_pointwise = isinstance(op, Convolution) and {*op.kernel, *np.ravel(op.stride)} == {1}
+    return is_pointwise and op.groups == 1 and not isinstance(op.padding, tuple) and not op.padding  # type: ignore[attr-defined]
+
+
+def bare_formula(src: DType, dst: DType) -> Formula:
+    """That of a windowed kernel which rounds its result once, and does nothing else."""
+    result = Argument(0, DType.f64 if DType.f64 in (src, dst) else DType.f32)
+    return result.cast(dst) if dst.is_float else result.quantized(dst, 1.0, 0, "half_even")
+
+
 def operands_of(node: Node) -> tuple[Value, ...]:
-    """A kernel's inputs between its first one and its parameters."""
-    return node.inputs[1 : len(node.inputs) - node.op.weight_count]
+    """The inputs after a kernel's first one that its formula reads."""
+    return node.inputs[1 : len(node.inputs) - node.op.own_inputs]
 
 
 def with_formula(node: Node, formula: Formula, bound: Mapping[int, Value] | None = None) -> Node:
@@ -271,7 +328,7 @@ def with_formula(node: Node, formula: Formula, bound: Mapping[int, Value] | None
         for each in formula.arguments
         if each.index or not own
     }
-    parameters = node.inputs[len(node.inputs) - node.op.weight_count :]
+    parameters = node.inputs[len(node.inputs) - node.op.own_inputs :]
     read = [node.src if value is None else value for value in inputs]
     op = replace(node.op, formula=formula.with_arguments(renumbered))
     return replace(node, op=op, inputs=(*read, *parameters))

@@ -51,6 +51,11 @@ class Transpose(View):
         return [inputs[0].transpose(self.axes)]
 
 
+def last_two_swapped(rank: int) -> tuple[int, ...]:
+    """The axes of the transposition of each matrix in a batch."""
+    return *range(rank - 2), rank - 1, rank - 2
+
+
 @dataclass(frozen=True)
 class Slice(View):
     """`count` elements along an axis, from `start` on and `step` apart. All lie within it."""

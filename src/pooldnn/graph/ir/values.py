@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,9 +13,11 @@ from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments, own_memory_errors
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory_desc import MemoryDesc, format_tag, tagged
+from pooldnn.core.pointers import address_of
 
 Shape = tuple[int, ...]  # any of which may be open
 DESCRIBED_RANKS = range(2, 6)  # those of a `MemoryDesc`
+_MOST_COMPARED_BYTES = 1 << 16
 
 
 def resized(shape: Shape, axis: int, extent: int) -> Shape:
@@ -30,6 +32,17 @@ def inverse(axes: Sequence[int]) -> tuple[int, ...]:
 def without_repeats(array: Array) -> Array:
     """The smallest array that broadcasts to this one, as far as its strides show."""
     return array[(..., *(slice(None if step else 1) for step in array.strides))]
+
+
+def identity_of(array: Array) -> Hashable:
+    """What is equal for constants that are known to be, for as long as they live.
+
+    Small ones are compared, and large ones must lie in the same place.
+    """
+    if array.nbytes <= _MOST_COMPARED_BYTES:
+        return array.dtype, array.shape, array.tobytes()
+    axes = tuple(axis for axis in zip(array.shape, array.strides, strict=True) if axis[0] != 1)
+    return array.dtype, address_of(array), axes
 
 
 class TensorType(NamedTuple):
@@ -109,6 +122,11 @@ class Value:
             return self.contents.reals()
         assert isinstance(self.contents, np.ndarray), f"{self} is no constant"
         return self.contents
+
+    @cached_property
+    def identity(self) -> Hashable:
+        """As `identity_of`. Any other value is only itself."""
+        return identity_of(self.contents) if isinstance(self.contents, np.ndarray) else id(self)
 
     @cached_property
     def desc(self) -> MemoryDesc:

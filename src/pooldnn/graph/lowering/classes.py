@@ -20,7 +20,7 @@ from typing import Any
 
 from pooldnn.core.errors import InvalidArguments, Unimplemented
 from pooldnn.core.lazy import cached_property
-from pooldnn.core.symbols import Expression, factors_of, is_open
+from pooldnn.core.symbols import Expression, factors_of, is_open, same
 from pooldnn.core.trace import Trace
 from pooldnn.graph.ir.kernels import descriptor_fields
 from pooldnn.graph.lowering.locations import Buffer, Location
@@ -170,6 +170,8 @@ class Planner:
         """With the typical class's strategy, unless these sizes are too small for that."""
         if not ((usual := self._typical_class) and usual.pd and usual.program):
             return None
+        if step.op.takes_any_strides and _ones(step) != _ones(self.at(self._typical)):
+            return None  # it has no weights to keep, and one row may want another strategy
         if unit := getattr(plan := usual.program.plan, "winograd_unit", None):
             step = replace(step, op=replace(step.op, winograd_unit=unit))  # type: ignore[call-arg]
         with suppress(Unimplemented):
@@ -185,6 +187,10 @@ class Planner:
         trace = Trace()
         symbols = [trace.symbol("", *each) for each in zip(values, self._typical, strict=True)]
         return self.at([1 if symbol == 1 else symbol for symbol in symbols]), trace
+
+
+def _ones(step: Step) -> list[bool]:
+    return [same(extent, 1) for extent in step.dst.shape]
 
 
 def _class_of(pd: PrimitiveDesc, trace: Trace) -> SizeClass | None:

@@ -30,11 +30,8 @@ class Constants:
         allocation, starts = Allocation(), dict[Hashable, int]()
         for step, pd in steps:
             for buffer in (at.buffer for at in step.tensors):
-                if (
-                    buffer.constant is not None
-                    and (key := id(buffer)) not in self._places
-                    and key not in starts
-                ):
+                key = buffer.identity
+                if buffer.constant is not None and key not in self._places and key not in starts:
                     starts[key] = allocation.append(Copy(buffer.constant)).start
             if not (pd and step.parameters):
                 continue
@@ -56,7 +53,7 @@ class Constants:
             }
 
     def address(self, buffer: Buffer) -> int:
-        address: int = self._places[id(buffer)]
+        address: int = self._places[buffer.identity]
         return address
 
     def weights(self, step: Step, pd: PrimitiveDesc | None) -> list[Any]:
@@ -66,4 +63,4 @@ class Constants:
 
 def _form(step: Step, pd: PrimitiveDesc) -> Hashable:
     """The key of one packing of a layer's weights. It keeps no plain weights alive."""
-    return *map(id, step.parameters), arguments_of(pd)["weights"].key  # type: ignore[attr-defined]
+    return *(x.identity for x in step.parameters), arguments_of(pd)["weights"].key  # type: ignore[attr-defined]

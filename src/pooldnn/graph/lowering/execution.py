@@ -5,15 +5,19 @@ from __future__ import annotations
 import ctypes as ct
 import itertools
 from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 import numpy as np
 
+from pooldnn.core.descriptor import tensors_of
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import own_memory_errors
 from pooldnn.core.memory import Memory
 from pooldnn.core.memory_desc import MemoryDesc
-from pooldnn.graph.lowering.timetable import SizedStep, Timetable
-from pooldnn.runtime.call import KernelCall, table_of
+from pooldnn.graph.ir.program import blaming
+from pooldnn.graph.lowering.timetable import ARENA, SizedStep, Timetable, words_of
+from pooldnn.indexing.desc import out_of_range
+from pooldnn.runtime.call import KernelCall
 from pooldnn.runtime.dispatch import arguments_of, implementation_of
 from pooldnn.runtime.float_mode import default_mode
 
@@ -24,7 +28,7 @@ def calls_of(timetable: Timetable, threads: int, buffers: int) -> list[Run]:
     """Its steps, in order. Neighbours that are generated code are one call: mostly all."""
     if timetable.lineup.is_generated:
         table = timetable.lineup.table(timetable.values)
-        return [KernelCall.of_table(table, timetable, threads, buffers)]
+        return [_Call.of_table(table, (timetable, None), threads, buffers)]
     calls: list[Run] = []
     for is_python, group in itertools.groupby(timetable.steps, _is_python):
         steps = list(group)
@@ -37,8 +41,18 @@ def call_of(timetable: Timetable, steps: Sequence[SizedStep], threads: int, buff
     """One of its steps, or several that are generated code."""
     if _is_python(steps[0]):
         return _PythonStep(*steps)
-    table = np.array(table_of([each.job for each in steps]), np.int64)
-    return KernelCall.of_table(table, timetable, threads, buffers)
+    return _Call.of_table(np.array(words_of(steps), np.int64), (timetable, steps), threads, buffers)
+
+
+class _Call(KernelCall):
+    """It holds a timetable, and those of its steps that it runs unless they are all."""
+
+    def _fault(self, step: int, addresses: Sequence[int]) -> NoReturn:
+        timetable, steps = self.held
+        gather = (steps or timetable.steps)[step].step
+        index = (ct.c_int64 * 2).from_address(addresses[ARENA])[1]
+        with blaming(gather.names):
+            raise out_of_range(index, gather.tensors[0].shape[gather.op.axis])
 
 
 def _is_python(step: SizedStep) -> bool:
@@ -52,8 +66,8 @@ class _PythonStep:
         pd = step.packed.size_class.pd
         assert pd
         self._kernel, self._weights = implementation_of(pd).build(pd.desc), step.packed.weights
-        names = "src", "dst", *(f"operands[{i}]" for i in range(len(step.offsets) - 2))
-        places = zip(names, step.packed.buffers, step.offsets, strict=False)
+        self._names = step.packed.step.names
+        places = zip(tensors_of(pd.desc), step.packed.buffers, step.offsets, strict=False)
         self._places = [(name, n, at, arguments_of(pd)[name].md) for name, n, at in places]
 
     @own_memory_errors()
@@ -63,7 +77,8 @@ class _PythonStep:
             name: _array_at(offset + (0 if buffer is None else addresses[buffer]), md)
             for name, buffer, offset, md in self._places
         }
-        self._kernel(arrays | dict(zip(["weights"], self._weights, strict=False)), 0, 1)
+        with blaming(self._names):
+            self._kernel(arrays | dict(zip(["weights"], self._weights, strict=False)), 0, 1)
 
 
 def _array_at(address: int, md: MemoryDesc) -> Array:

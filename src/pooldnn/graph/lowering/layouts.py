@@ -14,9 +14,10 @@ from dataclasses import replace
 from pooldnn.core.symbols import typical
 from pooldnn.graph.ir.kernels import BaseConvolution, KernelOp, Map, Windowed
 from pooldnn.graph.ir.moves import Broadcast, Concat, Reshape, Slice, Transpose
+from pooldnn.graph.ir.products import Gather, MatMul, OfSeveral
 from pooldnn.graph.ir.program import Node, Program
 from pooldnn.graph.ir.values import Value, inverse
-from pooldnn.graph.lowering.locations import Location, channels_last, planar
+from pooldnn.graph.lowering.locations import Location, Order, channels_last, planar
 
 Locations = Mapping[Value, Location]
 
@@ -55,6 +56,9 @@ def _forward(program: Program, inputs: Locations, invited: Locations) -> Locatio
     found = dict(inputs)
     for node in program.nodes:
         follows_all = isinstance(node.op, Concat | Map)
+        if isinstance(node.op, OfSeveral):
+            own = node.src, *node.inputs[len(node.inputs) - node.op.own_inputs :]
+            found |= {x: Location.new(x, _stored_order(x)) for x in own if x not in found}
         if node.src not in found and not follows_all:
             found[node.src] = Location.new(node.src, channels_last(len(node.src.shape)))
         seen = None if follows_all else view(node, found[node.src])
@@ -65,12 +69,20 @@ def _forward(program: Program, inputs: Locations, invited: Locations) -> Locatio
     return found
 
 
+def _stored_order(x: Value) -> Order:
+    """That of a constant's own memory, so that two views of a table are one copy."""
+    strides = x.constant.strides if x.is_constant else (0,) * len(x.shape)
+    return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
+
+
 def _own_buffer(node: Node, found: Locations) -> Location:
     output, rank = node.output, len(node.output.shape)
     if isinstance(node.op, Reshape):  # a copy, which has to see its dst in its src's shape
         preferred = Location.new(output, channels_last(rank))
         is_possible = preferred.reshaped(node.src.shape)
         return preferred if is_possible else Location.new(output, planar(rank), dense=True)
+    if isinstance(node.op, MatMul | Gather):
+        return Location.new(output, planar(rank))
     inputs = node.inputs[:1] if isinstance(node.op, Windowed) else node.inputs
     known = (found[x] for x in inputs if x in found and not found[x].has_repeats)
     leader = max(known, key=lambda at: math.prod(map(typical, at.shape)), default=None)
@@ -113,7 +125,7 @@ def _invitations(
 
 def _writes_any_layout(node: Node) -> bool:
     """The other kernels are quick only if dst is laid out as src is."""
-    return not isinstance(node.op, KernelOp) or isinstance(node.op, BaseConvolution | Map)
+    return not isinstance(node.op, KernelOp) or isinstance(node.op, BaseConvolution | Map | Gather)
 
 
 def _already_joined(node: Node, invited: Locations) -> Location | None:

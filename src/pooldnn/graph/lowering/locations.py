@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from pooldnn.core.dtypes import Array, DType
@@ -11,7 +11,7 @@ from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory import ALIGNMENT
 from pooldnn.core.memory_desc import MemoryDesc, dense_strides, format_tag, tagged
 from pooldnn.core.symbols import exact_quotient, is_open, same, typical
-from pooldnn.graph.ir.values import Recipe, Shape, Value, resized, without_repeats
+from pooldnn.graph.ir.values import Recipe, Shape, Value, identity_of, resized, without_repeats
 
 Order = tuple[int, ...]  # of axes in memory, from the outermost in
 
@@ -41,6 +41,11 @@ class Buffer:
     port: int | None = None  # the caller's: its number among the inputs and then the outputs
     constant: Array | None = None  # what it holds, in C order
     recipe: Recipe | None = None  # or how that is made for each size
+
+    @cached_property
+    def identity(self) -> Hashable:
+        """What is equal for buffers that hold one constant."""
+        return id(self) if self.constant is None else identity_of(self.constant)
 
     @property
     def is_in_arena(self) -> bool:
@@ -157,3 +162,7 @@ class Location:
             tag = format_tag(rank - 2, channels_last=order != planar(rank))
             return self.blocked or tagged(self.shape, self.dtype, tag)
         return self.blocked or MemoryDesc(self.shape, self.dtype, strides=strides)
+
+
+# The arena's first words, in which a step says that it met an index out of range, and which.
+FAULT = Location(Buffer(ALIGNMENT), DType.s64, (1, 2), (0, 1))

@@ -19,7 +19,7 @@ from pooldnn.core.memory import ALIGNMENT
 from pooldnn.core.symbols import greatest, is_open, typical
 from pooldnn.core.window import round_up
 from pooldnn.graph.ir.kernels import Map
-from pooldnn.graph.lowering.locations import Buffer
+from pooldnn.graph.lowering.locations import FAULT, Buffer
 from pooldnn.graph.lowering.steps import Step
 
 
@@ -47,13 +47,17 @@ def plan_memory(steps: Sequence[Step], not_in_place: frozenset[int]) -> Arena:
         if index not in not_in_place:
             _take_over(index, step, blocks)
     offsets, size = _arrange(list(dict.fromkeys(blocks.values())))
-    return Arena({buffer: offsets[block] for buffer, block in blocks.items()}, size, not_in_place)
+    first = FAULT.buffer.nbytes * any(step.op.can_fault for step in steps)
+    places = {buffer: first + offsets[block] for buffer, block in blocks.items()}
+    return Arena(places, first + size, not_in_place)
 
 
 def _lifetimes(steps: Sequence[Step]) -> dict[Buffer, _Block]:
     blocks: dict[Buffer, _Block] = {}
     for index, step in enumerate(steps):
-        for buffer in (at.buffer for at in step.tensors if at.buffer.is_in_arena):
+        for buffer in (
+            at.buffer for at in step.tensors if at.buffer.is_in_arena and at is not FAULT
+        ):
             if buffer not in blocks:
                 blocks[buffer] = _Block(index, index, round_up(buffer.nbytes, ALIGNMENT))
             blocks[buffer].last = index
@@ -65,7 +69,11 @@ def _take_over(index: int, step: Step, blocks: dict[Buffer, _Block]) -> None:
     (src, dst, *operands), born = step.tensors, blocks.get(step.dst.buffer)
     if not (born and born.first == index):
         return
-    readings = [(src, isinstance(step.op, Map)), *((operand, True) for operand in operands)]
+    count = len(operands) - step.op.own_inputs + step.op.weight_count - step.op.can_fault
+    readings = [
+        (src, isinstance(step.op, Map)),
+        *((at, i < count) for i, at in enumerate(operands)),
+    ]
     alike = [(at.buffer, can and replace(at, buffer=dst.buffer) == dst) for at, can in readings]
     for buffer, _ in alike:
         dying = blocks.get(buffer)

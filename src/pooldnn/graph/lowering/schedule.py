@@ -197,6 +197,7 @@ def _bytes_outside_the_arena(
     steps: Sequence[Step], buffers: Iterable[Buffer], outputs: Sequence[Value]
 ) -> int:
     """Those of the weights, the other constants and the outputs."""
-    weights = {step.parameters[0] for step in steps if step.parameters}
-    held = (buffer for buffer in buffers if buffer.port is None and not buffer.is_in_arena)
-    return sum(each.nbytes for each in (*weights, *held, *(y.layout or y for y in outputs)))
+    weights = (step.parameters[0] for step in steps if step.parameters)
+    others = (buffer for buffer in buffers if buffer.port is None and not buffer.is_in_arena)
+    held = {x.identity: x.nbytes for x in weights} | {x.identity: x.nbytes for x in others}
+    return sum(held.values()) + sum((y.layout or y).nbytes for y in outputs)

@@ -7,17 +7,17 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from pooldnn.core.descriptor import Descriptor
+from pooldnn.core.descriptor import Descriptor, is_internal
 from pooldnn.core.formula import Argument
 from pooldnn.core.memory_desc import MemoryDesc, require_distinct_elements
 from pooldnn.core.symbols import same, typical
 from pooldnn.graph.ir.descriptors import public_attributes
-from pooldnn.graph.ir.kernels import KernelOp, Map
+from pooldnn.graph.ir.kernels import KernelOp, Map, operands_of
 from pooldnn.graph.ir.moves import Concat
 from pooldnn.graph.ir.program import Names, Node, Program, blaming
 from pooldnn.graph.ir.values import DESCRIBED_RANKS, Value
 from pooldnn.graph.lowering import layouts
-from pooldnn.graph.lowering.locations import Location, Order, channels_last, planar
+from pooldnn.graph.lowering.locations import FAULT, Location, Order, channels_last, planar
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Step:
 
     names: Names
     op: KernelOp
-    tensors: tuple[Location, ...]  # src, dst, and then the operands
+    tensors: tuple[Location, ...]  # src, dst, the other inputs, and last `FAULT` if it can fault
     parameters: tuple[Value, ...] = ()  # a layer's weights and bias
 
     @property
@@ -39,25 +39,29 @@ class Step:
 
     def descriptor(self) -> Descriptor:
         """Its problem."""
-        src, dst, *operands = self._layouts()
-        return self.op.described(src, dst, self.op.attributes(operands))
+        src, dst, operands, others = self._layouts()
+        return self.op.described(src, dst, self.op.attributes(operands), *others)
 
     def public_descriptor(self) -> Descriptor | None:
-        """The same with post-ops for its formula, or None where those cannot state it."""
-        src, dst, *operands = self._layouts()
-        attr = public_attributes(self.op, operands)
-        return None if attr is None else self.op.described(src, dst, attr)
+        """The same with post-ops for its formula, or None where users have no way to state it."""
+        src, dst, operands, others = self._layouts()
+        attr = None if is_internal(self.op.descriptor) else public_attributes(self.op, operands)
+        return None if attr is None else self.op.described(src, dst, attr, *others)
 
-    def _layouts(self) -> list[MemoryDesc]:
-        src, dst, *operands = self.tensors
-        if len(dst.shape) != len(src.shape):
-            return [src.desc(src.order), *(each.desc(dst.order) for each in (dst, *operands))]
-        order = _leading(src, dst)
-        return [each.desc(order) for each in self.tensors]
+    def _layouts(self) -> tuple[MemoryDesc, MemoryDesc, list[MemoryDesc], list[MemoryDesc]]:
+        """Those of src, dst, the operands with a prologue's inputs, and the other tensors."""
+        order = _leading(*self.tensors[:2])
+        src, dst, *rest = (
+            at.desc(order if len(at.shape) == len(order) else at.order) for at in self.tensors
+        )
+        split = len(rest) - len(self.op.other_tensors) - self.op.can_fault
+        return src, dst, rest[:split], rest[split:]
 
 
 def _leading(src: Location, dst: Location) -> Order:
     """The order of the one with more real axes, since the other may fit several."""
+    if len(dst.shape) != len(src.shape):
+        return dst.order
     return max(src, dst, key=lambda at: sum(not same(step, 0) for step in at.strides)).order
 
 
@@ -127,9 +131,13 @@ class _Lowering:
         self, node: Node, inputs: list[Location], dst: Location, parameters: tuple[Value, ...]
     ) -> None:
         """It runs where its tensors lie, unless copies get it a tuned kernel."""
-        src, operands = inputs[0], [_as_operand(each.broadcast(dst.shape)) for each in inputs[1:]]
-        pairs = _detours(src, dst)
-        options = (Step(node.names, node.op, (*pair, *operands), parameters) for pair in pairs)
+        op, src, count = node.op, inputs[0], len(operands_of(node))
+        rest = [_as_operand(each.broadcast(dst.shape)) for each in inputs[1 : 1 + count]]
+        rest += [*inputs[1 + count :], *[FAULT] * op.can_fault]
+        if op.takes_any_strides:
+            self.steps.append(Step(node.names, op, (src, dst, *rest)))
+            return
+        options = (Step(node.names, op, (*pair, *rest), parameters) for pair in _detours(src, dst))
         first = next(options)
         step = next(filter(self._is_tuned, itertools.chain([first], options)), first)
         self.copy(node.names, src, step.tensors[0])

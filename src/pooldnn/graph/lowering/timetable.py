@@ -55,6 +55,12 @@ class SizedStep(NamedTuple):
         return job(kernel, self.work, (*self.offsets, *packed.weights), packed.bases)
 
 
+def words_of(steps: Sequence[SizedStep]) -> list[int]:
+    """The table of the call that runs these steps."""
+    can_fault = any(each.packed.step.op.can_fault for each in steps)
+    return table_of([each.job for each in steps], watched=ARENA if can_fault else None)
+
+
 class Lineup:
     """A network's steps, each in one of its classes. Those whose results are empty are left out."""
 
@@ -76,7 +82,7 @@ class Lineup:
 
     @cached_property
     def _table(self) -> tuple[Array, Array, Array]:
-        words = table_of([each.job for each in self.steps])
+        words = words_of(self.steps)
         places = np.flatnonzero([type(word) is Slot for word in words])
         fixed = np.array(words, np.int64)
         return fixed, places, fixed[places]

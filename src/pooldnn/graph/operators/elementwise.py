@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -29,10 +30,7 @@ def mapped(
     first = next((x.dtype for x in values if x.dtype.is_float), dtype or DType.f32)
     real = DType.f64 if DType.f64 in (first, dtype) else DType.f32
     values = views.broadcastable(graph, [_as_real(x, real) for x in values])
-    leader = max(
-        values, key=lambda x: (not x.is_constant, [same(n, 1) for n in x.shape].count(False))
-    )
-    axes = views.untransposed(graph, leader)[1]
+    leader = max(values, key=partial(_precedence, graph))
     inputs = [x for x in dict.fromkeys([leader, *values]) if x is leader or not _is_number(x)]
 
     def element(x: Value) -> Formula:
@@ -43,8 +41,19 @@ def mapped(
 
     formula = function(*map(element, values)).rewritten(_simplified)
     formula = formula.cast(dtype or first) if formula.dtype.is_float else formula
+    return with_leader(graph, formula, inputs)
+
+
+def with_leader(graph: Builder, formula: Formula, inputs: Sequence[Value]) -> Value:
+    """A map, on the axes that its first input had before any transposition, so that it can fuse."""
+    axes = views.untransposed(graph, inputs[0])[1]
     inputs = [views.transpose(graph, x, inverse(axes)) for x in inputs]
     return views.transpose(graph, graph.add(Map(formula=formula), *inputs), axes)
+
+
+def _precedence(graph: Builder, x: Value) -> tuple[bool, int, bool]:
+    long_axes = [same(extent, 1) for extent in x.shape].count(False)
+    return not x.is_constant, long_axes, views.untransposed(graph, x)[0] is not x
 
 
 def applied(graph: Builder, function: str, *operands: Operand) -> Value:
@@ -54,11 +63,7 @@ def applied(graph: Builder, function: str, *operands: Operand) -> Value:
 
 def cast(graph: Builder, x: Value, dtype: DType) -> Value:
     """As `Formula.cast`."""
-    if x.dtype == dtype:
-        return x
-    src, axes = views.untransposed(graph, x)
-    y = graph.add(Map(formula=Argument(0, x.dtype).cast(dtype)), src)
-    return views.transpose(graph, y, axes)
+    return x if x.dtype == dtype else with_leader(graph, Argument(0, x.dtype).cast(dtype), [x])
 
 
 def computed_in(x: Value) -> DType:

@@ -1,15 +1,18 @@
-"""Matrix products with a constant."""
+"""Matrix products. One by a constant matrix is a layer, whose weights are packed once."""
 
 from __future__ import annotations
 
 from math import prod
 
 from pooldnn.core.dtypes import DType
-from pooldnn.core.errors import InvalidArguments, Unimplemented
+from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.formula import Formula
+from pooldnn.core.matrices import batch_of
+from pooldnn.core.symbols import same
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.kernels import Convolution, InnerProduct
-from pooldnn.graph.ir.values import Value
+from pooldnn.graph.ir.products import MatMul
+from pooldnn.graph.ir.values import DESCRIBED_RANKS, Value
 from pooldnn.graph.operators import views
 from pooldnn.graph.operators.elementwise import computed_in, mapped
 from pooldnn.graph.operators.windows import convolve, windowed
@@ -18,17 +21,21 @@ from pooldnn.graph.operators.windows import convolve, windowed
 def matmul(
     graph: Builder, a: Value, b: Value, bias: Value | None = None, *, wide: bool = False
 ) -> Value:
-    """`a @ b` as in NumPy, where one of them is a constant matrix or vector.
+    """`a @ b` as in NumPy. A bias is a constant vector, and goes with a constant matrix b.
 
     With `wide` the result is not rounded to 16 bits.
     """
-    if not (a.is_constant or b.is_constant):
-        raise Unimplemented("neither of its factors is a constant")
-    x, fixed, axis = (a, b, -1) if b.is_constant else (b, a, max(-2, -len(b.shape)))
-    if not fixed.shape or not x.shape:
+    if not a.shape or not b.shape:
         raise InvalidArguments("a matrix product takes no scalars")
-    if prod(fixed.shape[:-2]) != 1 or len(fixed.shape) > max(2, len(x.shape)):
-        raise Unimplemented(f"its constant has shape {fixed.shape}, and is not one matrix")
+    x, fixed, axis = (a, b, -1) if b.is_constant else (b, a, max(-2, -len(b.shape)))
+    is_matrix = fixed.is_constant and prod(fixed.shape[:-2]) == 1 and fixed.dtype == x.dtype
+    if not is_matrix or len(fixed.shape) > max(2, len(x.shape)):
+        y = _product(graph, a, b, computed_in(a) if wide or bias else a.dtype)
+        return (
+            mapped(graph, Formula.__add__, y, bias, dtype=y.dtype if wide else a.dtype)
+            if bias
+            else y
+        )
     is_vector = len(fixed.shape) == 1
     weights = views.reshape(graph, fixed, (1, *fixed.shape)[-2:])
     weights = views.transpose(graph, weights, (1, 0)) if fixed is b and not is_vector else weights
@@ -58,11 +65,29 @@ def multiply_add(
     return mapped(graph, finished, y, *terms, dtype=a.dtype)
 
 
+def _product(graph: Builder, a: Value, b: Value, dtype: DType) -> Value:
+    """Of two tensors as they lie."""
+    if a.shape[-1] != b.shape[max(-2, -len(b.shape))]:
+        raise InvalidArguments(f"the shapes {a.shape} and {b.shape} do not multiply")
+    right = b if b.shape[1:] else views.reshape(graph, b, (*b.shape, 1))
+    factors = views.broadcastable(graph, [a, right], matrices=True)
+    batch = batch_of({"a": factors[0].shape[:-2], "b": factors[1].shape[:-2]})
+    if len(batch) + 2 not in DESCRIBED_RANKS:
+        wholes = (views.expand(graph, x, batch + x.shape[-2:]) for x in factors)
+        factors = [views.reshape(graph, x, (prod(batch), *x.shape[-2:])) for x in wholes]
+    y = windowed(graph, MatMul, *factors, dtype=dtype)
+    return views.reshape(graph, y, batch + a.shape[-2:-1] + b.shape[1:][-1:])
+
+
 def _layer(
     graph: Builder, x: Value, weights: Value, bias: Value | None, axis: int, dtype: DType
 ) -> Value:
     """A fully connected layer along one axis. `weights` is (outputs, inputs)."""
-    outputs = weights.shape[0]
+    outputs, whole = weights.shape[0], views.unreshaped(graph, x)
+    if axis == len(x.shape) - 1 < len(whole.shape) - 1 <= 4 and same(whole.shape[-1], x.shape[-1]):
+        # PyTorch merges the rows for a product, and splits them again before the next map.
+        y = _layer(graph, whole, weights, bias, len(whole.shape) - 1, dtype)
+        return views.reshape(graph, y, (*x.shape[:-1], outputs))
     if 3 <= len(x.shape) <= 5:  # as a convolution, it keeps the pixels apart for what follows
         filters = views.reshape(graph, weights, weights.shape + (1,) * (len(x.shape) - 2))
         image = views.move_axis(graph, x, axis, 1)

@@ -1,15 +1,10 @@
-"""Normalisations, and softmax.
-
-A variance is that of the differences from the mean, found in a second pass: the mean of the squares
-less the square of the mean would cancel. Both are found in f64, so a constant row gives exactly 0.
-"""
+"""Normalisations, and softmax."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -19,13 +14,12 @@ from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.formula import Formula
 from pooldnn.core.symbols import same
 from pooldnn.graph.ir.builder import Builder
-from pooldnn.graph.ir.kernels import Softmax
-from pooldnn.graph.ir.sizes import listed
+from pooldnn.graph.ir.kernels import Pool
+from pooldnn.graph.ir.rows import Normalize, Softmax
 from pooldnn.graph.ir.values import DESCRIBED_RANKS, Value
 from pooldnn.graph.operators import views
-from pooldnn.graph.operators.activations import rsqrt
 from pooldnn.graph.operators.elementwise import applied, cast, computed_in, mapped
-from pooldnn.graph.operators.reduction import pool_across, reduce
+from pooldnn.graph.operators.reduction import over_rows
 from pooldnn.graph.operators.views import Operand
 from pooldnn.graph.operators.windows import windowed
 
@@ -66,62 +60,48 @@ def group_norm(graph: Builder, x: Value, groups: int, affine: Affine) -> Value:
     """With a group for each channel it is instance normalisation."""
     if len(x.shape) < 2 or x.shape[1] % checks.integer("groups", groups):
         raise invalid("groups", groups, f"must divide the channels of the shape {x.shape}")
-    batch, channels, *spatial = x.shape
-
-    def over_groups(kind: str, y: Value) -> Value:
-        """For each channel, its group's result. Grouping the pixels first would copy them."""
-        planes = reduce(graph, kind, y, range(2, len(y.shape)), dtype=DType.f64)
-        if same(groups, channels):
-            return planes
-        table = views.reshape(graph, planes, (batch, groups, channels // groups))
-        repeated = views.expand(graph, reduce(graph, kind, table, [2]), table.shape)
-        return views.reshape(graph, repeated, planes.shape)
-
+    rows = (
+        x
+        if len(x.shape) in DESCRIBED_RANKS
+        else views.reshape(graph, x, (*x.shape[:2], prod(x.shape[2:])))
+    )
+    is_instance = same(groups, x.shape[1]) and len(rows.shape) > 2  # its channels may be open
+    fields: dict[str, Any] = {"alg": "layer", "axes": tuple(range(2, len(rows.shape)))}
+    fields = fields if is_instance else {"alg": "group", "groups": int(groups)}
+    y = windowed(graph, Normalize, rows, dtype=computed_in(x), epsilon=affine.epsilon, **fields)
+    y = views.reshape(graph, y, x.shape)
     given = affine.scale, affine.bias
     scale, bias = (None if each is None else _by_channel(graph, x, each) for each in given)
-    count = channels // groups * prod(spatial)
-    return _standardized(graph, x, over_groups, count, Affine(scale, bias, affine.epsilon))
+    return Affine(scale, bias, affine.epsilon).finished(graph, y, x.dtype)
 
 
-def layer_norm(graph: Builder, x: Value, first_axis: int, affine: Affine) -> Value:
-    """Over the axes from that one on."""
-    axes = range(views.axis_of(x, first_axis), len(x.shape))
-
-    def over_axes(kind: str, y: Value) -> Value:
-        return reduce(graph, kind, y, axes, dtype=DType.f64)
-
-    count = prod(x.shape[axes.start :])
-    return _standardized(graph, x, over_axes, count, affine)
-
-
-def _standardized(
-    graph: Builder, x: Value, reduced: Callable[[str, Value], Value], count: int, affine: Affine
+def layer_norm(
+    graph: Builder, x: Value, first_axis: int, affine: Affine, alg: str = "layer"
 ) -> Value:
-    """`reduced` gives a `mean` or a `norm` in f64."""
+    """Over the axes from that one on. With the `alg` `rms`, no mean is subtracted."""
 
-    def less(x: Formula, *parts: Formula) -> Formula:
-        return functools.reduce(Formula.__sub__, parts, x)
+    def add(src: Value, axes: tuple[int, ...]) -> Value:
+        fields: dict[str, Any] = {"alg": alg, "axes": axes, "epsilon": affine.epsilon}
+        return windowed(graph, Normalize, src, dtype=computed_in(x), **fields)
 
-    def factor(norm: Formula, count: Formula) -> Formula:
-        return rsqrt(norm.then("pow", 2) / count + affine.epsilon)
-
-    real, mean = computed_in(x), reduced("mean", x)
-    parts = [cast(graph, mean, real)]
-    if real != mean.dtype:  # far from zero, what that rounding took can exceed the deviation
-        parts.append(mapped(graph, less, mean, *parts, dtype=real))
-    centred = mapped(graph, less, x, *parts, dtype=real)
-    counts = listed(count, DType.f64)
-    factors = mapped(graph, factor, reduced("norm", centred), counts, dtype=real)
-    return affine.finished(graph, applied(graph, "mul", centred, factors), x.dtype)
+    y = over_rows(graph, x, range(views.axis_of(x, first_axis), len(x.shape)), add)
+    return affine.finished(graph, y, x.dtype)
 
 
 def local_response_norm(
     graph: Builder, x: Value, size: int, alpha: float, beta: float, bias: float
 ) -> Value:
     """`x / (bias + alpha * mean of the squares of size channels) ** beta`."""
+    if x.size == 0:
+        return x
     real, padding = computed_in(x), ((size - 1) // 2, size // 2)  # squares overflow 16 bits
     squares = mapped(graph, lambda x: x.then("pow", 2), x, dtype=real)
-    sums = pool_across(graph, squares, [views.axis_of(x, 1)], real, size, padding, alg="sum")
+    lines = views.move_axis(graph, squares, 1, -1)
+    # A kernel is compiled for its channels, so the pixels go on a spatial axis.
+    plane = views.reshape(graph, lines, (1, 1, prod(lines.shape[:-1]), x.shape[1]))
+    window: dict[str, Any] = {"kernel": (1, size), "stride": 1, "padding": ((0, 0), padding)}
+    sums = windowed(graph, Pool, plane, alg="sum", **window)
+    sums = views.move_axis(graph, views.reshape(graph, sums, lines.shape), -1, 1)
 
     def divided(total: Formula, x: Formula) -> Formula:
         return total.then("linear", alpha / size, bias).then("pow", -beta) * x
@@ -130,13 +110,10 @@ def local_response_norm(
 
 
 def softmax(graph: Builder, x: Value, axis: int, *, log: bool = False) -> Value:
-    src, order = views.untransposed(graph, x)
-    shape, axis = src.shape, order[views.axis_of(x, axis)]
-    if len(shape) not in DESCRIBED_RANKS:
-        merged = prod(shape[:axis]), shape[axis], prod(shape[axis + 1 :])
-        src, axis = views.reshape(graph, src, merged), 1
-    y = windowed(graph, Softmax, src, axis=axis, log=log)
-    return views.transpose(graph, views.reshape(graph, y, shape), order)
+    def add(src: Value, axes: tuple[int, ...]) -> Value:
+        return windowed(graph, Softmax, src, axis=axes[0], log=log)
+
+    return over_rows(graph, x, [views.axis_of(x, axis)], add)
 
 
 def _by_channel(graph: Builder, x: Value, vector: Operand) -> Value:

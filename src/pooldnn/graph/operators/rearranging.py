@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
+from math import prod
 
 import numpy as np
 
 from pooldnn.core import checks
-from pooldnn.core.errors import InvalidArguments, Unimplemented, invalid
+from pooldnn.core.dtypes import DType
+from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.symbols import greatest, is_open, same
 from pooldnn.core.window import PaddingMode
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.moves import Pad
+from pooldnn.graph.ir.sizes import is_listed, listed
 from pooldnn.graph.ir.values import Shape, Value, resized
-from pooldnn.graph.operators import views
+from pooldnn.graph.operators import indexing, views
 
 _MODES = ("constant", "edge", "reflect", "wrap")
-_MOST_RUNS = 64  # each is a step of the network
+_MOST_RUNS = 4  # each is a step of the network
 _LONGEST_BORDER = 2**20
 
 
@@ -56,19 +60,32 @@ def pad(
 
 
 def take(graph: Builder, x: Value, axis: int, indices: Sequence[int]) -> Value:
-    """As `np.take`. The indices may be open, and must fall into few evenly spaced runs."""
+    """As `np.take`. The indices may be open. A few evenly spaced runs of them are views."""
     size, parts = x.shape[axis], list[Value]()
     if not indices:
         return views.select(graph, x, axis, 0, 0)
     if not -size <= min(indices) <= max(indices) < size:
         raise invalid("indices", indices, f"axis {axis} has {size} elements")
-    listed = [index + size if index < 0 else index for index in indices]
-    for first, step, count in _runs(listed):
-        if len(parts) == _MOST_RUNS:
-            raise Unimplemented(f"it gathers more than {_MOST_RUNS} separate runs of elements")
+    from_start = [index + size if index < 0 else index for index in indices]
+    runs = list(islice(_runs(from_start), _MOST_RUNS + 1))
+    if len(runs) > _MOST_RUNS and not is_listed(x):
+        return indexing.take(graph, x, listed(from_start, DType.s64), axis)
+    for first, step, count in _runs(from_start):
         part = views.select(graph, x, axis, first, *((count, step) if step else (1,)))
         parts.append(views.expand(graph, part, resized(x.shape, axis, count)))
     return views.concat(graph, parts, axis)
+
+
+def tile(graph: Builder, x: Value, repeats: Sequence[int]) -> Value:
+    """As `np.tile`, with a count for each axis."""
+    if len(repeats) != len(x.shape) or any(count < 0 for count in repeats):
+        raise invalid("repeats", repeats, f"needs a count for each axis of the shape {x.shape}")
+    axes = [
+        (n,) if same(count, 1) else (count, n) for count, n in zip(repeats, x.shape, strict=True)
+    ]
+    apart = views.reshape(graph, x, [n for axis in axes for n in (*[1] * len(axis[1:]), axis[-1])])
+    repeated = views.expand(graph, apart, [n for axis in axes for n in axis])
+    return views.reshape(graph, repeated, list(map(prod, axes)))
 
 
 def _runs(indices: list[int]) -> Iterator[tuple[int, int, int]]:

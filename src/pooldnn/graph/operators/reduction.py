@@ -1,24 +1,24 @@
-"""Reductions over any axes, as pooling."""
+"""Reductions and running sums, over any axes of a tensor of any rank."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from itertools import groupby
 from math import inf, nan, prod
-from typing import Any
 
 import numpy as np
 
 from pooldnn.core.dtypes import DType
-from pooldnn.core.symbols import is_open, same
+from pooldnn.core.errors import InvalidArguments
+from pooldnn.core.formula import Argument
 from pooldnn.graph.ir.builder import Builder
-from pooldnn.graph.ir.kernels import Pool
-from pooldnn.graph.ir.values import Value, inverse
+from pooldnn.graph.ir.rows import Reduce
+from pooldnn.graph.ir.values import DESCRIBED_RANKS, Value, inverse
 from pooldnn.graph.operators import views
-from pooldnn.graph.operators.elementwise import applied, cast
 from pooldnn.graph.operators.windows import windowed
+from pooldnn.reduction.desc import Algorithm
 
-_ALGORITHMS = {"mean": "avg_include_padding", "norm": "lp"}
-_OF_NOTHING = {"mean": nan, "sum": 0, "norm": 0, "max": -inf, "min": inf}
+_OF_NOTHING = {"mean": nan, "product": 1, "max": -inf, "min": inf, "log_sum_exp": -inf}
 
 
 def reduce(
@@ -28,54 +28,57 @@ def reduce(
     axes: Iterable[int],
     *,
     keep: bool = True,
-    p: float = 2,
     dtype: DType | None = None,
 ) -> Value:
-    """`mean`, `sum`, `max`, `min` or the p-`norm`. With `keep` the axes stay, at size 1.
+    """One of `ReductionDesc`'s algorithms. With `keep` the axes stay, at size 1.
 
-    It is rounded once, to `dtype` or else to that of x. For f64 it sums in f64.
+    Floats are rounded once, to `dtype` or else to that of x. Integers wrap, and positions are s64.
     """
-    reduced, dtype = {views.axis_of(x, axis) for axis in axes}, dtype or x.dtype
-    kept = [(size, axis not in reduced) for axis, size in enumerate(x.shape)]
+    reduced, alg = {views.axis_of(x, axis) for axis in axes}, Algorithm(kind)
+    dtype = DType.s64 if alg.finds_a_position else dtype or x.dtype
+    kept = [(size, alg.is_running or axis not in reduced) for axis, size in enumerate(x.shape)]
     shape = tuple(size if stays else 1 for size, stays in kept if stays or keep)
-    if any(size == 0 for size in x.shape[1:]) or (0 in reduced and x.shape[0] == 0):
-        return views.filled(graph, shape, np.array(_OF_NOTHING[kind], dtype.numpy))
-    y, order = views.untransposed(graph, x)
-    long = {order[axis] for axis in reduced if not same(x.shape[axis], 1)}
-    options: dict[str, Any] = {"alg": _ALGORITHMS.get(kind, kind)}
-    options |= {"p": p} if kind == "norm" else {}
-    if kind == "norm" and not long:
-        y = applied(graph, "abs", y)
-    # Each kind may be done in parts. Pixels go first, a vector of channels at a time.
-    if len(y.shape) <= 5 and (spatial := long - {0, 1}) and not is_open(y.shape[1]):
-        kernel = tuple(size if axis in spatial else 1 for axis, size in enumerate(y.shape))[2:]
-        long -= spatial
-        between = DType.f32 if long and dtype.is_float and dtype.size == 2 else dtype
-        y = windowed(graph, Pool, y, dtype=between, kernel=kernel, **options)
-    if long:
-        length = prod(y.shape[axis] for axis in long)
-        y = pool_across(graph, y, long, dtype, kernel=length, **options)
-    return views.reshape(graph, views.transpose(graph, cast(graph, y, dtype), order), shape)
+    if not alg.is_running and any(x.shape[axis] == 0 for axis in reduced):
+        if alg.finds_a_position:
+            raise InvalidArguments(f"the shape {x.shape} has no element to find along that axis")
+        return views.filled(graph, shape, _of_nothing(kind, dtype))
+
+    def add(src: Value, within: tuple[int, ...]) -> Value:
+        if dtype.is_float:
+            return windowed(graph, Reduce, src, dtype=dtype, alg=kind, axes=within)
+        exact = {"formula": Argument(0, dtype), "prologue": Argument(0, src.dtype)}
+        return graph.add(Reduce(alg=kind, axes=within, **exact), src)  # type: ignore[arg-type]
+
+    return views.reshape(graph, over_rows(graph, x, reduced, add), shape)
 
 
-def pool_across(
-    graph: Builder,
-    x: Value,
-    axes: Collection[int],
-    dtype: DType,
-    kernel: int,
-    padding: tuple[int, int] = (0, 0),
-    **options: Any,
+def _of_nothing(kind: str, dtype: DType) -> np.ndarray:
+    number = _OF_NOTHING.get(kind, 0)
+    if not dtype.is_float:
+        number = {"max": dtype.bounds[0], "min": dtype.bounds[1], "product": 1}.get(kind, 0)
+    return np.array(number, dtype.numpy)
+
+
+def over_rows(
+    graph: Builder, x: Value, axes: Collection[int], add: Callable[[Value, tuple[int, ...]], Value]
 ) -> Value:
-    """Slide one window along the given axes, taken as one. The first of them takes its outputs."""
-    kept = [axis for axis in range(len(x.shape)) if axis not in axes]
-    order, others = [*kept, *sorted(axes)], [x.shape[axis] for axis in kept]
-    count, length = prod(others), prod(x.shape[axis] for axis in axes)
-    # A kernel is compiled for its channels, so an open number of rows goes on a spatial axis.
-    is_plane = is_open(count) and count > 0
-    shape = (1, 1, count, length) if is_plane else (1, count, length)
-    rows = views.reshape(graph, views.transpose(graph, x, order), shape)
-    window = {"kernel": (1,) * is_plane + (kernel,), "padding": ((0, 0),) * is_plane + (padding,)}
-    y = windowed(graph, Pool, rows, dtype=dtype, stride=1, **window, **options)
-    y = views.reshape(graph, y, [*others, y.shape[-1], *[1] * (len(axes) - 1)])
-    return views.transpose(graph, y, inverse(order))
+    """`add(x, axes)` for any rank, where that takes only a descriptor's.
+
+    Its result has x's shape, or that with 1 on the axes.
+    """
+    src, order = views.untransposed(graph, x)
+    within, rank = {order[axis] for axis in axes}, len(x.shape)
+    if within and rank in DESCRIBED_RANKS:
+        return views.transpose(graph, add(src, tuple(sorted(within))), order)
+    # Neighbours of one kind become one axis. If too many remain, the axes are sorted by kind.
+    runs = [list(run) for _, run in groupby(range(rank), within.__contains__)]
+    if not within or len(runs) not in DESCRIBED_RANKS:
+        runs = [[axis for axis in range(rank) if axis not in within], sorted(within)]
+    moved = views.transpose(graph, src, grouped := [axis for run in runs for axis in run])
+    merged = views.reshape(graph, moved, [prod(src.shape[axis] for axis in run) for run in runs])
+    chosen = tuple(i for i, run in enumerate(runs) if within.intersection(run)) or (1,)
+    y = add(merged, chosen)
+    is_whole = y.shape == merged.shape
+    shape = [src.shape[axis] if is_whole or axis not in within else 1 for axis in grouped]
+    y = views.transpose(graph, views.reshape(graph, y, shape), inverse(grouped))
+    return views.transpose(graph, y, order)

@@ -35,13 +35,20 @@ def axis_of(x: Operand, axis: int) -> int:
 
 
 def reshape(graph: Builder, x: Value, shape: Sequence[int]) -> Value:
-    """One size may be -1."""
+    """One size may be -1. A reshape that undoes the one before adds no node."""
     shape, unknown = list(shape), [i for i, extent in enumerate(shape) if extent == -1]
     if len(unknown) == 1 and (known := -math.prod(shape)):
         shape[unknown[0]] = x.size // known
-    if len(shape) == len(x.shape) and all(map(same, shape, x.shape)):
-        return x
+    for source in x, unreshaped(graph, x):
+        if len(shape) == len(source.shape) and all(map(same, shape, source.shape)):
+            return source
     return graph.add(Reshape(tuple(shape)), x)
+
+
+def unreshaped(graph: Builder, x: Value) -> Value:
+    """The value that x is a reshape of, or else x."""
+    node = graph.producer(x)
+    return node.src if node and isinstance(node.op, Reshape) else x
 
 
 def with_rank(graph: Builder, x: Value, rank: int) -> Value:
@@ -55,11 +62,16 @@ def with_extent(graph: Builder, x: Value, axis: int, extent: int) -> Value:
     return graph.add(Slice(axis, 0, extent), x) if is_other else x
 
 
-def broadcastable(graph: Builder, values: Sequence[Value]) -> list[Value]:
-    """With one rank, and with 1 spelt out where an open size is 1 and must repeat."""
+def broadcastable(
+    graph: Builder, values: Sequence[Value], *, matrices: bool = False
+) -> list[Value]:
+    """With one rank, and with 1 spelt out where an open size is 1 and must repeat.
+
+    Of `matrices`, the last two axes never do.
+    """
     rank = max(len(x.shape) for x in values)
     values = [with_rank(graph, x, rank) for x in values]
-    for axis in range(rank):
+    for axis in range(rank - 2 * matrices):
         first, *others = [x.shape[axis] for x in values if not same(x.shape[axis], 1)] or [1]
         if any(extent != first for extent in others):
             values = [with_extent(graph, x, axis, 1) for x in values]

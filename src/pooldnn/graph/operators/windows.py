@@ -7,9 +7,8 @@ from typing import Any
 from pooldnn.core import checks
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments, Unimplemented
-from pooldnn.core.formula import Argument
 from pooldnn.graph.ir.builder import Builder
-from pooldnn.graph.ir.kernels import BaseConvolution, Deconvolution, Windowed
+from pooldnn.graph.ir.kernels import BaseConvolution, Deconvolution, Windowed, bare_formula
 from pooldnn.graph.ir.values import DESCRIBED_RANKS, Value
 from pooldnn.graph.operators import views
 
@@ -21,10 +20,7 @@ def windowed(
     x = inputs[0]
     if len(x.shape) > DESCRIBED_RANKS[-1]:
         raise Unimplemented("it has more than three spatial axes")
-    dtype = dtype or x.dtype
-    result = Argument(0, DType.f64 if DType.f64 in (x.dtype, dtype) else DType.f32)
-    formula = result.cast(dtype) if dtype.is_float else result.quantized(dtype, 1.0, 0, "half_even")
-    return graph.add(kind(formula=formula, **fields), *inputs)
+    return graph.add(kind(formula=bare_formula(x.dtype, dtype or x.dtype), **fields), *inputs)
 
 
 def convolve(

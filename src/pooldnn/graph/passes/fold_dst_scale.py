@@ -15,8 +15,9 @@ from pooldnn.core.attributes import UNQUANTIZED, Quantization
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.formula import Apply, Argument, Constant, Formula
-from pooldnn.graph.ir.kernels import Layer, Map, Softmax, with_formula
+from pooldnn.graph.ir.kernels import Layer, Map, with_formula
 from pooldnn.graph.ir.program import Node
+from pooldnn.graph.ir.rows import OverRows
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.passes.quantized import reads_bytes, stored_bytes
 from pooldnn.graph.passes.rewriting import Answer, Rewriter, at_every_node
@@ -32,12 +33,12 @@ def fold_dst_scale(node: Node, _: Rewriter) -> Answer:
         return None
     (real, scale, zero_point, rounding), op = stored, node.op
     is_exact = isinstance(real, Argument) and op.src_quant == Quantization(scale, zero_point)
-    if scale == 1 or (is_exact and not isinstance(op, Layer | Softmax)):
+    if scale == 1 or (is_exact and not isinstance(op, Layer | OverRows)):
         return None
     with suppress(InvalidArguments):  # a scale has left the range of f32
         scaling = _Scaling(node, real)
         scaled = scaling.times(real, 1 / scale)
-        if not isinstance(op, Map | Softmax) and getattr(op, "alg", "") != "var":
+        if not isinstance(op, Map) and op.is_proportional:
             op, scaled = _into_units(op, scaled)
         formula = scaled.quantized(node.output.dtype, 1.0, zero_point, rounding)
         return [with_formula(replace(node, op=op), formula, scaling.constants)]

@@ -60,7 +60,7 @@ def _can_host(host: Node, node: Node) -> bool:
     """Not where the map repeats its result, which would then be computed many times."""
     sizes = zip(host.output.shape, node.output.shape, strict=False)
     is_repeated = any(same(ours, 1) and not same(its, 1) for ours, its in sizes)
-    if not isinstance(host.op, KernelOp) or is_repeated or getattr(host.op, "has_gaps", False):
+    if not isinstance(host.op, KernelOp) or is_repeated or not host.op.takes_formula:
         return False
     if isinstance(host.op, Map):
         return True

@@ -6,7 +6,7 @@ A layer's src needs weights to match, which is `multiply_bytes`' rule.
 from __future__ import annotations
 
 from pooldnn.core.formula import Argument
-from pooldnn.graph.ir.kernels import KernelOp, Layer, Map, with_formula
+from pooldnn.graph.ir.kernels import KernelOp, Map, Windowed, operands_of, with_formula
 from pooldnn.graph.ir.program import Node
 from pooldnn.graph.passes.quantized import between, dequantization
 from pooldnn.graph.passes.rewriting import Answer, Rewriter, at_every_node
@@ -16,7 +16,7 @@ from pooldnn.graph.passes.rewriting import Answer, Rewriter, at_every_node
 def read_bytes(node: Node, rewriter: Rewriter) -> Answer:
     if not isinstance(op := node.op, KernelOp):
         return None
-    for index, value in enumerate(node.inputs[: len(node.inputs) - op.weight_count]):
+    for index, value in enumerate((node.src, *operands_of(node))):
         if not (source := rewriter.producer(value)) or not (quant := dequantization(source)):
             continue
         if index or isinstance(op, Map):
@@ -24,6 +24,6 @@ def read_bytes(node: Node, rewriter: Rewriter) -> Answer:
             return [
                 with_formula(node, op.formula.with_arguments({index: read}), {index: source.src})
             ]
-        if not (isinstance(op, Layer) or getattr(op, "has_gaps", False)):
+        if isinstance(op, Windowed) and op.takes_bytes:
             return [between(node, source.src, node.output, src_quant=quant)]
     return None

@@ -13,8 +13,10 @@ from functools import wraps
 from itertools import count
 from typing import NamedTuple
 
-from pooldnn.graph.ir.program import Node, Program
-from pooldnn.graph.ir.values import Value
+from pooldnn.core.dtypes import DType
+from pooldnn.graph.ir.moves import Reshape, Transpose
+from pooldnn.graph.ir.program import Names, Node, Op, Program
+from pooldnn.graph.ir.values import Shape, Value
 
 Answer = list[Node] | Value | None
 
@@ -46,6 +48,10 @@ class Rewriter:
     def private_producer(self, value: Value) -> Node | None:
         """Its producer, if nothing else reads the value, so that the two nodes may become one."""
         return self._producers.get(value) if self._readers[value] == 1 else None
+
+    def readers(self, value: Value) -> int:
+        """How many nodes and outputs read it."""
+        return self._readers[value]
 
     def position(self, node: Node) -> int:
         return self._positions[node]
@@ -86,6 +92,24 @@ class Rewriter:
                 for each in maker.outputs:
                     del self._producers[each]
                 unread += set(maker.inputs)
+
+
+class NewNodes:
+    """Those that a rule adds before its last. The rule knows their shapes, so none is checked."""
+
+    def __init__(self, names: Names) -> None:
+        self.nodes, self._names = list[Node](), names
+
+    def add(self, op: Op, shape: Shape, *inputs: Value, dtype: DType | None = None) -> Value:
+        """Its result, which by default has the dtype of its first input."""
+        self.nodes.append(Node(op, inputs, (Value(shape, dtype or inputs[0].dtype),), self._names))
+        return self.nodes[-1].output
+
+    def reshaped(self, x: Value, shape: Shape) -> Value:
+        return self.add(Reshape(shape), shape, x)
+
+    def transposed(self, x: Value, axes: tuple[int, ...]) -> Value:
+        return self.add(Transpose(axes), tuple(x.shape[axis] for axis in axes), x)
 
 
 def at_every_node(rule: Callable[[Node, Rewriter], Answer]) -> Pass:

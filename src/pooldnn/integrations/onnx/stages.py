@@ -23,7 +23,8 @@ from pooldnn.graph.network import BySizes, Network, network_of
 from pooldnn.graph.template import Template
 from pooldnn.integrations.onnx.corrections.refusals import slides_too_widely
 from pooldnn.integrations.onnx.evaluator import Evaluator, plain
-from pooldnn.integrations.onnx.importer import IMPORTERS, quantized
+from pooldnn.integrations.onnx.functions import is_importable
+from pooldnn.integrations.onnx.importer import quantized
 from pooldnn.integrations.onnx.inputs import Input, declared
 from pooldnn.integrations.onnx.model import Model, Node
 from pooldnn.integrations.onnx.protos import attributes_of
@@ -43,7 +44,7 @@ def _reason(node: Node, model: Model) -> str | None:
     """Why it needs the evaluator, if that shows without any shape."""
     if node.operator in MEASURING:
         return None
-    if node.operator not in IMPORTERS or slides_too_widely(
+    if not is_importable(node.operator) or slides_too_widely(
         node.operator, attributes_of(node.proto)
     ):
         return UNKNOWN

@@ -73,6 +73,8 @@ def _tidy(graph: Body) -> set[str]:
     for node in nodes:
         if node.domain == "ai.onnx":
             node.domain = ""
+        if node.op_type == "SimplifiedLayerNormalization":  # ONNX Runtime's, in ONNX's own domain
+            node.domain = node.domain or "com.microsoft"
         for each in node.attribute if node.op_type == "Constant" else ():
             if each.HasField("sparse_tensor"):
                 each.CopyFrom(helper.make_attribute("value", _dense(each.sparse_tensor)))

@@ -16,12 +16,14 @@ from pooldnn.core.trace import Trace
 from pooldnn.graph.ir.builder import Builder, NeedsFixedSizes
 from pooldnn.graph.ir.sizes import listed
 from pooldnn.graph.ir.values import Value
+from pooldnn.graph.report import printable
 from pooldnn.integrations.onnx.evaluator import Evaluator, can_fold
+from pooldnn.integrations.onnx.functions import body_of, is_function, is_importable
 from pooldnn.integrations.onnx.importer import IMPORTERS
 from pooldnn.integrations.onnx.importer.call import Call
 from pooldnn.integrations.onnx.inputs import Form, Input, declared, form_of, plain_dtype
 from pooldnn.integrations.onnx.model import Model, Node, needed
-from pooldnn.integrations.onnx.protos import attributes_of
+from pooldnn.integrations.onnx.protos import attributes_of, name_of
 from pooldnn.integrations.onnx.signatures import Known
 
 MEASURING = ("Shape", "Size")
@@ -88,12 +90,20 @@ class Walk:
     A node is left out if it has a reason or is `refused`, or reads what such a node makes.
     A `strict` walk is for a whole network. It raises for a fault of the model, and after a refusal
     it goes on with what ONNX can infer, only to find the other refusals.
+    The walk of a function's body adds to the graph that it is `within`, under its caller's name.
     """
 
     def __init__(
-        self, work: Work, inputs: Mapping[str, Known], trace: Trace, *, strict: bool
+        self,
+        work: Work,
+        inputs: Mapping[str, Known],
+        trace: Trace,
+        *,
+        strict: bool,
+        within: tuple[Builder, str] | None = None,
     ) -> None:
-        self.graph, self.constants = Builder(), dict(work.constants)
+        (self.graph, self._caller), self._trace = within or (Builder(), ""), trace
+        self.constants = dict(work.constants)
         self.values = {name: x for name, x in inputs.items() if isinstance(x, Value)}
         self.taken: list[Node] = []
         self.left: list[Node] = []
@@ -156,21 +166,43 @@ class Walk:
         sizes = shape[given.get("start") : given.get("end")]
         return listed(sizes if node.operator == "Shape" else prod(shape), DType.s64)
 
-    def _imported(self, node: Node) -> Sequence[Value]:
-        if node.operator not in IMPORTERS:
+    def _imported(self, node: Node) -> Sequence[Value | None]:
+        if not is_importable(node.operator):
             raise Unimplemented(UNKNOWN)
         inputs = [self.value(name) if name else None for name in node.inputs]
         call = Call(self.graph, node.operator, attributes_of(node.proto), inputs, len(node.outputs))
-        with self.graph.naming(node.proto.name or node.outputs[0]):
-            made = IMPORTERS[node.operator](call)
+        with self.graph.naming(self._caller or name_of(node.proto)):
+            made = IMPORTERS[node.operator](call) if node.operator in IMPORTERS else []
         results = [made] if isinstance(made, Value) else made
-        if missing := self._read.keys() & node.outputs[len(results) :]:
-            raise Unimplemented(f"networks do not give its output {quoted(min(missing))}")
-        return results
+        given = {name for name, result in zip(node.outputs, results, strict=False) if result}
+        if not (missing := (self._read.keys() & node.outputs) - given):
+            return results
+        if is_function(node.operator):
+            return self._inlined(node)
+        raise Unimplemented(f"networks do not give its output {quoted(min(missing))}")
 
-    def _take(self, node: Node, results: Sequence[Value]) -> None:
+    def _inlined(self, node: Node) -> Sequence[Value | None]:
+        """The results of the function that ONNX defines it by."""
+        constants = {name: self.constants[name] for name in node.reads if name in self.constants}
+        body = body_of(node, {name: self.declared(name) for name in node.reads}, constants)
+        work = Work.of(body, Evaluator(body, self._evaluator.options))
+        inputs = {name: self.value(name) for name in work.variables}
+        inner = Walk(
+            work,
+            inputs,
+            self._trace,
+            strict=False,
+            within=(self.graph, self._caller or name_of(node.proto)),
+        )
+        for part, error in inner.refused.items():
+            raise type(error)(f"in its definition, {printable(part.operator)}: {error}")
+        return [inner.value(name) if name else None for name in node.outputs]
+
+    def _take(self, node: Node, results: Sequence[Value | None]) -> None:
         is_of_sizes = all(name in self._of_sizes or name in self.constants for name in node.reads)
         for name, result in zip(node.outputs, results, strict=False):
+            if not result:
+                continue
             self.values[name] = result
             if result.is_constant:
                 self.constants[name] = result

@@ -10,7 +10,7 @@ from pooldnn.core.trace import Trace
 from pooldnn.graph.report import printable
 from pooldnn.graph.template import Template
 from pooldnn.integrations.onnx.evaluator import can_fold
-from pooldnn.integrations.onnx.importer import IMPORTERS
+from pooldnn.integrations.onnx.functions import is_importable
 from pooldnn.integrations.onnx.inputs import Input
 from pooldnn.integrations.onnx.model import Model, Node
 from pooldnn.integrations.onnx.protos import name_of
@@ -55,7 +55,7 @@ def unknown_nodes(nodes: Sequence[Node], foldable: set[str]) -> dict[Node, str]:
     for node in nodes:
         if node.operator in MEASURING or (foldable.issuperset(node.reads) and can_fold(node)):
             foldable.update(node.outputs)
-        elif node.operator not in IMPORTERS:
+        elif not is_importable(node.operator):
             unknown[node] = UNKNOWN
     return unknown
 

@@ -71,7 +71,7 @@ class Block:
                 )
                 line = line if is_empty is None else b.select(is_empty, self._line(0), line)
                 # Totals grow in place, so a vector that backed up has a slot of its own.
-                return self._address(line, round_up(pixel, self.packing.period))  # type: ignore[arg-type]
+                return self._address(line, round_up(pixel, self.packing.period))
 
             for number in self.packing.vectors(range(pixels)):
                 element = number * self.packing.lanes

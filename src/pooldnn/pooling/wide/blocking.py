@@ -115,7 +115,7 @@ class Blocking(PackedPlan):
 
     def line_pixels(self, outputs: int) -> int:
         across = self.problem.axes[2]
-        reach = self.lead + across.start(outputs - 1) + across.extent
+        reach: int = self.lead + across.start(outputs - 1) + across.extent
         return round_up(reach, self.packing.period)
 
     @property

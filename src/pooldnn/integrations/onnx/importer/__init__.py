@@ -2,6 +2,9 @@
 
 from pooldnn.integrations.onnx.importer import (
     arithmetic,
+    attention,
+    fused,
+    indexing,
     layers,
     logic,
     movement,
@@ -11,6 +14,9 @@ from pooldnn.integrations.onnx.importer import (
 
 IMPORTERS = {
     **arithmetic.IMPORTERS,
+    **attention.IMPORTERS,
+    **fused.IMPORTERS,
+    **indexing.IMPORTERS,
     **layers.IMPORTERS,
     **logic.IMPORTERS,
     **movement.IMPORTERS,

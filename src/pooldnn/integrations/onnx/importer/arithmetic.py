@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
-import numpy as np
 from onnx import helper
 
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments, Unimplemented, invalid
-from pooldnn.core.formula import Argument, Formula, select
+from pooldnn.core.formula import Argument, Constant, Formula, select
 from pooldnn.graph.ir import sizes
 from pooldnn.graph.ir.values import Value
-from pooldnn.graph.operators import activations
+from pooldnn.graph.operators import activations, views
 from pooldnn.graph.operators.elementwise import applied, cast, computed_in, mapped
 from pooldnn.integrations.onnx.importer.call import Call, Importer
 from pooldnn.integrations.onnx.inputs import plain_dtype
@@ -104,10 +104,42 @@ def _clip(call: Call) -> Value:
 
 
 def _pow(call: Call) -> Value:
-    exponent = call.constant(1)
-    if exponent.size != 1 or exponent.ndim > len(call.x.shape) or not np.isfinite(exponent).all():
-        raise Unimplemented("its exponent is not one finite number")
-    return mapped(call.graph, lambda x: x.then("pow", float(exponent.item())), call.x)
+    """Integers are multiplied where the exponent is a constant count, and else go through f64."""
+    x, y = call.data, call.value(1)
+    number = y.constant.item() if y.is_constant and y.size == 1 else math.nan
+    if math.isfinite(number) and (x.dtype.is_float or number in range(1, 64)):
+        x = views.with_rank(call.graph, x, len(y.shape))
+        if x.dtype.is_float:
+            return mapped(call.graph, lambda x: x.then("pow", float(number)), x)
+        return mapped(call.graph, lambda x: _multiplied(x, int(number)), x)
+
+    def power(base: Formula, exponent: Formula) -> Formula:
+        real = base.dtype if base.dtype.is_float and exponent.dtype == base.dtype else DType.f64
+        result = base.cast(real).then("power", exponent.cast(real))
+        return result if x.dtype.is_float else result.cast(x.dtype)
+
+    return mapped(call.graph, power, x, y)
+
+
+def _multiplied(x: Formula, count: int) -> Formula:
+    if count == 1:
+        return x
+    half = _multiplied(x, count // 2)
+    return half * half * x if count % 2 else half * half
+
+
+def _of_angle(function: Callable[[Formula], Formula]) -> Importer:
+    def importer(call: Call) -> Value:
+        if call.x.dtype == DType.f64:
+            raise Unimplemented("networks take it of no float64")
+        return mapped(call.graph, function, call.x)
+
+    return importer
+
+
+def _sign(x: Formula) -> Formula:
+    below, above = x.then("less", 0), Constant.of(0, x.dtype).then("less", x)
+    return select(above, Constant.of(1, x.dtype), select(below, Constant.of(-1, x.dtype), x))
 
 
 def _cast(call: Call) -> Value:
@@ -135,6 +167,9 @@ IMPORTERS: dict[str, Importer] = {
     "LeakyRelu": _curve("relu", alpha=0.01),
     "Log": _curve("log"),
     "Round": _curve("round"),
+    "Cos": _of_angle(lambda x: x.then("cos")),
+    "Sin": _of_angle(lambda x: x.then("sin")),
+    "Tan": _of_angle(lambda x: x.then("sin") / x.then("cos")),
     "Sigmoid": _curve("sigmoid"),
     "Softplus": _curve("softplus"),
     "Sqrt": _curve("sqrt"),
@@ -148,6 +183,7 @@ IMPORTERS: dict[str, Importer] = {
     "Swish": _unary(activations.swish, alpha=1.0),
     "Abs": _of_numbers(lambda x: x.then("abs")),
     "Neg": _of_numbers(lambda x: x * -1),
+    "Sign": _of_numbers(_sign),
     "Relu": _of_numbers(_relu),
     "Clip": _clip,
     "PRelu": lambda call: applied(call.graph, "prelu", call.x, call.floats(1)),

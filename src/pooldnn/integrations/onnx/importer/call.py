@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from pooldnn.core.dtypes import Array, DType
-from pooldnn.core.errors import InvalidArguments, Unimplemented
+from pooldnn.core.errors import InvalidArguments, Unimplemented, quoted
 from pooldnn.graph.ir import sizes
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.values import Value
@@ -32,9 +32,9 @@ class Call:
         return index < len(self.inputs) and self.inputs[index] is not None
 
     def value(self, index: int) -> Value:
-        """An input that the operator's schema requires, of any type."""
-        value = self.inputs[index]
-        assert value is not None
+        """An input that the operator requires, of any type."""
+        if index >= len(self.inputs) or (value := self.inputs[index]) is None:
+            raise InvalidArguments(f"its {_ordinal(index)} is missing")
         return value
 
     @property
@@ -65,8 +65,7 @@ class Call:
     def fixed(self, index: int) -> Value:
         """An input that must be a constant, as a value: it may be quantized."""
         if not (value := self.value(index)).is_constant:
-            which = f"{_ORDINALS[index]} input" if index < len(_ORDINALS) else f"input {index + 1}"
-            raise Unimplemented(f"its {which} is not a constant")
+            raise Unimplemented(f"its {_ordinal(index)} is not a constant")
         return value
 
     def constant(self, index: int) -> Array:
@@ -98,6 +97,21 @@ class Call:
         """An attribute."""
         return self.attributes.get(attribute, default)
 
+    def take_only(self, inputs: int, attributes: str, **harmless: Collection[Any]) -> None:
+        """Refuse later inputs, and other attributes unless they are 0 or have these values.
 
-# It gives the node's first outputs; a node whose later ones are read is refused.
-Importer = Callable[[Call], Value | Sequence[Value]]
+        ONNX Runtime's operators gain options with no new version.
+        """
+        if extra := [index for index in range(inputs, len(self.inputs)) if self.has(index)]:
+            raise Unimplemented(f"networks do not take its {_ordinal(extra[0])}")
+        for name, value in self.attributes.items():
+            if name not in attributes.split() and value not in harmless.get(name, (0, "NONE")):
+                raise Unimplemented(f"networks do not take its attribute {quoted(name)}")
+
+
+def _ordinal(index: int) -> str:
+    return f"{_ORDINALS[index]} input" if index < len(_ORDINALS) else f"input {index + 1}"
+
+
+# It gives the node's first outputs; a node is refused if one that it lacks is read.
+Importer = Callable[[Call], Value | Sequence[Value | None]]

@@ -10,14 +10,19 @@ import numpy as np
 from pooldnn.core.errors import Unimplemented, invalid
 from pooldnn.core.symbols import exact_quotient, is_open
 from pooldnn.graph.ir import kernels
+from pooldnn.graph.ir.builder import NeedsFixedSizes
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators import views
+from pooldnn.graph.operators.einsum import einsum
 from pooldnn.graph.operators.linear import matmul, multiply_add
 from pooldnn.graph.operators.reduction import reduce
 from pooldnn.graph.operators.windows import convolve, windowed
 from pooldnn.integrations.onnx import fields
+from pooldnn.integrations.onnx.importer.arithmetic import alike
 from pooldnn.integrations.onnx.importer.call import Call, Importer
 from pooldnn.integrations.onnx.resize import ResizedAxis, resized_axes
+
+_POOLINGS = {"mean": "avg_include_padding", "norm": "lp", "max": "max"}
 
 
 def _convolution(
@@ -35,12 +40,19 @@ def _pool(call: Call) -> Value:
 
 
 def _global_pool(kind: str, call: Call) -> Value:
-    axes = range(2, 2 + fields.spatial_rank(call.x.shape))
-    return reduce(call.graph, kind, call.x, axes, p=call.get("p", 2))
+    x, rank = call.x, fields.spatial_rank(call.x.shape)
+    options = {"p": call.get("p", 2)} if kind == "norm" else {}
+    if rank <= 3 and not is_open(x.shape[1]) and all(extent > 0 for extent in x.shape[1:]):
+        return windowed(
+            call.graph, kernels.Pool, x, alg=_POOLINGS[kind], kernel=x.shape[2:], **options
+        )
+    if options.get("p", 2) != 2:
+        raise NeedsFixedSizes("networks take that p only of known channels and up to three axes")
+    return reduce(call.graph, kind, x, range(2, 2 + rank))
 
 
 def _matmul(call: Call) -> Value:
-    return matmul(call.graph, call.floats(0), call.floats(1))
+    return matmul(call.graph, call.x, alike(call)[1])
 
 
 def _gemm(call: Call) -> Value:
@@ -101,6 +113,7 @@ IMPORTERS: dict[str, Importer] = {
     "GlobalAveragePool": partial(_global_pool, "mean"),
     "GlobalLpPool": partial(_global_pool, "norm"),
     "GlobalMaxPool": partial(_global_pool, "max"),
+    "Einsum": lambda call: einsum(call.graph, call.attributes["equation"], alike(call)),
     "Gemm": _gemm,
     "MatMul": _matmul,
     "Resize": _resize,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 from pooldnn.core.dtypes import DType
@@ -27,6 +28,26 @@ def _logical(function: Callable[..., Formula]) -> Importer:
     return lambda call: mapped(call.graph, function, _condition(call), *alike(call)[1:])
 
 
+def _is_infinite(call: Call) -> Value:
+    wanted = (call.get(f"detect_{name}", 1) for name in ("positive", "negative"))
+    # Nothing equals NaN.
+    high, low = (
+        sign * math.inf if on else math.nan for sign, on in zip((1, -1), wanted, strict=True)
+    )
+    return mapped(
+        call.graph, lambda x: x.then("equal", high).then("or", x.then("equal", low)), call.x
+    )
+
+
+def _bitwise(function: Callable[..., Formula]) -> Importer:
+    def importer(call: Call) -> Value:
+        if call.data.dtype.is_float or call.data.dtype == DType.boolean:
+            raise InvalidArguments(f"it takes integers, not {call.data.dtype.numpy}")
+        return mapped(call.graph, function, *alike(call))
+
+    return importer
+
+
 IMPORTERS: dict[str, Importer] = {
     "Equal": _comparison(lambda x, y: x.then("equal", y)),
     "Greater": _comparison(lambda x, y: y.then("less", x)),
@@ -37,5 +58,13 @@ IMPORTERS: dict[str, Importer] = {
     "Not": _logical(lambda x: x.then("xor", True)),
     "Or": _logical(lambda x, y: x.then("or", y)),
     "Xor": _logical(lambda x, y: x.then("xor", y)),
+    "BitwiseAnd": _bitwise(lambda x, y: x.then("and", y)),
+    "BitwiseNot": _bitwise(lambda x: x.then("xor", -1)),
+    "BitwiseOr": _bitwise(lambda x, y: x.then("or", y)),
+    "BitwiseXor": _bitwise(lambda x, y: x.then("xor", y)),
+    "IsInf": _is_infinite,
+    "IsNaN": lambda call: mapped(
+        call.graph, lambda x: x.then("equal", x).then("xor", True), call.x
+    ),
     "Where": lambda call: mapped(call.graph, select, _condition(call), *alike(call, 1)),
 }

@@ -89,13 +89,6 @@ def _slice(call: Call) -> Value:
     return x
 
 
-def _gather(call: Call) -> Value:
-    x, indices = call.data, call.value(1)
-    axis = views.axis_of(x, call.get("axis", 0))
-    taken = rearranging.take(call.graph, x, axis, call.sizes(1))
-    return views.reshape(call.graph, taken, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
-
-
 def _pad(call: Call) -> Value:
     x, pads = call.data, call.sizes(1)
     axes = call.integers(3, range(len(x.shape)))
@@ -165,9 +158,9 @@ IMPORTERS: dict[str, Importer] = {
     "Concat": _concat,
     "Split": _split,
     "Slice": _slice,
-    "Gather": _gather,
     "Pad": _pad,
     "Expand": _expand,
+    "Tile": lambda call: rearranging.tile(call.graph, call.data, call.sizes(1)),
     "ConstantOfShape": _constant_of_shape,
     "Range": _range,
     "DepthToSpace": _blocks(rearranging.depth_to_space),

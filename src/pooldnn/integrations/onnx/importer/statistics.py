@@ -2,29 +2,63 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
-from pooldnn.core.errors import Unimplemented
+import numpy as np
+
+from pooldnn.core.errors import Unimplemented, invalid
+from pooldnn.core.formula import Formula, select
 from pooldnn.graph.ir import sizes
 from pooldnn.graph.ir.values import Value
-from pooldnn.graph.operators import normalization
+from pooldnn.graph.operators import normalization, views
+from pooldnn.graph.operators.elementwise import applied, cast, computed_in, mapped
 from pooldnn.graph.operators.reduction import reduce
 from pooldnn.integrations.onnx.importer.call import Call, Importer
 
+Curve = Callable[[Formula], Formula]
 
-def _reduce(kind: str, call: Call, p: float = 2) -> Value:
-    every = () if call.get("noop_with_empty_axes", 0) else range(len(call.x.shape))
+_OF_SIZES: dict[str, Callable[..., object]] = {"sum": np.sum, "product": np.prod}  # they stay sizes
+
+
+def _reduce(
+    kind: str, call: Call, before: Curve | None = None, after: Curve | None = None
+) -> Value:
+    """A function of each element may come `before`, and one of each result `after`."""
+    graph, x = call.graph, call.x if kind in ("norm", "log_sum_exp") or after else call.data
+    every = () if call.get("noop_with_empty_axes", 0) else range(len(x.shape))
     axes, keep = call.integers(1) or every, bool(call.get("keepdims", 1))
-    return reduce(call.graph, kind, call.x, axes, keep=keep, p=p)
+    if sizes.is_listed(x) and kind in _OF_SIZES and not (x.dtype.is_float or before):
+        return sizes.listed(
+            _OF_SIZES[kind](sizes.elements_of(x), tuple(axes), keepdims=keep), x.dtype
+        )
+    wide = computed_in(x) if x.dtype.is_float else x.dtype
+    terms = mapped(graph, before, x, dtype=wide) if before else x
+    y = reduce(graph, kind, terms, axes, keep=keep, dtype=wide if after else x.dtype)
+    return mapped(graph, after, y, dtype=x.dtype) if after else y
 
 
-def _product(call: Call) -> Value:
-    """Only of a shape, as when a model counts elements."""
-    x = call.data
-    if not sizes.is_listed(x) or x.dtype.is_float or call.get("noop_with_empty_axes", 0):
-        raise Unimplemented("networks take it only of sizes")
-    axes, keep = tuple(call.integers(1)) or None, bool(call.get("keepdims", 1))
-    return sizes.listed(sizes.elements_of(x).prod(axes, keepdims=keep), x.dtype)
+def _position(extreme: str, call: Call) -> Value:
+    kind = f"{'last' if call.get('select_last_index', 0) else 'first'}_{extreme}"
+    axis, keep = call.get("axis", 0), bool(call.get("keepdims", 1))
+    return reduce(call.graph, kind, call.data, [axis], keep=keep)
+
+
+def _running_sum(call: Call) -> Value:
+    (axis,), step = call.integers(1), -1 if call.get("reverse", 0) else 1
+    kind = "sum_before" if call.get("exclusive", 0) else "running_sum"
+    x = views.sliced(call.graph, call.data, axis, None, None, step)
+    return views.sliced(call.graph, reduce(call.graph, kind, x, [axis]), axis, None, None, step)
+
+
+def _unit_length(call: Call) -> Value:
+    """A vector of zeros stays one."""
+    graph, x, p = call.graph, call.x, call.get("p", 2)
+    if p not in (1, 2):
+        raise invalid("p", p, "must be 1 or 2")
+    terms, kind = (x, "norm") if p == 2 else (applied(graph, "abs", x), "sum")
+    length = reduce(graph, kind, terms, [call.get("axis", -1)], dtype=computed_in(x))
+    return mapped(graph, lambda x, n: select(n.then("equal", 0), n, x / n), x, length)
 
 
 def _epsilon(call: Call) -> float:
@@ -51,8 +85,9 @@ def _group(call: Call) -> Value:
     return normalization.group_norm(call.graph, call.x, call.get("num_groups", 1), _affine(call))
 
 
-def _layer(call: Call) -> Value:
-    return normalization.layer_norm(call.graph, call.x, call.get("axis", -1), _affine(call))
+def _layer(alg: str, call: Call) -> Value:
+    y = normalization.layer_norm(call.graph, call.x, call.get("axis", -1), _affine(call), alg)
+    return cast(call.graph, y, call.floats(1).dtype) if alg == "rms" else y
 
 
 def _lrn(call: Call) -> Value:
@@ -65,17 +100,26 @@ def _softmax(call: Call, *, log: bool) -> Value:
 
 
 IMPORTERS: dict[str, Importer] = {
-    "ReduceL1": partial(_reduce, "norm", p=1),
+    "ReduceL1": partial(_reduce, "sum", before=lambda x: x.then("abs")),
     "ReduceL2": partial(_reduce, "norm"),
+    "ReduceLogSum": partial(_reduce, "sum", after=lambda x: x.then("log")),
+    "ReduceLogSumExp": partial(_reduce, "log_sum_exp"),
     "ReduceMax": partial(_reduce, "max"),
     "ReduceMean": partial(_reduce, "mean"),
     "ReduceMin": partial(_reduce, "min"),
-    "ReduceProd": _product,
+    "ReduceProd": partial(_reduce, "product"),
     "ReduceSum": partial(_reduce, "sum"),
+    "ReduceSumSquare": partial(_reduce, "sum", before=lambda x: x * x),
+    "ArgMax": partial(_position, "max"),
+    "ArgMin": partial(_position, "min"),
+    "CumSum": _running_sum,
     "BatchNormalization": _batch,
     "GroupNormalization": _group,
     "InstanceNormalization": _instance,
-    "LayerNormalization": _layer,
+    "LayerNormalization": partial(_layer, "layer"),
+    "LpNormalization": _unit_length,
+    "RMSNormalization": partial(_layer, "rms"),
+    "com.microsoft.SimplifiedLayerNormalization": partial(_layer, "rms"),
     "LRN": _lrn,
     "LogSoftmax": partial(_softmax, log=True),
     "Softmax": partial(_softmax, log=False),

@@ -83,6 +83,8 @@ def _softplus(x: Formula, beta: float, threshold: float) -> Formula:
 IMPORTERS: dict[Any, Callable[..., Any]] = {
     aten.abs: _curve("abs"),
     aten.ceil: _curve("ceil"),
+    aten.cos: _curve("cos"),
+    aten.sin: _curve("sin"),
     aten.erf: _curve("erf"),
     aten.exp: _curve("exp"),
     aten.floor: _curve("floor"),

@@ -42,6 +42,8 @@ def is_repeatable(node: fx.Node) -> bool:
     if not isinstance(op, OpOverload):  # arithmetic on sizes, getitem, or a call of other graphs
         return node.op == "call_function" and not isinstance(op, HigherOrderOperator)
     is_random = torch.Tag.nondeterministic_seeded in op.tags
+    if op is torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default:
+        is_random = any(node.args[3:4])  # its rate of dropout
     return op.namespace in ("aten", "prims") and not is_random and not op._schema.is_mutable
 
 

@@ -21,13 +21,17 @@ from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.values import Recipe, Value, inverse
 from pooldnn.graph.operators import views
 from pooldnn.graph.operators.elementwise import cast
-from pooldnn.integrations.torch.compiler import arithmetic, layers, logic, movement
+from pooldnn.integrations.torch.compiler import arithmetic, attention, layers, logic, movement
 from pooldnn.integrations.torch.compiler.sizes import DTYPES, DenseLayout, Sizes
 
 KNOWN = "pooldnn_known"  # in a node's `meta`: what `known_nodes` has for it
 # By overload, or for all of an operator's. Each takes a graph and every argument of the schema.
 IMPORTERS: dict[Any, Callable[..., Any]] = (
-    arithmetic.IMPORTERS | layers.IMPORTERS | logic.IMPORTERS | movement.IMPORTERS
+    arithmetic.IMPORTERS
+    | attention.IMPORTERS
+    | layers.IMPORTERS
+    | logic.IMPORTERS
+    | movement.IMPORTERS
 )
 _LARGE_MATRIX = 1 << 19  # elements; to check a smaller one costs less than to cut a network in two
 
@@ -40,7 +44,7 @@ def importer_of(node: fx.Node) -> Callable[..., Any] | None:
 def copied_weights(graph: fx.Graph, weights: Collection[int], *, frozen: bool) -> list[int]:
     """Those of these arguments that networks may copy, as they are or in what is made of them.
 
-    PyTorch reads the others anew on each call, such as a table of embeddings.
+    The others are read anew on each call, such as a table of embeddings.
     """
     made_of: dict[fx.Node, set[int]] = {}  # for each node that depends on no input's values
     for index, node in enumerate(graph.find_nodes(op="placeholder")):

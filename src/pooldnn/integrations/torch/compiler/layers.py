@@ -11,15 +11,18 @@ import torch
 
 from pooldnn.core.cache import memoized
 from pooldnn.core.errors import Unimplemented
+from pooldnn.core.formula import Constant, select
 from pooldnn.core.symbols import called
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.kernels import Convolution, Deconvolution, Pool, Resample
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators import normalization, views
+from pooldnn.graph.operators.elementwise import mapped
 from pooldnn.graph.operators.linear import matmul, multiply_add
 from pooldnn.graph.operators.normalization import Affine
 from pooldnn.graph.operators.reduction import reduce
 from pooldnn.graph.operators.windows import convolve, windowed
+from pooldnn.integrations.torch.compiler.arithmetic import require_fixed
 from pooldnn.resampling.geometry import AxisMap, NearestMode
 
 aten = torch.ops.aten
@@ -73,9 +76,20 @@ def _adaptive_pool(alg: str, rank: int, graph: Builder, x: Value, size: Extents)
 
 
 def _addmm(graph: Builder, c: Value, a: Value, b: Value, beta: float, alpha: float) -> Value:
-    if (alpha, beta) != (1, 1):
-        raise Unimplemented("it scales its terms")
-    return multiply_add(graph, a, b, c)
+    require_fixed(alpha, beta)
+    return multiply_add(graph, a, b, c, alpha, beta)
+
+
+def _safe_softmax(graph: Builder, x: Value, dim: int, _dtype: Any) -> Value:
+    """A row of -inf alone gives zeros."""
+    peak, y = reduce(graph, "max", x, [dim]), normalization.softmax(graph, x, dim)
+    zero = Constant.of(0, y.dtype)
+    return mapped(graph, lambda y, peak: select(peak.then("equal", -np.inf), zero, y), y, peak)
+
+
+def _rms_norm(graph: Builder, x: Value, shape: Extents, scale: Any, epsilon: float | None) -> Value:
+    epsilon = float(np.finfo(np.float32).eps) if epsilon is None else epsilon
+    return normalization.layer_norm(graph, x, -len(shape), Affine(scale, None, epsilon), "rms")
 
 
 def _batch_norm(graph: Builder, x: Value, scale: Any, bias: Any, *rest: Any) -> Value:
@@ -180,7 +194,13 @@ IMPORTERS: dict[Any, Callable[..., Any]] = RESIZES | {
     aten._adaptive_avg_pool2d: partial(_adaptive_pool, "avg_exclude_padding", 2),
     aten._adaptive_avg_pool3d: partial(_adaptive_pool, "avg_exclude_padding", 3),
     aten.mm.default: matmul,
+    aten.bmm.default: matmul,
     aten.addmm.default: _addmm,
+    aten.baddbmm.default: _addmm,
+    aten._safe_softmax: _safe_softmax,
+    aten._fused_rms_norm: _rms_norm,
+    aten.cumsum: lambda graph, x, dim, _dtype: reduce(graph, "running_sum", x, [dim]),
+    aten.logsumexp: partial(_reduce, "log_sum_exp"),
     aten._native_batch_norm_legit_no_training: _batch_norm,
     aten._native_batch_norm_legit.no_stats: _instance_norm,
     aten.native_group_norm: _group_norm,

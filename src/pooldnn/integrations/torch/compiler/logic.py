@@ -43,6 +43,8 @@ IMPORTERS: dict[Any, Callable[..., Value]] = {
     aten.le: _typed(lambda x, y: x.then("less_or_equal", y), _REAL, _REAL),
     aten.gt: _typed(lambda x, y: y.then("less", x), _REAL, _REAL),
     aten.ge: _typed(lambda x, y: y.then("less_or_equal", x), _REAL, _REAL),
+    aten.isnan: _typed(lambda x: x.then("equal", x).then("xor", True), _REAL),
+    aten.logical_not: _typed(lambda x: x.then("xor", True), _TRUTH),
     aten.bitwise_not: _typed(lambda x: x.then("xor", True), _TRUTH),
     aten.bitwise_and: _typed(lambda x, y: x.then("and", y), _TRUTH, _TRUTH),
     aten.bitwise_or: _typed(lambda x, y: x.then("or", y), _TRUTH, _TRUTH),

@@ -1,0 +1,1 @@
+"""Scaled dot-product attention, in kernels that never hold all the scores."""

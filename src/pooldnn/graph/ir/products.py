@@ -1,0 +1,53 @@
+"""The ops between tensors that all come at run time: products, attention and gathering."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pooldnn.dot_attention.desc import PatternDesc, Zeroed
+from pooldnn.graph.ir.kernels import Windowed
+from pooldnn.indexing.desc import GatherDesc
+from pooldnn.matrix_product.desc import MatMulDesc
+
+
+@dataclass(frozen=True, kw_only=True)
+class OfSeveral(Windowed):
+    """An op that reads several tensors where they lie, as they are stored."""
+
+    takes_any_strides = True
+
+    @property
+    def takes_bytes(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatMul(OfSeveral):
+    """The product of its first input and its last. One by a constant matrix is a `Layer`."""
+
+    descriptor, other_tensors = MatMulDesc, ("weights",)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attention(OfSeveral):
+    """With `PatternDesc`'s fields. The queries come first, and the keys and the values last."""
+
+    descriptor, other_tensors = PatternDesc, ("key", "value")
+
+    scale: float | None = None
+    causal: bool = False
+    past: int = 0
+    zeroed: Zeroed = Zeroed.masked
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gather(OfSeveral):
+    """`np.take_along_axis` of its two inputs. An index out of range stops the run."""
+
+    descriptor, other_tensors, can_fault = GatherDesc, ("indices",), True
+
+    axis: int
+
+    @property
+    def takes_formula(self) -> bool:
+        return False

@@ -1,0 +1,79 @@
+"""The operators that ONNX Runtime's optimiser writes, as the steps that they stand for."""
+
+from __future__ import annotations
+
+from functools import partial, reduce
+
+import numpy as np
+
+from pooldnn.core.dtypes import DType
+from pooldnn.graph.ir import sizes
+from pooldnn.graph.ir.values import Value
+from pooldnn.graph.operators import activations, indexing, reduction, views
+from pooldnn.graph.operators.elementwise import applied, mapped
+from pooldnn.graph.operators.linear import multiply_add
+from pooldnn.graph.operators.normalization import Affine, layer_norm
+from pooldnn.integrations.onnx.importer.call import Call, Importer
+
+_EPSILON = 1e-12
+
+
+def _sum(call: Call, *terms: Value | None) -> Value:
+    return reduce(partial(applied, call.graph, "add"), filter(None, terms))
+
+
+def _gelu(function: str, call: Call) -> Value:
+    """Of the input and any bias."""
+    return mapped(
+        call.graph, lambda x: x.then(function), _sum(call, call.x, call.floats_if_given(1))
+    )
+
+
+def _quick_gelu(call: Call) -> Value:
+    return mapped(call.graph, lambda x: activations.swish(x, call.get("alpha", 1.702)), call.x)
+
+
+def _skip_norm(alg: str, call: Call) -> list[Value | None]:
+    *shift, bias = map(call.floats_if_given, (3, 4) if alg == "layer" else (3,))
+    # The bias comes first, so that it can go into the weights before it.
+    total = _sum(call, call.x, bias, call.floats(1))
+    affine = Affine(call.floats(2), next(iter(shift), None), call.get("epsilon", _EPSILON))
+    return [layer_norm(call.graph, total, -1, affine, alg), None, None, total]
+
+
+def _embed_norm(call: Call) -> list[Value]:
+    graph, words = call.graph, call.value(0)
+    batch, length = words.shape
+    positions = call.value(8) if call.has(8) else sizes.evenly_spaced(0, length, 1, DType.s64)
+    pairs = [(2, words), (3, positions), *[(4, call.value(1)) for _ in range(call.has(1))]]
+    total = _sum(call, *(indexing.take(graph, call.floats(table), ids, 0) for table, ids in pairs))
+    affine = Affine(call.floats(5), call.floats(6), call.get("epsilon", _EPSILON))
+    lengths = views.filled(graph, (batch,), np.zeros((), np.int32))
+    if call.has(7):
+        counted = mapped(graph, lambda x: x.then("equal", 1).cast(DType.s32), call.value(7))
+        lengths = reduction.reduce(graph, "sum", counted, [1], keep=False)
+    return [layer_norm(graph, total, -1, affine), lengths, total]
+
+
+def _fused_matmul(call: Call) -> Value:
+    factors = []
+    for index, side in enumerate("AB"):
+        x = call.floats(index)
+        if len(x.shape) > 1:
+            x = views.move_axis(call.graph, x, 0, -2) if call.get(f"transBatch{side}", 0) else x
+            x = views.move_axis(call.graph, x, -1, -2) if call.get(f"trans{side}", 0) else x
+        factors.append(x)
+    return multiply_add(call.graph, factors[0], factors[1], None, call.get("alpha", 1.0))
+
+
+_MICROSOFT: dict[str, Importer] = {
+    "BiasGelu": partial(_gelu, "gelu"),
+    "FastGelu": partial(_gelu, "gelu_tanh"),
+    "Gelu": partial(_gelu, "gelu"),
+    "QuickGelu": _quick_gelu,
+    "EmbedLayerNormalization": _embed_norm,
+    "SkipLayerNormalization": partial(_skip_norm, "layer"),
+    "SkipSimplifiedLayerNormalization": partial(_skip_norm, "rms"),
+    "FusedMatMul": _fused_matmul,
+}
+IMPORTERS = {f"com.microsoft.{name}": importer for name, importer in _MICROSOFT.items()}

@@ -1,0 +1,1 @@
+"""The matrix product, which inner products and pointwise convolutions run on too."""

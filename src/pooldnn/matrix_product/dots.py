@@ -1,0 +1,92 @@
+"""A product whose factors both lie in runs along their sums, as in `x @ w.T`. Nothing is copied."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pooldnn.codegen.strips import least_lanes
+from pooldnn.codegen.values import Type, Value
+from pooldnn.core.symbols import same, typical
+from pooldnn.core.window import ceil_div, round_up
+from pooldnn.kernel.dots import COLUMNS, MOST_ROWS, dot_products, dot_shape
+from pooldnn.kernel.plan import KernelBuilder
+from pooldnn.kernel.view import Tensor
+from pooldnn.matrix_product.plan import Block, MatMulPlan, in_blocks, length_from
+from pooldnn.matrix_product.problem import Problem
+
+_SLICE_BYTES = 6 << 10  # of a row: a tile's columns stay in the first-level cache
+_ITEM_ROWS, _ITEM_COLUMNS = 24, 128
+_FMA_CYCLES = 0.65  # with its share of the loads, of which many cross a cache line
+_ROW_CYCLES = 7  # adding up the lanes of a tile's row
+
+
+@dataclass(frozen=True)
+class Dots(MatMulPlan):
+    name = "dots"
+
+    kind: Type
+    height: int  # of a tile
+
+    @classmethod
+    def variants(cls, problem: Problem) -> list[Dots]:
+        steps = problem.left.strides[1], problem.right.strides[0]
+        if problem.is_packed or not all(same(step, 1) for step in steps):
+            return []
+        height = min(typical(problem.rows), MOST_ROWS) if type(problem.rows) is int else MOST_ROWS
+        return [
+            cls(
+                problem,
+                rows=in_blocks(problem.rows, _ITEM_ROWS, height),
+                columns=in_blocks(problem.columns, _ITEM_COLUMNS, COLUMNS),
+                depth=in_blocks(problem.depth, _SLICE_BYTES // problem.real.size, 16),
+                kind=dot_shape(problem.isa, problem.real, problem.depth),
+                height=height,
+            )
+        ]
+
+    def emit(self, b: KernelBuilder) -> None:
+        sums = Tensor.in_scratch(b.scratch, self.problem.stage.real, _ITEM_COLUMNS, 1)
+        with self.work_items(b) as item:
+            block = Block(b, self, item)
+            # A tile's columns lie far apart, since main memory serves several streams faster.
+            apart = ceil_div(block.columns, COLUMNS)
+            with (
+                b.loop(0, apart, never_empty=True) as column,
+                b.loop(0, self.depth.total, self.depth.size, never_empty=True) as first,
+                b.loop(0, block.rows, self.height, never_empty=True) as row,
+            ):
+                # What a last tile has to spare repeats the last row or column.
+                down = (b.min(row + i, block.rows - 1) for i in range(self.height))
+                across = (b.min(column + i * apart, block.columns - 1) for i in range(COLUMNS))
+                lefts = [block.left.shifted(each, first) for each in down]
+                rights = [block.right.shifted(first, each) for each in across]
+                depth = length_from(b, first, self.depth)
+                for index, x in enumerate(dot_products(b, self.kind, lefts, rights, depth)):
+                    places = [sums.at(row + index, column + i * apart) for i in range(COLUMNS)]
+                    _add_lanes(b, x, places, is_first=same(first, 0) or b.compare("eq", first, 0))
+            block.finish(sums, (0, block.rows), (0, block.columns))
+
+    @property
+    def scratch_bytes(self) -> int:
+        return round_up(self.rows.size, self.height) * _ITEM_COLUMNS * self.problem.real.size
+
+    @property
+    def cycles(self) -> float:
+        problem, height = self.problem, self.height
+        tiles = ceil_div(problem.rows, height) * ceil_div(problem.columns, COLUMNS)
+        steps = ceil_div(problem.depth, least_lanes(problem.isa, self.kind))
+        each = (
+            steps * max(4, height * COLUMNS * _FMA_CYCLES) + self.depth.count * height * _ROW_CYCLES
+        )
+        return tiles * each + self.finishing_cycles
+
+
+def _add_lanes(b: KernelBuilder, x: Value, places: list[Value], *, is_first: Value | bool) -> None:
+    """Store each lane at its place, with what the slices before have left there."""
+    totals = [b.var(b.bitcast(b.shuffle(x, None, [i]), x.type.element)) for i in range(COLUMNS)]
+    if isinstance(is_first, Value):
+        with b.when(~is_first):
+            for total, place in zip(totals, places, strict=True):
+                total.value += b.load(place, x.type.element)
+    for total, place in zip(totals, places, strict=True):
+        b.store(place, total.value)

@@ -1,0 +1,75 @@
+"""The ranking of matrix product implementations, and their packed weights."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from pooldnn.codegen.isa import Isa
+from pooldnn.core.descriptor import tensors_of
+from pooldnn.core.dtypes import DType
+from pooldnn.core.errors import InvalidArguments
+from pooldnn.kernel.view import why_not_plain
+from pooldnn.matrix_product.desc import MatMulDesc, is_packed
+from pooldnn.matrix_product.dots import Dots
+from pooldnn.matrix_product.problem import Problem
+from pooldnn.matrix_product.reference import ReferenceKernel
+from pooldnn.matrix_product.tiles import Tiles
+from pooldnn.matrix_product.weights import Packing
+from pooldnn.runtime.implementation import (
+    Argument,
+    Definition,
+    Implementation,
+    Reference,
+    arguments_for,
+    define,
+)
+from pooldnn.runtime.tuned import Family, Tuned, ranked
+from pooldnn.runtime.weights import (
+    PackedWeights,
+    PlainWeights,
+    WeightsArgument,
+    checked,
+    packed,
+    with_bias,
+)
+
+
+def _declines(desc: MatMulDesc, isa: Isa) -> str | None:
+    return why_not_plain([*tensors_of(desc).values(), desc.weights])
+
+
+JIT_MATRIX = Family("jit_matrix", _declines, Problem.of, (Tiles, Dots))
+
+
+def _weights_key(desc: MatMulDesc, impl: Implementation) -> Hashable:
+    if isinstance(impl, Tuned) and isinstance(plan := impl.plan(desc), Tiles):
+        return impl.name, plan.layout
+    return impl.name, desc.weights
+
+
+def _arguments(desc: MatMulDesc, impl: Implementation) -> dict[str, Argument]:
+    tensors = arguments_for(tensors_of(desc))
+    if is_packed(desc):
+        tensors["weights"] = WeightsArgument(desc.weights, key=_weights_key(desc, impl))
+    return tensors
+
+
+def _pack_weights(
+    desc: MatMulDesc, impl: Implementation, weights: object, bias: object
+) -> PackedWeights:
+    if not is_packed(desc):
+        raise InvalidArguments(f"{desc.weights} has a layout; packed weights have the tag any")
+    dims, dtype = desc.weights.dims, desc.weights.dtype
+    matrix = checked("weights", weights, dims, [dtype])
+    bias = np.zeros(dims[-1], dtype.numpy) if bias is None else bias
+    plain = with_bias(matrix, checked("bias", bias, dims[-1:], [dtype, DType.f32]))
+    form: Packing | PlainWeights = plain
+    if isinstance(impl, Tuned) and isinstance(plan := impl.plan(desc), Tiles):
+        form = Packing(plan.layout, matrix.reshape(dims[-2:]), plain.bias)
+    return packed(form, _weights_key(desc, impl), f"{dims} for {impl.name}")
+
+
+_ranking = ranked([JIT_MATRIX], Reference(ReferenceKernel))
+define(MatMulDesc, Definition(_ranking, _arguments, pack_weights=_pack_weights))

@@ -1,0 +1,346 @@
+"""A product in matrix tiles: a band of the left matrix stays cached while panels pass over it.
+
+          a slice              a panel
+        ┌───┬─────┬──┐      ┌────┬──┬────┐       ┌────┬──┬────┐
+        │   │     │  │      │    │  │    │       │    │  │    │
+ a band │   │▒▒▒▒▒│  │  ×   │    │▒▒│    │   =   │    │▓▓│    │ a tile
+        │   │▒▒▒▒▒│  │      │    │  │    │       │    │▒▒│    │
+        └───┴─────┴──┘      └────┴──┴────┘       └────┴──┴────┘
+
+The panels were packed beforehand, or are copied a slice at a time. Where that copy would not repay
+itself, they are read in place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pooldnn.codegen.caches import CACHE_LINE
+from pooldnn.codegen.strips import Strip
+from pooldnn.codegen.values import Int, Value, negation
+from pooldnn.core.symbols import is_open, same
+from pooldnn.core.window import ceil_div, round_up
+from pooldnn.kernel.output import Destination
+from pooldnn.kernel.packing import SPARE_ROWS, Panels, pack, packing_cycles
+from pooldnn.kernel.plan import Item, KernelBuilder
+from pooldnn.kernel.sizes import RunTime
+from pooldnn.kernel.split import Split
+from pooldnn.kernel.tile import MatrixTile, Stream, Sums, Walk, most_rows
+from pooldnn.kernel.view import Tensor
+from pooldnn.matrix_product.blocking import Blocking, Source, sources_of, tile_for
+from pooldnn.matrix_product.plan import Block, MatMulPlan, in_blocks, length_from
+from pooldnn.matrix_product.problem import Problem
+from pooldnn.matrix_product.weights import PackedLayout
+
+_PANEL_STREAMS, _ROW_STREAMS = 2, 3  # one stream gets two thirds of what main memory can give
+_MOST_FUNCTIONS_IN_REGISTERS = 4
+_SLICE_STEPS = 4  # what it costs to start and to end a tile
+
+
+@dataclass(frozen=True)
+class Tiles(MatMulPlan):
+    """Scratch holds the sums that wait, then the copy of a band, then the copies of panels."""
+
+    name = "tiles"
+
+    tile: MatrixTile
+    source: Source
+    band: int  # rows
+    is_sliced: bool
+    is_ragged: bool  # the last panel may be short
+
+    @classmethod
+    def variants(cls, problem: Problem) -> Iterator[Tiles]:
+        tile = tile_for(problem)
+        for source in sources_of(problem):
+            most = Blocking.of(problem, source, tile)
+            rows = in_blocks(problem.rows, most.rows, tile.rows)
+            band = Split.evenly(rows.size, most.band, tile.rows).size
+            yield cls(
+                problem,
+                rows,
+                columns=in_blocks(problem.columns, most.columns, tile.width),
+                depth=in_blocks(problem.depth, most.depth, SPARE_ROWS),
+                tile=tile,
+                source=source,
+                band=band if type(problem.rows) is int else RunTime(band),
+                is_sliced=is_open(problem.depth) or problem.depth > most.depth,
+                is_ragged=is_open(problem.columns) or problem.columns % tile.width > 0,
+            )
+
+    def emit(self, b: KernelBuilder) -> None:
+        with self.work_items(b) as work:
+            item = _Item(b, self, work)
+            for piece in item.each_slice():
+                if self.source == Source.copied:
+                    item.copy_panels(piece, 0, item.columns)
+                for band in item.each_band(piece):
+                    for panel in item.each_panel(piece):
+                        item.multiply(piece, band, panel)
+
+    @property
+    def cycles(self) -> float:
+        problem, tile = self.problem, self.tile
+        panels, lanes = ceil_div(problem.columns, tile.width), tile.lanes
+        steps = tile.steps(problem.depth) + _SLICE_STEPS * self.depth.count
+        total = sum(n * tile.cycles(rows, steps) for rows, n in self.rows.lengths) * panels
+        if self.source == Source.copied:
+            copied = self.rows.count * problem.depth * panels * tile.width
+            total += copied * packing_cycles(problem.right, lanes)
+        if self.copies_left:
+            copied = self.columns.count * problem.depth * problem.rows
+            total += copied * packing_cycles(problem.left, lanes)
+        staged = 1 / panels * self.is_ragged if self.has_short_finish else 1
+        return total + self.finishing_cycles * staged
+
+    @property
+    def layout(self) -> PackedLayout:
+        """Of packed weights."""
+        tile, problem = self.tile, self.problem
+        sizes = problem.columns, problem.depth, tile.width, tile.depth
+        return PackedLayout(problem.stage.real, *sizes)
+
+    @property
+    def copies_left(self) -> bool:
+        return not self.problem.is_readable(self.problem.left, 1, self.problem.depth)
+
+    @property
+    def has_short_finish(self) -> bool:
+        """Whether the output stage is worth unrolling over a tile, whose sums then go to dst."""
+        problem = self.problem
+        steps = (view.strides[1] for view in problem.views[1:-1])
+        is_adjacent = all(same(step, 1) or same(step, 0) for step in steps)
+        return is_adjacent and problem.stage.formula.function_count <= _MOST_FUNCTIONS_IN_REGISTERS
+
+    @property
+    def slice_room(self) -> int:
+        return round_up(self.depth.size, SPARE_ROWS)
+
+    @property
+    def waiting_rows(self) -> int:
+        return self.rows.size + self.tile.rows
+
+    @property
+    def band_pitch(self) -> int:
+        return self.slice_room + SPARE_ROWS
+
+    @property
+    def scratch_sizes(self) -> list[int]:
+        """In elements."""
+        width = self.tile.width
+        columns = round_up(self.columns.size, width)
+        waiting = round_up(self.waiting_rows * (columns if self.is_sliced else width), CACHE_LINE)
+        band = round_up(self.band, SPARE_ROWS) * self.band_pitch if self.copies_left else 0
+        copied = {Source.packed: 0, Source.copied: columns}.get(self.source, width)
+        return [waiting + CACHE_LINE, band, copied * self.slice_room]
+
+    @property
+    def scratch_bytes(self) -> int:
+        return sum(self.scratch_sizes) * self.problem.real.size
+
+
+class _Slice(NamedTuple):
+    first: Int
+    depth: Int
+
+
+class _Band(NamedTuple):
+    """One slice of it."""
+
+    top: Int  # in the item
+    rows: Int
+    inputs: Tensor
+
+
+class _Panel(NamedTuple):
+    """One slice of it."""
+
+    first: Int  # column, in the item
+    outputs: Int
+    address: Value
+    step_bytes: Int
+    following: Value | None  # the next one, if it is packed
+
+
+class _Item(Block):
+    def __init__(self, b: KernelBuilder, plan: Tiles, work: Item) -> None:
+        super().__init__(b, plan, work)
+        self.plan, self.tile, (waiting, band, _) = plan, plan.tile, plan.scratch_sizes
+        self._band = b.scratch.at(waiting, self.real)
+        width, self._kind = plan.tile.width, self.real.like(plan.tile.shape)
+        copies = self._band.at(band, self.real)
+        self._copies = Panels(copies, self._kind, width, width, plan.slice_room * width)
+
+    def _matrix(self, address: Value, pitch: int) -> Tensor:
+        return Tensor.in_scratch(address, self.plan.problem.stage.real, pitch, 1)
+
+    def each_slice(self) -> Iterator[_Slice]:
+        depth = self.plan.depth
+        if not self.plan.is_sliced:
+            yield _Slice(0, depth.total)
+            return
+        with self.b.loop(0, depth.total, depth.size, never_empty=True) as first:
+            yield _Slice(first, length_from(self.b, first, depth))
+
+    def each_band(self, piece: _Slice) -> Iterator[_Band]:
+        b, plan = self.b, self.plan
+        with b.loop(0, self.rows, plan.band, never_empty=True) as top:
+            rows, inputs = b.min(plan.band, self.rows - top), self.left.shifted(top, piece.first)
+            if plan.copies_left:
+                copy = Panels.of_rows(self._band, self._kind, plan.band_pitch)
+                pack(b, inputs, rows, piece.depth, copy)
+                inputs = self._matrix(self._band, plan.band_pitch)
+            yield _Band(top, rows, inputs)
+
+    # The panels
+
+    def copy_panels(self, piece: _Slice, first: Int, columns: Int) -> None:
+        pack(self.b, self.right.shifted(piece.first, first), piece.depth, columns, self._copies)
+
+    def each_panel(self, piece: _Slice) -> Iterator[_Panel]:
+        b, plan, tile = self.b, self.plan, self.tile
+        with b.loop(0, self.columns, tile.width, never_empty=True) as first:
+            outputs = b.min(self.columns - first, tile.width) if plan.is_ragged else tile.width
+            if plan.source == Source.packed:
+                address, following = self._packed(first, piece.first), self._following(first, piece)
+                yield _Panel(first, outputs, address, tile.step_bytes, following)
+            elif plan.source == Source.copied:
+                address = self._copies.address.at(first * plan.slice_room, self.real)
+                yield _Panel(first, outputs, address, tile.step_bytes, None)
+            else:
+                yield _Panel(first, outputs, *self._in_place(piece, first, outputs), None)
+
+    def _packed(self, column: Int, step: Int) -> Value:
+        offset = self.plan.layout.offset(self.first_column + column, step)
+        return self.right.address.at(offset, self.real)
+
+    def _following(self, first: Int, piece: _Slice) -> Value:
+        """The next slice begins at the item's first panel, and the next item after its last."""
+        b, column, step = self.b, first + self.tile.width, piece.first
+        if self.plan.is_sliced:
+            is_past, end = b.compare("ge", column, self.columns), piece.first + piece.depth
+            has_more = b.compare("lt", end, self.plan.depth.total)
+            step = b.select(is_past, b.select(has_more, end, 0), step)
+            column = b.select(is_past & has_more, 0, column)
+        return self._packed(column, step)
+
+    def _in_place(self, piece: _Slice, first: Int, outputs: Int) -> tuple[Value, Int]:
+        """Whole vectors would reach past a short panel, so that one is copied."""
+        b, tile, corner = self.b, self.tile, self.right.shifted(piece.first, first)
+        if self.plan.source == Source.fetched:
+            with b.loop(piece.depth, 2 * piece.depth, never_empty=True) as row:
+                for at in range(0, tile.step_bytes, CACHE_LINE):
+                    b.prefetch(corner.at(row, 0).at(at), level=2)
+        own = corner.address, corner.view.strides[0] * self.real.size
+        if tile.shape.scalable or (is_short := outputs < tile.width) is False:
+            return own
+        with b.when(is_short):
+            self.copy_panels(piece, first, outputs)
+        if not isinstance(is_short, Value):
+            return self._copies.address, tile.step_bytes
+        address = b.select(is_short, self._copies.address, own[0])
+        return address, b.select(is_short, tile.step_bytes, own[1])
+
+    # One panel over one band
+
+    def multiply(self, piece: _Slice, band: _Band, panel: _Panel) -> None:
+        b, plan, tile = self.b, self.plan, self.tile
+        is_last = not plan.is_sliced or piece.first + piece.depth >= plan.depth.total
+        is_whole = tile.shape.scalable or panel.outputs >= tile.width
+        may_be_direct = plan.has_short_finish and is_whole
+        is_direct = may_be_direct is not False and is_last & may_be_direct
+        start = panel.first * plan.waiting_rows if plan.is_sliced else 0
+        waiting = self._matrix(b.scratch.at(start, self.real), tile.width).shifted(band.top, 0)
+        steps, streams = piece.depth // tile.depth, []
+        if panel.following is not None:
+            streams = tile.following_in_parts(b, panel.following, band.rows, steps, _PANEL_STREAMS)
+        for first, height in tile.each(b, band.rows):
+            rows, dst = (
+                tile.rows_from(b, first, height, band.rows),
+                self.dst.shifted(band.top + first, panel.first),
+            )
+            for row in rows if same(dst.tensor.view.strides[1], 1) else ():
+                dst.prefetch(b, (row, 0), tile.width)
+            for sums in tile.zeros(b, height, panel.outputs):
+                self._accumulate(sums, band.inputs.shifted(first, 0), rows, panel, steps, streams)
+                totals = self._totals(sums, piece, waiting.shifted(first, 0))
+                for _ in _unless_never(b, is_direct):
+                    self._finish(totals, dst, panel, rows)
+                for _ in _unless_never(b, negation(is_direct)):
+                    for total, address in tile.placed(totals, waiting.shifted(first, 0)):
+                        totals.strip.store(address, total.value)
+        for _ in _unless_never(b, may_be_direct is not True and is_last & negation(may_be_direct)):
+            rows_of_band, columns = (
+                (band.top, band.top + band.rows),
+                (panel.first, panel.first + panel.outputs),
+            )
+            self.finish(waiting, rows_of_band, columns)
+
+    def _accumulate(
+        self,
+        sums: Sums,
+        inputs: Tensor,
+        rows: list[Int],
+        panel: _Panel,
+        steps: Int,
+        streams: list[Stream],
+    ) -> None:
+        b, plan, tile = self.b, self.plan, self.tile
+        if plan.problem.is_packed and same(plan.problem.rows, 1) and isinstance(steps, Value):
+            self._accumulate_in_parts(sums, inputs.address, panel, steps)
+            return
+        if len(rows) > 1 and plan.problem.is_packed and not (plan.is_sliced or plan.copies_left):
+            pace = len(rows) * tile.depth * self.real.size  # for the tile after the next
+            streams = [*streams, Stream(b.var(inputs.at(2 * len(rows), 0)), pace, pace)]
+        starts, walk = (
+            [inputs.at(row, 0) for row in rows],
+            Walk(is_ragged=True, step_bytes=panel.step_bytes),
+        )
+        tile.accumulate(sums, starts, panel.address, steps, *streams, walk=walk)
+
+    def _accumulate_in_parts(self, sums: Sums, row: Value, panel: _Panel, steps: Value) -> None:
+        """One row, as several that each take a part of the panel: its time is that of memory."""
+        b, tile = self.b, self.tile
+        count = min(_ROW_STREAMS, most_rows(b.isa, tile.input, tile.vectors))
+        parts, each = tile.zeros_in(sums.strip, sums.first, count), steps // count
+        starts = [row.at(i * each * tile.depth, tile.input) for i in range(count + 1)]
+        walk = Walk(is_ragged=True, row_bytes=each * tile.step_bytes)
+        with b.when(each > 0):
+            tile.accumulate(parts, starts[:-1], panel.address, each, walk=walk)
+        for total, *others in zip(sums.rows[0], *parts.rows, strict=True):
+            total.value = sum((other.value for other in others), total.value)
+        with b.loop(0, steps - count * each) as step:
+            weights = panel.address.at((count * each + step) * tile.step_bytes)
+            tile.accumulate(sums, [starts[-1].at(step * tile.depth, tile.input)], weights, 1)
+
+    def _totals(self, sums: Sums, piece: _Slice, waiting: Tensor) -> Sums:
+        """With one lane for each output, and with what the slices before have left."""
+        b, tile = self.b, self.tile
+        rows = [[tile.total(b, each) for each in row] for row in sums.rows]
+        strip = sums.strip if tile.shape.scalable else Strip(b, rows[0][0].type, tile.lanes)
+        totals = Sums([[b.var(x, x.type) for x in row] for row in rows], strip, sums.first)
+        for _ in _unless_never(b, piece.first > 0):
+            for total, address in tile.placed(totals, waiting):
+                total.value += strip.load(address, tile.sum)
+        return totals
+
+    def _finish(self, totals: Sums, dst: Destination, panel: _Panel, rows: list[Int]) -> None:
+        strip = totals.strip
+        for vector in range(self.tile.vectors):
+            column = totals.first + vector * self.tile.lanes
+            bias = self.bias(strip, panel.first + column)
+            places = [(row, column) for row in rows]
+            sums = (each[vector].value + bias for each in totals.rows)
+            # Every load goes first: an operand may be dst, and two rows may be one.
+            results = [dst.finished(strip, *each) for each in zip(places, sums, strict=True)]
+            for place, y in zip(places, results, strict=True):
+                dst.store_stored(strip, place, y)
+
+
+def _unless_never(b: KernelBuilder, condition: Value | bool) -> Iterator[None]:
+    """`b.when`, with no code at all for a condition that is known to be false."""
+    if condition is not False:
+        with b.when(condition):
+            yield

@@ -1,0 +1,1 @@
+"""Reductions and running sums. Networks run them; they are no public primitive."""
