@@ -1,4 +1,4 @@
-"""Softmax, resampling and inner product on NEON and RVV, under QEMU."""
+"""The primitives of networks, other than convolution, on NEON and RVV, under QEMU."""
 
 import os
 
@@ -9,19 +9,34 @@ from tools.fuzz.running import every_strategy
 
 pytest.importorskip("torch")
 
-from tools.fuzz import inner_product, resampling, softmax
+from tools.fuzz import (
+    attention,
+    inner_product,
+    matmul,
+    normalization,
+    reduction,
+    resampling,
+    softmax,
+)
 
 SEEDS = range(*map(int, os.environ.get("POOLDNN_EXPORT_SEEDS", "0:4").split(":")))
+# The cases, and strategies that they must reach.
+KINDS = {
+    "rows": ([softmax.case, normalization.case, reduction.case], {"along", "across"}),
+    "moves": ([resampling.case, reduction.gather_case], {"along_channels", "along_rows"}),
+    "products": ([inner_product.case, matmul.case, attention.case], {"tiles", "panels"}),
+}
 
 
 @pytest.mark.parametrize("isa", ["neon", "rv64gcv"])
-def test_random_problems(isa, tmp_path):
+@pytest.mark.parametrize("kind", KINDS)
+def test_random_problems(kind, isa, tmp_path):
+    makers, strategies = KINDS[kind]
     cases = [
         (pd, problem, oracle)
-        for primitive in (softmax, resampling, inner_product)
-        for problem, oracle in map(primitive.case, SEEDS)
+        for make in makers
+        for problem, oracle in map(make, SEEDS)
         for pd in every_strategy(problem.desc, engine_for(isa))
     ]
-    names = {pd._program.plan.name for pd, _, _ in cases}
-    assert names >= {"along", "across", "along_channels", "along_rows"}
+    assert {pd._program.plan.name for pd, _, _ in cases} >= strategies
     check(isa, cases, tmp_path)

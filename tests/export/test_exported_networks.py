@@ -6,7 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from integrations.onnx_models import normal, onnx_runtime, parsed, with_results
+from integrations.onnx_models import assert_close, normal, onnx_runtime, parsed, with_results
 from linked import STRICT_C, target_for
 from small_networks import STACK_BYTES, guarded, small_model
 
@@ -65,6 +65,32 @@ def test_integers_logic_and_casts_match_onnx_runtime(isa, tmp_path):
     for cpu in CPUS[isa]:
         for ours, theirs in zip(run([feed["x"]], expected, cpu)[0], expected, strict=True):
             np.testing.assert_array_equal(ours, theirs)
+
+
+BLOCK = """
+    e = Gather(table, ids)  n = LayerNormalization(e, scale, scale)
+    q = MatMul(n, wq)  k = MatMul(n, wk)  r = Sin(k)
+    a = Attention<q_num_heads=2, kv_num_heads=2, is_causal=1>(q, r, n)
+    s = Add(a, e)  m = RMSNormalization(s, scale)  h = MatMul(m, wk)  y = Gelu(h)
+    best = ArgMax<axis=-1>(y)  sums = CumSum(ids, axis)
+"""
+
+
+@pytest.mark.parametrize("isa", [isa for isa, precision in NETWORKS if precision == "f32"])
+def test_a_transformer_matches_onnx_runtime_and_stays_in_its_table(isa, tmp_path):
+    ids = np.arange(-19, 19).reshape(2, 19)
+    constants = {name: normal(24, 24) / 5 for name in ("table", "wq", "wk")}
+    constants |= {"scale": normal(24), "axis": np.int64(1)}
+    model = parsed(BLOCK, {"ids": ids}, constants, 23, outputs="y best sums")
+    expected = with_results(model, {"ids": ids})
+    run = guarded(backend.load(model, dnn.Engine(isa=isa)), target_for(isa), tmp_path)
+    assert "out of range" in (tmp_path / "net.h").read_text()
+    for cpu in CPUS[isa]:
+        results, stack = run([ids], expected, cpu, threads=3)
+        assert_close(tuple(results), expected)
+        assert stack < STACK_BYTES
+    (y, *_), _ = run([np.where(ids, ids, 2**40)], expected, cpu)
+    np.testing.assert_allclose(y, expected[0], atol=1e-4)
 
 
 def adder(names, amount, isa=HOST):

@@ -37,7 +37,7 @@ def onnx_runtime(model, feed):
 def parsed(body, inputs, constants, opset=18, outputs="y"):
     """With those of the constants that the body names. Its outputs claim to be f32 scalars."""
     results = ", ".join(f"float {name}" for name in outputs.split())
-    header = f'<ir_version: 8, opset_import: ["": {opset}, "local": 1]>'
+    header = f'<ir_version: 8, opset_import: ["": {opset}, "local": 1, "com.microsoft": 1]>'
     model = onnx.parser.parse_model(f"{header} g () => ({results}) {{ {body} }}")
     model.graph.input.extend(declaration(*each) for each in inputs.items())
     for name in sorted({name for n in all_nodes(model.graph) for name in n.input} & {*constants}):

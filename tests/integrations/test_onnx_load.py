@@ -21,6 +21,8 @@ CONSTANTS = {
     **{f"at{n}": np.int64(n) for n in range(4)},
     "huge": ints(2**55),
     "half": np.float32(0.5),
+    "large": np.float32(1e5),
+    "vast": np.float32(1e30),
     "root2": np.float32(2**0.5),
     "eps": np.float32(1e-6),
     "c3": normal(3),
@@ -58,11 +60,12 @@ CONSTANTS = {
     "twice": floats(1, 1, 2, 2),
     "uneven": floats(1, 1, 1.4, 0.75),
     "size": ints(7, 9),
+    "angles": normal(2, 5, 3),
 }
 PLAIN = "Abs Ceil Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Mish Neg Relu Selu Sigmoid"
 UNARY = [
     *PLAIN.split(),
-    "Round",
+    *["Round", "Sign", "Sin", "Cos", "Tan"],
     "Softplus",
     "Softsign",
     "Tanh",
@@ -81,6 +84,8 @@ OPERATORS = {
         "m = ReduceMean<keepdims=0>(x) y = Clip(x, m)",
         "y = PRelu(x, planes)",
         "y = Pow(x, f3)",
+        "a = Abs(x) y = Pow(a, c6)",
+        "a = Round(x) y = Pow(x, a)",
     ],
     "either order": [
         f"y = {name}({operands})"
@@ -99,6 +104,9 @@ OPERATORS = {
         "a = ReduceMax(x, i1) y = Expand(a, whole)",
     ],
     "casts": ["a = Cast<to=11>(x) b = Mul(a, a) y = CastLike(b, x)", "y = Cast<to=10>(x)"],
+    "far angles": [
+        f"a = Mul(x, {n}) y = {f}(a)" for n in ("large", "vast") for f in ("Sin", "Cos")
+    ],
     "integers": [
         *(f"{WHOLE} y = {name}(n, i3)" for name in ("Add", "Sub", "Mul", "Div", "Mod", "Max")),
         f"{WHOLE} a = Neg(n) y = Abs(a)",
@@ -106,6 +114,9 @@ OPERATORS = {
         f"{WHOLE} a = Cast<to=6>(n) b = Cast<to=6>(i4) y = Mod<fmod=1>(a, b)",
         f"{WHOLE} a = Mul(n, huge) b = Add(a, i1) y = Clip(b, far)",
         f"{WHOLE} a = Mul(n, far) y = Cast<to=3>(a)",
+        *(f"{WHOLE} y = Bitwise{name}(n, i5)" for name in ("And", "Or", "Xor")),
+        f"{WHOLE} y = BitwiseNot(n)",
+        f"{WHOLE} y = Pow(n, i3)",
         "y = Cast<to=9>(x)",
     ],
     "logic": [
@@ -116,6 +127,8 @@ OPERATORS = {
         f"{WHOLE} y = Equal(n, i2)",
         *(f"a = Less(x, c6) b = Less(f0, x) y = {name}(a, b)" for name in ("And", "Or", "Xor")),
         "a = Less(x, c6) b = Not(a) y = Where(b, planes, x)",
+        "a = Log(x) y = IsNaN(a)",
+        "a = Round(x) b = Div(c6, a) y = IsInf<detect_negative=0>(b)",
     ],
     "sizes": [
         "s = Shape(x) n = ReduceProd(s) f = Cast<to=1>(n) y = Div(x, f)",
@@ -144,6 +157,20 @@ OPERATORS = {
         "a = Flatten(x) y = Gemm<alpha=0.5, beta=2.0>(a, m120, c3)",
         "a = Flatten(x) b = Transpose(a) y = Gemm<transA=1>(b, m120, half)",
         "a = Reshape(x, flat) y = Gemm<transB=1>(m34, a)",
+        "t = Transpose<perm=[0, 1, 3, 2]>(x) y = MatMul(x, t)",
+        'y = Einsum<equation="bhqd,bhkd->bqhk">(x, x)',
+        'y = Einsum<equation="...ij,jk,ki">(x, m63, m35)',
+        'y = Einsum<equation="bhqd,hh->db">(x, m44)',
+    ],
+    "attention": [
+        "y = Attention<is_causal=1>(x, x, x)",
+        "y = RotaryEmbedding(x, angles, angles)",
+    ],
+    "indices that are data": [
+        f"{WHOLE} i = Mod(n, i6) y = Gather(m63, i)",
+        f"{WHOLE} i = Mod(n, i4) j = Sub(i, i2) y = GatherElements<axis=2>(x, j)",
+        f"{WHOLE} i = Mod(n, i3) j = Slice(i, i0, i2, i3) y = GatherND(m35, j)",
+        f"{WHOLE} i = Mod(n, i4) j = Slice(i, i0, i1, i3) y = GatherND<batch_dims=1>(x, j)",
     ],
     "reductions": [
         "y = ReduceMean<keepdims=0>(x, apart)",
@@ -153,6 +180,13 @@ OPERATORS = {
         "y = ReduceL2<keepdims=0>(x)",
         "y = ReduceSum<noop_with_empty_axes=1>(x)",
         "a = Reshape(x, seven) y = ReduceMax(a, parts)",
+        "y = ReduceSumSquare(x, back)",
+        "a = Abs(x) y = ReduceLogSum(a, i1)",
+        "a = Mul(x, large) y = ReduceLogSumExp(a, corners)",
+        "a = Round(x) y = ArgMax<axis=-1>(a)",
+        "a = Round(x) y = ArgMin<axis=1, keepdims=0, select_last_index=1>(a)",
+        "y = CumSum(x, at3)",
+        f"{WHOLE} y = CumSum<exclusive=1, reverse=1>(n, at1)",
     ],
     "normalisations": [
         "y = BatchNormalization(x, c4, v4, c4, v4)",
@@ -160,6 +194,8 @@ OPERATORS = {
         "y = GroupNormalization<num_groups=2>(x, c4, v4)",
         "y = LayerNormalization(x, c6, c6)",
         "y = LRN<size=3, alpha=0.5>(x)",
+        "y = RMSNormalization(x, c6)",
+        "y = LpNormalization<axis=1>(x)",
     ],
     "softmax": [
         "y = Softmax<axis=1>(x)",
@@ -186,6 +222,8 @@ OPERATORS = {
         "a = Unsqueeze(x, apart) y = Squeeze(a, i3)",
         "a = Dropout(x) y = Identity(a)",
         "y = Concat<axis=-1>(x, x)",
+        "y = Tile(x, whole)",
+        "y = Trilu<upper=0>(x, at1)",
         *(f'y = DepthToSpace<blocksize=2, mode="{mode}">(x)' for mode in ("DCR", "CRD")),
         "a = Slice(x, i1, i5, i2) y = SpaceToDepth<blocksize=2>(a)",
     ],
@@ -278,9 +316,9 @@ def agrees(model, x=X):
 
 def test_every_importer_has_a_case():
     models = map(side_by_side, OPERATORS.values())
-    assert {node.op_type for model in models for node in model.graph.node} - {
-        "Shape"
-    } == IMPORTERS.keys() - quantized.IMPORTERS.keys()
+    found = {node.op_type for model in models for node in model.graph.node} - {"Shape"}
+    own = {name for name in IMPORTERS if not name.startswith("com.microsoft.")}
+    assert found == own - quantized.IMPORTERS.keys()
 
 
 @pytest.mark.parametrize("topic", OPERATORS)

@@ -9,11 +9,15 @@ import pooldnn as dnn
 
 MD = dnn.MemoryDesc((2, 3, 4, 5), "f32", "nchw")
 FLAGS, FLAT = dnn.MemoryDesc(MD.dims, "bool", "nchw"), dnn.MemoryDesc((2, 3), "f32", "nc")
+TALL, PAIR = (dnn.MemoryDesc(dims, "f32", "nchw") for dims in ((1, 1, 5, 7), (2, 2, 4, 5)))
 QUANT = dnn.Quantization(0.5)
 GOOD = {
     dnn.SoftmaxDesc: {"src": MD},
     dnn.ResamplingDesc: {"src": MD, "output_size": 7},
     dnn.InnerProductDesc: {"src": MD, "out_channels": 6},
+    dnn.MatMulDesc: {"src": MD, "weights": TALL},
+    dnn.AttentionDesc: {"src": MD, "key": MD, "value": MD, "causal": True, "past": 2},
+    dnn.NormalizationDesc: {"src": MD, "axes": (1, 3)},
 }
 BAD_FOR_ALL = [
     ({"src": None}, "src"),
@@ -39,6 +43,20 @@ BAD = [
     (dnn.ResamplingDesc, {"src": FLAGS, "alg": "linear"}, "bool"),
     (dnn.InnerProductDesc, {"out_channels": -1}, "out_channels"),
     (dnn.InnerProductDesc, {"src": FLAGS}, "bool"),
+    (dnn.MatMulDesc, {"weights": MD}, "do not multiply"),
+    (dnn.MatMulDesc, {"weights": dnn.MemoryDesc((2, 2, 5, 1), "f32", "nchw")}, "broadcast"),
+    (dnn.MatMulDesc, {"weights": dnn.MemoryDesc((2, 3, 5, 1), "f32", "any")}, "one matrix"),
+    (dnn.MatMulDesc, {"src": FLAGS}, "float"),
+    (dnn.AttentionDesc, {"key": TALL}, "features"),
+    (dnn.AttentionDesc, {"value": TALL}, "each of the 4 keys"),
+    (dnn.AttentionDesc, {"key": PAIR, "value": PAIR}, "heads"),
+    (dnn.AttentionDesc, {"mask": FLAGS}, "broadcast"),
+    (dnn.AttentionDesc, {"causal": False}, "past"),
+    (dnn.AttentionDesc, {"scale": np.inf}, "scale"),
+    *((dnn.NormalizationDesc, {"axes": axes}, "ax[ei]s") for axes in ((4,), (1, -3), ())),
+    *((dnn.NormalizationDesc, {"epsilon": n}, "epsilon") for n in (-1, np.nan)),
+    (dnn.NormalizationDesc, {"alg": "group", "axes": None, "groups": 2}, "groups"),
+    (dnn.NormalizationDesc, {"src": FLAGS}, "bool"),
 ]
 
 
@@ -63,7 +81,7 @@ def test_they_can_be_stored(kind):
     assert pickle.loads(pickle.dumps(desc)) == desc
 
 
-@pytest.mark.parametrize("kind", GOOD)
+@pytest.mark.parametrize("kind", [k for k in GOOD if k not in (dnn.MatMulDesc, dnn.AttentionDesc)])
 def test_an_empty_batch(kind):
     src = dnn.MemoryDesc((0, 3, 4, 5), "f32", "nchw")
     pd = dnn.PrimitiveDesc(kind(**GOOD[kind] | {"src": src}))
@@ -100,3 +118,19 @@ def test_picture_sizes_share_a_kernel(make, tag):
     shapes = (1, 21, 70, 90), (3, 21, 333, 517), (1, 21, 128, 1280)
     pds = (dnn.PrimitiveDesc(make(dnn.MemoryDesc(dims, "f32", tag))) for dims in shapes)
     assert len({pd._program.code for pd in pds}) == 1
+
+
+def test_a_graph_takes_products_and_norms():
+    rng, graph = np.random.default_rng(0), dnn.Graph()
+    x, w, hidden = rng.standard_normal((2, 4, 5), "f4"), rng.random((5, 5), "f4"), np.eye(4) == 0
+    given, mask = graph.input("x", x.shape, "f32"), graph.input("mask", (1, 4, 4), "bool")
+    q = graph.add(dnn.NormalizationDesc(given.desc, "rms", epsilon=0), given)
+    k = graph.add(
+        dnn.MatMulDesc(q.desc, dnn.MemoryDesc((1, 5, 5), "f32", "any")), q, weights=w[None]
+    )
+    desc = dnn.AttentionDesc(q.desc, k.desc, given.desc, mask.desc, scale=1)
+    graph.output("y", graph.add(desc, q, key=k, value=given, mask=mask))
+    unit = x / np.sqrt((x * x).mean(-1, keepdims=True))
+    weights = np.exp(unit @ (unit @ w).swapaxes(1, 2)) * hidden
+    expected = weights / weights.sum(-1, keepdims=True) @ x
+    np.testing.assert_allclose(dnn.Network(graph)(x, hidden[None]), expected, atol=1e-5)

@@ -13,9 +13,26 @@ from tools.fuzz.running import ISAS, engine_for, every_strategy, exercise
 
 pytest.importorskip("torch")
 
-from tools.fuzz import inner_product, resampling, softmax
+from tools.fuzz import (
+    attention,
+    inner_product,
+    matmul,
+    normalization,
+    reduction,
+    resampling,
+    softmax,
+)
 
-CASES = {"softmax": softmax.case, "resampling": resampling.case, "inner": inner_product.case}
+CASES = {
+    "softmax": softmax.case,
+    "resampling": resampling.case,
+    "inner": inner_product.case,
+    "matmul": matmul.case,
+    "attention": attention.case,
+    "normalization": normalization.case,
+    "reduction": reduction.case,
+    "gather": reduction.gather_case,
+}
 SEEDS = range(*map(int, os.environ.get("POOLDNN_NETWORK_SEEDS", "0:18").split(":")))
 
 
@@ -43,4 +60,4 @@ def test_every_strategy(primitive, isa):
     for problem, oracle in map(CASES[primitive], seeds):
         check(pds := every_strategy(problem.desc, engine), problem, oracle)
         ran |= {pd._program.plan.name for pd in pds}
-    assert len(ran) >= (1 if primitive == "inner" else 2)
+    assert len(ran) >= (1 if primitive in ("inner", "gather") else 2)

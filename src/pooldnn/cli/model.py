@@ -18,10 +18,12 @@ from pooldnn.cli.timing import durations, repeats
 from pooldnn.convolution.desc import BaseConvolutionDesc, DeconvolutionDesc, weights_shape
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, Unimplemented, quoted
+from pooldnn.dot_attention.desc import AttentionDesc
 from pooldnn.graph.network import Network, steps_of
 from pooldnn.graph.report import operation_of, printable
 from pooldnn.graph.template import MEMORY_LIMIT, Options
 from pooldnn.inner_product.desc import InnerProductDesc
+from pooldnn.matrix_product.desc import MatMulDesc
 from pooldnn.runtime.engine import Engine
 
 if TYPE_CHECKING:
@@ -126,6 +128,11 @@ def products(desc: object) -> int:
     """Those of the definition: Winograd does fewer, and so may seem to pass the CPU's peak."""
     if isinstance(desc, InnerProductDesc):
         return math.prod(desc.src.dims) * desc.out_channels
+    if isinstance(desc, MatMulDesc):
+        return math.prod(desc.dst_desc.dims) * desc.src.dims[-1]
+    if isinstance(desc, AttentionDesc):
+        *queries, features = desc.dst_desc.dims
+        return math.prod(queries) * desc.key.dims[-2] * (desc.src.dims[-1] + features)
     if not isinstance(desc, BaseConvolutionDesc):
         return 0
     batch, _, *pixels = (desc.src if isinstance(desc, DeconvolutionDesc) else desc.dst_desc).dims

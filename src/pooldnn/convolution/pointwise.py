@@ -27,6 +27,8 @@ def why_no_product(desc: BaseConvolutionDesc) -> str | None:
         return "It takes floats, with no blocked channels."
     if not all(same(md.strides[1], 1) and md.dims[1] > 1 for md in (desc.src, desc.dst_desc)):
         return "It needs each pixel's channels side by side, in src and in dst."
+    if not desc.dst_desc.dims[0]:
+        return "It takes no empty batch."
     return None
 
 

@@ -24,6 +24,10 @@ from pooldnn.runtime.engine import isas_of
 from pooldnn.runtime.native import scratch_stride
 
 _OTHER_PARAMETERS = "step", "memory", "thread_id", "num_threads"
+_OUT_OF_RANGE = (
+    "An index that is out of range reads entry 0 of its table, and the run goes on. It also sets "
+    "the first two int64_t of memory to 1 and the index. Clear the first before a run to see it."
+)
 
 
 class ExportedNetwork:
@@ -87,6 +91,8 @@ class ExportedNetwork:
             f"{name} does everything on one thread. With several, each calls {name}_step with its "
             f"thread_id for steps 0 to {name.upper()}_STEPS - 1, with a barrier after each.",
         ]
+        if any(step.packed.step.op.can_fault for step in self.timetable.steps):
+            paragraphs += "", _OUT_OF_RANGE
         macros = [
             f"STEPS {len(self._programs)}",
             f"MEMORY_BYTES(threads) ({self.shared_bytes}L + {self.thread_bytes}L * (threads))",

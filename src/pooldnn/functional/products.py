@@ -193,7 +193,8 @@ def _matmul(options: dict[str, Any], engine: Engine, *layouts: Any) -> _Call:
     if len(a.axes) == 1:
         y.axes.insert(-1, (1, 0))
     src, weights, dst = (each.described(len(batch) + 2) for each in (a, b, y))
-    require_distinct_elements("out", dst)
+    if 0 not in shape:
+        require_distinct_elements("out", dst)
     pd = PrimitiveDesc(MatMulDesc(src, weights, dst=dst), engine)
     return _Call(pd, {"dst": y, "src": a, "weights": b}, shape)
 

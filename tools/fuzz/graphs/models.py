@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from tools.fuzz.graphs import transformers  # noqa: F401  for its moves
 from tools.fuzz.graphs.moves import CHANNELS, COMPARISONS, MOVES
 from tools.fuzz.problem import Dice
 

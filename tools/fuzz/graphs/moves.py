@@ -143,17 +143,17 @@ def combine(g, x):
     return g.node(op, *pair, shape=np.broadcast_shapes(x.shape, y.shape))
 
 
-def _resized(shape, axis, size):
+def resized(shape, axis, size):
     return *shape[:axis], size, *shape[axis + 1 :]
 
 
 @move(4)
 def concatenate(g, x):
     axis = g.dice.choice([1, 1, 1, *range(len(x.shape))])
-    alike = [y for y in g.values if _resized(y.shape, axis, 0) == _resized(x.shape, axis, 0)]
+    alike = [y for y in g.values if resized(y.shape, axis, 0) == resized(x.shape, axis, 0)]
     parts = [x, *g.dice.choices([y for y in alike if len(y.shape) == len(x.shape)], k=2)]
     parts = g.dice.sample(parts, g.dice.choice([2, 3]))
-    shape = _resized(x.shape, axis, sum(part.shape[axis] for part in parts))
+    shape = resized(x.shape, axis, sum(part.shape[axis] for part in parts))
     return g.node("Concat", *parts, shape=shape, axis=axis)
 
 
@@ -161,7 +161,7 @@ def concatenate(g, x):
 def cut(g, x):
     axis = g.dice.randrange(len(x.shape))
     start, stop = sorted(g.dice.sample(range(x.shape[axis] + 1), 2))
-    shape = _resized(x.shape, axis, stop - start)
+    shape = resized(x.shape, axis, stop - start)
     from_the_end = stop - x.shape[axis] or 2**63 - 1
     ends = [g.dice.choice([stop, from_the_end, from_the_end])]
     return g.spelled("Slice", x, 10, shape, starts=[start], ends=ends, axes=[axis])
@@ -216,7 +216,7 @@ def reduce(g, x):
     axis, op = g.dice.randrange(len(x.shape)), g.dice.choice(["ReduceMean", "ReduceMax", "Softmax"])
     if op == "Softmax":
         return g.node(op, x, axis=axis)
-    return g.spelled(op, x, 18, _resized(x.shape, axis, 1), axes=[axis])
+    return g.spelled(op, x, 18, resized(x.shape, axis, 1), axes=[axis])
 
 
 @move(1, spatial=True)
@@ -250,13 +250,13 @@ def measure(g, x):
         root = g.node("Sqrt", g.node("Cast", g.node("Add", size, one), to=TensorProto.FLOAT))
         return g.node("Div", x, root)
     if kind == "repeat":
-        least = g.spelled("ReduceMax", x, 18, _resized(x.shape, axis, 1), axes=[axis])
+        least = g.spelled("ReduceMax", x, 18, resized(x.shape, axis, 1), axes=[axis])
         return g.node("Expand", least, g.node("Shape", x), shape=x.shape)
     if g.opset < 11:
         return None
     if kind == "halve":
         half = g.node("Div", g.node("Add", size, one), 2 * one)
-        shape = _resized(x.shape, axis, (x.shape[axis] + 1) // 2)
+        shape = resized(x.shape, axis, (x.shape[axis] + 1) // 2)
         return g.node("Slice", x, 0 * one, half, axis * one, shape=shape)
     count = g.node("Gather", size, np.int64(0))
     places = g.node("Range", g.constant(np.int64(0)), count, np.int64(1))

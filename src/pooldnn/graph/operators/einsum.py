@@ -9,7 +9,6 @@ from math import prod
 from typing import NamedTuple
 
 from pooldnn.core.errors import invalid
-from pooldnn.core.symbols import same
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators import views
@@ -104,7 +103,7 @@ def _product(graph: Builder, left: _Term, right: _Term, kept: set[str]) -> _Term
     batch, inner = ([each for each in shared if (each in kept) == stays] for stays in (True, False))
     rows, columns = ([each for each in side.labels if each not in shared] for side in (left, right))
     labels = batch + rows + columns
-    repeats = any(same(left.extent(each), 1) != same(right.extent(each), 1) for each in inner)
+    repeats = any(left.extent(each) != right.extent(each) for each in inner)
     if not inner or repeats or not left.value.dtype.is_float:
         factors = (_arranged(graph, side, _apart(labels + inner)) for side in (left, right))
         return _summed(graph, _Term(applied(graph, "mul", *factors), labels + inner), kept)

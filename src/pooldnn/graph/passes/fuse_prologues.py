@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from pooldnn.core.dtypes import DType
 from pooldnn.core.formula import Argument
 from pooldnn.graph.ir.kernels import Map, operands_of
 from pooldnn.graph.ir.program import Node
@@ -31,15 +32,17 @@ def fuse_prologues(node: Node, rewriter: Rewriter) -> Answer:
     )
     if (_reads_again(op) and not is_cheap) or not (op.prologue or formula.dtype.is_float):
         return None
-    if not (whole := [x for x in source.inputs if x.shape == node.src.shape]):
+    # One of them stands as the problem's src, and only a reduction's may hold booleans.
+    numbers = (x for x in source.inputs if x.dtype != DType.boolean or isinstance(op, Reduce))
+    if not (whole := [x for x in numbers if x.shape == node.src.shape]):
         return None
     main = min(whole, key=lambda x: x.is_constant)
     inputs = list(dict.fromkeys([main, *(source.inputs[each.index] for each in formula.arguments)]))
-    numbers = {
+    renumbered = {
         each.index: Argument(inputs.index(source.inputs[each.index]), each.dtype)
         for each in formula.arguments
     }
-    fused = replace(op, prologue=formula.with_arguments(numbers))
+    fused = replace(op, prologue=formula.with_arguments(renumbered))
     return [
         Node(
             fused, (main, *operands_of(node), *inputs[1:]), node.outputs, source.names + node.names

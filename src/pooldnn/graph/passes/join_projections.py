@@ -50,7 +50,7 @@ def _attended(program: Program) -> set[Value]:
 
 def _as_one(layers: list[Node], joined: dict[Hashable, Value]) -> Iterator[Node]:
     def parameter(parts: tuple[Value, ...]) -> Value:
-        if (key := tuple(part.identity for part in parts)) not in joined:
+        if (key := tuple((part.identity, part.shape) for part in parts)) not in joined:
             joined[key] = Value.of(np.concatenate([part.constant for part in parts]))
         return joined[key]
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 
+from pooldnn.graph.ir.moves import Pad
 from pooldnn.graph.ir.program import Node, Program
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.passes.rewriting import Answer, Rewriter, Settings
@@ -13,7 +15,8 @@ def merge_equal(program: Program, settings: Settings) -> Program:
     earlier: dict[Hashable, Value] = {}
 
     def merge(node: Node, rewriter: Rewriter) -> Answer:
-        key = node.op, *((x.identity, x.shape) if x.is_constant else x for x in node.inputs)
+        sign = isinstance(node.op, Pad) and math.copysign(1, node.op.fill)  # -0.0 equals 0.0
+        key = node.op, sign, *((x.identity, x.shape) if x.is_constant else x for x in node.inputs)
         if (found := earlier.get(key)) and rewriter.producer(found):
             return found
         earlier[key] = node.output

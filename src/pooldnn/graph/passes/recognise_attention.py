@@ -96,11 +96,10 @@ def _softmax_before(weights: Value, rewriter: Rewriter) -> tuple[Node | None, Ze
             is_private = condition.value and rewriter.readers(condition.value) == 1
             if is_private and rewriter.readers(x) == 2 and _is_nan_of(condition, x):
                 node, zeroed = raw.node, Zeroed.all
-    is_softmax = node and isinstance(node.op, Softmax) and not node.op.log
-    is_plain = (
-        node and is_softmax and node.op.formula.function in ("", "cast") and len(node.inputs) == 1
-    )
-    return node if node and is_plain and node.op.axis == len(node.src.shape) - 1 else None, zeroed
+    if not (node and isinstance(node.op, Softmax)) or node.op.log or node.inputs[1:]:
+        return None, zeroed
+    is_plain = node.op.formula.function in ("", "cast") and node.op.axis == len(node.src.shape) - 1
+    return node if is_plain else None, zeroed
 
 
 def _is_nan_of(condition: Spelling, x: Value) -> bool:

@@ -14,7 +14,7 @@ from pooldnn.graph.passes.rewriting import Answer, NewNodes, Rewriter, at_every_
 
 @at_every_node
 def share_heads(node: Node, rewriter: Rewriter) -> Answer:
-    if not isinstance(node.op, Attention):
+    if not isinstance(node.op, Attention) or node.src.shape[:-2] != node.output.shape[:-2]:
         return None
     keys, values = (_before_repeating(x, rewriter) for x in node.inputs[-2:])
     if not (keys and values and same(keys.shape[-4], values.shape[-4])):

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
+import numpy as np
 from onnx import helper
 
 from pooldnn.core.dtypes import DType
@@ -18,6 +19,8 @@ from pooldnn.graph.operators import activations, views
 from pooldnn.graph.operators.elementwise import applied, cast, computed_in, mapped
 from pooldnn.integrations.onnx.importer.call import Call, Importer
 from pooldnn.integrations.onnx.inputs import plain_dtype
+
+_EXPONENT_BITS = 6  # 2 ** 64 is past every integer dtype
 
 
 def alike(call: Call, first: int = 0) -> list[Value]:
@@ -104,10 +107,9 @@ def _clip(call: Call) -> Value:
 
 
 def _pow(call: Call) -> Value:
-    """Integers are multiplied where the exponent is a constant count, and else go through f64."""
     x, y = call.data, call.value(1)
     number = y.constant.item() if y.is_constant and y.size == 1 else math.nan
-    if math.isfinite(number) and (x.dtype.is_float or number in range(1, 64)):
+    if math.isfinite(number) and (x.dtype.is_float or number in range(1, 1 << _EXPONENT_BITS)):
         x = views.with_rank(call.graph, x, len(y.shape))
         if x.dtype.is_float:
             return mapped(call.graph, lambda x: x.then("pow", float(number)), x)
@@ -118,7 +120,25 @@ def _pow(call: Call) -> Value:
         result = base.cast(real).then("power", exponent.cast(real))
         return result if x.dtype.is_float else result.cast(x.dtype)
 
-    return mapped(call.graph, power, x, y)
+    rounded = mapped(call.graph, power, x, y)
+    return rounded if x.dtype.is_float or y.dtype.is_float else _exact_power(call, x, y, rounded)
+
+
+def _exact_power(call: Call, x: Value, y: Value, rounded: Value) -> Value:
+    """By squaring. Past that, a power is 0, 1, -1 or too large, and `rounded` serves."""
+
+    def times(bit: int, product: Formula, square: Formula, exponent: Formula) -> Formula:
+        return select(exponent.then("and", 1 << bit).then("equal", 0), product, product * square)
+
+    def chosen(product: Formula, rounded: Formula, exponent: Formula) -> Formula:
+        is_small = exponent.then("and", (1 << _EXPONENT_BITS) - 1).then("equal", exponent)
+        return select(is_small, product, rounded)
+
+    product = Value.of(np.ones((), x.dtype.numpy))
+    for bit in range(_EXPONENT_BITS):
+        product = mapped(call.graph, partial(times, bit), product, x, y)
+        x = mapped(call.graph, lambda x: x * x, x)
+    return mapped(call.graph, chosen, product, rounded, y)
 
 
 def _multiplied(x: Formula, count: int) -> Formula:

@@ -48,6 +48,8 @@ def _attention(call: Call) -> list[Value]:
         raise InvalidArguments(
             "it takes tensors of 3 or 4 axes, and a past of both keys and values"
         )
+    if call.outputs > 3 and call.get("scale", 1.0) < 0:  # its definition takes the scale's root
+        raise Unimplemented("networks give no scores for a negative scale")
     if call.get("softmax_precision", 0) == TensorProto.DOUBLE and q.dtype != DType.f64:
         q = cast(graph, q, DType.f64)
     present = [_after(call, 4, k), _after(call, 5, v)]

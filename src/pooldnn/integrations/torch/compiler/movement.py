@@ -16,7 +16,7 @@ from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators import rearranging, views
 from pooldnn.graph.operators.views import axis_of
-from pooldnn.integrations.torch.compiler.arithmetic import require_fixed
+from pooldnn.integrations.torch.compiler.arithmetic import operand, require_fixed
 
 aten = torch.ops.aten
 
@@ -92,11 +92,18 @@ def _pad(mode: str, graph: Builder, x: Value, pads: Sequence[int], fill: float =
     return rearranging.pad(graph, x, widths[::-1], mode, fill)
 
 
+def _filled(graph: Builder, like: Value, number: float, *_: Any) -> Value:
+    return views.expand(graph, operand(number), like.shape)
+
+
 IMPORTERS: dict[Any, Callable[..., Any]] = {
     aten.alias: unchanged,
     aten.clone: unchanged,
     aten.detach: unchanged,
     aten.copy.default: lambda graph, x, src, _non_blocking: views.expand(graph, src, x.shape),
+    aten.full_like: _filled,
+    aten.ones_like: lambda graph, x, *_: _filled(graph, x, 1),
+    aten.zeros_like: lambda graph, x, *_: _filled(graph, x, 0),
     aten.view.default: views.reshape,
     aten._unsafe_view: views.reshape,
     aten.squeeze: _squeeze,
