@@ -33,9 +33,9 @@ def test_a_profile_and_an_explanation(model):
 
 
 def test_a_model_that_needs_the_evaluator(model):
-    result = model("c = Conv(x, w) y = Sin(c)", "--shape", "x=1,4,8,8", "--explain")
+    result = model("c = Conv(x, w) y = Atan(c)", "--shape", "x=1,4,8,8", "--explain")
     assert result.exit_code == 0, result.output
-    assert "evaluator: Sin node 'y'" in result.output
+    assert "evaluator: Atan node 'y'" in result.output
     assert "median" in result.output
 
 
@@ -46,10 +46,10 @@ def test_a_model_that_needs_the_evaluator(model):
         (["--shape", "big"], "--shape='big'"),
         (["--shape", "z=1,4,8,8"], "no input 'z'"),
         (["--shape", "1,3,8,8"], "'x' has shape (1, 3, 8, 8)"),
-        (["--shape", "1,4,8,8", "--profile"], "Sin node"),
+        (["--shape", "1,4,8,8", "--profile"], "Atan node"),
     ],
 )
 def test_bad_input(model, options, message):
-    result = model("y = Sin(x)", *options)
+    result = model("y = Atan(x)", *options)
     assert result.exit_code == 2
     assert message in result.output

@@ -33,7 +33,8 @@ def _layer(name, layout, batch=1):
 @pytest.mark.parametrize("name", LAYERS)
 def test_ordinary_layers_are_tuned(name, layout, isa):
     pd = dnn.PrimitiveDesc(_layer(name, layout), dnn.Engine(isa=isa))
-    assert pd.impl_name == f"{LAYERS[name][2]}:{isa}"
+    family = "jit_matrix" if (name, layout) == ("pointwise", "last") else LAYERS[name][2]
+    assert pd.impl_name == f"{family}:{isa}"
 
 
 @pytest.mark.parametrize(("isa", "fma"), [("avx512", r"vfmadd\w+\s.*zmm"), ("neon", r"fmla\s")])

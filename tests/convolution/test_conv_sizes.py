@@ -10,8 +10,8 @@ from convolution_cases import LAYOUTS, assert_close, describe, normal
 import pooldnn as dnn
 from pooldnn.convolution.desc import weights_shape
 from pooldnn.convolution.registry import FAMILIES
-from pooldnn.convolution.weights import array_of
 from pooldnn.runtime.cache import kernels
+from pooldnn.runtime.weights import array_of
 from tools.fuzz.running import engine_for, forced_strategies, run_once, run_reference
 
 # The call, the inputs, the weights' shape and the options.

@@ -130,8 +130,8 @@ def test_round_trips(sample):
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_a_newer_version_asks_for_an_upgrade(name):
-    newer = json.dumps(STORED[name] | {"format_version": 3, "a_new_field": 1})
-    with pytest.raises(dnn.InvalidArguments, match=r"format_version=3.*upgrade"):
+    newer = json.dumps(STORED[name] | {"format_version": 4, "a_new_field": 1})
+    with pytest.raises(dnn.InvalidArguments, match=r"format_version=4.*upgrade"):
         type(SAMPLES[name]).model_validate_json(newer)
 
 

@@ -202,7 +202,7 @@ def test_what_is_refused_writes_nothing(tmp_path):
         (pd, None, dnn.InvalidArguments, "needs weights="),
         (pd, w, dnn.InvalidArguments, "what pack_weights returns"),
         (pd, packed, dnn.InvalidArguments, "packed for another"),
-        (dnn.PrimitiveDesc(other), packed, dnn.InvalidArguments, "takes no weights"),
+        (dnn.PrimitiveDesc(other), packed, dnn.InvalidArguments, "takes no packed weights"),
         (adder("xy", 1), packed, dnn.InvalidArguments, "its own weights"),
         (slow, None, dnn.Unimplemented, "the node.*ref:any is not generated"),
         (backend.load(model), None, dnn.InvalidArguments, "'x'.*'batch'.*shapes are all given"),

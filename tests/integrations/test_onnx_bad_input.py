@@ -68,14 +68,14 @@ def test_bad_inputs(run, is_symbolic, feed, message):
 
 @pytest.mark.parametrize("batch", [1, "N"])
 def test_load_names_every_node_that_it_cannot_take(batch):
-    model = model_of("a = Sin(x) r = Relu(a) y = Cos(r)")
+    model = model_of("a = Atan(x) r = Relu(a) y = Cosh(r)")
     model.graph.input[0].CopyFrom(declaration("x", X, [batch, 4, 6, 6]))
-    with pytest.raises(dnn.Unimplemented, match=r"Sin node 'a'.*\n.*Cos node 'y'"):
+    with pytest.raises(dnn.Unimplemented, match=r"Atan node 'a'.*\n.*Cosh node 'y'"):
         backend.load(model)
 
 
 def test_load_sees_past_a_node_that_it_cannot_take():
-    model = model_of("a = Sin(x) r = MatMul(a, a) s = Relu(r) y = Cast<to=8>(s)")
+    model = model_of("a = Atan(x) r = Conv(a, a) s = Relu(r) y = Cast<to=8>(s)")
     with pytest.raises(dnn.Unimplemented, match=r"'a'.*\n.*'r'.*constant\n.*'y'.*object"):
         backend.load(model)
 

@@ -26,14 +26,14 @@ def explained(body, **options):
     [
         ("c = Conv(x, w) y = Relu(c)", ["network of 2"]),
         (
-            "a = Relu(x) s = Sin(x) b = Conv(a, w) t = Cos(s) c = Conv(t, w) y = Add(b, c)",
-            ["evaluator: Sin node", "evaluator: Cos node", "network of 4"],
+            "a = Relu(x) s = Atan(x) b = Conv(a, w) t = Cosh(s) c = Conv(t, w) y = Add(b, c)",
+            ["evaluator: Atan node", "evaluator: Cosh node", "network of 4"],
         ),
         (
-            "a = Relu(x) s = Sin(a) b = Neg(a) t = Cos(b) y = Add(s, t)",
-            ["network of 2", "evaluator: Sin node", "evaluator: Cos node", "network of 1"],
+            "a = Relu(x) s = Atan(a) b = Neg(a) t = Cosh(b) y = Add(s, t)",
+            ["network of 2", "evaluator: Atan node", "evaluator: Cosh node", "network of 1"],
         ),
-        ("a = Relu(x) y = MatMul(a, a)", ["network of 1", "evaluator: MatMul node"]),
+        ("a = Relu(x) y = Det(a)", ["network of 1", "evaluator: Det node"]),
         (
             "a = Relu(x) n = NonZero(a) f = Cast<to=1>(n) y = Neg(f)",
             ["network of 1", "evaluator: NonZero node", "network of 2"],
@@ -51,9 +51,9 @@ def test_networks_are_few_and_large(body, parts):
 
 
 def test_a_model_is_explained_before_it_runs():
-    text = backend.prepare(parsed("c = Conv(x, w) y = Sin(c)", {"x": X}, CONSTANTS)).explain()
+    text = backend.prepare(parsed("c = Conv(x, w) y = Atan(c)", {"x": X}, CONSTANTS)).explain()
     assert "convolution" in text
-    assert "evaluator: Sin node 'y': networks have no such operator" in text
+    assert "evaluator: Atan node 'y': networks have no such operator" in text
 
 
 def test_random_numbers_are_not_folded():

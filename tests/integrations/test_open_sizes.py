@@ -109,7 +109,7 @@ def test_a_new_size_builds_no_descriptor_and_runs_no_pass(model, slow_work, make
 def test_sizes_cross_the_evaluator_as_symbols(slow_work):
     model = text_model(
         "float[N, T, 8] x",
-        """s = Shape<end=2>(x) t = Concat<axis=0>(s, heads) a = Relu(x) b = Sin(a)
+        """s = Shape<end=2>(x) t = Concat<axis=0>(s, heads) a = Relu(x) b = Atan(a)
         c = Reshape(b, t) y = Softmax(c)""",
         "<int64[2] heads = {2, 4}>",
     )
@@ -170,15 +170,15 @@ def test_an_empty_batch(model):
 
 
 def test_load_refuses_at_once_and_groups_the_nodes():
-    body = """a = Sin(x) b = Sin(a) t = Transpose(b) p = MatMul(b, t) q = MatMul(p, p)
-        n = NonZero(q) f = Cast<to=1>(n) y = Pow(f, f)"""
+    body = """a = Atan(x) b = Atan(a) t = Transpose(b) p = Cosh(t) q = Cosh(p)
+        n = NonZero(q) f = Cast<to=1>(n) y = Sinh(f)"""
     with pytest.raises(dnn.Unimplemented) as caught:
         backend.load(text_model("float[N, 4] x", body))
     assert [line.partition(":")[0].strip() for line in str(caught.value).splitlines()[1:]] == [
-        "Sin nodes 'a', 'b'",
-        "MatMul nodes 'p', 'q'",
+        "Atan nodes 'a', 'b'",
+        "Cosh nodes 'p', 'q'",
         "NonZero node 'n'",
-        "Pow node 'y'",
+        "Sinh node 'y'",
     ]
 
 

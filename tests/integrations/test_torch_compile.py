@@ -20,6 +20,7 @@ from pooldnn.graph.ir.kernels import Convolution, KernelOp
 from pooldnn.graph.passes import Settings, optimize
 from pooldnn.graph.template import Template
 from pooldnn.integrations.torch.compiler import partition
+from pooldnn.matrix_product import weights as matrices
 
 networks, left = torch_compiling.networks, torch_compiling.left
 
@@ -128,12 +129,12 @@ def test_pytorch_runs_the_rest_between_networks(networks, left):
     def body(x, first, second):
         features = first(x).flatten(1)
         pooled, indices = F.max_pool2d(x, 2, return_indices=True)
-        return features, second(features.cumsum(1) + features), indices, pooled.double() * 2
+        return features, second(features.cumprod(1) + features), indices, pooled.double() * 2
 
     model = Model(body, first=nn.Conv2d(3, 2, 3), second=nn.Linear(8, 3))
     assert_same(compiled(model), model, torch.randn(2, 3, 4, 4))
     assert len(networks) == 2
-    assert any("cumsum" in line for line in left())
+    assert any("cumprod" in line for line in left())
 
 
 def test_resizes_that_pytorch_does_otherwise_stay_whole(left):
@@ -255,6 +256,7 @@ def work(monkeypatch):
     count(templates, "optimize")
     count(KernelOp, "described")
     count(tables.Packing, "write")
+    count(matrices.Packing, "write")
     return called
 
 

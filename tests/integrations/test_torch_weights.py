@@ -13,6 +13,7 @@ from torch_compiling import Model, assert_same, compiled, small
 
 from pooldnn.integrations.torch.compiler import weights
 from pooldnn.integrations.torch.compiler.weights import CALLS_THAT_REPAY_A_PLAN
+from pooldnn.matrix_product.weights import Packing
 
 networks = torch_compiling.networks
 
@@ -100,12 +101,16 @@ def test_only_what_networks_copy_is_read(monkeypatch):
     assert lengths == [model[1].weight.nbytes]
 
 
-@pytest.mark.parametrize(("rows", "freezing", "made"), [(1, False, 0), (1, True, 1), (2, False, 1)])
-def test_one_row_is_not_worth_checking_a_large_matrix(rows, freezing, made, networks):
+@pytest.mark.parametrize(
+    ("rows", "freezing", "packs"), [(1, False, False), (1, True, True), (2, False, True)]
+)
+def test_one_row_reads_a_large_matrix_in_place(rows, freezing, packs, monkeypatch):
+    packed, write = [], Packing.write
+    monkeypatch.setattr(Packing, "write", lambda *given: packed.append(write(*given)))
     model = nn.Sequential(nn.Linear(1024, 512))
     fast = compiled(model, dynamic=True, options={"freezing": freezing})
     assert_same(fast, model, torch.randn(rows, 1024))
-    assert len(networks) == made
+    assert bool(packed) == packs
 
 
 def test_freezing_reads_no_weight_and_binds_no_other_compilation(monkeypatch, networks):

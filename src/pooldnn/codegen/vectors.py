@@ -214,6 +214,10 @@ class VectorBuilder(Builder):
         zero, volatile = self.constant(U8, 0), self.constant(BOOL, False)
         self.call_void("llvm.memset.p0.i64", address, zero, self.value(count, I64), volatile)
 
+    def keep_order(self) -> None:
+        """No instruction, but LLVM moves no load or store across it."""
+        self.statement('fence syncscope("singlethread") seq_cst')
+
     def prefetch(self, address: Value, *, write: bool = False, level: int = 1) -> None:
         """A hint, which may point anywhere, to fill the cache of that level."""
         options = (self.constant(I32, option) for option in (write, 4 - level, 1))

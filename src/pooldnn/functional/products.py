@@ -185,7 +185,7 @@ def _matmul(options: dict[str, Any], engine: Engine, *layouts: Any) -> _Call:
     batch = _batch({each.name: each.shape[:-2] for each in factors}, factors)
     shape, dtype = batch + a.shape[-2:-1] + b.shape[1:][-1:], _promoted(factors)
     # A wrong `out` is refused before the run.
-    is_given = layouts[2] and layouts[2][0] == shape and layouts[2][2] == dtype.numpy
+    is_given = layouts[2] and layouts[2][::2] == (shape, dtype.numpy) and 0 not in shape
     y = _Matrices("out", layouts[2] if is_given else _dense(shape, dtype))
     if len(b.axes) == 1:
         b.axes.append((1, 0))
@@ -193,8 +193,7 @@ def _matmul(options: dict[str, Any], engine: Engine, *layouts: Any) -> _Call:
     if len(a.axes) == 1:
         y.axes.insert(-1, (1, 0))
     src, weights, dst = (each.described(len(batch) + 2) for each in (a, b, y))
-    if 0 not in shape:
-        require_distinct_elements("out", dst)
+    require_distinct_elements("out", dst)
     pd = PrimitiveDesc(MatMulDesc(src, weights, dst=dst), engine)
     return _Call(pd, {"dst": y, "src": a, "weights": b}, shape)
 

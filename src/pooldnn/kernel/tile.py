@@ -284,6 +284,8 @@ class MatrixTile:
                 return [factors.padded.load(start.at(offset), self.input) for offset in offsets]
 
             for step in range(count):
+                if step and self.shape.scalable:
+                    b.keep_order()  # or LLVM loads every step's weights first, and spills
                 weights = load(w, step)
                 for address, _, most in streams:
                     lines = (math.ceil(n * most / CACHE_LINE) for n in (step, step + 1))

@@ -13,6 +13,7 @@ from pooldnn.kernel.tile import MatrixTile, Shape
 from pooldnn.matrix_product.problem import Problem
 
 _MOST_ROWS = 8  # each row of a tile keeps its address in a register
+_MOST_ROWS_BESIDE_STREAMS = 6  # so does each stream, and with more LLVM spills the sums too
 _BAND_BYTES = _BLOCK_BYTES = 192 << 10  # a band and some panels share the second-level cache
 _PACKED_SLICE_BYTES, _COPIED_SLICE_BYTES = 3072, 1024  # of a row
 _MOST_BAND_ROWS, _COPIED_ITEM_ROWS, _COPIED_BAND_ROWS = 256, 384, 48
@@ -83,7 +84,7 @@ def sources_of(problem: Problem) -> list[Source]:
 
 def tile_for(problem: Problem) -> MatrixTile:
     """Packed weights alone decide its width, so that their form fits any number of rows."""
-    columns, rows = +typical(problem.columns), _MOST_ROWS
+    columns, rows = +typical(problem.columns), _MOST_ROWS_BESIDE_STREAMS
     if not problem.is_packed:
         rows = problem.rows if type(problem.rows) is int else max(+typical(problem.rows), 2)
         return MatrixTile.best(

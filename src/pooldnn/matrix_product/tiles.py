@@ -27,7 +27,7 @@ from pooldnn.kernel.packing import SPARE_ROWS, Panels, pack, packing_cycles
 from pooldnn.kernel.plan import Item, KernelBuilder
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
-from pooldnn.kernel.tile import MatrixTile, Stream, Sums, Walk, most_rows
+from pooldnn.kernel.tile import UNROLL, MatrixTile, Stream, Sums, Walk, most_rows
 from pooldnn.kernel.view import Tensor
 from pooldnn.matrix_product.blocking import Blocking, Source, sources_of, tile_for
 from pooldnn.matrix_product.plan import Block, MatMulPlan, in_blocks, length_from
@@ -50,6 +50,7 @@ class Tiles(MatMulPlan):
     band: int  # rows
     is_sliced: bool
     is_ragged: bool  # the last panel may be short
+    has_odd_steps: bool  # a slice's may be no multiple of `UNROLL`
 
     @classmethod
     def variants(cls, problem: Problem) -> Iterator[Tiles]:
@@ -58,16 +59,19 @@ class Tiles(MatMulPlan):
             most = Blocking.of(problem, source, tile)
             rows = in_blocks(problem.rows, most.rows, tile.rows)
             band = Split.evenly(rows.size, most.band, tile.rows).size
+            depth, one_pass = in_blocks(problem.depth, most.depth, SPARE_ROWS), UNROLL * tile.depth
+            is_even = problem.is_packed and not (problem.depth % one_pass or depth.size % one_pass)
             yield cls(
                 problem,
                 rows,
                 columns=in_blocks(problem.columns, most.columns, tile.width),
-                depth=in_blocks(problem.depth, most.depth, SPARE_ROWS),
+                depth=depth,
                 tile=tile,
                 source=source,
                 band=band if type(problem.rows) is int else RunTime(band),
                 is_sliced=is_open(problem.depth) or problem.depth > most.depth,
                 is_ragged=is_open(problem.columns) or problem.columns % tile.width > 0,
+                has_odd_steps=not is_even,
             )
 
     def emit(self, b: KernelBuilder) -> None:
@@ -294,10 +298,8 @@ class _Item(Block):
         if len(rows) > 1 and plan.problem.is_packed and not (plan.is_sliced or plan.copies_left):
             pace = len(rows) * tile.depth * self.real.size  # for the tile after the next
             streams = [*streams, Stream(b.var(inputs.at(2 * len(rows), 0)), pace, pace)]
-        starts, walk = (
-            [inputs.at(row, 0) for row in rows],
-            Walk(is_ragged=True, step_bytes=panel.step_bytes),
-        )
+        starts = [inputs.at(row, 0) for row in rows]
+        walk = Walk(is_ragged=plan.has_odd_steps, step_bytes=panel.step_bytes)
         tile.accumulate(sums, starts, panel.address, steps, *streams, walk=walk)
 
     def _accumulate_in_parts(self, sums: Sums, row: Value, panel: _Panel, steps: Value) -> None:

@@ -10,7 +10,6 @@ import numpy as np
 from pooldnn.core.errors import Unimplemented, invalid
 from pooldnn.core.symbols import exact_quotient, is_open
 from pooldnn.graph.ir import kernels
-from pooldnn.graph.ir.builder import NeedsFixedSizes
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators import views
 from pooldnn.graph.operators.einsum import einsum
@@ -42,12 +41,14 @@ def _pool(call: Call) -> Value:
 def _global_pool(kind: str, call: Call) -> Value:
     x, rank = call.x, fields.spatial_rank(call.x.shape)
     options = {"p": call.get("p", 2)} if kind == "norm" else {}
-    if rank <= 3 and not is_open(x.shape[1]) and all(extent > 0 for extent in x.shape[1:]):
-        return windowed(
-            call.graph, kernels.Pool, x, alg=_POOLINGS[kind], kernel=x.shape[2:], **options
-        )
+    if rank <= 3 and all(extent > 0 for extent in x.shape[1:]):
+        batch, channels, *kernel = x.shape
+        if is_open(channels):  # a kernel is compiled for its channels
+            x = views.reshape(call.graph, x, (batch * channels, 1, *kernel))
+        y = windowed(call.graph, kernels.Pool, x, alg=_POOLINGS[kind], kernel=(*kernel,), **options)
+        return views.reshape(call.graph, y, (batch, channels, *[1] * rank))
     if options.get("p", 2) != 2:
-        raise NeedsFixedSizes("networks take that p only of known channels and up to three axes")
+        raise Unimplemented("networks take that p only of one to three axes with elements")
     return reduce(call.graph, kind, x, range(2, 2 + rank))
 
 
