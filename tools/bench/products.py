@@ -91,7 +91,7 @@ def measure(match="", threads=1, seed=0):
                 rounds = [list(map(median_seconds, calls.values())) for _ in range(ROUNDS)]
             own, *peers = np.median(rounds, axis=0)
             ratios.append(min(peers) / own)
-            long += ratios[-1:] * (min(peers) >= _LONG_SECONDS)
+            long += ratios[-1:] * bool(min(peers) >= _LONG_SECONDS)
             yield Figure(f"{name} {label}, {1e6 * own:.1f} µs", ratios[-1], "x")
         for label, some in ("all", ratios), ("those of 10 µs or more", long):
             if some:

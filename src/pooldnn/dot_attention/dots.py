@@ -71,8 +71,7 @@ class Dots(AttentionPlan):
         problem = self.problem
         lanes = least_lanes(problem.isa, dot_shape(problem.isa, problem.real, LIMIT))
         each = _KEY_CYCLES + sum(
-            ceil_div(count, lanes)
-            * (0.7 if same(problem.views[tensor].strides[1], 1) else 2 * lanes)
+            ceil_div(count, lanes) * (1 if same(problem.views[tensor].strides[1], 1) else 2 * lanes)
             for tensor, count in ((KEY, problem.features), (VALUE, problem.outputs))
         )
         keys = problem.keys * problem.seen_share
