@@ -12,6 +12,7 @@ from small_networks import STACK_BYTES, guarded, small_model
 
 import pooldnn as dnn
 from pooldnn.codegen import llvm
+from pooldnn.core.dtypes import DType
 from pooldnn.core.memory import aligned_bytes
 from pooldnn.graph.network import instance_of
 from pooldnn.integrations import onnx as backend
@@ -80,6 +81,8 @@ BLOCK = """
 def test_a_transformer_matches_onnx_runtime_and_stays_in_its_table(isa, tmp_path):
     ids = np.arange(-19, 19).reshape(2, 19)
     constants = {name: normal(24, 24) / 5 for name in ("table", "wq", "wk")}
+    for name, dtype in ("wq", DType.bf16), ("wk", DType.f16):  # so that they are stored in it
+        constants[name] = np.float32(constants[name].astype(dtype.numpy))
     constants |= {"scale": normal(24), "axis": np.int64(1)}
     model = parsed(BLOCK, {"ids": ids}, constants, 23, outputs="y best sums")
     expected = with_results(model, {"ids": ids})

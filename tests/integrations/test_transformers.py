@@ -1,10 +1,13 @@
 """What the optimiser makes of a transformer's parts, and of their near misses."""
 
+import importlib
+
 import numpy as np
 import pytest
 from onnx_models import assert_close, declaration, ints, normal, onnx_runtime, parsed, with_results
 
 import pooldnn as dnn
+from pooldnn.core.dtypes import DType
 from pooldnn.graph.network import instance_of, steps_of
 from pooldnn.integrations import onnx as backend
 
@@ -139,15 +142,43 @@ def test_powers_of_integers_are_exact():
     assert backend.load(model)(**feed).tolist() == [10**14, 3**39, 2**62, -243, -1, 1, 0, -1]
 
 
+def bytes_held(network):
+    constants = instance_of(network).timetable.lineup.constants
+    return sum(each.nbytes for each in constants.allocations)
+
+
 def test_weights_that_two_layers_share_are_packed_once():
     def held(body):
         feed, weights = {"x": normal(3, 64)}, {"w": normal(64, 64), "u": normal(64, 64)}
         with_results(model := parsed(body, feed, weights), feed)
-        constants = instance_of(backend.load(model)).timetable.lineup.constants
-        return sum(each.nbytes for each in constants.allocations)
+        return bytes_held(backend.load(model))
 
     shared, apart = (held(f"a = MatMul(x, w) b = Tanh(a) y = MatMul(b, {w})") for w in "wu")
     assert apart - shared >= 4 * 64 * 64
+
+
+@pytest.mark.parametrize("rows", [1, 3, 50])
+@pytest.mark.parametrize("dtype", [DType.bf16, DType.f16])
+def test_weights_that_16_bits_hold_take_half_the_room_and_change_no_bit(dtype, rows, monkeypatch):
+    def loaded(weights):
+        body = "e = Gather(w, i) a = MatMul(e, u) t = Transpose(w) y = MatMul(a, t)"
+        model = parsed(body, feed, weights)
+        expected = with_results(model, feed)
+        assert_close(y := (network := backend.load(model))(**feed), expected)
+        return y, bytes_held(network)
+
+    feed, shapes = {"i": np.arange(rows)}, {"w": (300, 200), "u": (200, 200)}
+    weights = {k: np.float32((normal(*s) / 9).astype(dtype.numpy)) for k, s in shapes.items()}
+    y, held = loaded(weights)
+    assert held < 2.4 * 500 * 200
+    for name in "narrow_weights", "share_tables":
+        module = importlib.import_module(f"pooldnn.graph.passes.{name}")
+        monkeypatch.setattr(module, "narrowest_float", lambda _: DType.f32)
+    np.testing.assert_array_equal(y, loaded(weights)[0])
+    monkeypatch.undo()
+    for matrix in weights.values():
+        matrix[-1, -1] = 1 + 2**-20
+    assert loaded(weights)[1] > 4 * 500 * 200
 
 
 def test_a_product_in_halves_is_rounded_before_it_is_widened():

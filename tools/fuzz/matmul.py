@@ -54,7 +54,7 @@ def case(seed):
     (rows, depth, columns), dtype = _sides(dice), dice.weighted(tensors.FLOATS)
     own, its = ([n if dice.chance(0.7) else 1 for n in batch] for _ in range(2))
     src = random_matrices(dice, (*own, rows, depth), dtype)
-    other = dtype if dice.chance(0.8) else dice.weighted(tensors.FLOATS)
+    other = dtype if dice.chance(0.7) else dice.weighted(tensors.FLOATS)
     weights = random_matrices(dice, (*its, depth, columns), other)
     w, extra = tensors.random_values(dice, weights), {}
     if dice.chance(0.35):

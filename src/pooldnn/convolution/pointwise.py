@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pooldnn.convolution.desc import BaseConvolutionDesc, ConvolutionDesc
-from pooldnn.core.attributes import operand_descs, with_operands
+from pooldnn.core.attributes import operand_descs, weights_fit, with_operands
 from pooldnn.core.cache import memoized
 from pooldnn.core.descriptor import axes_of, tensors_of
 from pooldnn.core.memory_desc import MemoryDesc
@@ -38,7 +38,7 @@ def as_product(desc: BaseConvolutionDesc) -> MatMulDesc:
     matrix = (1,) * len(desc.kernel) + (desc.src.dims[1], desc.out_channels)
     return MatMulDesc(
         src=_by_pixel(desc.src),
-        weights=MemoryDesc(matrix, desc.src.dtype, "any"),
+        weights=MemoryDesc(matrix, weights_fit(desc.attr) or desc.src.dtype, "any"),
         dst=_by_pixel(desc.dst_desc),
         attr=with_operands(desc.attr, map(_by_pixel, operand_descs(desc.attr).values())),
     )

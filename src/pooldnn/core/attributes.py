@@ -185,6 +185,7 @@ class FormulaAttributes(Attributes):
     operands: tuple[MemoryDesc, ...] = ()
     prologue: InstanceOf[Formula] | None = None
     inputs: tuple[MemoryDesc, ...] = ()
+    weights_fit: DType | None = None  # a narrower dtype, which holds each weight exactly
 
 
 UNQUANTIZED = Quantization(1.0)
@@ -222,6 +223,10 @@ def operand_descs(attr: Attributes) -> dict[str, MemoryDesc]:
 
 def prologue_of(attr: Attributes) -> Formula | None:
     return attr.prologue if isinstance(attr, FormulaAttributes) else None
+
+
+def weights_fit(attr: Attributes) -> DType | None:
+    return attr.weights_fit if isinstance(attr, FormulaAttributes) else None
 
 
 def prologue_inputs(attr: Attributes) -> dict[str, MemoryDesc]:

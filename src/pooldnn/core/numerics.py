@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -54,3 +55,16 @@ def cast(x: Array, dtype: DType, rounding: str = "half_even") -> Array:
     x = round_float(np.nan_to_num(x.astype(np.float64)), rounding)
     inside = np.where(x >= high, 0, np.maximum(x, low)).astype(dtype.numpy)
     return np.where(x >= high, dtype.numpy.type(high), inside)
+
+
+@np.errstate(all="ignore")
+def narrowest_float(x: Array) -> DType:
+    """bf16 or f16 if that gives back every bit of these f32 numbers, and else f32."""
+    pieces: Any = partial(
+        np.nditer, x, ["external_loop", "buffered", "zerosize_ok"], buffersize=1 << 16
+    )
+    for dtype in DType.bf16, DType.f16:
+        pairs = ((piece, piece.astype(dtype.numpy).astype(np.float32)) for piece in pieces())
+        if all(np.array_equal(a.view(np.uint32), b.view(np.uint32)) for a, b in pairs):
+            return dtype
+    return DType.f32

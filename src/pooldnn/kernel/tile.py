@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from pooldnn.codegen.builder import Var
 from pooldnn.codegen.caches import CACHE_LINE
+from pooldnn.codegen.conversions import storage, to_float
 from pooldnn.codegen.dot import ByteDot, add_products
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.loops import blocks
@@ -17,6 +18,7 @@ from pooldnn.codegen.strips import GROUPED_REGISTERS, Strip, shape_for, strips
 from pooldnn.codegen.values import I32, Int, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder, ceil_power_of_two
 from pooldnn.core.cache import memoized
+from pooldnn.core.dtypes import DType
 from pooldnn.core.window import ceil_div
 from pooldnn.kernel.split import Split
 from pooldnn.kernel.view import Tensor
@@ -110,6 +112,7 @@ class Walk(NamedTuple):
     step_bytes: Int | None = None  # in a panel that is not packed
     pitch: int = 1  # of a row's inputs
     row_bytes: Int | None = None  # from one row's weights to the next's, unless they share them
+    narrow: DType | None = None  # that of a panel of floats which are widened as they are loaded
 
 
 _PACKED = Walk()
@@ -232,10 +235,9 @@ class MatrixTile:
         return Stream(b.var(weights), pace, self.step_bytes / _FEWEST_TILES_PACED)
 
     def following_in_parts(
-        self, b: VectorBuilder, weights: Value, count: Int, steps: Int, parts: int
+        self, b: VectorBuilder, weights: Value, count: Int, steps: Int, share: int, parts: int
     ) -> list[Stream]:
-        """The same in several streams, which main memory serves half as fast again as one."""
-        share = ceil_div(self.step_bytes, parts)
+        """The same in streams of `share` bytes a step. Main memory serves several faster."""
         tiles = ceil_div(count, self.rows)
         pace = (share + (tiles - 1)) // tiles
         starts = (weights.at(part * share * steps) for part in range(parts))
@@ -267,7 +269,8 @@ class MatrixTile:
         walk: Walk = _PACKED,
     ) -> None:
         """Add `steps` steps, which is at least one. Each row's inputs start at its address."""
-        b, panel = sums.strip.b, panel.at(sums.first, self.input)
+        stored = storage(walk.narrow) if walk.narrow else self.input
+        b, panel = sums.strip.b, panel.at(sums.first, stored)
         step_bytes = self.step_bytes if walk.step_bytes is None else walk.step_bytes
         multiply_add = sums.strip.fma if self.input.is_float else partial(add_products, b)
         factors = sums.strip
@@ -277,11 +280,12 @@ class MatrixTile:
         def run(first: Int, count: int) -> None:
             starts = (row.at(first * (self.depth * walk.pitch), self.input) for row in rows)
             inputs = [self._broadcasts(factors, start, count, walk.pitch) for start in starts]
-            w, each = panel.at(first * step_bytes), self.step_bytes // self.vectors
+            w, each = panel.at(first * step_bytes), self.lanes * self.depth * stored.size
 
             def load(start: Value, step: int) -> list[Value]:
-                offsets = (step * step_bytes + at for at in range(0, self.step_bytes, each))
-                return [factors.padded.load(start.at(offset), self.input) for offset in offsets]
+                offsets = (step * step_bytes + vector * each for vector in range(self.vectors))
+                loaded = [factors.padded.load(start.at(offset), stored) for offset in offsets]
+                return [to_float(b, x, walk.narrow) for x in loaded] if walk.narrow else loaded
 
             for step in range(count):
                 if step and self.shape.scalable:

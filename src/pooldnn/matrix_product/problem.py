@@ -8,6 +8,7 @@ from pooldnn.codegen.conversions import storage
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.values import Type
 from pooldnn.core.descriptor import stage_of, tensors_of
+from pooldnn.core.dtypes import DType
 from pooldnn.core.output_stage import OutputStage
 from pooldnn.core.symbols import same, typical
 from pooldnn.kernel.sizes import RunTime, fixed_up_to
@@ -71,6 +72,13 @@ class Problem:
     @property
     def real(self) -> Type:
         return storage(self.stage.real)
+
+    @property
+    def narrow(self) -> DType | None:
+        """The 16-bit float that packed weights stay in, where widening it is cheap."""
+        dtype, is_single = self.right.dtype, self.stage.real == DType.f32
+        is_cheap = dtype == DType.bf16 or (dtype == DType.f16 and self.isa.converts_f16)
+        return dtype if self.is_packed and is_single and is_cheap else None
 
     @property
     def sides(self) -> tuple[int, int]:

@@ -18,9 +18,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pooldnn.codegen.caches import CACHE_LINE
-from pooldnn.codegen.strips import Strip
+from pooldnn.codegen.conversions import storage, to_float
+from pooldnn.codegen.strips import Strip, padded_strips
 from pooldnn.codegen.values import Int, Value, negation
-from pooldnn.core.symbols import is_open, same
+from pooldnn.core.dtypes import DType
+from pooldnn.core.symbols import is_open, same, typical
 from pooldnn.core.window import ceil_div, round_up
 from pooldnn.kernel.output import Destination
 from pooldnn.kernel.packing import SPARE_ROWS, Panels, pack, packing_cycles
@@ -36,6 +38,7 @@ from pooldnn.matrix_product.weights import PackedLayout
 
 _PANEL_STREAMS, _ROW_STREAMS = 2, 3  # one stream gets two thirds of what main memory can give
 _MOST_FUNCTIONS_IN_REGISTERS = 4
+_FEW_TILES = 2
 _SLICE_STEPS = 4  # what it costs to start and to end a tile
 
 
@@ -51,6 +54,7 @@ class Tiles(MatMulPlan):
     is_sliced: bool
     is_ragged: bool  # the last panel may be short
     has_odd_steps: bool  # a slice's may be no multiple of `UNROLL`
+    widens_panels: bool  # once for a band, where they are narrow and many tiles would each do it
 
     @classmethod
     def variants(cls, problem: Problem) -> Iterator[Tiles]:
@@ -72,6 +76,8 @@ class Tiles(MatMulPlan):
                 is_sliced=is_open(problem.depth) or problem.depth > most.depth,
                 is_ragged=is_open(problem.columns) or problem.columns % tile.width > 0,
                 has_odd_steps=not is_even,
+                widens_panels=bool(problem.narrow)
+                and typical(problem.rows) > _FEW_TILES * tile.rows,
             )
 
     def emit(self, b: KernelBuilder) -> None:
@@ -104,7 +110,7 @@ class Tiles(MatMulPlan):
         """Of packed weights."""
         tile, problem = self.tile, self.problem
         sizes = problem.columns, problem.depth, tile.width, tile.depth
-        return PackedLayout(problem.stage.real, *sizes)
+        return PackedLayout(problem.stage.real, problem.narrow or problem.stage.real, *sizes)
 
     @property
     def copies_left(self) -> bool:
@@ -137,7 +143,9 @@ class Tiles(MatMulPlan):
         columns = round_up(self.columns.size, width)
         waiting = round_up(self.waiting_rows * (columns if self.is_sliced else width), CACHE_LINE)
         band = round_up(self.band, SPARE_ROWS) * self.band_pitch if self.copies_left else 0
-        copied = {Source.packed: 0, Source.copied: columns}.get(self.source, width)
+        copied = {Source.packed: width * self.widens_panels, Source.copied: columns}.get(
+            self.source, width
+        )
         return [waiting + CACHE_LINE, band, copied * self.slice_room]
 
     @property
@@ -166,6 +174,7 @@ class _Panel(NamedTuple):
     address: Value
     step_bytes: Int
     following: Value | None  # the next one, if it is packed
+    narrow: DType | None = None
 
 
 class _Item(Block):
@@ -209,7 +218,12 @@ class _Item(Block):
             outputs = b.min(self.columns - first, tile.width) if plan.is_ragged else tile.width
             if plan.source == Source.packed:
                 address, following = self._packed(first, piece.first), self._following(first, piece)
-                yield _Panel(first, outputs, address, tile.step_bytes, following)
+                if plan.widens_panels:
+                    wide = self._widened(address, piece)
+                    yield _Panel(first, outputs, wide, tile.step_bytes, following)
+                else:
+                    narrow = plan.problem.narrow
+                    yield _Panel(first, outputs, address, plan.layout.step_bytes, following, narrow)
             elif plan.source == Source.copied:
                 address = self._copies.address.at(first * plan.slice_room, self.real)
                 yield _Panel(first, outputs, address, tile.step_bytes, None)
@@ -218,7 +232,14 @@ class _Item(Block):
 
     def _packed(self, column: Int, step: Int) -> Value:
         offset = self.plan.layout.offset(self.first_column + column, step)
-        return self.right.address.at(offset, self.real)
+        return self.right.address.at(offset, storage(self.plan.layout.dtype))
+
+    def _widened(self, panel: Value, piece: _Slice) -> Value:
+        b, dtype, copy = self.b, self.plan.layout.dtype, self._copies.address
+        for at, strip in padded_strips(b, self._kind, piece.depth * self.tile.width):
+            stored = strip.load(panel.at(at, storage(dtype)), storage(dtype))
+            strip.store(copy.at(at, self.real), to_float(b, stored, dtype))
+        return copy
 
     def _following(self, first: Int, piece: _Slice) -> Value:
         """The next slice begins at the item's first panel, and the next item after its last."""
@@ -259,7 +280,8 @@ class _Item(Block):
         waiting = self._matrix(b.scratch.at(start, self.real), tile.width).shifted(band.top, 0)
         steps, streams = piece.depth // tile.depth, []
         if panel.following is not None:
-            streams = tile.following_in_parts(b, panel.following, band.rows, steps, _PANEL_STREAMS)
+            parts = ceil_div(plan.layout.step_bytes, _PANEL_STREAMS), _PANEL_STREAMS
+            streams = tile.following_in_parts(b, panel.following, band.rows, steps, *parts)
         for first, height in tile.each(b, band.rows):
             rows, dst = (
                 tile.rows_from(b, first, height, band.rows),
@@ -299,7 +321,7 @@ class _Item(Block):
             pace = len(rows) * tile.depth * self.real.size  # for the tile after the next
             streams = [*streams, Stream(b.var(inputs.at(2 * len(rows), 0)), pace, pace)]
         starts = [inputs.at(row, 0) for row in rows]
-        walk = Walk(is_ragged=plan.has_odd_steps, step_bytes=panel.step_bytes)
+        walk = Walk(plan.has_odd_steps, panel.step_bytes, narrow=panel.narrow)
         tile.accumulate(sums, starts, panel.address, steps, *streams, walk=walk)
 
     def _accumulate_in_parts(self, sums: Sums, row: Value, panel: _Panel, steps: Value) -> None:
@@ -308,14 +330,16 @@ class _Item(Block):
         count = min(_ROW_STREAMS, most_rows(b.isa, tile.input, tile.vectors))
         parts, each = tile.zeros_in(sums.strip, sums.first, count), steps // count
         starts = [row.at(i * each * tile.depth, tile.input) for i in range(count + 1)]
-        walk = Walk(is_ragged=True, row_bytes=each * tile.step_bytes)
+        walk = Walk(True, panel.step_bytes, narrow=panel.narrow)
         with b.when(each > 0):
-            tile.accumulate(parts, starts[:-1], panel.address, each, walk=walk)
+            apart = walk._replace(row_bytes=each * panel.step_bytes)
+            tile.accumulate(parts, starts[:-1], panel.address, each, walk=apart)
         for total, *others in zip(sums.rows[0], *parts.rows, strict=True):
             total.value = sum((other.value for other in others), total.value)
         with b.loop(0, steps - count * each) as step:
-            weights = panel.address.at((count * each + step) * tile.step_bytes)
-            tile.accumulate(sums, [starts[-1].at(step * tile.depth, tile.input)], weights, 1)
+            weights = panel.address.at((count * each + step) * panel.step_bytes)
+            inputs = starts[-1].at(step * tile.depth, tile.input)
+            tile.accumulate(sums, [inputs], weights, 1, walk=walk)
 
     def _totals(self, sums: Sums, piece: _Slice, waiting: Tensor) -> Sums:
         """With one lane for each output, and with what the slices before have left."""

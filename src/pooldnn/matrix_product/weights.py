@@ -16,15 +16,21 @@ _ROOM = 64  # columns: the bias may be read to the end of any panel
 class PackedLayout(NamedTuple):
     """It depends on no number of rows, nor on how the work is cut."""
 
-    dtype: DType
+    real: DType  # of the bias
+    dtype: DType  # of the panels
     columns: int
     depth: int
     width: int  # of a panel
     step: int  # the inputs that lie side by side for each output
 
+    @property
+    def step_bytes(self) -> int:
+        return self.width * self.step * self.dtype.size
+
     def offset(self, column: Int, depth: Int) -> Int:
         """In elements, of a place in the panel that begins at that column."""
-        return (self.columns // _ROOM + 2) * _ROOM + column * self.depth + depth * self.width
+        bias = (self.columns // _ROOM + 2) * _ROOM * (self.real.size // self.dtype.size)
+        return bias + column * self.depth + depth * self.width
 
 
 class Packing(NamedTuple):
@@ -42,9 +48,9 @@ class Packing(NamedTuple):
 
     def write(self, out: Array) -> None:
         """Into zeroed bytes."""
-        dtype, columns, depth, width, step = self.layout
+        real, dtype, columns, depth, width, step = self.layout
         numbers = out[: self.nbytes].view(dtype.numpy)
-        numbers[:columns] = self.bias
+        out[: columns * real.size].view(real.numpy)[...] = self.bias
         full, rest = divmod(columns, width)
         panels = numbers[self.layout.offset(0, 0) :][: (full + bool(rest)) * width * depth]
         panels = panels.reshape(-1, depth // step, width, step)

@@ -127,7 +127,9 @@ class Windowed(KernelOp):
             given["dst_quant"] = quant if self.src_quant or quant != UNQUANTIZED else None
         if formula.function in ("quantize", "cast"):
             (formula,) = formula.operands
-        if isinstance(formula, Argument) and not self.prologue:
+        if fit := getattr(self, "weights_fit", None):
+            given["weights_fit"] = fit
+        elif isinstance(formula, Argument) and not self.prologue:
             return Attributes(**given)
         count = len(operands) - self.prologue_inputs
         given |= {"operands": tuple(operands[:count]), "inputs": tuple(operands[count:])}
@@ -226,6 +228,7 @@ class Layer(Windowed):
 
     out_channels: int
     weights_quant: Quantization | None = None
+    weights_fit: DType | None = None  # as in `FormulaAttributes`
 
     @property
     def takes_bytes(self) -> bool:

@@ -25,6 +25,7 @@ from pooldnn.graph.passes.join_slices import join_slices
 from pooldnn.graph.passes.merge_equal import merge_equal
 from pooldnn.graph.passes.merge_views import merge_views
 from pooldnn.graph.passes.multiply_bytes import multiply_bytes
+from pooldnn.graph.passes.narrow_weights import narrow_weights
 from pooldnn.graph.passes.pool_first import pool_first
 from pooldnn.graph.passes.quantize_early import quantize_early
 from pooldnn.graph.passes.read_bytes import read_bytes
@@ -68,6 +69,7 @@ PASSES: tuple[Pass, ...] = (
     drop_saturated,
     fold_dst_scale,
     fuse_prologues,
+    narrow_weights,  # once nothing changes them
     run_in_bands,
 )
 
