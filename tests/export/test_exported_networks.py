@@ -79,7 +79,7 @@ BLOCK = """
 
 @pytest.mark.parametrize("isa", [isa for isa, precision in NETWORKS if precision == "f32"])
 def test_a_transformer_matches_onnx_runtime_and_stays_in_its_table(isa, tmp_path):
-    ids = np.arange(-19, 19).reshape(2, 19)
+    ids = np.arange(-38, 38).reshape(2, 38) // 2
     constants = {name: normal(24, 24) / 5 for name in ("table", "wq", "wk")}
     for name, dtype in ("wq", DType.bf16), ("wk", DType.f16):  # so that they are stored in it
         constants[name] = np.float32(constants[name].astype(dtype.numpy))

@@ -20,6 +20,7 @@ LAYERS = {
     "winograd": {"kernel": 3, "padding": 1, "alg": "winograd"},
 }
 CASES = [(isa, "f32", layer) for isa in ISAS if not ISAS[isa].is_extension for layer in LAYERS]
+CASES += [(isa, "f16", "pointwise") for isa in ("avx512", "avx2", "neon")]
 CASES += [(isa, "u8", layer) for isa in ISAS for layer in ("direct", "pointwise")]
 
 

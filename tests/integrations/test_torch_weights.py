@@ -113,6 +113,14 @@ def test_one_row_reads_a_large_matrix_in_place(rows, freezing, packs, monkeypatc
     assert bool(packed) == packs
 
 
+def test_weights_may_outgrow_the_16_bits_that_held_them():
+    model, x = nn.Sequential(nn.Linear(40, 30)).bfloat16().float(), torch.randn(3, 40)
+    fast = compiled(model)
+    assert_same(fast, model, x)
+    model[0].weight.normal_()
+    assert_same(fast, model, x)
+
+
 def test_freezing_reads_no_weight_and_binds_no_other_compilation(monkeypatch, networks):
     models, x = [small(), small()], torch.randn(1, 3, 6, 6)
     with monkeypatch.context() as patch:

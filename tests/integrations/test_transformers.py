@@ -157,7 +157,7 @@ def test_weights_that_two_layers_share_are_packed_once():
     assert apart - shared >= 4 * 64 * 64
 
 
-@pytest.mark.parametrize("rows", [1, 3, 50])
+@pytest.mark.parametrize("rows", [1, 3, 70])
 @pytest.mark.parametrize("dtype", [DType.bf16, DType.f16])
 def test_weights_that_16_bits_hold_take_half_the_room_and_change_no_bit(dtype, rows, monkeypatch):
     def loaded(weights):

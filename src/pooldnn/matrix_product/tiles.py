@@ -38,7 +38,7 @@ from pooldnn.matrix_product.weights import PackedLayout
 
 _PANEL_STREAMS, _ROW_STREAMS = 2, 3  # one stream gets two thirds of what main memory can give
 _MOST_FUNCTIONS_IN_REGISTERS = 4
-_FEW_TILES = 2
+_FEW_TILES = 8  # up to so many, each widens bf16 for itself; f16 costs them nothing
 _SLICE_STEPS = 4  # what it costs to start and to end a tile
 
 
@@ -54,11 +54,12 @@ class Tiles(MatMulPlan):
     is_sliced: bool
     is_ragged: bool  # the last panel may be short
     has_odd_steps: bool  # a slice's may be no multiple of `UNROLL`
-    widens_panels: bool  # once for a band, where they are narrow and many tiles would each do it
+    widens_panels: bool  # into scratch, once for a band
 
     @classmethod
     def variants(cls, problem: Problem) -> Iterator[Tiles]:
         tile = tile_for(problem)
+        has_few_tiles = typical(problem.rows) <= _FEW_TILES * tile.rows
         for source in sources_of(problem):
             most = Blocking.of(problem, source, tile)
             rows = in_blocks(problem.rows, most.rows, tile.rows)
@@ -76,8 +77,7 @@ class Tiles(MatMulPlan):
                 is_sliced=is_open(problem.depth) or problem.depth > most.depth,
                 is_ragged=is_open(problem.columns) or problem.columns % tile.width > 0,
                 has_odd_steps=not is_even,
-                widens_panels=bool(problem.narrow)
-                and typical(problem.rows) > _FEW_TILES * tile.rows,
+                widens_panels=problem.narrow == DType.bf16 and not has_few_tiles,
             )
 
     def emit(self, b: KernelBuilder) -> None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from pooldnn.core.dtypes import DType
 from tools.fuzz.graphs import transformers  # noqa: F401  for its moves
 from tools.fuzz.graphs.moves import CHANNELS, COMPARISONS, MOVES
 from tools.fuzz.problem import Dice
@@ -122,7 +123,8 @@ class Builder:
 
     def _stored(self, w, axis):
         if not self.is_quantized:
-            return self.constant(w)
+            trained_in = self.dice.choice([DType.f32, DType.f32, DType.bf16, DType.f16])
+            return self.constant(np.float32(w.astype(trained_in.numpy)))
         others = tuple(i for i in range(w.ndim) if i != axis)
         scales = np.abs(w).max(others, keepdims=True) / self.dice.choice([63, 127, -127])
         numbers = np.rint(w / scales).astype(np.int8), scales.ravel()
