@@ -191,6 +191,7 @@ def generate(seed, kind=None, sizes=None, variant=_USUAL):
         inputs[name] = tensors.random_operand(dice, md)
     if kind == "winograd" and dtype.is_float and dice.chance(0.6):
         _scatter_fill_values(dice, x, -9999 if dtype == DType.f16 else dice.choice([-9999, 1e9]))
+        inputs["src"] = tensors.as_held_by(src, x)
     return Problem(seed, desc, inputs)
 
 
