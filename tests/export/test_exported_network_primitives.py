@@ -24,7 +24,7 @@ SEEDS = range(*map(int, os.environ.get("POOLDNN_EXPORT_SEEDS", "0:4").split(":")
 KINDS = {
     "rows": ([softmax.case, normalization.case, reduction.case], {"along", "across"}),
     "moves": ([resampling.case, reduction.gather_case], {"along_channels", "along_rows"}),
-    "products": ([inner_product.case, matmul.case, attention.case], {"tiles", "panels"}),
+    "products": ([inner_product.case, matmul.case, attention.case], {"tiles", "panels", "dots"}),
 }
 
 

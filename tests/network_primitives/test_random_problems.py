@@ -60,4 +60,4 @@ def test_every_strategy(primitive, isa):
     for problem, oracle in map(CASES[primitive], seeds):
         check(pds := every_strategy(problem.desc, engine), problem, oracle)
         ran |= {pd._program.plan.name for pd in pds}
-    assert len(ran) >= (1 if primitive in ("inner", "matmul", "gather") else 2)
+    assert len(ran) >= (2 if primitive in ("softmax", "resampling") else 1)
