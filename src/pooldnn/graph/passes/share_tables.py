@@ -22,6 +22,8 @@ from pooldnn.graph.passes.rewriting import Answer, NewNodes, Rewriter, Settings
 
 def share_tables(program: Program, settings: Settings) -> Program:
     gathered = set(map(_key, filter(None, map(_table, program.nodes))))
+    if not gathered:
+        return program  # a key would work out each layer's weights, even quantized ones
     shared = {_key(x): x for x in filter(None, map(_matrix, program.nodes)) if _key(x) in gathered}
     tables = {key: _narrowed(x, settings) for key, x in shared.items()}
 
