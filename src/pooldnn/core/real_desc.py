@@ -22,7 +22,7 @@ from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import invalid
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory import assign, logical
-from pooldnn.core.memory_desc import MemoryDesc, require_layout
+from pooldnn.core.memory_desc import MemoryDesc, require_layout, resolve_dst
 from pooldnn.core.model import coerced
 from pooldnn.core.output_stage import OutputStage
 
@@ -69,6 +69,20 @@ class RealDesc(Descriptor):
         is_wide = any(dtype.size >= 4 and dtype != DType.f32 for dtype in dtypes)
         quant = per_tensor("dst_quant", self._dst_quant, dtypes[1])
         return OutputStage.of(self.attr, dtypes[1], DType.f64 if is_wide else DType.f32, quant)
+
+
+class RescalingDesc(RealDesc):
+    """One whose result has src's dims, and a range of its own."""
+
+    @cached_property
+    def dst_desc(self) -> MemoryDesc:
+        """The output, with its layout resolved."""
+        return resolve_dst(self.src, self.dst, self.src.dims)
+
+    @property
+    def _dst_quant(self) -> Quantization | None:
+        """src's range says nothing about that of the result."""
+        return self.attr.dst_quant
 
 
 def src_quant_of(desc: RealDesc) -> tuple[float, int]:

@@ -7,12 +7,9 @@ from enum import StrEnum
 from typing import Any
 
 from pooldnn.core import checks
-from pooldnn.core.attributes import Quantization
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import invalid
-from pooldnn.core.lazy import cached_property
-from pooldnn.core.memory_desc import MemoryDesc, resolve_dst
-from pooldnn.core.real_desc import RealDesc
+from pooldnn.core.real_desc import RescalingDesc
 
 
 class Algorithm(StrEnum):
@@ -21,7 +18,7 @@ class Algorithm(StrEnum):
     group = "group"
 
 
-class NormalizationDesc(RealDesc):
+class NormalizationDesc(RescalingDesc):
     """`(x - mean) / sqrt(variance + epsilon)`. A scale and a shift are post-ops.
 
     `layer` takes its statistics over `axes`, by default the last. `rms` does too, and subtracts no
@@ -57,16 +54,6 @@ class NormalizationDesc(RealDesc):
     @property
     def _own_format(self) -> int:
         return 3
-
-    @cached_property
-    def dst_desc(self) -> MemoryDesc:
-        """The output, with its layout resolved."""
-        return resolve_dst(self.src, self.dst, self.src.dims)
-
-    @property
-    def _dst_quant(self) -> Quantization | None:
-        """src's range says nothing about that of the result."""
-        return self.attr.dst_quant
 
 
 def axes_within(desc: NormalizationDesc) -> tuple[int, ...]:

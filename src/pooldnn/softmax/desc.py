@@ -5,15 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from pooldnn.core import checks
-from pooldnn.core.attributes import Quantization
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import invalid
-from pooldnn.core.lazy import cached_property
-from pooldnn.core.memory_desc import MemoryDesc, resolve_dst
-from pooldnn.core.real_desc import RealDesc
+from pooldnn.core.real_desc import RescalingDesc
 
 
-class SoftmaxDesc(RealDesc):
+class SoftmaxDesc(RescalingDesc):
     """`exp(x) / sum(exp(x))` along one axis of the logical dims, or with `log` its logarithm.
 
     A negative `axis` counts from the end. `dst` follows `src`.
@@ -33,13 +30,3 @@ class SoftmaxDesc(RealDesc):
         given["axis"] = checks.integer("axis", given.get("axis", 1), -rank, rank - 1) % rank
         given["log"] = checks.flag("log", given.get("log", False))
         return given
-
-    @cached_property
-    def dst_desc(self) -> MemoryDesc:
-        """The output, with its layout resolved."""
-        return resolve_dst(self.src, self.dst, self.src.dims)
-
-    @property
-    def _dst_quant(self) -> Quantization | None:
-        """src's range says nothing about that of probabilities."""
-        return self.attr.dst_quant
