@@ -32,6 +32,16 @@ def test_matmul_is_numpys(case):
     np.testing.assert_allclose(dnn.matmul(a, b), a @ b, 1e-5, 1e-5, strict=True)
 
 
+def test_repeated_calls_follow_their_arguments():
+    for a in [normal(5, 5) for _ in range(3)]:
+        for b in a, a.T, a.astype("f8"), a.tolist():
+            np.testing.assert_allclose(dnn.matmul(a, b), a @ b, 1e-5, 1e-5, strict=True)
+        for scale in 1.0, float(a[0, 0]):
+            weights = np.exp(a @ a.T * scale)
+            expected = weights / weights.sum(1, keepdims=True) @ a
+            np.testing.assert_allclose(dnn.attention(a, a, a, scale=scale), expected, 1e-4, 1e-5)
+
+
 def test_matmul_writes_only_its_out():
     whole = np.zeros((9, 18), "f4")
     out = whole[:, ::2]

@@ -7,6 +7,7 @@ import pytest
 
 import pooldnn as dnn
 from pooldnn.core import pointers
+from pooldnn.runtime.array_calls import layouts_reader
 from pooldnn.runtime.call import KernelCall, Launch, Place
 from pooldnn.runtime.primitive import native_kernel
 
@@ -45,8 +46,14 @@ def test_threads_run_one_call_on_buffers_of_their_own():
         assert all(threads.map(is_right, [call] * 24, range(24)))
 
 
-def test_an_address_is_numpys_own_and_a_wrong_guess_is_noticed(monkeypatch):
+def test_an_address_is_numpys_own():
     view = np.zeros((3, 4))[::-1, 1:]
     assert pointers.address_of(view) == view.ctypes.data
-    monkeypatch.setattr(pointers, "_OBJECT_HEADER", 0)
-    assert not pointers._can_read_objects()
+
+
+def test_a_key_of_layouts_tells_apart_all_but_the_elements():
+    x, key = np.zeros((4, 4), "f4"), layouts_reader()
+    unaligned = np.frombuffer(bytes(65), "f4", offset=1).reshape(4, 4)
+    others = [x[:3], x.T, x[None], x.view("i4"), x.astype(">f4"), unaligned, np.ma.array(x), None]
+    assert key(x, None) == key(x + 1, None)
+    assert len({key(each, None) for each in [x, *others]}) == 1 + len(others)

@@ -17,6 +17,7 @@ from pooldnn.core.model import Sizes, Versioned
 from pooldnn.core.symbols import is_open
 from pooldnn.core.window import ceil_div
 
+DESCRIBED_RANKS = range(2, 6)
 _DESCS_KEPT = 1024
 _MAX_EXTENT = 2**63 - 1
 _BLOCKED_TAG = re.compile(r"nC(w|hw|dhw)([1-9][0-9]{0,8})c")
@@ -75,7 +76,7 @@ class MemoryDesc(Versioned):
     @classmethod
     def _normalize(cls, given: dict[str, Any]) -> dict[str, Any]:
         dims, tag, strides = given["dims"], given.get("tag"), given.get("strides")
-        if not checks.is_sequence(dims) or not 2 <= len(dims) <= 5:
+        if not checks.is_sequence(dims) or len(dims) not in DESCRIBED_RANKS:
             raise invalid("dims", dims, "must be N, C and up to three spatial axes")
         given["dims"] = tuple(checks.integer("dims", extent, 0, _MAX_EXTENT) for extent in dims)
         given["dtype"] = parse_dtype(given["dtype"])

@@ -3,42 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from operator import attrgetter
+from operator import attrgetter, is_
 from typing import Any
 
 import numpy as np
 
 from pooldnn.core import checks
 from pooldnn.core.attributes import Precision
-from pooldnn.core.cache import Cache
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments, invalid
-from pooldnn.core.memory_desc import MemoryDesc, dense_strides, require_distinct_elements
-from pooldnn.core.pointers import address_of
+from pooldnn.core.memory_desc import (
+    DESCRIBED_RANKS,
+    MemoryDesc,
+    dense_strides,
+    require_distinct_elements,
+)
 from pooldnn.dot_attention.desc import AttentionDesc
 from pooldnn.functional import arrays
 from pooldnn.functional.arrays import Layout
 from pooldnn.matrix_product.desc import MatMulDesc
+from pooldnn.runtime.array_calls import layouts_reader
 from pooldnn.runtime.call import KernelCall, Launch, Place
 from pooldnn.runtime.dispatch import PrimitiveDesc
 from pooldnn.runtime.engine import Engine, logged_by, registered_on
 from pooldnn.runtime.primitive import Primitive, native_kernel
 
-_MOST_AXES = 5  # of a descriptor
+_MOST_AXES = DESCRIBED_RANKS[-1]
+_MOST_RECENT = 256
 # Small products take less time than their checks, so plain arrays of a known form skip those.
-_recent: Cache[_Call] = Cache(256)
+# Each call is kept with the objects whose identities are in its key.
+_recent: dict[bytes, tuple[_Call, list[object]]] = {}
 
 
 def matmul(
     a: Any, b: Any, *, out: Any = None, precision: str = "full", engine: Engine | None = None
 ) -> Any:
     """`a @ b` for floats of any strides, with NumPy's broadcasting and its rules for vectors."""
-    key = None
-    if type(a) is type(b) is np.ndarray and out is None and type(precision) is str:
-        key = a.shape, a.strides, a.dtype, b.shape, b.strides, b.dtype, precision, id(engine)
-        if (call := _recent.get(key)) and call.is_current():
-            call.run(result := call.new_result(), a, b)
-            return result if call.shape else result[()]
+    found = _recent and _recent.get(layouts_reader()(a, b, out, precision, engine))
+    if found and (call := found[0]).is_current():
+        call.run(result := call.new_result(), a, b)
+        return result if call.shape else result[()]
     given = a, b
     a, b = arrays.readable("a", a), arrays.readable("b", b)
     y = None if out is None else arrays.as_output(out)
@@ -48,9 +52,9 @@ def matmul(
         arrays.check_output(y, call.shape, call.dtype, a=a, b=b)
         call.run(y, a, b)
         return out
-    if key and a is given[0] and b is given[1]:
-        _recent.put(key, call)
     call.run(y := call.new_result(), a, b)
+    if a is given[0] and b is given[1]:
+        call.remember(a, b, None, precision, engine)
     return y if call.shape else y[()]
 
 
@@ -70,12 +74,19 @@ def attention(
     k and v may have fewer heads. A bool mask is true where a key counts, and a float one is added.
     A query that sees no key gives zeros.
     """
+    arguments = q, k, v, mask, causal, scale, precision, engine
+    found = _recent and _recent.get(layouts_reader()(*arguments))
+    if found and (call := found[0]).is_current():
+        call.run(y := call.new_result(), *arguments[: 3 if mask is None else 4])
+        return y
     given = [arrays.readable("q", q), arrays.readable("k", k), arrays.readable("v", v)]
     if mask is not None:
         given.append(arrays.readable("mask", mask))
     options = {"causal": causal, "scale": scale, "precision": precision}
     call = _attention(options, arrays.engine_or_default(engine), *map(_layout, given))
     call.run(y := call.new_result(), *given)
+    if all(map(is_, given, arguments)) and type(causal) is bool and isinstance(scale, float | None):
+        call.remember(*arguments)
     return y
 
 
@@ -128,10 +139,19 @@ class _Call:
         self._outer = tensors["dst"].shape[:-_MOST_AXES]
         self._engine, self._registered = pd.engine, registered_on(pd.engine)
         self.run: Callable[..., None] = self._first_run
+        self._is_native = False
 
     def is_current(self) -> bool:
         """A choice made before `register` is stale after it."""
         return registered_on(self._engine) is self._registered
+
+    def remember(self, *arguments: Any) -> None:
+        """Be found by arguments of these layouts. All but the arrays must be immutable."""
+        if self._is_native:
+            if len(_recent) >= _MOST_RECENT:
+                _recent.clear()
+            identities = [x.dtype if type(x) is np.ndarray else x for x in arguments]
+            _recent[layouts_reader()(*arguments)] = self, identities
 
     def _first_run(self, *given: Array) -> None:
         """So that a call with a wrong `out` compiles nothing."""
@@ -139,11 +159,7 @@ class _Call:
         if (kernel := native_kernel(self._primitive)) and not (logged_by(engine) or self._outer):
             places = {name: Place(index) for index, name in enumerate(self._tensors)}
             call = KernelCall([Launch(kernel, places)], engine.threads, buffers=len(places))
-            self.run = (
-                call.on_three_arrays()
-                if len(places) == 3
-                else lambda *given: call(*map(address_of, given))
-            )
+            self.run, self._is_native = call.on_arrays, True
         else:
             self.run = self._run_in_parts
         self.run(*given)

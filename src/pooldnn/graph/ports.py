@@ -21,8 +21,13 @@ from pooldnn.core.memory import (
     shared_array,
     uninitialized,
 )
-from pooldnn.core.memory_desc import MemoryDesc, dense_strides, require_distinct_elements
-from pooldnn.graph.ir.values import DESCRIBED_RANKS, Value
+from pooldnn.core.memory_desc import (
+    DESCRIBED_RANKS,
+    MemoryDesc,
+    dense_strides,
+    require_distinct_elements,
+)
+from pooldnn.graph.ir.values import Value
 
 
 class TensorInfo(NamedTuple):

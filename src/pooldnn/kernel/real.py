@@ -20,7 +20,7 @@ from pooldnn.core.symbols import is_open
 from pooldnn.kernel.output import Destination
 from pooldnn.kernel.plan import Item, KernelBuilder, Refusal
 from pooldnn.kernel.sizes import RunTime
-from pooldnn.kernel.view import Place, View, moving_strides, why_too_large
+from pooldnn.kernel.view import Place, View, moving_strides, why_not_plain
 
 _LONGEST_FIXED_STRIDE = 4
 
@@ -39,11 +39,7 @@ def block_of(desc: RealDesc) -> int:
 def generator_declines(desc: RealDesc, isa: Isa) -> Refusal | None:
     if len(blocks := _blocks_of(desc)) > 1:
         return f"It takes one size of channel block, not {sorted(blocks)}."
-    return (
-        "It takes no empty tensor."
-        if 0 in desc.src.dims
-        else why_too_large(tensors_of(desc).values())
-    )
+    return why_not_plain([*tensors_of(desc).values()])
 
 
 def blocked_strides(md: MemoryDesc, block: int) -> list[int]:

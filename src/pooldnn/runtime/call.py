@@ -16,6 +16,7 @@ from pooldnn.core.errors import OutOfMemory
 from pooldnn.core.pointers import address_of
 from pooldnn.core.symbols import least
 from pooldnn.kernel.program import KernelProgram
+from pooldnn.runtime.array_calls import runner
 from pooldnn.runtime.entry import entry_points
 from pooldnn.runtime.native import NativeKernel, scratch_stride
 from pooldnn.runtime.words import Frame, Job, Table
@@ -83,21 +84,10 @@ class KernelCall:
         """Raise for the job of that number. Only a table that watches a buffer gets here."""
         raise NotImplementedError
 
-    def on_arrays(self, first: Array, second: Array) -> None:
-        """The same for two buffers, in the least time: the way of one-line calls."""
-        frame = self._pack(self._address, self._threads, 0, address_of(first), address_of(second))
-        if self._run(frame):
-            raise_out_of_memory()
-
-    def on_three_arrays(self) -> Callable[[Array, Array, Array], None]:
-        """The same for three, as a function that looks nothing up."""
-        run, pack = self._run, partial(self._pack, self._address, self._threads, 0)
-
-        def call(first: Array, second: Array, third: Array, _alive: object = self) -> None:
-            if run(pack(address_of(first), address_of(second), address_of(third))):
-                raise_out_of_memory()
-
-        return call
+    @property
+    def on_arrays(self) -> Callable[..., None]:
+        """The same as a function of arrays, which takes the least time: for one-line calls."""
+        return runner(self._address, self._threads, raise_out_of_memory, self)
 
     def bound(self, *addresses: int) -> partial[int]:
         """A run with no Python in it, valid while this object lives. Nonzero is no memory."""

@@ -102,10 +102,10 @@ class _EntryPoints:
         host = Host(llvm.host_arch(), system.THREADS)
         library = lasting_library("entry", lambda: entry_ir(host), ["share", "run", "pool"])
         pool.set_up(library.addresses["pool"])
-        self.share_address = library.addresses["share"]
+        self.share_address, self.run_address = library.addresses["share"], library.addresses["run"]
         # Declared argument types would double a call's cost. Pass words as bytes, or by byref.
         self.share = ct.CFUNCTYPE(ct.c_int)(self.share_address)
-        self.run = ct.CFUNCTYPE(ct.c_int)(library.addresses["run"])
+        self.run = ct.CFUNCTYPE(ct.c_int)(self.run_address)
 
 
 entry_points = compiled_once(_EntryPoints)

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pooldnn.core.errors import Unimplemented
-from pooldnn.core.memory_desc import MemoryDesc
+from pooldnn.core.memory_desc import DESCRIBED_RANKS, MemoryDesc
 from pooldnn.core.symbols import is_open
 from pooldnn.graph.ir.moves import View
 from pooldnn.graph.ir.program import Node, Op, Program, has_open_size
 from pooldnn.graph.ir.sizes import worked_out
-from pooldnn.graph.ir.values import DESCRIBED_RANKS, Quantized, Value
+from pooldnn.graph.ir.values import Quantized, Value
 
 
 class NeedsFixedSizes(Unimplemented):

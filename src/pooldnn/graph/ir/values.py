@@ -12,11 +12,10 @@ import numpy as np
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments, own_memory_errors
 from pooldnn.core.lazy import cached_property
-from pooldnn.core.memory_desc import MemoryDesc, format_tag, tagged
+from pooldnn.core.memory_desc import DESCRIBED_RANKS, MemoryDesc, format_tag, tagged
 from pooldnn.core.pointers import address_of
 
 Shape = tuple[int, ...]  # any of which may be open
-DESCRIBED_RANKS = range(2, 6)  # those of a `MemoryDesc`
 _MOST_COMPARED_BYTES = 1 << 16
 
 

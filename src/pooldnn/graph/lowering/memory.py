@@ -55,9 +55,8 @@ def plan_memory(steps: Sequence[Step], not_in_place: frozenset[int]) -> Arena:
 def _lifetimes(steps: Sequence[Step]) -> dict[Buffer, _Block]:
     blocks: dict[Buffer, _Block] = {}
     for index, step in enumerate(steps):
-        for buffer in (
-            at.buffer for at in step.tensors if at.buffer.is_in_arena and at is not FAULT
-        ):
+        held = (at.buffer for at in step.tensors if at is not FAULT)
+        for buffer in (each for each in held if each.is_in_arena):
             if buffer not in blocks:
                 blocks[buffer] = _Block(index, index, round_up(buffer.nbytes, ALIGNMENT))
             blocks[buffer].last = index

@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 
 from pooldnn.core.descriptor import Descriptor, is_internal
 from pooldnn.core.formula import Argument
-from pooldnn.core.memory_desc import MemoryDesc, require_distinct_elements
+from pooldnn.core.memory_desc import DESCRIBED_RANKS, MemoryDesc, require_distinct_elements
 from pooldnn.core.symbols import same, typical
 from pooldnn.graph.ir.descriptors import public_attributes
 from pooldnn.graph.ir.kernels import KernelOp, Map, operands_of
 from pooldnn.graph.ir.moves import Concat
 from pooldnn.graph.ir.program import Names, Node, Program, blaming
-from pooldnn.graph.ir.values import DESCRIBED_RANKS, Value
+from pooldnn.graph.ir.values import Value
 from pooldnn.graph.lowering import layouts
 from pooldnn.graph.lowering.locations import FAULT, Location, Order, channels_last, planar
 

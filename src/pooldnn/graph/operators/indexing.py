@@ -9,11 +9,12 @@ import numpy as np
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.formula import Argument, Formula, select
+from pooldnn.core.memory_desc import DESCRIBED_RANKS
 from pooldnn.core.symbols import same
 from pooldnn.graph.ir import sizes
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.products import Gather
-from pooldnn.graph.ir.values import DESCRIBED_RANKS, Value, resized
+from pooldnn.graph.ir.values import Value, resized
 from pooldnn.graph.operators import views
 from pooldnn.graph.operators.elementwise import cast, mapped
 from pooldnn.indexing.desc import out_of_range

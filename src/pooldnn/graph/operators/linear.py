@@ -8,11 +8,12 @@ from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.formula import Formula
 from pooldnn.core.matrices import batch_of
+from pooldnn.core.memory_desc import DESCRIBED_RANKS
 from pooldnn.core.symbols import same
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.kernels import Convolution, InnerProduct
 from pooldnn.graph.ir.products import MatMul
-from pooldnn.graph.ir.values import DESCRIBED_RANKS, Value
+from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators import views
 from pooldnn.graph.operators.elementwise import computed_in, mapped
 from pooldnn.graph.operators.windows import convolve, windowed
@@ -84,11 +85,15 @@ def _layer(
 ) -> Value:
     """A fully connected layer along one axis. `weights` is (outputs, inputs)."""
     outputs, whole = weights.shape[0], views.unreshaped(graph, x)
-    if axis == len(x.shape) - 1 < len(whole.shape) - 1 <= 4 and same(whole.shape[-1], x.shape[-1]):
+    if axis == len(x.shape) - 1 < len(whole.shape) - 1 < DESCRIBED_RANKS[-1] and same(
+        whole.shape[-1], x.shape[-1]
+    ):
         # PyTorch merges the rows for a product, and splits them again before the next map.
         y = _layer(graph, whole, weights, bias, len(whole.shape) - 1, dtype)
         return views.reshape(graph, y, (*x.shape[:-1], outputs))
-    if 3 <= len(x.shape) <= 5:  # as a convolution, it keeps the pixels apart for what follows
+    if (
+        len(x.shape) in DESCRIBED_RANKS[1:]
+    ):  # as a convolution, it keeps the pixels apart for what follows
         filters = views.reshape(graph, weights, weights.shape + (1,) * (len(x.shape) - 2))
         image = views.move_axis(graph, x, axis, 1)
         if all(extent > 0 for extent in image.shape[2:]):

@@ -12,11 +12,12 @@ from pooldnn.core import checks
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.formula import Formula
+from pooldnn.core.memory_desc import DESCRIBED_RANKS
 from pooldnn.core.symbols import same
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.kernels import Pool
 from pooldnn.graph.ir.rows import Normalize, Softmax
-from pooldnn.graph.ir.values import DESCRIBED_RANKS, Value
+from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators import views
 from pooldnn.graph.operators.elementwise import applied, cast, computed_in, mapped
 from pooldnn.graph.operators.reduction import over_rows

@@ -7,9 +7,10 @@ from typing import Any
 from pooldnn.core import checks
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments, Unimplemented
+from pooldnn.core.memory_desc import DESCRIBED_RANKS
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.kernels import BaseConvolution, Deconvolution, Windowed, bare_formula
-from pooldnn.graph.ir.values import DESCRIBED_RANKS, Value
+from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators import views
 
 

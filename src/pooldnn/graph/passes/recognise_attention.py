@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from pooldnn.core.attributes import MAX_POST_OPS
 from pooldnn.core.formula import Argument, Constant, Formula
+from pooldnn.core.memory_desc import DESCRIBED_RANKS
 from pooldnn.core.symbols import is_open, same
 from pooldnn.dot_attention.desc import Zeroed
 from pooldnn.graph.ir.kernels import Map
@@ -18,7 +19,7 @@ from pooldnn.graph.ir.moves import Broadcast, Reshape, View, last_two_swapped
 from pooldnn.graph.ir.products import Attention, MatMul
 from pooldnn.graph.ir.program import Names, Node
 from pooldnn.graph.ir.rows import Softmax
-from pooldnn.graph.ir.values import DESCRIBED_RANKS, Shape, Value, without_repeats
+from pooldnn.graph.ir.values import Shape, Value, without_repeats
 from pooldnn.graph.passes.rewriting import Answer, NewNodes, Rewriter, at_every_node
 from pooldnn.graph.passes.spelling import Spelling
 
@@ -112,8 +113,8 @@ def _is_nan_of(condition: Spelling, x: Value) -> bool:
 def _scores(x: Value, rewriter: Rewriter, most: int) -> _Scores | None:
     if not (most and x.dtype.is_float and (node := rewriter.private_producer(x))):
         return None
-    if isinstance(node.op, MatMul) and node.op.formula.function in ("", "cast"):
-        (product,) = node.op.formula.arguments
+    if isinstance(node.op, MatMul):
+        product = min(node.op.formula.arguments, key=lambda each: each.index)
         is_bare = node.op.formula in (product, product.cast(x.dtype))
         return _Scores(node, product, (), (x.shape[:-2],), node.names) if is_bare else None
     if _keeps_matrices(node) and (found := _scores(node.src, rewriter, most - 1)):

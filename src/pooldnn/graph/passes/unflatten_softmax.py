@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from pooldnn.core.memory_desc import DESCRIBED_RANKS
 from pooldnn.graph.ir.moves import Reshape
 from pooldnn.graph.ir.program import Node
 from pooldnn.graph.ir.rows import Softmax
-from pooldnn.graph.ir.values import DESCRIBED_RANKS
 from pooldnn.graph.passes.rewriting import Answer, NewNodes, Rewriter, at_every_node
 
 

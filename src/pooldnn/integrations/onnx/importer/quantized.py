@@ -13,7 +13,8 @@ from onnx import helper
 
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import Unimplemented
-from pooldnn.graph.ir.values import DESCRIBED_RANKS, Quantized, Value
+from pooldnn.core.memory_desc import DESCRIBED_RANKS
+from pooldnn.graph.ir.values import Quantized, Value
 from pooldnn.graph.operators import normalization, views
 from pooldnn.graph.operators.elementwise import cast, computed_in, mapped
 from pooldnn.graph.operators.quantization import dequantize, quantize, rounded
