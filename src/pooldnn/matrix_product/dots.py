@@ -17,6 +17,7 @@ from pooldnn.matrix_product.problem import Problem
 _SLICE_BYTES = 6 << 10  # of a row: a tile's columns stay in the first-level cache
 _ITEM_ROWS, _ITEM_COLUMNS = 24, 128
 _FMA_CYCLES = 0.65  # with its share of the loads, of which many cross a cache line
+_PICK_CYCLES = 2  # for each vector's worth of elements that a strided load leaves out
 _ROW_CYCLES = 7  # adding up the lanes of a tile's row
 
 
@@ -29,8 +30,7 @@ class Dots(MatMulPlan):
 
     @classmethod
     def variants(cls, problem: Problem) -> list[Dots]:
-        steps = problem.left.strides[1], problem.right.strides[0]
-        if problem.is_packed or not all(same(step, 1) for step in steps):
+        if problem.is_packed or not all(type(step) is int and step > 0 for step in _steps(problem)):
             return []
         height = min(typical(problem.rows), MOST_ROWS) if type(problem.rows) is int else MOST_ROWS
         return [
@@ -75,10 +75,16 @@ class Dots(MatMulPlan):
         problem, height = self.problem, self.height
         tiles = ceil_div(problem.rows, height) * ceil_div(problem.columns, COLUMNS)
         steps = ceil_div(problem.depth, least_lanes(problem.isa, self.kind))
-        each = (
-            steps * max(4, height * COLUMNS * _FMA_CYCLES) + self.depth.count * height * _ROW_CYCLES
-        )
+        left, right = (step - 1 for step in _steps(problem))
+        picking = (height * left + COLUMNS * right) * _PICK_CYCLES
+        each = steps * max(4, height * COLUMNS * _FMA_CYCLES + picking)
+        each += self.depth.count * height * _ROW_CYCLES
         return tiles * each + self.finishing_cycles
+
+
+def _steps(problem: Problem) -> tuple[int, int]:
+    """Along the sums. Short ones are constants, and a vector is then picked out of a few loads."""
+    return problem.left.strides[1], problem.right.strides[0]
 
 
 def _add_lanes(b: KernelBuilder, x: Value, places: list[Value], *, is_first: Value | bool) -> None:

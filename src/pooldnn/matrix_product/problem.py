@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pooldnn.codegen.conversions import storage
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.values import Type
+from pooldnn.codegen.vectors import WIDEST_SPAN
 from pooldnn.core.descriptor import stage_of, tensors_of
 from pooldnn.core.dtypes import DType
 from pooldnn.core.output_stage import OutputStage
@@ -49,7 +50,7 @@ class Problem:
             View(
                 name,
                 md.dtype,
-                tuple(fixed_up_to(1, stride) for stride in strides[i]),
+                tuple(fixed_up_to(WIDEST_SPAN, stride) for stride in strides[i]),
                 tuple(fixed_up_to(0, dim.strides[i]) for dim in planes),
             )
             for i, (name, md) in enumerate(tensors.items())
