@@ -5,10 +5,9 @@ from __future__ import annotations
 from enum import Enum, auto
 
 from pooldnn.codegen.isa import Isa
-from pooldnn.codegen.values import I16, I32, U8, Type, Value
+from pooldnn.codegen.values import I8, I16, I32, U8, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
 
-I8 = Type("s", 8)
 MOST_PAIR = 128  # two weights of one sign that sum to no more cannot saturate `pmaddubsw`
 
 # By the bits of a vector: the feature that has the instruction, and its intrinsic.
@@ -41,13 +40,18 @@ def add_products(b: VectorBuilder, x: Value, w: Value, total: Value) -> Value:
     bits, features = total.type.lanes * I32.bits, b.isa.features
     if x.type.lanes == total.type.lanes:
         return b.pinned(total + x.to(I32) * w.to(I32))
+    has_vnni = "avx512vnni" in features or ("avxvnni" in features and bits < 512)
+    if x.type.bits == 16 and has_vnni:
+        return b.call(f"llvm.x86.avx512.vpdpwssd.{bits}", total.type, total, x, w)
     if x.type.bits == 16:
         return b.pinned(total + _in_pairs(b, x.to(I32) * w.to(I32)))
     if "dotprod" in features:
         return b.call(
             f"llvm.aarch64.neon.sdot.{total.type.suffix}.{x.type.suffix}", total.type, total, w, x
         )
-    if "avx512vnni" in features or ("avxvnni" in features and bits < 512):
+    if x.type.kind == "s":  # x86 takes the factor with no sign first
+        x, w = w, x
+    if has_vnni:
         return b.call(f"llvm.x86.avx512.vpdpbusd.{bits}", total.type, total, x, w)
     feature, pmaddubsw = _PMADDUBSW[bits]
     if ByteDot.of(b.isa) == ByteDot.BY_PAIRS and feature in features:

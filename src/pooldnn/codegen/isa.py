@@ -93,6 +93,7 @@ ISAS = {
     isa.name: isa
     for isa in (AVX512_VNNI, AVX512, AVX2_VNNI, AVX2, SSE41, NEON_DOTPROD, NEON, RV64GCV, RV64GC)
 }
+EXTENSIONS = tuple(name for name, isa in ISAS.items() if isa.is_extension)  # for integer products
 ANY = "any"  # the reference's ISA, below all others
 
 # What every host of an architecture runs, for the code around kernels. LLVM's own default for

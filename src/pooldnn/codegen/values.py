@@ -80,7 +80,7 @@ class Type:
 _shared = cache(Type)  # so that each type spells itself once
 
 F64, F32, F16 = Type("f", 64), Type("f", 32), Type("f", 16)
-I64, I32, I16 = (Type("s", bits) for bits in (64, 32, 16))
+I64, I32, I16, I8 = (Type("s", bits) for bits in (64, 32, 16, 8))
 U64, U32, U16, U8 = (Type("u", bits) for bits in (64, 32, 16, 8))
 BOOL, PTR = Type("u", 1), Type("p", 64)
 

@@ -44,10 +44,8 @@ class ByteDirect(ConvolutionPlan):
         offset = problem.src.element.bounds[0] - factor.bounds[0]
         padding = problem.src_zero_point - offset
         problem = replace(problem, flags_bytes=ALIGNMENT)
-        (wide,) = Direct.variants(problem)
-        (narrow,) = Direct.variants(
-            replace(problem, factor=factor, src_zero_point=offset, padding=padding)
-        )
+        in_bytes = replace(problem, factor=factor, src_zero_point=offset, padding=padding)
+        wide, narrow = map(Direct.in_plain_tiles, (problem, in_bytes))
         first, second = (RunTime(math.prod(way.grid)) for way in (narrow, wide))
         return [cls(narrow.problem, narrow, wide, (first, second))]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -22,18 +22,19 @@ from pooldnn.convolution.staging import (
     scatters_once,
     staging_cycles,
 )
+from pooldnn.convolution.tables import Part
 from pooldnn.convolution.windows import Taps, Windows, consecutive, each_tap
 from pooldnn.core.dtypes import Array
 from pooldnn.core.window import ceil_div
-from pooldnn.kernel.plan import KernelBuilder
+from pooldnn.kernel.plan import KernelBuilder, Refusal
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
-from pooldnn.kernel.tile import UNROLL, MatrixTile, Shape, Stream, Sums
+from pooldnn.kernel.tile import MatrixTile, Shape, Stream, Sums
 from pooldnn.kernel.view import CHANNELS, WIDTH, Place
 
 # A patch and two slices of weights share the second-level cache.
 _PATCH_BYTES, _SLICE_BYTES = 192 << 10, 128 << 10
-_MOST_ROWS = 8  # each row of a tile keeps its address in a register
+MOST_ROWS = 8  # each row of a tile keeps its address in a register
 _FEW_INPUTS = 32
 _MOST_OUTPUTS = 256  # pixels of an item
 _FEWEST_POSITIONS = 48  # fewer do not repay fetching the weights
@@ -77,29 +78,37 @@ class Direct(ConvolutionPlan):
     skips_padding: bool
 
     @classmethod
-    def variants(cls, problem: Problem) -> list[Direct]:
+    def variants(cls, problem: Problem) -> list[Self] | Refusal:
+        return [cls.in_plain_tiles(problem)]
+
+    @classmethod
+    def in_plain_tiles(cls, problem: Problem) -> Self:
+        shape = Shape(problem.outputs, math.prod(problem.kernel), problem.inputs)
+        tile = MatrixTile.best(problem.isa, problem.factor, shape, MOST_ROWS)
+        return cls.around(problem, tile, reads_pixels=False)
+
+    @classmethod
+    def around(cls, problem: Problem, tile: MatrixTile, *, reads_pixels: bool) -> Self:
+        """With `reads_pixels`, the tile takes one pixel at a time, and only from a patch."""
         inputs, row = problem.inputs, problem.axes[2]
-        shape = Shape(problem.outputs, math.prod(problem.kernel), inputs)
-        tile = MatrixTile.best(problem.isa, problem.factor, shape, _MOST_ROWS)
         groups = Panels.of(problem, tile).groups.size
         windows = _item_windows(problem, tile, groups * inputs * tile.input.size)
         pitch = pitch_for(groups * inputs, tile.input)
         are_adjacent = pitch == inputs and not problem.transposed and row.dilation == 1
         joins = are_adjacent and inputs < _FEW_INPUTS and row.kernel >= row.stride
-        joined, slices = row.kernel if joins else 1, _slices(problem, tile)
+        joined, slices = row.kernel if joins and not reads_pixels else 1, _slices(problem, tile)
         if joined > 1:
             windows = *windows[:2], replace(windows[2], is_sparse=False)
         in_place = all(along.is_pointwise for along in windows) and problem.is_readable(CHANNELS)
         in_place &= inputs % tile.depth == 0  # or the last step would read past src
+        in_place &= not reads_pixels
         problem = _at_any_channels(problem.at_any_size(), tile, may_vary_inputs=joined == 1)
         windows = tuple(map(Windows.at_any_size, windows, problem.axes))
         number = type(problem.inputs)  # a `RunTime`, or not
         bands = tuple(along.band.at_any_length() for along in windows)
         patch = None if in_place else Patch(bands, number(pitch), tile.input)
         skips = inputs >= _FEW_INPUTS and not in_place and problem.border == "constant"
-        return [
-            cls(problem, Panels.of(problem, tile), windows, patch, number(slices), joined, skips)
-        ]
+        return cls(problem, Panels.of(problem, tile), windows, patch, number(slices), joined, skips)
 
     def emit(self, b: KernelBuilder) -> None:
         panels, (deep, down, right) = self.panels, self.windows
@@ -172,7 +181,7 @@ class Direct(ConvolutionPlan):
         by_slice = filters.reshape(*channels, self.slices, inputs, -1).swapaxes(3, 4)
         return by_slice.reshape(*channels, 1, -1, self.joined_taps * inputs)
 
-    def pack(self, filters: Array) -> list[Array]:
+    def pack(self, filters: Array) -> list[Part]:
         runs, padding = self.in_runs(filters), self.problem.padding
         if self.problem.factor.size > 1:
             return [self.panels.pack(runs)]
@@ -222,8 +231,11 @@ class Direct(ConvolutionPlan):
         if not self.patch:
             return image.src.at(channels.first, *origin)
         with image.b.when(is_fresh):
-            self.patch.gather(image, image.b.scratch, origin, channels)
+            self.gather(image, self.patch, origin, channels)
         return image.b.scratch
+
+    def gather(self, image: Image, patch: Patch, origin: Sequence[Int], channels: Channels) -> None:
+        patch.gather(image, image.b.scratch, origin, channels)
 
     def _each_slice(self, image: Image, panel: Panel, inputs: Value) -> Iterator[_Slice]:
         b, tile, (_, down, right) = image.b, self.panels.tile, self.windows
@@ -355,7 +367,7 @@ def _slices(problem: Problem, tile: MatrixTile) -> int:
     panel_bytes = math.prod(problem.kernel) * tile.steps(problem.inputs) * tile.step_bytes
     fewest = 1 if problem.transposed else ceil_div(panel_bytes, _SLICE_BYTES)
     counts = range(fewest, min(2 * fewest, problem.inputs // _FEW_INPUTS) + 1)
-    return next((n for n in counts if problem.inputs % (n * UNROLL * tile.depth) == 0), 1)
+    return next((n for n in counts if problem.inputs % (n * tile.unroll * tile.depth) == 0), 1)
 
 
 def _at_any_channels(problem: Problem, tile: MatrixTile, *, may_vary_inputs: bool) -> Problem:
@@ -365,7 +377,7 @@ def _at_any_channels(problem: Problem, tile: MatrixTile, *, may_vary_inputs: boo
     if problem.groups > 1 or not (problem.src.is_channels_last and _finishes_in_registers(problem)):
         return problem
     if may_vary_inputs and inputs >= FEWEST_RUN_TIME_CHANNELS:
-        inputs = inputs if inputs % (UNROLL * tile.depth) else RunTime(inputs)
+        inputs = inputs if inputs % (tile.unroll * tile.depth) else RunTime(inputs)
     for index, view in enumerate(views[:-1]):
         if view.is_channels_last and (index or type(inputs) is RunTime):
             views[index] = view.with_run_time_strides([WIDTH])

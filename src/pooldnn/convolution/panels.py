@@ -14,6 +14,7 @@ from pooldnn.convolution.problem import Problem
 from pooldnn.convolution.staging import Channels
 from pooldnn.core.dtypes import Array
 from pooldnn.core.window import ceil_div, round_up
+from pooldnn.kernel.block_tile import BlockTile
 from pooldnn.kernel.split import Split
 from pooldnn.kernel.tile import MatrixTile, Sums
 
@@ -47,6 +48,12 @@ class Panels:
         groups = Split.evenly(problem.groups, _ITEM_CHANNELS // max(outputs, inputs))
         count = type(outputs)(ceil_div(outputs, tile.width))  # a `RunTime` if the outputs are
         return cls(tile, inputs, outputs, groups, Split.evenly(count, _ITEM_CHANNELS // tile.width))
+
+    @property
+    def block_tile(self) -> BlockTile:
+        """The tile of a strategy that scales floats to integers."""
+        assert isinstance(self.tile, BlockTile)
+        return self.tile
 
     @property
     def grid(self) -> tuple[int, int]:

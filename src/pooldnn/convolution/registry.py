@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pooldnn.codegen.isa import Isa
+from pooldnn.codegen.isa import EXTENSIONS, Isa
 from pooldnn.convolution import tables
 from pooldnn.convolution.byte_direct import ByteDirect
 from pooldnn.convolution.depthwise.channels import AlongChannels
@@ -23,6 +23,7 @@ from pooldnn.convolution.desc import (
     weights_shape,
 )
 from pooldnn.convolution.direct import Direct
+from pooldnn.convolution.integer_direct import IntegerDirect
 from pooldnn.convolution.overlap import OverlapAdd
 from pooldnn.convolution.plan import ConvolutionPlan
 from pooldnn.convolution.planar import Planar
@@ -30,14 +31,16 @@ from pooldnn.convolution.pointwise import as_product, why_no_product
 from pooldnn.convolution.problem import Problem
 from pooldnn.convolution.reference import ReferenceKernel
 from pooldnn.convolution.weights import by_group, plain_weights
+from pooldnn.convolution.winograd.integers import IntegerWinograd
 from pooldnn.convolution.winograd.plan import Winograd
 from pooldnn.convolution.winograd.tiling import why_no_winograd
-from pooldnn.core.descriptor import stage_of, tensors_of
+from pooldnn.core.descriptor import is_fast, stage_of, tensors_of
 from pooldnn.core.dtypes import DType
 from pooldnn.core.memory_desc import MemoryDesc, format_tag, is_channels_last
 from pooldnn.kernel.view import why_too_large
 from pooldnn.matrix_product import problem as matmul
 from pooldnn.matrix_product import weights as matrices
+from pooldnn.matrix_product.block_tiles import IntegerTiles
 from pooldnn.matrix_product.tiles import Tiles
 from pooldnn.runtime.implementation import (
     Argument,
@@ -76,11 +79,19 @@ def _generator_declines(desc: BaseConvolutionDesc, isa: Isa, sum_bits: int = 31)
     return None
 
 
+def _why_no_extension(desc: BaseConvolutionDesc, isa: Isa) -> str | None:
+    if isa.is_extension and not (sums_bytes(desc) or is_fast(desc)):
+        return (
+            f"Its added instructions multiply integers, not {desc.weights_dtype or desc.src.dtype}."
+        )
+    return None
+
+
 def _direct_declines(desc: BaseConvolutionDesc, isa: Isa, sum_bits: int = 31) -> str | None:
     if desc.alg == "winograd":
         return "The problem asks for alg=winograd."
-    if isa.is_extension and not sums_bytes(desc):
-        return f"Its added instructions multiply bytes, not {desc.weights_dtype or desc.src.dtype}."
+    if refusal := _why_no_extension(desc, isa):
+        return refusal
     if isa.is_extension and not _depthwise_declines(desc, replace(isa, is_extension=False)):
         return "Its added instructions sum over inputs, and these groups have one each."
     return _generator_declines(desc, isa, sum_bits)
@@ -108,7 +119,7 @@ def _winograd_declines(desc: BaseConvolutionDesc, isa: Isa) -> str | None:
     phases = math.prod(desc.stride[-2:]) if isinstance(desc, DeconvolutionDesc) else 1
     if phases > _MOST_WINOGRAD_PHASES and _winograd_rivals(desc):
         return f"It would transform the weights of {phases} phases, each used too little."
-    return why_no_winograd(desc) or _generator_declines(desc, isa)
+    return why_no_winograd(desc) or _why_no_extension(desc, isa) or _generator_declines(desc, isa)
 
 
 def _reference_declines(desc: BaseConvolutionDesc) -> str | None:
@@ -116,21 +127,19 @@ def _reference_declines(desc: BaseConvolutionDesc) -> str | None:
 
 
 def _winograd_rivals(desc: BaseConvolutionDesc) -> Strategies:
-    return () if desc.alg == "winograd" or desc.winograd_unit else _DIRECT
+    return () if desc.alg == "winograd" or desc.winograd_unit else JIT_DIRECT.strategies_for(desc)
 
 
-def _depthwise_rivals(desc: BaseConvolutionDesc) -> Strategies:
-    return _DIRECT
-
-
-_DIRECT, _DEPTHWISE = (Direct, Planar, OverlapAdd, ByteDirect), (AlongChannels, AlongRows, Phases)
-_DOT_PRODUCTS = ("avx512_vnni", "avx2_vnni", "neon_dotprod")
-JIT_DIRECT = Family("jit_direct", _direct_declines, Problem.of, _DIRECT, extensions=_DOT_PRODUCTS)
-JIT_MATRIX = Family("jit_matrix", _matrix_declines, _matrix_problem, (Tiles,))
+_DIRECT = Direct, Planar, OverlapAdd, ByteDirect, IntegerDirect
+_DEPTHWISE, _WINOGRAD = (AlongChannels, AlongRows, Phases), (Winograd, IntegerWinograd)
+JIT_DIRECT = Family("jit_direct", _direct_declines, Problem.of, _DIRECT, extensions=EXTENSIONS)
+JIT_MATRIX = Family(
+    "jit_matrix", _matrix_declines, _matrix_problem, (Tiles, IntegerTiles), extensions=EXTENSIONS
+)
 FAMILIES = (
     JIT_MATRIX,
-    Family("jit_depthwise", _depthwise_declines, Problem.of, _DEPTHWISE, _depthwise_rivals),
-    Family("jit_winograd", _winograd_declines, Problem.of, (Winograd,), _winograd_rivals),
+    Family("jit_depthwise", _depthwise_declines, Problem.of, _DEPTHWISE, JIT_DIRECT.strategies_for),
+    Family("jit_winograd", _winograd_declines, Problem.of, _WINOGRAD, _winograd_rivals, EXTENSIONS),
     JIT_DIRECT,
 )
 

@@ -120,20 +120,38 @@ class PostOp(Model):
 
 
 class Attributes(Model):
-    """Quantization, rounding and fused post-ops. The default changes nothing."""
+    """Quantization, rounding, fused post-ops and precision. The default changes nothing.
+
+    With `precision="fast"`, products of floats may be made in scaled 16-bit integers.
+    """
 
     src_quant: Quantization | None = None
     weights_quant: Quantization | None = None
     dst_quant: Quantization | None = None
     rounding: Rounding = Rounding.half_even
     post_ops: tuple[PostOp, ...] = ()
+    precision: Precision = Precision.full
 
     @classmethod
     def _normalize(cls, given: dict[str, Any]) -> dict[str, Any]:
         post_ops = given.get("post_ops", ())
         if not checks.is_sequence(post_ops) or len(post_ops) > MAX_POST_OPS:
             raise invalid("post_ops", post_ops, f"must be a sequence of at most {MAX_POST_OPS}")
+        if "precision" in given:
+            given["precision"] = checks.choice("precision", given["precision"], Precision)
         return given
+
+    @property
+    def _own_format(self) -> int:
+        return 1 if self.precision == Precision.full else 3
+
+    @model_serializer(mode="wrap")
+    def _without_unused_precision(self, serialize: SerializerFunctionWrapHandler) -> Any:
+        """Formats 1 and 2 have no such field."""
+        fields = serialize(self)
+        if self.precision == Precision.full:
+            fields.pop("precision", None)
+        return fields
 
 
 class FixedPoint(Model):

@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 
 from pydantic import SerializerFunctionWrapHandler, model_serializer
 
-from pooldnn.core.attributes import operand_descs, prologue_inputs
+from pooldnn.core.attributes import Precision, operand_descs, prologue_inputs
+from pooldnn.core.dtypes import DType
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.model import Versioned
 from pooldnn.core.output_stage import OutputStage
@@ -86,6 +87,12 @@ def is_internal(desc: Descriptor | type[Descriptor]) -> bool:
 
 def stage_of(desc: Descriptor) -> OutputStage:
     return desc._stage  # noqa: SLF001
+
+
+def is_fast(desc: Any) -> bool:
+    """Whether its products of floats may be made in scaled integers."""
+    is_single = desc.src.dtype.is_float and stage_of(desc).real == DType.f32
+    return bool(desc.attr.precision == Precision.fast and is_single)
 
 
 def tensors_of(desc: Any) -> dict[str, MemoryDesc]:

@@ -11,11 +11,11 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, Self, TypeVar
 
 from pooldnn.codegen.conversions import from_float
 from pooldnn.codegen.strips import Strip, strips
-from pooldnn.codegen.values import I32, I64, U8, Int, Value
+from pooldnn.codegen.values import I32, I64, U8, Int, Type, Value
 from pooldnn.core.dtypes import DType
 from pooldnn.core.symbols import same, typical
 from pooldnn.core.window import ceil_div, round_up
@@ -25,10 +25,10 @@ from pooldnn.kernel import packing
 from pooldnn.kernel.packing import SPARE_ROWS, pack, packing_cycles
 from pooldnn.kernel.plan import Item, KernelBuilder, Refusal
 from pooldnn.kernel.split import Split
-from pooldnn.kernel.tile import MatrixTile, Shape, Walk
+from pooldnn.kernel.tile import MatrixTile, Shape, Sums, Walk
 from pooldnn.kernel.view import Tensor, View
 
-_BLOCK, _ITEM_QUERIES, _ITEM_BYTES = 96, 256, 160 << 10
+BLOCK, _ITEM_QUERIES, _ITEM_BYTES = 96, 256, 160 << 10
 _MOST_ROWS = 8
 _SOFTMAX_CYCLES = 8  # of a vector of scores
 _MOST_FEATURES = 1 << 14
@@ -55,18 +55,24 @@ class Panels(AttentionPlan):
     tile: MatrixTile
 
     @classmethod
-    def of(cls, problem: Problem) -> Panels | Refusal:
+    def of(cls, problem: Problem) -> Self | Refusal:
         if max(problem.features, problem.outputs) > _MOST_FEATURES:
             return f"It takes at most {_MOST_FEATURES} features."
-        tile = _tile_for(problem)
+        tile = tile_for(problem, problem.real)
+        return cls(problem, cls.items(problem, tile), BLOCK // tile.rows * tile.rows, tile)
+
+    @staticmethod
+    def items(problem: Problem, tile: MatrixTile) -> Split:
         fitting = _ITEM_BYTES // ((problem.features + problem.outputs) * problem.real.size)
-        queries = Split.evenly(problem.queries, min(fitting, _ITEM_QUERIES), tile.width)
-        return cls(problem, queries.at_any_size(), _BLOCK // tile.rows * tile.rows, tile)
+        return Split.evenly(problem.queries, min(fitting, _ITEM_QUERIES), tile.width).at_any_size()
+
+    def item(self, b: KernelBuilder, work: Item) -> PanelLoops:
+        return PanelLoops(b, self, work)
 
     def emit(self, b: KernelBuilder) -> None:
         problem, tile = self.problem, self.tile
         with self.work_items(b) as work:
-            item = _Item(b, self, work)
+            item = self.item(b, work)
             item.start()
             for first, count in item.each_block():
                 item.copy_block(first, count)
@@ -74,7 +80,7 @@ class Panels(AttentionPlan):
                     lanes = b.min(item.count - query, tile.width)
                     seen = b.min(count, item.keys_seen(query + lanes) - first)
                     with b.when(problem.past is None or seen > 0):
-                        panel = _Panel(query, lanes, first, seen)
+                        panel = Panel(query, lanes, first, seen)
                         item.copy_inputs(panel)
                         for lane, strip in tile.across(b, lanes):
                             item.multiply_keys(panel, strip, lane)
@@ -119,9 +125,7 @@ class Panels(AttentionPlan):
     def cycles(self) -> float:
         problem, tile = self.problem, self.tile
         panels, keys = ceil_div(problem.queries, tile.width), problem.keys * problem.seen_share
-        products = tile.cycles(math.ceil(keys), problem.features) + tile.cycles(
-            problem.outputs, keys
-        )
+        products = self.product_cycles(keys)
         copying = sum(
             count * packing_cycles(problem.views[tensor], tile.lanes)
             for tensor, count in ((KEY, problem.features), (VALUE, problem.outputs))
@@ -132,8 +136,13 @@ class Panels(AttentionPlan):
             + self.queries.count * keys * copying
         )
 
+    def product_cycles(self, keys: float) -> float:
+        """Of one panel of queries."""
+        problem, tile = self.problem, self.tile
+        return tile.cycles(math.ceil(keys), problem.features) + tile.cycles(problem.outputs, keys)
 
-class _Panel(NamedTuple):
+
+class Panel(NamedTuple):
     """Some queries of an item, and the keys of a block that they see."""
 
     query: Int
@@ -142,7 +151,9 @@ class _Panel(NamedTuple):
     keys: Int
 
 
-class _Item(Queries):
+class PanelLoops(Queries):
+    """The steps of `Panels.emit`."""
+
     def __init__(self, b: KernelBuilder, plan: Panels, work: Item) -> None:
         super().__init__(b, plan, work)
         self.plan, self.tile, self.real = plan, plan.tile, plan.problem.real
@@ -150,15 +161,11 @@ class _Item(Queries):
         starts = [sum(plan.sizes[:part]) for part in range(len(plan.sizes))]
         self.scratch = _Scratch(*(b.scratch.at(start, self.real) for start in starts))
 
-    def _matrix(self, address: Value, pitch: int) -> Tensor:
+    def matrix(self, address: Value, pitch: int) -> Tensor:
         return Tensor.in_scratch(address, self.problem.stage.real, pitch, 1)
 
-    def _panel(self, address: Value, query: Int, rows: int) -> Tensor:
-        return self._matrix(address.at(query * rows, self.real), self.width)
-
-    def _lanes(self, lane: Int) -> list[Int]:
-        """The first of each of a tile's vectors."""
-        return [lane + vector * self.tile.lanes for vector in range(self.tile.vectors)]
+    def panel(self, address: Value, query: Int, rows: int) -> Tensor:
+        return self.matrix(address.at(query * rows, self.real), self.width)
 
     def start(self) -> None:
         b, plan, scratch, width = self.b, self.plan, self.scratch, self.width
@@ -184,34 +191,34 @@ class _Item(Queries):
         """Where an input of the score formula is turned, if it has the keys innermost."""
         if self.kind.scalable or not _is_turned(self.inputs[index].view, self.problem):
             return None
-        return self._panel(self.scratch.scores, (1 + index) * self.width, self.plan.block_room)
+        return self.panel(self.scratch.scores, (1 + index) * self.width, self.plan.block_room)
 
-    def copy_inputs(self, panel: _Panel) -> None:
+    def copy_inputs(self, panel: Panel) -> None:
         for index, tensor in enumerate(self.inputs):
             if copy := self._copy_of(index):
                 to = packing.Panels(copy.address, self.kind, self.width, self.width, 0)
                 part = tensor.shifted(panel.query, panel.key).transposed
                 pack(self.b, part, panel.keys, panel.lanes, to)
 
-    def multiply_keys(self, panel: _Panel, strip: Strip, lane: Int) -> None:
+    def multiply_keys(self, panel: Panel, strip: Strip, lane: Int) -> None:
         b, tile, room = self.b, self.tile, self.plan.feature_room
         keys, scores = (
-            self._matrix(self.scratch.keys, room),
-            self._matrix(self.scratch.scores, self.width),
+            self.matrix(self.scratch.keys, room),
+            self.matrix(self.scratch.scores, self.width),
         )
-        queries = self._panel(self.scratch.queries, panel.query, room)
+        queries = self.panel(self.scratch.queries, panel.query, room)
         with b.loop(0, panel.keys, tile.rows, never_empty=True) as first:
             sums = tile.zeros_in(strip, lane, tile.rows)
             rows = [keys.at(b.min(first + i, panel.keys - 1), 0) for i in range(tile.rows)]
-            tile.accumulate(sums, rows, queries.address, self.problem.features)
+            tile.accumulate(sums, rows, queries.address, tile.steps(self.problem.features))
             tile.store(
                 sums, [scores.at(first, 0).at(i * self.width, self.real) for i in range(tile.rows)]
             )
 
-    def weigh(self, panel: _Panel, strip: Strip, lane: Int) -> list[Value]:
+    def weigh(self, panel: Panel, strip: Strip, lane: Int) -> list[Value]:
         """Make weights of the products, and give what the sums must fade by."""
-        b, real, lanes = self.b, self.real, self._lanes(lane)
-        scores = self._matrix(self.scratch.scores, self.width)
+        b, real, lanes = self.b, self.real, self.tile.columns_from(lane)
+        scores = self.matrix(self.scratch.scores, self.width)
         greatest = [b.var(-math.inf, self.kind) for _ in lanes]
         with b.loop(0, panel.keys, never_empty=True) as key:
             for at, most in zip(lanes, greatest, strict=True):
@@ -233,13 +240,17 @@ class _Item(Queries):
             for at, state, total in zip(lanes, states, sums, strict=True):
                 weight = self.weight(scores.load(strip, (key, at), 1), state.base)
                 total.value += weight
-                strip.store(scores.at(key, at), self.factor(weight))
+                strip.store(scores.at(key, at), self.stored_weight(weight, key))
         for peak, place, state, added in zip(peaks, totals, states, sums, strict=True):
             strip.store(peak, state.peak)
             strip.store(place, b.fma(strip.load(place, real), state.fading, added.value))
         return [self.factor(state.fading) for state in states]
 
-    def _score(self, product: Value, panel: _Panel, strip: Strip, place: tuple[Int, Int]) -> Value:
+    def stored_weight(self, weight: Value, key: Int) -> Value:
+        """What multiplies that key's values, as they were copied."""
+        return self.factor(weight)
+
+    def _score(self, product: Value, panel: Panel, strip: Strip, place: tuple[Int, Int]) -> Value:
         b, (key, lane), past = self.b, place, self.problem.past
         score = self.score(product, partial(self._input, panel, strip, place))
         if past is None:
@@ -249,7 +260,7 @@ class _Item(Queries):
         limit = b.value(b.max(first_seeing, 0), I64).to(whole)
         return b.select(strip.lane_numbers(whole) < limit, -math.inf, score)
 
-    def _input(self, panel: _Panel, strip: Strip, place: tuple[Int, Int], index: int) -> Value:
+    def _input(self, panel: Panel, strip: Strip, place: tuple[Int, Int], index: int) -> Value:
         b, tensor, (key, lane) = self.b, self.inputs[index], place
         if copy := self._copy_of(index):
             x, dtype = copy.load(strip, place, 1), tensor.view.dtype
@@ -258,26 +269,29 @@ class _Item(Queries):
             strip = Strip(b, strip.shape, b.max(panel.lanes - lane, 0))
         return tensor.load(strip, (panel.query + lane, panel.key + key), 0)
 
-    def multiply_values(self, panel: _Panel, strip: Strip, lane: Int, fading: list[Value]) -> None:
+    def multiply_values(self, panel: Panel, strip: Strip, lane: Int, fading: list[Value]) -> None:
         b, tile, room = self.b, self.tile, self.plan.output_room
-        kept = self._panel(self.scratch.sums, panel.query, room)
+        kept = self.panel(self.scratch.sums, panel.query, room)
         for first, height in tile.each(b, self.problem.outputs):
             sums = tile.zeros_in(strip, lane, height)
-            rows = [
-                self.scratch.values.at(first, self.real).at(i, self.real) for i in range(height)
-            ]
-            walk = Walk(is_ragged=True, pitch=room)
-            tile.accumulate(sums, rows, self.scratch.scores, panel.keys, walk=walk)
+            self.add_values(sums, first, panel.keys)
             for index, row in enumerate(sums.rows):
-                for at, total, fade in zip(self._lanes(lane), row, fading, strict=True):
+                for at, total, fade in zip(self.tile.columns_from(lane), row, fading, strict=True):
                     address = kept.shifted(first, 0).at(index, at)
                     strip.store(address, b.fma(strip.load(address, self.real), fade, total.value))
+
+    def add_values(self, sums: Sums, first: Int, keys: Int) -> None:
+        """Weighted, for a tile's outputs from the first on."""
+        values = self.scratch.values.at(first, self.real)
+        rows = [values.at(i, self.real) for i in range(len(sums.rows))]
+        walk = Walk(is_ragged=True, pitch=self.plan.output_room)
+        self.tile.accumulate(sums, rows, self.scratch.scores, keys, walk=walk)
 
     def finish(self, query: Int, count: Int) -> None:
         b, real, outputs, room = self.b, self.real, self.problem.outputs, self.plan.output_room
         sums, results = (
-            self._panel(self.scratch.sums, query, room),
-            self._matrix(self.scratch.results, room),
+            self.panel(self.scratch.sums, query, room),
+            self.matrix(self.scratch.results, room),
         )
         pack(
             b,
@@ -302,12 +316,12 @@ def _is_turned(view: View, problem: Problem) -> bool:
     return is_exact and not same(view.strides[0], 0)
 
 
-def _tile_for(problem: Problem) -> MatrixTile:
+def tile_for(problem: Problem, factor: Type) -> MatrixTile:
     """Narrow panels waste few lanes on the last queries."""
     isa, real, queries = problem.isa, problem.real, typical(problem.queries)
     lanes = max(isa.vector_bytes // real.size, 1)
     widths = [min(queries, lanes * vectors) for vectors in ((8,) if isa.scalable else (3, 2))]
-    tiles = [MatrixTile.best(isa, real, Shape(width, 1, 1), _MOST_ROWS) for width in widths]
+    tiles = [MatrixTile.best(isa, factor, Shape(width, 1, 1), _MOST_ROWS) for width in widths]
     return min(
         tiles, key=lambda tile: ceil_div(queries, tile.width) * tile.cycles(problem.outputs, 1)
     )

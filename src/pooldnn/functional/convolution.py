@@ -10,6 +10,7 @@ import numpy as np
 from pooldnn.convolution.desc import BaseConvolutionDesc, ConvolutionDesc, DeconvolutionDesc
 from pooldnn.convolution.weights import bias_dtypes, weights_dtypes
 from pooldnn.core import checks
+from pooldnn.core.attributes import Attributes
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.lazy import cached_property
@@ -36,6 +37,7 @@ def conv(
     dilation: Sizes = 1,
     groups: int = 1,
     alg: str = "auto",
+    precision: str = "full",
     dtype: Any = None,
     out: Any = None,
     engine: Engine | None = None,
@@ -44,10 +46,11 @@ def conv(
 
     The result is in `dtype`, or x's. Integers saturate, so `dtype="s32"` gives 8-bit sums whole.
     Float weights on integers are summed as floats, and rounded once. `padding_mode` takes
-    `np.pad`'s names. `alg` is `auto`, `direct` (never Winograd) or `winograd`.
+    `np.pad`'s names. `alg` is `auto`, `direct` (never Winograd) or `winograd`. With
+    `precision="fast"`, floats may be multiplied as scaled 16-bit integers.
     """
     options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-    options |= {"padding_mode": padding_mode, "alg": alg, "dtype": dtype}
+    options |= {"padding_mode": padding_mode, "alg": alg, "precision": precision, "dtype": dtype}
     return _run(ConvolutionDesc, (x, w, bias), out, engine, options)
 
 
@@ -62,13 +65,19 @@ def conv_transpose(
     dilation: Sizes = 1,
     groups: int = 1,
     alg: str = "auto",
+    precision: str = "full",
     dtype: Any = None,
     out: Any = None,
     engine: Engine | None = None,
 ) -> Any:
     """The transpose of `conv`, for x (N, C, *spatial) and w (C, out channels / groups, *kernel)."""
     options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-    options |= {"output_padding": output_padding, "alg": alg, "dtype": dtype}
+    options |= {
+        "output_padding": output_padding,
+        "alg": alg,
+        "precision": precision,
+        "dtype": dtype,
+    }
     return _run(DeconvolutionDesc, (x, w, bias), out, engine, options)
 
 
@@ -108,7 +117,10 @@ class _Call:
                 "and then the same one to three spatial axes"
             )
         src = _describe(shape, strides, parse_dtype(numpy_dtype, "x.dtype"))
-        asked = options.pop("dtype")
+        asked, options["attr"] = (
+            options.pop("dtype"),
+            Attributes(precision=options.pop("precision")),
+        )
         self.dtype = src.dtype if asked is None else parse_dtype(asked)
         groups = checks.integer("groups", options["groups"])
         channels = w_shape[1] * groups if kind is DeconvolutionDesc else w_shape[0]

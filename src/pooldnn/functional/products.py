@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pooldnn.core import checks
-from pooldnn.core.attributes import Precision
+from pooldnn.core.attributes import Attributes
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.memory_desc import (
@@ -192,7 +191,7 @@ def _dense(shape: tuple[int, ...], dtype: DType) -> Layout:
 
 @arrays.remembered
 def _matmul(options: dict[str, Any], engine: Engine, *layouts: Any) -> _Call:
-    checks.choice("precision", options["precision"], Precision)
+    attr = Attributes(precision=options["precision"])
     a, b = factors = _Matrices("a", layouts[0]), _Matrices("b", layouts[1])
     for each in factors:
         each.require_floats(1)
@@ -210,13 +209,13 @@ def _matmul(options: dict[str, Any], engine: Engine, *layouts: Any) -> _Call:
         y.axes.insert(-1, (1, 0))
     src, weights, dst = (each.described(len(batch) + 2) for each in (a, b, y))
     require_distinct_elements("out", dst)
-    pd = PrimitiveDesc(MatMulDesc(src, weights, dst=dst), engine)
+    pd = PrimitiveDesc(MatMulDesc(src, weights, dst=dst, attr=attr), engine)
     return _Call(pd, {"dst": y, "src": a, "weights": b}, shape)
 
 
 @arrays.remembered
 def _attention(options: dict[str, Any], engine: Engine, *layouts: Layout) -> _Call:
-    checks.choice("precision", options["precision"], Precision)
+    attr = Attributes(precision=options["precision"])
     q, k, v, *masks = tensors = list(map(_Matrices, ("q", "k", "v", "mask"), layouts))
     for each in q, k, v:
         each.require_floats(2)
@@ -225,7 +224,7 @@ def _attention(options: dict[str, Any], engine: Engine, *layouts: Layout) -> _Ca
         raise invalid("mask.shape", masks[0].shape, f"must have at most {rank} axes")
     described = [each.described(rank) for each in tensors]
     outer = _batch({each.name: each.shape[:-_MOST_AXES] for each in tensors}, tensors)
-    desc = AttentionDesc(*described, causal=options["causal"], scale=options["scale"])
+    desc = AttentionDesc(*described, causal=options["causal"], scale=options["scale"], attr=attr)
     shape = outer + desc.dst_desc.dims
     y = _Matrices("out", _dense(shape, _promoted([q, k, v])))
     pd = PrimitiveDesc(desc.model_copy(update={"dst": y.described(rank)}), engine)

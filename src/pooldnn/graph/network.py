@@ -54,7 +54,8 @@ class Network(OfThisProcess):
     """A graph, optimised, planned and compiled. Threads may call one network at once.
 
     `alg="direct"` keeps Winograd out of it. If its weights, activations and outputs need more than
-    `memory_limit` bytes, it is refused before they are allocated.
+    `memory_limit` bytes, it is refused before they are allocated. With `precision="fast"`, its
+    products may be made in scaled 16-bit integers.
     """
 
     @own_memory_errors()
@@ -65,9 +66,10 @@ class Network(OfThisProcess):
         *,
         alg: str = "auto",
         memory_limit: int = MEMORY_LIMIT,
+        precision: str = "full",
     ) -> None:
         program = program_of_graph(checks.instance("graph", graph, Graph))
-        options = Options(Engine() if engine is None else engine, alg, memory_limit)
+        options = Options(Engine() if engine is None else engine, alg, memory_limit, precision)
         self._set_up(Template(program, Trace(), options).at(), {})
 
     def _set_up(self, instance: Instance, metadata: dict[str, str]) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pooldnn.core import checks
+from pooldnn.core.attributes import Precision
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.lazy import compiling
@@ -32,12 +33,14 @@ class Options:
     engine: Engine
     alg: str = "auto"
     memory_limit: int = MEMORY_LIMIT
+    precision: str = "full"
 
     def __post_init__(self) -> None:
         checks.instance("engine", self.engine, Engine)
         if not isinstance(self.alg, str) or self.alg not in ("auto", "direct"):
             raise invalid("alg", self.alg, "must be auto or direct")
         checks.integer("memory_limit", self.memory_limit, 0, 2**63 - 1)
+        checks.choice("precision", self.precision, Precision)
 
 
 class Instance(NamedTuple):
@@ -94,6 +97,7 @@ class Template:
                     direct=options.alg == "direct",
                     bands=engine.threads == 1,
                     chains=bool(registered_on(engine)),
+                    fast=options.precision == Precision.fast,
                 )
                 program = optimize(self._program, settings)
                 self._floats, declared = reasons_for_floats(program), list(self.outputs.values())

@@ -56,7 +56,7 @@ def _problem(desc: InnerProductDesc, isa: Isa) -> Problem:
 
 
 def _eligible(desc: InnerProductDesc) -> Strategies:
-    return _family(desc).strategies
+    return _family(desc).strategies_for(as_convolution(desc))
 
 
 _FAMILY = replace(

@@ -75,6 +75,7 @@ class Plan(ABC):
     """All that a kernel depends on. Each subclass is a strategy."""
 
     name: ClassVar[str]  # as `explain` shows it, and `strategy=` takes it
+    rounds_inputs: ClassVar[bool] = False  # to integers, so it competes only where that is allowed
 
     problem: Any
 

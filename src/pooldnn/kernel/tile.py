@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -33,6 +33,7 @@ _SCALABLE_PANEL_BYTES = 256  # a group of registers fills it from 512 bits a reg
 _FEWEST_TILES_PACED = 3  # with fewer over a panel, part of the next is left to the hardware
 
 Count = TypeVar("Count", int, Value)
+Steps = TypeVar("Steps", bound=Int)
 
 
 def narrowest_vector(isa: Isa, nbytes: int) -> int:
@@ -105,6 +106,18 @@ class Stream(NamedTuple):
     most_pace: float
 
 
+class Narrow(NamedTuple):
+    """Weights that are widened as they are loaded."""
+
+    element: Type
+    widen: Callable[[Value, int, int, int], Value]  # what was loaded for a step, row and vector
+    shared_steps: int = 1  # so many lie in each element
+
+    @classmethod
+    def of_floats(cls, b: VectorBuilder, dtype: DType) -> Narrow:
+        return cls(storage(dtype), lambda x, *_: to_float(b, x, dtype))
+
+
 class Walk(NamedTuple):
     """How a tile's steps move through its factors."""
 
@@ -112,7 +125,7 @@ class Walk(NamedTuple):
     step_bytes: Int | None = None  # in a panel that is not packed
     pitch: int = 1  # of a row's inputs
     row_bytes: Int | None = None  # from one row's weights to the next's, unless they share them
-    narrow: DType | None = None  # that of a panel of floats which are widened as they are loaded
+    narrow: Narrow | None = None
 
 
 _PACKED = Walk()
@@ -182,11 +195,16 @@ class MatrixTile:
         return self.width * self.depth * self.input.size
 
     @property
+    def unroll(self) -> int:
+        """A run-time number of steps is a multiple of this, unless the walk is ragged."""
+        return UNROLL
+
+    @property
     def _partial_sums(self) -> int:
         """The lanes of one output."""
         return self.depth if self.input.is_float else 1
 
-    def steps(self, inputs: int) -> int:
+    def steps(self, inputs: Steps) -> Steps:
         return ceil_div(inputs, self.depth)
 
     def cycles(self, count: int, steps: float) -> float:
@@ -254,6 +272,10 @@ class MatrixTile:
             return strips(b, self.shape, 0, outputs)
         return iter([(0, Strip(b, self.shape, self.shape.lanes))])
 
+    def columns_from(self, first: Int) -> list[Int]:
+        """The first of each of a tile's vectors."""
+        return [first + vector * self.lanes for vector in range(self.vectors)]
+
     def zeros_in(self, strip: Strip, first: Int, rows: int) -> Sums:
         kind = self.sum.like(self.shape)
         zeros = [[strip.b.var(0, kind) for _ in range(self.vectors)] for _ in range(rows)]
@@ -269,7 +291,7 @@ class MatrixTile:
         walk: Walk = _PACKED,
     ) -> None:
         """Add `steps` steps, which is at least one. Each row's inputs start at its address."""
-        stored = storage(walk.narrow) if walk.narrow else self.input
+        stored, widen, shared = walk.narrow or Narrow(self.input, lambda x, *_: x)
         b, panel = sums.strip.b, panel.at(sums.first, stored)
         step_bytes = self.step_bytes if walk.step_bytes is None else walk.step_bytes
         multiply_add = sums.strip.fma if self.input.is_float else partial(add_products, b)
@@ -282,15 +304,16 @@ class MatrixTile:
             inputs = [self._broadcasts(factors, start, count, walk.pitch) for start in starts]
             w, each = panel.at(first * step_bytes), self.lanes * self.depth * stored.size
 
-            def load(start: Value, step: int) -> list[Value]:
-                offsets = (step * step_bytes + vector * each for vector in range(self.vectors))
-                loaded = [factors.padded.load(start.at(offset), stored) for offset in offsets]
-                return [to_float(b, x, walk.narrow) for x in loaded] if walk.narrow else loaded
+            def load(start: Value, step: int, row: int) -> list[Value]:
+                first = (step - step % shared) * step_bytes
+                places = (start.at(first + vector * each) for vector in range(self.vectors))
+                loaded = (factors.padded.load(place, stored) for place in places)
+                return [widen(x, step, row, vector) for vector, x in enumerate(loaded)]
 
             for step in range(count):
                 if step and self.shape.scalable:
                     b.keep_order()  # or LLVM loads every step's weights first, and spills
-                weights = load(w, step)
+                weights = load(w, step, 0)
                 for address, _, most in streams:
                     lines = (math.ceil(n * most / CACHE_LINE) for n in (step, step + 1))
                     for line in range(*lines):
@@ -299,14 +322,14 @@ class MatrixTile:
                     zip(sums.rows, map(next, inputs), strict=True)
                 ):
                     if index and walk.row_bytes is not None:
-                        weights = load(w.at(index * walk.row_bytes), step)
+                        weights = load(w.at(index * walk.row_bytes), step, index)
                     for total, vector in zip(row, weights, strict=True):
                         total.value = multiply_add(scalars, vector, total.value)
             for address, pace, _ in streams:
                 address.value = address.value.at(pace * count)
 
         rest: Int = 0
-        unroll = _unroll(b.isa, self.input)
+        unroll = max(_unroll(b.isa, self.input), shared)
         if isinstance(steps, int):
             rest = steps if steps <= _PASSES_UNROLLED * unroll else steps % unroll
         elif walk.is_ragged and unroll > 1:

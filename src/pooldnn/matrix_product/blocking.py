@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from pooldnn.codegen.caches import PAGE
 from pooldnn.core.symbols import same, typical
+from pooldnn.kernel.block_tile import BlockTile
 from pooldnn.kernel.tile import MatrixTile, Shape
 from pooldnn.matrix_product.problem import Problem
 
@@ -47,7 +48,10 @@ class Blocking(NamedTuple):
         if source in (Source.streamed, Source.fetched):
             rows = _MOST_STREAMED_ROWS + tile.rows
             return cls(_STREAMS, rows, _STREAMED_SUMS_BYTES // size, rows)
+        if is_scaled := isinstance(tile, BlockTile) and tile.scales_inputs:
+            size //= 2
         most = (_PACKED_SLICE_BYTES if problem.is_packed else _COPIED_SLICE_BYTES) // size
+        most = tile.depth if is_scaled and not problem.is_packed else most
         most *= 4 if problem.is_packed and same(problem.rows, 1) else 1
         row_bytes = math.ceil(depth / math.ceil(depth / most)) * size
         if depth <= _SHALLOW and not problem.is_packed:  # it writes whole rows, one after another
@@ -84,11 +88,18 @@ def sources_of(problem: Problem) -> list[Source]:
 
 def tile_for(problem: Problem) -> MatrixTile:
     """Packed weights alone decide its width, so that their form fits any number of rows."""
-    columns, rows = +typical(problem.columns), _MOST_ROWS_BESIDE_STREAMS
-    if not problem.is_packed:
-        rows = problem.rows if type(problem.rows) is int else max(+typical(problem.rows), 2)
-        return MatrixTile.best(
-            problem.isa, problem.real, Shape(columns, 1, 1), min(rows, _MOST_ROWS)
-        )
-    tile = MatrixTile.best(problem.isa, problem.real, Shape(columns, 1, +problem.depth), rows)
+    shape = Shape(+typical(problem.columns), 1, +problem.depth if problem.is_packed else 1)
+    tile = MatrixTile.best(problem.isa, problem.real, shape, most_tile_rows(problem))
+    return for_rows(tile, problem)
+
+
+def most_tile_rows(problem: Problem) -> int:
+    if problem.is_packed:
+        return _MOST_ROWS_BESIDE_STREAMS
+    rows = problem.rows if type(problem.rows) is int else max(+typical(problem.rows), 2)
+    return min(rows, _MOST_ROWS)
+
+
+def for_rows(tile: MatrixTile, problem: Problem) -> MatrixTile:
+    """No taller than they are known to be."""
     return replace(tile, rows=min(tile.rows, problem.rows)) if type(problem.rows) is int else tile

@@ -5,6 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from pydantic import InstanceOf
+
+from pooldnn.core.blocks import Blocks
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.lazy import cached_property
@@ -44,6 +47,18 @@ class MatMulDesc(MatricesDesc):
     @property
     def _factor_dtypes(self) -> tuple[DType, ...]:
         return self.src.dtype, self.weights.dtype
+
+
+class BlockMatMulDesc(MatMulDesc):
+    """A network's product by f32 weights that came in blocks, and are packed as they are.
+
+    They are packed from (columns, blocks, a block's bytes), with their numbers for a bias.
+    """
+
+    _is_internal = True
+
+    blocks: InstanceOf[Blocks]
+    takes_bytes: bool = False  # the inputs may be rounded to them, block by block
 
 
 def is_packed(desc: MatMulDesc) -> bool:

@@ -8,13 +8,14 @@ from pooldnn.codegen.conversions import storage
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.values import Type
 from pooldnn.codegen.vectors import WIDEST_SPAN
+from pooldnn.core.blocks import Blocks
 from pooldnn.core.descriptor import stage_of, tensors_of
 from pooldnn.core.dtypes import DType
 from pooldnn.core.output_stage import OutputStage
 from pooldnn.core.symbols import same, typical
 from pooldnn.kernel.sizes import RunTime, fixed_up_to
 from pooldnn.kernel.view import Dim, View, moving_strides, nested
-from pooldnn.matrix_product.desc import MatMulDesc, is_packed
+from pooldnn.matrix_product.desc import BlockMatMulDesc, MatMulDesc, is_packed
 
 _LONGEST_FIXED_SIDE = 32  # of a matrix whose kernel is worth compiling for its size alone
 
@@ -31,6 +32,8 @@ class Problem:
     depth: int  # the products of one sum
     stage: OutputStage
     is_packed: bool
+    blocks: Blocks | None  # in which packed weights came
+    takes_bytes: bool  # as its inputs
     is_swapped: bool = False  # it is the transposed product, with the weights on the left
 
     @classmethod
@@ -64,6 +67,8 @@ class Problem:
             depth=fixed_up_to(_LONGEST_FIXED_SIDE, depth),
             stage=stage_of(desc),
             is_packed=is_packed(desc),
+            blocks=desc.blocks if isinstance(desc, BlockMatMulDesc) else None,
+            takes_bytes=isinstance(desc, BlockMatMulDesc) and desc.takes_bytes,
         )
 
     @property

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 
-from pooldnn.codegen.isa import Isa
-from pooldnn.core.descriptor import tensors_of
-from pooldnn.core.dtypes import DType
+from pooldnn.codegen.isa import EXTENSIONS, Isa
+from pooldnn.core.descriptor import is_fast, tensors_of
+from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.kernel.view import why_not_plain
-from pooldnn.matrix_product.desc import MatMulDesc, is_packed
+from pooldnn.matrix_product.block_tiles import BlockTiles, IntegerTiles
+from pooldnn.matrix_product.desc import BlockMatMulDesc, MatMulDesc, is_packed
 from pooldnn.matrix_product.dots import Dots
 from pooldnn.matrix_product.problem import Problem
 from pooldnn.matrix_product.reference import ReferenceKernel
@@ -25,7 +27,7 @@ from pooldnn.runtime.implementation import (
     arguments_for,
     define,
 )
-from pooldnn.runtime.tuned import Family, Tuned, ranked
+from pooldnn.runtime.tuned import Family, Strategies, Tuned, ranked
 from pooldnn.runtime.weights import (
     PackedWeights,
     PlainWeights,
@@ -37,10 +39,22 @@ from pooldnn.runtime.weights import (
 
 
 def _declines(desc: MatMulDesc, isa: Isa) -> str | None:
+    if isa.is_extension and IntegerTiles not in strategies_for(desc):
+        return "Its added instructions multiply integers."
     return why_not_plain([*tensors_of(desc).values(), desc.weights])
 
 
-JIT_MATRIX = Family("jit_matrix", _declines, Problem.of, (Tiles, Dots))
+def strategies_for(desc: MatMulDesc) -> Strategies:
+    if isinstance(desc, BlockMatMulDesc):
+        return (BlockTiles, IntegerTiles) if desc.takes_bytes or is_fast(desc) else (BlockTiles,)
+    floats: Strategies = (Tiles,) if is_packed(desc) else (Tiles, Dots)
+    return (*floats, IntegerTiles) if is_fast(desc) else floats
+
+
+STRATEGIES = Tiles, Dots, BlockTiles, IntegerTiles
+JIT_MATRIX = Family(
+    "jit_matrix", _declines, Problem.of, STRATEGIES, extensions=EXTENSIONS, eligible=strategies_for
+)
 
 
 def _weights_key(desc: MatMulDesc, impl: Implementation) -> Hashable:
@@ -71,5 +85,23 @@ def _pack_weights(
     return packed(form, _weights_key(desc, impl), f"{dims} for {impl.name}")
 
 
+def _block_packing(desc: BlockMatMulDesc, impl: Any, stored: Array, numbers: Any) -> Packing:
+    return Packing(impl.plan(desc).layout, stored, np.zeros(len(stored)), numbers)
+
+
+def _pack_blocks(
+    desc: BlockMatMulDesc, impl: Implementation, stored: Any, numbers: Any
+) -> PackedWeights:
+    if isinstance(impl, Tuned):
+        return packed(_block_packing(desc, impl, stored, numbers), _weights_key(desc, impl), "")
+    depth, columns = desc.weights.dims[-2:]
+    reals = desc.blocks.reals(stored, numbers).reshape(columns, -1)[:, :depth]
+    return _pack_weights(desc, impl, reals.T.reshape(desc.weights.dims), None)
+
+
 _ranking = ranked([JIT_MATRIX], Reference(ReferenceKernel))
 define(MatMulDesc, Definition(_ranking, _arguments, pack_weights=_pack_weights))
+define(
+    BlockMatMulDesc,
+    Definition(_ranking, _arguments, pack_weights=_pack_blocks, packing=_block_packing),
+)

@@ -15,7 +15,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.conversions import storage, to_float
@@ -24,12 +24,13 @@ from pooldnn.codegen.values import Int, Value, negation
 from pooldnn.core.dtypes import DType
 from pooldnn.core.symbols import is_open, same, typical
 from pooldnn.core.window import ceil_div, round_up
+from pooldnn.kernel.block_tile import BlockTile
 from pooldnn.kernel.output import Destination
 from pooldnn.kernel.packing import SPARE_ROWS, Panels, pack, packing_cycles
 from pooldnn.kernel.plan import Item, KernelBuilder
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
-from pooldnn.kernel.tile import UNROLL, MatrixTile, Stream, Sums, Walk, most_rows
+from pooldnn.kernel.tile import MatrixTile, Narrow, Stream, Sums, Walk, most_rows
 from pooldnn.kernel.view import Tensor
 from pooldnn.matrix_product.blocking import Blocking, Source, sources_of, tile_for
 from pooldnn.matrix_product.plan import Block, MatMulPlan, in_blocks, length_from
@@ -39,6 +40,7 @@ from pooldnn.matrix_product.weights import PackedLayout
 _PANEL_STREAMS, _ROW_STREAMS = 2, 3  # one stream gets two thirds of what main memory can give
 _MOST_FUNCTIONS_IN_REGISTERS = 4
 _FEW_TILES = 8  # up to so many, each widens bf16 for itself; f16 costs them nothing
+_MOST_HELD_DEPTH = 1 << 15
 _SLICE_STEPS = 4  # what it costs to start and to end a tile
 
 
@@ -55,34 +57,48 @@ class Tiles(MatMulPlan):
     is_ragged: bool  # the last panel may be short
     has_odd_steps: bool  # a slice's may be no multiple of `UNROLL`
     widens_panels: bool  # into scratch, once for a band
+    holds_rows: bool  # a copy of an item's rows is whole, and serves the next items too
 
     @classmethod
-    def variants(cls, problem: Problem) -> Iterator[Tiles]:
+    def variants(cls, problem: Problem) -> Iterator[Self]:
         tile = tile_for(problem)
-        has_few_tiles = typical(problem.rows) <= _FEW_TILES * tile.rows
         for source in sources_of(problem):
-            most = Blocking.of(problem, source, tile)
-            rows = in_blocks(problem.rows, most.rows, tile.rows)
-            band = Split.evenly(rows.size, most.band, tile.rows).size
-            depth, one_pass = in_blocks(problem.depth, most.depth, SPARE_ROWS), UNROLL * tile.depth
-            is_even = problem.is_packed and not (problem.depth % one_pass or depth.size % one_pass)
-            yield cls(
-                problem,
-                rows,
-                columns=in_blocks(problem.columns, most.columns, tile.width),
-                depth=depth,
-                tile=tile,
-                source=source,
-                band=band if type(problem.rows) is int else RunTime(band),
-                is_sliced=is_open(problem.depth) or problem.depth > most.depth,
-                is_ragged=is_open(problem.columns) or problem.columns % tile.width > 0,
-                has_odd_steps=not is_even,
-                widens_panels=problem.narrow == DType.bf16 and not has_few_tiles,
-            )
+            yield cls.cut(problem, tile, source, SPARE_ROWS)
+
+    @classmethod
+    def cut(cls, problem: Problem, tile: MatrixTile, source: Source, unit: int, **own: Any) -> Self:
+        """Slices are multiples of `unit`. `own` are a subclass's fields."""
+        most = Blocking.of(problem, source, tile)
+        rows = in_blocks(problem.rows, most.rows, tile.rows)
+        band = Split.evenly(rows.size, most.band, tile.rows).size
+        depth, one_pass = in_blocks(problem.depth, most.depth, unit), tile.unroll * tile.depth
+        is_even = problem.is_packed and not (problem.depth % one_pass or depth.size % one_pass)
+        is_tall = typical(problem.rows) > _FEW_TILES * tile.rows
+        return cls(
+            problem,
+            rows,
+            columns=in_blocks(problem.columns, most.columns, tile.width),
+            depth=depth,
+            tile=tile,
+            source=source,
+            band=band if type(problem.rows) is int else RunTime(band),
+            is_sliced=is_open(problem.depth) or problem.depth > most.depth,
+            is_ragged=is_open(problem.columns) or problem.columns % tile.width > 0,
+            has_odd_steps=not is_even,
+            widens_panels=problem.narrow == DType.bf16 and is_tall and not own,
+            holds_rows=problem.is_packed and problem.depth <= _MOST_HELD_DEPTH,
+            **own,
+        )
+
+    def loops(self, b: KernelBuilder, work: Item) -> TileLoops:
+        return TileLoops(b, self, work)
 
     def emit(self, b: KernelBuilder) -> None:
         with self.work_items(b) as work:
-            item = _Item(b, self, work)
+            item = self.loops(b, work)
+            if self.copies_left and self.holds_rows:
+                with b.when(work.is_fresh):
+                    item.copy_rows(item.left, item.rows, self.depth.total)
             for piece in item.each_slice():
                 if self.source == Source.copied:
                     item.copy_panels(piece, 0, item.columns)
@@ -100,7 +116,7 @@ class Tiles(MatMulPlan):
             copied = self.rows.count * problem.depth * panels * tile.width
             total += copied * packing_cycles(problem.right, lanes)
         if self.copies_left:
-            copied = self.columns.count * problem.depth * problem.rows
+            copied = (1 if self.holds_rows else self.columns.count) * problem.depth * problem.rows
             total += copied * packing_cycles(problem.left, lanes)
         staged = 1 / panels * self.is_ragged if self.has_short_finish else 1
         return total + self.finishing_cycles * staged
@@ -124,9 +140,12 @@ class Tiles(MatMulPlan):
         is_adjacent = all(same(step, 1) or same(step, 0) for step in steps)
         return is_adjacent and problem.stage.formula.function_count <= _MOST_FUNCTIONS_IN_REGISTERS
 
+    def room_for(self, depth: int) -> int:
+        return round_up(depth, SPARE_ROWS)
+
     @property
     def slice_room(self) -> int:
-        return round_up(self.depth.size, SPARE_ROWS)
+        return self.room_for(self.depth.size)
 
     @property
     def waiting_rows(self) -> int:
@@ -134,7 +153,7 @@ class Tiles(MatMulPlan):
 
     @property
     def band_pitch(self) -> int:
-        return self.slice_room + SPARE_ROWS
+        return self.room_for(self.depth.total if self.holds_rows else self.depth.size) + SPARE_ROWS
 
     @property
     def scratch_sizes(self) -> list[int]:
@@ -153,7 +172,7 @@ class Tiles(MatMulPlan):
         return sum(self.scratch_sizes) * self.problem.real.size
 
 
-class _Slice(NamedTuple):
+class Slice(NamedTuple):
     first: Int
     depth: Int
 
@@ -174,74 +193,80 @@ class _Panel(NamedTuple):
     address: Value
     step_bytes: Int
     following: Value | None  # the next one, if it is packed
-    narrow: DType | None = None
+    narrow: Narrow | None = None
 
 
-class _Item(Block):
+class TileLoops(Block):
+    """The steps of `Tiles.emit`."""
+
     def __init__(self, b: KernelBuilder, plan: Tiles, work: Item) -> None:
         super().__init__(b, plan, work)
         self.plan, self.tile, (waiting, band, _) = plan, plan.tile, plan.scratch_sizes
-        self._band = b.scratch.at(waiting, self.real)
+        self.band = self.matrix(b.scratch.at(waiting, self.real), plan.band_pitch)
         width, self._kind = plan.tile.width, self.real.like(plan.tile.shape)
-        copies = self._band.at(band, self.real)
-        self._copies = Panels(copies, self._kind, width, width, plan.slice_room * width)
+        copies = self.band.address.at(band, self.real)
+        self.copies = Panels(copies, self._kind, width, width, plan.slice_room * width)
 
-    def _matrix(self, address: Value, pitch: int) -> Tensor:
+    def matrix(self, address: Value, pitch: int) -> Tensor:
         return Tensor.in_scratch(address, self.plan.problem.stage.real, pitch, 1)
 
-    def each_slice(self) -> Iterator[_Slice]:
+    def each_slice(self) -> Iterator[Slice]:
         depth = self.plan.depth
         if not self.plan.is_sliced:
-            yield _Slice(0, depth.total)
+            yield Slice(0, depth.total)
             return
         with self.b.loop(0, depth.total, depth.size, never_empty=True) as first:
-            yield _Slice(first, length_from(self.b, first, depth))
+            yield Slice(first, length_from(self.b, first, depth))
 
-    def each_band(self, piece: _Slice) -> Iterator[_Band]:
+    def each_band(self, piece: Slice) -> Iterator[_Band]:
         b, plan = self.b, self.plan
         with b.loop(0, self.rows, plan.band, never_empty=True) as top:
             rows, inputs = b.min(plan.band, self.rows - top), self.left.shifted(top, piece.first)
-            if plan.copies_left:
-                copy = Panels.of_rows(self._band, self._kind, plan.band_pitch)
-                pack(b, inputs, rows, piece.depth, copy)
-                inputs = self._matrix(self._band, plan.band_pitch)
+            if plan.copies_left and plan.holds_rows:
+                inputs = self.band.shifted(top, piece.first)
+            elif plan.copies_left:
+                self.copy_rows(inputs, rows, piece.depth)
+                inputs = self.band
             yield _Band(top, rows, inputs)
+
+    def copy_rows(self, src: Tensor, rows: Int, depth: Int) -> None:
+        to = Panels.of_rows(self.band.address, self._kind, self.plan.band_pitch)
+        pack(self.b, src, rows, depth, to)
 
     # The panels
 
-    def copy_panels(self, piece: _Slice, first: Int, columns: Int) -> None:
-        pack(self.b, self.right.shifted(piece.first, first), piece.depth, columns, self._copies)
+    def copy_panels(self, piece: Slice, first: Int, columns: Int) -> None:
+        pack(self.b, self.right.shifted(piece.first, first), piece.depth, columns, self.copies)
 
-    def each_panel(self, piece: _Slice) -> Iterator[_Panel]:
+    def each_panel(self, piece: Slice) -> Iterator[_Panel]:
         b, plan, tile = self.b, self.plan, self.tile
         with b.loop(0, self.columns, tile.width, never_empty=True) as first:
             outputs = b.min(self.columns - first, tile.width) if plan.is_ragged else tile.width
             if plan.source == Source.packed:
                 address, following = self._packed(first, piece.first), self._following(first, piece)
                 if plan.widens_panels:
-                    wide = self._widened(address, piece)
-                    yield _Panel(first, outputs, wide, tile.step_bytes, following)
+                    self.widen(address, piece)
+                    yield _Panel(first, outputs, self.copies.address, tile.step_bytes, following)
                 else:
-                    narrow = plan.problem.narrow
+                    narrow = Narrow.of_floats(b, dtype) if (dtype := plan.problem.narrow) else None
                     yield _Panel(first, outputs, address, plan.layout.step_bytes, following, narrow)
             elif plan.source == Source.copied:
-                address = self._copies.address.at(first * plan.slice_room, self.real)
+                address = self.copies.address.at(first * plan.slice_room, self.real)
                 yield _Panel(first, outputs, address, tile.step_bytes, None)
             else:
                 yield _Panel(first, outputs, *self._in_place(piece, first, outputs), None)
 
     def _packed(self, column: Int, step: Int) -> Value:
-        offset = self.plan.layout.offset(self.first_column + column, step)
-        return self.right.address.at(offset, storage(self.plan.layout.dtype))
+        return self.right.address.at(self.plan.layout.offset(self.first_column + column, step))
 
-    def _widened(self, panel: Value, piece: _Slice) -> Value:
-        b, dtype, copy = self.b, self.plan.layout.dtype, self._copies.address
+    def widen(self, packed: Value, piece: Slice) -> None:
+        """Make a slice of a packed panel into the first of `copies`."""
+        b, dtype = self.b, self.right.view.dtype
         for at, strip in padded_strips(b, self._kind, piece.depth * self.tile.width):
-            stored = strip.load(panel.at(at, storage(dtype)), storage(dtype))
-            strip.store(copy.at(at, self.real), to_float(b, stored, dtype))
-        return copy
+            stored = strip.load(packed.at(at, storage(dtype)), storage(dtype))
+            strip.store(self.copies.address.at(at, self.real), to_float(b, stored, dtype))
 
-    def _following(self, first: Int, piece: _Slice) -> Value:
+    def _following(self, first: Int, piece: Slice) -> Value:
         """The next slice begins at the item's first panel, and the next item after its last."""
         b, column, step = self.b, first + self.tile.width, piece.first
         if self.plan.is_sliced:
@@ -251,7 +276,7 @@ class _Item(Block):
             column = b.select(is_past & has_more, 0, column)
         return self._packed(column, step)
 
-    def _in_place(self, piece: _Slice, first: Int, outputs: Int) -> tuple[Value, Int]:
+    def _in_place(self, piece: Slice, first: Int, outputs: Int) -> tuple[Value, Int]:
         """Whole vectors would reach past a short panel, so that one is copied."""
         b, tile, corner = self.b, self.tile, self.right.shifted(piece.first, first)
         if self.plan.source == Source.fetched:
@@ -264,23 +289,24 @@ class _Item(Block):
         with b.when(is_short):
             self.copy_panels(piece, first, outputs)
         if not isinstance(is_short, Value):
-            return self._copies.address, tile.step_bytes
-        address = b.select(is_short, self._copies.address, own[0])
+            return self.copies.address, tile.step_bytes
+        address = b.select(is_short, self.copies.address, own[0])
         return address, b.select(is_short, tile.step_bytes, own[1])
 
     # One panel over one band
 
-    def multiply(self, piece: _Slice, band: _Band, panel: _Panel) -> None:
+    def multiply(self, piece: Slice, band: _Band, panel: _Panel) -> None:
         b, plan, tile = self.b, self.plan, self.tile
         is_last = not plan.is_sliced or piece.first + piece.depth >= plan.depth.total
         is_whole = tile.shape.scalable or panel.outputs >= tile.width
         may_be_direct = plan.has_short_finish and is_whole
         is_direct = may_be_direct is not False and is_last & may_be_direct
         start = panel.first * plan.waiting_rows if plan.is_sliced else 0
-        waiting = self._matrix(b.scratch.at(start, self.real), tile.width).shifted(band.top, 0)
-        steps, streams = piece.depth // tile.depth, []
+        waiting = self.matrix(b.scratch.at(start, self.real), tile.width).shifted(band.top, 0)
+        steps, streams = tile.steps(piece.depth), []
         if panel.following is not None:
-            parts = ceil_div(plan.layout.step_bytes, _PANEL_STREAMS), _PANEL_STREAMS
+            each_step = ceil_div(plan.layout.step_bytes * tile.depth, plan.layout.step)
+            parts = ceil_div(each_step, _PANEL_STREAMS), _PANEL_STREAMS
             streams = tile.following_in_parts(b, panel.following, band.rows, steps, *parts)
         for first, height in tile.each(b, band.rows):
             rows, dst = (
@@ -314,7 +340,8 @@ class _Item(Block):
         streams: list[Stream],
     ) -> None:
         b, plan, tile = self.b, self.plan, self.tile
-        if plan.problem.is_packed and same(plan.problem.rows, 1) and isinstance(steps, Value):
+        is_long = isinstance(steps, Value) or isinstance(tile, BlockTile)
+        if plan.problem.is_packed and same(plan.problem.rows, 1) and is_long:
             self._accumulate_in_parts(sums, inputs.address, panel, steps)
             return
         if len(rows) > 1 and plan.problem.is_packed and not (plan.is_sliced or plan.copies_left):
@@ -324,7 +351,7 @@ class _Item(Block):
         walk = Walk(plan.has_odd_steps, panel.step_bytes, narrow=panel.narrow)
         tile.accumulate(sums, starts, panel.address, steps, *streams, walk=walk)
 
-    def _accumulate_in_parts(self, sums: Sums, row: Value, panel: _Panel, steps: Value) -> None:
+    def _accumulate_in_parts(self, sums: Sums, row: Value, panel: _Panel, steps: Int) -> None:
         """One row, as several that each take a part of the panel: its time is that of memory."""
         b, tile = self.b, self.tile
         count = min(_ROW_STREAMS, most_rows(b.isa, tile.input, tile.vectors))
@@ -341,7 +368,7 @@ class _Item(Block):
             inputs = starts[-1].at(step * tile.depth, tile.input)
             tile.accumulate(sums, [inputs], weights, 1, walk=walk)
 
-    def _totals(self, sums: Sums, piece: _Slice, waiting: Tensor) -> Sums:
+    def _totals(self, sums: Sums, piece: Slice, waiting: Tensor) -> Sums:
         """With one lane for each output, and with what the slices before have left."""
         b, tile = self.b, self.tile
         rows = [[tile.total(b, each) for each in row] for row in sums.rows]

@@ -128,7 +128,7 @@ def _builtin(name: str, words: list[Any], held: object = None) -> Any:
 def runner(
     table: int, threads: int, on_failure: Callable[[], None], held: object
 ) -> Callable[..., None]:
-    """Runs the table at this address, with its arguments as buffers. They must be NumPy's arrays."""
+    """Runs the table at this address, with its arguments as buffers. They must be NumPy arrays."""
     python = "PyEval_SaveThread", "PyEval_RestoreThread", "PyObject_CallNoArgs"
     words = [table, threads, entry_points().run_address, *python, id(type(None)), id(on_failure)]
     function: Callable[..., None] = _builtin("run_on", words, (held, on_failure))

@@ -9,7 +9,7 @@ from typing import Any
 
 from pooldnn.codegen.isa import Isa
 from pooldnn.core.cache import Cache, memoized
-from pooldnn.core.descriptor import Descriptor, tensors_of
+from pooldnn.core.descriptor import Descriptor, is_fast, tensors_of
 from pooldnn.kernel.plan import Plan, Problem, Refusal, cheapest, cost
 from pooldnn.kernel.program import KernelProgram
 from pooldnn.runtime.call import KernelCall, Launch, raise_out_of_memory
@@ -43,7 +43,9 @@ class Family:
     eligible: Callable[[Any], Strategies] | None = None
 
     def strategies_for(self, desc: Any) -> Strategies:
-        return self.eligible(desc) if self.eligible else self.strategies
+        if self.eligible:
+            return self.eligible(desc)
+        return tuple(each for each in self.strategies if not each.rounds_inputs or is_fast(desc))
 
 
 @memoized(_PLANS_KEPT)

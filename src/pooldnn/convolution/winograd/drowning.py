@@ -23,12 +23,24 @@ from pooldnn.codegen.values import BOOL, Int, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.convolution.winograd.cook_toom import Matrix
 from pooldnn.core.checks import LIMIT
+from pooldnn.kernel.scaling import WORD_NOISE
 
 # Of an error, over the largest output of its pixel. It keeps typical outputs within 1e-3.
 _TOLERANCE = 1.5e-4
 # Sums start here, since a subnormal result takes some CPUs a hundred cycles.
 _SEED = float(np.finfo(np.float32).tiny)
 _SILENCE = 2.0**-48  # above the root of any energy that is all seeds
+
+
+def noise_of_floats(terms: int) -> float:
+    """The `noise_share` of products that each sum so many terms."""
+    roundings = 2.5 + 0.7 * math.sqrt(terms)  # fitted to the largest errors of all tiles
+    return roundings * 2.0**-24 / _TOLERANCE
+
+
+def noise_of_integers(block: int) -> float:
+    """The same where both factors are rounded in blocks of this size, with ten times the room."""
+    return WORD_NOISE * math.sqrt(block) / (10 * _TOLERANCE)
 
 
 class Energy:
@@ -60,7 +72,7 @@ class GroupOfChannels:
     b: VectorBuilder
     element: Type
     count: Int
-    terms: int  # of one product's sum
+    noise_share: float  # the floor, over the root of an energy
 
     def noise_floor(self, energies: Value) -> Value:
         """What a pixel of their tile must exceed. It is NaN or infinite if a product is."""
@@ -72,8 +84,7 @@ class GroupOfChannels:
                 b.extreme_or_nan("max", energy, loudest.value), loudest.value
             )
         root = b.intrinsic("sqrt", across_lanes(b, "max", loudest.value))
-        roundings = 2.5 + 0.7 * math.sqrt(self.terms)  # fitted to the largest errors of all tiles
-        return b.value((root - _SILENCE) * (roundings * 2.0**-24 / _TOLERANCE), self._vector)
+        return b.value((root - _SILENCE) * self.noise_share, self._vector)
 
     @contextmanager
     def when_below(self, floor: Value, pixel: Value) -> Iterator[None]:

@@ -6,8 +6,9 @@ The phases of a deconvolution share one transformed input. Depth is summed direc
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -28,14 +29,14 @@ from pooldnn.convolution.staging import (
 )
 from pooldnn.convolution.tables import Derived, Part
 from pooldnn.convolution.windows import Band, Taps
-from pooldnn.convolution.winograd.drowning import Energy, GroupOfChannels
+from pooldnn.convolution.winograd.drowning import Energy, GroupOfChannels, noise_of_floats
 from pooldnn.convolution.winograd.redo import Redo, Share
-from pooldnn.convolution.winograd.tiling import Tiling, dealt
+from pooldnn.convolution.winograd.tiling import Tiling, dealt, transform_weights
 from pooldnn.convolution.winograd.transforms import transform_inputs, transform_products
 from pooldnn.core.dtypes import Array
 from pooldnn.core.symbols import greatest
 from pooldnn.core.window import ceil_div, round_up
-from pooldnn.kernel.plan import KernelBuilder
+from pooldnn.kernel.plan import KernelBuilder, Refusal
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
 from pooldnn.kernel.tile import MatrixTile, Shape
@@ -63,6 +64,11 @@ def _at_any_pitch(problem: Problem) -> Problem:
     return replace(problem, views=tuple(views))
 
 
+def dealt_inputs(problem: Problem) -> int:
+    """The channels of one group, once its inputs are dealt."""
+    return problem.inputs * math.prod(Tiling.of(problem, axis, 0).runs for axis in (1, 2))
+
+
 @dataclass(frozen=True)
 class Winograd(ConvolutionPlan):
     """An item is `rows` by `columns` tiles at one depth, for some output channels."""
@@ -78,10 +84,13 @@ class Winograd(ConvolutionPlan):
     capacity: int  # the tiles that scratch has room for
 
     @classmethod
-    def variants(cls, problem: Problem) -> Iterator[Winograd]:
-        problem = _at_any_pitch(problem.at_any_size())
-        inputs = problem.inputs * math.prod(Tiling.of(problem, axis, 0).runs for axis in (1, 2))
-        tile = MatrixTile.best(problem.isa, problem.real, Shape(problem.outputs, 1, inputs))
+    def variants(cls, problem: Problem) -> Iterable[Self] | Refusal:
+        shape = Shape(problem.outputs, 1, dealt_inputs(problem))
+        return cls.around(problem, MatrixTile.best(problem.isa, problem.real, shape))
+
+    @classmethod
+    def around(cls, problem: Problem, tile: MatrixTile) -> Iterator[Self]:
+        problem, inputs = _at_any_pitch(problem.at_any_size()), dealt_inputs(problem)
         panels = Panels.of(problem, tile)
         channels = problem.windows(0).band.total * panels.groups.size * inputs
         for unit in [problem.winograd_unit] if problem.winograd_unit else WINOGRAD_UNITS:
@@ -138,13 +147,11 @@ class Winograd(ConvolutionPlan):
         phases = self.down.phases * self.right.phases
         matrices = self._points * phases * problem.groups
         inputs = problem.kernel[0] * self._inputs
-        steps = tile.steps(inputs) + 3  # starting and storing a tile cost about three
+        steps = tile.steps(inputs) + self._idle_steps
         items = [(h * w, i * j) for h, i in self.rows.lengths for w, j in self.columns.lengths]
         multiplying = matrices * sum(n * self.panels.cycles(tiles, steps) for tiles, n in items)
         # The first item fetches the weights from main memory, and the others from a cache.
-        weights_bytes = (
-            matrices * inputs * round_up(problem.outputs, tile.width) * problem.real.size
-        )
+        weights_bytes = matrices * self.panels.panels.total * self._panel_bytes
         count = self.rows.count * self.columns.count
         multiplying += max(0, weights_bytes / _MEMORY_BYTES_A_CYCLE - multiplying / count)
         if weights_bytes > _NEAR_BYTES:
@@ -161,6 +168,11 @@ class Winograd(ConvolutionPlan):
         each_point = _CYCLES_A_POINT[self.right.side][problem.isa.registers > 16]
         slab = multiplying + transforming * each_point + copying / 2
         return (depth.positions * slab + staging_cycles(problem)) * _LEAST_GAIN
+
+    @property
+    def _idle_steps(self) -> float:
+        """What it costs to start and to store a tile."""
+        return 3
 
     @property
     def grid(self) -> tuple[int, ...]:
@@ -188,21 +200,22 @@ class Winograd(ConvolutionPlan):
     def pack(self, filters: Array) -> list[Part]:
         """The taps themselves, for outputs that are redone, and then their transforms."""
         filters = dealt(filters, self.down, self.right)
-        *channels, depth, height, width = filters.shape
-        down, right = self.down.weights_matrix(), self.right.weights_matrix()
-        taps = self.panels.pack(filters.reshape(*channels, depth, -1).transpose(0, 1, 4, 3, 2))
+        *channels, depth, _, _ = filters.shape
+        by_tap = filters.reshape(*channels, depth, -1).transpose(0, 1, 4, 3, 2)
+        taps, down, right = self._redo.panels.pack(by_tap), self.down, self.right
+        matrices = down.phases * right.phases * self._points
 
         def transform(packed: Array, out: Array) -> None:
-            grid = packed.reshape(*out.shape[:2], height, width, -1)
-            for phase, (p, q) in enumerate(np.ndindex(len(down), len(right))):
-                rows, columns = slice(p, None, len(down)), slice(q, None, len(right))
-                both = np.kron(down[p, :, rows], right[q, :, columns]).astype(out.dtype)
-                own = grid[:, :, rows, columns].reshape(*out.shape[:2], both.shape[1], -1)
-                with np.errstate(all="ignore"):
-                    np.matmul(both, own, out[:, :, phase * len(both) : (phase + 1) * len(both)])
+            for item in np.ndindex(out.shape[:2]):
+                grid = packed[item].reshape(down.dealt_kernel, right.dealt_kernel, -1)
+                self._write(transform_weights(down, right, grid), out[item])
 
-        shape = *taps.shape[:2], len(down) * len(right) * self._points, math.prod(taps.shape[3:])
-        return [taps, Derived(shape, taps.dtype, transform)]
+        shape = *taps.shape[:2], matrices, self.panels.per_item * self._panel_bytes
+        return [taps, Derived(shape, np.dtype(np.uint8), transform)]
+
+    def _write(self, transformed: Array, out: Array) -> None:
+        """One item's weights, which are in the order of the plain taps, as bytes."""
+        out[...] = transformed.view(np.uint8)
 
     @property
     def _points(self) -> int:
@@ -214,8 +227,7 @@ class Winograd(ConvolutionPlan):
 
     @property
     def _inputs(self) -> int:
-        """The channels of one group, once its inputs are dealt."""
-        return self._runs * self.problem.inputs
+        return dealt_inputs(self.problem)
 
     # Scratch holds the transformed inputs as (points, depth, tiles, channels), their products with
     # the weights as (points, tiles, channels), the sums, and room to redo some. The patch lies over
@@ -308,8 +320,7 @@ class Winograd(ConvolutionPlan):
         inputs = b.scratch.at(point * self._input_point_bytes).at(
             panel.first_input * self._runs, real
         )
-        plain = math.prod(self.panels.grid) * self.panels.per_item * self._redo.taps
-        weights = image.filters.at((plain + panel.number) * self._panel_bytes)
+        weights = image.filters.at(self._redo.weights_bytes + panel.number * self._panel_bytes)
         to = self._products(b).at(point * self._point_bytes(pitch)).at(panel.first_output, real)
         ahead = tile.following(b, weights.at(max(self._panel_bytes, _NEAREST_PREFETCH)), tiles)
         for first, count in tile.each(b, tiles):
@@ -351,6 +362,10 @@ class Winograd(ConvolutionPlan):
                         strip.store(source, energy.total)
                     strip.store(staged.at(to, i * down.phases, j * right.phases), x)
 
+    @property
+    def _noise_share(self) -> float:
+        return noise_of_floats(self.problem.kernel[0] * self._inputs)
+
     def _each_drowned(
         self, b: KernelBuilder, share: Share, tiles: tuple[Int, Int]
     ) -> Iterator[tuple[Int, Int]]:
@@ -359,7 +374,7 @@ class Winograd(ConvolutionPlan):
         first = share.group * problem.outputs
         of_item = self.panels.item_outputs(b, share.groups, share.panels).number
         outputs = of_item if self.panels.groups.size == 1 else problem.outputs
-        channels = GroupOfChannels(b, problem.real, outputs, problem.kernel[0] * self._inputs)
+        channels = GroupOfChannels(b, problem.real, outputs, self._noise_share)
         with b.loop(0, tiles[0]) as row:
             rows = self.down.real_outputs(b, top, row, share.phase[0])
             with b.loop(0, tiles[1]) as column:

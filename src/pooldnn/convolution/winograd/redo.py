@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -53,6 +54,12 @@ class Redo:
     def taps(self) -> int:
         """The plain matrices of packed weights."""
         return self.down.dealt_kernel * self.right.dealt_kernel
+
+    @property
+    def weights_bytes(self) -> int:
+        """Of all those matrices."""
+        panels = math.prod(self.panels.grid) * self.panels.per_item * self.taps
+        return panels * self._steps * self.panels.tile.step_bytes
 
     def emit(
         self, image: Image, sums: Value, share: Share, pixels: Iterable[tuple[Int, Int]]
@@ -110,7 +117,7 @@ class Redo:
         """Store one panel's sums for each window, and touch no other group's."""
         b, tile, real = image.b, self.panels.tile, self.problem.real
         down, right, inputs = self.down, self.right, self.problem.kernel[0] * self._inputs
-        steps = tile.steps(inputs)
+        steps = self._steps
         for sums in tile.zeros(b, self._at_once, self.panels.outputs_of(b, panel)):
             with b.loop(phase[0], down.dealt_kernel, down.phases) as kh:
                 with b.loop(phase[1], right.dealt_kernel, right.phases) as kw:
@@ -125,6 +132,11 @@ class Redo:
                     x = tile.total(b, row[vector])
                     at = panel.first_output + sums.first + vector * tile.lanes
                     Strip(b, x.type, length).store(pixel.at(at, real), x)
+
+    @property
+    def _steps(self) -> int:
+        """Of one tap."""
+        return self.problem.kernel[0] * self.panels.tile.steps(self._inputs)
 
     @property
     def _at_once(self) -> int:

@@ -123,3 +123,15 @@ def dealt(filters: Array, down: Tiling, right: Tiling) -> Array:
     )
     shape = groups, outputs, -1, depth, down.taps, right.taps
     return split.transpose(0, 1, 5, 7, 2, 3, 4, 6).reshape(shape)
+
+
+@np.errstate(all="ignore")
+def transform_weights(down: Tiling, right: Tiling, taps: Array) -> Array:
+    """From (H, W, others) to (phases × points, others)."""
+    phases = []
+    for p, rows in enumerate(down.weights_matrix()):
+        for q, columns in enumerate(right.weights_matrix()):
+            own = slice(p, None, down.phases), slice(q, None, right.phases)
+            both = np.kron(rows[:, own[0]], columns[:, own[1]]).astype(taps.dtype)
+            phases.append(both @ taps[own].reshape(both.shape[1], -1))
+    return np.concatenate(phases) if phases[1:] else phases[0]

@@ -59,7 +59,8 @@ def op_of(desc: Any) -> KernelOp:
     own = {name: getattr(desc, name) for name in descriptor_fields(kind) if hasattr(desc, name)}
     own |= {"prologue": score_formula(desc)} if isinstance(desc, AttentionDesc) else {}
     own |= {"weights_quant": attr.weights_quant} if issubclass(kind, Layer) else {}
-    return kind(formula=formula, src_quant=attr.src_quant, **own)  # type: ignore[call-arg]
+    own |= {"src_quant": attr.src_quant, "precision": attr.precision}
+    return kind(formula=formula, **own)
 
 
 def _from_stored(desc: Any, of_reals: Formula) -> Formula:
@@ -90,6 +91,7 @@ def public_attributes(op: KernelOp, operands: Sequence[MemoryDesc]) -> Attribute
     given: dict[str, Any] = {
         name: getattr(op, name, None) for name in ("src_quant", "weights_quant")
     }
+    given["precision"] = getattr(op, "precision", "full")
     term, post_ops = op.formula, list[PostOp]()
     if isinstance(term, Apply) and term.function == "quantize":
         quant = Quantization(*term.parameters[:2])

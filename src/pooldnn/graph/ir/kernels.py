@@ -17,7 +17,13 @@ import numpy as np
 
 from pooldnn.convolution.desc import ConvolutionDesc, DeconvolutionDesc
 from pooldnn.convolution.weights import plain_weights
-from pooldnn.core.attributes import UNQUANTIZED, Attributes, FormulaAttributes, Quantization
+from pooldnn.core.attributes import (
+    UNQUANTIZED,
+    Attributes,
+    FormulaAttributes,
+    Precision,
+    Quantization,
+)
 from pooldnn.core.descriptor import Descriptor, tensors_of
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import InvalidArguments, invalid
@@ -106,7 +112,10 @@ class Windowed(KernelOp):
     Its descriptor holds its shape rule, and that primitive's reference is its NumPy model.
     """
 
+    multiplies: ClassVar[bool] = False  # matrices, so that `precision` has a meaning
+
     src_quant: Quantization | None = None
+    precision: Precision = Precision.full
 
     @property
     def takes_bytes(self) -> bool:
@@ -120,17 +129,16 @@ class Windowed(KernelOp):
 
     def attributes(self, operands: Sequence[MemoryDesc]) -> Attributes:
         """The descriptor stores the result itself, exactly where no step comes between."""
-        formula, given = self.formula, self._quantizations
+        formula, given = self.formula, self._quantizations | {"precision": self.precision}
         if isinstance(formula, Apply) and formula.function == "quantize":
             scale, zero_point, given["rounding"] = formula.parameters
             quant = Quantization(scale, zero_point)
             given["dst_quant"] = quant if self.src_quant or quant != UNQUANTIZED else None
         if formula.function in ("quantize", "cast"):
             (formula,) = formula.operands
-        if fit := getattr(self, "weights_fit", None):
-            given["weights_fit"] = fit
-        elif isinstance(formula, Argument) and not self.prologue:
+        if isinstance(formula, Argument) and not (self.prologue or self._internal_attributes):
             return Attributes(**given)
+        given |= self._internal_attributes
         count = len(operands) - self.prologue_inputs
         given |= {"operands": tuple(operands[:count]), "inputs": tuple(operands[count:])}
         return FormulaAttributes(formula=formula, prologue=self.prologue, **given)
@@ -138,6 +146,11 @@ class Windowed(KernelOp):
     @property
     def _quantizations(self) -> dict[str, Any]:
         return {"src_quant": self.src_quant}
+
+    @property
+    def _internal_attributes(self) -> dict[str, Any]:
+        """Those that only `FormulaAttributes` has."""
+        return {}
 
     def types(self, *inputs: Value) -> list[TensorType]:
         others = (x.desc for x in inputs[len(inputs) - len(self.other_tensors) :])
@@ -224,7 +237,7 @@ class ResampleByRatio(Resample):
 class Layer(Windowed):
     """A kernel with weights, which are in PyTorch's order, and a bias."""
 
-    weight_count = 2
+    weight_count, multiplies = 2, True
 
     out_channels: int
     weights_quant: Quantization | None = None
@@ -238,6 +251,10 @@ class Layer(Windowed):
     @property
     def _quantizations(self) -> dict[str, Any]:
         return {"src_quant": self.src_quant, "weights_quant": self.weights_quant}
+
+    @property
+    def _internal_attributes(self) -> dict[str, Any]:
+        return {"weights_fit": self.weights_fit} if self.weights_fit else {}
 
     def _check(self, desc: Any, *parameters: Value) -> None:
         plain_weights(desc, *map(_stand_in, parameters))

@@ -25,14 +25,14 @@ class OfSeveral(Windowed):
 class MatMul(OfSeveral):
     """The product of its first input and its last. One by a constant matrix is a `Layer`."""
 
-    descriptor, other_tensors = MatMulDesc, ("weights",)
+    descriptor, other_tensors, multiplies = MatMulDesc, ("weights",), True
 
 
 @dataclass(frozen=True, kw_only=True)
 class Attention(OfSeveral):
     """With `PatternDesc`'s fields. The queries come first, and the keys and the values last."""
 
-    descriptor, other_tensors = PatternDesc, ("key", "value")
+    descriptor, other_tensors, multiplies = PatternDesc, ("key", "value"), True
 
     scale: float | None = None
     causal: bool = False

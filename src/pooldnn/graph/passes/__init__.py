@@ -7,6 +7,7 @@ and `typical` gives the numbers by which a rule may judge a cost.
 from __future__ import annotations
 
 from pooldnn.graph.ir.program import Program
+from pooldnn.graph.passes.allow_integers import allow_integers
 from pooldnn.graph.passes.dequantize_late import dequantize_late
 from pooldnn.graph.passes.drop_dead import drop_dead
 from pooldnn.graph.passes.drop_flat_axes import drop_flat_axes
@@ -70,6 +71,7 @@ PASSES: tuple[Pass, ...] = (
     fold_dst_scale,
     fuse_prologues,
     narrow_weights,  # once nothing changes them
+    allow_integers,  # once no rule makes new products
     run_in_bands,
 )
 

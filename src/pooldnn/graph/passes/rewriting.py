@@ -27,6 +27,7 @@ class Settings(NamedTuple):
     direct: bool = False  # no convolution may be Winograd's
     bands: bool = True  # light layers may run a few rows at a time
     chains: bool = False  # a formula stays one that post-ops can state, for users' implementations
+    fast: bool = False  # products may be made in scaled integers
 
 
 Pass = Callable[[Program, Settings], Program]

@@ -28,13 +28,14 @@ def load(
     *,
     alg: str = "auto",
     memory_limit: int = MEMORY_LIMIT,
+    precision: str = "full",
 ) -> Network | OpenNetwork:
     """Make a model into a `Network`. `Unimplemented` names every node that cannot go into one.
 
     `shapes` gives inputs' shapes by name. The sizes that stay open may differ from call to call.
-    `alg` and `memory_limit` are as for `Network`.
+    `alg`, `memory_limit` and `precision` are as for `Network`.
     """
-    options = options_of(engine=engine, alg=alg, memory_limit=memory_limit)
+    options = options_of(engine, alg, memory_limit, precision)
     model = read(path_or_model, options.memory_limit).with_shapes(shapes)
     is_fixed = all(each.form for each in tensor_inputs(model))
     return fixed_network(model, options) if is_fixed else OpenNetwork(model, options)

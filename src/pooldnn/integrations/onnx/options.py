@@ -15,11 +15,12 @@ def options_of(
     engine: Engine | None = None,
     alg: str = "auto",
     memory_limit: int = MEMORY_LIMIT,
+    precision: str = "full",
     **unknown: Any,
 ) -> Options:
     """The options, checked now, though a network may be made much later."""
     refuse_options(unknown)
-    return Options(engine_or_default(engine), alg, memory_limit)
+    return Options(engine_or_default(engine), alg, memory_limit, precision)
 
 
 def refuse_options(unknown: Mapping[str, Any]) -> None:

@@ -1,0 +1,179 @@
+"""The matrix tile for weights in blocks. Each block is summed apart, scaled, and added in f32.
+
+To its callers it is a tile of f32 whose step is one block, so the loops around it are the same. Its
+inputs stay floats, or `kernel.scaling` has first put integers in the place of each block of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from pooldnn.codegen.dot import ByteDot
+from pooldnn.codegen.isa import Isa
+from pooldnn.codegen.strips import Strip
+from pooldnn.codegen.values import F32, I8, I16, I32, Int, Type, Value
+from pooldnn.core.blocks import Blocks
+from pooldnn.core.window import ceil_div
+from pooldnn.kernel.block_panels import SCALE, ZERO_POINT, BlockPanel
+from pooldnn.kernel.tile import MatrixTile, Narrow, Shape, Stream, Sums, Walk
+
+# A block of scaled inputs begins with these f32, and its integers follow.
+INPUT_SCALE, INPUT_SUM, INPUT_HEAD = range(3)
+FEWEST_INPUTS = 16
+LEAST_GAIN = 1.08  # that is worth the error of integers
+_SCALING_CYCLES, _BLOCK_CYCLES = 1.2, 12  # of a vector of sums, and of a tile's loop
+
+
+def why_too_few(inputs: int) -> str | None:
+    """A block of scaled inputs takes the place of its floats, and must fit there."""
+    return (
+        f"It scales at least {FEWEST_INPUTS} inputs, not {inputs}."
+        if inputs < FEWEST_INPUTS
+        else None
+    )
+
+
+class Inputs(NamedTuple):
+    """One block of a tile's row."""
+
+    head: Value
+    first: Value
+
+
+@dataclass(frozen=True)
+class BlockTile(MatrixTile):
+    inner: MatrixTile  # which sums one block
+    panel: BlockPanel
+
+    @classmethod
+    def of(cls, isa: Isa, blocks: Blocks, factor: Type, outputs: int, rows: int) -> BlockTile:
+        """It multiplies `factor`s: f32, 16-bit integers, or bytes."""
+        inner = MatrixTile.best(isa, factor, Shape(outputs, 1, 1 if factor == F32 else 64), rows)
+        return cls.around(isa, blocks, inner)
+
+    @classmethod
+    def around(cls, isa: Isa, blocks: Blocks, inner: MatrixTile) -> BlockTile:
+        factor = inner.input
+        is_centred = blocks.bits == 8 and factor == I8 and isa.arch != "x86_64"
+        panel = BlockPanel(blocks, inner.width, inner.depth, is_centred)
+        sides = inner.lanes, blocks.size, inner.vectors, inner.rows
+        # AVX-512 has two ports for vectors, so a separate add takes back all that is gained.
+        is_even = isa.vector_bytes == 64 and factor == I16 and not isa.is_extension
+        return cls(F32, *sides, 2 / inner.slowness if is_even else 1, inner.shape, inner, panel)
+
+    @classmethod
+    def of_words(cls, isa: Isa, inputs: int, outputs: int, rows: int) -> BlockTile:
+        """For floats that are rounded to 16-bit integers, in runs of so many inputs."""
+        return cls.of(isa, Blocks.of_words(inputs), I16, outputs, rows)
+
+    @staticmethod
+    def takes_bytes(isa: Isa, blocks: Blocks) -> bool:
+        """Whether an instruction multiplies these weights by bytes, and never saturates."""
+        dot = ByteDot.of(isa)
+        return dot == ByteDot.EXACT or (dot == ByteDot.BY_PAIRS and blocks.bits == 4)
+
+    @property
+    def floats(self) -> MatrixTile:
+        """The plain tile of f32 with the same sums."""
+        return MatrixTile(F32, self.lanes, 1, self.vectors, self.rows, 1, self.shape)
+
+    @property
+    def step_bytes(self) -> int:
+        return self.panel.block_bytes
+
+    @property
+    def unroll(self) -> int:
+        return 1
+
+    @property
+    def scales_inputs(self) -> bool:
+        return not self.inner.input.is_float
+
+    @property
+    def _partial_sums(self) -> int:
+        return 1
+
+    @property
+    def _inner_steps(self) -> int:
+        return self.depth // self.inner.depth
+
+    def cycles(self, count: int, steps: float) -> float:
+        products = replace(self.inner, rows=self.rows).cycles(count, steps * self._inner_steps)
+        scaling = (
+            count * self.vectors * _SCALING_CYCLES + ceil_div(count, self.rows) * _BLOCK_CYCLES
+        )
+        return products * self.slowness + steps * scaling
+
+    def accumulate(
+        self,
+        sums: Sums,
+        rows: Sequence[Value],
+        panel: Value,
+        steps: Int,
+        *streams: Stream,
+        walk: Walk = Walk(),  # noqa: B008 - a tuple
+    ) -> None:
+        count, head = self._inner_steps, INPUT_HEAD * self.scales_inputs
+        paced = [Stream(at, ceil_div(pace, count), most / count) for at, pace, most in streams]
+        with sums.strip.b.loop(0, steps, never_empty=True) as block:
+            starts = (row.at(block * self.depth, F32) for row in rows)
+            inputs = [Inputs(start, start.at(head, F32)) for start in starts]
+            weights = panel.at(block * self.step_bytes)
+            self.add_block(
+                sums, inputs, weights, count, *paced, walk=Walk(row_bytes=walk.row_bytes)
+            )
+
+    def add_block(
+        self,
+        sums: Sums,
+        rows: Sequence[Inputs],
+        block: Value,
+        steps: Int,
+        *streams: Stream,
+        walk: Walk,
+    ) -> None:
+        """The first so many of the inner tile's steps. The walk is that tile's."""
+        b, inner, panel = sums.strip.b, self.inner, self.panel
+        strip, apart = sums.strip, walk.row_bytes
+
+        def number(which: int, row: int, vector: int) -> Value:
+            own = block if apart is None else block.at(row * apart)
+            return panel.number(strip, own, which, sums.first + vector * self.lanes)
+
+        def by_row(which: int) -> list[list[Value]]:
+            """Rows that share their weights share these too."""
+            count = 1 if apart is None else len(rows)
+            loaded = [[number(which, row, v) for v in range(self.vectors)] for row in range(count)]
+            return loaded * (len(rows) // count)
+
+        zero_points = [] if self.scales_inputs else by_row(ZERO_POINT)
+
+        def widen(loaded: Value, step: int, row: int, vector: int) -> Value:
+            if self.scales_inputs:
+                return panel.integers(loaded, step, inner.input)
+            return panel.integers(loaded, step, I32).to(F32) - zero_points[row][vector]
+
+        parts = inner.zeros_in(strip, sums.first, len(rows))
+        narrow = Narrow(panel.element, widen, panel.shared_steps)
+        walk = walk._replace(step_bytes=panel.step_bytes, narrow=narrow)
+        inner.accumulate(parts, [row.first for row in rows], block, steps, *streams, walk=walk)
+        has_zero_points = self.scales_inputs and panel.blocks.bits < I16.bits
+        zero_points, scales = by_row(ZERO_POINT) if has_zero_points else [], by_row(SCALE)
+        for index, row in enumerate(rows):
+            if self.scales_inputs:
+                unit = _broadcast(strip, row.head.at(INPUT_SCALE, F32))
+            if has_zero_points:
+                less = _broadcast(strip, row.head.at(INPUT_SUM, F32))
+            for vector, total in enumerate(sums.rows[index]):
+                x, factor = parts.rows[index][vector].value.to(F32), scales[index][vector]
+                if has_zero_points:
+                    x = b.fma(less, zero_points[index][vector], x)
+                if self.scales_inputs:  # the two scales' own product might leave f32's range
+                    x, factor = x * factor, unit
+                total.value = strip.fma(x, factor, total.value)
+
+
+def _broadcast(strip: Strip, address: Value) -> Value:
+    return strip.b.value(strip.b.load(address, F32), F32.like(strip.shape))
