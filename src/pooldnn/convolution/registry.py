@@ -80,21 +80,20 @@ def _generator_declines(desc: BaseConvolutionDesc, isa: Isa, sum_bits: int = 31)
 
 
 def _why_no_extension(desc: BaseConvolutionDesc, isa: Isa) -> str | None:
-    if isa.is_extension and not (sums_bytes(desc) or is_fast(desc)):
-        return (
-            f"Its added instructions multiply integers, not {desc.weights_dtype or desc.src.dtype}."
-        )
+    if not isa.is_extension:
+        return None
+    if not (sums_bytes(desc) or is_fast(desc)):
+        dtype = desc.weights_dtype or desc.src.dtype
+        return f"Its added instructions multiply integers, not {dtype}."
+    if not _depthwise_declines(desc, replace(isa, is_extension=False)):
+        return "Its added instructions sum over inputs, and these groups have one each."
     return None
 
 
 def _direct_declines(desc: BaseConvolutionDesc, isa: Isa, sum_bits: int = 31) -> str | None:
     if desc.alg == "winograd":
         return "The problem asks for alg=winograd."
-    if refusal := _why_no_extension(desc, isa):
-        return refusal
-    if isa.is_extension and not _depthwise_declines(desc, replace(isa, is_extension=False)):
-        return "Its added instructions sum over inputs, and these groups have one each."
-    return _generator_declines(desc, isa, sum_bits)
+    return _why_no_extension(desc, isa) or _generator_declines(desc, isa, sum_bits)
 
 
 def _matrix_declines(desc: BaseConvolutionDesc, isa: Isa) -> str | None:

@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from pooldnn.codegen.strips import Strip, across_lanes, strips
-from pooldnn.codegen.values import F32, I16, Int, Value
-from pooldnn.core.blocks import LEAST_SCALE, MOST_SIZE, SIZE_MULTIPLE, Blocks
+from pooldnn.codegen.values import F32, I16, I32, Int, Value
+from pooldnn.core.blocks import MOST_SIZE, SIZE_MULTIPLE, Blocks
 from pooldnn.core.window import ceil_div, round_up
 from pooldnn.dot_attention.panels import BLOCK, Panel, PanelLoops, Panels, tile_for
 from pooldnn.dot_attention.problem import Problem
@@ -23,6 +23,7 @@ from pooldnn.kernel.plan import Item, KernelBuilder, Refusal
 from pooldnn.kernel.scaling import scale_columns, scale_row, scaling_cycles
 from pooldnn.kernel.tile import Sums, Walk
 
+_LEAST_POWER, _ONE, _INFINITY = 1 << 23, 127 << 23, 255 << 23  # the bits of these f32
 _COLUMN_CYCLES = 2.5  # to scale a vector of columns
 
 
@@ -115,17 +116,18 @@ class _Loops(PanelLoops):
             scale_columns(strip, plan.value_panel, values, self._values, rows, [at])
 
     def _normalise(self, row: Value) -> Value:
-        """Divide a key's values by the largest finite one, which it gives."""
-        b, outputs, largest = self.b, self.problem.outputs, self.b.var(LEAST_SCALE, self.kind)
+        """Divide a key's values by the power of two in the largest finite one, which it gives."""
+        b, outputs = self.b, self.problem.outputs
+        largest = b.var(_LEAST_POWER, I32.like(self.kind))
         for at, strip in strips(b, self.kind, 0, outputs):
-            x = b.intrinsic("fabs", strip.padded.load(row.at(at, F32), F32))
-            larger = b.select((x > largest.value) & (x < math.inf), x, largest.value)
+            power = strip.padded.load(row.at(at, F32), I32) & _INFINITY
+            larger = b.max(b.select(power < _INFINITY, power, 0), largest.value)
             largest.value = strip.over(larger, largest.value)
-        magnitude = b.min(across_lanes(b, "max", largest.value), 1 / LEAST_SCALE)
+        power = b.min(across_lanes(b, "max", largest.value), 2 * _ONE - _LEAST_POWER)
         for at, strip in strips(b, self.kind, 0, outputs):
             x = strip.padded.load(row.at(at, F32), F32)
-            strip.padded.store(row.at(at, F32), x * (1 / magnitude))
-        return magnitude
+            strip.padded.store(row.at(at, F32), x * (2 * _ONE - power).view(F32))
+        return power.view(F32)
 
     def _in_steps(self, keys: Int) -> Int:
         """With a row of zeros after them, where that fills the last step."""

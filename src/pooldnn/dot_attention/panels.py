@@ -61,10 +61,12 @@ class Panels(AttentionPlan):
         tile = tile_for(problem, problem.real)
         return cls(problem, cls.items(problem, tile), BLOCK // tile.rows * tile.rows, tile)
 
-    @staticmethod
-    def items(problem: Problem, tile: MatrixTile) -> Split:
+    @classmethod
+    def items(cls, problem: Problem, tile: MatrixTile) -> Split:
+        """Each copies all keys and values. To scale them too repays larger ones."""
         fitting = _ITEM_BYTES // ((problem.features + problem.outputs) * problem.real.size)
-        return Split.evenly(problem.queries, min(fitting, _ITEM_QUERIES), tile.width).at_any_size()
+        most = min(fitting, _ITEM_QUERIES) * (2 if cls.rounds_inputs else 1)
+        return Split.evenly(problem.queries, most, tile.width).at_any_size()
 
     def item(self, b: KernelBuilder, work: Item) -> PanelLoops:
         return PanelLoops(b, self, work)

@@ -12,6 +12,8 @@ Matrix = tuple[tuple[Fraction, ...], ...]
 
 # Small, and in pairs of either sign, which keeps both the error and the arithmetic low.
 _POINTS = tuple(map(Fraction, ("0", "1", "-1", "2", "-2", "1/2", "-1/2")))
+# For a tile of 6. They take more multiplications, and magnify an error 7 times instead of 31.
+_EVEN_POINTS = tuple(map(Fraction, ("0", "2/3", "-2/3", "3/2", "-3/2")))
 
 
 class Transforms(NamedTuple):
@@ -38,12 +40,12 @@ def _evaluation(points: tuple[Fraction, ...], length: int) -> Matrix:
 
 
 @cache
-def transforms(tile: int, taps: int) -> Transforms:
+def transforms(tile: int, taps: int, *, is_careful: bool = False) -> Transforms:
     """Cook–Toom multiplies polynomials by evaluating and interpolating; this is its transpose.
 
     Lagrange's denominators go to the weights, which are transformed only once.
     """
-    points = _POINTS[: tile - 1]
+    points = _EVEN_POINTS if is_careful and tile == len(_EVEN_POINTS) + 1 else _POINTS[: tile - 1]
     others = [[other for other in points if other != point] for point in points]
     basis = tuple(_with_roots(roots, tile) for roots in (*others, points))
     divisors = [math.prod(p - q for q in roots) for p, roots in zip(points, others, strict=True)]

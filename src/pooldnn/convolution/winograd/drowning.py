@@ -25,8 +25,8 @@ from pooldnn.convolution.winograd.cook_toom import Matrix
 from pooldnn.core.checks import LIMIT
 from pooldnn.kernel.scaling import WORD_NOISE
 
-# Of an error, over the largest output of its pixel. It keeps typical outputs within 1e-3.
-_TOLERANCE = 1.5e-4
+# Of an error, over the largest output of its pixel. It keeps typical outputs within 1e-3, or 1e-2.
+_TOLERANCE, _FAST_TOLERANCE = 1.5e-4, 1.6e-3
 # Sums start here, since a subnormal result takes some CPUs a hundred cycles.
 _SEED = float(np.finfo(np.float32).tiny)
 _SILENCE = 2.0**-48  # above the root of any energy that is all seeds
@@ -39,8 +39,17 @@ def noise_of_floats(terms: int) -> float:
 
 
 def noise_of_integers(block: int) -> float:
-    """The same where both factors are rounded in blocks of this size, with ten times the room."""
-    return WORD_NOISE * math.sqrt(block) / (10 * _TOLERANCE)
+    """The same where both factors are rounded, in blocks of this size."""
+    return WORD_NOISE * math.sqrt(block) / _FAST_TOLERANCE
+
+
+def floor_at(b: VectorBuilder, floor: Value, outputs: Matrix, index: Int) -> Value:
+    """A tile's floor, for one place along an axis. Those between its ends may have less noise."""
+    points, inner = (np.abs(np.array(rows, float)) for rows in (outputs, outputs[1:-1] or outputs))
+    if (share := (inner / points.max(0)).max()) == 1:
+        return floor
+    is_end = b.compare("eq", index % (len(outputs) - 1), 0)
+    return floor * b.select(is_end, 1, b.constant(floor.type.element, share))
 
 
 class Energy:

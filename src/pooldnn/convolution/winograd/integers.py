@@ -13,12 +13,14 @@ from pooldnn.convolution.problem import Problem
 from pooldnn.convolution.winograd.drowning import noise_of_integers
 from pooldnn.convolution.winograd.plan import Winograd, dealt_inputs
 from pooldnn.convolution.winograd.redo import Redo
+from pooldnn.convolution.winograd.tiling import Tiling
 from pooldnn.core.dtypes import Array
 from pooldnn.kernel.block_tile import LEAST_GAIN, BlockTile, why_too_few
 from pooldnn.kernel.plan import KernelBuilder, Refusal
 from pooldnn.kernel.scaling import scale_row, scaling_cycles
 
 _MOST_ROWS = 12
+_UNITS, _MOST_STEP = (4, 6), 4  # the inputs along a side of a tile, and its outputs
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,12 @@ class IntegerWinograd(Winograd):
         inputs = dealt_inputs(problem)
         if refusal := why_too_few(inputs):
             return refusal
-        return cls.around(
-            problem, BlockTile.of_words(problem.isa, inputs, problem.outputs, _MOST_ROWS)
-        )
+        taps = Tiling.of(problem, 2, 0).taps
+        units = [unit for unit in _UNITS if 1 < unit - taps + 1 <= _MOST_STEP]
+        if not units or problem.winograd_unit not in (None, *units):
+            return "Its tile would magnify the rounding of integers too much."
+        tile = BlockTile.of_words(problem.isa, inputs, problem.outputs, _MOST_ROWS)
+        return cls.around(problem, tile, units)
 
     @property
     def cycles(self) -> float:

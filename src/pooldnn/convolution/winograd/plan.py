@@ -6,7 +6,7 @@ The phases of a deconvolution share one transformed input. Depth is summed direc
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -29,7 +29,7 @@ from pooldnn.convolution.staging import (
 )
 from pooldnn.convolution.tables import Derived, Part
 from pooldnn.convolution.windows import Band, Taps
-from pooldnn.convolution.winograd.drowning import Energy, GroupOfChannels, noise_of_floats
+from pooldnn.convolution.winograd.drowning import Energy, GroupOfChannels, floor_at, noise_of_floats
 from pooldnn.convolution.winograd.redo import Redo, Share
 from pooldnn.convolution.winograd.tiling import Tiling, dealt, transform_weights
 from pooldnn.convolution.winograd.transforms import transform_inputs, transform_products
@@ -86,15 +86,19 @@ class Winograd(ConvolutionPlan):
     @classmethod
     def variants(cls, problem: Problem) -> Iterable[Self] | Refusal:
         shape = Shape(problem.outputs, 1, dealt_inputs(problem))
-        return cls.around(problem, MatrixTile.best(problem.isa, problem.real, shape))
+        return cls.around(
+            problem, MatrixTile.best(problem.isa, problem.real, shape), WINOGRAD_UNITS
+        )
 
     @classmethod
-    def around(cls, problem: Problem, tile: MatrixTile) -> Iterator[Self]:
+    def around(cls, problem: Problem, tile: MatrixTile, units: Sequence[int]) -> Iterator[Self]:
         problem, inputs = _at_any_pitch(problem.at_any_size()), dealt_inputs(problem)
         panels = Panels.of(problem, tile)
         channels = problem.windows(0).band.total * panels.groups.size * inputs
-        for unit in [problem.winograd_unit] if problem.winograd_unit else WINOGRAD_UNITS:
-            down, right = (Tiling.of(problem, axis, unit) for axis in (1, 2))
+        for unit in [problem.winograd_unit] if problem.winograd_unit else units:
+            down, right = (
+                Tiling.of(problem, axis, unit, is_careful=cls.rounds_inputs) for axis in (1, 2)
+            )
             if unit <= right.taps:
                 continue
             growth = down.side * right.side / (down.taps * right.taps)
@@ -382,5 +386,8 @@ class Winograd(ConvolutionPlan):
                 tile = (row * tiles[1] + column) * staged.pitch
                 floor = channels.noise_floor(self._products(b).at(tile + first, problem.real))
                 with b.loop(*rows) as h, b.loop(*columns) as w:
-                    with channels.when_below(floor, staged.at(self._sums(b), h, w, first)):
+                    own = floor
+                    for along, at in (self.down, h), (self.right, w):
+                        own = floor_at(b, own, along.transforms.output, along.in_tile(at))
+                    with channels.when_below(own, staged.at(self._sums(b), h, w, first)):
                         yield h, w

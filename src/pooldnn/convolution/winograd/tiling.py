@@ -40,11 +40,12 @@ class Tiling:
     axis: Axis
     transposed: bool
     side: int
+    is_careful: bool = False  # its products have few digits to lose
 
     @classmethod
-    def of(cls, problem: Problem, index: int, unit: int) -> Tiling:
+    def of(cls, problem: Problem, index: int, unit: int, *, is_careful: bool = False) -> Tiling:
         axis = problem.axes[index]
-        return cls(axis, problem.transposed, unit if axis.kernel > axis.stride else 1)
+        return cls(axis, problem.transposed, unit if axis.kernel > axis.stride else 1, is_careful)
 
     @property
     def phases(self) -> int:
@@ -92,6 +93,10 @@ class Tiling:
         """The first of a position's outputs."""
         return position * self.phases - self._cropped
 
+    def in_tile(self, output: Int) -> Int:
+        """The number there of an output's position, counted from the start of some tile."""
+        return output // self.phases % self.step
+
     def real_outputs(self, b: Builder, origin: Int, tile: Int, phase: Int) -> tuple[Int, Int, int]:
         """The range of a tile's outputs of one phase that lie in dst, counted from `origin`."""
         first = tile * (self.step * self.phases) + phase
@@ -101,7 +106,7 @@ class Tiling:
 
     @property
     def transforms(self) -> Transforms:
-        return transforms(self.side, self.taps)
+        return transforms(self.side, self.taps, is_careful=self.is_careful)
 
     def weights_matrix(self) -> Array:
         """(phases, side, kernel). A deconvolution's phase has every stride-th tap, reversed."""
