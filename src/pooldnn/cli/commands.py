@@ -26,6 +26,7 @@ from pooldnn.cli.timing import require_duration
 from pooldnn.codegen import llvm
 from pooldnn.codegen.isa import ANY, ISAS
 from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.graph.template import Options
 from pooldnn.runtime.dispatch import PrimitiveDesc
 from pooldnn.runtime.engine import Engine
 
@@ -41,6 +42,9 @@ Dt = Annotated[str, Option(help="The dtype, such as f32, bf16 or u8, or SRC:DST.
 Isa = Annotated[str | None, Option(help=f"{', '.join(ISAS)} or {ANY}; the host's best if unset.")]
 Impl = Annotated[str | None, Option(help="Only implementations whose names contain this.")]
 Threads = Annotated[int | None, Option(help="All usable CPUs if unset.")]
+Precision = Annotated[
+    str, Option(help="full, or fast to let a model's products be made in 16-bit integers.")
+]
 Shapes = Annotated[
     list[str] | None, Option(help="As 1,3,224,224, or NAME=1,3,224,224 for each input.")
 ]
@@ -124,6 +128,7 @@ def export(
     impl: Impl = None,
     shape: Shapes = None,
     threads: Annotated[int, Option(help="Plan a model for this many. Any number can run it.")] = 1,
+    precision: Precision = "full",
     main: Annotated[
         bool, Option("--main", help="Also write a main.c that checks a model and times it.")
     ] = False,
@@ -131,12 +136,15 @@ def export(
     """Compile a model or a problem to an object file and a C header, for any ISA."""
     if _is_model(problem):
         _refuse_options("a pooling problem", tag=tag != "abx", dt=dt != "f32", impl=impl)
-        engine, alg = engine_for(isa, threads), "auto" if alg is None else alg.lower()
+        alg = "auto" if alg is None else alg.lower()
+        options = Options(engine_for(isa, threads), alg, precision=precision.lower())
         name = "net" if name is None else name
-        lines = export_model(Path(problem), shape or [], engine, alg, out, name, main)
+        lines = export_model(Path(problem), shape or [], options, out, name, main)
         typer.echo("\n".join(lines))
         return
-    _refuse_options("a model", shape=shape, threads=threads != 1, main=main)
+    _refuse_options(
+        "a model", shape=shape, threads=threads != 1, precision=precision != "full", main=main
+    )
     desc = Settings.parse("max" if alg is None else alg, tag, dt).describe(parse_problem(problem))
     pd = PrimitiveDesc(desc, engine_for(isa), impl=impl)
     object_file, header = pooldnn.export(pd, out, "pool" if name is None else name)
@@ -223,12 +231,13 @@ def model(
     shape: Shapes = None,
     threads: Threads = None,
     isa: Isa = None,
+    precision: Precision = "full",
     seconds: Annotated[float, Option(help="How long to time it.")] = 1,
     explain: Annotated[bool, Option("--explain", help="Show each step's implementation.")] = False,
     profile: Annotated[bool, Option("--profile", help="Time each step.")] = False,
 ) -> None:
     """Run an ONNX model on random inputs, and time it."""
     require_duration(seconds)
-    engine = engine_for(isa, threads)
-    for line in run_model(file, shape or [], engine, seconds, explain=explain, profile=profile):
+    options = Options(engine_for(isa, threads), precision=precision.lower())
+    for line in run_model(file, shape or [], options, seconds, explain=explain, profile=profile):
         typer.echo(line)

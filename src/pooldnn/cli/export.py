@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pooldnn.cli.model import described, opened, require_onnx, sample
@@ -11,7 +12,6 @@ from pooldnn.export.checker import checker_files
 from pooldnn.export.names import check_name
 from pooldnn.export.network import ExportedNetwork
 from pooldnn.export.writing import write_together
-from pooldnn.graph.network import Network
 from pooldnn.graph.template import Options
 from pooldnn.runtime.engine import Engine
 
@@ -19,8 +19,7 @@ from pooldnn.runtime.engine import Engine
 def export_model(
     path: Path,
     shapes: Sequence[str],
-    engine: Engine,
-    alg: str,
+    options: Options,
     folder: Path,
     name: str,
     with_main: bool,
@@ -32,15 +31,12 @@ def export_model(
 
     source, forms = opened(path, shapes)
 
-    def planned(target: Engine) -> Network:
-        return loading.fixed_network(source, Options(target, alg))
-
-    network = ExportedNetwork(planned(engine), name)
+    network = ExportedNetwork(loading.fixed_network(source, options), name)
     code, header = network.files()
     files = {f"{name}.o": code, f"{name}.h": header}
     if with_main:
         inputs = list(map(sample, forms.values()))
-        results = planned(Engine())(*inputs)
+        results = loading.fixed_network(source, replace(options, engine=Engine()))(*inputs)
         files |= checker_files(network, inputs, results if type(results) is tuple else [results])
     write_together(folder, files)
 

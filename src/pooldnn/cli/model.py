@@ -6,7 +6,8 @@ import importlib
 import math
 import statistics
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,7 @@ import numpy as np
 from pooldnn.cli.numbers import parse_shapes
 from pooldnn.cli.timing import durations, repeats
 from pooldnn.convolution.desc import BaseConvolutionDesc, DeconvolutionDesc, weights_shape
+from pooldnn.core.attributes import Precision
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, Unimplemented, quoted
 from pooldnn.dot_attention.desc import AttentionDesc
@@ -24,7 +26,6 @@ from pooldnn.graph.report import operation_of, printable
 from pooldnn.graph.template import MEMORY_LIMIT, Options
 from pooldnn.inner_product.desc import InnerProductDesc
 from pooldnn.matrix_product.desc import MatMulDesc
-from pooldnn.runtime.engine import Engine
 
 if TYPE_CHECKING:
     from pooldnn.integrations.onnx.inputs import Form
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 def run_model(
     path: Path,
     shapes: Sequence[str],
-    engine: Engine,
+    options: Options,
     seconds: float,
     *,
     explain: bool,
@@ -42,24 +43,15 @@ def run_model(
 ) -> Iterator[str]:
     """The lines of the report, each as soon as it is known."""
     require_onnx()
-    from pooldnn.integrations.onnx import backend, loading
-
-    started, options = time.perf_counter(), Options(engine)
+    started = time.perf_counter()
     source, forms = opened(path, shapes)
-    runner: Any
-    try:
-        runner = loading.fixed_network(source, options)
-        run = partial(runner, *(inputs := list(map(sample, forms.values()))))
-    except Unimplemented as refusal:
-        if profile:
-            raise Unimplemented(f"--profile needs the model to be one network: {refusal}") from None
-        runner = backend.Prepared(source, options)
-        run = partial(runner.run, inputs := list(map(sample, forms.values())))
+    inputs = list(map(sample, forms.values()))
+    runner, run = _runner(source, options, inputs, must_be_whole=profile)
+    if not isinstance(runner, Network):
         yield "Some nodes run on ONNX's evaluator, which is slow. --explain lists them."
-    results = run()
+    outputs = _listed(run())
     ready = time.perf_counter() - started
     yield from map(partial(described, "input"), forms, inputs)
-    outputs = results if isinstance(results, tuple) else [results]
     yield from map(partial(described, "output"), source.outputs, outputs)
     if explain:
         yield f"\n{runner.explain()}\n"
@@ -71,8 +63,47 @@ def run_model(
     times = list(durations(run, seconds))
     yield (
         f"median {1e3 * statistics.median(times):.3f} ms, best {1e3 * min(times):.3f} ms "
-        f"({len(times)} runs, --threads {engine.threads})"
+        f"({len(times)} runs, --threads {options.engine.threads})"
     )
+    if options.precision != Precision.full:
+        _, in_full = _runner(source, replace(options, precision=Precision.full), inputs)
+        for name, y, exact in zip(source.outputs, outputs, _listed(in_full()), strict=True):
+            yield f"{printable(name)}: {_distance(y, exact)} --precision full"
+
+
+def _runner(
+    source: Model, options: Options, inputs: list[Array], *, must_be_whole: bool = False
+) -> tuple[Any, Callable[[], Any]]:
+    """A network or else a prepared model, and what runs it on these inputs."""
+    from pooldnn.integrations.onnx import backend, loading
+
+    try:
+        network = loading.fixed_network(source, options)
+    except Unimplemented as refusal:
+        if must_be_whole:
+            raise Unimplemented(f"--profile needs the model to be one network: {refusal}") from None
+        prepared = backend.Prepared(source, options)
+        return prepared, partial(prepared.run, inputs)
+    return network, partial(network, *inputs)
+
+
+def _listed(results: Any) -> Sequence[Any]:
+    return results if isinstance(results, tuple) else [results]
+
+
+@np.errstate(all="ignore")
+def _distance(y: Any, exact: Any) -> str:
+    """The words that come before what it is compared with."""
+    if not (isinstance(y, np.ndarray) and y.dtype.kind in "biufV" and y.shape == exact.shape):
+        return "cannot be compared with"
+    differs = (y != exact) & ((y == y) | (exact == exact))
+    if not differs.any():
+        return "the same as with"
+    if y.dtype.kind in "biu":
+        return f"{differs.sum()} of {y.size} elements differ from"
+    errors = y[differs].astype(float) - exact[differs].astype(float)
+    share = np.linalg.norm(errors) / np.linalg.norm(exact[np.isfinite(exact)].astype(float))
+    return f"{share:.1e} of its norm, and at most {abs(errors).max():.1e}, from"
 
 
 def require_onnx() -> None:

@@ -28,7 +28,7 @@ class Blocks:
     size: int  # inputs
     bits: int = 16
     zero_point: int | None = 0
-    numbers: DType = DType.f32  # holds each of them exactly
+    numbers: tuple[DType, ...] = (DType.f32,)  # the floats that hold each of them exactly
 
     @classmethod
     def of_words(cls, inputs: int) -> Blocks:
@@ -37,10 +37,6 @@ class Blocks:
         sizes = {round_up(ceil_div(inputs, count), SIZE_MULTIPLE) for count in counts}
         fitting = (size for size in sizes if (inputs - 1) % size + 1 >= _SHORTEST_LAST)
         return cls(min(fitting, key=lambda size: ceil_div(inputs, size) * (size + _BLOCK_COST)))
-
-    @property
-    def number_count(self) -> int:
-        return 2 if self.zero_point is None else 1
 
     @np.errstate(all="ignore")
     def reals(self, stored: Array, numbers: Array) -> Array:
@@ -53,14 +49,15 @@ class Blocks:
 
 
 def unpacked(stored: Array, bits: int) -> Array:
-    """Along the last axis, a byte holds two integers of 4 bits: the first in its low half."""
-    if bits != 4:
+    """Along the last axis. A byte that holds several integers has the first in its lowest bits."""
+    if bits >= 8:
         return stored
-    return np.stack([stored & 15, stored >> 4], -1).reshape(*stored.shape[:-1], -1)
+    parts = [stored >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)]
+    return np.stack(parts, -1).reshape(*stored.shape[:-1], stored.shape[-1] * len(parts))
 
 
 def packed(integers: Array, bits: int) -> Array:
-    """The inverse of `unpacked`."""
+    """The inverse of `unpacked`, for 4 bits or more."""
     return integers[..., ::2] | integers[..., 1::2] << 4 if bits == 4 else integers
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.export.header import c_type
 from pooldnn.export.network import ExportedNetwork
+from pooldnn.graph.lowering.steps import Step
 
 _FRACTION_BITS = {DType.f16: 10, DType.bf16: 7}
 # By the size of the coarsest tensor: one rounding that falls the other way spreads from there.
@@ -23,7 +24,9 @@ def checker_files(
 ) -> dict[str, bytes]:
     """`main.c`, and the file that it reads. The network's inputs and outputs are dense."""
     values = [port.value for port in network.inputs + network.outputs]
-    coarsest = min((each.packed.step.dst.dtype.size for each in network.timetable.steps), default=0)
+    coarsest = min(
+        (_coarsest_bytes(each.packed.step) for each in network.timetable.steps), default=0
+    )
     elements = (
         f"    if (tensor == {index}) return {_element(value.dtype)};"
         for index, value in enumerate(values)
@@ -44,6 +47,13 @@ def checker_files(
     )
     stored = [*inputs, *(result.astype(np.float64) for result in results)]
     return {"main.c": source.encode(), f"{network.name}.bin": b"".join(x.tobytes() for x in stored)}
+
+
+def _coarsest_bytes(step: Step) -> int:
+    """Of its result, or of the integers that it may round its inputs to."""
+    if getattr(step.op, "in_bytes", False):
+        return 1
+    return min(step.dst.dtype.size, 2 if getattr(step.op, "precision", "") == "fast" else 8)
 
 
 def _element(dtype: DType) -> str:

@@ -56,9 +56,14 @@ class Instance(NamedTuple):
 
 
 class Template:
-    """A program whose open sizes are expressions of `trace`. It is optimised when first needed."""
+    """A program whose open sizes are expressions of `trace`. It is optimised when first needed.
 
-    def __init__(self, program: Program, trace: Trace, options: Options) -> None:
+    `wide` is as in `Settings`.
+    """
+
+    def __init__(
+        self, program: Program, trace: Trace, options: Options, *, wide: bool = False
+    ) -> None:
         if not program.outputs:
             raise InvalidArguments("the graph has no output")
         self._program: Program | None = program
@@ -67,7 +72,7 @@ class Template:
         self._shapes = trace.in_groups(
             [x.shape for x in (*self.inputs.values(), *self.outputs.values())]
         )
-        self._is_for_host = runs_on_host(options.engine)
+        self._is_for_host, self._is_wide = runs_on_host(options.engine), wide
         self._schedule: Schedule | None = None
         self._floats: dict[Names, str] = {}
 
@@ -98,6 +103,7 @@ class Template:
                     bands=engine.threads == 1,
                     chains=bool(registered_on(engine)),
                     fast=options.precision == Precision.fast,
+                    wide=self._is_wide,
                 )
                 program = optimize(self._program, settings)
                 self._floats, declared = reasons_for_floats(program), list(self.outputs.values())

@@ -46,11 +46,11 @@ class BlockPanel:
 
     @property
     def block_bytes(self) -> int:
-        return self.numbers_offset(self.blocks.number_count)
+        return self.numbers_offset(len(self.blocks.numbers))
 
     def numbers_offset(self, which: int) -> int:
         integers = self.blocks.size // self.depth * self.step_bytes
-        return integers + which * self.width * self.blocks.numbers.size
+        return integers + self.width * sum(dtype.size for dtype in self.blocks.numbers[:which])
 
     # In a kernel
 
@@ -61,13 +61,13 @@ class BlockPanel:
 
     def number(self, strip: Strip, block: Value, which: int, output: Int) -> Value:
         """The scales or the zero points of a strip of outputs, as floats."""
-        b, blocks, element = strip.b, self.blocks, storage(self.blocks.numbers)
+        b, blocks = strip.b, self.blocks
         if which == ZERO_POINT and blocks.zero_point is not None:
-            return b.constant(
-                F32.like(strip.shape), blocks.zero_point - _HALF_RANGE * self.is_centred
-            )
+            shared = blocks.zero_point - _HALF_RANGE * self.is_centred
+            return b.constant(F32.like(strip.shape), shared)
+        element = storage(dtype := blocks.numbers[which])
         address = block.at(self.numbers_offset(which)).at(output, element)
-        return to_float(b, strip.padded.load(address, element), blocks.numbers)
+        return to_float(b, strip.padded.load(address, element), dtype)
 
     # In NumPy. The last two axes of each array are the outputs and what one has of a block.
 
@@ -83,7 +83,8 @@ class BlockPanel:
             numbers = numbers - np.array([0, _HALF_RANGE], np.float32)[: numbers.shape[-1]]
         steps = integers.view(f"u{self.depth * integers.itemsize}")  # a step moves as one word
         steps = steps[..., ::2] | steps[..., 1::2] << 4 if self.shared_steps > 1 else steps
-        start = self.numbers_offset(SCALE)
-        for part, to in (steps, out[..., :start]), (numbers, out[..., start:]):
-            dtype = steps.dtype if part is steps else self.blocks.numbers.numpy
-            to.view(dtype).reshape(*lead, -1, self.width)[...] = part.swapaxes(-1, -2)
+        to = out[..., : self.numbers_offset(SCALE)].view(steps.dtype)
+        to.reshape(*lead, -1, self.width)[...] = steps.swapaxes(-1, -2)
+        for which, dtype in enumerate(self.blocks.numbers):
+            to = out[..., self.numbers_offset(which) : self.numbers_offset(which + 1)]
+            to.view(dtype.numpy)[...] = numbers[..., which]

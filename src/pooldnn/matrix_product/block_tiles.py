@@ -11,7 +11,7 @@ from pooldnn.core.blocks import Blocks
 from pooldnn.core.symbols import typical
 from pooldnn.core.window import ceil_div, round_up
 from pooldnn.kernel.block_panels import SCALE, ZERO_POINT, BlockPanel
-from pooldnn.kernel.block_tile import FEWEST_INPUTS, LEAST_GAIN, BlockTile
+from pooldnn.kernel.block_tile import FEWEST_INPUTS, INPUT_HEAD, LEAST_GAIN, BlockTile
 from pooldnn.kernel.packing import pack
 from pooldnn.kernel.plan import Item, KernelBuilder
 from pooldnn.kernel.scaling import scale_columns, scale_row, scaling_cycles
@@ -76,7 +76,7 @@ class IntegerTiles(BlockTiles):
     def variants(cls, problem: Problem) -> Iterator[Self]:
         inputs = max(+typical(problem.depth), FEWEST_INPUTS)
         blocks = problem.blocks or Blocks.of_words(inputs)
-        in_bytes = problem.takes_bytes and BlockTile.takes_bytes(problem.isa, blocks)
+        in_bytes = problem.in_bytes and BlockTile.takes_bytes(problem.isa, blocks)
         tile = _block_tile(problem, blocks, I8 if in_bytes else I16)
         if problem.is_packed:
             yield cls._packed(problem, tile, tile.panel)
@@ -161,6 +161,14 @@ class _IntegerLoops(TileLoops):
             src = self.band
         with self.b.loop(0, rows, never_empty=True) as row:
             scale_row(self.b, self.tile, src.at(row, 0), self.band.at(row, 0), depth)
+            if problem.blocks:  # their last block is filled up with any integers
+                self._clear_rest(self.band.at(row, 0), depth)
+
+    def _clear_rest(self, row: Value, depth: Int) -> None:
+        size, factor = self.tile.depth, self.tile.inner.input
+        with self.b.when((rest := depth % size) > 0):
+            first = row.at(depth - rest + INPUT_HEAD, F32).at(rest, factor)
+            self.b.zero_bytes(first, (size - rest) * factor.size)
 
     def copy_panels(self, piece: Slice, first: Int, columns: Int) -> None:
         b, tile, room = self.b, self.tile, self.plan.slice_room

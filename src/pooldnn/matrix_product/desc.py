@@ -58,7 +58,7 @@ class BlockMatMulDesc(MatMulDesc):
     _is_internal = True
 
     blocks: InstanceOf[Blocks]
-    takes_bytes: bool = False  # the inputs may be rounded to them, block by block
+    in_bytes: bool = False  # the inputs may be rounded to them, block by block
 
 
 def is_packed(desc: MatMulDesc) -> bool:

@@ -33,7 +33,7 @@ class Problem:
     stage: OutputStage
     is_packed: bool
     blocks: Blocks | None  # in which packed weights came
-    takes_bytes: bool  # as its inputs
+    in_bytes: bool  # its inputs may be rounded to them
     is_swapped: bool = False  # it is the transposed product, with the weights on the left
 
     @classmethod
@@ -68,7 +68,7 @@ class Problem:
             stage=stage_of(desc),
             is_packed=is_packed(desc),
             blocks=desc.blocks if isinstance(desc, BlockMatMulDesc) else None,
-            takes_bytes=isinstance(desc, BlockMatMulDesc) and desc.takes_bytes,
+            in_bytes=isinstance(desc, BlockMatMulDesc) and desc.in_bytes,
         )
 
     @property

@@ -46,7 +46,7 @@ def _declines(desc: MatMulDesc, isa: Isa) -> str | None:
 
 def strategies_for(desc: MatMulDesc) -> Strategies:
     if isinstance(desc, BlockMatMulDesc):
-        return (BlockTiles, IntegerTiles) if desc.takes_bytes or is_fast(desc) else (BlockTiles,)
+        return (BlockTiles, IntegerTiles) if desc.in_bytes or is_fast(desc) else (BlockTiles,)
     floats: Strategies = (Tiles,) if is_packed(desc) else (Tiles, Dots)
     return (*floats, IntegerTiles) if is_fast(desc) else floats
 

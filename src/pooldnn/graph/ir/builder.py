@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from pooldnn.core.errors import Unimplemented
 from pooldnn.core.memory_desc import DESCRIBED_RANKS, MemoryDesc
 from pooldnn.core.symbols import is_open
-from pooldnn.graph.ir.moves import View
+from pooldnn.graph.ir.moves import Transpose, View
 from pooldnn.graph.ir.program import Node, Op, Program, has_open_size
 from pooldnn.graph.ir.sizes import worked_out
-from pooldnn.graph.ir.values import Quantized, Value
+from pooldnn.graph.ir.values import Blocked, Quantized, Value
 
 
 class NeedsFixedSizes(Unimplemented):
@@ -70,4 +70,6 @@ def viewed(op: Op, constant: Value) -> Value:
     """A view of a constant, over the same memory. Quantized numbers stay quantized."""
     if isinstance(contents := constant.contents, Quantized):
         return Value.of(contents.moved(lambda array: op.compute(array)[0]))
+    if isinstance(contents, Blocked) and isinstance(op, Transpose):
+        return Value.of(contents.transposed(op.axes))
     return Value.of(op.compute(constant.constant)[0])

@@ -1,13 +1,19 @@
-"""The ops between tensors that all come at run time: products, attention and gathering."""
+"""The ops that read tensors of any strides: products, attention and gathering."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
+from pooldnn.core.attributes import Attributes
+from pooldnn.core.blocks import Blocks
+from pooldnn.core.descriptor import Descriptor
+from pooldnn.core.dtypes import DType
+from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.dot_attention.desc import PatternDesc, Zeroed
 from pooldnn.graph.ir.kernels import Windowed
+from pooldnn.graph.ir.values import Shape
 from pooldnn.indexing.desc import GatherDesc
-from pooldnn.matrix_product.desc import MatMulDesc
+from pooldnn.matrix_product.desc import BlockMatMulDesc, MatMulDesc
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +32,24 @@ class MatMul(OfSeveral):
     """The product of its first input and its last. One by a constant matrix is a `Layer`."""
 
     descriptor, other_tensors, multiplies = MatMulDesc, ("weights",), True
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlockProduct(OfSeveral):
+    """The product by a `Blocked` matrix. The last inputs are its integers and its numbers."""
+
+    descriptor, weight_count, multiplies = BlockMatMulDesc, 2, True
+
+    matrix: Shape
+    blocks: Blocks
+    in_bytes: bool = False
+
+    def described(
+        self, src: MemoryDesc, dst: MemoryDesc | None, attr: Attributes, *_: MemoryDesc
+    ) -> Descriptor:
+        weights = MemoryDesc((1,) * (len(src.dims) - 2) + self.matrix, DType.f32, "any")
+        own = {"blocks": self.blocks, "in_bytes": self.in_bytes}
+        return BlockMatMulDesc(src=src, weights=weights, dst=dst, attr=attr, **own)
 
 
 @dataclass(frozen=True, kw_only=True)

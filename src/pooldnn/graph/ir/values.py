@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pooldnn.core.blocks import Blocks
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments, own_memory_errors
 from pooldnn.core.lazy import cached_property
@@ -87,6 +88,30 @@ class Quantized(NamedTuple):
         return Quantized(integers, np.where(vanishing, 1, np.abs(scale)), zero_point)
 
 
+class Blocked(NamedTuple):
+    """A constant matrix whose lines along `axis` are each in blocks of integers."""
+
+    blocks: Blocks
+    stored: Array  # (lines, blocks, a block's bytes)
+    numbers: Array  # (lines, blocks, a block's numbers)
+    length: int  # of a line
+    dtype: DType
+    axis: int
+
+    @property
+    def shape(self) -> Shape:
+        return (len(self.stored), self.length)[:: 1 if self.axis else -1]
+
+    @np.errstate(over="ignore")
+    def reals(self) -> Array:
+        lines = self.blocks.reals(self.stored, self.numbers).reshape(len(self.stored), -1)
+        lines = lines[:, : self.length].astype(self.dtype.numpy, copy=False)
+        return lines if self.axis else lines.T
+
+    def transposed(self, axes: Sequence[int]) -> Blocked:
+        return self._replace(axis=list(axes).index(self.axis))
+
+
 class Recipe(NamedTuple):
     """Contents that follow from sizes alone, such as a range: `make(*sizes)` for each new size."""
 
@@ -101,11 +126,13 @@ class Value:
     shape: Shape
     dtype: DType
     layout: MemoryDesc | None = None  # without one, it is dense in C order
-    contents: Array | Quantized | Recipe | None = None  # unless it is an input or a node's result
+    contents: Array | Quantized | Blocked | Recipe | None = None  # no input or result has any
 
     @classmethod
-    def of(cls, contents: Array | Quantized) -> Value:
+    def of(cls, contents: Array | Quantized | Blocked) -> Value:
         """A constant over arrays that nobody will write to."""
+        if isinstance(contents, Blocked):
+            return cls(contents.shape, contents.dtype, contents=contents)
         shaped, typed = contents[:2] if isinstance(contents, Quantized) else (contents, contents)
         return cls(shaped.shape, parse_dtype(typed.dtype), contents=contents)
 
@@ -117,7 +144,7 @@ class Value:
     @cached_property
     def constant(self) -> Array:
         """A constant's elements."""
-        if isinstance(self.contents, Quantized):
+        if isinstance(self.contents, Quantized | Blocked):
             return self.contents.reals()
         assert isinstance(self.contents, np.ndarray), f"{self} is no constant"
         return self.contents

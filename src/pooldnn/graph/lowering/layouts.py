@@ -14,7 +14,7 @@ from dataclasses import replace
 from pooldnn.core.symbols import typical
 from pooldnn.graph.ir.kernels import BaseConvolution, KernelOp, Map, Windowed
 from pooldnn.graph.ir.moves import Broadcast, Concat, Reshape, Slice, Transpose
-from pooldnn.graph.ir.products import Gather, MatMul, OfSeveral
+from pooldnn.graph.ir.products import BlockProduct, Gather, MatMul, OfSeveral
 from pooldnn.graph.ir.program import Node, Program
 from pooldnn.graph.ir.values import Value, inverse
 from pooldnn.graph.lowering.locations import Location, Order, channels_last, planar
@@ -56,14 +56,15 @@ def _forward(program: Program, inputs: Locations, invited: Locations) -> Locatio
     found = dict(inputs)
     for node in program.nodes:
         follows_all = isinstance(node.op, Concat | Map)
+        tensors = node.inputs[: len(node.inputs) - getattr(node.op, "weight_count", 0)]
         if isinstance(node.op, OfSeveral):
-            own = node.src, *node.inputs[len(node.inputs) - node.op.own_inputs :]
+            own = node.src, *tensors[len(node.inputs) - node.op.own_inputs :]
             found |= {x: Location.new(x, _stored_order(x)) for x in own if x not in found}
         if node.src not in found and not follows_all:
             found[node.src] = Location.new(node.src, channels_last(len(node.src.shape)))
         seen = None if follows_all else view(node, found[node.src])
         found[node.output] = here = seen or invited.get(node.output) or _own_buffer(node, found)
-        for constant in node.inputs[: len(node.inputs) - getattr(node.op, "weight_count", 0)]:
+        for constant in tensors:
             if constant not in found:
                 found[constant] = Location.new(constant, here.order)
     return found
@@ -81,7 +82,7 @@ def _own_buffer(node: Node, found: Locations) -> Location:
         preferred = Location.new(output, channels_last(rank))
         is_possible = preferred.reshaped(node.src.shape)
         return preferred if is_possible else Location.new(output, planar(rank), dense=True)
-    if isinstance(node.op, MatMul | Gather):
+    if isinstance(node.op, MatMul | BlockProduct | Gather):
         return Location.new(output, planar(rank))
     inputs = node.inputs[:1] if isinstance(node.op, Windowed) else node.inputs
     known = (found[x] for x in inputs if x in found and not found[x].has_repeats)

@@ -135,7 +135,7 @@ class _Lowering:
         rest = [_as_operand(each.broadcast(dst.shape)) for each in inputs[1 : 1 + count]]
         rest += [*inputs[1 + count :], *[FAULT] * op.can_fault]
         if op.takes_any_strides:
-            self.steps.append(Step(node.names, op, (src, dst, *rest)))
+            self.steps.append(Step(node.names, op, (src, dst, *rest), parameters))
             return
         options = (Step(node.names, op, (*pair, *rest), parameters) for pair in _detours(src, dst))
         first = next(options)

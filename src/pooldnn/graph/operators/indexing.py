@@ -15,7 +15,7 @@ from pooldnn.graph.ir import sizes
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.products import Gather
 from pooldnn.graph.ir.values import Value, resized
-from pooldnn.graph.operators import views
+from pooldnn.graph.operators import blocks, views
 from pooldnn.graph.operators.elementwise import cast, mapped
 from pooldnn.indexing.desc import out_of_range
 
@@ -42,8 +42,12 @@ def take_along(graph: Builder, x: Value, indices: Value, axis: int) -> Value:
 
 def take(graph: Builder, x: Value, indices: Value, axis: int) -> Value:
     """As `np.take`."""
-    line = views.reshape(graph, indices, resized((1,) * len(x.shape), axis, indices.size))
     shape = x.shape[:axis] + indices.shape + x.shape[axis + 1 :]
+    if axis == 0 and (table := blocks.along(x, 1)):
+        flat = views.reshape(graph, indices, (indices.size,))
+        parts = (take(graph, Value.of(each), flat, 0) for each in (table.stored, table.numbers))
+        return views.reshape(graph, blocks.decoded(graph, table, *parts), shape)
+    line = views.reshape(graph, indices, resized((1,) * len(x.shape), axis, indices.size))
     return views.reshape(graph, take_along(graph, x, line, axis), shape)
 
 

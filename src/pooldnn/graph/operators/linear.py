@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from math import prod
+from typing import Any
 
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments
@@ -14,28 +15,38 @@ from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.kernels import Convolution, InnerProduct
 from pooldnn.graph.ir.products import MatMul
 from pooldnn.graph.ir.values import Value
-from pooldnn.graph.operators import views
+from pooldnn.graph.operators import blocks, views
 from pooldnn.graph.operators.elementwise import computed_in, mapped
 from pooldnn.graph.operators.windows import convolve, windowed
 
 
 def matmul(
-    graph: Builder, a: Value, b: Value, bias: Value | None = None, *, wide: bool = False
+    graph: Builder,
+    a: Value,
+    b: Value,
+    bias: Value | None = None,
+    *,
+    wide: bool = False,
+    **fields: Any,
 ) -> Value:
     """`a @ b` as in NumPy. A bias is a constant vector, and goes with a constant matrix b.
 
-    With `wide` the result is not rounded to 16 bits.
+    With `wide` the result is not rounded to 16 bits. The fields are for a `BlockProduct`.
     """
     if not a.shape or not b.shape:
         raise InvalidArguments("a matrix product takes no scalars")
     x, fixed, axis = (a, b, -1) if b.is_constant else (b, a, max(-2, -len(b.shape)))
     is_matrix = fixed.is_constant and prod(fixed.shape[:-2]) == 1 and fixed.dtype == x.dtype
-    if not is_matrix or len(fixed.shape) > max(2, len(x.shape)):
-        y = _product(graph, a, b, computed_in(a) if wide or bias else a.dtype)
+    packed = blocks.along(b, 0) if a.dtype != DType.f64 else None
+    if packed or not is_matrix or len(fixed.shape) > max(2, len(x.shape)):
+        dtype = computed_in(a) if wide or bias else a.dtype
+        y = (
+            blocks.multiplied(graph, a, packed, dtype, **fields)
+            if packed
+            else _product(graph, a, b, dtype)
+        )
         return (
-            mapped(graph, Formula.__add__, y, bias, dtype=y.dtype if wide else a.dtype)
-            if bias
-            else y
+            mapped(graph, Formula.__add__, y, bias, dtype=dtype if wide else a.dtype) if bias else y
         )
     is_vector = len(fixed.shape) == 1
     weights = views.reshape(graph, fixed, (1, *fixed.shape)[-2:])

@@ -6,11 +6,13 @@ import numpy as np
 
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import invalid
-from pooldnn.core.formula import Formula
+from pooldnn.core.formula import Constant, Formula, select
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.kernels import Map
 from pooldnn.graph.ir.values import Quantized, Value
+from pooldnn.graph.operators import views
 from pooldnn.graph.operators.elementwise import mapped
+from pooldnn.graph.operators.reduction import reduce
 
 
 def rounded(x: Formula, dtype: DType, scale: float = 1.0, zero_point: int = 0) -> Formula:
@@ -63,3 +65,20 @@ def _per_tensor(scale: Array, zero_point: Array) -> tuple[float, int] | None:
     if np.ptp(scale) or np.ptp(zero_point) or float(scale.flat[0]) < np.finfo(np.float32).tiny:
         return None
     return float(scale.flat[0]), int(zero_point.flat[0])
+
+
+def quantize_by_range(graph: Builder, x: Value) -> list[Value]:
+    """Bytes, and the scale and the zero point with which they span x and 0."""
+    ends = [reduce(graph, kind, x, range(len(x.shape))) for kind in ("min", "max")]
+
+    def unit(least: Formula, greatest: Formula) -> Formula:
+        span = greatest.then("maximum", 0) - least.then("minimum", 0)
+        return select(span.then("equal", 0), Constant.of(1, span.dtype), span / 255)
+
+    def byte(x: Formula, scale: Formula, zero_point: Formula) -> Formula:
+        return rounded((x / scale).then("round") + zero_point.cast(x.dtype), DType.u8)
+
+    scale = mapped(graph, unit, *ends)
+    zero_point = mapped(graph, lambda x, unit: rounded(x / unit * -1, DType.u8), ends[0], scale)
+    numbers = (views.reshape(graph, each, ()) for each in (scale, zero_point))
+    return [mapped(graph, byte, x, scale, zero_point), *numbers]

@@ -5,9 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from pooldnn.core import checks
+from pooldnn.core.attributes import Attributes
+from pooldnn.core.descriptor import axes_of
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments, Unimplemented
 from pooldnn.core.memory_desc import DESCRIBED_RANKS
+from pooldnn.core.window import Axis
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.kernels import BaseConvolution, Deconvolution, Windowed, bare_formula
 from pooldnn.graph.ir.values import Value
@@ -45,3 +48,13 @@ def convolve(
     x, bias = views.with_extent(graph, x, 1, inputs), bias or views.zeros(outputs, weights)
     fields |= {"out_channels": outputs, "kernel": tuple(kernel), "groups": groups}
     return windowed(graph, kind, x, weights, bias, **fields)
+
+
+def windows_of(
+    kind: type[BaseConvolution], x: Value, weights: Value, **fields: Any
+) -> tuple[Axis, ...]:
+    """The spatial axes of what `convolve` would add, with their padding worked out."""
+    scratch, (x, weights) = Builder(), (Value(each.shape, DType.f32) for each in (x, weights))
+    node = scratch.producer(convolve(scratch, kind, x, weights, None, **fields))
+    assert node
+    return axes_of(node.op.described(node.src.desc, None, Attributes()))

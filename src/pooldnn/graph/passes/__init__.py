@@ -23,6 +23,7 @@ from pooldnn.graph.passes.fuse_prologues import fuse_prologues
 from pooldnn.graph.passes.fuse_through_bytes import fuse_through_bytes
 from pooldnn.graph.passes.join_projections import join_projections
 from pooldnn.graph.passes.join_slices import join_slices
+from pooldnn.graph.passes.keep_sums_real import keep_sums_real
 from pooldnn.graph.passes.merge_equal import merge_equal
 from pooldnn.graph.passes.merge_views import merge_views
 from pooldnn.graph.passes.multiply_bytes import multiply_bytes
@@ -39,6 +40,7 @@ from pooldnn.graph.passes.share_heads import share_heads
 from pooldnn.graph.passes.share_tables import share_tables
 from pooldnn.graph.passes.spell_padding import spell_padding
 from pooldnn.graph.passes.unflatten_softmax import unflatten_softmax
+from pooldnn.graph.passes.widen_halves import widen_halves
 
 PASSES: tuple[Pass, ...] = (
     forbid_winograd,
@@ -46,9 +48,11 @@ PASSES: tuple[Pass, ...] = (
     join_slices,
     drop_flat_axes,
     share_tables,
+    widen_halves,  # once a table that a layer shares is known
     unflatten_softmax,
     merge_views,
     merge_equal,
+    keep_sums_real,
     recognise_norms,  # while each map is one function
     recognise_attention,
     merge_views,

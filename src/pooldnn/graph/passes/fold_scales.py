@@ -1,7 +1,8 @@
 """Put a scale and a shift of each channel into the float weights and bias just before them.
 
 That rounds differently, so it is left undone where a rounding would show: before a step function,
-and beside a bias so large that the sum must cancel it.
+and beside a bias so large that the sum must cancel it. Weights that a 16-bit float holds are not
+changed into ones that it does not.
 """
 
 from __future__ import annotations
@@ -11,7 +12,15 @@ import numpy as np
 from pooldnn.core.dtypes import Array
 from pooldnn.core.formula import Argument, Formula
 from pooldnn.core.functions import COMPARISONS
-from pooldnn.graph.ir.kernels import Deconvolution, KernelOp, Layer, Map, with_formula
+from pooldnn.core.numerics import narrowest_float
+from pooldnn.graph.ir.kernels import (
+    Deconvolution,
+    KernelOp,
+    Layer,
+    Map,
+    is_plain_product,
+    with_formula,
+)
 from pooldnn.graph.ir.program import Node, Program
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.passes.arithmetic import Affine, stores_its_result
@@ -74,13 +83,23 @@ def _folded(layer: Node, affine: Affine) -> list[Value] | None:
     try:
         # A weight that became infinite or zero would make NaN of what was none.
         with np.errstate(over="raise", under="raise", invalid="raise"):
-            weights = _scaled(layer, weights, scale.astype(dtype))
+            scaled = _scaled(layer, weights, scale.astype(dtype))
             shifted = (bias * scale + shift).astype(dtype)
     except FloatingPointError:
         return None
     if max(np.abs(bias).max(), np.abs(shifted).max()) > _LARGEST_BIAS:
         return None
-    return [Value.of(weights), Value.of(shifted)]
+    if (
+        scaled is not weights
+        and is_plain_product(layer)
+        and _is_narrow(weights) > _is_narrow(scaled)
+    ):
+        return None
+    return [Value.of(scaled), Value.of(shifted)]
+
+
+def _is_narrow(weights: Array) -> bool:
+    return weights.dtype == np.float32 and narrowest_float(weights).size < weights.itemsize
 
 
 def _scaled(layer: Node, weights: Array, scale: Array) -> Array:

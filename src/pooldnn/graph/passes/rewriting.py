@@ -28,6 +28,7 @@ class Settings(NamedTuple):
     bands: bool = True  # light layers may run a few rows at a time
     chains: bool = False  # a formula stays one that post-ops can state, for users' implementations
     fast: bool = False  # products may be made in scaled integers
+    wide: bool = False  # results need not be rounded to the 16-bit floats that they are declared as
 
 
 Pass = Callable[[Program, Settings], Program]

@@ -6,11 +6,10 @@ from typing import ClassVar
 
 from onnx.reference.op_run import OpRun
 
-from pooldnn.runtime.engine import Engine
+from pooldnn.graph.template import Options
 
 
 class Operator(OpRun):
     """The evaluator finds an operator by its class's name."""
 
-    engine: ClassVar[Engine]
-    alg: ClassVar[str]
+    options: ClassVar[Options]

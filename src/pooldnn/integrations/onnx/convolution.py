@@ -7,6 +7,7 @@ its inputs never change, so it makes that network again when they differ.
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,7 +19,7 @@ from pooldnn.functional.arrays import as_array
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.values import Value, constant
 from pooldnn.graph.network import BySizes, Network, network_of
-from pooldnn.graph.template import Options, Template
+from pooldnn.graph.template import Template
 from pooldnn.integrations.onnx.base import Operator
 from pooldnn.integrations.onnx.importer import IMPORTERS
 from pooldnn.integrations.onnx.importer.call import Call
@@ -70,7 +71,7 @@ class _Convolution(Operator):
             y = IMPORTERS[self.op_type](Call(graph, self.op_type, attributes, [x, *others]))
         assert isinstance(y, Value)
         graph.outputs["y"] = y
-        return Template(graph.program, trace, Options(self.engine, self.alg, _NO_LIMIT))
+        return Template(graph.program, trace, replace(self.options, memory_limit=_NO_LIMIT))
 
 
 class Conv(_Convolution):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from math import prod
 from typing import Any
@@ -21,7 +22,9 @@ from onnx.shape_inference import InferenceError, infer_node_outputs
 from pooldnn.core.errors import Error, InvalidArguments, OutOfMemory, Unimplemented
 from pooldnn.core.lazy import cached_property
 from pooldnn.functional.arrays import engine_or_default
-from pooldnn.graph.ir.values import Quantized, Value
+from pooldnn.graph.ir.builder import Builder
+from pooldnn.graph.ir.values import Blocked, Quantized, Value
+from pooldnn.graph.operators import views
 from pooldnn.graph.report import printable
 from pooldnn.graph.template import Options
 from pooldnn.integrations.onnx import convolution, pooling
@@ -62,11 +65,11 @@ _NEVER_GROWING = {*_VIEWS, "Cast", "Slice"}
 
 def ops(engine: Engine | None = None) -> list[type[OpRun]]:
     """The operator classes, for `ReferenceEvaluator(model, new_ops=ops())`."""
-    return _classes(engine, "auto")
+    return _classes(Options(engine_or_default(engine)))
 
 
-def _classes(engine: Engine | None, alg: str) -> list[type[OpRun]]:
-    fields = {"engine": engine_or_default(engine), "alg": alg}
+def _classes(options: Options) -> list[type[OpRun]]:
+    fields = {"options": options}
     return [type(op.__name__, (op,), fields | {"__module__": op.__module__}) for op in _OPERATORS]
 
 
@@ -119,8 +122,10 @@ class Evaluator:
 
     @cached_property
     def _operators(self) -> list[type[OpRun]]:
-        engine = self.options.engine  # for another CPU, constants are still folded on this one
-        return [*_classes(engine if runs_on_host(engine) else None, self.options.alg), Resize]
+        options = self.options
+        if not runs_on_host(options.engine):  # constants are still folded on this CPU
+            options = replace(options, engine=engine_or_default(None))
+        return [*_classes(options), Resize]
 
     def require(self, nodes: Iterable[Node]) -> None:
         """`Unimplemented` names every one of the nodes that cannot run."""
@@ -157,6 +162,10 @@ class Evaluator:
 
     def _viewed(self, node: Node, x: Value, constants: Mapping[str, Any]) -> dict[str, Any]:
         """Quantized weights stay quantized."""
+        if isinstance(x.contents, Blocked) and node.operator == "Transpose":
+            with _blaming(node):
+                axes = attributes_of(node.proto).get("perm", (1, 0))
+                return {node.outputs[0]: views.transpose(Builder(), x, axes)}
         if not isinstance(x.contents, Quantized):
             return self.run(node, constants)
         (name,), others = node.outputs, {each: constants[each] for each in node.reads}

@@ -19,8 +19,8 @@ from pooldnn.integrations.onnx.model import Model, Node, described
 from pooldnn.integrations.onnx.protos import message_of
 from pooldnn.integrations.onnx.upgrade import OPSET
 
-# Their bodies draw numbers, loop, or leave out what the specification says of zeros.
-_LEFT_OUT = {"Bernoulli", "SequenceMap", "DynamicQuantizeLinear"}
+# Their bodies draw numbers, or loop.
+_LEFT_OUT = {"Bernoulli", "SequenceMap"}
 
 
 @cache

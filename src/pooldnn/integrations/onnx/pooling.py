@@ -33,7 +33,9 @@ class _Pooling(Operator):
     def _pool(self, x: Array, attributes: dict[str, Any], **options: Any) -> Any:
         fields = pooling_fields(self.op_type, x.shape, attributes)
         pool = _CALLS[fields.pop("alg")]
-        return pool(x, axes=tuple(range(2, x.ndim)), engine=self.engine, **fields, **options)
+        return pool(
+            x, axes=tuple(range(2, x.ndim)), engine=self.options.engine, **fields, **options
+        )
 
 
 class _GlobalPooling(_Pooling):

@@ -13,9 +13,11 @@ from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, Unimplemented
 from pooldnn.core.window import ceil_div
 from pooldnn.graph.ir.values import Quantized, Value, resized
+from pooldnn.graph.operators import blocks
 from pooldnn.integrations.onnx.inputs import Form
 
 INTEGERS = tuple(map(np.dtype, ("uint8", "int8", "uint16", "int16", "int32")))
+_BELOW_BYTES = "int4", "uint4", "int2", "uint2"
 
 
 class Scales(NamedTuple):
@@ -46,11 +48,24 @@ def require_finite(*scales: Array) -> None:
 
 def dequantized(inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Value | None:
     """What DequantizeLinear makes of constants. None if their types are not those of networks."""
-    x, scale, zero_point, *_ = *inputs, None
+    x, scale, zero_point, *_ = *map(in_bytes, inputs), None
     if x.dtype not in INTEGERS or scale.dtype.kind != "f" or attributes.get("output_dtype"):
         return None
-    scales = Scales.of(Form(x.shape, x.dtype), scale, zero_point, *along(attributes))
-    return Value.of(Quantized(x, *scales))
+    axis, block = along(attributes)
+    if block and x.itemsize == 1 and x.ndim == 2 and scale.size > 1:
+        axis = checks.axis("axis", axis, x.ndim)
+        if (count := ceil_div(x.shape[axis], checks.integer("block_size", block))) > 1:
+            each = Form(resized(x.shape, axis, count), x.dtype)
+            numbers = np.broadcast_arrays(*Scales.of(each, scale, zero_point, axis, 1))
+            return blocks.from_integers(x, numbers[0], numbers[1], axis, block)
+    return Value.of(
+        Quantized(x, *Scales.of(Form(x.shape, x.dtype), scale, zero_point, axis, block))
+    )
+
+
+def in_bytes(x: Any) -> Any:
+    """An array of 4-bit or 2-bit integers as int8, and anything else as it is."""
+    return x.astype(np.int8) if isinstance(x, np.ndarray) and x.dtype.name in _BELOW_BYTES else x
 
 
 def quantized_dtype(attributes: Mapping[str, Any], zero_point: Array | None) -> np.dtype[Any]:

@@ -24,12 +24,14 @@ from pooldnn.graph.template import Template
 from pooldnn.integrations.onnx.corrections.refusals import slides_too_widely
 from pooldnn.integrations.onnx.evaluator import Evaluator, plain
 from pooldnn.integrations.onnx.functions import is_importable
-from pooldnn.integrations.onnx.importer import quantized
+from pooldnn.integrations.onnx.importer import integers, quantized
 from pooldnn.integrations.onnx.inputs import Input, declared
 from pooldnn.integrations.onnx.model import Model, Node
 from pooldnn.integrations.onnx.protos import attributes_of
 from pooldnn.integrations.onnx.signatures import BySignature, Known, key_of
 from pooldnn.integrations.onnx.walk import MEASURING, UNKNOWN, Work, walked
+
+_CHECKED = quantized.IMPORTERS | integers.IMPORTERS
 
 
 def first_stage(model: Model, evaluator: Evaluator, fed: Collection[str]) -> Stage:
@@ -135,14 +137,14 @@ def _part(work: Work, inputs: dict[str, Known], trace: Trace) -> _Part:
     walk = walked(work, inputs, trace, strict=False)
     for node, refusal in walk.refused.items():
         # The evaluator has no operators of other domains, and takes nonsense for a scale.
-        is_wrong = node.operator in quantized.IMPORTERS and not isinstance(refusal, Unimplemented)
+        is_wrong = node.operator in _CHECKED and not isinstance(refusal, Unimplemented)
         if node.proto.domain or is_wrong:
             raise type(refusal)(f"{node}: {refusal}")
     reasons = {**work.reasons, **{node: str(error) for node, error in walk.refused.items()}}
     rest = replace(work, nodes=walk.left, constants=walk.constants, reasons=reasons)
     walk.graph.outputs |= {name: walk.values[name] for name in rest.variables if name not in inputs}
     program, options = walk.graph.program, work.evaluator.options
-    template = Template(program, trace, options) if program.outputs else None
+    template = Template(program, trace, options, wide=True) if program.outputs else None
     following = Stage(rest, {n: walk.declared(n) for n in rest.variables}) if rest.nodes else None
     constants = {
         name: plain(walk.constants[name]) for name in work.outputs if name in walk.constants

@@ -20,10 +20,12 @@ from pooldnn.graph.report import printable
 from pooldnn.integrations.onnx.evaluator import Evaluator, can_fold
 from pooldnn.integrations.onnx.functions import body_of, is_function, is_importable
 from pooldnn.integrations.onnx.importer import IMPORTERS
+from pooldnn.integrations.onnx.importer.blocks import READING_NIBBLES
 from pooldnn.integrations.onnx.importer.call import Call
 from pooldnn.integrations.onnx.inputs import Form, Input, declared, form_of, plain_dtype
 from pooldnn.integrations.onnx.model import Model, Node, needed
 from pooldnn.integrations.onnx.protos import attributes_of, name_of
+from pooldnn.integrations.onnx.scales import in_bytes
 from pooldnn.integrations.onnx.signatures import Known
 
 MEASURING = ("Shape", "Size")
@@ -169,7 +171,7 @@ class Walk:
     def _imported(self, node: Node) -> Sequence[Value | None]:
         if not is_importable(node.operator):
             raise Unimplemented(UNKNOWN)
-        inputs = [self.value(name) if name else None for name in node.inputs]
+        inputs = [self._input(node, name) if name else None for name in node.inputs]
         call = Call(self.graph, node.operator, attributes_of(node.proto), inputs, len(node.outputs))
         with self.graph.naming(self._caller or name_of(node.proto)):
             made = IMPORTERS[node.operator](call) if node.operator in IMPORTERS else []
@@ -180,6 +182,12 @@ class Walk:
         if is_function(node.operator):
             return self._inlined(node)
         raise Unimplemented(f"networks do not give its output {quoted(min(missing))}")
+
+    def _input(self, node: Node, name: str) -> Value:
+        known = self.constants.get(name)
+        if node.operator in READING_NIBBLES and (wide := in_bytes(known)) is not known:
+            return Value.of(wide)
+        return self.value(name)
 
     def _inlined(self, node: Node) -> Sequence[Value | None]:
         """The results of the function that ONNX defines it by."""

@@ -36,7 +36,7 @@ def whole_template(work: Work, inputs: dict[str, Known], trace: Trace) -> Templa
         work.outputs, distinct_outputs(list(inputs), work.outputs), strict=True
     ):
         walk.graph.outputs[distinct] = walk.value(name)
-    return Template(walk.graph.program, trace, work.evaluator.options)
+    return Template(walk.graph.program, trace, work.evaluator.options, wide=True)
 
 
 def distinct_outputs(inputs: Sequence[str], outputs: Sequence[str]) -> list[str]:

@@ -3,8 +3,10 @@
 from pooldnn.integrations.onnx.importer import (
     arithmetic,
     attention,
+    blocks,
     fused,
     indexing,
+    integers,
     layers,
     logic,
     movement,
@@ -15,8 +17,10 @@ from pooldnn.integrations.onnx.importer import (
 IMPORTERS = {
     **arithmetic.IMPORTERS,
     **attention.IMPORTERS,
+    **blocks.IMPORTERS,
     **fused.IMPORTERS,
     **indexing.IMPORTERS,
+    **integers.IMPORTERS,
     **layers.IMPORTERS,
     **logic.IMPORTERS,
     **movement.IMPORTERS,

@@ -153,9 +153,13 @@ def _padded_attention(
 
 def _projected_attention(call: Call) -> list[Value]:
     call.take_only(6, "num_heads mask_filter_value qkv_hidden_sizes scale unidirectional")
-    graph, weights = call.graph, call.floats(1)
-    joined = multiply_add(graph, call.x, weights, call.floats_if_given(2))
-    widths = call.get("qkv_hidden_sizes", [weights.shape[-1] // 3] * 3)
+    joined = multiply_add(call.graph, call.x, call.floats(1), call.floats_if_given(2))
+    return attend_projections(call, joined)
+
+
+def attend_projections(call: Call, joined: Value) -> list[Value]:
+    """ONNX Runtime's `Attention`, from its queries, keys and values side by side."""
+    graph, widths = call.graph, call.get("qkv_hidden_sizes", [joined.shape[-1] // 3] * 3)
     parts = views.split(graph, joined, 2, widths)
     q, *own = (split_heads(graph, x, call.attributes["num_heads"]) for x in parts)
     present = [views.with_rank(graph, x, 5) for x in own]

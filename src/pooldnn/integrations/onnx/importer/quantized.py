@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from pooldnn.core.dtypes import Array, DType
+from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import Unimplemented
-from pooldnn.core.memory_desc import DESCRIBED_RANKS
 from pooldnn.graph.ir.values import Quantized, Value
 from pooldnn.graph.operators import normalization, views
 from pooldnn.graph.operators.elementwise import cast, computed_in, mapped
-from pooldnn.graph.operators.quantization import dequantize, quantize, rounded
+from pooldnn.graph.operators.quantization import dequantize, quantize
 from pooldnn.integrations.onnx.importer import arithmetic, layers, movement
 from pooldnn.integrations.onnx.importer.call import Call, Importer
 from pooldnn.integrations.onnx.inputs import Form, plain_dtype
@@ -57,10 +56,10 @@ def _dequantize_linear(call: Call) -> Value:
 
 def _real(call: Call, index: int, axis: int | None = None) -> Value:
     """An input that is followed by its scale and its zero point."""
-    return _dequantized(call, index, call.constant(index + 1), index + 2, axis)
+    return dequantized_input(call, index, call.constant(index + 1), index + 2, axis)
 
 
-def _dequantized(call: Call, index: int, scale: Array, zero: int, axis: int | None) -> Value:
+def dequantized_input(call: Call, index: int, scale: Array, zero: int, axis: int | None) -> Value:
     zero_point = call.constant_or(zero, None)
     scales = Scales.of(Form.of(call.value(index)), scale.astype(np.float32), zero_point, axis)
     return dequantize(call.graph, call.value(index), *scales)
@@ -74,7 +73,7 @@ def _stored(call: Call, y: Value, index: int, like: int = 0) -> Value:
     return quantize(call.graph, y, *scales)
 
 
-def _as(operator: str, call: Call, *inputs: Value | None) -> Value:
+def as_operator(operator: str, call: Call, *inputs: Value | None) -> Value:
     """What the float operator makes of these inputs, with the node's attributes."""
     result = _FLOAT_IMPORTERS[operator](replace(call, inputs=inputs))
     assert isinstance(result, Value)
@@ -95,7 +94,7 @@ def _convolution(call: Call) -> Value:
     call.fixed(3)
     x, weights = _real(call, 0), _real(call, 3, axis=0)
     bias = _bias(call, 8, call.constant(1), call.constant(4))
-    return _stored(call, _as("Conv", call, x, weights, bias), 6)
+    return _stored(call, as_operator("Conv", call, x, weights, bias), 6)
 
 
 def _factors(call: Call, *numbers: int) -> None:
@@ -106,46 +105,35 @@ def _factors(call: Call, *numbers: int) -> None:
 
 def _matmul(call: Call) -> Value:
     _factors(call, 1, 2, 4, 5)
-    return _stored(call, _as("MatMul", call, _real(call, 0, -2), _real(call, 3, -1)), 6)
+    return _stored(call, as_operator("MatMul", call, _real(call, 0, -2), _real(call, 3, -1)), 6)
 
 
 def _gemm(call: Call) -> Value:
     a, b = _real(call, 0), _real(call, 3, axis=0 if call.get("transB", 0) else 1)
     bias = _bias(call, 6, call.constant(1), call.constant(4), call.get("alpha", 1.0))
-    y = _as("Gemm", call, a, b, bias)
+    y = as_operator("Gemm", call, a, b, bias)
     return _stored(call, y, 7) if call.has(7) else y
 
 
-def _integer(operator: str, axes: tuple[int | None, int], call: Call) -> Value:
-    """Only in bytes is the sum exact, and the passes need one zero point for those."""
-    _factors(call, 2, 3)
-    weights = 0 if operator == "MatMul" and call.data.is_constant else 1
-    call.fixed(weights)
-    if len(call.value(1 - weights).shape) > DESCRIBED_RANKS[-1]:
-        raise Unimplemented(f"its input has more than {DESCRIBED_RANKS[-1]} axes")
-    factors = [_dequantized(call, i, _ONE, i + 2, axis) for i, axis in enumerate(axes)]
-    if np.ptp(call.constant_or(3 - weights, 0)):
-        raise Unimplemented("its input has several zero points")
-    return mapped(call.graph, lambda y: rounded(y, DType.s32), _as(operator, call, *factors))
-
-
 def _unary(operator: str, call: Call) -> Value:
-    return _stored(call, _as(operator, call, _real(call, 0)), 3)
+    return _stored(call, as_operator(operator, call, _real(call, 0)), 3)
 
 
 def _binary(operator: str, call: Call) -> Value:
-    return _stored(call, _as(operator, call, _real(call, 0), _real(call, 3)), 6)
+    return _stored(call, as_operator(operator, call, _real(call, 0), _real(call, 3)), 6)
 
 
 def _concat(call: Call) -> Value:
     parts = (_real(call, index) for index in range(2, len(call.inputs), 3))
-    return _stored(call, _as("Concat", call, *parts), 0)
+    return _stored(call, as_operator("Concat", call, *parts), 0)
 
 
 def _pool(operator: str, call: Call) -> Value:
     channels = -1 if call.get("channels_last", 0) else 1
     x = views.move_axis(call.graph, _real(call, 0), channels, 1)
-    return _stored(call, views.move_axis(call.graph, _as(operator, call, x), 1, channels), 3)
+    return _stored(
+        call, views.move_axis(call.graph, as_operator(operator, call, x), 1, channels), 3
+    )
 
 
 def _softmax(call: Call) -> Value:
@@ -175,7 +163,5 @@ _MICROSOFT: dict[str, Importer] = _CONVERSIONS | {
 IMPORTERS: dict[str, Importer] = _CONVERSIONS | {
     "QLinearConv": _convolution,
     "QLinearMatMul": _matmul,
-    "ConvInteger": partial(_integer, "Conv", (None, 0)),
-    "MatMulInteger": partial(_integer, "MatMul", (-2, -1)),
     **{f"com.microsoft.{name}": importer for name, importer in _MICROSOFT.items()},
 }

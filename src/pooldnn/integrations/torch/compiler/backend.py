@@ -32,6 +32,7 @@ _KEPT_WHOLE = (
     aten._upsample_bicubic2d_aa.vec,
     aten._upsample_bilinear2d_aa.vec,
 )
+_OPTIONS = "engine", "alg", "precision", "freezing"
 _traced = Traced()
 
 
@@ -43,8 +44,8 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """`torch.compile(model, backend="pooldnn")`.
 
-    The options are `Network`'s `engine` and `alg`, and `freezing`, the promise that no weight will
-    change. The modes choose among ways of PyTorch's own compiler, so here they are all alike.
+    The options are `Network`'s `engine`, `alg` and `precision`, and `freezing`, the promise that no
+    weight will change. The modes are ways of PyTorch's own compiler, so here they are all alike.
     """
     if mode not in (modes := list(list_mode_options())):
         raise invalid("mode", mode, f"must be one of {', '.join(modes)}")
@@ -69,10 +70,10 @@ def compile_graph(
 
 
 def _checked(options: Mapping[str, Any]) -> Mapping[str, Any]:
-    if unknown := options.keys() - {"engine", "alg", "freezing"}:
-        raise invalid("options", sorted(unknown), "the options are engine, alg and freezing")
-    engine = options.get("engine")
-    Options(Engine() if engine is None else engine, options.get("alg", "auto"))
+    if unknown := options.keys() - set(_OPTIONS):
+        raise invalid("options", sorted(unknown), f"the options are {', '.join(_OPTIONS)}")
+    engine, plain = options.get("engine"), options.keys() & {"alg", "precision"}
+    Options(Engine() if engine is None else engine, **{name: options[name] for name in plain})
     return options
 
 

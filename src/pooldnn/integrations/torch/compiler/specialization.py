@@ -97,7 +97,7 @@ class Specializer:
         engine, weights = self._options.get("engine"), [arguments[i] for i in self._weights]
         threads = engine.threads if engine else torch.get_num_threads()
         editions = self._watcher.steady(weights, threads)
-        key = threads, *map(id, editions)
+        key = threads, self._options.get("precision") or _precision_of_torch(), *map(id, editions)
         if not (plan := self._plans.get(key)):
             if _all_parameters_change(weights, editions):
                 return self._module(*arguments)
@@ -106,16 +106,22 @@ class Specializer:
         return plan.at(tuple([arguments[each.position] for each in self._sizes]))(*arguments)
 
     def _planned(
-        self, key: tuple[int, ...], arguments: Sequence[Any], editions: Sequence[Edition | None]
+        self, key: tuple[Any, ...], arguments: Sequence[Any], editions: Sequence[Edition | None]
     ) -> _Plan:
         steady = {i: each for i, each in zip(self._weights, editions, strict=True) if each}
-        options = Options(self._engine(key[0]), self._options.get("alg", "auto"))
+        options = Options(self._engine(key[0]), self._options.get("alg", "auto"), precision=key[1])
         plan = _Plan(self._module, {i: arguments[i] for i in steady}, self._sizes, options)
         plan.watched = [weakref.ref(e, lambda _: self._plans.pop(key, 0)) for e in steady.values()]
         return self._plans.setdefault(key, plan)
 
     def _engine(self, threads: int) -> Engine:
         return self._options.get("engine") or Engine(threads=threads)
+
+
+def _precision_of_torch() -> str:
+    """`set_float32_matmul_precision` sets this, as do the switches for each back end."""
+    is_lowered = torch._C._get_fp32_precision_getter("mkldnn", "matmul") in ("tf32", "bf16")
+    return "fast" if is_lowered else "full"
 
 
 def _isa_for_digests(engine: Engine) -> Isa:
