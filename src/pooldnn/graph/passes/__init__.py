@@ -52,13 +52,13 @@ PASSES: tuple[Pass, ...] = (
     unflatten_softmax,
     merge_views,
     merge_equal,
-    keep_sums_real,
     recognise_norms,  # while each map is one function
     recognise_attention,
     merge_views,
     share_heads,
     fold_padding,  # before a layer looks for the bytes of its input
     dequantize_late,
+    keep_sums_real,
     quantize_early,
     fold_constants,  # after a constant part of a concatenation is quantized
     multiply_bytes,  # before a rule changes the float weights
