@@ -53,14 +53,36 @@ def add_products(b: VectorBuilder, x: Value, w: Value, total: Value) -> Value:
         x, w = w, x
     if has_vnni:
         return b.call(f"llvm.x86.avx512.vpdpbusd.{bits}", total.type, total, x, w)
-    feature, pmaddubsw = _PMADDUBSW[bits]
-    if ByteDot.of(b.isa) == ByteDot.BY_PAIRS and feature in features:
-        pairs = b.call(pmaddubsw, I16.vector(bits // I16.bits), x, w)
-        return add_products(b, pairs, b.opaque(b.constant(pairs.type, 1)), total)
+    if sums_pairs(b.isa, total.type):
+        return total_of_pairs(b, _pairs(b, x, w), total)
     # This is reached only to test an ISA that the host lacks.
     x, w = (b.bitcast(each, I16.vector(bits // I16.bits)) for each in (x, w))
     total = add_products(b, x & 0xFF, w << 8 >> 8, total)
     return add_products(b, x >> 8 & 0xFF, w >> 8, total)
+
+
+def sums_pairs(isa: Isa, sums: Type) -> bool:
+    """Whether bytes are multiplied through 16-bit sums, on the way to these 32-bit ones."""
+    is_by_pairs = ByteDot.of(isa) == ByteDot.BY_PAIRS
+    return is_by_pairs and _PMADDUBSW[sums.lanes * I32.bits][0] in isa.features
+
+
+def add_pairs(b: VectorBuilder, x: Value, w: Value, halves: Value) -> Value:
+    """A quicker `add_products` where `sums_pairs`. Each lane holds two sums, of 16 bits."""
+    pairs = _pairs(b, x, w)
+    return b.bitcast(b.pinned(b.bitcast(halves, pairs.type) + pairs), halves.type)
+
+
+def total_of_pairs(b: VectorBuilder, halves: Value, total: Value) -> Value:
+    """Each lane of `total` gains its two 16-bit sums."""
+    pairs = b.bitcast(halves, I16.vector(2 * total.type.lanes))
+    return add_products(b, pairs, b.opaque(b.constant(pairs.type, 1)), total)
+
+
+def _pairs(b: VectorBuilder, x: Value, w: Value) -> Value:
+    unsigned, signed = (w, x) if x.type.kind == "s" else (x, w)
+    _, pmaddubsw = _PMADDUBSW[x.type.lanes * U8.bits]
+    return b.call(pmaddubsw, I16.vector(x.type.lanes // 2), unsigned, signed)
 
 
 def _in_pairs(b: VectorBuilder, products: Value) -> Value:

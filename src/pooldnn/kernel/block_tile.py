@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from pooldnn.codegen.dot import ByteDot
+from pooldnn.codegen.dot import ByteDot, sums_pairs, total_of_pairs
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.strips import Strip
 from pooldnn.codegen.values import F32, I8, I16, I32, Int, Type, Value
@@ -99,6 +99,12 @@ class BlockTile(MatrixTile):
     def _inner_steps(self) -> int:
         return self.depth // self.inner.depth
 
+    @property
+    def _fits_halves(self) -> bool:
+        """Whether 16 bits hold the sum of half a block's products."""
+        largest = I8.bounds[1] * (2**self.panel.blocks.bits - 1) * self.depth // 2
+        return self.inner.input == I8 and largest <= I16.bounds[1]
+
     def cycles(self, count: int, steps: float) -> float:
         products = replace(self.inner, rows=self.rows).cycles(count, steps * self._inner_steps)
         scaling = (
@@ -121,9 +127,7 @@ class BlockTile(MatrixTile):
             starts = (row.at(block * self.depth, F32) for row in rows)
             inputs = [Inputs(start, start.at(head, F32)) for start in starts]
             weights = panel.at(block * self.step_bytes)
-            self.add_block(
-                sums, inputs, weights, count, *paced, walk=Walk(row_bytes=walk.row_bytes)
-            )
+            self.add_block(sums, inputs, weights, count, *paced, walk=Walk())
 
     def add_block(
         self,
@@ -135,41 +139,36 @@ class BlockTile(MatrixTile):
         walk: Walk,
     ) -> None:
         """The first so many of the inner tile's steps. The walk is that tile's."""
-        b, inner, panel = sums.strip.b, self.inner, self.panel
-        strip, apart = sums.strip, walk.row_bytes
+        strip, inner, panel = sums.strip, self.inner, self.panel
 
-        def number(which: int, row: int, vector: int) -> Value:
-            own = block if apart is None else block.at(row * apart)
-            return panel.number(strip, own, which, sums.first + vector * self.lanes)
+        def numbers(which: int) -> list[Value]:
+            return [panel.number(strip, block, which, at) for at in self.columns_from(sums.first)]
 
-        def by_row(which: int) -> list[list[Value]]:
-            """Rows that share their weights share these too."""
-            count = 1 if apart is None else len(rows)
-            loaded = [[number(which, row, v) for v in range(self.vectors)] for row in range(count)]
-            return loaded * (len(rows) // count)
+        zero_points = [] if self.scales_inputs else numbers(ZERO_POINT)
 
-        zero_points = [] if self.scales_inputs else by_row(ZERO_POINT)
-
-        def widen(loaded: Value, step: int, row: int, vector: int) -> Value:
+        def widen(loaded: Value, step: int, vector: int) -> Value:
             if self.scales_inputs:
                 return panel.integers(loaded, step, inner.input)
-            return panel.integers(loaded, step, I32).to(F32) - zero_points[row][vector]
+            return panel.integers(loaded, step, I32).to(F32) - zero_points[vector]
 
         parts = inner.zeros_in(strip, sums.first, len(rows))
         narrow = Narrow(panel.element, widen, panel.shared_steps)
-        walk = walk._replace(step_bytes=panel.step_bytes, narrow=narrow)
+        in_halves = self._fits_halves and sums_pairs(strip.b.isa, self.shape)
+        walk = walk._replace(step_bytes=panel.step_bytes, narrow=narrow, in_halves=in_halves)
         inner.accumulate(parts, [row.first for row in rows], block, steps, *streams, walk=walk)
         has_zero_points = self.scales_inputs and panel.blocks.bits < I16.bits
-        zero_points, scales = by_row(ZERO_POINT) if has_zero_points else [], by_row(SCALE)
+        zero_points, scales = numbers(ZERO_POINT) if has_zero_points else [], numbers(SCALE)
         for index, row in enumerate(rows):
             if self.scales_inputs:
                 unit = _broadcast(strip, row.head.at(INPUT_SCALE, F32))
             if has_zero_points:
                 less = _broadcast(strip, row.head.at(INPUT_SUM, F32))
             for vector, total in enumerate(sums.rows[index]):
-                x, factor = parts.rows[index][vector].value.to(F32), scales[index][vector]
+                x = parts.rows[index][vector].value
+                x = total_of_pairs(strip.b, x, strip.b.constant(x.type, 0)) if in_halves else x
+                x, factor = x.to(F32), scales[vector]
                 if has_zero_points:
-                    x = b.fma(less, zero_points[index][vector], x)
+                    x = strip.b.fma(less, zero_points[vector], x)
                 if self.scales_inputs:  # the two scales' own product might leave f32's range
                     x, factor = x * factor, unit
                 total.value = strip.fma(x, factor, total.value)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from pooldnn.codegen.builder import Var
 from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.conversions import storage, to_float
-from pooldnn.codegen.dot import ByteDot, add_products
+from pooldnn.codegen.dot import ByteDot, add_pairs, add_products
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.loops import blocks
 from pooldnn.codegen.strips import GROUPED_REGISTERS, Strip, shape_for, strips
@@ -30,7 +30,7 @@ _TILES_KEPT = 1024
 _MOST_ROWS, _MOST_VECTORS = 14, 4
 _NARROWEST_BYTES = 16
 _SCALABLE_PANEL_BYTES = 256  # a group of registers fills it from 512 bits a register on
-_FEWEST_TILES_PACED = 3  # with fewer over a panel, part of the next is left to the hardware
+FEWEST_TILES_PACED = 3  # with fewer over a panel, part of the next is left to the hardware
 
 Count = TypeVar("Count", int, Value)
 Steps = TypeVar("Steps", bound=Int)
@@ -105,12 +105,17 @@ class Stream(NamedTuple):
     pace: Int  # bytes a step
     most_pace: float
 
+    @property
+    def in_full(self) -> Stream:
+        """For a tile that may be the only one over its panel, and then waits for memory."""
+        return self._replace(most_pace=self.most_pace * FEWEST_TILES_PACED)
+
 
 class Narrow(NamedTuple):
     """Weights that are widened as they are loaded."""
 
     element: Type
-    widen: Callable[[Value, int, int, int], Value]  # what was loaded for a step, row and vector
+    widen: Callable[[Value, int, int], Value]  # what was loaded for a step and a vector
     shared_steps: int = 1  # so many lie in each element
 
     @classmethod
@@ -126,6 +131,9 @@ class Walk(NamedTuple):
     pitch: int = 1  # of a row's inputs
     row_bytes: Int | None = None  # from one row's weights to the next's, unless they share them
     narrow: Narrow | None = None
+    in_halves: bool = (
+        False  # the products of bytes are so small that they are summed by `add_pairs`
+    )
 
 
 _PACKED = Walk()
@@ -250,7 +258,7 @@ class MatrixTile:
         """Fetches one panel from `weights` on, while `count` rows pass over another."""
         tiles = b.max((count + (self.rows - 1)) // self.rows, 1)
         pace = (self.step_bytes + (tiles - 1)) // tiles
-        return Stream(b.var(weights), pace, self.step_bytes / _FEWEST_TILES_PACED)
+        return Stream(b.var(weights), pace, self.step_bytes / FEWEST_TILES_PACED)
 
     def following_in_parts(
         self, b: VectorBuilder, weights: Value, count: Int, steps: Int, share: int, parts: int
@@ -259,7 +267,7 @@ class MatrixTile:
         tiles = ceil_div(count, self.rows)
         pace = (share + (tiles - 1)) // tiles
         starts = (weights.at(part * share * steps) for part in range(parts))
-        return [Stream(b.var(start), pace, share / _FEWEST_TILES_PACED) for start in starts]
+        return [Stream(b.var(start), pace, share / FEWEST_TILES_PACED) for start in starts]
 
     def zeros(self, b: VectorBuilder, rows: int, outputs: Int) -> Iterator[Sums]:
         """Emit the body for the sums of a panel that has so many real outputs."""
@@ -294,7 +302,8 @@ class MatrixTile:
         stored, widen, shared = walk.narrow or Narrow(self.input, lambda x, *_: x)
         b, panel = sums.strip.b, panel.at(sums.first, stored)
         step_bytes = self.step_bytes if walk.step_bytes is None else walk.step_bytes
-        multiply_add = sums.strip.fma if self.input.is_float else partial(add_products, b)
+        of_integers = partial(add_pairs if walk.in_halves else add_products, b)
+        multiply_add = sums.strip.fma if self.input.is_float else of_integers
         factors = sums.strip
         if not self.shape.scalable:
             factors = Strip(b, self.input.vector(self.lanes * self.depth), self.lanes * self.depth)
@@ -304,16 +313,16 @@ class MatrixTile:
             inputs = [self._broadcasts(factors, start, count, walk.pitch) for start in starts]
             w, each = panel.at(first * step_bytes), self.lanes * self.depth * stored.size
 
-            def load(start: Value, step: int, row: int) -> list[Value]:
+            def load(start: Value, step: int) -> list[Value]:
                 first = (step - step % shared) * step_bytes
                 places = (start.at(first + vector * each) for vector in range(self.vectors))
                 loaded = (factors.padded.load(place, stored) for place in places)
-                return [widen(x, step, row, vector) for vector, x in enumerate(loaded)]
+                return [widen(x, step, vector) for vector, x in enumerate(loaded)]
 
             for step in range(count):
                 if step and self.shape.scalable:
                     b.keep_order()  # or LLVM loads every step's weights first, and spills
-                weights = load(w, step, 0)
+                weights = load(w, step)
                 for address, _, most in streams:
                     lines = (math.ceil(n * most / CACHE_LINE) for n in (step, step + 1))
                     for line in range(*lines):
@@ -322,7 +331,7 @@ class MatrixTile:
                     zip(sums.rows, map(next, inputs), strict=True)
                 ):
                     if index and walk.row_bytes is not None:
-                        weights = load(w.at(index * walk.row_bytes), step, index)
+                        weights = load(w.at(index * walk.row_bytes), step)
                     for total, vector in zip(row, weights, strict=True):
                         total.value = multiply_add(scalars, vector, total.value)
             for address, pace, _ in streams:

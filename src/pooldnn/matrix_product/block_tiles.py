@@ -22,7 +22,8 @@ from pooldnn.matrix_product.problem import Problem
 from pooldnn.matrix_product.tiles import Slice, TileLoops, Tiles
 from pooldnn.matrix_product.weights import PackedLayout
 
-_FEW_ROWS = 4  # so few widen each weight as they load it
+_FEW_ROWS = 4  # of a tile that widens each weight as it loads it
+_MANY_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class BlockTiles(Tiles):
     def variants(cls, problem: Problem) -> Iterator[Self]:
         assert problem.blocks
         tile = _block_tile(problem, problem.blocks, F32)
-        if typical(problem.rows) <= _FEW_ROWS:
+        if problem.rows <= 2 * _FEW_ROWS:
             yield cls._packed(problem, replace(tile, rows=min(tile.rows, _FEW_ROWS)), tile.panel)
         else:
             yield replace(cls._packed(problem, tile.inner, tile.panel), widens_panels=True)
@@ -94,7 +95,7 @@ class IntegerTiles(BlockTiles):
             scaled = self.columns.count * problem.rows + self.rows.count * problem.columns
             return (super().cycles + scaled * scaling) * LEAST_GAIN
         # The number of rows has no say, since one packing must serve them all.
-        tall = replace(problem, rows=_FEW_ROWS**4)
+        tall = replace(problem, rows=_MANY_ROWS)
         floats = next((BlockTiles if problem.blocks else Tiles).variants(problem))
         ours = _cycles_a_row(_block_tile(tall, tile.panel.blocks, tile.inner.input), tall) + scaling
         return floats.cycles * ours / _cycles_a_row(tile_for(tall), tall) * LEAST_GAIN

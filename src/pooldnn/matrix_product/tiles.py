@@ -30,14 +30,14 @@ from pooldnn.kernel.packing import SPARE_ROWS, Panels, pack, packing_cycles
 from pooldnn.kernel.plan import Item, KernelBuilder
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
-from pooldnn.kernel.tile import MatrixTile, Narrow, Stream, Sums, Walk, most_rows
+from pooldnn.kernel.tile import FEWEST_TILES_PACED, MatrixTile, Narrow, Stream, Sums, Walk
 from pooldnn.kernel.view import Tensor
 from pooldnn.matrix_product.blocking import Blocking, Source, sources_of, tile_for
 from pooldnn.matrix_product.plan import Block, MatMulPlan, in_blocks, length_from
 from pooldnn.matrix_product.problem import Problem
 from pooldnn.matrix_product.weights import PackedLayout
 
-_PANEL_STREAMS, _ROW_STREAMS = 2, 3  # one stream gets two thirds of what main memory can give
+_PANEL_STREAMS = 2  # one stream gets two thirds of what main memory can give
 _MOST_FUNCTIONS_IN_REGISTERS = 4
 _FEW_TILES = 8  # up to so many, each widens bf16 for itself; f16 costs them nothing
 _MOST_HELD_DEPTH = 1 << 15
@@ -73,7 +73,7 @@ class Tiles(MatMulPlan):
         band = Split.evenly(rows.size, most.band, tile.rows).size
         depth, one_pass = in_blocks(problem.depth, most.depth, unit), tile.unroll * tile.depth
         is_even = problem.is_packed and not (problem.depth % one_pass or depth.size % one_pass)
-        is_tall = typical(problem.rows) > _FEW_TILES * tile.rows
+        widens = problem.narrow == DType.bf16 and typical(problem.rows) > _FEW_TILES * tile.rows
         return cls(
             problem,
             rows,
@@ -85,7 +85,7 @@ class Tiles(MatMulPlan):
             is_sliced=is_open(problem.depth) or problem.depth > most.depth,
             is_ragged=is_open(problem.columns) or problem.columns % tile.width > 0,
             has_odd_steps=not is_even,
-            widens_panels=problem.narrow == DType.bf16 and is_tall and not own,
+            widens_panels=widens and not own and problem.rows > FEWEST_TILES_PACED * tile.rows,
             holds_rows=problem.is_packed and problem.depth <= _MOST_HELD_DEPTH,
             **own,
         )
@@ -340,9 +340,11 @@ class TileLoops(Block):
         streams: list[Stream],
     ) -> None:
         b, plan, tile = self.b, self.plan, self.tile
-        is_long = isinstance(steps, Value) or isinstance(tile, BlockTile)
-        if plan.problem.is_packed and same(plan.problem.rows, 1) and is_long:
-            self._accumulate_in_parts(sums, inputs.address, panel, steps)
+        if len(rows) < max(tile.rows, 2) or plan.problem.blocks:
+            streams = [stream.in_full for stream in streams]
+        is_long = isinstance(steps, Value) and not isinstance(tile, BlockTile)
+        if plan.problem.is_packed and tile.rows == 1 and is_long:
+            self._accumulate_in_turns(sums, inputs.address, panel, steps, streams)
             return
         if len(rows) > 1 and plan.problem.is_packed and not (plan.is_sliced or plan.copies_left):
             pace = len(rows) * tile.depth * self.real.size  # for the tile after the next
@@ -351,22 +353,25 @@ class TileLoops(Block):
         walk = Walk(plan.has_odd_steps, panel.step_bytes, narrow=panel.narrow)
         tile.accumulate(sums, starts, panel.address, steps, *streams, walk=walk)
 
-    def _accumulate_in_parts(self, sums: Sums, row: Value, panel: _Panel, steps: Int) -> None:
-        """One row, as several that each take a part of the panel: its time is that of memory."""
-        b, tile = self.b, self.tile
-        count = min(_ROW_STREAMS, most_rows(b.isa, tile.input, tile.vectors))
-        parts, each = tile.zeros_in(sums.strip, sums.first, count), steps // count
-        starts = [row.at(i * each * tile.depth, tile.input) for i in range(count + 1)]
-        walk = Walk(True, panel.step_bytes, narrow=panel.narrow)
-        with b.when(each > 0):
-            apart = walk._replace(row_bytes=each * panel.step_bytes)
-            tile.accumulate(parts, starts[:-1], panel.address, each, walk=apart)
-        for total, *others in zip(sums.rows[0], *parts.rows, strict=True):
-            total.value = sum((other.value for other in others), total.value)
-        with b.loop(0, steps - count * each) as step:
-            weights = panel.address.at((count * each + step) * panel.step_bytes)
-            inputs = starts[-1].at(step * tile.depth, tile.input)
-            tile.accumulate(sums, [inputs], weights, 1, walk=walk)
+    def _accumulate_in_turns(
+        self, sums: Sums, row: Value, panel: _Panel, steps: Int, streams: list[Stream]
+    ) -> None:
+        """One row, as two that take turns at the steps: each sum then waits half as often."""
+        b, tile, step_bytes = self.b, self.tile, panel.step_bytes
+        both = tile.zeros_in(sums.strip, sums.first, 2)
+        with b.when(steps > 1):
+            walk = Walk(True, 2 * step_bytes, 2, step_bytes, panel.narrow)
+            paced = [Stream(address, 2 * pace, 2 * most) for address, pace, most in streams]
+            starts = row, row.at(tile.depth, tile.input)
+            tile.accumulate(both, starts, panel.address, steps // 2, *paced, walk=walk)
+        for total, even, odd in zip(sums.rows[0], *both.rows, strict=True):
+            total.value = even.value + odd.value
+        with b.loop(steps - steps % 2, steps) as last:
+            inputs, weights = (
+                row.at(last * tile.depth, tile.input),
+                panel.address.at(last * step_bytes),
+            )
+            tile.accumulate(sums, [inputs], weights, 1, walk=Walk(narrow=panel.narrow))
 
     def _totals(self, sums: Sums, piece: Slice, waiting: Tensor) -> Sums:
         """With one lane for each output, and with what the slices before have left."""
