@@ -138,8 +138,8 @@ def test_dequantized_weights_count_against_the_memory_limit():
         backend.load(b.model(y), memory_limit=20_000)
 
 
-def test_the_evaluator_refuses_a_sum_that_it_could_wrap():
+def test_a_long_sum_of_two_run_time_factors_is_exact():
     b = Builder()
     y = b.op("MatMulInteger", b.input(b.integers(1, 40_000)), b.input(b.integers(40_000, 1)))
-    with pytest.raises(dnn.Unimplemented, match=f"'{y}'.*could pass 32 bits"):
-        backend.prepare(b.model(y)).run(b.feed)
+    left, right = (x.astype(np.int64) for x in b.feed.values())
+    assert backend.prepare(b.model(y)).run(b.feed)[0].item() == (left @ right).item()

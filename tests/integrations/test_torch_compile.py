@@ -285,7 +285,7 @@ def perceptron(x, wide, norm, narrow):
 DYNAMIC = {
     pyramid: (
         lambda: {"down": nn.Conv2d(3, 8, 3, 2, 1), "up": nn.Conv2d(8, 4, 3, padding=1)},
-        [(2, 3, 80, 96), (3, 3, 84, 100), (4, 3, 93, 107)],
+        [(2, 3, 80, 96), (3, 3, 84, 100), (4, 3, 92, 108)],
     ),
     computed_sizes: (
         lambda: {"conv": nn.Conv2d(3, 4, 3)},

@@ -5,6 +5,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import pooldnn as dnn
+from pooldnn.core.descriptor import is_fast
 from pooldnn.core.dtypes import DType
 from pooldnn.core.numerics import cast
 from tools.fuzz import tensors
@@ -24,7 +25,7 @@ def _mask(dice, scores, dtype):
 
 
 @np.errstate(all="ignore")
-def case(seed):
+def case(seed, precision="full"):
     dice = Dice(f"attention {seed}")
     batch = [dice.randint(1, 3) for _ in range(dice.choice([0, 1, 2, 2, 2, 3]))]
     shared = [n if dice.chance(0.8) else 1 for n in batch]
@@ -49,7 +50,7 @@ def case(seed):
         bias = np.where(np.tri(queries, keys, fields["past"], bool), bias, -np.inf)
     scale = dice.choice([None, None, 0.05, -0.3])
     desc = dnn.AttentionDesc(
-        scale=scale, **fields, **random_output(dice, (*batch, queries, outputs), dtype)
+        scale=scale, **fields, **random_output(dice, (*batch, queries, outputs), dtype, precision)
     )
     q, k, v = (torch.from_numpy(inputs[name].astype(np.float64)) for name in names)
     if batch:
@@ -60,4 +61,7 @@ def case(seed):
         )
     spread = float((abs(q) @ abs(k).mT).max()) * abs(scale or features**-0.5)
     error = np.full(y.shape, (40 + 4 * spread) * float(abs(v).max()))
+    if is_fast(desc):  # each product is off by a third of what the manual allows
+        norms = float(q.norm(dim=-1).max() * k.norm(dim=-1).max()) * abs(scale or features**-0.5)
+        error += 3e-4 * (1 + norms) * float(abs(v).max()) / np.finfo(np.float32).eps
     return with_oracle(seed, desc, inputs | random_operands(dice, desc), y.numpy(), error)

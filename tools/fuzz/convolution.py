@@ -30,6 +30,7 @@ class Variant:
     dtypes: dict | None = None  # of src, with their weights in the draw
     bordered: bool = False
     float_weights: bool = False  # on an integer src
+    precision: str = "full"
     most_products: int = 30_000_000
 
 
@@ -147,6 +148,10 @@ def generate(seed, kind=None, sizes=None, variant=_USUAL):
     dice = Dice(seed)
     kind = kind or dice.weighted(KINDS | ({"winograd": 0} if variant.dtypes else {}))
     plain = _plain_problem(dice, kind, variant)
+    while variant.precision == "fast" and plain.src.dims[1] // plain.groups < 16:
+        plain = _plain_problem(
+            dice, kind := dice.choice(["dense", "pointwise", "winograd"]), variant
+        )
     if variant.bordered:
         plain = plain.model_copy(update={"padding_mode": dice.choice(tensors.BORDERS)})
     if sizes:
@@ -156,7 +161,8 @@ def generate(seed, kind=None, sizes=None, variant=_USUAL):
         {"planar": 8, "last": 8, "shuffled": 1, 8: 1, 16: 0.5, 3: 0.3}
     )
     dtype = dst_dtype = dice.weighted(
-        variant.dtypes or _SRC_DTYPES | ({} if kind == "winograd" else INT8)
+        variant.dtypes
+        or _SRC_DTYPES | ({} if kind == "winograd" or variant.precision == "fast" else INT8)
     )
     if dice.chance(0.1 if dtype.is_float else 0.6):
         dst_dtype = dice.weighted(_SRC_DTYPES | INT8 | {DType.s32: 10})
@@ -169,6 +175,8 @@ def generate(seed, kind=None, sizes=None, variant=_USUAL):
 
     rng, shape, channels = dice.arrays, weights_shape(plain), plain.out_channels
     fields = {}
+    if variant.precision == "fast":
+        attr = attr.model_copy(update={"precision": "fast"})
     if dtype.is_float:
         x, bias = tensors.random_operand(dice, src), cast(rng.standard_normal(channels), dtype)
         weights = cast(rng.standard_normal(shape), dtype)

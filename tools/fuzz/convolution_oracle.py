@@ -3,6 +3,7 @@
 import numpy as np
 
 import pooldnn as dnn
+from pooldnn.core.descriptor import is_fast
 from pooldnn.core.dtypes import DType
 from pooldnn.core.memory_desc import format_tag
 from tools.fuzz.comparing import require_between, require_equal
@@ -15,6 +16,7 @@ from tools.fuzz.running import run_reference
 _DIRECT_EPSILONS = 8
 _WINOGRAD_TOLERANCE = {np.float32: 2e-4, np.float64: 1e-12}  # of the largest sum
 _WINOGRAD_LOCAL_TOLERANCE = 3e-4  # of the largest magnitude among a pixel's channels of one group
+_FAST_TOLERANCE, _FAST_WINOGRAD_TOLERANCE = 1e-3, 1e-2  # of `_norms`, and of a pixel's largest sum
 
 
 def _leading_pads(desc):
@@ -75,7 +77,17 @@ def _reference_sums(desc, inputs):
 def _magnitudes(desc, inputs):
     """The sums of the terms' absolute values."""
     x = inputs["src"].astype(np.float64) - scale_and_zero_point(desc.attr.src_quant)[1]
-    terms = {"src": x, "weights": inputs["weights"], "bias": inputs["bias"]}
+    return _absolute_sums(desc, src=x, weights=inputs["weights"], bias=inputs["bias"])
+
+
+def _norms(desc, inputs):
+    """Each window's times its filter's."""
+    x, w = (inputs[name].astype(np.float64) ** 2 for name in ("src", "weights"))
+    windows = _absolute_sums(desc, src=x, weights=np.ones_like(w), bias=None)
+    return np.sqrt(windows * _absolute_sums(desc, src=np.ones_like(x), weights=w, bias=None))
+
+
+def _absolute_sums(desc, **terms):
     terms = {name: None if t is None else abs(t.astype(np.float64)) for name, t in terms.items()}
     src = dnn.MemoryDesc(desc.src.dims, "f64", format_tag(len(desc.kernel)))
     plain = {"src": src, "dst": None, "attr": {}, "weights_dtype": None}
@@ -98,6 +110,7 @@ class Oracle:
         self.stage = OutputStage(desc.dst_desc.dtype, desc.attr, desc.attr.dst_quant)
         is_wide = DType.f64 in (desc.src.dtype, desc.dst_desc.dtype, desc.weights_dtype)
         self.arithmetic = np.float64 if is_wide else np.float32
+        self.rounding = _FAST_TOLERANCE * _norms(desc, inputs) if is_fast(desc) else 0
         self.range = self._integer_range() if is_whole else self._direct_range(magnitudes)
         self.expected = run_reference(desc, inputs)["dst"]
         self.check({"dst": self.expected})
@@ -107,7 +120,7 @@ class Oracle:
 
     def _scaled(self, error):
         scale = scale_and_zero_point(self.desc.attr.src_quant)[0]
-        return self._around(self.sums * scale, error * scale)
+        return self._around(self.sums * scale, (error + self.rounding) * scale)
 
     def _direct_range(self, magnitudes):
         return self._scaled(_DIRECT_EPSILONS * np.finfo(self.arithmetic).eps * magnitudes)
@@ -119,6 +132,9 @@ class Oracle:
         local = np.broadcast_to(by_group.max(2, keepdims=True), by_group.shape)
         overall = _WINOGRAD_TOLERANCE[self.arithmetic] * np.abs(self.sums).max()
         error = np.minimum(_WINOGRAD_LOCAL_TOLERANCE * local, overall)
+        if is_fast(self.desc):
+            loudest = abs(self.sums).reshape(by_group.shape).max(2, keepdims=True)
+            error = error + _FAST_WINOGRAD_TOLERANCE * loudest
         return self._scaled(error.reshape(self.sums.shape))
 
     def _integer_range(self):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from types import ModuleType
 
 import pooldnn as dnn
 from tools.fuzz import (
@@ -14,6 +15,7 @@ from tools.fuzz import (
     gaps_oracle,
     inner_product,
     matmul,
+    narrow_models,
     ndimage,
     normalization,
     pooling,
@@ -41,6 +43,7 @@ _THREADS = 1, 2, 3, 5
 _WITH_OTHER_SIZES, _WITH_ANOTHER_STRATEGY = 0.25, 0.3
 # These accept so few problems that they run whenever they do.
 _NARROW_STRATEGIES = {"flat", "bins", "columns", "scatter", "interleaved"}
+_NARROW_STRATEGIES |= {f"integer_{name}" for name in ("tiles", "direct", "winograd", "panels")}
 
 
 @dataclass(frozen=True)
@@ -79,9 +82,11 @@ class Primitives:
         else:
             reference = dnn.PrimitiveDesc(problem.desc, impl="ref")
             yield "ref", None, partial(exercise, reference, problem, oracle)
-        has_bytes = "weights" in problem.inputs and problem.desc.src.dtype in INT8
+        desc = problem.desc
+        in_integers = "weights" in problem.inputs and desc.src.dtype in INT8
+        in_integers |= desc.attr.precision == "fast" or getattr(desc, "in_bytes", False)
         threads, resizes = dice.choice(_THREADS), dice.chance(_WITH_OTHER_SIZES) or scope.thorough
-        for isa in scope.isas(dice, BYTE_ISAS if has_bytes else ISAS):
+        for isa in scope.isas(dice, BYTE_ISAS if in_integers else ISAS):
             for pd in _contenders(problem, engine_for(isa, threads), scope):
                 check = partial(self._check, pd, problem, oracle, resizes=resizes)
                 yield pd.impl_name, pd._program.plan.name, check
@@ -111,18 +116,20 @@ def _contenders(problem, engine, scope):
 
 
 @dataclass(frozen=True)
-class Filters:
-    """Calls of `pooldnn.ndimage`. The ISA `any` is its NumPy path."""
+class Calls:
+    """Problems with no descriptor, from a module with `generate` and `exercise`."""
 
     share: int
+    module: ModuleType
+    isas: tuple  # `any` has no generated kernels
 
     def checks(self, seed, scope):
-        dice, call = Dice(f"engine {seed}"), ndimage.generate(seed)
+        dice, call = Dice(f"engine {seed}"), self.module.generate(seed)
         yield call
-        threads = dice.choice(_THREADS)
-        for isa in scope.isas(dice, [*ISAS, "any"]):
-            check = partial(ndimage.exercise, call, engine_for(isa, threads))
-            yield f"ndimage:{isa}", call.name, check
+        threads, name = dice.choice(_THREADS), self.module.__name__.rpartition(".")[2]
+        for isa in scope.isas(dice, self.isas):
+            check = partial(self.module.exercise, call, engine_for(isa, threads))
+            yield f"{name}:{isa}", call.name, check
 
 
 def _statistics(share, **options):
@@ -152,16 +159,21 @@ KINDS = {
     # The reference sums these as Python's integers.
     "convolution_int16": _convolutions(1, dtypes=INT16, most_products=200_000),
     "convolution_mixed": _convolutions(1, dtypes=_SMALL_INTEGERS, float_weights=True),
+    "convolution_fast": _convolutions(2, precision="fast"),
     "eltwise": Primitives(2, eltwise.generate, eltwise.Oracle),
     "softmax": Primitives(2, softmax.case),
     "resampling": Primitives(2, resampling.case),
     "inner_product": Primitives(2, inner_product.case),
     "matmul": Primitives(3, matmul.case),
+    "matmul_fast": Primitives(1, partial(matmul.case, precision="fast")),
+    "matmul_blocks": Primitives(1, matmul.block_case),
     "attention": Primitives(2, attention.case),
+    "attention_fast": Primitives(1, partial(attention.case, precision="fast")),
+    "narrow_models": Calls(2, narrow_models, (*BYTE_ISAS, "any")),
     "normalization": Primitives(1, normalization.case),
     "reduction": Primitives(1, reduction.case),
     "gather": Primitives(1, reduction.gather_case),
-    "ndimage": Filters(7),
+    "ndimage": Calls(7, ndimage, (*ISAS, "any")),
 }
 # Any stretch of as many seeds as the shares add up to holds every kind.
 _DEAL = [name for name, kind in KINDS.items() for _ in range(kind.share)]

@@ -5,8 +5,11 @@ import torch
 
 import pooldnn as dnn
 from pooldnn.core.attributes import operand_descs
+from pooldnn.core.blocks import Blocks, packed
+from pooldnn.core.descriptor import is_fast
 from pooldnn.core.dtypes import DType
 from pooldnn.core.numerics import cast
+from pooldnn.matrix_product.desc import BlockMatMulDesc
 from tools.fuzz import tensors
 from tools.fuzz.problem import Dice
 from tools.fuzz.real_cases import with_oracle
@@ -22,7 +25,7 @@ def random_matrices(dice, dims, dtype, *, output=False):
     return tensors.random_layout(dice, dims, dtype, order, output=output)
 
 
-def random_output(dice, dims, dtype):
+def random_output(dice, dims, dtype, precision="full"):
     """The fields `dst` and `attr`."""
     dtype = dtype if dice.chance(0.85) else dice.weighted(tensors.FLOATS | {DType.u8: 5})
     post_ops = []
@@ -31,7 +34,7 @@ def random_output(dice, dims, dtype):
         post_ops = [dnn.post_op.add(random_matrices(dice, shape, DType.f32))]
         post_ops += [dnn.post_op.relu(0.5)] * dice.choice([1, 1, 5])
     quant = None if dtype.is_float else dnn.Quantization(0.3, 100)
-    attr = dnn.Attributes(post_ops=post_ops, dst_quant=quant)
+    attr = dnn.Attributes(post_ops=post_ops, dst_quant=quant, precision=precision)
     return {"dst": random_matrices(dice, dims, dtype, output=True), "attr": attr}
 
 
@@ -48,7 +51,7 @@ def _sides(dice):
 
 
 @np.errstate(all="ignore")
-def case(seed):
+def case(seed, precision="full"):
     dice = Dice(f"matmul {seed}")
     batch = [dice.randint(1, 3) for _ in range(dice.choice([0, 0, 1, 2, 3]))]
     (rows, depth, columns), dtype = _sides(dice), dice.weighted(tensors.FLOATS)
@@ -62,12 +65,60 @@ def case(seed):
         weights = dnn.MemoryDesc(w.shape, other, "any")
         extra = {"bias": cast(dice.arrays.standard_normal(columns), other)}
     dims = *np.broadcast_shapes(own, w.shape[:-2]), rows, columns
-    desc = dnn.MatMulDesc(src, weights, **random_output(dice, dims, dtype))
+    desc = dnn.MatMulDesc(src, weights, **random_output(dice, dims, dtype, precision))
     x = tensors.random_values(dice, src)
     inputs = {"src": x, "weights": w, **extra, **random_operands(dice, desc)}
-    a, b, bias = (torch.from_numpy(np.asarray(n, np.float64)) for n in (x, w, extra.get("bias", 0)))
-    magnitude = (abs(a) @ abs(b) + abs(bias)).numpy()
-    problem, oracle = with_oracle(
-        seed, desc, inputs, (a @ b + bias).numpy(), 40 * magnitude + 1e-25
+    return _with_oracle(seed, desc, inputs, w, extra.get("bias", 0))
+
+
+@np.errstate(all="ignore")
+def block_case(seed):
+    """Weights in blocks. The last block's spare integers are not zeros."""
+    dice = Dice(f"blocks {seed}")
+    rng, batch = dice.arrays, [dice.randint(1, 3) for _ in range(dice.choice([0, 0, 1, 2]))]
+    (rows, depth, columns), size = _sides(dice), dice.choice([16, 32, 32, 48, 128, 256])
+    bits, shape = dice.choice([4, 8]), (columns, -(-depth // size))
+    integers = rng.integers(0, 1 << bits, (*shape, size), np.uint8)
+    if dice.chance(0.15):
+        integers[...] = (1 << bits) - 1
+    shared = dice.choice([None, 1 << bits - 1, 0])
+    kinds = dice.weighted({DType.f32: 2, DType.f16: 1, DType.bf16: 1}), DType.bf16
+    scales = cast(rng.standard_normal((*shape, 1)) / 8, kinds[0]).astype(np.float32)
+    zeros = rng.integers(0, 1 << bits, (*shape, 1)) if shared is None else shared
+    w = ((integers.astype(float) - zeros) * scales).reshape(columns, -1)[:, :depth].T
+    numbers = np.concatenate([scales, zeros], -1, dtype="f") if shared is None else scales
+    dtype, precision = dice.choice([DType.f32, DType.f32, DType.f16]), dice.choice(["full", "fast"])
+    desc = BlockMatMulDesc(
+        random_matrices(dice, (*batch, rows, depth), dtype),
+        dnn.MemoryDesc((1,) * len(batch) + w.shape, "f32", "any"),
+        blocks=Blocks(size, bits, shared, kinds[: numbers.shape[-1]]),
+        in_bytes=dice.chance(0.5),
+        **random_output(dice, (*batch, rows, columns), dtype, precision),
     )
-    return problem, oracle.open_where(magnitude > 1e38)
+    x, stored = tensors.random_values(dice, desc.src), packed(integers, bits)
+    inputs = {"src": x, "weights": stored, "bias": numbers, **random_operands(dice, desc)}
+    # An integer and its zero point are multiplied apart, and may cancel.
+    reach = (abs(scales) * (integers.astype(float) + zeros)).reshape(columns, -1)[:, :depth].T
+    return _with_oracle(seed, desc, inputs, w, 0, reach)
+
+
+def _with_oracle(seed, desc, inputs, w, bias, reach=None):
+    given = inputs["src"], w, bias, abs(w) if reach is None else reach
+    a, b, bias, reach = (torch.from_numpy(np.asarray(each, np.float64)) for each in given)
+    magnitude, sums = (abs(a) @ reach + abs(bias)).numpy(), (a @ b + bias).numpy()
+    error, is_open = 40 * magnitude + 1e-25, magnitude > 1e38
+    if is_fast(desc) or getattr(desc, "in_bytes", False):
+        error += _rounding(desc, a, b) / np.finfo(np.float32).eps
+        is_open |= ~np.isfinite(sums)  # an infinity may become NaN
+    problem, oracle = with_oracle(seed, desc, inputs, sums, error)
+    return problem, oracle.open_where(is_open)
+
+
+def _rounding(desc, a, b):
+    """What the manual allows. Subnormal factors may count as 0."""
+    rows, columns = a.norm(dim=-1, keepdim=True), b.norm(dim=-2, keepdim=True)
+    error = 1e-3 * rows * columns + 1e-36 * (rows + columns)
+    if getattr(desc, "in_bytes", False):
+        blocks = abs(a).split(desc.blocks.size, -1)
+        error += torch.cat([x.amax(-1, True).expand_as(x) for x in blocks], -1) / 253 @ abs(b)
+    return error.numpy()

@@ -40,7 +40,7 @@ def _with_dot_products():
     return isas
 
 
-# For dense 8-bit convolutions, which are all that these add to.
+# For products of integers, which are all that these add to.
 BYTE_ISAS = ISAS | _with_dot_products()
 
 

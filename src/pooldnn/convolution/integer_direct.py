@@ -9,12 +9,13 @@ from typing import Self
 
 import numpy as np
 
-from pooldnn.codegen.values import F32, Int
+from pooldnn.codegen.values import F32, I16, Int
 from pooldnn.convolution.direct import MOST_ROWS, Direct
 from pooldnn.convolution.image import Image
 from pooldnn.convolution.problem import Problem
 from pooldnn.convolution.staging import Channels, Patch
 from pooldnn.convolution.tables import Derived, Part
+from pooldnn.core.blocks import Blocks
 from pooldnn.core.dtypes import Array
 from pooldnn.kernel.block_tile import LEAST_GAIN, BlockTile, why_too_few
 from pooldnn.kernel.plan import Refusal
@@ -29,7 +30,9 @@ class IntegerDirect(Direct):
     def variants(cls, problem: Problem) -> list[Self] | Refusal:
         if refusal := why_too_few(problem.inputs):
             return refusal
-        tile = BlockTile.of_words(problem.isa, problem.inputs, problem.outputs, MOST_ROWS)
+        tile = BlockTile.of(
+            problem.isa, Blocks.of_words(problem.inputs), I16, problem.outputs, MOST_ROWS
+        )
         return [cls.around(problem, tile, reads_pixels=True)]
 
     def gather(self, image: Image, patch: Patch, origin: Sequence[Int], channels: Channels) -> None:

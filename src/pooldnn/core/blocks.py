@@ -11,7 +11,7 @@ from pooldnn.core.window import ceil_div, round_up
 
 # Two vectors of integers with a shorter norm have a product that fits 32 bits (Cauchy–Schwarz).
 MOST_NORM = 46_340
-SIZE_MULTIPLE = 8
+STEP_MULTIPLE = 8  # of the size of a block of 16-bit integers
 LEAST_SCALE = float(np.finfo(np.float32).tiny)
 MOST_SIZE = 256  # the error grows with a block's root, and the cost of scaling it shrinks
 _BLOCK_COST = 8  # in inputs
@@ -31,10 +31,10 @@ class Blocks:
     numbers: tuple[DType, ...] = (DType.f32,)  # the floats that hold each of them exactly
 
     @classmethod
-    def of_words(cls, inputs: int) -> Blocks:
+    def of_words(cls, inputs: int, most: int = MOST_SIZE) -> Blocks:
         """The 16-bit blocks that cover so many inputs, which are at least 4, with few to spare."""
-        counts = range(fewest := ceil_div(inputs, MOST_SIZE), 2 * fewest + 2)
-        sizes = {round_up(ceil_div(inputs, count), SIZE_MULTIPLE) for count in counts}
+        counts = range(fewest := ceil_div(inputs, most), 2 * fewest + 2)
+        sizes = {round_up(ceil_div(inputs, count), STEP_MULTIPLE) for count in counts}
         fitting = (size for size in sizes if (inputs - 1) % size + 1 >= _SHORTEST_LAST)
         return cls(min(fitting, key=lambda size: ceil_div(inputs, size) * (size + _BLOCK_COST)))
 

@@ -13,7 +13,7 @@ from typing import Self
 
 from pooldnn.codegen.strips import Strip, across_lanes, strips
 from pooldnn.codegen.values import F32, I16, I32, Int, Value
-from pooldnn.core.blocks import MOST_SIZE, SIZE_MULTIPLE, Blocks
+from pooldnn.core.blocks import MOST_SIZE, STEP_MULTIPLE, Blocks
 from pooldnn.core.window import ceil_div, round_up
 from pooldnn.dot_attention.panels import BLOCK, Panel, PanelLoops, Panels, tile_for
 from pooldnn.dot_attention.problem import Problem
@@ -43,7 +43,7 @@ class IntegerPanels(Panels):
         if max(problem.features, problem.outputs) > MOST_SIZE:
             return f"It takes at most {MOST_SIZE} features."
         inner = tile_for(problem, I16)
-        sizes = round_up(problem.features, SIZE_MULTIPLE), BLOCK
+        sizes = round_up(problem.features, STEP_MULTIPLE), BLOCK
         tile, value_tile = (BlockTile.around(problem.isa, Blocks(size), inner) for size in sizes)
         return cls(
             problem, cls.items(problem, tile), BLOCK // tile.rows * tile.rows, tile, value_tile

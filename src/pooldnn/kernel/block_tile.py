@@ -63,11 +63,6 @@ class BlockTile(MatrixTile):
         is_even = isa.vector_bytes == 64 and factor == I16 and not isa.is_extension
         return cls(F32, *sides, 2 / inner.slowness if is_even else 1, inner.shape, inner, panel)
 
-    @classmethod
-    def of_words(cls, isa: Isa, inputs: int, outputs: int, rows: int) -> BlockTile:
-        """For floats that are rounded to 16-bit integers, in runs of so many inputs."""
-        return cls.of(isa, Blocks.of_words(inputs), I16, outputs, rows)
-
     @staticmethod
     def takes_bytes(isa: Isa, blocks: Blocks) -> bool:
         """Whether an instruction multiplies these weights by bytes, and never saturates."""

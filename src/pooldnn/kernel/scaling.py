@@ -6,6 +6,7 @@ of bytes is scaled by its largest. A block that is not finite gets a NaN for its
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from pooldnn.codegen.conversions import round_to_integer
@@ -14,13 +15,13 @@ from pooldnn.codegen.strips import Strip, across_lanes, shape_for, strips
 from pooldnn.codegen.values import F32, F64, I8, I16, I32, Int, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.core.attributes import Rounding
-from pooldnn.core.blocks import LEAST_SCALE
+from pooldnn.core.blocks import LEAST_SCALE, MOST_NORM
 from pooldnn.kernel.block_panels import SCALE, BlockPanel
 from pooldnn.kernel.block_tile import INPUT_HEAD, INPUT_SCALE, INPUT_SUM, BlockTile
 from pooldnn.kernel.view import Tensor
 
 _NORM = 32_700  # with room for the rounding of the norm itself
-WORD_NOISE = 1.1e-5  # the usual error of a sum over its usual size, for each root of a block
+ROUNDING_NOISE = math.hypot(_NORM, MOST_NORM) / 12**0.5  # in a block's sum, before it is scaled
 _SAFE_SQUARES = 2.0**80  # a sum within this factor of 1 has lost nothing to f32's range
 _VECTOR_CYCLES, _BLOCK_CYCLES = 2.5, 30
 

@@ -23,24 +23,19 @@ from pooldnn.codegen.values import BOOL, Int, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.convolution.winograd.cook_toom import Matrix
 from pooldnn.core.checks import LIMIT
-from pooldnn.kernel.scaling import WORD_NOISE
+from pooldnn.core.dtypes import Array
 
-# Of an error, over the largest output of its pixel. It keeps typical outputs within 1e-3, or 1e-2.
-_TOLERANCE, _FAST_TOLERANCE = 1.5e-4, 1.6e-3
+# Of an error, over the largest output of its pixel. It keeps typical outputs within 1e-3.
+_TOLERANCE = 1.5e-4
 # Sums start here, since a subnormal result takes some CPUs a hundred cycles.
 _SEED = float(np.finfo(np.float32).tiny)
 _SILENCE = 2.0**-48  # above the root of any energy that is all seeds
 
 
-def noise_of_floats(terms: int) -> float:
-    """The `noise_share` of products that each sum so many terms."""
-    roundings = 2.5 + 0.7 * math.sqrt(terms)  # fitted to the largest errors of all tiles
-    return roundings * 2.0**-24 / _TOLERANCE
-
-
-def noise_of_integers(block: int) -> float:
-    """The same where both factors are rounded, in blocks of this size."""
-    return WORD_NOISE * math.sqrt(block) / _FAST_TOLERANCE
+def largest_factors(matrices: tuple[Matrix, Matrix]) -> Array:
+    """Of each point's product, in any output of a tile."""
+    down, right = ([max(map(abs, point)) for point in zip(*m, strict=True)] for m in matrices)
+    return np.array([[float(row * column) for column in right] for row in down])
 
 
 def floor_at(b: VectorBuilder, floor: Value, outputs: Matrix, index: Int) -> Value:
@@ -56,12 +51,11 @@ class Energy:
     """The squares of a tile's products, each weighted by its largest factor in any output."""
 
     def __init__(self, b: VectorBuilder, matrices: tuple[Matrix, Matrix]) -> None:
-        self._b = b
-        self._factors = [[max(map(abs, point)) for point in zip(*m, strict=True)] for m in matrices]
+        self._b, self._factors = b, largest_factors(matrices)
         self._sums: dict[float, Value] = {}  # by weight, of which there are few
 
     def add(self, row: int, column: int, product: Value) -> None:
-        weight = float(self._factors[0][row] * self._factors[1][column]) ** 2
+        weight = float(self._factors[row, column]) ** 2
         total = self._sums.get(weight, self._b.constant(product.type, _SEED))
         self._sums[weight] = self._b.fma(product, product, total)
 
@@ -81,7 +75,7 @@ class GroupOfChannels:
     b: VectorBuilder
     element: Type
     count: Int
-    noise_share: float  # the floor, over the root of an energy
+    terms: int  # of one product's sum
 
     def noise_floor(self, energies: Value) -> Value:
         """What a pixel of their tile must exceed. It is NaN or infinite if a product is."""
@@ -93,12 +87,13 @@ class GroupOfChannels:
                 b.extreme_or_nan("max", energy, loudest.value), loudest.value
             )
         root = b.intrinsic("sqrt", across_lanes(b, "max", loudest.value))
-        return b.value((root - _SILENCE) * self.noise_share, self._vector)
+        roundings = 2.5 + 0.7 * math.sqrt(self.terms)  # fitted to the largest errors of all tiles
+        return (root - _SILENCE) * (roundings * 2.0**-24 / _TOLERANCE)
 
     @contextmanager
     def when_below(self, floor: Value, pixel: Value) -> Iterator[None]:
         """Run the body if no channel of the pixel exceeds the floor."""
-        b = self.b
+        b, floor = self.b, self.b.value(floor, self._vector)
 
         def exceeds(c: Int, strip: Strip) -> Value:
             x = strip.padded.load(pixel.at(c, self.element), self.element)

@@ -1,24 +1,35 @@
-"""Winograd's products in 16-bit integers. Each point of each tile has its own scales."""
+"""Winograd's products in 16-bit integers. Each point of each tile has its own scales.
+
+The rounding of a product follows its factors' scales, even where the largest input meets a weight
+of zero. So those give a tile's noise floor, and its products do not.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from pooldnn.codegen.values import F32, Int
+from pooldnn.codegen.values import F32, I16, Int, Value
+from pooldnn.convolution.image import Image
 from pooldnn.convolution.problem import Problem
-from pooldnn.convolution.winograd.drowning import noise_of_integers
+from pooldnn.convolution.tables import Derived, Part
+from pooldnn.convolution.winograd.drowning import GroupOfChannels, largest_factors
 from pooldnn.convolution.winograd.plan import Winograd, dealt_inputs
-from pooldnn.convolution.winograd.redo import Redo
+from pooldnn.convolution.winograd.redo import Redo, Share
 from pooldnn.convolution.winograd.tiling import Tiling
+from pooldnn.core.blocks import Blocks
 from pooldnn.core.dtypes import Array
-from pooldnn.kernel.block_tile import LEAST_GAIN, BlockTile, why_too_few
+from pooldnn.kernel.block_panels import SCALE
+from pooldnn.kernel.block_tile import INPUT_SCALE, LEAST_GAIN, BlockTile, why_too_few
 from pooldnn.kernel.plan import KernelBuilder, Refusal
-from pooldnn.kernel.scaling import scale_row, scaling_cycles
+from pooldnn.kernel.scaling import ROUNDING_NOISE, scale_row, scaling_cycles
 
+_TOLERANCE = 1.1e-3  # of the noise, over a pixel's largest output; errors then stay within 1e-2
+_MOST_BLOCK = 128  # the noise of larger ones would drown ordinary pixels
 _MOST_ROWS = 12
 _UNITS, _MOST_STEP = (4, 6), 4  # the inputs along a side of a tile, and its outputs
 
@@ -38,7 +49,9 @@ class IntegerWinograd(Winograd):
         units = [unit for unit in _UNITS if 1 < unit - taps + 1 <= _MOST_STEP]
         if not units or problem.winograd_unit not in (None, *units):
             return "Its tile would magnify the rounding of integers too much."
-        tile = BlockTile.of_words(problem.isa, inputs, problem.outputs, _MOST_ROWS)
+        tile = BlockTile.of(
+            problem.isa, Blocks.of_words(inputs, _MOST_BLOCK), I16, problem.outputs, _MOST_ROWS
+        )
         return cls.around(problem, tile, units)
 
     @property
@@ -53,13 +66,56 @@ class IntegerWinograd(Winograd):
         return 0  # its tile counts them for each block
 
     @property
-    def _noise_share(self) -> float:
-        return noise_of_integers(self.panels.tile.depth)
-
-    @property
     def _redo(self) -> Redo:
         return replace(
             super()._redo, panels=replace(self.panels, tile=self.panels.block_tile.floats)
+        )
+
+    def pack(self, filters: Array) -> list[Part]:
+        """They end in the noise that each block causes, for an input's scale of 1."""
+        panel, shape = self.panels.block_tile.panel, self._noise_shape
+        factors = largest_factors((self.down.transforms.output, self.right.transforms.output))
+
+        @np.errstate(all="ignore")
+        def write(transformed: Array, out: Array) -> None:
+            blocks = transformed.reshape(*shape[:4], -1, *shape[4:], panel.block_bytes)
+            scales = blocks[..., panel.numbers_offset(SCALE) :].view(np.float32)
+            out[...] = scales.max((4, -1)) * factors.reshape(-1, 1, 1, 1) * ROUNDING_NOISE
+
+        return [*super().pack(filters), Derived(shape, np.dtype(np.float32), write)]
+
+    @property
+    def _noise_shape(self) -> tuple[int, ...]:
+        """The items, phases, points, an item's groups, depth and blocks."""
+        panels, phases = self.panels, self.down.phases * self.right.phases
+        blocks = self.problem.kernel[0], panels.tile.steps(self._inputs)
+        return math.prod(panels.grid), phases, self._points, panels.groups.size, *blocks
+
+    def _noise_floor(
+        self, image: Image, share: Share, channels: GroupOfChannels, tile: Int
+    ) -> Value:
+        b, taps, side, size = image.b, share.depth_taps, self.right.side, self.panels.tile.depth
+        items, phases, points, groups, depth, blocks = self._noise_shape
+        transformed = items * phases * points * self.panels.per_item * self._panel_bytes
+        noises = image.filters.at(self._redo.weights_bytes + transformed)
+        item = share.groups * self.panels.panels.count + share.panels
+        first_point = (item * phases + share.phase[0] * self.right.phases + share.phase[1]) * points
+        inputs = b.scratch.at(tile * self._input_pitch + share.group * self._inputs, F32)
+        squares = [b.var(0, F32) for _ in range(side)]
+        with (
+            b.loop(0, points, side) as row,
+            b.loop(0, taps.number) as j,
+            b.loop(0, blocks) as block,
+        ):
+            slab = inputs.at((taps.offset + j * taps.spacing) * self._slab_stride, F32)
+            for point, total in enumerate(squares):
+                own = slab.at((row + point) * self._input_point_bytes)
+                run = ((first_point + row + point) * groups + share.group) * depth + taps.first
+                noise = b.load(noises.at((run + j * taps.step) * blocks + block, F32), F32)
+                noise *= b.load(own.at(block * size + INPUT_SCALE, F32), F32)
+                total.value = b.fma(noise, noise, total.value)
+        return b.intrinsic("sqrt", sum((each.value for each in squares[1:]), squares[0].value)) * (
+            1 / _TOLERANCE
         )
 
     def _write(self, transformed: Array, out: Array) -> None:

@@ -29,7 +29,7 @@ from pooldnn.convolution.staging import (
 )
 from pooldnn.convolution.tables import Derived, Part
 from pooldnn.convolution.windows import Band, Taps
-from pooldnn.convolution.winograd.drowning import Energy, GroupOfChannels, floor_at, noise_of_floats
+from pooldnn.convolution.winograd.drowning import Energy, GroupOfChannels, floor_at
 from pooldnn.convolution.winograd.redo import Redo, Share
 from pooldnn.convolution.winograd.tiling import Tiling, dealt, transform_weights
 from pooldnn.convolution.winograd.transforms import transform_inputs, transform_products
@@ -140,8 +140,8 @@ class Winograd(ConvolutionPlan):
                     offsets = phase // right.phases, phase % right.phases
                     self._transform_products(b, offsets, tiles, outputs.number)
                     with b.loop(0, panels.groups.length(b, channels[0])) as group:
-                        share = Share(corner, offsets, channels[0], channels[1], group)
-                        drowned = self._each_drowned(b, share, tiles)
+                        share = Share(corner, offsets, depth_taps, channels[0], channels[1], group)
+                        drowned = self._each_drowned(image, share, tiles)
                         self._redo.emit(image, self._sums(b), share, drowned)
                 self._staged.scatter(image, self._sums(b), corner, outputs)
 
@@ -362,29 +362,31 @@ class Winograd(ConvolutionPlan):
                 h, w = row * (down.step * down.phases), column * (right.step * right.phases)
                 to, energy = staged.at(sums, h, w, c), Energy(b, matrices)
                 for i, j, x in transform_products(b, matrices, load):
-                    if i == j == 0:  # every product is loaded, and the registers are needed
+                    # Every product is loaded by now, and the registers are needed.
+                    if i == j == 0 and not self.rounds_inputs:
                         strip.store(source, energy.total)
                     strip.store(staged.at(to, i * down.phases, j * right.phases), x)
 
-    @property
-    def _noise_share(self) -> float:
-        return noise_of_floats(self.problem.kernel[0] * self._inputs)
+    def _noise_floor(
+        self, image: Image, share: Share, channels: GroupOfChannels, tile: Int
+    ) -> Value:
+        first = tile * self._staged.pitch + share.group * self.problem.outputs
+        return channels.noise_floor(self._products(image.b).at(first, self.problem.real))
 
     def _each_drowned(
-        self, b: KernelBuilder, share: Share, tiles: tuple[Int, Int]
+        self, image: Image, share: Share, tiles: tuple[Int, Int]
     ) -> Iterator[tuple[Int, Int]]:
         """Emit the body for the row and column of each staged sum that must be redone."""
         problem, staged, (_, top, left) = self.problem, self._staged, share.corner
-        first = share.group * problem.outputs
+        b, first = image.b, share.group * problem.outputs
         of_item = self.panels.item_outputs(b, share.groups, share.panels).number
         outputs = of_item if self.panels.groups.size == 1 else problem.outputs
-        channels = GroupOfChannels(b, problem.real, outputs, self._noise_share)
+        channels = GroupOfChannels(b, problem.real, outputs, problem.kernel[0] * self._inputs)
         with b.loop(0, tiles[0]) as row:
             rows = self.down.real_outputs(b, top, row, share.phase[0])
             with b.loop(0, tiles[1]) as column:
                 columns = self.right.real_outputs(b, left, column, share.phase[1])
-                tile = (row * tiles[1] + column) * staged.pitch
-                floor = channels.noise_floor(self._products(b).at(tile + first, problem.real))
+                floor = self._noise_floor(image, share, channels, row * tiles[1] + column)
                 with b.loop(*rows) as h, b.loop(*columns) as w:
                     own = floor
                     for along, at in (self.down, h), (self.right, w):

@@ -15,6 +15,7 @@ from pooldnn.convolution.image import Image
 from pooldnn.convolution.panels import Panel, Panels
 from pooldnn.convolution.problem import Problem
 from pooldnn.convolution.staging import StagedSums
+from pooldnn.convolution.windows import Taps
 from pooldnn.convolution.winograd.tiling import Tiling
 from pooldnn.kernel import borders
 from pooldnn.kernel.view import CHANNELS
@@ -27,6 +28,7 @@ class Share(NamedTuple):
 
     corner: tuple[Int, Int, Int]  # of the item, in dst
     phase: tuple[Int, Int]
+    depth_taps: Taps
     groups: Int  # the item's place in `Panels.grid`
     panels: Int
     group: Int  # within the item
@@ -85,7 +87,9 @@ class Redo:
                 (h, w), window = entry(first + i), windows.at(i * self._window, self.problem.real)
                 self._gather(image, window, inputs, (d, top + h, left + w))
             to = [self.staged.at(sums, *entry(first + i)) for i in range(at_once)]
-            for panel in self.panels.of_group(b, *share[2:], 0, self.taps):
+            for panel in self.panels.of_group(
+                b, share.groups, share.panels, share.group, 0, self.taps
+            ):
                 self._multiply(image, windows, share.phase, panel, to)
 
     def _gather(self, image: Image, window: Value, first_input: Int, pixel: Sequence[Int]) -> None:

@@ -20,14 +20,14 @@ from pooldnn.graph.operators import views
 from pooldnn.graph.operators.elementwise import mapped
 from pooldnn.graph.operators.windows import windowed
 
-_SIZE_MULTIPLE = 16  # of a block that kernels take
+SIZE_MULTIPLE = 16  # of a block that kernels take
 
 
 def from_integers(integers: Array, scales: Array, zeros: Array, axis: int, size: int) -> Value:
     """A constant of the scales' dtype. They and the zero points are by block along the axis."""
     length, dtype = integers.shape[axis], parse_dtype(scales.dtype)
-    size = min(size, round_up(length, _SIZE_MULTIPLE))
-    if integers.ndim != 2 or not integers.size or size % _SIZE_MULTIPLE or dtype == DType.f64:
+    size = min(size, round_up(length, SIZE_MULTIPLE))
+    if integers.ndim != 2 or not integers.size or size % SIZE_MULTIPLE or dtype == DType.f64:
         scales, zeros = (x.take(np.arange(length) // size, axis) for x in (scales, zeros))
         return Value.of(((integers.astype(np.float32) - zeros) * scales).astype(dtype.numpy))
     least = int(integers.min())

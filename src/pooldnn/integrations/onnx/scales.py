@@ -52,7 +52,13 @@ def dequantized(inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Value |
     if x.dtype not in INTEGERS or scale.dtype.kind != "f" or attributes.get("output_dtype"):
         return None
     axis, block = along(attributes)
-    if block and x.itemsize == 1 and x.ndim == 2 and scale.size > 1:
+    if (
+        block
+        and not block % blocks.SIZE_MULTIPLE
+        and x.itemsize == 1
+        and x.ndim == 2
+        and scale.size > 1
+    ):
         axis = checks.axis("axis", axis, x.ndim)
         if (count := ceil_div(x.shape[axis], checks.integer("block_size", block))) > 1:
             each = Form(resized(x.shape, axis, count), x.dtype)

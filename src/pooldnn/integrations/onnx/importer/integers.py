@@ -29,6 +29,7 @@ from pooldnn.integrations.onnx.importer.quantized import as_operator, dequantize
 
 _ONE = np.ones((), np.float32)
 _X, _WEIGHTS, _ZERO, _WEIGHTS_ZERO = range(4)
+_MOST_PRODUCTS = 2**31 // 255**2  # whose sum fits, before the zero point is taken off too
 
 
 def _is_fixed(call: Call, *inputs: int) -> bool:
@@ -78,8 +79,9 @@ def _matmul(call: Call) -> Value:
     if is_plain and len(b.shape) == 2 and _is_fixed(call, _WEIGHTS, _WEIGHTS_ZERO):
         if _has_one_zero(call, _ZERO):
             return _as_layer("MatMul", call, (-2, -1))
-        sums = _as_layer("MatMul", _without_zero(call, a), (-2, -1))
-        return _less_zero(call, sums, _zero_point(call, _X), _weight_sums(call, 1))
+        if b.shape[0] <= _MOST_PRODUCTS:
+            sums = _as_layer("MatMul", _without_zero(call, a), (-2, -1))
+            return _less_zero(call, sums, _zero_point(call, _X), _weight_sums(call, 1))
     is_left = len(a.shape) == 2 and not b.is_constant and _is_fixed(call, _X, _ZERO)
     if is_plain and is_left and _has_one_zero(call, _WEIGHTS_ZERO):
         return _as_layer("MatMul", call, (-2, -1))
@@ -87,7 +89,9 @@ def _matmul(call: Call) -> Value:
     for index in filter(lambda index: call.has(index + 2), (_X, _WEIGHTS)):
         zero = cast(call.graph, _zero_point(call, index), DType.f64)
         factors[index] = applied(call.graph, "sub", factors[index], zero)
-    return cast(call.graph, matmul(call.graph, *factors), DType.s32)
+    return mapped(
+        call.graph, lambda y: y.cast(DType.s64).cast(DType.s32), matmul(call.graph, *factors)
+    )
 
 
 def _zero_point(call: Call, factor: int) -> Value:
@@ -108,6 +112,10 @@ def _convolution(call: Call) -> Value:
         raise Unimplemented("its input has several zero points")
     if _is_fixed(call, _ZERO):
         return _as_layer("Conv", call, (None, 0))
+    if np.prod(weights.shape[1:]) > _MOST_PRODUCTS:
+        raise Unimplemented(
+            f"with a zero point at run time, it sums at most {_MOST_PRODUCTS} products"
+        )
     zero = views.reshape(graph, call.value(_ZERO), ())
     window = fields.convolution_fields(x.shape, weights.shape, call.attributes)
     for axis, along in enumerate(windows_of(Convolution, x, weights, **window), 2):
