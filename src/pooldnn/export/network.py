@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pooldnn.codegen.builder import Builder
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.values import I32, I64, PTR, Value
+from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import Unimplemented
 from pooldnn.core.memory import ALIGNMENT
 from pooldnn.core.pointers import address_of
@@ -16,6 +17,7 @@ from pooldnn.export.names import parameter_names
 from pooldnn.export.object_file import ObjectFile, Share, argument_words
 from pooldnn.export.primitive import generated
 from pooldnn.graph.ir.program import blaming
+from pooldnn.graph.lowering.allocation import Allocation, Copy
 from pooldnn.graph.lowering.timetable import ARENA, FIRST_PORT, SizedStep
 from pooldnn.graph.network import Network, instance_of
 from pooldnn.graph.ports import Port
@@ -30,6 +32,19 @@ _OUT_OF_RANGE = (
 )
 
 
+class _Weights:
+    """All that steps read by its address: constants, and what is made from sizes."""
+
+    def __init__(self, arrays: list[Array]) -> None:
+        allocation = Allocation()
+        self._starts = {address_of(x): allocation.append(Copy(x)).start for x in arrays}
+        self.joined = allocation.written()
+
+    def offset(self, address: int) -> int:
+        first = max(each for each in self._starts if each <= address)
+        return self._starts[first] + address - first
+
+
 class ExportedNetwork:
     """Its memory is the activations, and then each thread's scratch."""
 
@@ -37,7 +52,7 @@ class ExportedNetwork:
         instance = instance_of(network)
         self.name, self.timetable = name, instance.timetable
         self.inputs, self.outputs = instance.inputs, instance.outputs
-        (self.constants,) = self.timetable.lineup.constants.allocations
+        self._weights = _Weights(self.timetable.lineup.constants.allocations + self.timetable.made)
         self._programs = list(map(_program, self.timetable.steps))
         self.isa = _least_isa(network, self._programs)
         self.shared_bytes = round_up(max(1, self.timetable.arena_bytes), ALIGNMENT)
@@ -45,7 +60,7 @@ class ExportedNetwork:
 
     def files(self) -> tuple[bytes, bytes]:
         """The object file and the header."""
-        file = ObjectFile(self.isa, self.constants)
+        file = ObjectFile(self.isa, self._weights.joined)
         return file.compiled(self._step(file), self._whole()), self._header()
 
     @property
@@ -62,8 +77,9 @@ class ExportedNetwork:
             for index in _cases(b, step, range(len(self._programs))):
                 packed, *_, offsets = self.timetable.steps[index]
                 places = zip(packed.buffers, (*offsets, *packed.weights), strict=True)
-                first = address_of(self.constants)
-                addresses = [buffers[n].at(at - first * (n is None)) for n, at in places]
+                addresses = [
+                    buffers[n].at(self._weights.offset(at) if n is None else at) for n, at in places
+                ]
                 tensors = dict(zip(self._programs[index].tensors, addresses, strict=True))
                 share.run(self._programs[index], tensors, scratch)
         return b
