@@ -5,6 +5,7 @@ from onnx import numpy_helper
 from typer.testing import CliRunner
 
 from pooldnn.cli.shell import app
+from tools.fuzz.running import ISAS
 
 
 @pytest.fixture
@@ -53,3 +54,22 @@ def test_bad_input(model, options, message):
     result = model("y = Atan(x)", *options)
     assert result.exit_code == 2
     assert message in result.output
+
+
+@pytest.mark.skipif("avx2" not in ISAS, reason="integers may not repay on this CPU")
+def test_a_fast_run_says_how_far_it_is_from_a_full_one(tmp_path):
+    text = """<ir_version: 8, opset_import: ["": 18]>
+        g (float[40,256] x) => (float[40,256] y, float[40,256] same, int64[40,1] top)
+        { y = MatMul(x, w)  same = Relu(x)  top = ArgMax<axis=1>(x) }"""
+    proto, w = onnx.parser.parse_model(text), np.random.default_rng(1).normal(size=(256, 256))
+    proto.graph.initializer.append(numpy_helper.from_array(np.float32(w), "w"))
+    onnx.save(proto, path := tmp_path / "model.onnx")
+    command = ["model", str(path), "--seconds", "0", "--isa", "avx2"]
+    assert "--precision" not in CliRunner().invoke(app, command).output
+    *_, y, same, top = (
+        CliRunner().invoke(app, [*command, "--precision", "fast"]).output.splitlines()
+    )
+    assert 1e-5 < float(y.split()[1]) < 1e-3 and y.endswith("from --precision full")
+    assert [same, top] == [f"{name}: the same as with --precision full" for name in ("same", "top")]
+    refused = CliRunner().invoke(app, [*command, "--precision", "half"])
+    assert refused.exit_code and "precision='half'" in refused.output

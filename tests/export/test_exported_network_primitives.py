@@ -11,6 +11,7 @@ pytest.importorskip("torch")
 
 from tools.fuzz import (
     attention,
+    few_bits,
     inner_product,
     matmul,
     normalization,
@@ -40,3 +41,9 @@ def test_random_problems(kind, isa, tmp_path):
     ]
     assert {pd._program.plan.name for pd, _, _ in cases} >= strategies
     check(isa, cases, tmp_path)
+
+
+@pytest.mark.parametrize("isa", ["neon", "neon_dotprod", "rv64gcv", "rv64gc"])
+def test_products_in_few_bits(isa, tmp_path):
+    cases = few_bits.cases_for(engine_for(isa), SEEDS.start + len(isa), len(SEEDS) // 2)
+    check(isa, list(cases), tmp_path, turns=2)

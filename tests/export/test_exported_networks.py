@@ -16,6 +16,7 @@ from pooldnn.core.dtypes import DType
 from pooldnn.core.memory import aligned_bytes
 from pooldnn.graph.network import instance_of
 from pooldnn.integrations import onnx as backend
+from tools.fuzz import narrow_models
 from tools.targets import riscv_cpu
 
 HOST = llvm.host_isas()[0].name
@@ -213,3 +214,28 @@ def test_what_is_refused_writes_nothing(tmp_path):
         with pytest.raises(error, match=cause):
             dnn.export(subject, tmp_path / "build", "net", weights=weights)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("isa", ["neon", "neon_dotprod", "rv64gcv"])
+def test_models_of_few_bits_match_onnx_runtime(isa, tmp_path):
+    """The ISAs share the families out."""
+    turn = ["neon", "neon_dotprod", "rv64gcv"].index(isa)
+    for seed in range(turn, 2 * len(narrow_models.FAMILIES), 3):
+        model = narrow_models.generate(seed)
+        expected = narrow_models.onnx_runtime(model)(feed := model.feed(1 + seed % 2 * 10))
+        shapes = {name: x.shape for name, x in feed.items()}
+        network = backend.load(model.proto(expected), dnn.Engine(isa=isa), shapes)
+        run = guarded(network, target_for(isa), tmp_path)
+        (y,), _ = run(list(feed.values()), [expected], CPUS[isa][-1])
+        narrow_models.compare(model, y, expected)
+
+
+def test_a_range_made_from_a_size_is_in_the_object(tmp_path):
+    body = """s = Shape(x)  n = Gather(s, one)  r = Range(zero, n, one)  f = Cast<to=1>(r)
+        p = Mul(x, f)  y = Add(p, b)"""
+    feed = {"x": normal(3, 100)}
+    model = parsed(body, feed, {"zero": np.int64(0), "one": np.int64(1), "b": normal(100)})
+    (expected,) = with_results(model, feed)
+    run = guarded(backend.load(model, dnn.Engine(isa=HOST)), target_for(HOST), tmp_path)
+    (y,), _ = run([feed["x"]], [expected])
+    assert_close([y], [expected])

@@ -28,10 +28,24 @@ CASES += [(isa, "u8", layer) for isa in ISAS for layer in ("direct", "pointwise"
 def test_the_loop_stays_in_registers(isa, dtype, layer):
     src = dnn.MemoryDesc((1, 128, 28, 28), dtype, "nhwc")
     desc = dnn.ConvolutionDesc(src=src, **{"out_channels": 128} | LAYERS[layer])
-    asm = dnn.PrimitiveDesc(desc, dnn.Engine(isa=isa)).source("asm")
+    assert_no_spills(dnn.PrimitiveDesc(desc, dnn.Engine(isa=isa)))
+
+
+@pytest.mark.parametrize("isa", ["avx512_vnni", "avx2_vnni", "avx2", "rv64gcv"])
+@pytest.mark.parametrize("layer", LAYERS)
+def test_so_does_a_loop_over_scaled_integers(isa, layer):
+    src, attr = dnn.MemoryDesc((1, 128, 28, 28), "f32", "nhwc"), dnn.Attributes(precision="fast")
+    desc = dnn.ConvolutionDesc(src=src, attr=attr, **{"out_channels": 128} | LAYERS[layer])
+    strategy = f"integer_{layer.replace('pointwise', 'tiles')}"
+    assert_no_spills(dnn.PrimitiveDesc(desc, dnn.Engine(isa=isa), strategy=strategy))
+
+
+def assert_no_spills(pd):
+    asm = pd.source("asm")
     loops = [body for _, body in INNER_LOOP.findall(asm)]
     # Transforms and the output stage multiply too, but they store what they make.
     tiles = [body for body in loops if len(PRODUCT.findall(body)) >= 6 and not stores(body)]
+    tiles = [body for body in tiles if "cvtps2pd" not in body]  # the norm of an extreme row
     assert tiles
     assert [line for body in tiles for line in STACK.findall(body)] == []
 

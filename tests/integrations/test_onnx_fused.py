@@ -6,7 +6,7 @@ from onnx_models import assert_close, declaration, ints, normal, parsed, with_re
 
 import pooldnn as dnn
 from pooldnn.integrations import onnx as backend
-from pooldnn.integrations.onnx.importer import IMPORTERS, quantized
+from pooldnn.integrations.onnx.importer import IMPORTERS, blocks, integers, quantized
 
 B, L, PAST = 2, 5, 3
 KEPT = np.int32([[1, 1, 1, 1, 0], [1, 1, 0, 0, 0]])
@@ -94,7 +94,8 @@ def test_every_importer_has_a_case():
     nodes = (model_and_feed(body)[0].graph.node[0] for body in CASES)
     assert {f"com.microsoft.{node.op_type}" for node in nodes} >= {
         name
-        for name in IMPORTERS.keys() - quantized.IMPORTERS.keys()
+        for name in IMPORTERS.keys()
+        - {*quantized.IMPORTERS, *integers.IMPORTERS, *blocks.IMPORTERS}
         if name.startswith("com.microsoft.")
     }
 

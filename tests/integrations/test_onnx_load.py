@@ -10,7 +10,7 @@ from onnx_models import assert_close, declaration, floats, ints, normal, parsed,
 
 import pooldnn as dnn
 from pooldnn.integrations import onnx as backend
-from pooldnn.integrations.onnx.importer import IMPORTERS, quantized
+from pooldnn.integrations.onnx.importer import IMPORTERS, integers, quantized
 
 X = normal(2, 4, 5, 6)
 CONSTANTS = {
@@ -318,7 +318,7 @@ def test_every_importer_has_a_case():
     models = map(side_by_side, OPERATORS.values())
     found = {node.op_type for model in models for node in model.graph.node} - {"Shape"}
     own = {name for name in IMPORTERS if not name.startswith("com.microsoft.")}
-    assert found == own - quantized.IMPORTERS.keys()
+    assert found == own - quantized.IMPORTERS.keys() - integers.IMPORTERS.keys()
 
 
 @pytest.mark.parametrize("topic", OPERATORS)

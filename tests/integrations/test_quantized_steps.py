@@ -209,7 +209,7 @@ def test_qoperators_are_one_step_within_one_unit(operator, dtype):
 
 def test_every_importer_has_a_case():
     pairs = {"QuantizeLinear", "DequantizeLinear", MS + "DequantizeLinear"}
-    assert QOPERATORS.keys() | pairs == IMPORTERS.keys()
+    assert QOPERATORS.keys() | pairs == {*IMPORTERS, "ConvInteger", "MatMulInteger"}
 
 
 def test_a_grouped_deconvolution_repeats_its_scales():

@@ -21,6 +21,7 @@ from pooldnn.graph.passes import Settings, optimize
 from pooldnn.graph.template import Template
 from pooldnn.integrations.torch.compiler import partition
 from pooldnn.matrix_product import weights as matrices
+from tools.fuzz.running import ISAS
 
 networks, left = torch_compiling.networks, torch_compiling.left
 
@@ -408,7 +409,9 @@ def test_a_bad_mode_is_named():
 
 
 @pytest.mark.parametrize(
-    "options", [{"alg": "fast"}, {"engine": 1}, {"freezng": True}, {"freezing": "no"}], ids=str
+    "options",
+    [{"alg": "fast"}, {"precision": "high"}, {"engine": 1}, {"freezng": True}, {"freezing": "no"}],
+    ids=str,
 )
 def test_a_bad_option_is_named(options):
     with pytest.raises(Exception, match=f"InvalidArguments.*{next(iter(options))}"):
@@ -427,3 +430,19 @@ def test_a_padding_mode_is_part_of_the_convolution(mode, monkeypatch):
     conv, x = nn.Conv2d(2, 3, 3, padding=2, padding_mode=mode).eval(), torch.randn(1, 2, 6, 7)
     torch.testing.assert_close(torch.compile(conv, backend=BACKEND)(x), conv(x))
     assert [type(node.op) for nodes in built for node in nodes] == [Convolution]
+
+
+@pytest.mark.skipif("avx2" not in ISAS, reason="integers may not repay on this CPU")
+@pytest.mark.parametrize("given", [None, "full", "fast"])
+def test_precision_follows_its_option_or_else_pytorchs_setting(given):
+    model, x = Model(lambda x, linear: linear(x), linear=nn.Linear(256, 256)), torch.randn(40, 256)
+    options = {"engine": dnn.Engine(isa="avx2")} | ({"precision": given} if given else {})
+    fast, expected = compiled(model, options=options), model(x)
+    try:
+        for setting in "highest", "high", "highest":
+            torch.set_float32_matmul_precision(setting)
+            error = (fast(x) - expected).norm() / expected.norm()
+            assert error < 1e-3
+            assert (error > 1e-5) == (given == "fast" if given else setting == "high")
+    finally:
+        torch.set_float32_matmul_precision("highest")

@@ -11,7 +11,11 @@ from functools import partial
 import pooldnn as dnn
 
 TARGETS = "avx512", "avx2", "sse41", "neon", "rv64gcv", "rv64gc"
-BYTE_TARGETS = "avx512_vnni", "avx2_vnni", "neon_dotprod"  # they differ only in products of bytes
+BYTE_TARGETS = (
+    "avx512_vnni",
+    "avx2_vnni",
+    "neon_dotprod",
+)  # they differ only in products of integers
 _TAGS = {
     "planar": ("ncw", "nchw", "ncdhw"),
     "last": ("nwc", "nhwc", "ndhwc"),
@@ -61,6 +65,11 @@ _CONVOLUTIONS = {
     "depthwise": ((1, 21, 9, 37), _window(3, 1, 1, out_channels=21, groups=21)),
     "depthwise_twice": ((1, 16, 9, 20), _window(3, 2, 1, out_channels=32, groups=16)),
     "reflected": ((1, 9, 12, 20), _window(3, 1, 1, out_channels=16, padding_mode="reflect")),
+}
+_DEEP = {  # enough for integers to repay
+    "pointwise": ((1, 300, 5, 7), _window(1, out_channels=150)),
+    "3x3": ((1, 128, 7, 7), _window(3, 1, 1, out_channels=64, alg="direct")),
+    "winograd4": ((1, 256, 8, 8), _window(3, 1, 1, out_channels=128, winograd_unit=4)),
 }
 _DECONVOLUTIONS = {
     "2x2": ((1, 12, 7, 9), _window(2, 2, out_channels=20)),
@@ -168,6 +177,11 @@ def _family(prefix, describe, shapes, variants, targets=TARGETS):
             yield problem(name, layout, next(others), next(each_target))
 
 
+def _fast(describe, *arguments, **options):
+    desc = describe(*arguments, **options)
+    return desc.model_copy(update={"attr": desc.attr.model_copy(update={"precision": "fast"})})
+
+
 def _with_algorithms(types, algorithms, **options):
     return [
         (each, {"alg": alg, **options}) for each, alg in zip(types, itertools.cycle(algorithms))
@@ -224,6 +238,7 @@ def problems():
             _family("deconv", deconv, _DECONVOLUTIONS, filters),
             _family("conv", conv, dense, in_bytes, (*TARGETS, *BYTE_TARGETS)),
             _family("conv", conv, few, fixed_sums),
+            _family("fast", partial(_fast, conv), _DEEP, filters[:4], (*TARGETS, *BYTE_TARGETS)),
             _family("matrix", of("InnerProduct"), _MATRICES, filters),
             _family("eltwise", of("Eltwise"), _ELTWISE, maps),
             _family("softmax", of("Softmax"), _SOFTMAXES, reals),

@@ -88,12 +88,16 @@ def block_case(seed):
     w = ((integers.astype(float) - zeros) * scales).reshape(columns, -1)[:, :depth].T
     numbers = np.concatenate([scales, zeros], -1, dtype="f") if shared is None else scales
     dtype, precision = dice.choice([DType.f32, DType.f32, DType.f16]), dice.choice(["full", "fast"])
+    while (output := random_output(dice, (*batch, rows, columns), dtype, precision))[
+        "dst"
+    ].dtype == DType.f64:
+        pass  # no network asks for it
     desc = BlockMatMulDesc(
         random_matrices(dice, (*batch, rows, depth), dtype),
         dnn.MemoryDesc((1,) * len(batch) + w.shape, "f32", "any"),
         blocks=Blocks(size, bits, shared, kinds[: numbers.shape[-1]]),
         in_bytes=dice.chance(0.5),
-        **random_output(dice, (*batch, rows, columns), dtype, precision),
+        **output,
     )
     x, stored = tensors.random_values(dice, desc.src), packed(integers, bits)
     inputs = {"src": x, "weights": stored, "bias": numbers, **random_operands(dice, desc)}

@@ -9,7 +9,7 @@ import onnxruntime as ort
 from onnx import TensorProto, helper, numpy_helper
 
 from pooldnn.integrations.onnx import load
-from tools.fuzz.comparing import Mismatch, require_between, require_equal
+from tools.fuzz.comparing import Mismatch, require_between
 from tools.fuzz.problem import Dice
 
 _MICROSOFT = (
@@ -268,20 +268,25 @@ def generate(seed):
     return model
 
 
-def exercise(model, engine):
+def onnx_runtime(model):
+    """A function from a feed to the result."""
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    session, net = ort.InferenceSession(model.proto().SerializeToString(), options), None
+    session = ort.InferenceSession(model.proto().SerializeToString(), options)
+    return lambda feed: session.run(None, feed)[0]
+
+
+def compare(model, y, expected):
+    if (y.dtype, y.shape) != (expected.dtype, expected.shape):
+        raise Mismatch(f"it gives {y.dtype} {y.shape}, not {expected.dtype} {expected.shape}")
+    slack = model.tolerance * max(float(abs(expected).max()), 1) if y.dtype.kind == "f" else 0
+    require_between(f"the result {y.shape}", y, expected - slack, expected + slack)
+
+
+def exercise(model, engine):
+    oracle, net = onnx_runtime(model), None
     for rows in 1, model.dice.randint(2, 8), model.dice.randint(9, 70):
-        (expected,) = session.run(None, feed := model.feed(rows))
+        expected = oracle(feed := model.feed(rows))
         net = net or load(model.proto(expected), engine)
-        if (y := net(**feed)).shape != expected.shape or y.dtype != expected.dtype:
-            raise Mismatch(
-                f"{rows} rows give {y.dtype} {y.shape}, not {expected.dtype} {expected.shape}"
-            )
-        if y.dtype.kind != "f":
-            require_equal(f"{rows} rows", y, expected)
-            continue
-        slack = model.tolerance * max(float(abs(expected).max()), 1)
-        require_between(f"{rows} rows", y, expected - slack, expected + slack)
+        compare(model, net(**feed), expected)

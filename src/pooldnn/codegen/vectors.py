@@ -214,10 +214,6 @@ class VectorBuilder(Builder):
         zero, volatile = self.constant(U8, 0), self.constant(BOOL, False)
         self.call_void("llvm.memset.p0.i64", address, zero, self.value(count, I64), volatile)
 
-    def copy_bytes(self, dst: Value, src: Value, count: Int) -> None:
-        volatile = self.constant(BOOL, False)
-        self.call_void("llvm.memcpy.p0.p0.i64", dst, src, self.value(count, I64), volatile)
-
     def keep_order(self) -> None:
         """No instruction, but LLVM moves no load or store across it."""
         self.statement('fence syncscope("singlethread") seq_cst')

@@ -100,7 +100,8 @@ class _Loops(PanelLoops):
             for lane, strip in tile.across(b, b.min(self.count - query, self.width)):
                 columns = tile.columns_from(lane)
                 scale_columns(strip, tile.panel, floats, self._words, tile.depth, columns)
-            b.copy_bytes(floats.address, self._words, tile.step_bytes)
+            for at, strip in strips(b, self.kind, 0, tile.step_bytes // I32.size):
+                strip.store(floats.address.at(at, I32), strip.load(self._words.at(at, I32), I32))
 
     def copy_block(self, first: Int, count: Int) -> None:
         super().copy_block(first, count)

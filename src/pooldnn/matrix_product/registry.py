@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pooldnn.codegen.isa import EXTENSIONS, Isa
-from pooldnn.core.descriptor import is_fast, tensors_of
+from pooldnn.core.descriptor import is_fast, stage_of, tensors_of
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.kernel.view import why_not_plain
@@ -41,6 +41,8 @@ from pooldnn.runtime.weights import (
 def _declines(desc: MatMulDesc, isa: Isa) -> str | None:
     if isa.is_extension and IntegerTiles not in strategies_for(desc):
         return "Its added instructions multiply integers."
+    if isinstance(desc, BlockMatMulDesc) and stage_of(desc).real != DType.f32:
+        return "It sums blocks in f32."
     return why_not_plain([*tensors_of(desc).values(), desc.weights])
 
 

@@ -110,7 +110,8 @@ class Tiles(MatMulPlan):
     def cycles(self) -> float:
         problem, tile = self.problem, self.tile
         panels, lanes = ceil_div(problem.columns, tile.width), tile.lanes
-        steps = tile.steps(problem.depth) + _SLICE_STEPS * self.depth.count
+        idle = 0 if isinstance(tile, BlockTile) else _SLICE_STEPS  # it counts them for each block
+        steps = tile.steps(problem.depth) + idle * self.depth.count
         total = sum(n * tile.cycles(rows, steps) for rows, n in self.rows.lengths) * panels
         if self.source == Source.copied:
             copied = self.rows.count * problem.depth * panels * tile.width

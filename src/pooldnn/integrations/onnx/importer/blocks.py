@@ -28,7 +28,7 @@ _ROUNDINGS: dict[int, dict[str, Any]] = {
 
 def _sized(name: str, array: Array, shape: tuple[int, ...], kinds: str) -> Array:
     """Exporters give these flat, or in any of their shapes."""
-    if array.dtype.kind not in kinds:
+    if array.dtype.kind not in kinds or (kinds == "u" and array.itemsize > 1):
         raise InvalidArguments(f"its {name} cannot be {array.dtype}")
     if array.size != np.prod(shape, dtype=object):
         raise InvalidArguments(f"its {name} has the shape {array.shape}, and needs {shape}")
