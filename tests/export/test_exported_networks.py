@@ -238,4 +238,4 @@ def test_a_range_made_from_a_size_is_in_the_object(tmp_path):
     (expected,) = with_results(model, feed)
     run = guarded(backend.load(model, dnn.Engine(isa=HOST)), target_for(HOST), tmp_path)
     (y,), _ = run([feed["x"]], [expected])
-    assert_close([y], [expected])
+    assert_close(y, [expected])

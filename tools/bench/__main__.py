@@ -66,6 +66,12 @@ def _measure(options):
     _save(options, threads=vars(options).get("threads", 1), figures=figures)
 
 
+def _published(options):
+    from tools.bench.published import race
+
+    raise SystemExit(race.main(options))
+
+
 def _chart(options):
     from tools.bench.chart import draw  # only this command needs matplotlib
 
@@ -98,6 +104,11 @@ def main(arguments=None):
         command.add_argument("--threads", type=int, default=1)
         command.add_argument("--match", default="", help="only networks whose name holds this text")
         command.set_defaults(run=_measure)
+    command = commands.add_parser("published", help="published models' jobs, beside both peers")
+    command.add_argument("job", choices=["takes", "f32", "fast", "narrow", "start"])
+    command.add_argument("--threads", type=int, default=1)
+    command.add_argument("--match", default="", help="only models whose name holds this text")
+    command.set_defaults(run=_published)
     command = commands.add_parser("chart", help="draw saved races of layers, networks or arrays")
     command.add_argument("results", type=Path, nargs="+", help="files that --save wrote")
     command.add_argument("--output", type=Path, default=Path("docs/networks.svg"))

@@ -44,6 +44,6 @@ def export_model(
         yield from (described(role, port.name, port.new()) for port in ports)
     yield f"{len(network.timetable.steps)} steps for {network.isa.name}"
     yield f"code    {llvm.code_bytes(code):13,} bytes"
-    yield f"weights {network.constants.nbytes:13,} bytes"
+    yield f"weights {network.weights.joined.nbytes:13,} bytes"
     yield f"memory  {network.shared_bytes:13,} bytes, and {network.thread_bytes:,} for each thread"
     yield f"wrote {', '.join(str(folder / each) for each in files)}"

@@ -75,7 +75,8 @@ class Dots(AttentionPlan):
             for tensor, count in ((KEY, problem.features), (VALUE, problem.outputs))
         )
         keys = problem.keys * problem.seen_share
-        return problem.queries * (keys * each + math.ceil(keys / _BLOCK) * _BLOCK_CYCLES)
+        ends = problem.features + problem.outputs
+        return problem.queries * (keys * each + math.ceil(keys / _BLOCK) * _BLOCK_CYCLES + ends)
 
 
 class _Item(Queries):

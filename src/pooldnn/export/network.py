@@ -32,12 +32,14 @@ _OUT_OF_RANGE = (
 )
 
 
-class _Weights:
+class Weights:
     """All that steps read by its address: constants, and what is made from sizes."""
 
     def __init__(self, arrays: list[Array]) -> None:
         allocation = Allocation()
-        self._starts = {address_of(x): allocation.append(Copy(x)).start for x in arrays}
+        self._starts: dict[int, int] = {
+            address_of(x): allocation.append(Copy(x)).start for x in arrays
+        }
         self.joined = allocation.written()
 
     def offset(self, address: int) -> int:
@@ -52,7 +54,7 @@ class ExportedNetwork:
         instance = instance_of(network)
         self.name, self.timetable = name, instance.timetable
         self.inputs, self.outputs = instance.inputs, instance.outputs
-        self._weights = _Weights(self.timetable.lineup.constants.allocations + self.timetable.made)
+        self.weights = Weights(self.timetable.lineup.constants.allocations + self.timetable.made)
         self._programs = list(map(_program, self.timetable.steps))
         self.isa = _least_isa(network, self._programs)
         self.shared_bytes = round_up(max(1, self.timetable.arena_bytes), ALIGNMENT)
@@ -60,7 +62,7 @@ class ExportedNetwork:
 
     def files(self) -> tuple[bytes, bytes]:
         """The object file and the header."""
-        file = ObjectFile(self.isa, self._weights.joined)
+        file = ObjectFile(self.isa, self.weights.joined)
         return file.compiled(self._step(file), self._whole()), self._header()
 
     @property
@@ -78,7 +80,7 @@ class ExportedNetwork:
                 packed, *_, offsets = self.timetable.steps[index]
                 places = zip(packed.buffers, (*offsets, *packed.weights), strict=True)
                 addresses = [
-                    buffers[n].at(self._weights.offset(at) if n is None else at) for n, at in places
+                    buffers[n].at(self.weights.offset(at) if n is None else at) for n, at in places
                 ]
                 tensors = dict(zip(self._programs[index].tensors, addresses, strict=True))
                 share.run(self._programs[index], tensors, scratch)

@@ -1,0 +1,1 @@
+"""Published models and their jobs, beside ONNX Runtime and OpenVINO."""
