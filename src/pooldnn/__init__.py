@@ -32,6 +32,7 @@ from pooldnn.inner_product.desc import InnerProductDesc
 from pooldnn.matrix_product.desc import MatMulDesc
 from pooldnn.normalization.desc import NormalizationDesc
 from pooldnn.pooling.desc import PoolingDesc
+from pooldnn.recurrent.desc import RnnDesc
 from pooldnn.resampling.desc import ResamplingDesc
 from pooldnn.runtime.dispatch import PrimitiveDesc, candidates
 from pooldnn.runtime.engine import Engine, Stream
@@ -52,6 +53,7 @@ __all__ = [
     "InnerProductDesc",
     "InvalidArguments",
     "MatMulDesc",
+    "RnnDesc",
     "Memory",
     "MemoryDesc",
     "Network",

@@ -77,6 +77,8 @@ _ARITHMETIC: dict[str, Callable[..., Array]] = {
     "and": np.bitwise_and,  # of booleans or of integers, as are the next two
     "or": np.bitwise_or,
     "xor": np.bitwise_xor,
+    "shift_left": np.left_shift,  # a count below 0, or of all the bits, shifts every bit out
+    "shift_right": np.right_shift,
     "select": np.where,
 }
 COMPARISONS = {"equal": np.equal, "less": np.less, "less_or_equal": np.less_equal}

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from pooldnn.codegen.builder import Builder
 from pooldnn.codegen.isa import Isa
-from pooldnn.codegen.values import I32, I64, PTR, Value
+from pooldnn.codegen.values import I32, I64, PTR, U8, Value
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import Unimplemented
 from pooldnn.core.memory import ALIGNMENT
@@ -75,15 +75,35 @@ class ExportedNetwork:
         buffers = {ARENA: memory, None: file.constants(b)} | dict(enumerate(ports, FIRST_PORT))
         share = Share(b, file, max(map(argument_words, self._programs), default=0))
         scratch = memory.at(share.thread * self.thread_bytes + self.shared_bytes)
+        jumps, spans = self.timetable.lineup.jumps, _spans(self.timetable.lineup.jumps)
+
+        def run(index: int, *, alone: bool = False) -> list[Value]:
+            packed, *_, offsets = self.timetable.steps[index]
+            places = zip(packed.buffers, (*offsets, *packed.weights), strict=True)
+            addresses = [
+                buffers[n].at(self.weights.offset(at) if n is None else at) for n, at in places
+            ]
+            tensors = dict(zip(self._programs[index].tensors, addresses, strict=True))
+            share.run(self._programs[index], tensors, scratch, alone=alone)
+            return addresses
+
+        def run_span(span: range) -> None:
+            following = b.var(span.start)
+            with b.when(share.thread.eq(0)), b.repeat() as again:
+                here, following.value = following.value, following.value + 1
+                for index in _cases(b, here, span):
+                    _, flag, *_ = run(index, alone=True)
+                    if index in jumps:
+                        is_taken = b.load(flag, U8).eq(0)
+                        following.value = b.select(is_taken, jumps[index], following.value)
+                again.value = following.value < span.stop
+
         with b.when(share.is_in_range):
             for index in _cases(b, step, range(len(self._programs))):
-                packed, *_, offsets = self.timetable.steps[index]
-                places = zip(packed.buffers, (*offsets, *packed.weights), strict=True)
-                addresses = [
-                    buffers[n].at(self.weights.offset(at) if n is None else at) for n, at in places
-                ]
-                tensors = dict(zip(self._programs[index].tensors, addresses, strict=True))
-                share.run(self._programs[index], tensors, scratch)
+                if not (span := next((each for each in spans if index in each), None)):
+                    run(index)
+                elif index == span.start:
+                    run_span(span)
         return b
 
     def _whole(self) -> Builder:
@@ -138,6 +158,16 @@ def _least_isa(network: Network, programs: list[KernelProgram]) -> Isa:
         if all(isa.covers(program.isa) for program in programs):
             return isa
     raise Unimplemented("an object file is for one kind of CPU. Give the engine an ISA.")
+
+
+def _spans(jumps: Mapping[int, int]) -> list[range]:
+    """The outermost branches and loops. Thread 0 does each one whole, as its first step."""
+    spans: list[range] = []
+    for start, stop in sorted((min(at, to), max(at + 1, to)) for at, to in jumps.items()):
+        if spans and start < spans[-1].stop:
+            start, stop = spans[-1].start, max(stop, spans.pop().stop)
+        spans.append(range(start, stop))
+    return spans
 
 
 def _cases(b: Builder, selector: Value, cases: range) -> Iterator[int]:

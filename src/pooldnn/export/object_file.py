@@ -80,12 +80,21 @@ class Share:
         self.is_in_range = (self.thread >= 0) & (self.thread < self._threads)
         self._arguments = b.effect(PTR, f"alloca [{most_words} x i64], align 8")
 
-    def run(self, program: KernelProgram, tensors: Mapping[str, Value], scratch: Value) -> None:
+    def run(
+        self,
+        program: KernelProgram,
+        tensors: Mapping[str, Value],
+        scratch: Value,
+        *,
+        alone: bool = False,
+    ) -> None:
+        """This thread's share of a kernel, or all of it."""
         b = self._b
         words: list[Int] = [*map(tensors.__getitem__, program.tensors), *program.sizes]
         for index, word in enumerate(words):
             b.store(self._arguments.at(index, I64), b.value(word, I64))
-        items = emit_share(b, program.items, self.thread, self._threads)
+        whole = b.constant(I64, 0), b.constant(I64, program.items)
+        items = whole if alone else emit_share(b, program.items, self.thread, self._threads)
         b.call_void(self._file.kernel(program), self._arguments, *items, scratch)
 
 

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pooldnn.core.errors import InvalidArguments, invalid, own_memory_errors
+from pooldnn.core.errors import InvalidArguments, Unimplemented, invalid, own_memory_errors
 from pooldnn.core.files import replacing
 from pooldnn.export.names import check_name
 from pooldnn.export.network import ExportedNetwork
 from pooldnn.export.primitive import primitive_files
-from pooldnn.graph.network import Network
+from pooldnn.graph.network import Network, OfThisProcess, why_several_calls
 from pooldnn.runtime.dispatch import PrimitiveDesc
 
 
@@ -36,6 +36,8 @@ def export(
     `pd` is a forward primitive, with its packed `weights` if it takes any, or a network, whose
     default name is `net`. The object file is position-independent ELF, and needs no symbol.
     """
+    if isinstance(pd, OfThisProcess) and (reason := why_several_calls(pd)):
+        raise Unimplemented(reason)
     if not isinstance(pd, PrimitiveDesc | Network):
         raise invalid("pd", pd, "must be a PrimitiveDesc, or a Network whose shapes are all given")
     if not isinstance(folder, str | os.PathLike) or not isinstance(os.fspath(folder), str):

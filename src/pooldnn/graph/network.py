@@ -19,7 +19,7 @@ from pooldnn.core.memory import Memory, aligned_bytes, require_writable
 from pooldnn.core.pointers import address_of
 from pooldnn.core.trace import Trace
 from pooldnn.graph.graph import Graph, program_of_graph
-from pooldnn.graph.lowering.execution import Run, call_of, calls_of
+from pooldnn.graph.lowering.execution import Run, call_of, calls_of, run_in_turn
 from pooldnn.graph.lowering.steps import Step
 from pooldnn.graph.lowering.timetable import FIRST_PORT
 from pooldnn.graph.ports import Port, TensorInfo, in_order
@@ -39,6 +39,8 @@ class StepTiming(NamedTuple):
 
 class OfThisProcess:
     """The base of networks. One holds machine code, so it is not pickled, and is its own copy."""
+
+    _several_calls: str | None = None  # why a run is no single call into compiled code
 
     def __reduce__(self) -> NoReturn:
         raise Unimplemented("a network cannot be pickled: load or build it in each process")
@@ -151,22 +153,21 @@ class Network(OfThisProcess):
 
     @own_memory_errors()
     def profile(self, /, *inputs: Any, **named: Any) -> list[StepTiming]:
-        """Run once, step by step, and return each step's name and seconds."""
+        """Run once, step by step, and return each step's name and seconds, over all its turns."""
         arrays = list(map(Port.readable, self._inputs, in_order(self.input_names, inputs, named)))
         arrays += [port.new() for port in self._outputs]
-        timings = []
+        timetable, threads = self._instance.timetable, self._instance.engine.threads
+        seconds = [0.0] * len(timetable.steps)
 
-        def timed(name: str, run: Run, *addresses: int) -> None:
+        def timed(number: int, run: Run, *addresses: int) -> None:
             started = time.perf_counter()
             run(*addresses)
-            timings.append(StepTiming(name, time.perf_counter() - started))
+            seconds[number] += time.perf_counter() - started
 
-        timetable, threads, calls = self._instance.timetable, self._instance.engine.threads, []
-        for each in timetable.steps:
-            call = call_of(timetable, [each], threads, self._buffers)
-            calls.append(partial(timed, each.packed.step.name, call))
-        self._run(calls, *map(address_of, arrays))
-        return timings
+        calls = (call_of(timetable, [each], threads, self._buffers) for each in timetable.steps)
+        runs = [partial(timed, *each) for each in enumerate(calls)]
+        self._run([partial(run_in_turn, timetable, runs)], *map(address_of, arrays))
+        return list(map(StepTiming, (each.packed.step.name for each in timetable.steps), seconds))
 
     def _run(self, runs: Sequence[Run], *ports: int) -> None:
         try:
@@ -206,8 +207,8 @@ def network_of(instance: Instance, metadata: dict[str, str] | None = None) -> Ne
 class BySizes(Cache[Kept]):
     """What a caller has made for recent sets of sizes, so that it need not work them out again."""
 
-    def __init__(self) -> None:
-        super().__init__(_SIZES_KEPT)
+    def __init__(self, capacity: int = _SIZES_KEPT) -> None:
+        super().__init__(capacity)
 
     def keep(self, sizes: Hashable, made: Kept, *networks: Network) -> Kept:
         """It holds these networks, and so the tensors that they have filled in from the sizes."""
@@ -233,6 +234,11 @@ class _Bound:
 def run_at(network: Network, *addresses: int) -> None:
     """Run on the memory of the inputs and then the outputs, which the caller has checked."""
     network._run(network._calls, *addresses)  # noqa: SLF001
+
+
+def why_several_calls(network: OfThisProcess) -> str | None:
+    """Which of a model's nodes keep it from being one network, and why."""
+    return network._several_calls  # noqa: SLF001
 
 
 def steps_of(network: Network) -> list[Step]:

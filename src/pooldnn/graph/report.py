@@ -21,7 +21,8 @@ _CONVERSIONS = {
 
 def explanation(timetable: Timetable, floats: Mapping[Names, str]) -> str:
     """`floats` says why steps are not in bytes."""
-    rows = [_HEADINGS, *(_row(index, step) for index, step in enumerate(timetable.steps))]
+    jumps = timetable.lineup.jumps
+    rows = [_HEADINGS, *(_row(i, step, jumps.get(i)) for i, step in enumerate(timetable.steps))]
     widths = [*(max(map(len, column)) for column in list(zip(*rows, strict=True))[:-1]), 0]
     lines = ["  ".join(map(str.ljust, row, widths)) for row in rows]
     for index, step in enumerate(each.packed.step for each in timetable.steps):
@@ -46,7 +47,7 @@ def printable(name: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in name)
 
 
-def _row(index: int, sized: SizedStep) -> tuple[str, ...]:
+def _row(index: int, sized: SizedStep, jump: int | None) -> tuple[str, ...]:
     step, size_class = sized.step, sized.packed.size_class
     desc, pd, program = step.descriptor(), size_class.pd, size_class.program
     assert pd
@@ -55,7 +56,7 @@ def _row(index: int, sized: SizedStep) -> tuple[str, ...]:
     layouts, dims = f"{_layout(src)} > {_layout(dst)}", "x".join(map(str, dst.dims))
     cells = (
         str(index),
-        operation_of(step),
+        operation_of(step) if jump is None else f"jump>{jump}",
         implementation,
         layouts,
         f"{dims} {dst.dtype}",

@@ -1,1 +1,1 @@
-"""Gathering by indices that are known only at run time. It is no public primitive."""
+"""Kernels that read, write or find indices as a network runs. They are no public primitives."""

@@ -1,39 +1,62 @@
-"""The gathering problem."""
+"""The problems of gathering, scattering, ranking and suppressing."""
 
 from __future__ import annotations
 
-from pydantic import Field
+from typing import Annotated
+
+from pydantic import Field, SkipValidation
 
 from pooldnn.core.attributes import Attributes
 from pooldnn.core.descriptor import Descriptor
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments
+from pooldnn.core.formula import Argument, Formula
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.matrices import broadcast
-from pooldnn.core.memory_desc import MemoryDesc, resolve_dst
+from pooldnn.core.memory_desc import MemoryDesc, resolve_dst, tagged
 from pooldnn.core.output_stage import OutputStage
 
 
-class GatherDesc(Descriptor):
-    """`np.take_along_axis(src, indices, axis)`. On each other axis, an extent of 1 repeats.
-
-    A negative index counts from the end. One out of range takes entry 0, and is written to
-    `fault`, after a 1.
-    """
+class IndexingDesc(Descriptor):
+    """A problem that only moves or finds elements, and so has no output stage."""
 
     _is_internal = True
 
     src: MemoryDesc
-    indices: MemoryDesc
-    fault: MemoryDesc | None = None
-    axis: int
     dst: MemoryDesc | None = None
     attr: Attributes = Field(default_factory=Attributes)
 
     @property
     def src_desc(self) -> MemoryDesc:
-        """The table."""
+        """The first input."""
         return self.src
+
+    @property
+    def _stage(self) -> OutputStage:
+        return OutputStage.of(self.attr, self.src.dtype, DType.f32, (1.0, 0))
+
+
+class _WithIndices(IndexingDesc):
+    """An index out of range takes entry 0, and is written to `fault`, after a 1."""
+
+    indices: MemoryDesc
+    fault: MemoryDesc | None = None
+
+    @property
+    def _other_inputs(self) -> dict[str, MemoryDesc]:
+        return {"indices": self.indices} | ({"fault": self.fault} if self.fault else {})
+
+
+class GatherDesc(_WithIndices):
+    """`np.take_along_axis(src, indices, axis)`. On each other axis, an extent of 1 repeats."""
+
+    axis: int
+    counts_back: bool = True  # a negative index, from the end
+
+    @property
+    def entries(self) -> int:
+        """How many an index can name."""
+        return self.src.dims[self.axis]
 
     @cached_property
     def dst_desc(self) -> MemoryDesc:
@@ -45,13 +68,69 @@ class GatherDesc(Descriptor):
             )
         return resolve_dst(self.src, self.dst, dims)
 
-    @property
-    def _other_inputs(self) -> dict[str, MemoryDesc]:
-        return {"indices": self.indices} | ({"fault": self.fault} if self.fault else {})
+
+class ScatterDesc(_WithIndices):
+    """`np.put_along_axis(dst, indices, src, 1)`, of three axes. It leaves the rest of dst.
+
+    Elements are written in the order of that axis, each as `combine(old, new)` if there is one.
+    """
+
+    dst: MemoryDesc
+    combine: str | None = None
 
     @property
-    def _stage(self) -> OutputStage:
-        return OutputStage.of(self.attr, self.src.dtype, DType.f32, (1.0, 0))
+    def entries(self) -> int:
+        """How many an index can name."""
+        return self.dst.dims[1]
+
+    @property
+    def dst_desc(self) -> MemoryDesc:
+        """What it changes."""
+        return self.dst
+
+
+def combined(function: str | None, dtype: DType) -> Formula:
+    """What a scatter stores, of the new element and then the old one."""
+    real = DType.f32 if dtype.is_float and dtype.size < 4 else dtype
+    new, old = (Argument(index, dtype) for index in range(2))
+    return old.cast(real).then(function, new.cast(real)).cast(dtype) if function else new
+
+
+class _Finding(IndexingDesc):
+    """dst has `count` positions along the last of three axes, which is at most src's length."""
+
+    count: Annotated[int, SkipValidation]
+
+    @cached_property
+    def dst_desc(self) -> MemoryDesc:
+        """The positions."""
+        dims = (*self.src.dims[:2], self.count)
+        return resolve_dst(tagged(dims, DType.s64, "ncw"), self.dst, dims)
+
+
+class RankDesc(_Finding):
+    """The positions of each row's largest or smallest elements, in order.
+
+    Of equal ones the first comes first, and NaN is the largest.
+    """
+
+    largest: bool
+
+
+class SuppressionDesc(_Finding):
+    """The boxes that each row of f32 scores keeps, best first, and then -1.
+
+    `boxes` is (batch, boxes, 4), with the lesser corner first. `limits` is (1, 2): a box is kept if
+    its score is above the first, and its overlap with each better one that was kept is at most the
+    second.
+    """
+
+    boxes: MemoryDesc
+    limits: MemoryDesc
+
+    @property
+    def _other_inputs(self) -> dict[str, MemoryDesc]:
+        return {"boxes": self.boxes, "limits": self.limits}
 
 
 def out_of_range(index: int, entries: int) -> InvalidArguments:

@@ -32,6 +32,7 @@ class Problem:
     length: int
     entries: int
     entry_stride: int
+    counts_back: bool
 
     @classmethod
     def of(cls, desc: GatherDesc, isa: Isa) -> Problem:
@@ -58,6 +59,7 @@ class Problem:
             length=fixed_up_to(_LONGEST_FIXED_RUN, run.extent),
             entries=RunTime(desc.src.dims[desc.axis]),
             entry_stride=fixed_up_to(1, entry_stride),
+            counts_back=desc.counts_back,
         )
 
     @property
@@ -86,7 +88,8 @@ class Runs(Plan):
         with self.work_items(b) as item:
             table, dst, indices, *fault = item.tensors
             with b.loop(*self.runs.bounds(b, *item.coordinates), never_empty=True) as run:
-                entry = self._checked(b, b.load(indices.at(run, 0), indices.view.element), fault)
+                index = b.load(indices.at(run, 0), indices.view.element)
+                entry = checked(b, index, problem.entries, fault, counts_back=problem.counts_back)
                 source = Tensor(
                     table.view, table.address.at(entry * problem.entry_stride, table.view.element)
                 )
@@ -94,16 +97,6 @@ class Runs(Plan):
                     strip.store(
                         dst.at(run, at), source.load(strip, (run, at), 1), dst.view.strides[1]
                     )
-
-    def _checked(self, b: KernelBuilder, stored: Value, faults: list[Tensor]) -> Value:
-        index, entries = stored.to(I64), self.problem.entries
-        entry = b.select(index < 0, index + entries, index) if stored.type.kind == "s" else index
-        is_outside = entry.view(U64) >= entries
-        for fault in faults:
-            with b.when(is_outside, rarely=True):
-                b.store(fault.address.at(1, I64), index)
-                b.store(fault.address, b.constant(I64, 1))
-        return b.select(is_outside, 0, entry)
 
     @property
     def grid(self) -> tuple[int]:
@@ -114,3 +107,18 @@ class Runs(Plan):
         problem = self.problem
         run_bytes = problem.length * problem.views[_TABLE].dtype.size
         return problem.count * (_INDEX_CYCLES + run_bytes / 8)
+
+
+def checked(
+    b: KernelBuilder, stored: Value, entries: int, faults: list[Tensor], *, counts_back: bool = True
+) -> Value:
+    """The entry that an index names. One out of range is reported, and names the first."""
+    entry = index = stored.to(I64)
+    if counts_back and stored.type.kind == "s":
+        entry = b.select(index < 0, index + entries, index)
+    is_outside = entry.view(U64) >= entries
+    for fault in faults:
+        with b.when(is_outside, rarely=True):
+            b.store(fault.address.at(1, I64), index)
+            b.store(fault.address, b.constant(I64, 1))
+    return b.select(is_outside, 0, entry)

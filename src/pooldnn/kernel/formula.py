@@ -5,7 +5,9 @@ NaN passes through all arithmetic. A boolean is a byte of 0 or 1, as it is store
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
+from functools import partial
 
 from pooldnn.codegen.conversions import from_float, round_float, storage, to_float
 from pooldnn.codegen.values import F32, F64, I64, U8, Type, Value
@@ -104,6 +106,14 @@ def _divide(b: VectorBuilder, x: Value, y: Value) -> Value:
     return b.select(is_product, x * y, x / safe if x.type.kind == "s" else x // safe)
 
 
+def _shifted(b: VectorBuilder, x: Value, count: Value, *, left: bool) -> Value:
+    """LLVM leaves a count of all the bits undefined, so the last one goes on its own."""
+    count, last = count.view(Type("u", x.type.bits)), x.type.bits - 1
+    shift = operator.lshift if left else operator.rshift
+    y: Value = shift(x, b.min(count, last).view(x.type.element))
+    return b.select(count > last, shift(y, 1), y)
+
+
 _ARITHMETIC: dict[str, Callable[..., Value]] = {
     "add": lambda b, x, y: x + y,
     "sub": lambda b, x, y: x - y,
@@ -116,6 +126,8 @@ _ARITHMETIC: dict[str, Callable[..., Value]] = {
     "and": lambda b, x, y: x & y,
     "or": lambda b, x, y: x | y,
     "xor": lambda b, x, y: x ^ y,
+    "shift_left": partial(_shifted, left=True),
+    "shift_right": partial(_shifted, left=False),
     "select": lambda b, condition, x, y: b.select(condition.ne(0), x, y),
     "equal": lambda b, x, y: x.eq(y).to(U8),
     "less": lambda b, x, y: (x < y).to(U8),

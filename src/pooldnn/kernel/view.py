@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import starmap
 
 from pooldnn.codegen.conversions import storage
 from pooldnn.codegen.strips import Strip
@@ -11,7 +12,7 @@ from pooldnn.codegen.values import Int, Type, Value
 from pooldnn.core.dtypes import DType
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.window import Axis
-from pooldnn.kernel.sizes import RunTime
+from pooldnn.kernel.sizes import RunTime, fixed_up_to
 
 CHANNELS, DEPTH, HEIGHT, WIDTH = range(4)  # the axes of a plane that windows slide over
 Place = Sequence[Int]  # a coordinate on each axis of a plane
@@ -107,6 +108,17 @@ def why_not_plain(tensors: Sequence[MemoryDesc]) -> str | None:
 def moving_strides(md: MemoryDesc) -> list[int]:
     """The strides of N, C and the spatial axes, with 0 where there is no second element."""
     return [stride * (extent > 1) for extent, stride in zip(md.dims, md.strides, strict=True)]
+
+
+def views_of(tensors: Mapping[str, MemoryDesc], planes: int) -> tuple[View, ...]:
+    """Each with its axes as they are, the first so many of which are planes."""
+
+    def view(name: str, md: MemoryDesc) -> View:
+        strides = moving_strides(md)
+        within = tuple(fixed_up_to(1, stride) for stride in strides[planes:])
+        return View(name, md.dtype, within, tuple(map(RunTime, strides[:planes])))
+
+    return tuple(starmap(view, tensors.items()))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 from pooldnn.codegen.values import Int
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.memory import ALIGNMENT, copy_transposing
-from pooldnn.core.window import ceil_div
+from pooldnn.core.window import ceil_div, round_up
 from pooldnn.kernel.block_panels import BlockPanel
 
 _ROOM = 64  # columns: the bias may be read to the end of any panel
@@ -33,6 +33,10 @@ class PackedLayout(NamedTuple):
             return self.form.block_bytes
         return self.width * self.step * self.form.size
 
+    @property
+    def nbytes(self) -> int:
+        return int(self.offset(round_up(self.columns, self.width), 0)) + ALIGNMENT  # type: ignore[arg-type]
+
     def offset(self, column: Int, depth: Int) -> Int:
         """In bytes, of a step in the panel that begins at that column."""
         bias = (self.columns // _ROOM + 2) * _ROOM * self.real.size
@@ -50,9 +54,7 @@ class Packing(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        layout = self.layout
-        end = layout.offset(ceil_div(layout.columns, layout.width) * layout.width, 0)
-        return int(end) + ALIGNMENT  # type: ignore[arg-type]
+        return self.layout.nbytes
 
     def write(self, out: Array) -> None:
         """Into zeroed bytes."""

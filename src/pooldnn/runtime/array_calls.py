@@ -63,9 +63,9 @@ def _run_on() -> Builder:
     b = _Builtin("run_on")
     table, threads, run, release, acquire, call, on_success, on_failure = range(8)
     frame = b.effect(PTR, f"alloca i64, {b.count + int(Frame.BUFFERS)}")
-    head = b.word(table, I64), b.word(threads, I64), b.constant(I64, 0)
-    for field, x in zip((Frame.TABLE, Frame.THREADS, Frame.ZERO), head, strict=True):
-        b.store(frame.at(int(field), I64), x)
+    head = {Frame.TABLE: b.word(table, I64), Frame.THREADS: b.word(threads, I64)}
+    for field in range(Frame.BUFFERS):
+        b.store(frame.at(field, I64), head.get(Frame(field), b.constant(I64, 0)))
     with b.loop(0, b.count) as index:
         b.store(frame.at(index + int(Frame.BUFFERS), I64), b.field(b.argument(index), _Field.DATA))
     state = b.call_word(release)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from itertools import chain
+from itertools import accumulate, chain
 from operator import itemgetter
 from typing import Any, NamedTuple, NoReturn, Self
 
@@ -24,6 +24,7 @@ from pooldnn.runtime.words import Frame, Job, Table
 _NANOSECONDS_A_THREAD = 2500  # less work than this does not repay waking another thread
 _NANOSECONDS_A_CHUNK = 4000  # nor this a second claim by the same thread
 _HEAD = int(Job.ARGUMENTS)
+_OUT_OF_MEMORY = 1
 
 
 class Place(NamedTuple):
@@ -75,10 +76,18 @@ class KernelCall:
 
     def __call__(self, *addresses: int, threads: int = 0) -> None:
         """Run on the buffers at these addresses. `threads` is for this run only."""
-        if status := self._run(self._pack(self._address, threads or self._threads, 0, *addresses)):
+        threads, status = threads or self._threads, 0
+        while status := self._run(self._pack(self._address, threads, 0, status, *addresses)):
             if status < 0:
-                self._fault(~status, addresses)
-            raise_out_of_memory()
+                self._fault(self._job_at(~status), addresses)
+            if status == _OUT_OF_MEMORY:
+                raise_out_of_memory()
+
+    def _job_at(self, place: int) -> int:
+        number, start = 0, int(Table.JOBS)
+        while start < place:
+            number, start = number + 1, start + _HEAD + 2 * self._table[start + Job.ARGUMENT_COUNT]
+        return number
 
     def _fault(self, step: int, addresses: Sequence[int]) -> NoReturn:
         """Raise for the job of that number. Only a table that watches a buffer gets here."""
@@ -91,7 +100,7 @@ class KernelCall:
 
     def bound(self, *addresses: int) -> partial[int]:
         """A run with no Python in it, valid while this object lives. Nonzero is no memory."""
-        return partial(self._run, self._pack(self._address, self._threads, 0, *addresses))
+        return partial(self._run, self._pack(self._address, self._threads, 0, 0, *addresses))
 
     @property
     def first_job(self) -> int:
@@ -104,10 +113,21 @@ def raise_out_of_memory() -> None:
 
 
 def table_of(
-    jobs: Sequence[list[int]], parallel_for: int = 0, watched: int | None = None
+    jobs: Sequence[list[int]],
+    parallel_for: int = 0,
+    watched: int | None = None,
+    jumps: Mapping[int, int] | None = None,
+    patience: int = 2**62,
 ) -> list[int]:
-    """All the words of a call. `watched` is a buffer in which a job may report a fault."""
-    words = [len(jobs), 1, 0, parallel_for, 0 if watched is None else int(Frame.BUFFERS) + watched]
+    """All the words of a call. `watched` is a buffer in which a job may report a fault.
+
+    `jumps` gives the jobs that may jump, and the number of each one's target.
+    """
+    places = list(accumulate(map(len, jobs), initial=int(Table.JOBS)))
+    for number, target in (jumps or {}).items():
+        jobs[number][Job.JUMP] = places[target]
+    watched = 0 if watched is None else int(Frame.BUFFERS) + watched
+    words = [places[-1], 1, 0, parallel_for, watched, patience]
     maxima = (Table.MOST_THREADS, Job.THREADS), (Table.MOST_ARGUMENTS, Job.ARGUMENT_COUNT)
     for ours, theirs in maxima:
         words[ours] = int(max([words[ours], *map(itemgetter(theirs), jobs)]))
@@ -120,6 +140,7 @@ def work_of(program: KernelProgram) -> list[int]:
     head[Job.ITEMS], head[Job.SCRATCH_BYTES] = program.items, scratch_stride(program)
     head[Job.THREADS] = least(program.items, program.nanoseconds // _NANOSECONDS_A_THREAD)
     head[Job.MOST_CHUNKS] = least(program.items, program.nanoseconds // _NANOSECONDS_A_CHUNK)
+    head[Job.NANOSECONDS] = least(program.nanoseconds, 2**40)
     head[Job.ARGUMENT_COUNT] = len(program.tensors) + len(program.sizes)
     return [*head, *program.sizes]
 

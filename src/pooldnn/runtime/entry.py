@@ -6,13 +6,15 @@ import ctypes as ct
 
 from pooldnn.codegen import llvm
 from pooldnn.codegen.builder import Builder, module
-from pooldnn.codegen.values import BOOL, I32, I64, PTR, Value
+from pooldnn.codegen.values import BOOL, I32, I64, PTR, U8, Value
 from pooldnn.core import system
 from pooldnn.core.lazy import compiled_once
 from pooldnn.runtime import threads as pool
 from pooldnn.runtime.compiling import lasting_library
 from pooldnn.runtime.threads import Host, PoolBuilder
 from pooldnn.runtime.words import Frame, Job, Table, Task
+
+_LEAST_NANOSECONDS = 10  # of a job
 
 
 def _share(host: Host) -> Builder:
@@ -37,14 +39,14 @@ def _chunks(host: Host) -> Builder:
 
 
 def _prepare(b: PoolBuilder, task: Value, job: Value, frame: Value) -> Value:
-    """Fill `task` with this run's arguments, and return the job that follows."""
+    """Fill `task` with this run's arguments, and return the job's length in words."""
     count, numbers = b.get(job, Job.ARGUMENT_COUNT), b.at(job, Job.ARGUMENTS)
     b.put(task, Task.JOB, job)
     with b.loop(0, count) as index:
         base = b.load(frame.at(b.load(numbers.at(count + index, I64), I64), I64), I64)
         argument = base + b.load(numbers.at(index, I64), I64)
         b.store(b.at(task, Task.ARGUMENTS).at(index, I64), argument)
-    return numbers.at(2 * count, I64)
+    return 2 * count + int(Job.ARGUMENTS)
 
 
 def _hand_over(b: PoolBuilder, task: Value, threads: Value, parallel_for: Value) -> None:
@@ -57,7 +59,8 @@ def _hand_over(b: PoolBuilder, task: Value, threads: Value, parallel_for: Value)
 def _run(host: Host) -> Builder:
     """`run(frame)` does every job in turn. It stops with 1 if memory runs out.
 
-    If job i reports a fault in the watched buffer, it stops with `~i`.
+    If a job reports a fault in the watched buffer, it stops with `~place`. If it pauses, so that
+    Python can handle signals, it gives the place to resume at.
     """
     b = PoolBuilder("run", [PTR], host)
     (frame,) = b.parameters
@@ -66,14 +69,15 @@ def _run(host: Host) -> Builder:
     task = b.effect(PTR, f"alloca i64, {size}, align 64")
     most_threads = b.min(b.get(frame, Frame.THREADS), b.get(table, Table.MOST_THREADS))
     parallel_for = b.get(table, Table.PARALLEL_FOR, PTR)
-    following, has_pool = b.var(b.at(table, Table.JOBS)), b.var(False, BOOL)
+    place, end = b.var(b.max(b.get(frame, Frame.RESUME), int(Table.JOBS))), b.get(table, Table.END)
+    has_pool, patience = b.var(False, BOOL), b.var(b.get(table, Table.PATIENCE))
     b.put(task, Task.FAILED, 0)
     watched, unwatched = b.get(table, Table.WATCHED), b.effect(PTR, "alloca i64")
     fault = b.select(watched.ne(0), b.load(frame.at(watched, I64), PTR), unwatched)
     b.store(fault, zero)
-    with b.loop(0, b.get(table, Table.STEPS)) as step, b.when(b.get(task, Task.FAILED).eq(0)):
-        job = following.value
-        following.value = _prepare(b, task, job, frame)
+    with b.when(place.value < end), b.repeat() as again:
+        job = table.at(here := place.value, I64)
+        place.value += _prepare(b, task, job, frame)
         threads = b.min(b.get(job, Job.THREADS), most_threads)
         is_wide, is_foreign = threads > 1, parallel_for.ne(0)
         with b.when(is_wide & is_foreign):
@@ -86,7 +90,15 @@ def _run(host: Host) -> Builder:
             b.put(task, Task.CHUNKS, 1)
             pool.run_chunk(b, task, zero, zero)
         with b.when(b.load(fault, I64).ne(0), rarely=True):
-            b.put(task, Task.FAILED, ~b.value(step, I64))
+            b.put(task, Task.FAILED, ~here)
+        with b.when((target := b.get(job, Job.JUMP)).ne(0)):
+            flag = b.load(b.load(b.at(task, Task.ARGUMENTS).at(1, I64), PTR), U8)
+            place.value = b.select(flag.eq(0), target, place.value)
+        patience.value -= b.get(job, Job.NANOSECONDS) + _LEAST_NANOSECONDS
+        goes_on = b.get(task, Task.FAILED).eq(0) & (place.value < end)
+        with b.when(goes_on & (patience.value < 0), rarely=True):
+            b.put(task, Task.FAILED, place.value)
+        again.value = goes_on & (patience.value >= 0)
     with b.when(has_pool.value):
         pool.release(b)
     b.result = b.get(task, Task.FAILED)

@@ -13,18 +13,20 @@ class Frame(IntEnum):
     TABLE = 0
     THREADS = 1
     ZERO = 2  # the base of an argument that is the same on every run
-    BUFFERS = 3  # their addresses
+    RESUME = 3  # 0, or where in the table a run has paused
+    BUFFERS = 4  # their addresses
 
 
 class Table(IntEnum):
-    """Kernels to run in turn."""
+    """Kernels to run in turn. A place in it is a number of words."""
 
-    STEPS = 0
+    END = 0
     MOST_THREADS = 1  # of any job
     MOST_ARGUMENTS = 2
     PARALLEL_FOR = 3  # another library's threads, or null for the pool
     WATCHED = 4  # 0, or a word of the frame: once its buffer begins with no 0, the run stops
-    JOBS = 5  # one after another
+    PATIENCE = 5  # a run pauses before a job, once those before it count for so many nanoseconds
+    JOBS = 6  # one after another
 
 
 class Job(IntEnum):
@@ -37,8 +39,10 @@ class Job(IntEnum):
     SCRATCHPAD_SLOTS = 4  # threads past these use their own memory
     THREADS = 5  # the most that repay their cost
     MOST_CHUNKS = 6
-    ARGUMENT_COUNT = 7
-    ARGUMENTS = 8  # each one's number, and then for each the word of the frame to add to it
+    NANOSECONDS = 7  # a rough time
+    JUMP = 8  # 0, or the place to go to if its second argument then points at a byte of 0
+    ARGUMENT_COUNT = 9
+    ARGUMENTS = 10  # each one's number, and then for each the word of the frame to add to it
 
 
 class Task(IntEnum):

@@ -18,6 +18,10 @@ class NeedsFixedSizes(Unimplemented):
     """A refusal that would not be if the open sizes were numbers."""
 
 
+class RunsApart(Unimplemented):
+    """A node that no program can hold, though it can run between two. Its text says why."""
+
+
 class Builder:
     """A program that grows. Each node is checked, and its types found, as it is added."""
 
@@ -43,6 +47,12 @@ class Builder:
         self._nodes.append(Node(op, inputs, outputs, (name,)))
         self._producers |= dict.fromkeys(outputs, self._nodes[-1])
         return outputs[0]
+
+    def inner(self) -> Builder:
+        """For a body of the node that is being added. It may read this one's values."""
+        inner = Builder()
+        inner._name = self._name  # noqa: SLF001
+        return inner
 
     def producer(self, value: Value) -> Node | None:
         """None for an input or a constant."""

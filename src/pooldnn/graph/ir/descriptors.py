@@ -21,7 +21,7 @@ from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.output_stage import Arithmetic
 from pooldnn.core.post_ops import PostOpKind
 from pooldnn.dot_attention.desc import AttentionDesc, score_formula
-from pooldnn.graph.ir import kernels, products, rows
+from pooldnn.graph.ir import kernels, picking, products, rows
 from pooldnn.graph.ir.kernels import KernelOp, Layer, Map, descriptor_fields
 
 _OPS: dict[type[Descriptor], type[KernelOp]] = {
@@ -35,6 +35,10 @@ _OPS: dict[type[Descriptor], type[KernelOp]] = {
         kernels.Resample,
         products.Gather,
         products.MatMul,
+        products.Recurrence,
+        picking.Put,
+        picking.Rank,
+        picking.Suppress,
         rows.Normalize,
         rows.Reduce,
         rows.Softmax,

@@ -153,9 +153,10 @@ class Windowed(KernelOp):
         return {}
 
     def types(self, *inputs: Value) -> list[TensorType]:
-        others = (x.desc for x in inputs[len(inputs) - len(self.other_tensors) :])
+        count = len(inputs) - self.weight_count
+        others = (x.desc for x in inputs[count - len(self.other_tensors) : count])
         desc = self.described(inputs[0].desc, None, Attributes(**self._quantizations), *others)
-        self._check(desc, *inputs[len(inputs) - self.weight_count :])
+        self._check(desc, *inputs[count:])
         return [TensorType(desc.dst_desc.dims, self.formula.dtype)]
 
     def _check(self, desc: Any, *parameters: Value) -> None:

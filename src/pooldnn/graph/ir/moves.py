@@ -75,6 +75,30 @@ class Slice(View):
 
 
 @dataclass(frozen=True)
+class Unfold(View):
+    """An axis becomes two: `count` windows `step` apart, of `size` taps. All lie within it."""
+
+    axis: int
+    count: int
+    size: int
+    step: int
+    dilation: int = 1
+
+    def types(self, *inputs: Value) -> list[TensorType]:
+        return [
+            TensorType(self.in_place_of(inputs[0].shape, self.count, self.size), inputs[0].dtype)
+        ]
+
+    def compute(self, *inputs: Array) -> list[Array]:
+        starts = np.arange(self.count)[:, None] * self.step
+        return [inputs[0].take(starts + np.arange(self.size) * self.dilation, self.axis)]
+
+    def in_place_of(self, numbers: Shape, *pair: int) -> Shape:
+        """Its input's extents or strides, with two for the axis."""
+        return *numbers[: self.axis], *pair, *numbers[self.axis + 1 :]
+
+
+@dataclass(frozen=True)
 class Broadcast(View):
     """The input, repeated along its axes of one element."""
 

@@ -1,8 +1,9 @@
-"""The ops that read tensors of any strides: products, attention and gathering."""
+"""The ops that read tensors of any strides: products, attention, gathering and recurrences."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from pooldnn.core.attributes import Attributes
 from pooldnn.core.blocks import Blocks
@@ -11,9 +12,11 @@ from pooldnn.core.dtypes import DType
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.dot_attention.desc import PatternDesc, Zeroed
 from pooldnn.graph.ir.kernels import Windowed
-from pooldnn.graph.ir.values import Shape
+from pooldnn.graph.ir.values import Shape, Value
 from pooldnn.indexing.desc import GatherDesc
 from pooldnn.matrix_product.desc import BlockMatMulDesc, MatMulDesc
+from pooldnn.recurrent.desc import RnnDesc
+from pooldnn.recurrent.weights import plain_weights
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +74,26 @@ class Gather(OfSeveral):
     descriptor, other_tensors, can_fault = GatherDesc, ("indices",), True
 
     axis: int
+    counts_back: bool = True
 
     @property
     def takes_formula(self) -> bool:
         return False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recurrence(OfSeveral):
+    """With `RnnDesc`'s fields. Its last inputs are the first states, the lengths and the weights."""
+
+    descriptor, other_tensors, weight_count = RnnDesc, ("states", "lengths"), 2
+
+    cell: str
+    direction: str = "forward"
+    activations: tuple[tuple[str, float, float], ...] | None = None
+    clip: float | None = None
+    peepholes: bool = False
+    input_forget: bool = False
+    linear_before_reset: bool = False
+
+    def _check(self, desc: Any, *parameters: Value) -> None:
+        plain_weights(desc, *(each.constant for each in parameters))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes as ct
 import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NoReturn
 
 import numpy as np
@@ -29,6 +30,9 @@ def calls_of(timetable: Timetable, threads: int, buffers: int) -> list[Run]:
     if timetable.lineup.is_generated:
         table = timetable.lineup.table(timetable.values)
         return [_Call.of_table(table, (timetable, None), threads, buffers)]
+    if timetable.lineup.jumps:
+        each = [call_of(timetable, [step], threads, buffers) for step in timetable.steps]
+        return [partial(run_in_turn, timetable, each)]
     calls: list[Run] = []
     for is_python, group in itertools.groupby(timetable.steps, _is_python):
         steps = list(group)
@@ -44,15 +48,25 @@ def call_of(timetable: Timetable, steps: Sequence[SizedStep], threads: int, buff
     return _Call.of_table(np.array(words_of(steps), np.int64), (timetable, steps), threads, buffers)
 
 
+def run_in_turn(timetable: Timetable, runs: Sequence[Run], *addresses: int) -> None:
+    """With a run for each of its steps. Python takes the jumps."""
+    number, jumps = 0, timetable.lineup.jumps
+    while number < len(runs):
+        runs[number](*addresses)
+        flag = addresses[ARENA] + timetable.steps[number].offsets[1]
+        is_taken = number in jumps and not ct.c_uint8.from_address(flag).value
+        number = jumps[number] if is_taken else number + 1
+
+
 class _Call(KernelCall):
     """It holds a timetable, and those of its steps that it runs unless they are all."""
 
     def _fault(self, step: int, addresses: Sequence[int]) -> NoReturn:
         timetable, steps = self.held
-        gather = (steps or timetable.steps)[step].step
+        at_fault = (steps or timetable.steps)[step].step
         index = (ct.c_int64 * 2).from_address(addresses[ARENA])[1]
-        with blaming(gather.names):
-            raise out_of_range(index, gather.tensors[0].shape[gather.op.axis])
+        with blaming(at_fault.names):
+            raise out_of_range(index, at_fault.descriptor().entries)  # type: ignore[attr-defined]
 
 
 def _is_python(step: SizedStep) -> bool:

@@ -12,9 +12,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from pooldnn.core.symbols import typical
+from pooldnn.graph.ir.control import Control
 from pooldnn.graph.ir.kernels import BaseConvolution, KernelOp, Map, Windowed
-from pooldnn.graph.ir.moves import Broadcast, Concat, Reshape, Slice, Transpose
-from pooldnn.graph.ir.products import BlockProduct, Gather, MatMul, OfSeveral
+from pooldnn.graph.ir.moves import Broadcast, Concat, Reshape, Slice, Transpose, Unfold
+from pooldnn.graph.ir.picking import Scatter
+from pooldnn.graph.ir.products import BlockProduct, Gather, MatMul, OfSeveral, Recurrence
 from pooldnn.graph.ir.program import Node, Program
 from pooldnn.graph.ir.values import Value, inverse
 from pooldnn.graph.lowering.locations import Location, Order, channels_last, planar
@@ -38,6 +40,11 @@ def view(node: Node, src: Location) -> Location | None:
             return src.sliced(axis, start, count, step)
         case Broadcast(shape):
             return src.broadcast(shape)
+        case Unfold(axis, _, _, step, dilation) as op:
+            strides = op.in_place_of(
+                src.strides, *(src.strides[axis] * n for n in (step, dilation))
+            )
+            return replace(src, shape=node.output.shape, strides=strides)
         case Reshape():
             return src.reshaped(node.output.shape)
     return None
@@ -55,6 +62,10 @@ def part_locations(node: Node, whole: Location) -> Iterator[tuple[Value, Locatio
 def _forward(program: Program, inputs: Locations, invited: Locations) -> Locations:
     found = dict(inputs)
     for node in program.nodes:
+        if isinstance(node.op, Control | Scatter):
+            new = (x for x in (*node.inputs, *node.outputs) if x not in found)
+            found |= {x: invited.get(x) or Location.new(x, planar(len(x.shape))) for x in new}
+            continue
         follows_all = isinstance(node.op, Concat | Map)
         tensors = node.inputs[: len(node.inputs) - getattr(node.op, "weight_count", 0)]
         if isinstance(node.op, OfSeveral):
@@ -82,7 +93,7 @@ def _own_buffer(node: Node, found: Locations) -> Location:
         preferred = Location.new(output, channels_last(rank))
         is_possible = preferred.reshaped(node.src.shape)
         return preferred if is_possible else Location.new(output, planar(rank), dense=True)
-    if isinstance(node.op, MatMul | BlockProduct | Gather):
+    if isinstance(node.op, MatMul | BlockProduct | Gather | Recurrence):
         return Location.new(output, planar(rank))
     inputs = node.inputs[:1] if isinstance(node.op, Windowed) else node.inputs
     known = (found[x] for x in inputs if x in found and not found[x].has_repeats)
@@ -97,7 +108,8 @@ def _invitations(
 ) -> Locations:
     """From the outputs backwards. A value takes the first invitation that suits it."""
     invited: dict[Value, Location] = {}
-    readers, producers = program.readers(), {node.output: node for node in program.nodes}
+    plain = (node for node in program.nodes if not isinstance(node.op, Control))
+    readers, producers = program.readers(), {node.output: node for node in plain}
 
     def invite(value: Value, location: Location | None) -> None:
         if location is None or value in invited or not (node := producers.get(value)):

@@ -60,6 +60,11 @@ def _lifetimes(steps: Sequence[Step]) -> dict[Buffer, _Block]:
             if buffer not in blocks:
                 blocks[buffer] = _Block(index, index, round_up(buffer.nbytes, ALIGNMENT))
             blocks[buffer].last = index
+    for end, step in enumerate(steps):
+        if (start := step.jump) is not None and start <= end:  # a loop, after those within it
+            for block in blocks.values():
+                if block.first < start <= block.last or block.first <= end < block.last:
+                    block.first, block.last = min(block.first, start - 1), max(block.last, end + 1)
     return blocks
 
 

@@ -7,7 +7,7 @@ plans the steps that lack a class, packs the weights that those need, and may or
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count, islice
 from typing import Any
 
@@ -118,7 +118,7 @@ class Schedule:
             work = filled(each.size_class.work, list(islice(free, len(values))))
             for number, packed in each.steps.items() if each.size_class.pd else ():
                 steps[number] = SizedStep(packed, sizes, work, places.offsets[number])
-        lineup = Lineup([steps[number] for number in sorted(steps)], self._constants)
+        lineup = Lineup(steps, self._constants)
         if not any(each.size_class.is_throwaway for each, _ in found):
             self._lineups.put((places, *(each for each, _ in found)), lineup)
         return lineup
@@ -176,7 +176,7 @@ class Schedule:
             weights = self._constants.weights(step, size_class.pd)
             buffers = [_buffer_number(at.buffer) for at in step.tensors] + [None] * len(weights)
             bases = bases_of(size_class.program, buffers) if size_class.program else []
-            light = Step(step.names, step.op, step.tensors)
+            light = replace(step, parameters=())
             packed[number] = Packed(light, size_class, group.planner, buffers, bases, weights)
 
     def _compile(self, classes: Sequence[SizeClass]) -> None:

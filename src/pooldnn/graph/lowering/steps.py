@@ -8,15 +8,18 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from pooldnn.core.descriptor import Descriptor, is_internal
-from pooldnn.core.formula import Argument
+from pooldnn.core.dtypes import DType
+from pooldnn.core.formula import Argument, Formula
 from pooldnn.core.memory_desc import DESCRIBED_RANKS, MemoryDesc, require_distinct_elements
 from pooldnn.core.symbols import same, typical
+from pooldnn.graph.ir.control import Control
 from pooldnn.graph.ir.descriptors import public_attributes
 from pooldnn.graph.ir.kernels import KernelOp, Map, operands_of
 from pooldnn.graph.ir.moves import Concat
+from pooldnn.graph.ir.picking import Put, Scatter
 from pooldnn.graph.ir.program import Names, Node, Program, blaming
 from pooldnn.graph.ir.values import Value
-from pooldnn.graph.lowering import layouts
+from pooldnn.graph.lowering import jumps, layouts
 from pooldnn.graph.lowering.locations import FAULT, Location, Order, channels_last, planar
 
 
@@ -28,6 +31,7 @@ class Step:
     op: KernelOp
     tensors: tuple[Location, ...]  # src, dst, the other inputs, and last `FAULT` if it can fault
     parameters: tuple[Value, ...] = ()  # a layer's weights and bias
+    jump: int | None = None  # the number of the step that follows if its one result is false
 
     @property
     def name(self) -> str:
@@ -76,17 +80,10 @@ def lower(
             inputs[value] = Location.new(value, channels_last(len(value.shape)))
             lowering.copy((name,), given, inputs[value])
     ports = list(map(Location.of_port, itertools.count(len(inputs)), declared))
-    outputs = list(zip(program.outputs.values(), ports, strict=True))
-
-    found = layouts.locate(program, inputs, [pair for pair in outputs if not pair[1].blocked])
-    for node in program.nodes:
-        with blaming(node.names):
-            lowering.node(node, found)
-
-    for name, (value, dst), wanted in zip(program.outputs, outputs, declared, strict=True):
+    for name, wanted in zip(program.outputs, declared, strict=True):
         if wanted.layout:
             require_distinct_elements(name, wanted.layout)
-        lowering.copy((name,), found.get(value) or Location.new(value, dst.order), dst)
+    lowering.program(program, list(inputs.values()), ports)
     return lowering.steps
 
 
@@ -95,11 +92,31 @@ class _Lowering:
         self.steps: list[Step] = []
         self._is_tuned = is_tuned
 
-    def node(self, node: Node, found: layouts.Locations) -> None:
+    def program(
+        self, program: Program, inputs: Sequence[Location], outputs: Sequence[Location]
+    ) -> None:
+        """Its steps, between these places."""
+        wanted = list(zip(program.outputs.values(), outputs, strict=True))
+        given = dict(zip(program.inputs.values(), inputs, strict=True))
+        found = layouts.locate(program, given, [pair for pair in wanted if not pair[1].blocked])
+        for node in program.nodes:
+            with blaming(node.names):
+                self._node(node, found)
+        for name, (value, dst) in zip(program.outputs, wanted, strict=True):
+            self.copy((name,), found.get(value) or Location.new(value, dst.order), dst)
+
+    def _node(self, node: Node, found: layouts.Locations) -> None:
         dst, op = found[node.output], node.op
-        if same(node.output.size, 0):
+        if isinstance(op, Control):
+            places = ([found[x] for x in each] for each in (node.inputs, node.outputs))
+            jumps.lower(self, node, *places)
+        elif same(node.output.size, 0):
             return
-        if isinstance(op, Map):
+        elif isinstance(op, Scatter):
+            base, indices, updates = (found[x] for x in node.inputs)
+            self.copy(node.names, base, dst)
+            self.put(node.names, op.combine, updates, dst, indices)
+        elif isinstance(op, Map):
             self._map(node.names, op, [found[value] for value in node.inputs], dst)
         elif isinstance(op, KernelOp):
             count = len(node.inputs) - op.weight_count
@@ -115,6 +132,26 @@ class _Lowering:
     def copy(self, names: Names, src: Location, dst: Location) -> None:
         if src != dst and not any(same(extent, 0) for extent in dst.shape):
             self._map(names, Map(formula=Argument(0, src.dtype)), [src], dst)
+
+    def put(
+        self, names: Names, combine: str | None, updates: Location, dst: Location, indices: Location
+    ) -> None:
+        """The step that changes some of dst's elements, as `Scatter` says."""
+        if not any(same(extent, 0) for extent in updates.shape):
+            op = Put(formula=Argument(0, dst.dtype), combine=combine)
+            self.steps.append(Step(names, op, (updates, dst, indices, FAULT)))
+
+    def jump(self, names: Names, flag: Location, *, if_true: bool = False, to: int = 0) -> int:
+        """Add a step that jumps where a boolean is false. Give its number, for `land`."""
+        formula: Formula = Argument(0, DType.boolean)
+        result = Location.new(Value(flag.shape, DType.boolean), flag.order)
+        self._map(names, Map(formula=formula.then("xor", if_true)), [flag], result)
+        self.steps[-1] = replace(self.steps[-1], jump=to)
+        return len(self.steps) - 1
+
+    def land(self, jump: int) -> None:
+        """Make the next step that is added the target of that one."""
+        self.steps[jump] = replace(self.steps[jump], jump=len(self.steps))
 
     def _map(self, names: Names, op: Map, inputs: list[Location], dst: Location) -> None:
         """Its src is the input with the most elements."""

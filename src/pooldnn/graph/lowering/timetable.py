@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from pooldnn.runtime.native import load
 from pooldnn.runtime.words import Job, Table
 
 ARENA, FIRST_PORT = range(2)  # a run's buffers: this one, then the inputs, then the outputs
+_PATIENCE_NANOSECONDS = 30_000_000  # after which a run lets Ctrl-C in
 
 
 class Packed(NamedTuple):
@@ -55,17 +57,21 @@ class SizedStep(NamedTuple):
         return job(kernel, self.work, (*self.offsets, *packed.weights), packed.bases)
 
 
-def words_of(steps: Sequence[SizedStep]) -> list[int]:
+def words_of(steps: Sequence[SizedStep], jumps: Mapping[int, int] | None = None) -> list[int]:
     """The table of the call that runs these steps."""
     can_fault = any(each.packed.step.op.can_fault for each in steps)
-    return table_of([each.job for each in steps], watched=ARENA if can_fault else None)
+    jobs, watched = [each.job for each in steps], ARENA if can_fault else None
+    return table_of(jobs, watched=watched, jumps=jumps, patience=_PATIENCE_NANOSECONDS)
 
 
 class Lineup:
     """A network's steps, each in one of its classes. Those whose results are empty are left out."""
 
-    def __init__(self, steps: list[SizedStep], constants: Constants) -> None:
-        self.steps, self.constants = steps, constants
+    def __init__(self, by_number: Mapping[int, SizedStep], constants: Constants) -> None:
+        numbers = sorted(by_number)
+        self.steps = steps = [by_number[number] for number in numbers]
+        self.constants, targets = constants, enumerate(each.packed.step.jump for each in steps)
+        self.jumps = {index: bisect_left(numbers, to) for index, to in targets if to is not None}
         self.is_generated = all(each.packed.size_class.program for each in steps)
         self.most_scratch, self._most_threads = (
             _Greatest([each.work[word] for each in steps if each.work])
@@ -82,7 +88,7 @@ class Lineup:
 
     @cached_property
     def _table(self) -> tuple[Array, Array, Array]:
-        words = words_of(self.steps)
+        words = words_of(self.steps, self.jumps)
         places = np.flatnonzero([type(word) is Slot for word in words])
         fixed = np.array(words, np.int64)
         return fixed, places, fixed[places]

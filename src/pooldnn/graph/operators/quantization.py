@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from pooldnn.core.dtypes import Array, DType, parse_dtype
@@ -31,10 +33,12 @@ def quantize(graph: Builder, x: Value, scale: Array, zero_point: Array) -> Value
     if quant:
         return mapped(graph, lambda x: rounded((x / quant[0]).then("round"), dtype, 1, quant[1]), x)
 
-    def by_elements(x: Formula, scale: Formula, zero_point: Formula) -> Formula:
-        return rounded((x / scale).then("round") + zero_point, dtype)
+    return mapped(graph, partial(in_units, dtype), x, scale, zero_point.astype(np.float64))
 
-    return mapped(graph, by_elements, x, scale, zero_point.astype(np.float64))
+
+def in_units(dtype: DType, x: Formula, scale: Formula, zero_point: Formula) -> Formula:
+    """ONNX's quantization, by numbers that are no constants of the formula."""
+    return rounded((x / scale).then("round") + zero_point.cast(x.dtype), dtype)
 
 
 def _follows_bytes(graph: Builder, x: Value) -> bool:
@@ -75,10 +79,7 @@ def quantize_by_range(graph: Builder, x: Value) -> list[Value]:
         span = greatest.then("maximum", 0) - least.then("minimum", 0)
         return select(span.then("equal", 0), Constant.of(1, span.dtype), span / 255)
 
-    def byte(x: Formula, scale: Formula, zero_point: Formula) -> Formula:
-        return rounded((x / scale).then("round") + zero_point.cast(x.dtype), DType.u8)
-
     scale = mapped(graph, unit, *ends)
     zero_point = mapped(graph, lambda x, unit: rounded(x / unit * -1, DType.u8), ends[0], scale)
     numbers = (views.reshape(graph, each, ()) for each in (scale, zero_point))
-    return [mapped(graph, byte, x, scale, zero_point), *numbers]
+    return [mapped(graph, partial(in_units, DType.u8), x, scale, zero_point), *numbers]

@@ -6,7 +6,10 @@ and `typical` gives the numbers by which a rule may judge a cost.
 
 from __future__ import annotations
 
-from pooldnn.graph.ir.program import Program
+from dataclasses import replace
+
+from pooldnn.graph.ir.control import Control
+from pooldnn.graph.ir.program import Node, Program
 from pooldnn.graph.passes.allow_integers import allow_integers
 from pooldnn.graph.passes.dequantize_late import dequantize_late
 from pooldnn.graph.passes.drop_dead import drop_dead
@@ -82,6 +85,14 @@ PASSES: tuple[Pass, ...] = (
 
 def optimize(program: Program, settings: Settings) -> Program:
     """The program after every pass, in the ops that lowering takes."""
+    program = program._replace(nodes=[_within(node, settings) for node in program.nodes])
     for run_pass in *PASSES, spell_padding:
         program = run_pass(program, settings)
     return program
+
+
+def _within(node: Node, settings: Settings) -> Node:
+    if not isinstance(node.op, Control):
+        return node
+    bodies = tuple(optimize(body, settings) for body in node.op.bodies)
+    return replace(node, op=replace(node.op, bodies=bodies))

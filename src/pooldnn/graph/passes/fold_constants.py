@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pooldnn.graph.ir.control import Control
 from pooldnn.graph.ir.program import Node, Program, blaming, has_open_size
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.passes.rewriting import Answer, Rewriter, Settings
@@ -15,7 +16,7 @@ def fold_constants(program: Program, settings: Settings) -> Program:
 
     def fold(node: Node, _: Rewriter) -> Answer:
         nonlocal budget
-        if len(node.outputs) > 1 or not all(value.is_constant for value in node.inputs):
+        if isinstance(node.op, Control) or not all(value.is_constant for value in node.inputs):
             return None
         if has_open_size(node.op, node.output.shape):
             return None

@@ -14,6 +14,7 @@ import numpy as np
 from pooldnn.core.dtypes import DType
 from pooldnn.core.formula import Argument, Formula
 from pooldnn.graph.ir.kernels import KernelOp, Layer, Map, operands_of
+from pooldnn.graph.ir.moves import Move
 from pooldnn.graph.ir.products import Gather
 from pooldnn.graph.ir.program import Node, Program
 from pooldnn.graph.ir.values import Value
@@ -58,7 +59,7 @@ class _Widening:
     def _kernel(self, node: Node) -> Node:
         op, inputs, is_map = node.op, list(node.inputs), isinstance(node.op, Map)
         read = range(len(inputs)) if is_map else range(1, 1 + len(operands_of(node)))
-        others = range(len(inputs) - len(op.other_tensors), len(inputs))
+        others = range(len(inputs) - op.weight_count)[::-1][: len(op.other_tensors)]
         # A prologue may name the dtypes of src and of its own inputs.
         takes_src = op.prologue is None or bool(op.other_tensors)
         for index in *read, *others, *[0] * takes_src:
@@ -75,7 +76,7 @@ class _Widening:
         is_gather = isinstance(node.op, Gather)
         moved = node.inputs[:1] if is_gather else node.inputs
         varying = [x for x in moved if not x.is_constant]
-        if not varying or not all(x in self._wide for x in varying):
+        if not (isinstance(node.op, Move | Gather) and varying and self._wide.keys() >= {*varying}):
             return node
         inputs = [self._wide.get(x) or self._constant(x) for x in moved]
         fields = {"formula": Argument(0, DType.f32)} if is_gather else {}

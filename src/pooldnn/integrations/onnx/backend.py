@@ -20,7 +20,7 @@ from pooldnn.integrations.onnx.inputs import by_name, form_of
 from pooldnn.integrations.onnx.model import Model, described, read
 from pooldnn.integrations.onnx.options import options_of, refuse_options
 from pooldnn.integrations.onnx.protos import checked_node
-from pooldnn.integrations.onnx.stages import Stage, first_stage
+from pooldnn.integrations.onnx.stages import first_stage
 
 _OVERRIDES_KEPT = 4
 
@@ -55,11 +55,10 @@ class Prepared(OfThisProcess, base.BackendRep):
         for name, given in values.items():
             values[name] = self._model.inputs[name].converted(given)
             self._model.inputs[name].check(form_of(values[name]))
-        stage: Stage | None = self._first
+        stage = self._first
         if len(values) > len(self._required):
             stage = self._overridden(frozenset(values).difference(self._required))
-        while stage:
-            stage = stage.run(values)
+        stage.finish(values)
         return self._outputs(*[values[name] for name in self._model.outputs])
 
     def explain(self) -> str:

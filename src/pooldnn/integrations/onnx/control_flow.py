@@ -1,4 +1,4 @@
-"""The operators that hold graphs.
+"""The operators that hold graphs, for the evaluator and for errands.
 
 ONNX's own run no turn of a loop without a condition, join the turns' results along the wrong axis,
 let outer names hide inner ones, and would run the nodes inside without their corrections.
@@ -11,35 +11,36 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto
 
 from pooldnn.core.dtypes import Array
-from pooldnn.core.errors import InvalidArguments, Unimplemented, quoted
-from pooldnn.integrations.onnx.files import Folder
+from pooldnn.core.errors import InvalidArguments, OutOfMemory, Unimplemented, quoted
 from pooldnn.integrations.onnx.inputs import Input
-from pooldnn.integrations.onnx.model import Node, needed
+from pooldnn.integrations.onnx.model import Body
 
 Values = Mapping[str, Any]
-Runner = Callable[[Values], dict[str, Any]]  # one node, from what it reads to what it makes
+Runner = Callable[[Values], dict[str, Any]]  # some nodes, from what they read to what they make
 
 
 class Subgraph:
     """A branch or a loop's body, ready to run."""
 
-    def __init__(self, graph: GraphProto, runner_of: Callable[[Node], Runner]) -> None:
-        self._constants = {t.name: Folder(None).array(t.name, t) for t in graph.initializer}
-        self._inputs = [each.name for each in graph.input if each.name not in self._constants]
-        self.outputs = [Input.of(each) for each in graph.output]
-        nodes = needed(map(Node, graph.node), [each.name for each in self.outputs])
-        self._runners = list(map(runner_of, nodes))
+    def __init__(self, body: Body, run: Runner, memory_limit: int) -> None:
+        self._body, self._run, self._limit = body, run, memory_limit
+        self._inputs, self.outputs = [each.name for each in body.inputs], body.types
 
     def __call__(self, outer: Values, *inputs: Any) -> list[Any]:
         if len(inputs) != len(self._inputs):
             raise InvalidArguments(f"its graph takes {len(self._inputs)} inputs, not {len(inputs)}")
-        values = {**outer, **self._constants, **dict(zip(self._inputs, inputs, strict=True))}
-        for run in self._runners:
-            values |= run(values)
-        return [values[each.name] for each in self.outputs]
+        given = dict(zip(self._inputs, inputs, strict=True))
+        values = self._run({**outer, **self._body.constants, **given})
+        return [values[name] for name in self._body.outputs]
+
+    def require_room(self, turns: Sequence[Sequence[Array]]) -> None:
+        """For the stacks of the rows that these turns gave."""
+        if (nbytes := len(turns) * sum(row.nbytes for row in turns[-1])) > self._limit:
+            raise OutOfMemory(
+                f"its results reach {nbytes:,} bytes, but memory_limit is {self._limit:,}"
+            )
 
     def stacked(self, turns: Sequence[Sequence[Array]], first: int) -> list[Array]:
         """What all turns gave for the outputs from `first` on, along a new first axis."""
@@ -69,7 +70,9 @@ def _loop(attributes: Values, outer: Values, *inputs: Any) -> list[Any]:
             break
         goes_on, *results = body(outer, np.array(turn, np.int64), goes_on, *states)
         states = results[: len(states)]
-        turns.append(results[len(states) :])
+        if rows := results[len(states) :]:
+            turns.append(rows)
+            body.require_room(turns)
     return [*states, *body.stacked(turns, 1 + len(states))]
 
 

@@ -13,7 +13,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, defs, helper, numpy_helper
+from onnx import defs, helper, numpy_helper
 from onnx.checker import ValidationError
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
@@ -101,8 +101,19 @@ def _blaming(node: Node) -> Iterator[None]:
         raise kind(f"{node}: {message_of(error.__cause__ or error)}") from error
 
 
+def runner_of(node: Node, compute: Callable[..., Sequence[Any]]) -> Runner:
+    """`compute` takes all the values, and then the node's inputs."""
+    return partial(_run, node, compute)
+
+
+def _in_turn(runners: Sequence[Runner], given: Values) -> dict[str, Any]:
+    values = dict(given)
+    for run in runners:
+        values |= run(values)
+    return values
+
+
 def _run(node: Node, compute: Callable[..., Sequence[Any]], values: Values) -> dict[str, Any]:
-    """A node's outputs by name. `compute` takes all the values, and then the node's inputs."""
     with _blaming(node), np.errstate(all="ignore"):
         results = compute(values, *_inputs(node, values))
         if any(node.outputs[len(results) :]):
@@ -116,7 +127,7 @@ class Evaluator:
     """One model's nodes, each made ready when it first runs."""
 
     def __init__(self, model: Model, options: Options) -> None:
-        self._opsets, self.options = model.opsets, options
+        self._opsets, self._types, self.options = model.opsets, model.types, options
         self._folded_bytes: dict[Node, int] = {}
         self._runners: dict[Node, Runner] = {}
 
@@ -185,6 +196,9 @@ class Evaluator:
         """What ONNX's shape inference can tell of the outputs. Names of open sizes carry over."""
         reads = [known[name] for name in node.reads if name in known]
         types = {each.name: each.type for each in reads if each.dtype is not None}
+        if node.bodies:  # which read values that only the whole model's inference has seen
+            found = (name for name in node.outputs if name in self._types)
+            return {n: Input.of(helper.make_value_info(n, self._types[n])) for n in found}
         if node.proto.domain or len(types) < len(node.reads):
             return {}
         small = (x.name for x in reads if x.form and prod(x.form.shape) <= LARGEST_SHAPE_DATA)
@@ -206,17 +220,17 @@ class Evaluator:
         if reason := refusal(node.operator, attributes):
             raise Unimplemented(f"{node} cannot run: {reason}")
         if flow := CONTROL_FLOW.get(node.operator):
-            for name, graph in attributes.items():
-                if isinstance(graph, GraphProto):
-                    attributes[name] = Subgraph(graph, self._new_runner)
-            return partial(_run, node, partial(flow, attributes))
+            for name, body in node.bodies.items():
+                run = partial(_in_turn, list(map(self._new_runner, body.nodes)))
+                attributes[name] = Subgraph(body, run, self.options.memory_limit)
+            return runner_of(node, partial(flow, attributes))
         if correction := CORRECTIONS.get(node.operator):
             # Many never ask for ONNX's own code, which is slow to import and may refuse the node.
             own = cache(partial(self._uncorrected, node))
             op = Operation(node.operator, attributes, node.outputs, lambda *inputs: own()(*inputs))
-            return partial(_run, node, lambda _, *inputs: correction(op, *inputs))
+            return runner_of(node, lambda _, *inputs: correction(op, *inputs))
         uncorrected = self._uncorrected(node)
-        return partial(_run, node, lambda _, *inputs: uncorrected(*inputs))
+        return runner_of(node, lambda _, *inputs: uncorrected(*inputs))
 
     def _uncorrected(self, node: Node) -> Callable[..., Outputs]:
         graph = helper.make_graph([node.proto], "node", [], [])

@@ -88,3 +88,15 @@ def deconvolution_fields(shape: Shape, w_shape: Shape, attributes: Mapping[str, 
         # An output longer than the full one grows at its far end.
         fields["padding"] = tuple(split_same(t, split) if t > 0 else (0, t) for t in totals)
     return fields | {"output_padding": extra}
+
+
+def unpooled_shape(shape: Shape, attributes: Mapping[str, Any]) -> Shape:
+    """That of MaxUnpool's result, unless an input gives it."""
+    options, rank = window_fields(shape, attributes), spatial_rank(shape)
+    kernel = checks.integers("kernel_shape", attributes["kernel_shape"], rank)
+    stride = checks.integers("strides", options["stride"], rank)
+    axes = zip(shape[2:], kernel, stride, options["padding"], strict=True)
+    return (
+        *shape[:2],
+        *((size - 1) * step + taps - sum(pads) for size, taps, step, pads in axes),
+    )

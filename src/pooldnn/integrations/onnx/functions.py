@@ -19,8 +19,7 @@ from pooldnn.integrations.onnx.model import Model, Node, described
 from pooldnn.integrations.onnx.protos import message_of
 from pooldnn.integrations.onnx.upgrade import OPSET
 
-# Their bodies draw numbers, or loop.
-_LEFT_OUT = {"Bernoulli", "SequenceMap"}
+_LEFT_OUT = {"SequenceMap"}  # networks hold no sequences
 
 
 @cache

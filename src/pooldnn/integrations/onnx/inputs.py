@@ -11,7 +11,7 @@ from onnx import TypeProto, ValueInfoProto, helper
 
 from pooldnn.core import checks
 from pooldnn.core.dtypes import DType, parse_dtype
-from pooldnn.core.errors import InvalidArguments, invalid, quoted
+from pooldnn.core.errors import InvalidArguments, Unimplemented, invalid, quoted
 from pooldnn.core.symbols import is_open
 from pooldnn.graph.ir.sizes import elements_of, is_listed
 from pooldnn.graph.ir.values import Value
@@ -38,6 +38,13 @@ def plain_dtype(dtype: np.dtype[Any]) -> DType | None:
         return None
 
 
+def held_dtype(code: int) -> DType:
+    """The one that ONNX numbers so, if networks hold it."""
+    if not (dtype := plain_dtype(wanted := helper.tensor_dtype_to_np_dtype(code))):
+        raise Unimplemented(f"networks do not cast to {wanted}")
+    return dtype
+
+
 def form_of(value: Any) -> Form | None:
     """None for ONNX's sequences, maps and absent optionals."""
     return Form(value.shape, value.dtype) if isinstance(value, np.ndarray | np.generic) else None
@@ -58,6 +65,7 @@ class Input:
     dtype: np.dtype[Any] | None  # None unless it is a tensor of a known type
     dims: tuple[int | str, ...] | None  # text is an open size
     elements: tuple[int | str, ...] | None = None  # of one that holds sizes, between stages
+    is_constant: bool = False  # a stage is imported anew when its contents change
 
     @classmethod
     def of(cls, value: ValueInfoProto) -> Input:
@@ -83,6 +91,12 @@ class Input:
         """None if the model leaves anything open."""
         sizes = tuple(size for size in self.dims or () if isinstance(size, int))
         return Form(sizes, self.dtype) if self.dtype is not None and sizes == self.dims else None
+
+    @property
+    def hollow(self) -> Any:
+        """An array of its form, which takes no memory."""
+        assert self.form
+        return np.broadcast_to(np.empty((), self.form.dtype), self.form.shape)
 
     def with_shape(self, shape: Sequence[int]) -> Input:
         """The input with all its sizes fixed, to a shape that the model allows."""
@@ -122,12 +136,18 @@ def declared(name: str, known: Any) -> Input:
     if not isinstance(form, Form) and not (form := form_of(known)):
         return Input(name, None, None)
 
-    def named(sizes: Iterable[Any]) -> tuple[int | str, ...]:
-        return tuple(f"#{size.number}" if is_open(size) else size for size in sizes)
-
-    holds_sizes = isinstance(known, Value) and is_listed(known) and form.dtype.kind == "i"
+    holds_sizes = isinstance(known, Value) and is_listed(known) and form.dtype.kind in "iu"
     elements = named(elements_of(known).flat) if holds_sizes else None
     return Input(name, form.dtype.newbyteorder("="), named(form.shape), elements)
+
+
+def named(sizes: Iterable[Any]) -> tuple[int | str, ...]:
+    """None is a size that is not known."""
+    return tuple(UNNAMED if n is None else name_of_size(n) if is_open(n) else n for n in sizes)
+
+
+def name_of_size(size: Any) -> str:
+    return f"#{size.number}"
 
 
 def _symbol(dim: Any) -> str:

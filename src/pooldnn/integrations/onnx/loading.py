@@ -4,20 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from pooldnn.core.trace import Trace
-from pooldnn.graph.network import Network, network_of
+from pooldnn.core.errors import Unimplemented
+from pooldnn.graph.network import Network, why_several_calls
 from pooldnn.graph.template import MEMORY_LIMIT, Options
-from pooldnn.integrations.onnx.evaluator import Evaluator
 from pooldnn.integrations.onnx.files import Source
 from pooldnn.integrations.onnx.model import Model, read
-from pooldnn.integrations.onnx.open_network import OpenNetwork
+from pooldnn.integrations.onnx.open_network import OpenNetwork, simplest
 from pooldnn.integrations.onnx.options import options_of
-from pooldnn.integrations.onnx.signatures import Known
-from pooldnn.integrations.onnx.walk import Work
-from pooldnn.integrations.onnx.whole import (
-    tensor_inputs,
-    whole_template,
-)
 from pooldnn.runtime.engine import Engine
 
 
@@ -37,12 +30,11 @@ def load(
     """
     options = options_of(engine, alg, memory_limit, precision)
     model = read(path_or_model, options.memory_limit).with_shapes(shapes)
-    is_fixed = all(each.form for each in tensor_inputs(model))
-    return fixed_network(model, options) if is_fixed else OpenNetwork(model, options)
+    return simplest(OpenNetwork(model, options))
 
 
 def fixed_network(model: Model, options: Options) -> Network:
-    """The network of a model that leaves no size open."""
-    forms: dict[str, Known] = {each.name: each.form for each in tensor_inputs(model)}
-    template = whole_template(Work.of(model, Evaluator(model, options)), forms, Trace())
-    return network_of(template.at(), model.metadata)
+    """The network of a model that leaves no size open. It refuses one that runs in stages."""
+    if not isinstance(network := simplest(OpenNetwork(model, options)), Network):
+        raise Unimplemented(why_several_calls(network))
+    return network

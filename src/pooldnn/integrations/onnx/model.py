@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
+from typing import NamedTuple
 
 from onnx import (
     GraphProto,
@@ -20,7 +21,8 @@ from onnx.external_data_helper import uses_external_data
 from onnx.shape_inference import InferenceError, infer_shapes
 
 from pooldnn.core.dtypes import Array, DType
-from pooldnn.core.errors import InvalidArguments, OutOfMemory, invalid, quoted
+from pooldnn.core.errors import InvalidArguments, OutOfMemory, Unimplemented, invalid, quoted
+from pooldnn.core.lazy import cached_property
 from pooldnn.integrations.onnx.files import Folder, Source, opened
 from pooldnn.integrations.onnx.inputs import Input, require_known
 from pooldnn.integrations.onnx.protos import (
@@ -34,11 +36,13 @@ from pooldnn.integrations.onnx.protos import (
     operator_of,
     opsets_of,
     require_valid,
+    subgraphs,
 )
 from pooldnn.integrations.onnx.tidying import tidy
 from pooldnn.integrations.onnx.upgrade import upgraded
 
 LARGEST_SHAPE_DATA = 64  # elements; shape inference reads sizes, axes and pads from constants
+MOST_NESTING = 24  # of branches and loops
 _BYTES: dict[int, DType] = {TensorProto.UINT8: DType.u8, TensorProto.INT8: DType.s8}
 
 
@@ -51,8 +55,32 @@ class Node:
         self.inputs, self.outputs = tuple(proto.input[:]), tuple(proto.output[:])
         self.reads = tuple(dict.fromkeys(filter(None, names_read(proto))))
 
+    @cached_property
+    def bodies(self) -> dict[str, Body]:
+        """Its graphs, by their attributes' names."""
+        graphs = self.proto.attribute if subgraphs(self.proto) else ()
+        return {each.name: Body.of(each.g) for each in graphs if each.HasField("g")}
+
     def __str__(self) -> str:
         return label(self.proto)
+
+
+class Body(NamedTuple):
+    """A branch, or the body of a loop."""
+
+    nodes: list[Node]
+    constants: dict[str, Array]
+    inputs: list[Input]
+    outputs: list[str]
+    types: Sequence[Input] = ()  # of the outputs
+
+    @classmethod
+    def of(cls, graph: GraphProto) -> Body:
+        constants = {t.name: Folder(None).array(t.name, t) for t in graph.initializer}
+        inputs = [Input.of(each) for each in graph.input if each.name not in constants]
+        outputs = [each.name for each in graph.output]
+        nodes = needed(map(Node, graph.node), outputs)
+        return cls(nodes, constants, inputs, outputs, list(map(Input.of, graph.output)))
 
 
 @dataclass(frozen=True)
@@ -93,6 +121,7 @@ def needed(nodes: Iterable[Node], outputs: Collection[str]) -> list[Node]:
 def read(source: Source, memory_limit: int) -> Model:
     """The model of a path, a file's bytes or a `ModelProto`, which is left as it is."""
     proto, folder = opened(source)
+    _require_shallow(proto)
     light, weights = _without_weights(proto)
     graphs = all_graphs(light)
     _require_text(light, nodes_of(graphs))
@@ -165,6 +194,14 @@ def _without_weights(model: ModelProto) -> tuple[ModelProto, dict[str, TensorPro
         if name not in declared:
             graph.input.append(helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
     return copy, weights
+
+
+def _require_shallow(model: ModelProto) -> None:
+    nodes = nodes_of([model.graph, *model.functions])
+    for _ in range(MOST_NESTING):
+        nodes = nodes_of(graph for node in nodes for graph in subgraphs(node))
+    for node in filter(subgraphs, nodes):
+        raise Unimplemented(f"{label(node)} nests graphs more than {MOST_NESTING} deep")
 
 
 def _require_room(tensors: Iterable[TensorProto], limit: int) -> None:

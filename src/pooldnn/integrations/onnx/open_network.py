@@ -1,8 +1,8 @@
-"""What `load` gives for a model whose sizes are open."""
+"""What `load` gives for a model whose sizes are open, or that runs in stages."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,19 +12,23 @@ from onnx import ValueInfoProto
 from pooldnn.core.errors import InvalidArguments, quoted
 from pooldnn.core.memory import as_array
 from pooldnn.core.symbols import Expression
+from pooldnn.core.trace import Trace
 from pooldnn.graph.network import BySizes, Network, OfThisProcess, network_of
 from pooldnn.graph.ports import TensorInfo, in_order
 from pooldnn.graph.template import Options, Template
 from pooldnn.integrations.onnx.evaluator import Evaluator
+from pooldnn.integrations.onnx.in_stages import InStages
 from pooldnn.integrations.onnx.inputs import Input, form_of
 from pooldnn.integrations.onnx.model import Model
-from pooldnn.integrations.onnx.signatures import BySignature
-from pooldnn.integrations.onnx.walk import Work
+from pooldnn.integrations.onnx.signatures import BySignature, Known
+from pooldnn.integrations.onnx.stages import Part
+from pooldnn.integrations.onnx.walk import Work, unknown_nodes, walked
 from pooldnn.integrations.onnx.whole import (
     distinct_outputs,
+    listed,
     refusal_of,
+    require_no_refusal,
     tensor_inputs,
-    unknown_nodes,
     whole_template,
 )
 
@@ -35,14 +39,24 @@ class OpenNetwork(OfThisProcess):
     def __init__(self, model: Model, options: Options) -> None:
         self._inputs, self._metadata = tensor_inputs(model), model.metadata
         work = Work.of(model, Evaluator(model, options))
-        self._templates = BySignature(self._inputs, partial(whole_template, work))
-        self._networks: BySizes[Network] = BySizes()
-        self._latest: Network | None = None
-        typical = self._templates.try_typical()
-        if not typical and (unknown := unknown_nodes(work.nodes, set(work.constants))):
-            raise refusal_of(unknown)
+        self._templates = BySignature(self._inputs, partial(_first_part, work))
+        self._networks: BySizes[Network | InStages] = BySizes()
+        self._latest: Network | InStages | None = None
         names = distinct_outputs(self.input_names, model.outputs)
-        self._outputs = list(map(partial(_output, model, typical), model.outputs, names))
+        self._results = dict(zip(names, model.outputs, strict=True))
+        if all(each.form for each in self._inputs):
+            typical, _ = self._templates.at([each.hollow for each in self._inputs])
+            self._network([each.hollow for each in self._inputs])
+        elif not (typical := self._templates.try_typical()):  # type: ignore[assignment]
+            if unknown := unknown_nodes(work.nodes, set(work.constants)):
+                raise refusal_of(unknown)
+        if isinstance(typical, Part) and typical.following:
+            typical.following.check()
+            self._several_calls = (
+                f"these nodes make the model several networks:{listed(typical.waiting)}"
+            )
+        whole = typical if isinstance(typical, Template) else None
+        self._outputs = list(map(partial(_output, model, whole), model.outputs, names))
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """Run on inputs given in order or by name."""
@@ -89,7 +103,7 @@ class OpenNetwork(OfThisProcess):
     @property
     def output_names(self) -> list[str]:
         """In the order that a call returns them."""
-        return [each.name for each in self._outputs]
+        return list(self._results)
 
     @property
     def memory_bytes(self) -> int:
@@ -107,24 +121,40 @@ class OpenNetwork(OfThisProcess):
                 return list(map(as_array, map(quoted, self.input_names), inputs))
         return inputs
 
-    def _network(self, arrays: Sequence[Any]) -> Network:
+    def _network(self, arrays: Sequence[Any]) -> Network | InStages:
         shapes = tuple([x.shape for x in arrays])
-        if not (network := self._networks.get(shapes)):
-            network = self._new(arrays)
-            self._networks.keep(shapes, network, network)
-        self._latest = network
+        self._latest = network = self._networks.get(shapes) or self._new(shapes, arrays)
         return network
 
-    def _new(self, arrays: Sequence[Any]) -> Network:
+    def _new(self, shapes: Hashable, arrays: Sequence[Any]) -> Network | InStages:
         for declared, array in zip(self._inputs, arrays, strict=True):
             declared.check(form_of(array))
         try:
-            template, sizes = self._templates.at(arrays)
-            return network_of(template.at(sizes))
+            built, sizes = self._templates.at(arrays)
+            if isinstance(built, Template):
+                network = network_of(built.at(sizes), self._metadata)
+                return self._networks.keep(shapes, network, network)
+            first = built.network_at(sizes)
         except InvalidArguments as error:
             pairs = zip(self._inputs, arrays, strict=True)
-            given = " and ".join(f"{quoted(x.name)} {y.shape}" for x, y in pairs if not x.form)
-            raise InvalidArguments(f"the model does not take {given}: {error}") from None
+            if not (given := [f"{quoted(x.name)} {y.shape}" for x, y in pairs if not x.form]):
+                raise
+            raise InvalidArguments(
+                f"the model does not take {' and '.join(given)}: {error}"
+            ) from None
+        stages = InStages(self._inputs, self._results, built, first)
+        return self._networks.keep(shapes, stages, *filter(None, [first]))
+
+
+def simplest(model: OpenNetwork) -> Network | OpenNetwork:
+    """Its one network, if it has no open size and no second stage. It must not have run."""
+    latest = model._latest  # noqa: SLF001
+    return latest if isinstance(latest, Network) else model
+
+
+def _first_part(work: Work, inputs: dict[str, Known], trace: Trace) -> Template | Part:
+    require_no_refusal(walk := walked(work, inputs, trace, strict=True))
+    return (Part.of if walk.left else whole_template)(work, inputs, walk, trace)  # type: ignore[operator, no-any-return]
 
 
 def _output(model: Model, typical: Template | None, name: str, distinct: str) -> TensorInfo:

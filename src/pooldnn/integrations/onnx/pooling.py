@@ -14,7 +14,11 @@ from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.functional.pooling import avg_pool, lp_pool, max_pool, max_unpool
 from pooldnn.integrations.onnx.base import Operator
-from pooldnn.integrations.onnx.fields import pooling_fields, spatial_rank, window_fields
+from pooldnn.integrations.onnx.fields import (
+    pooling_fields,
+    spatial_rank,
+    unpooled_shape,
+)
 
 Outputs = tuple[Array, ...]
 
@@ -83,20 +87,9 @@ class MaxUnpool(Operator):
     ) -> Outputs:
         if indices.shape != x.shape:
             raise InvalidArguments(f"I has shape {indices.shape}, but X has {x.shape}")
-        given = _unpooled_shape(x, attributes) if output_shape is None else output_shape
+        given = unpooled_shape(x.shape, attributes) if output_shape is None else output_shape
         shape = checks.integers("output_shape", given, x.ndim, 0)
         if x.size == 0:
             return (np.zeros(shape, x.dtype),)
         # ONNX's indices count through the whole tensor, N and C included.
         return (max_unpool(x.ravel(), indices.ravel(), math.prod(shape)).reshape(shape),)
-
-
-def _unpooled_shape(x: Array, attributes: dict[str, Any]) -> tuple[int, ...]:
-    options, rank = window_fields(x.shape, attributes), spatial_rank(x.shape)
-    kernel = checks.integers("kernel_shape", attributes["kernel_shape"], rank)
-    stride = checks.integers("strides", options["stride"], rank)
-    axes = zip(x.shape[2:], kernel, stride, options["padding"], strict=True)
-    return (
-        *x.shape[:2],
-        *((size - 1) * step + taps - sum(pads) for size, taps, step, pads in axes),
-    )

@@ -1,6 +1,6 @@
-"""Resize, in place of the evaluator's.
+"""Resize: which pixels it reads, and its place on the evaluator.
 
-That one interpolates a whole pixel off where a position is within rounding of an integer. It also
+ONNX's own interpolates a whole pixel off where a position is within rounding of an integer. It also
 finds sizes and nearest neighbours in f64, where 5 pixels times the f32 scale 1.4 make 6, not 7.
 """
 
@@ -18,11 +18,20 @@ from onnx.reference.op_run import OpRun
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import invalid
-from pooldnn.core.symbols import called
+from pooldnn.core.symbols import called, same
 from pooldnn.resampling.geometry import AxisMap, Coordinates, NearestMode
 
 _RADII = {"nearest": 0, "linear": 1, "cubic": 2}
 _SMALL_FACTOR, _EXACT_IN_F32, _BEYOND_ANY_SIZE = 64, 1 << 24, 1 << 62
+DEFAULTS = {
+    "mode": "nearest",
+    "nearest_mode": "round_prefer_floor",
+    "coordinate_transformation_mode": "half_pixel",
+    "cubic_coeff_a": -0.75,
+    "antialias": 0,
+    "exclude_outside": 0,
+    "extrapolation_value": 0.0,
+}
 _POLICIES = {"stretch": None, "not_larger": min, "not_smaller": max}
 
 
@@ -45,11 +54,52 @@ class ResizedAxis:
         return self.given_scale in (None, 1) and self.region == (0, 1) and self.out == self.size
 
     @property
+    def is_surely_kept(self) -> bool:
+        """The same for all values of the open sizes."""
+        return same(self.out, self.size) and self.is_kept
+
+    @property
     def shrinks(self) -> bool:
         """Whether its scale is below 1."""
         return self.given_scale < 1 if self.given_scale else self.out < self.size
 
-    def positions(self, transformation: str, precision: DType) -> Array:
+    def tap_count(self, attributes: Mapping[str, Any]) -> int:
+        """The pixels that each output reads."""
+        radius = _chosen(attributes, "mode", "nearest", _RADII)
+        return 2 * math.ceil(radius / self._squeeze(attributes)) or 1
+
+    def taps(self, attributes: Mapping[str, Any]) -> tuple[Array, Array, Array]:
+        """Those pixels and their weights, one row a tap, and which outputs lie outside a crop."""
+        radius, reach = (
+            _chosen(attributes, "mode", "nearest", _RADII),
+            self.tap_count(attributes) // 2,
+        )
+        rounding = checks.choice("nearest_mode", attributes["nearest_mode"], NearestMode)
+        transformation = attributes["coordinate_transformation_mode"]
+        positions = self._positions(transformation, DType.f64 if radius else DType.f32)
+        is_cropped = transformation == "tf_crop_and_resize"
+        outside = ((positions < 0) | (positions > self.size - 1)) & is_cropped
+        if not radius:
+            nearest = rounding.pixels(positions, DType.f32).clip(0, self.size - 1)
+            return nearest[None], np.ones((1, self.out)), outside
+        pixels = np.floor(positions).astype(np.intp) + np.arange(1 - reach, reach + 1)[:, None]
+        d, a = np.abs(pixels - positions) * self._squeeze(attributes), attributes["cubic_coeff_a"]
+        if radius == 1:
+            weights = 1 - d
+        else:  # Keys's kernel
+            weights = np.where(
+                d < 1, (d - 1) * ((a + 2) * d * d - d - 1), a * (d - 1) * (d - 2) ** 2
+            )
+        weights[d >= radius] = 0
+        if attributes["exclude_outside"]:
+            weights[(pixels < 0) | (pixels >= self.size)] = 0
+        totals = weights.sum(0)
+        return pixels.clip(0, self.size - 1), weights / np.where(totals == 0, 1, totals), outside
+
+    def _squeeze(self, attributes: Mapping[str, Any]) -> float:
+        return min(self.scale, 1) if attributes["antialias"] and self.out else 1
+
+    def _positions(self, transformation: str, precision: DType) -> Array:
         """Where in the input each output lies."""
         if transformation != "tf_crop_and_resize":
             mode = checks.choice("coordinate_transformation_mode", transformation, Coordinates)
@@ -107,46 +157,19 @@ def _chosen(attributes: Mapping[str, Any], name: str, default: str, table: dict[
     return table[choice]
 
 
-def _taps(
-    axis: ResizedAxis, positions: Array, radius: int, attributes: Mapping[str, Any]
-) -> tuple[Array, Array]:
-    """The pixels that the outputs read and their weights, one row a tap."""
-    squeeze = min(axis.scale, 1) if attributes["antialias"] and axis.out else 1
-    reach = math.ceil(radius / squeeze)
-    pixels = np.floor(positions).astype(np.intp) + np.arange(1 - reach, reach + 1)[:, None]
-    d, a = np.abs(pixels - positions) * squeeze, attributes["cubic_coeff_a"]
-    if radius == 1:
-        weights = 1 - d
-    else:  # Keys's kernel
-        weights = np.where(d < 1, (d - 1) * ((a + 2) * d * d - d - 1), a * (d - 1) * (d - 2) ** 2)
-    weights[d >= radius] = 0
-    if attributes["exclude_outside"]:
-        weights[(pixels < 0) | (pixels >= axis.size)] = 0
-    totals = weights.sum(0)
-    return pixels, weights / np.where(totals == 0, 1, totals)
-
-
 class Resize(OpRun):
     def _run(
         self, x: Array, roi: Any = None, scales: Any = None, sizes: Any = None, **attributes: Any
     ) -> tuple[Array]:
-        radius = _chosen(attributes, "mode", "nearest", _RADII)
-        rounding = checks.choice("nearest_mode", attributes["nearest_mode"], NearestMode)
-        transformation = attributes["coordinate_transformation_mode"]
         y, outside = x, np.zeros((), bool)
         for axis in resized_axes(x.shape, roi, scales, sizes, attributes):
             if axis.is_kept:
                 continue
-            positions = axis.positions(transformation, DType.f64 if radius else DType.f32)
+            pixels, weights, is_outside = axis.taps(attributes)
             along = (axis.out,) + (1,) * (x.ndim - 1 - axis.index)
-            if transformation == "tf_crop_and_resize":
-                outside = outside | ((positions < 0) | (positions > axis.size - 1)).reshape(along)
-            if not radius:
-                y = y.take(rounding.pixels(positions, DType.f32), axis.index, mode="clip")
-                continue
-            taps = zip(*_taps(axis, positions, radius, attributes), strict=True)
-            terms = (y.take(at, axis.index, mode="clip") * w.reshape(along) for at, w in taps)
-            y = np.asarray(sum(terms))
+            outside, taps = outside | is_outside.reshape(along), zip(pixels, weights, strict=True)
+            terms = (y.take(at, axis.index) * w.reshape(along) for at, w in taps)
+            y = y.take(pixels[0], axis.index) if len(pixels) == 1 else np.asarray(sum(terms))
         if outside.any():
             y = np.where(outside, attributes["extrapolation_value"], y)
         return (y if y.dtype == x.dtype else saturate_cast(y, x.dtype),)

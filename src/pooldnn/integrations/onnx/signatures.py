@@ -6,12 +6,15 @@ in fact equal. So `a[N], b[N]` has one signature for equal lengths, and another 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from pooldnn.core.cache import Cache
 from pooldnn.core.dtypes import parse_dtype
+from pooldnn.core.lazy import compiling
+from pooldnn.core.symbols import typical
 from pooldnn.core.trace import Trace
 from pooldnn.graph.ir.sizes import listed
 from pooldnn.graph.ir.values import Value
@@ -20,18 +23,27 @@ from pooldnn.integrations.onnx.inputs import UNNAMED, Form, Input
 
 Built = TypeVar("Built")
 Known = Form | Value | None  # of an input: a value if it lists sizes, and None if it is no tensor
-# Of each input: its dtype, its dims, and any sizes that it lists. A symbol is its number as text.
+# Of each input: its dtype, its dims, and any sizes that it lists, or else its bytes if it is taken
+# as a constant. A symbol is its number as text.
 Signature = tuple[tuple[Any, Any, Any], ...]
+_SIGNATURES_KEPT = 64
 
 
 class BySignature(Generic[Built]):
-    """What `build` makes of inputs with open sizes, by their names and the trace of those sizes."""
+    """What `build` makes of inputs with open sizes, by their names and the trace of those sizes.
+
+    `usual` gives some of those names the expressions whose typical values they take over.
+    """
 
     def __init__(
-        self, inputs: Sequence[Input], build: Callable[[dict[str, Known], Trace], Built]
+        self,
+        inputs: Sequence[Input],
+        build: Callable[[dict[str, Known], Trace], Built],
+        usual: Mapping[str, Any] | None = None,
     ) -> None:
-        self._inputs, self._build = inputs, build
-        self._variants: dict[Signature, Variants[Built]] = {}
+        self._inputs, self._build, self._usual = inputs, build, usual or {}
+        has_constants = any(each.is_constant for each in inputs)
+        self._variants: Cache[Variants[Built]] = Cache(1 if has_constants else _SIGNATURES_KEPT)
 
     def at(self, arrays: Sequence[Any]) -> tuple[Built, list[int]]:
         """The variant for these inputs, and the values of its symbols."""
@@ -41,7 +53,9 @@ class BySignature(Generic[Built]):
 
     def try_typical(self) -> Built | None:
         """As `Variants.try_typical`. It needs the rank of every input."""
-        if any(each.dims is None or each.elements for each in self._inputs):
+        if any(
+            each.dims is None or each.dtype is None or each.is_constant for each in self._inputs
+        ):
             return None
         symbols = _Symbols()
         return self._of(tuple(map(symbols.as_declared, self._inputs)), symbols).try_typical()
@@ -56,8 +70,16 @@ class BySignature(Generic[Built]):
             known = (_known(trace.symbols, *each) for each in signature)
             return build(dict(zip(names, known, strict=True)), trace)
 
-        sizes = [Size.of_axis(*each) for each in symbols.axes]
-        return self._variants.setdefault(signature, Variants(sizes, traced))
+        sizes = [
+            Size(name, typical(self._usual[name]))
+            if name in self._usual
+            else Size.of_axis(name, *place)
+            for name, *place in symbols.axes
+        ]
+        with compiling:
+            return self._variants.get(signature) or self._variants.put(
+                signature, Variants(sizes, traced)
+            )
 
 
 class _Symbols:
@@ -72,14 +94,17 @@ class _Symbols:
         if not isinstance(array, np.ndarray | np.generic):
             return None, None, None
         hints, shape = declared.dims, array.shape
+        dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+        if declared.is_constant:
+            return dtype, shape, np.asarray(array, dtype).tobytes()
         hints = hints if hints and len(hints) == len(shape) else (UNNAMED,) * len(shape)
         elements = declared.elements and self._named(declared.elements, array.ravel().tolist(), 1)
-        dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
         return dtype, self._named(hints, shape, len(shape)), elements
 
     def as_declared(self, declared: Input) -> tuple[Any, Any, Any]:
         dims = declared.dims or ()
-        return declared.dtype, self._named(dims, dims, len(dims)), None
+        elements = declared.elements and self._named(declared.elements, declared.elements, 1)
+        return declared.dtype, self._named(dims, dims, len(dims)), elements
 
     def _named(
         self, hints: Iterable[int | str], values: Iterable[Any], rank: int
@@ -101,6 +126,8 @@ def _known(symbols: Sequence[Any], dtype: Any, dims: Any, elements: Any) -> Know
 
     if dtype is None:
         return None
+    if isinstance(elements, bytes):
+        return Value.of(np.frombuffer(elements, dtype).reshape(dims))
     if elements:
         return listed(np.array(sizes(elements), object).reshape(sizes(dims)), parse_dtype(dtype))
     return Form(sizes(dims), dtype)
@@ -109,6 +136,10 @@ def _known(symbols: Sequence[Any], dtype: Any, dims: Any, elements: Any) -> Know
 def key_of(inputs: Iterable[Input], arrays: Iterable[Any]) -> tuple[Any, ...]:
     """What is equal for arrays that have one signature and one set of sizes."""
     return tuple(
-        (getattr(x, "shape", None), getattr(x, "dtype", None), each.elements and x.tobytes())
+        (
+            getattr(x, "shape", None),
+            getattr(x, "dtype", None),
+            (each.elements or each.is_constant) and x.tobytes(),
+        )
         for each, x in zip(inputs, arrays, strict=True)
     )

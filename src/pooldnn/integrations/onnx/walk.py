@@ -2,28 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
+from functools import partial
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from pooldnn.core.dtypes import DType
-from pooldnn.core.errors import Error, InvalidArguments, Unimplemented, quoted
-from pooldnn.core.symbols import value_of
+from pooldnn.core.errors import Error, InvalidArguments, OutOfMemory, Unimplemented, quoted
+from pooldnn.core.lazy import cached_property
+from pooldnn.core.symbols import typical, value_of
 from pooldnn.core.trace import Trace
-from pooldnn.graph.ir.builder import Builder, NeedsFixedSizes
-from pooldnn.graph.ir.sizes import listed
+from pooldnn.graph.ir.builder import Builder, NeedsFixedSizes, RunsApart
+from pooldnn.graph.ir.sizes import MOST_LISTED, is_listed, listed
 from pooldnn.graph.ir.values import Value
+from pooldnn.graph.operators import views
 from pooldnn.graph.report import printable
+from pooldnn.integrations.onnx.errands import Errand
 from pooldnn.integrations.onnx.evaluator import Evaluator, can_fold
 from pooldnn.integrations.onnx.functions import body_of, is_function, is_importable
 from pooldnn.integrations.onnx.importer import IMPORTERS
 from pooldnn.integrations.onnx.importer.blocks import READING_NIBBLES
-from pooldnn.integrations.onnx.importer.call import Call
-from pooldnn.integrations.onnx.inputs import Form, Input, declared, form_of, plain_dtype
-from pooldnn.integrations.onnx.model import Model, Node, needed
+from pooldnn.integrations.onnx.importer.call import Call, InNumPy, NeedsElements
+from pooldnn.integrations.onnx.inputs import (
+    UNNAMED,
+    Form,
+    Input,
+    declared,
+    form_of,
+    named,
+    plain_dtype,
+)
+from pooldnn.integrations.onnx.model import Body, Model, Node, needed
 from pooldnn.integrations.onnx.protos import attributes_of, name_of
 from pooldnn.integrations.onnx.scales import in_bytes
 from pooldnn.integrations.onnx.signatures import Known
@@ -41,26 +54,46 @@ class Work:
     outputs: Sequence[str]
     evaluator: Evaluator
     reasons: Mapping[Node, str] = field(default_factory=dict)  # of nodes that need the evaluator
+    errands: Mapping[Node, Errand] = field(default_factory=dict)
 
     @classmethod
     def of(cls, model: Model, evaluator: Evaluator, fed: Collection[str] = ()) -> Work:
         """A whole model. `fed` names the inputs whose defaults are overridden."""
         known = {name: x for name, x in model.constants.items() if name not in fed}
+        return cls._folded(needed(model.nodes, model.outputs), known, model.outputs, evaluator)
+
+    def within(self, body: Body, node: Node) -> Work:
+        """One of a node's bodies."""
+        outer = {name: self.constants[name] for name in node.reads if name in self.constants}
+        return self._folded(body.nodes, outer | body.constants, body.outputs, self.evaluator)
+
+    @classmethod
+    def _folded(
+        cls,
+        given: Iterable[Node],
+        known: dict[str, Any],
+        outputs: Sequence[str],
+        evaluator: Evaluator,
+    ) -> Work:
         nodes = []
-        for node in needed(model.nodes, model.outputs):
+        for node in given:
             if all(name in known for name in node.reads) and can_fold(node):
                 known |= evaluator.fold(node, known)
             else:
                 nodes.append(node)
-        read = _read(nodes, model.outputs)
-        return cls(nodes, {n: x for n, x in known.items() if n in read}, model.outputs, evaluator)
+        read = _read(nodes, outputs)
+        return cls(nodes, {n: x for n, x in known.items() if n in read}, outputs, evaluator)
 
-    @property
+    @cached_property
+    def read(self) -> dict[str, None]:
+        """All that the nodes and the outputs read."""
+        return _read(self.nodes, self.outputs)
+
+    @cached_property
     def variables(self) -> list[str]:
-        """What the nodes and the outputs need from outside."""
+        """What they need from outside."""
         made = {name for node in self.nodes for name in node.outputs}
-        read = _read(self.nodes, self.outputs)
-        return [name for name in read if name not in made and name not in self.constants]
+        return [name for name in self.read if name not in made and name not in self.constants]
 
 
 def _read(nodes: Iterable[Node], outputs: Iterable[str]) -> dict[str, None]:
@@ -89,10 +122,11 @@ def _fixed(known: Known) -> Known:
 class Walk:
     """One pass over some work. Each node is folded, `taken` into the graph, or `left` out of it.
 
-    A node is left out if it has a reason or is `refused`, or reads what such a node makes.
-    A `strict` walk is for a whole network. It raises for a fault of the model, and after a refusal
+    A node is left out if it has a reason, is `refused`, is `waiting` for a run, or reads what such a
+    node makes. One that waits is an errand, or needs sizes that a tensor holds.
+    A `strict` walk is for `load`. It raises for a fault of the model, and after a refusal
     it goes on with what ONNX can infer, only to find the other refusals.
-    The walk of a function's body adds to the graph that it is `within`, under its caller's name.
+    The walk of a body adds to the graph that it is `within`, under its caller's name if it has one.
     """
 
     def __init__(
@@ -110,10 +144,14 @@ class Walk:
         self.taken: list[Node] = []
         self.left: list[Node] = []
         self.refused: dict[Node, Error] = {}
-        self.needs_fixed_sizes = False
+        self.waiting: dict[Node, str] = {}
+        self.errands: dict[Node, Errand] = {}
+        self.needs_fixed_sizes, self.is_strict = False, strict
+        self.constants |= {name: x for name, x in self.values.items() if x.is_constant}
+        self._holding_sizes: dict[str, tuple[int, ...]] = {}  # with their shapes
         self._forms = {name: x for name, x in inputs.items() if not isinstance(x, Value)}
-        self._evaluator, self._is_strict = work.evaluator, strict
-        self._read, self._of_sizes = _read(work.nodes, work.outputs), set(self.values)
+        self._work, self._evaluator = work, work.evaluator
+        self._of_sizes = {name for name, x in self.values.items() if x.contents is not None}
         for name in inputs if strict else ():  # in their order, and whether or not they are read
             self.value(name)
         for node in work.nodes:
@@ -144,9 +182,10 @@ class Walk:
 
     def declared(self, name: str) -> Input:
         """What is known of one of the inputs, or of a result."""
-        return declared(
-            name, self.values.get(name) or self._forms.get(name, self.constants.get(name))
-        )
+        known = self.values.get(name) or self._forms.get(name, self.constants.get(name))
+        if (shape := self._holding_sizes.get(name)) is not None:
+            return replace(declared(name, known), dims=shape, elements=(UNNAMED,) * prod(shape))
+        return declared(name, known)
 
     def _knows(self, name: str) -> bool:
         return name in self.values or name in self.constants or name in self._forms
@@ -154,13 +193,17 @@ class Walk:
     def _try(self, node: Node) -> None:
         try:
             results = [self._measured(node)] if node.operator in MEASURING else self._imported(node)
+        except NeedsElements as need:
+            self._wait_for(node, need)
+        except RunsApart as error:
+            self._send(node, Errand(str(error)))
         except Error as error:
             self._refuse(node, error)
         except (ValueError, TypeError, LookupError, ArithmeticError) as error:
             # ONNX's checker knows nothing of shapes, nor of the values of attributes.
             self._refuse(node, InvalidArguments(f"its arguments do not fit: {error}"))
         else:
-            self._take(node, results)
+            (self._send_to_numpy if isinstance(results, InNumPy) else self._take)(node, results)  # type: ignore[operator]
 
     def _measured(self, node: Node) -> Value:
         (name,), given = node.inputs, attributes_of(node.proto)
@@ -168,16 +211,21 @@ class Walk:
         sizes = shape[given.get("start") : given.get("end")]
         return listed(sizes if node.operator == "Shape" else prod(shape), DType.s64)
 
-    def _imported(self, node: Node) -> Sequence[Value | None]:
+    def _imported(self, node: Node) -> Sequence[Value | None] | InNumPy:
         if not is_importable(node.operator):
             raise Unimplemented(UNKNOWN)
         inputs = [self._input(node, name) if name else None for name in node.inputs]
-        call = Call(self.graph, node.operator, attributes_of(node.proto), inputs, len(node.outputs))
+        bodies = {name: partial(self._body, node, body) for name, body in node.bodies.items()}
+        given = attributes_of(node.proto), inputs, len(node.outputs), bodies
+        call = Call(self.graph, node.operator, *given)
         with self.graph.naming(self._caller or name_of(node.proto)):
             made = IMPORTERS[node.operator](call) if node.operator in IMPORTERS else []
+        if isinstance(made, InNumPy):
+            self._require_room(made)
+            return made
         results = [made] if isinstance(made, Value) else made
-        given = {name for name, result in zip(node.outputs, results, strict=False) if result}
-        if not (missing := (self._read.keys() & node.outputs) - given):
+        found = {name for name, result in zip(node.outputs, results, strict=False) if result}
+        if not (missing := (self._work.read.keys() & node.outputs) - found):
             return results
         if is_function(node.operator):
             return self._inlined(node)
@@ -204,7 +252,74 @@ class Walk:
         )
         for part, error in inner.refused.items():
             raise type(error)(f"in its definition, {printable(part.operator)}: {error}")
+        if inner.waiting:
+            raise self._need_of(inputs.values(), inner)
         return [inner.value(name) if name else None for name in node.outputs]
+
+    def _need_of(self, inputs: Iterable[Value], inner: Walk) -> Unimplemented:
+        """Why a function's body waits: it is taken to be for those of its inputs that are small."""
+        reason = f"in its definition, {next(iter(inner.waiting.values()))}"
+        small = (x for x in inputs if not x.is_constant and typical(x.size) <= MOST_LISTED)
+        for x in sorted(small, key=lambda x: x.dtype.is_float):
+            are_sizes = not (x.dtype.is_float or is_listed(x)) and x.size > 0
+            return NeedsElements(reason, x, are_sizes=are_sizes)
+        return Unimplemented(reason)
+
+    def _body(self, node: Node, body: Body, graph: Builder, *arguments: Value) -> list[Value]:
+        """The results of a branch, or of one turn of a loop."""
+        if len(arguments) != len(body.inputs):
+            raise InvalidArguments(
+                f"its graph takes {len(body.inputs)} inputs, not {len(arguments)}"
+            )
+        work = replace(self._work, constants=self.constants).within(body, node)
+        given = {
+            own.name: views.with_rank(graph, x, int(own.dims == (1,)))  # a counter may have an axis
+            for own, x in zip(body.inputs, arguments, strict=True)
+        }
+        inputs = {name: given.get(name) or self.value(name) for name in work.variables}
+        inner = Walk(work, inputs, self._trace, strict=False, within=(graph, self._caller))
+        for part, error in inner.refused.items():
+            kind = NeedsFixedSizes if inner.needs_fixed_sizes else type(error)
+            raise kind(f"in its graph, {part}: {error}")
+        for part, reason in unknown_nodes(inner.left, set(inner.constants)).items():
+            raise Unimplemented(f"in its graph, {part}: {reason}")
+        for part, reason in inner.waiting.items():
+            raise RunsApart(f"in its graph, {part}: {reason}")
+        return list(map(inner.value, body.outputs))
+
+    def _wait_for(self, node: Node, need: NeedsElements) -> None:
+        name = next((name for name in node.reads if self.values.get(name) is need.value), None)
+        if name is None:
+            self._refuse(node, Unimplemented(str(need)))
+        elif need.are_sizes:
+            self._holding_sizes[name] = tuple(map(int, self.values[name].shape))
+            self.waiting[node] = str(need)
+            self.left.append(node)
+        else:
+            self._send(node, Errand(str(need), fixed=frozenset([name])))
+
+    def _send(self, node: Node, errand: Errand) -> None:
+        self.errands[node], self.waiting[node] = errand, errand.reason
+        self.left.append(node)
+
+    def _send_to_numpy(self, node: Node, made: InNumPy) -> None:
+        """As a node that reads the importer's values, under names that no model has."""
+        sent, own = copy(node), {self.values.get(name): name for name in node.reads}
+        names = (own.get(x) or f"{name_of(node.proto)}\0{id(x)}" for x in made.inputs)
+        sent.inputs = sent.reads = tuple(names)
+        for name, x in zip(sent.inputs, made.inputs, strict=True):
+            self.values[name] = x
+            self.constants |= {name: x} if x.is_constant else {}
+        results = zip(node.outputs, made.results, strict=False)
+        types = {name: Input(name, dtype.numpy, named(shape)) for name, (shape, dtype) in results}
+        compute = partial(_in_dtypes, made.compute, [dtype for _, dtype in made.results])
+        self._send(sent, Errand(made.reason, compute, results=types))
+
+    def _require_room(self, made: InNumPy) -> None:
+        limit = self._evaluator.options.memory_limit
+        for shape, dtype in made.results:
+            if (nbytes := prod(1 if n is None else n for n in shape) * dtype.size) > limit:
+                raise OutOfMemory(f"its result needs {nbytes} bytes, but memory_limit is {limit}")
 
     def _take(self, node: Node, results: Sequence[Value | None]) -> None:
         is_of_sizes = all(name in self._of_sizes or name in self.constants for name in node.reads)
@@ -220,14 +335,14 @@ class Walk:
 
     def _refuse(self, node: Node, error: Error) -> None:
         is_fault = not isinstance(error, Unimplemented)
-        if is_fault and self._is_strict and not self.refused:
+        if is_fault and self.is_strict and not self.refused:
             raise type(error)(f"{node}: {error}")
         self.left.append(node)
         reads_sizes = not is_fault and not self._of_sizes.isdisjoint(node.reads)
         self.needs_fixed_sizes |= reads_sizes or isinstance(error, NeedsFixedSizes)
-        if not (is_fault and self._is_strict):  # sizes after a refusal are guesses
+        if not (is_fault and self.is_strict):  # sizes after a refusal are guesses
             self.refused[node] = error
-        if self._is_strict:
+        if self.is_strict:
             self._guess_outputs(node)
 
     def _guess_outputs(self, node: Node) -> None:
@@ -236,3 +351,23 @@ class Walk:
             if each.dtype is not None and each.dims is not None:
                 shape = tuple(1 if isinstance(size, str) else size for size in each.dims)
                 self._forms[name] = Form(shape, each.dtype)
+
+
+def _in_dtypes(
+    compute: Callable[..., Sequence[Any]], dtypes: Sequence[DType], *inputs: Any
+) -> list[Any]:
+    return [np.asarray(y, dtype.numpy) for y, dtype in zip(compute(*inputs), dtypes, strict=True)]
+
+
+def unknown_nodes(nodes: Sequence[Node], foldable: set[str]) -> dict[Node, str]:
+    """The nodes that no sizes could put into a network, in bodies too."""
+    unknown = {}
+    for node in nodes:
+        if node.operator in MEASURING or (foldable.issuperset(node.reads) and can_fold(node)):
+            foldable.update(node.outputs)
+        elif not is_importable(node.operator):
+            unknown[node] = UNKNOWN
+        else:
+            for body in node.bodies.values():
+                unknown |= unknown_nodes(body.nodes, foldable | body.constants.keys())
+    return unknown

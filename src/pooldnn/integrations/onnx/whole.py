@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from pooldnn.core.errors import Unimplemented, quoted
 from pooldnn.core.trace import Trace
 from pooldnn.graph.report import printable
 from pooldnn.graph.template import Template
-from pooldnn.integrations.onnx.evaluator import can_fold
-from pooldnn.integrations.onnx.functions import is_importable
 from pooldnn.integrations.onnx.inputs import Input
 from pooldnn.integrations.onnx.model import Model, Node
 from pooldnn.integrations.onnx.protos import name_of
-from pooldnn.integrations.onnx.signatures import Known
-from pooldnn.integrations.onnx.walk import MEASURING, UNKNOWN, Work, walked
+from pooldnn.integrations.onnx.walk import Walk, Work, unknown_nodes
 
 
 def tensor_inputs(model: Model) -> list[Input]:
@@ -26,12 +23,14 @@ def tensor_inputs(model: Model) -> list[Input]:
     return [model.inputs[name] for name in model.required]
 
 
-def whole_template(work: Work, inputs: dict[str, Known], trace: Trace) -> Template:
-    """It raises unless every node goes in."""
-    walk = walked(work, inputs, trace, strict=True)
-    if walk.refused:
-        reasons = {node: str(error) for node, error in walk.refused.items()}
-        raise refusal_of(reasons | unknown_nodes(walk.left, set(walk.constants)))
+def require_no_refusal(walk: Walk) -> None:
+    reasons = {node: str(error) for node, error in walk.refused.items()}
+    if reasons := reasons | unknown_nodes(walk.left, set(walk.constants)):
+        raise refusal_of(reasons)
+
+
+def whole_template(work: Work, inputs: Collection[str], walk: Walk, trace: Trace) -> Template:
+    """Of a walk that took every node."""
     for name, distinct in zip(
         work.outputs, distinct_outputs(list(inputs), work.outputs), strict=True
     ):
@@ -49,24 +48,18 @@ def distinct_outputs(inputs: Sequence[str], outputs: Sequence[str]) -> list[str]
     return list(taken)[len(inputs) :]
 
 
-def unknown_nodes(nodes: Sequence[Node], foldable: set[str]) -> dict[Node, str]:
-    """The nodes that no sizes could put into a network."""
-    unknown = {}
-    for node in nodes:
-        if node.operator in MEASURING or (foldable.issuperset(node.reads) and can_fold(node)):
-            foldable.update(node.outputs)
-        elif not is_importable(node.operator):
-            unknown[node] = UNKNOWN
-    return unknown
-
-
 def refusal_of(reasons: Mapping[Node, str]) -> Unimplemented:
-    """An error with a line for each operator and reason."""
+    return Unimplemented(
+        f"a network cannot take these nodes, which `prepare` may run:{listed(reasons)}"
+    )
+
+
+def listed(reasons: Mapping[Node, str]) -> str:
+    """A line for each operator and reason."""
     groups = defaultdict[tuple[str, str], list[str]](list)
     for node, reason in reasons.items():
         groups[printable(node.operator), reason].append(quoted(name_of(node.proto)))
-    lines = "".join(
+    return "".join(
         f"\n  {operator} node{'s' * (len(names) > 1)} {', '.join(names)}: {reason}"
         for (operator, reason), names in groups.items()
     )
-    return Unimplemented(f"a network cannot take these nodes, which `prepare` may run:{lines}")

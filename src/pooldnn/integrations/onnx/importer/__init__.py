@@ -4,6 +4,7 @@ from pooldnn.integrations.onnx.importer import (
     arithmetic,
     attention,
     blocks,
+    control,
     fused,
     indexing,
     integers,
@@ -11,6 +12,11 @@ from pooldnn.integrations.onnx.importer import (
     logic,
     movement,
     quantized,
+    random,
+    recurrent,
+    sampling,
+    selection,
+    spectra,
     statistics,
 )
 
@@ -26,4 +32,10 @@ IMPORTERS = {
     **movement.IMPORTERS,
     **quantized.IMPORTERS,
     **statistics.IMPORTERS,
+    **spectra.IMPORTERS,
+    **selection.IMPORTERS,
+    **sampling.IMPORTERS,
+    **recurrent.IMPORTERS,
+    **random.IMPORTERS,
+    **control.IMPORTERS,
 }

@@ -8,17 +8,16 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-from onnx import helper
 
 from pooldnn.core.dtypes import DType
-from pooldnn.core.errors import InvalidArguments, Unimplemented, invalid
+from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.formula import Argument, Constant, Formula, select
 from pooldnn.graph.ir import sizes
-from pooldnn.graph.ir.values import Value
-from pooldnn.graph.operators import activations, views
+from pooldnn.graph.ir.values import Shape, Value
+from pooldnn.graph.operators import activations, curves, views
 from pooldnn.graph.operators.elementwise import applied, cast, computed_in, mapped
-from pooldnn.integrations.onnx.importer.call import Call, Importer
-from pooldnn.integrations.onnx.inputs import plain_dtype
+from pooldnn.integrations.onnx.importer.call import Call, Importer, InNumPy
+from pooldnn.integrations.onnx.inputs import held_dtype
 
 _EXPONENT_BITS = 6  # 2 ** 64 is past every integer dtype
 
@@ -71,11 +70,13 @@ def _sum(call: Call, *, mean: bool = False) -> Value:
     return mapped(call.graph, lambda x: x / len(terms) if mean else x, total, dtype=call.x.dtype)
 
 
-def _mod(call: Call) -> Value:
-    x, y = _numbers(call)
+def _mod(call: Call) -> Value | InNumPy:
+    (x, y), is_floored = _numbers(call), not call.get("fmod", 0)
     if x.dtype.is_float:
-        raise Unimplemented("networks take it only of integers")
-    is_floored = not call.get("fmod", 0)
+        shape = applied(call.graph, "add", x, y).shape
+        return _in_numpy(
+            "kernels have it for no floats", np.mod if is_floored else np.fmod, shape, x, y
+        )
     if is_floored and sizes.is_listed(x) and y.is_constant and y.constant.all():
         return sizes.listed(sizes.elements_of(x) % sizes.elements_of(y), x.dtype)  # with no guard
 
@@ -148,13 +149,29 @@ def _multiplied(x: Formula, count: int) -> Formula:
     return half * half * x if count % 2 else half * half
 
 
-def _of_angle(function: Callable[[Formula], Formula]) -> Importer:
-    def importer(call: Call) -> Value:
-        if call.x.dtype == DType.f64:
-            raise Unimplemented("networks take it of no float64")
-        return mapped(call.graph, function, call.x)
+def _of_angle(exact: np.ufunc, *functions: Callable[[Formula], Formula]) -> Importer:
+    """For formulas that are applied in turn, and are only as exact as f32."""
+
+    def importer(call: Call) -> Value | InNumPy:
+        if (x := call.x).dtype == DType.f64:
+            return _in_numpy("kernels have it for no float64", exact, x.shape, x)
+        for function in functions[:-1]:
+            x = mapped(call.graph, function, x, dtype=DType.f32)
+        return mapped(call.graph, functions[-1], x, dtype=call.x.dtype)
 
     return importer
+
+
+def _in_numpy(reason: str, function: Callable[..., Any], shape: Shape, *inputs: Value) -> InNumPy:
+    return InNumPy(reason, lambda *arrays: [function(*arrays)], inputs, [(shape, inputs[0].dtype)])
+
+
+def _determinant(call: Call) -> InNumPy:
+    if len(shape := call.x.shape) < 2 or shape[-1] != shape[-2]:
+        raise InvalidArguments(f"the shape {shape} holds no square matrices")
+    return _in_numpy(
+        "no kernel has it", lambda x: np.linalg.det(x.astype(float)), shape[:-2], call.x
+    )
 
 
 def _sign(x: Formula) -> Formula:
@@ -163,10 +180,7 @@ def _sign(x: Formula) -> Formula:
 
 
 def _cast(call: Call) -> Value:
-    wanted = helper.tensor_dtype_to_np_dtype(call.attributes["to"])
-    if not (dtype := plain_dtype(wanted)):
-        raise Unimplemented(f"networks do not cast to {wanted}")
-    return cast(call.graph, call.data, dtype)
+    return cast(call.graph, call.data, held_dtype(call.attributes["to"]))
 
 
 def _cast_like(call: Call) -> Value:
@@ -187,9 +201,18 @@ IMPORTERS: dict[str, Importer] = {
     "LeakyRelu": _curve("relu", alpha=0.01),
     "Log": _curve("log"),
     "Round": _curve("round"),
-    "Cos": _of_angle(lambda x: x.then("cos")),
-    "Sin": _of_angle(lambda x: x.then("sin")),
-    "Tan": _of_angle(lambda x: x.then("sin") / x.then("cos")),
+    "Acos": _of_angle(np.arccos, curves.tangent_of_half_acos, lambda x: curves.atan(x) * 2),
+    "Asin": _of_angle(np.arcsin, curves.tangent_of_asin, curves.atan),
+    "Atan": _of_angle(np.arctan, curves.atan),
+    "Acosh": _unary(curves.acosh),
+    "Asinh": _unary(curves.asinh),
+    "Atanh": _unary(curves.atanh),
+    "Cosh": _unary(curves.cosh),
+    "Sinh": _unary(curves.sinh),
+    "Det": _determinant,
+    "Cos": _of_angle(np.cos, lambda x: x.then("cos")),
+    "Sin": _of_angle(np.sin, lambda x: x.then("sin")),
+    "Tan": _of_angle(np.tan, lambda x: x.then("sin") / x.then("cos")),
     "Sigmoid": _curve("sigmoid"),
     "Softplus": _curve("softplus"),
     "Sqrt": _curve("sqrt"),

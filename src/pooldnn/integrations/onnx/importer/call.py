@@ -2,19 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import InvalidArguments, Unimplemented, quoted
+from pooldnn.core.symbols import is_open
 from pooldnn.graph.ir import sizes
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.values import Value
 
 _ORDINALS = "first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth"
+
+
+class NeedsElements(Unimplemented):
+    """Importing needs a value's elements, which only a run shows. Sizes may stay open."""
+
+    def __init__(self, reason: str, value: Value | None = None, *, are_sizes: bool = False) -> None:
+        super().__init__(reason)
+        self.value, self.are_sizes = value, are_sizes
+
+
+class InNumPy(NamedTuple):
+    """What an importer gives for a node that NumPy finishes, between two networks."""
+
+    reason: str
+    compute: Callable[..., Sequence[Array]]
+    inputs: Sequence[Value]
+    results: Sequence[tuple[Sequence[int | None], DType]]  # None is a size that depends on data
 
 
 @dataclass(frozen=True)
@@ -26,6 +44,8 @@ class Call:
     attributes: dict[str, Any]
     inputs: Sequence[Value | None]
     outputs: int = 1  # how many the node names
+    # Each imports one of the node's graphs into a builder, from values to values.
+    bodies: Mapping[str, Callable[..., Sequence[Value]]] = field(default_factory=dict)
 
     def has(self, index: int) -> bool:
         """Whether an optional input is given."""
@@ -64,9 +84,15 @@ class Call:
 
     def fixed(self, index: int) -> Value:
         """An input that must be a constant, as a value: it may be quantized."""
-        if not (value := self.value(index)).is_constant:
-            raise Unimplemented(f"its {_ordinal(index)} is not a constant")
-        return value
+        if (value := self.value(index)).is_constant:
+            return value
+        if not any(map(is_open, value.shape)) and not value.size:
+            return Value.of(np.empty(value.shape, value.dtype.numpy))
+        raise NeedsElements(f"its {_ordinal(index)} is not a constant", value)
+
+    def are_constant(self, *indices: int) -> bool:
+        """Whether these optional inputs are."""
+        return all(not self.has(index) or self.value(index).is_constant for index in indices)
 
     def constant(self, index: int) -> Array:
         """The elements of an input that must be a constant."""
@@ -83,6 +109,9 @@ class Call:
     def numbers(self, index: int) -> list[Any]:
         """An input that is a constant, or is worked out from open sizes."""
         value = self.value(index)
+        is_unknown = not (value.is_constant or sizes.is_listed(value) or value.dtype.is_float)
+        if is_unknown and 0 < value.size <= sizes.MOST_LISTED:
+            raise NeedsElements(f"its {_ordinal(index)} depends on data", value, are_sizes=True)
         return list(sizes.elements_of(value if sizes.is_listed(value) else self.fixed(index)).flat)
 
     def sizes(self, index: int, default: Sequence[int] = ()) -> list[int]:
@@ -114,4 +143,4 @@ def _ordinal(index: int) -> str:
 
 
 # It gives the node's first outputs; a node is refused if one that it lacks is read.
-Importer = Callable[[Call], Value | Sequence[Value | None]]
+Importer = Callable[[Call], Value | Sequence[Value | None] | InNumPy]

@@ -1,13 +1,20 @@
-"""Operators that pick elements by indices or by position."""
+"""Operators that pick or place elements by indices or by position."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from pooldnn.core.dtypes import DType
+from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.core.formula import select
 from pooldnn.graph.ir import sizes
-from pooldnn.graph.ir.values import Value
+from pooldnn.graph.ir.values import Value, resized
 from pooldnn.graph.operators import indexing, rearranging, views
+from pooldnn.graph.operators.elementwise import cast, mapped
 from pooldnn.integrations.onnx.importer.call import Call, Importer
+from pooldnn.integrations.onnx.inputs import held_dtype
+
+_COMBINING = {"none": None, "add": "add", "mul": "mul", "max": "maximum", "min": "minimum"}
 
 
 def _gather(call: Call) -> Value:
@@ -34,7 +41,56 @@ def _trilu(call: Call) -> Value:
     return indexing.triangle(call.graph, call.data, diagonal, upper=bool(call.get("upper", 1)))
 
 
+def _combining(call: Call) -> str | None:
+    if (reduction := call.get("reduction", "none")) not in _COMBINING:
+        raise invalid("reduction", reduction, f"must be one of {', '.join(_COMBINING)}")
+    if call.data.dtype != call.value(2).dtype:
+        raise InvalidArguments(
+            f"its updates are {call.value(2).dtype.numpy}, not {call.data.dtype.numpy}"
+        )
+    is_logic = call.data.dtype == DType.boolean and reduction == "add"
+    return "or" if is_logic else _COMBINING[reduction]
+
+
+def _scatter_elements(call: Call) -> Value:
+    x, places, updates = map(call.value, range(3))
+    axis = views.axis_of(x, call.get("axis", 0))
+    return indexing.put_elements(call.graph, x, places, updates, axis, _combining(call))
+
+
+def _scatter_nd(call: Call) -> Value:
+    x, places, updates = map(call.value, range(3))
+    return indexing.put_places(call.graph, x, places, updates, _combining(call))
+
+
+def _reverse_sequences(call: Call) -> Value:
+    graph, x, batch = call.graph, call.data, call.get("batch_axis", 1)
+    if {batch, time := call.get("time_axis", 0)} != {0, 1} or call.value(1).shape != (
+        x.shape[batch],
+    ):
+        raise InvalidArguments(f"lengths of the shape {call.value(1).shape} do not fit {x.shape}")
+    allowed = sizes.evenly_spaced(0, x.shape[time] + 1, 1, DType.s64)
+    lengths = indexing.take(graph, allowed, call.value(1), 0, counts_back=False)
+    lengths = views.reshape(graph, lengths, resized((1,) * len(x.shape), batch, x.shape[batch]))
+    steps = indexing.places(graph, x.shape, time)
+    sources = mapped(graph, lambda t, n: select(t.then("less", n), n - t - 1, t), steps, lengths)
+    return indexing.take_along(graph, x, sources, time)
+
+
+def _eye(call: Call) -> Value:
+    shape, named = call.data.shape, call.get("dtype", 0)
+    if len(shape) != 2:
+        raise InvalidArguments(f"the shape {shape} is no matrix")
+    rows, columns = (indexing.places(call.graph, shape, axis) for axis in range(2))
+    is_on = mapped(call.graph, lambda i, j: (j - i).then("equal", call.get("k", 0)), rows, columns)
+    return cast(call.graph, is_on, held_dtype(named) if named else call.data.dtype)
+
+
 IMPORTERS: dict[str, Importer] = {
+    "EyeLike": _eye,
+    "ReverseSequence": _reverse_sequences,
+    "ScatterElements": _scatter_elements,
+    "ScatterND": _scatter_nd,
     "Gather": _gather,
     "GatherElements": _gather_elements,
     "GatherND": _gather_nd,

@@ -32,12 +32,8 @@ _X, _WEIGHTS, _ZERO, _WEIGHTS_ZERO = range(4)
 _MOST_PRODUCTS = 2**31 // 255**2  # whose sum fits, before the zero point is taken off too
 
 
-def _is_fixed(call: Call, *inputs: int) -> bool:
-    return all(not call.has(index) or call.value(index).is_constant for index in inputs)
-
-
 def _has_one_zero(call: Call, index: int) -> bool:
-    return _is_fixed(call, index) and not np.ptp(call.constant_or(index, 0))
+    return call.are_constant(index) and not np.ptp(call.constant_or(index, 0))
 
 
 def _require_bytes(call: Call) -> None:
@@ -76,13 +72,13 @@ def _matmul(call: Call) -> Value:
     a, b = call.value(_X), call.value(_WEIGHTS)
     is_plain = len(a.shape) <= DESCRIBED_RANKS[-1] and len(b.shape) <= DESCRIBED_RANKS[-1]
     is_plain &= all(len(call.value(i).shape) < 2 for i in filter(call.has, (_ZERO, _WEIGHTS_ZERO)))
-    if is_plain and len(b.shape) == 2 and _is_fixed(call, _WEIGHTS, _WEIGHTS_ZERO):
+    if is_plain and len(b.shape) == 2 and call.are_constant(_WEIGHTS, _WEIGHTS_ZERO):
         if _has_one_zero(call, _ZERO):
             return _as_layer("MatMul", call, (-2, -1))
         if b.shape[0] <= _MOST_PRODUCTS:
             sums = _as_layer("MatMul", _without_zero(call, a), (-2, -1))
             return _less_zero(call, sums, _zero_point(call, _X), _weight_sums(call, 1))
-    is_left = len(a.shape) == 2 and not b.is_constant and _is_fixed(call, _X, _ZERO)
+    is_left = len(a.shape) == 2 and not b.is_constant and call.are_constant(_X, _ZERO)
     if is_plain and is_left and _has_one_zero(call, _WEIGHTS_ZERO):
         return _as_layer("MatMul", call, (-2, -1))
     factors = [cast(call.graph, x, DType.f64) for x in (a, b)]  # which sums them exactly
@@ -110,7 +106,7 @@ def _convolution(call: Call) -> Value:
     graph, x, weights = call.graph, call.value(_X), call.fixed(_WEIGHTS)
     if call.has(_ZERO) and call.value(_ZERO).size != 1:
         raise Unimplemented("its input has several zero points")
-    if _is_fixed(call, _ZERO):
+    if call.are_constant(_ZERO):
         return _as_layer("Conv", call, (None, 0))
     if np.prod(weights.shape[1:]) > _MOST_PRODUCTS:
         raise Unimplemented(

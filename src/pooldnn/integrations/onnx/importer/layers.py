@@ -1,25 +1,30 @@
-"""Convolution, pooling, matrix products and resizing."""
+"""Convolution, pooling and matrix products."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from math import prod
 
 import numpy as np
 
-from pooldnn.core.errors import Unimplemented, invalid
-from pooldnn.core.symbols import exact_quotient, is_open
+from pooldnn.core import checks
+from pooldnn.core.descriptor import axes_of
+from pooldnn.core.errors import InvalidArguments, Unimplemented, invalid
+from pooldnn.core.symbols import is_open
 from pooldnn.graph.ir import kernels
 from pooldnn.graph.ir.values import Value
-from pooldnn.graph.operators import views
+from pooldnn.graph.operators import indexing, views
 from pooldnn.graph.operators.einsum import einsum
+from pooldnn.graph.operators.elementwise import applied
 from pooldnn.graph.operators.linear import matmul, multiply_add
 from pooldnn.graph.operators.reduction import reduce
+from pooldnn.graph.operators.unfolding import convolve_by_tensor, winners
 from pooldnn.graph.operators.windows import convolve, windowed
 from pooldnn.integrations.onnx import fields
 from pooldnn.integrations.onnx.importer.arithmetic import alike
 from pooldnn.integrations.onnx.importer.call import Call, Importer
-from pooldnn.integrations.onnx.resize import ResizedAxis, resized_axes
+from pooldnn.pooling.desc import PoolingDesc
 
 _POOLINGS = {"mean": "avg_include_padding", "norm": "lp", "max": "max"}
 
@@ -27,15 +32,41 @@ _POOLINGS = {"mean": "avg_include_padding", "norm": "lp", "max": "max"}
 def _convolution(
     kind: type[kernels.BaseConvolution], fields_of: Callable[..., fields.Fields], call: Call
 ) -> Value:
-    x, weights, bias = call.x, call.fixed(1), call.fixed(2) if call.has(2) else None
-    window = fields_of(x.shape, weights.shape, call.attributes)
-    return convolve(call.graph, kind, x, weights, bias, **window)
+    graph, x, weights = call.graph, call.x, call.floats(1)
+    window = fields_of(x.shape, tuple(map(int, weights.shape)), call.attributes)
+    if call.are_constant(1, 2):
+        return convolve(graph, kind, x, weights, call.floats_if_given(2), **window)
+    y = (
+        convolve(graph, kind, x, weights, None, **window)
+        if weights.is_constant
+        else convolve_by_tensor(graph, kind, *alike(call)[:2], **window)
+    )
+    if not call.has(2):
+        return y
+    return applied(
+        graph, "add", y, views.reshape(graph, call.floats(2), (y.shape[1], *[1] * len(y.shape[2:])))
+    )
 
 
-def _pool(call: Call) -> Value:
+def _pool(call: Call) -> list[Value]:
     x = call.x_or_bytes if call.operator == "MaxPool" else call.x
     window = fields.pooling_fields(call.operator, x.shape, call.attributes)
-    return windowed(call.graph, kernels.Pool, x, **window)
+    y = windowed(call.graph, kernels.Pool, x, **window)
+    if call.outputs < 2:
+        return [y]
+    axes = axes_of(PoolingDesc(src=x.desc, **window))
+    return [y, winners(call.graph, x, y, axes, by_columns=bool(call.get("storage_order", 0)))]
+
+
+def _unpool(call: Call) -> Value:
+    graph, x, places = call.graph, call.x, call.value(1)
+    if places.shape != x.shape:
+        raise InvalidArguments(f"I has shape {places.shape}, but X has {x.shape}")
+    given = call.sizes(2) or fields.unpooled_shape(x.shape, call.attributes)
+    shape = checks.integers("output_shape", given, len(x.shape), 0)
+    zeros = views.filled(graph, (prod(shape),), np.zeros((), x.dtype.numpy))
+    flat = (views.reshape(graph, each, (x.size,)) for each in (places, x))
+    return views.reshape(graph, indexing.put_elements(graph, zeros, *flat, 0), shape)
 
 
 def _global_pool(kind: str, call: Call) -> Value:
@@ -70,41 +101,6 @@ def _transposed(call: Call, index: int, flag: str) -> Value:
     return views.move_axis(call.graph, x, -1, -2) if call.get(flag, 0) and x.shape[1:] else x
 
 
-def _resize(call: Call) -> Value:
-    x, mode = call.x_or_bytes, call.get("mode", "nearest")
-    coordinates = call.get("coordinate_transformation_mode", "half_pixel")
-    if mode == "cubic" or coordinates == "tf_crop_and_resize":
-        raise Unimplemented(f"networks do not resize by {mode} with {coordinates}")
-    axes = resized_axes(x.shape, None, call.constant_or(2, None), call.sizes(3), call.attributes)
-    if not all(axis.is_kept for axis in axes[:2]):
-        raise Unimplemented("networks resize only spatial axes")
-    if all(not is_open(axis.out - axis.size) and axis.is_kept for axis in axes[2:]):
-        return x
-    if any(axis.out == 0 for axis in axes[2:]):
-        return views.filled(call.graph, tuple(a.out for a in axes), np.zeros((), x.dtype.numpy))
-    if mode == "linear" and call.get("antialias", 0) and any(axis.shrinks for axis in axes):
-        raise Unimplemented("networks do not resize with antialias")
-    scales = tuple(map(_fixed_scale, axes[2:]))  # with them, the nearest pixels are ONNX Runtime's
-    return windowed(
-        call.graph,
-        kernels.Resample if all(scales) else kernels.ResampleByRatio,
-        x,
-        output_size=tuple(axis.out for axis in axes[2:]),
-        alg=mode,
-        coordinates=coordinates,
-        nearest_mode=call.get("nearest_mode", "round_prefer_floor"),
-        scales=scales if all(scales) else None,
-    )
-
-
-def _fixed_scale(axis: ResizedAxis) -> float | None:
-    """None where it changes with the open sizes."""
-    if axis.given_scale or not (is_open(axis.out) or is_open(axis.size)):
-        return axis.scale
-    whole = exact_quotient(axis.out, axis.size)
-    return None if whole is None or is_open(whole) else float(whole)
-
-
 IMPORTERS: dict[str, Importer] = {
     "Conv": partial(_convolution, kernels.Convolution, fields.convolution_fields),
     "ConvTranspose": partial(_convolution, kernels.Deconvolution, fields.deconvolution_fields),
@@ -117,5 +113,5 @@ IMPORTERS: dict[str, Importer] = {
     "Einsum": lambda call: einsum(call.graph, call.attributes["equation"], alike(call)),
     "Gemm": _gemm,
     "MatMul": _matmul,
-    "Resize": _resize,
+    "MaxUnpool": _unpool,
 }

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from pooldnn.core.dtypes import DType
-from pooldnn.core.errors import InvalidArguments
+from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.formula import Formula, select
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators.elementwise import mapped
@@ -48,7 +49,14 @@ def _bitwise(function: Callable[..., Formula]) -> Importer:
     return importer
 
 
+def _shift(call: Call) -> Any:
+    if (direction := call.get("direction", None)) not in ("LEFT", "RIGHT"):
+        raise invalid("direction", direction, "must be LEFT or RIGHT")
+    return _bitwise(lambda x, y: x.then(f"shift_{direction.lower()}", y))(call)
+
+
 IMPORTERS: dict[str, Importer] = {
+    "BitShift": _shift,
     "Equal": _comparison(lambda x, y: x.then("equal", y)),
     "Greater": _comparison(lambda x, y: y.then("less", x)),
     "GreaterOrEqual": _comparison(lambda x, y: y.then("less_or_equal", x)),

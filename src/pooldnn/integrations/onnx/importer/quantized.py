@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from pooldnn.core.dtypes import Array
+from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import Unimplemented
 from pooldnn.graph.ir.values import Quantized, Value
 from pooldnn.graph.operators import normalization, views
 from pooldnn.graph.operators.elementwise import cast, computed_in, mapped
-from pooldnn.graph.operators.quantization import dequantize, quantize
+from pooldnn.graph.operators.quantization import dequantize, in_units, quantize
 from pooldnn.integrations.onnx.importer import arithmetic, layers, movement
 from pooldnn.integrations.onnx.importer.call import Call, Importer
 from pooldnn.integrations.onnx.inputs import Form, plain_dtype
-from pooldnn.integrations.onnx.scales import Scales, along, quantized_dtype
+from pooldnn.integrations.onnx.scales import INTEGERS, Scales, along, quantized_dtype
 
 _FLOAT_IMPORTERS = arithmetic.IMPORTERS | layers.IMPORTERS | movement.IMPORTERS
 _ONE = np.ones((), np.float32)
@@ -35,9 +35,31 @@ def _named_dtype(call: Call, attribute: str, default: np.dtype[Any]) -> np.dtype
     return helper.tensor_dtype_to_np_dtype(named) if named else default
 
 
+def _at_run_time(call: Call) -> list[Value] | None:
+    """A scale and a zero point that are no constants, shaped to broadcast. None for blocks."""
+    (axis, block), x = along(call.attributes), call.data
+    if call.are_constant(1, 2) or block or call.get("precision", 0):
+        return None
+    scale, zero = call.floats(1), call.value(2) if call.has(2) else Value.of(np.zeros((), np.uint8))
+    if x.dtype == DType.s32 or zero.dtype.numpy not in INTEGERS:
+        return None
+    numbers = []
+    for each in scale, zero:
+        shape = (
+            ()
+            if each.size == 1
+            else (x.shape[views.axis_of(x, axis)], *[1] * len(x.shape[axis:][1:]))
+        )
+        numbers.append(views.reshape(call.graph, each, shape))
+    return numbers
+
+
 def _quantize_linear(call: Call) -> Value:
-    x, dtype = call.x, quantized_dtype(call.attributes, call.constant_or(2, None))
-    scale, zero_point = _linear_scales(call, Form(x.shape, dtype))
+    if numbers := _at_run_time(call):
+        dtype = parse_dtype(_named_dtype(call, "output_dtype", numbers[1].dtype.numpy))
+        return mapped(call.graph, partial(in_units, dtype), call.x, *numbers)
+    x, stored = call.x, quantized_dtype(call.attributes, call.constant_or(2, None))
+    scale, zero_point = _linear_scales(call, Form(x.shape, stored))
     if (precision := _named_dtype(call, "precision", _ONE.dtype)) == _ONE.dtype or not scale.all():
         return quantize(call.graph, x, scale, zero_point)
     if precision.kind != "f" or not (narrow := plain_dtype(precision)):
@@ -48,6 +70,14 @@ def _quantize_linear(call: Call) -> Value:
 
 
 def _dequantize_linear(call: Call) -> Value:
+    if numbers := _at_run_time(call):
+        wanted = parse_dtype(_named_dtype(call, "output_dtype", numbers[0].dtype.numpy))
+        return mapped(
+            call.graph,
+            lambda x, unit, zero: (x.cast(unit.dtype) - zero.cast(unit.dtype)) * unit,
+            *(call.data, *numbers),
+            dtype=wanted,
+        )
     scale, zero_point = _linear_scales(call, Form.of(call.data))
     if (dtype := _named_dtype(call, "output_dtype", scale.dtype)).kind != "f":
         raise Unimplemented(f"networks do not dequantize to {dtype}")
@@ -76,6 +106,7 @@ def _stored(call: Call, y: Value, index: int, like: int = 0) -> Value:
 def as_operator(operator: str, call: Call, *inputs: Value | None) -> Value:
     """What the float operator makes of these inputs, with the node's attributes."""
     result = _FLOAT_IMPORTERS[operator](replace(call, inputs=inputs))
+    result = result[0] if isinstance(result, list) else result
     assert isinstance(result, Value)
     return result
 

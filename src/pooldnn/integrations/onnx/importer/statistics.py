@@ -68,9 +68,22 @@ def _epsilon(call: Call) -> float:
 def _batch(call: Call) -> Value:
     if call.get("training_mode", 0):
         raise Unimplemented("it is in training mode")
-    scale, bias, mean, variance = map(call.constant, range(1, 5))
-    affine = normalization.Affine(scale, bias, _epsilon(call))
-    return normalization.batch_norm(call.graph, call.x, mean, variance, affine)
+    if not call.are_constant(1, 2, 3, 4):
+        shape = -1, *[1] * (len(call.x.shape) - 2)
+        scale, bias, mean, variance = (
+            views.reshape(call.graph, call.floats(i), shape) for i in range(1, 5)
+        )
+        factor = mapped(
+            call.graph,
+            lambda k, v: k / (v + _epsilon(call)).then("sqrt"),
+            scale,
+            variance,
+            dtype=computed_in(call.x),
+        )
+        return mapped(call.graph, lambda x, m, k, b: (x - m) * k + b, call.x, mean, factor, bias)
+    gain, shift, *moments = map(call.constant, range(1, 5))
+    affine = normalization.Affine(gain, shift, _epsilon(call))
+    return normalization.batch_norm(call.graph, call.x, moments[0], moments[1], affine)
 
 
 def _affine(call: Call) -> normalization.Affine:

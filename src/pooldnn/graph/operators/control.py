@@ -1,0 +1,105 @@
+"""Branches and loops whose shapes follow from the sizes alone, and so run inside one network."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pooldnn.core.dtypes import DType
+from pooldnn.core.errors import InvalidArguments
+from pooldnn.core.symbols import greatest
+from pooldnn.graph.ir.builder import Builder, RunsApart
+from pooldnn.graph.ir.control import Control, If, Loop
+from pooldnn.graph.ir.program import Program
+from pooldnn.graph.ir.values import Value
+from pooldnn.graph.operators import views
+from pooldnn.graph.operators.elementwise import applied, mapped
+
+TRUE = Value.of(np.ones((), bool))
+
+
+class Turn(NamedTuple):
+    """What a loop's body gives."""
+
+    goes_on: Value
+    states: Sequence[Value]
+    rows: Sequence[Value]
+
+
+def branch(
+    graph: Builder, flag: Value, *bodies: Callable[[Builder], Sequence[Value]]
+) -> Sequence[Value]:
+    """The results of the first body where the boolean is true, and else those of the second."""
+    inner = [graph.inner() for _ in bodies]
+    first, second = (body(each) for body, each in zip(bodies, inner, strict=True))
+    if not _are_alike(first, second):
+        raise RunsApart("the shapes of its branches differ")
+    programs, outer = _closed([], list(zip(inner, (first, second), strict=True)))
+    return _added(graph, If(programs), flag, *outer)
+
+
+def loop(
+    graph: Builder,
+    body: Callable[[Builder, Value, Sequence[Value]], Turn],
+    states: Sequence[Value],
+    goes_on: Value,
+    most: Value | None,
+    turns: Callable[[], int],
+) -> Sequence[Value]:
+    """The last states, and a stack of each of the rows. The body takes its turn's number too.
+
+    It ends at a false boolean, or after the `most` turns. Rows need that number: `turns()`.
+    """
+    inner, zero = graph.inner(), Value.of(np.zeros((), np.int64))
+    flag, number, *own = (Value(x.shape, x.dtype) for x in (goes_on, zero, *states))
+    again, following, rows = body(inner, number, own)
+    if not _are_alike(states, following):
+        raise RunsApart("the shapes of its states change")
+    if rows and not (most and is_true(goes_on) and is_true(again)):
+        raise RunsApart("the number of its turns depends on data")
+    count, after = greatest(turns(), 0) if rows else 0, mapped(inner, lambda n: n + 1, number)
+    if most:
+        goes_on = applied(graph, "and", applied(graph, "less", zero, most), goes_on)
+        again = applied(inner, "and", applied(inner, "less", after, most), again)
+    bodies, outer = _closed([flag, number, *own], [(inner, [again, after, *following, *rows])])
+    return _added(graph, Loop(bodies, 2 + len(states), count), goes_on, zero, *states, *outer)[2:]
+
+
+def scalar(graph: Builder, x: Value, dtype: DType, name: str) -> Value:
+    """A condition or a count, which may have axes."""
+    if x.size != 1 or x.dtype != dtype:
+        raise InvalidArguments(f"its {name} must be one {dtype.numpy}, and is {x}")
+    return views.reshape(graph, x, ())
+
+
+def is_true(flag: Value) -> bool:
+    return flag.is_constant and bool(flag.constant)
+
+
+def _are_alike(first: Sequence[Value], second: Sequence[Value]) -> bool:
+    return [(x.dtype, x.shape) for x in first] == [(x.dtype, x.shape) for x in second]
+
+
+def _closed(
+    parameters: Sequence[Value], bodies: Sequence[tuple[Builder, Sequence[Value]]]
+) -> tuple[tuple[Program, ...], list[Value]]:
+    """Programs with these results, and the values around them that they take after the parameters."""
+    outer: dict[Value, None] = {}
+    for inner, results in bodies:
+        read = (x for node in inner.program.nodes for x in node.inputs)
+        unmade = (x for x in (*read, *results) if x.contents is None and not inner.producer(x))
+        outer |= dict.fromkeys(x for x in unmade if x not in parameters)
+    inputs = {str(number): x for number, x in enumerate([*parameters, *outer])}
+    programs = (
+        Program(inputs, inner.program.nodes, {f"result {n}": y for n, y in enumerate(results)})
+        for inner, results in bodies
+    )
+    return tuple(programs), list(outer)
+
+
+def _added(graph: Builder, op: Control, *inputs: Value) -> Sequence[Value]:
+    node = graph.producer(graph.add(op, *inputs))
+    assert node
+    return node.outputs

@@ -1,0 +1,237 @@
+"""Reading a picture between its pixels, at places that are tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from pooldnn.core.dtypes import DType
+from pooldnn.core.formula import Constant, Formula, select
+from pooldnn.graph.ir import sizes
+from pooldnn.graph.ir.builder import Builder
+from pooldnn.graph.ir.values import Value
+from pooldnn.graph.operators import control, indexing, views
+from pooldnn.graph.operators.elementwise import applied, cast, computed_in, mapped
+from pooldnn.graph.operators.reduction import reduce
+
+TAPS = {"nearest": (0,), "linear": (0, 1), "cubic": (-1, 0, 1, 2)}
+BORDERS = "zeros", "border", "reflection"
+_KEYS = -0.75  # the parameter of his cubic kernel
+_NOWHERE = -(1 << 40)  # the offset of a pixel outside the picture, which no sum makes positive
+
+
+class Taps(NamedTuple):
+    """The pixels that places read. The last axis runs over those of one place."""
+
+    offsets: Value
+    weights: Value
+
+
+def grid_sample(
+    graph: Builder, x: Value, grid: Value, mode: str, border: str, *, corners: bool
+) -> Value:
+    """As PyTorch's. The grid has a place from -1 to 1 for each spatial axis, the last axis first."""
+    (batch, channels, *extents), real = x.shape, computed_in(x)
+    places = views.reshape(graph, grid, (batch, prod(grid.shape[1:-1]), len(extents)))
+    steps, taps = np.array(TAPS[mode], real.numpy), []
+
+    def folded(at: Formula, size: Formula, margin: float) -> Formula:
+        """Into the picture, which reflects `margin` beyond its outer pixels."""
+        if border == "reflection":
+            span, at = (size + (2 * margin - 1)).then("maximum", 1e-9), (at + margin).then("abs")
+            at = at - (at / (span * 2)).then("floor") * (span * 2)
+            at = at.then("minimum", span * 2 - at) - margin
+        return at if border == "zeros" else _clamped(at, size)
+
+    def unscaled(g: Formula, size: Formula) -> Formula:
+        at = (g + 1) / 2 * (size - 1) if corners else ((g + 1) * size - 1) / 2
+        at = at if mode == "cubic" else folded(at, size, 0 if corners else 0.5)
+        return at.then("round") if mode == "nearest" else at
+
+    def pixel(at: Formula, size: Formula, step: Formula) -> Formula:
+        return folded(at.then("floor") + step, size, 0 if corners else 0.5)
+
+    for axis, extent in enumerate(extents):
+        size, g = (
+            sizes.listed(extent, real),
+            views.select(graph, places, 2, len(extents) - 1 - axis, 1),
+        )
+        at = mapped(graph, unscaled, g, size, dtype=real)
+        offsets = _offsets(
+            graph, mapped(graph, pixel, at, size, steps), extent, extents[axis + 1 :]
+        )
+        taps.append(Taps(offsets, mapped(graph, partial(_weight, mode), at, steps)))
+    table = _pixels(graph, x, batch)
+    y = _blended(graph, table, _crossed(graph, taps), "sum", x.dtype)
+    y = views.reshape(graph, y, (batch, *grid.shape[1:-1], channels))
+    return views.move_axis(graph, y, -1, 1)
+
+
+def align_regions(
+    graph: Builder,
+    x: Value,
+    regions: Value,
+    images: Value,
+    bins: Sequence[int],
+    *,
+    scale: float,
+    ratio: int,
+    is_max: bool,
+    is_aligned: bool,
+) -> Value:
+    """ONNX's `RoiAlign`: a loop over the regions, and within it one over each bin's samples."""
+    (batch, channels, *extents), real = x.shape, computed_in(x)
+    table, kind = _pixels(graph, x, 1), "max" if is_max else "sum"
+    starts = sizes.evenly_spaced(0, batch * prod(extents), prod(extents), DType.s64)
+    starts = indexing.take(graph, starts, images, 0, counts_back=False)
+    corners = mapped(graph, lambda at: at * scale - 0.5 * is_aligned, regions, dtype=real)
+    firsts, lasts = (
+        views.sliced(graph, each, 1, None, None, -1)
+        for each in views.split(graph, corners, 1, [2, 2])
+    )
+    spans = applied(graph, "sub", lasts, firsts)
+    spans = spans if is_aligned else applied(graph, "maximum", spans, np.ones((), real.numpy))
+    steps = applied(graph, "div", spans, np.array(bins, real.numpy))
+    counts = mapped(
+        graph, lambda n: n.then("ceil").then("maximum", 0) if ratio < 1 else n * 0 + ratio, steps
+    )
+
+    def region(inner: Builder, number: Value, _: Sequence[Value]) -> control.Turn:
+        start, *own = (indexing.take(inner, y, number, 0) for y in (starts, firsts, steps, counts))
+        first, step, count = (views.split(inner, each, 0, [1, 1]) for each in own)
+
+        def sample(body: Builder, turn: Value, so_far: Sequence[Value]) -> control.Turn:
+            down = mapped(
+                body, lambda n, across: (n.cast(real) / across).then("floor"), turn, count[1]
+            )
+            right = mapped(
+                body, lambda n, i, across: n.cast(real) - i * across, turn, down, count[1]
+            )
+            taps = [
+                _bin_taps(body, (first[i], step[i], count[i], within), bins, extents, i)
+                for i, within in enumerate((down, right))
+            ]
+            offsets, weights = _crossed(body, taps)
+            offsets = applied(body, "add", offsets, start)
+            flat = (views.reshape(body, y, (1, prod(bins), 4)) for y in (offsets, weights))
+            y = _blended(body, table, Taps(*flat), kind, real)
+            return control.Turn(
+                control.TRUE, [applied(body, "maximum" if is_max else "add", y, *so_far)], []
+            )
+
+        samples = views.reshape(inner, applied(inner, "mul", *count), ())
+        fill = np.array(-np.inf if is_max else 0, real.numpy)
+        nothing = views.filled(inner, (1, prod(bins), channels), fill)
+        (total,) = control.loop(
+            inner, sample, [nothing], control.TRUE, cast(inner, samples, DType.s64), int
+        )
+
+        def finished(y: Formula, n: Formula) -> Formula:
+            return select(n.then("equal", 0), n, y if is_max else y / n)
+
+        return control.Turn(
+            control.TRUE, [], [mapped(inner, finished, total, samples, dtype=x.dtype)]
+        )
+
+    count = regions.shape[0]
+    (y,) = control.loop(
+        graph, region, [], control.TRUE, sizes.listed(count, DType.s64), lambda: count
+    )
+    return views.move_axis(graph, views.reshape(graph, y, (count, *bins, channels)), -1, 1)
+
+
+def _bin_taps(
+    graph: Builder, sample: Sequence[Value], bins: Sequence[int], extents: Sequence[int], axis: int
+) -> Taps:
+    """Of one sample of each bin along an axis. One within a pixel of the edge reads the edge."""
+    real = sample[0].dtype
+    size, steps = sizes.listed(extents[axis], real), np.array(TAPS["linear"], real.numpy)
+    numbers = np.arange(bins[axis], dtype=real.numpy).reshape(-1, *[1] * (len(bins) - axis))
+
+    def place(n: Formula, first: Formula, step: Formula, count: Formula, i: Formula) -> Formula:
+        return first + n * step + (i + 0.5) * step / count
+
+    def pixel(at: Formula, size: Formula, step: Formula) -> Formula:
+        is_near = (
+            Constant.of(-1, real)
+            .then("less_or_equal", at)
+            .then("and", at.then("less_or_equal", size))
+        )
+        return select(is_near, _clamped(_clamped(at, size).then("floor") + step, size), size)
+
+    at = mapped(graph, place, numbers, *sample)
+    offsets = _offsets(
+        graph, mapped(graph, pixel, at, size, steps), extents[axis], extents[axis + 1 :]
+    )
+    weights = mapped(graph, lambda at, n, i: _weight("linear", _clamped(at, n), i), at, size, steps)
+    return Taps(offsets, weights)
+
+
+def _clamped(at: Formula, size: Formula) -> Formula:
+    return at.then("maximum", 0).then("minimum", size - 1)
+
+
+def _weight(mode: str, at: Formula, step: Formula) -> Formula:
+    d = (at - at.then("floor") - step).then("abs")
+    if mode != "cubic":
+        return d * -1 + 1
+    near, far = (d - 1) * (d * d * (_KEYS + 2) - d - 1), (d - 1) * (d - 2) * (d - 2) * _KEYS
+    return select(d.then("less", 1), near, far)
+
+
+def _offsets(graph: Builder, pixels: Value, extent: int, inner: Sequence[int]) -> Value:
+    def offset(at: Formula, extent: Formula, stride: Formula) -> Formula:
+        whole = at.cast(DType.s64)
+        is_within = (
+            Constant.of(-1, at.dtype).then("less", at).then("and", whole.then("less", extent))
+        )
+        return select(is_within, whole * stride, Constant.of(_NOWHERE, DType.s64))
+
+    return mapped(
+        graph, offset, pixels, *(sizes.listed(n, DType.s64) for n in (extent, prod(inner)))
+    )
+
+
+def _crossed(graph: Builder, axes: Sequence[Taps]) -> Taps:
+    """Each axis's taps with each of the others'."""
+
+    def crossed(function: str, first: Value, second: Value) -> Value:
+        apart = (
+            views.reshape(graph, first, (*first.shape, 1)),
+            views.reshape(graph, second, (*second.shape[:-1], 1, second.shape[-1])),
+        )
+        both = applied(graph, function, *apart)
+        return views.reshape(graph, both, (*both.shape[:-2], prod(both.shape[-2:])))
+
+    joined, *others = axes
+    for each in others:
+        joined = Taps(*map(crossed, ("add", "mul"), joined, each))
+    return joined
+
+
+def _pixels(graph: Builder, x: Value, tables: int) -> Value:
+    """(tables, pixels, channels), in which a last pixel of zeros stands for all that lie outside."""
+    channels, count = (
+        x.shape[1],
+        x.shape[0] * prod(x.shape[2:]) if tables == 1 else prod(x.shape[2:]),
+    )
+    rows = views.reshape(graph, views.move_axis(graph, x, 1, -1), (tables, count, channels))
+    zeros = views.filled(graph, (tables, 1, channels), np.zeros((), x.dtype.numpy))
+    return views.concat(graph, [rows, zeros], 1)
+
+
+def _blended(graph: Builder, table: Value, taps: Taps, kind: str, dtype: DType) -> Value:
+    """(tables, places, channels): the sum or the greatest of each place's weighted pixels."""
+    tables, places, count = taps.offsets.shape
+    entries = mapped(graph, lambda offset: offset.then("maximum", -1), taps.offsets)
+    read = indexing.take_along(
+        graph, table, views.reshape(graph, entries, (tables, places * count, 1)), 1
+    )
+    read = views.reshape(graph, read, (tables, places, count, table.shape[2]))
+    weights = views.reshape(graph, taps.weights, (tables, places, count, 1))
+    terms = mapped(graph, Formula.__mul__, read, weights, dtype=weights.dtype)
+    return reduce(graph, kind, terms, [2], keep=False, dtype=dtype)

@@ -1,0 +1,112 @@
+"""Windows as a tensor of their own, for what no kernel over windows does."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from pooldnn.core.dtypes import DType
+from pooldnn.core.formula import Formula, select
+from pooldnn.core.window import Axis
+from pooldnn.graph.ir import sizes
+from pooldnn.graph.ir.builder import Builder
+from pooldnn.graph.ir.kernels import BaseConvolution, Deconvolution
+from pooldnn.graph.ir.moves import Unfold
+from pooldnn.graph.ir.values import Value
+from pooldnn.graph.operators import indexing, rearranging, views
+from pooldnn.graph.operators.elementwise import mapped
+from pooldnn.graph.operators.linear import matmul
+from pooldnn.graph.operators.reduction import reduce
+from pooldnn.graph.operators.windows import windows_of
+
+_PAST = 1 << 62  # any place
+
+
+def unfolded(graph: Builder, x: Value, axes: Sequence[Axis], fill: float = 0) -> Value:
+    """(N, C, *kernel, *outputs): the taps of each window. Those outside x hold `fill`."""
+    widths = [
+        (a.before, (a.out - 1) * a.stride + (a.kernel - 1) * a.dilation + 1 - a.before - extent)
+        for a, extent in zip(axes, x.shape[2:], strict=True)
+    ]
+    x = rearranging.pad(graph, x, [(0, 0), (0, 0), *widths], fill=fill)
+    for number, a in enumerate(axes):
+        x = graph.add(Unfold(2 + 2 * number, a.out, a.kernel, a.stride, a.dilation), x)
+    rank = len(x.shape)
+    return views.transpose(graph, x, (0, 1, *range(3, rank, 2), *range(2, rank, 2)))
+
+
+def convolve_by_tensor(
+    graph: Builder, kind: type[BaseConvolution], x: Value, weights: Value, **fields: Any
+) -> Value:
+    """A convolution or its transpose whose weights come at run time, as a matrix product."""
+    shape = tuple(map(int, weights.shape))
+    axes, groups = windows_of(kind, x, Value(shape, weights.dtype), **fields), fields["groups"]
+    weights = views.reshape(graph, weights, (groups, shape[0] // groups, shape[1], prod(shape[2:])))
+    if kind is Deconvolution:
+        backwards = views.sliced(graph, weights, 3, None, None, -1)
+        weights, x = views.transpose(graph, backwards, (0, 2, 1, 3)), _spread(graph, x, axes)
+        axes = tuple(map(_transposed, axes))
+    (_, outputs, *inputs), extents = weights.shape, [axis.out for axis in axes]
+    taps = unfolded(graph, x, axes)
+    columns = views.reshape(graph, taps, (x.shape[0], groups, prod(inputs), prod(extents)))
+    y = matmul(graph, views.reshape(graph, weights, (groups, outputs, prod(inputs))), columns)
+    return views.reshape(graph, y, (x.shape[0], groups * outputs, *extents))
+
+
+def _spread(graph: Builder, x: Value, axes: Sequence[Axis]) -> Value:
+    """With zeros after each pixel, so that they lie a stride apart."""
+    for number, axis in enumerate(axes, 2):
+        before, extent, after = x.shape[:number], x.shape[number], x.shape[number + 1 :]
+        apart = views.reshape(graph, x, (prod(before), extent, 1, prod(after)))
+        padded = rearranging.pad(graph, apart, [(0, 0), (0, 0), (0, axis.stride - 1)])
+        x = views.reshape(graph, padded, (*before, extent * axis.stride, *after))
+    return x
+
+
+def _transposed(axis: Axis) -> Axis:
+    """The convolution of a spread input that equals a deconvolution."""
+    before = (axis.kernel - 1) * axis.dilation - axis.before
+    return Axis(
+        size=axis.out * axis.stride,
+        out=axis.size,
+        kernel=axis.kernel,
+        dilation=axis.dilation,
+        before=before,
+    )
+
+
+def winners(
+    graph: Builder, x: Value, greatest: Value, axes: Sequence[Axis], *, by_columns: bool
+) -> Value:
+    """Where each window first holds its `greatest`, counted through the whole of x."""
+    (batch, channels, *extents), rank = x.shape, len(axes)
+    order = (0, 1, *range(2, rank + 2)[:: -1 if by_columns else 1])
+    places = sizes.evenly_spaced(0, prod(extents), 1, DType.s64)
+    places = views.reshape(graph, places, (1, 1, *(x.shape[axis] for axis in order[2:])))
+    numbers, places = (
+        sizes.evenly_spaced(0, prod(extents), 1, DType.s64),
+        views.transpose(graph, places, order),
+    )
+    flat = prod(axis.kernel for axis in axes), greatest.size // (batch * channels or 1)
+    taps, numbers = (
+        views.reshape(graph, unfolded(graph, y, axes, fill), (*y.shape[:2], *flat))
+        for y, fill in ((x, 0), (views.reshape(graph, numbers, (1, 1, *extents)), _PAST))
+    )
+
+    def won(tap: Formula, best: Formula, number: Formula, past: Formula) -> Formula:
+        is_nan = tap.then("equal", tap).then("xor", True)
+        return select(tap.then("equal", best).then("or", is_nan), number, past)
+
+    best = views.reshape(graph, greatest, (batch, channels, 1, flat[1]))
+    first = reduce(graph, "min", mapped(graph, won, taps, best, numbers, np.array(_PAST)), [2])
+    if by_columns:
+        first = indexing.take(graph, views.reshape(graph, places, (prod(extents),)), first, 0)
+    planes = sizes.evenly_spaced(0, batch * channels, 1, DType.s64)
+    planes, area = views.reshape(graph, planes, (batch, channels, 1, 1)), prod(extents)
+    whole = mapped(
+        graph, lambda at, n, area: at + n * area, first, planes, sizes.listed(area, DType.s64)
+    )
+    return views.reshape(graph, whole, greatest.shape)

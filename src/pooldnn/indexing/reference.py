@@ -1,0 +1,83 @@
+"""The references, in NumPy. They raise where a kernel would report a fault."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pooldnn.core.descriptor import tensors_of
+from pooldnn.core.dtypes import Array, parse_dtype
+from pooldnn.core.memory import assign, logical
+from pooldnn.indexing.desc import (
+    GatherDesc,
+    RankDesc,
+    ScatterDesc,
+    SuppressionDesc,
+    combined,
+    out_of_range,
+)
+from pooldnn.runtime.implementation import Kernel, Tensors
+
+
+def kernel_of(compute: Callable[..., Array], desc: Any) -> Kernel:
+    """`compute` takes the descriptor and its tensors by name. The first share does all the work."""
+
+    def kernel(tensors: Tensors, thread_id: int, _: int) -> None:
+        if not thread_id and 0 not in desc.dst_desc.dims:
+            arrays = {name: logical(tensors[name], md) for name, md in tensors_of(desc).items()}
+            assign(tensors["dst"], desc.dst_desc, compute(desc, **arrays))
+
+    return kernel
+
+
+def _require_within(indices: Array, entries: int, *, counts_back: bool = True) -> None:
+    if (outside := indices[(indices < -entries * counts_back) | (indices >= entries)]).size:
+        raise out_of_range(int(outside[0]), entries)
+
+
+def gather(desc: GatherDesc, src: Array, indices: Array, **_: Array) -> Array:
+    _require_within(indices, desc.entries, counts_back=desc.counts_back)
+    return np.take_along_axis(src, indices, desc.axis)
+
+
+def scatter(desc: ScatterDesc, src: Array, dst: Array, indices: Array, **_: Array) -> Array:
+    return scattered(dst, indices, src, desc.combine)
+
+
+def scattered(dst: Array, indices: Array, src: Array, combine: str | None) -> Array:
+    _require_within(indices, dst.shape[1])
+    result, formula = dst.copy(), combined(combine, parse_dtype(dst.dtype))
+    for turn in range(src.shape[1]):
+        at = np.broadcast_to(indices, src.shape)[:, turn, None]
+        new = formula.compute([src[:, turn, None], np.take_along_axis(result, at, 1)])
+        np.put_along_axis(result, at, new, 1)
+    return result
+
+
+def rank(desc: RankDesc, src: Array, **_: Array) -> Array:
+    x = src.astype(np.float64) if desc.src.dtype.is_float else src
+    if not desc.largest:
+        return np.argsort(x, kind="stable")[..., : desc.count]
+    backwards = np.argsort(x[..., ::-1], kind="stable")[..., ::-1]
+    return x.shape[-1] - 1 - backwards[..., : desc.count]
+
+
+@np.errstate(all="ignore")
+def suppress(desc: SuppressionDesc, src: Array, boxes: Array, limits: Array, **_: Array) -> Array:
+    (least_score, most_overlap), kept = limits.ravel(), np.full(desc.dst_desc.dims, -1)
+    areas = (boxes[..., 2:] - boxes[..., :2]).prod(-1)
+    for image, row in np.ndindex(src.shape[:2]):
+        own, scores, area = boxes[image], src[image, row], areas[image]
+        left = np.argsort(-scores, kind="stable")
+        left = left[scores[left] > least_score]
+        for place in range(desc.count):
+            if not left.size:
+                break
+            kept[image, row, place] = best = left[0]
+            left = left[1:]
+            sides = np.minimum(own[best, 2:], own[left, 2:])
+            shared = (sides - np.maximum(own[best, :2], own[left, :2])).clip(0).prod(-1)
+            left = left[~(shared / (area[best] + area[left] - shared) > most_overlap)]
+    return kept

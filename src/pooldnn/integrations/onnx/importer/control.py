@@ -1,0 +1,82 @@
+"""Branches and loops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pooldnn.core.dtypes import DType
+from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.graph.ir import sizes
+from pooldnn.graph.ir.builder import Builder, RunsApart
+from pooldnn.graph.ir.values import Value
+from pooldnn.graph.operators import control, indexing, views
+from pooldnn.integrations.onnx.importer.call import Call, Importer
+
+
+def _if(call: Call) -> Sequence[Value]:
+    flag = control.scalar(call.graph, call.data, DType.boolean, "condition")
+    first, second = call.bodies["then_branch"], call.bodies["else_branch"]
+    if flag.is_constant or sizes.is_listed(flag):
+        return (first if sizes.elements_of(flag).item() else second)(call.graph)
+    try:
+        return control.branch(call.graph, flag, first, second)
+    except InvalidArguments:  # which is no fault while that branch is not taken
+        raise RunsApart("one of its branches does not take these sizes") from None
+
+
+def _loop(call: Call) -> Sequence[Value]:
+    graph, states = call.graph, [call.value(index) for index in range(2, len(call.inputs))]
+    most = control.scalar(graph, call.value(0), DType.s64, "count") if call.has(0) else None
+    flag = control.scalar(graph, call.value(1), DType.boolean, "condition") if call.has(1) else None
+
+    def body(inner: Builder, number: Value, own: Sequence[Value]) -> control.Turn:
+        again, *results = call.bodies["body"](inner, number, control.TRUE, *own)
+        again = control.scalar(inner, again, DType.boolean, "body's condition")
+        return control.Turn(again, results[: len(own)], results[len(own) :])
+
+    try:
+        return control.loop(
+            graph, body, states, flag or control.TRUE, most, lambda: call.sizes(0)[0]
+        )
+    except InvalidArguments:  # it may take no turn
+        if most and most.is_constant and most.constant > 0 and (not flag or control.is_true(flag)):
+            raise
+        raise RunsApart("its body does not take these sizes") from None
+
+
+def _scan(call: Call) -> Sequence[Value]:
+    graph, inputs = call.graph, list(map(call.value, range(len(call.inputs))))
+    if not 0 <= (kept := len(inputs) - call.attributes["num_scan_inputs"]) < len(inputs):
+        raise invalid("num_scan_inputs", len(inputs) - kept, f"it has {len(inputs)} inputs")
+
+    def ways(side: str, tensors: Sequence[Value]) -> zip[tuple[Value, int, int]]:
+        """Each tensor, its axis, and its step along that."""
+        axes, directions = (
+            call.get(f"scan_{side}_{each}", None) or [0] * len(tensors)
+            for each in ("axes", "directions")
+        )
+        return zip(tensors, axes, (-1 if each else 1 for each in directions), strict=True)
+
+    scanned = [
+        views.sliced(graph, views.move_axis(graph, x, axis, 0), 0, None, None, step)
+        for x, axis, step in ways("input", inputs[kept:])
+    ]
+    if any(x.shape[0] != scanned[0].shape[0] for x in scanned):
+        raise InvalidArguments(f"it scans unequal lengths: {[x.shape[0] for x in scanned]}")
+
+    def body(inner: Builder, number: Value, own: Sequence[Value]) -> control.Turn:
+        rows = (indexing.take(inner, x, number, 0) for x in scanned)
+        results = call.bodies["body"](inner, *own, *rows)
+        return control.Turn(control.TRUE, results[:kept], results[kept:])
+
+    count = scanned[0].shape[0]
+    most = sizes.listed(count, DType.s64)
+    results = control.loop(graph, body, inputs[:kept], control.TRUE, most, lambda: count)
+    stacks = (
+        views.move_axis(graph, views.sliced(graph, y, 0, None, None, step), 0, axis)
+        for y, axis, step in ways("output", results[kept:])
+    )
+    return [*results[:kept], *stacks]
+
+
+IMPORTERS: dict[str, Importer] = {"If": _if, "Loop": _loop, "Scan": _scan}

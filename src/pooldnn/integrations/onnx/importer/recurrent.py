@@ -1,0 +1,137 @@
+"""Recurrent layers: one matrix product for the inputs of all steps, and then the steps."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from pooldnn.core import checks
+from pooldnn.core.dtypes import DType
+from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.graph.ir import sizes
+from pooldnn.graph.ir.products import Recurrence
+from pooldnn.graph.ir.values import Shape, Value
+from pooldnn.graph.operators import indexing, views
+from pooldnn.graph.operators.linear import matmul
+from pooldnn.graph.operators.windows import windowed
+from pooldnn.integrations.onnx.importer.call import Call, Importer
+from pooldnn.integrations.onnx.scales import require_finite
+from pooldnn.recurrent.cells import ACTIVATIONS, CELLS, PEEPHOLES, Cell
+from pooldnn.recurrent.desc import Direction
+
+_X, _W, _R, _BIAS, _LENGTHS, _STATES = range(6)
+_PEEPHOLES, _SCALES = 7, 8
+_NAMES = "X W R B sequence_lens initial_h initial_c P".split()
+
+
+def _shaped(call: Call, index: int, shape: Shape) -> Value:
+    if (x := call.value(index)).shape != shape:
+        raise InvalidArguments(f"its {_NAMES[index]} has the shape {x.shape}, and needs {shape}")
+    return x
+
+
+def imported(cell: Cell, call: Call) -> list[Value]:
+    graph, x, kind = call.graph, call.x, CELLS[cell]
+    direction = checks.choice("direction", call.get("direction", "forward"), Direction)
+    if len(x.shape) != 3 or len(call.value(_R).shape) != 3:
+        raise InvalidArguments(f"its X and R have the shapes {x.shape} and {call.value(_R).shape}")
+    is_batch_first, sides = call.get("layout", 0), 1 + (direction == Direction.bidirectional)
+    size = int(call.get("hidden_size", call.value(_R).shape[2]))
+    (steps, batch), rows = x.shape[:2][:: -1 if is_batch_first else 1], kind.gates * size
+
+    def constant(index: int, *shape: int) -> np.ndarray:
+        if not call.has(index):
+            return np.zeros((sides, *shape), x.dtype.numpy)
+        call.fixed(index)
+        return _shaped(call, index, (sides, *shape)).constant
+
+    recurrent, (own_bias, bias) = (
+        constant(_R, rows, size),
+        np.split(constant(_BIAS, 2 * rows), 2, 1),
+    )
+    if call.has(_PEEPHOLES):
+        bias = np.concatenate([bias, constant(_PEEPHOLES, PEEPHOLES * size)], 1)
+    weights = views.reshape(graph, _shaped(call, _W, (sides, rows, x.shape[2])), (sides * rows, -1))
+    weights, own = views.transpose(graph, weights, (1, 0)), Value.of(own_bias.ravel())
+    sums = views.move_axis(graph, matmul(graph, x, weights, own, wide=True), is_batch_first, 0)
+
+    def state(index: int) -> Value:
+        if not call.has(index):
+            return views.filled(graph, (1, batch, sides * size), np.zeros((), x.dtype.numpy))
+        given = _shaped(
+            call, index, (batch, sides, size) if is_batch_first else (sides, batch, size)
+        )
+        given = views.move_axis(graph, given, 1 - is_batch_first, 0)
+        return views.reshape(graph, given, (1, batch, sides * size))
+
+    states = views.concat(graph, [state(_STATES + each) for each in range(kind.states)], 0)
+    lengths = views.filled(graph, (1, batch), np.array(DType.s32.bounds[1], np.int32))
+    if call.has(_LENGTHS):  # a lookup reports one that is out of range
+        allowed = sizes.evenly_spaced(0, steps + 1, 1, DType.s32)
+        lengths = views.reshape(graph, _shaped(call, _LENGTHS, (batch,)), (1, batch))
+        lengths = indexing.take(graph, allowed, lengths, 0, counts_back=False)
+    fields = {name: bool(call.get(name, 0)) for name in ("input_forget", "linear_before_reset")}
+    y = windowed(
+        graph,
+        Recurrence,
+        *(sums, states, lengths, Value.of(recurrent), Value.of(bias)),
+        dtype=x.dtype,
+        cell=cell,
+        direction=direction,
+        activations=_activations(call, sides * len(kind.activations)),
+        clip=call.get("clip", None),
+        peepholes=call.has(_PEEPHOLES),
+        **fields,
+    )
+    y = views.reshape(graph, y, (steps + kind.states, batch, sides, size))
+    every, *lasts = views.split(graph, y, 0, [steps, *[1] * kind.states])
+    lasts = [views.reshape(graph, each, each.shape[1:]) for each in lasts]
+    if is_batch_first:
+        return [views.move_axis(graph, every, 1, 0), *lasts]
+    return [views.move_axis(graph, each, -2, -3) for each in (every, *lasts)]
+
+
+def _activations(call: Call, count: int) -> tuple[tuple[str, float, float], ...] | None:
+    """Each takes the next alpha and beta, if it has a use for them."""
+    if not (
+        names := [each.decode(errors="replace").lower() for each in call.get("activations", ())]
+    ):
+        return None
+    if len(names) < count or not ACTIVATIONS.keys() >= set(names):
+        raise invalid("activations", names, f"needs {count} of {', '.join(ACTIVATIONS)}")
+    given, activations = (
+        [list(call.get(f"activation_{each}", ())) for each in ("alpha", "beta")],
+        [],
+    )
+    for name in names[:count]:
+        pairs = zip(given, ACTIVATIONS[name].defaults, strict=False)
+        alpha, beta, *_ = *(left.pop(0) if left else usual for left, usual in pairs), 0.0, 0.0
+        activations.append((name, alpha, beta))
+    return tuple(activations)
+
+
+def _quantized_lstm(call: Call) -> list[Value]:
+    """With the weights that its bytes stand for. Its inputs and states are not rounded."""
+    inputs = list(call.inputs[:_SCALES])
+    for index, first in (_W, _SCALES), (_R, _SCALES + 2):
+        integers, scale, zero = map(call.constant, (index, first, first + 1))
+        require_finite(scale)
+        if integers.ndim != 3 or {scale.shape, zero.shape} - {
+            integers.shape[:1],
+            integers.shape[::2],
+        }:
+            shapes = f"{integers.shape}, {scale.shape} and {zero.shape}"
+            raise InvalidArguments(
+                f"its {_NAMES[index]}, scale and zero point have the shapes {shapes}"
+            )
+        scale, zero = (each.reshape(len(each), -1, 1) for each in (scale, zero))
+        inputs[index] = Value.of((integers.swapaxes(1, 2).astype(scale.dtype) - zero) * scale)
+    return imported(Cell.lstm, replace(call, inputs=inputs))
+
+
+IMPORTERS: dict[str, Importer] = {
+    **{cell.upper(): partial(imported, cell) for cell in Cell},
+    "com.microsoft.DynamicQuantizeLSTM": _quantized_lstm,
+}

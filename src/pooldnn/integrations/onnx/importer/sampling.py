@@ -1,0 +1,154 @@
+"""Resizing, and reading pictures at places that are tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pooldnn.core import checks
+from pooldnn.core.dtypes import Array, DType
+from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.core.formula import Constant, Formula, select
+from pooldnn.core.symbols import called, exact_quotient, is_open
+from pooldnn.graph.ir import kernels
+from pooldnn.graph.ir.values import Recipe, Value
+from pooldnn.graph.operators import indexing, sampling, views
+from pooldnn.graph.operators.elementwise import computed_in, mapped
+from pooldnn.graph.operators.quantization import rounded
+from pooldnn.graph.operators.reduction import reduce
+from pooldnn.graph.operators.windows import windowed
+from pooldnn.integrations.onnx.importer.call import Call, Importer
+from pooldnn.integrations.onnx.resize import DEFAULTS, ResizedAxis, resized_axes
+
+
+def _resize(call: Call) -> Value:
+    x, given = call.data, DEFAULTS | call.attributes
+    mode, coordinates = given["mode"], given["coordinate_transformation_mode"]
+    region = call.constant_or(1, None) if coordinates == "tf_crop_and_resize" else None
+    axes = resized_axes(x.shape, region, call.constant_or(2, None), call.sizes(3), given)
+    if all(not is_open(axis.out - axis.size) and axis.is_kept for axis in axes):
+        return x
+    if any(axis.out == 0 for axis in axes if not axis.is_surely_kept):
+        return views.filled(call.graph, tuple(a.out for a in axes), np.zeros((), x.dtype.numpy))
+    has_kernel = (
+        (x.dtype.is_float or x.dtype in (DType.u8, DType.s8))
+        and 3 <= len(axes) <= 5
+        and mode != "cubic"
+        and region is None
+        and all(axis.is_kept for axis in axes[:2])
+        and not (mode == "linear" and given["antialias"] and any(axis.shrinks for axis in axes))
+    )
+    if not has_kernel:
+        return _by_taps(call, [axis for axis in axes if not axis.is_surely_kept], given)
+    scales = tuple(map(_fixed_scale, axes[2:]))  # with them, the nearest pixels are ONNX Runtime's
+    return windowed(
+        call.graph,
+        kernels.Resample if all(scales) else kernels.ResampleByRatio,
+        x,
+        output_size=tuple(axis.out for axis in axes[2:]),
+        alg=mode,
+        coordinates=coordinates,
+        nearest_mode=given["nearest_mode"],
+        scales=scales if all(scales) else None,
+    )
+
+
+def _fixed_scale(axis: ResizedAxis) -> float | None:
+    """None where it changes with the open sizes."""
+    if axis.given_scale or not (is_open(axis.out) or is_open(axis.size)):
+        return axis.scale
+    whole = exact_quotient(axis.out, axis.size)
+    return None if whole is None or is_open(whole) else float(whole)
+
+
+def _by_taps(call: Call, axes: list[ResizedAxis], given: Mapping[str, Any]) -> Value:
+    """An axis at a time, each output gathers its pixels and weighs them."""
+    graph, x, dtype = call.graph, call.data, call.data.dtype
+    real, outside = computed_in(x) if dtype.size < 4 or dtype.is_float else DType.f64, []
+    for axis in axes:
+        if axis.size == 0:
+            raise InvalidArguments(f"axis {axis.index} has no element to resize")
+        own = replace(axis, size=1, out=1)  # with no open size
+        own.taps(given)  # which checks the attributes now
+        shape = called(partial(_count, own, given), axis.size, axis.out), axis.out
+        after = (1,) * (len(x.shape) - 1 - axis.index)
+        pixels, weights, is_outside = (
+            Value(
+                (*form, *after),
+                kind,
+                contents=Recipe(partial(_part, own, given, i), (axis.size, axis.out)),
+            )
+            for i, (form, kind) in enumerate(
+                ((shape, DType.s64), (shape, real), (shape[1:], DType.boolean))
+            )
+        )
+        outside += [is_outside] * (given["coordinate_transformation_mode"] == "tf_crop_and_resize")
+        if given["mode"] == "nearest":
+            x = indexing.take(graph, x, views.reshape(graph, pixels, shape[1:]), axis.index)
+            continue
+        taps = indexing.take(graph, x, views.reshape(graph, pixels, shape), axis.index)
+        terms = mapped(graph, lambda x, w: x.cast(real) * w, taps, weights, dtype=real)
+        x = reduce(graph, "sum", terms, [axis.index], keep=False)
+
+    def finished(y: Formula, *are_outside: Formula) -> Formula:
+        for each in are_outside:
+            y = select(each, Constant.of(given["extrapolation_value"], y.dtype), y)
+        return rounded(y, dtype) if y.dtype.is_float and not dtype.is_float else y
+
+    return mapped(graph, finished, x, *outside, dtype=dtype if dtype.is_float else None)
+
+
+def _count(axis: ResizedAxis, given: Mapping[str, Any], size: int, out: int) -> int:
+    return replace(axis, size=size, out=out).tap_count(given)
+
+
+def _part(axis: ResizedAxis, given: Mapping[str, Any], number: int, size: int, out: int) -> Array:
+    return replace(axis, size=size, out=out).taps(given)[number]
+
+
+def _chosen(call: Call, name: str, choices: tuple[str, ...]) -> str:
+    if (choice := call.get(name, choices[0])) not in choices:
+        raise invalid(name, choice, f"must be one of {', '.join(choices)}")
+    return str(choice)
+
+
+def _grid_sample(call: Call) -> Value:
+    x, grid = call.x, call.floats(1)
+    rank, mode = len(x.shape), _chosen(call, "mode", ("linear", "nearest", "cubic"))
+    if rank < 3 or (len(grid.shape), *grid.shape[:1], *grid.shape[-1:]) != (
+        rank,
+        x.shape[0],
+        rank - 2,
+    ):
+        raise InvalidArguments(f"a grid of the shape {grid.shape} does not fit {x.shape}")
+    border, corners = _chosen(call, "padding_mode", sampling.BORDERS), call.get("align_corners", 0)
+    return sampling.grid_sample(call.graph, x, grid, mode, border, corners=bool(corners))
+
+
+def _roi_align(call: Call) -> Value:
+    x, regions, images = call.x, call.floats(1), call.value(2)
+    if len(x.shape) != 4 or len(images.shape) != 1 or regions.shape != (*images.shape, 4):
+        raise InvalidArguments(
+            f"the shapes {x.shape}, {regions.shape} and {images.shape} do not fit"
+        )
+    placing = _chosen(call, "coordinate_transformation_mode", ("half_pixel", "output_half_pixel"))
+    return sampling.align_regions(
+        call.graph,
+        *(x, regions, images),
+        [checks.integer(name, call.get(name, 1)) for name in ("output_height", "output_width")],
+        scale=call.get("spatial_scale", 1.0),
+        ratio=call.get("sampling_ratio", 0),
+        is_max=_chosen(call, "mode", ("avg", "max")) == "max",
+        is_aligned=placing == "half_pixel",
+    )
+
+
+IMPORTERS: dict[str, Importer] = {
+    "GridSample": _grid_sample,
+    "Resize": _resize,
+    "RoiAlign": _roi_align,
+}

@@ -1,0 +1,145 @@
+"""Operators that search their input. NumPy finishes those whose results' sizes depend on it."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from pooldnn.core.dtypes import Array, DType
+from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.core.formula import Argument, Formula, select
+from pooldnn.core.symbols import greatest, least
+from pooldnn.graph.ir import sizes
+from pooldnn.graph.ir.picking import Suppress
+from pooldnn.graph.ir.values import Value
+from pooldnn.graph.operators import indexing, views
+from pooldnn.graph.operators.elementwise import applied, cast, mapped
+from pooldnn.graph.operators.reduction import reduce
+from pooldnn.integrations.onnx.importer.call import Call, Importer, InNumPy
+
+_SIZED_BY_DATA = "the size of its result depends on data"
+
+
+def _top(call: Call) -> list[Value]:
+    (count,), axis = call.sizes(1), views.axis_of(call.data, call.get("axis", -1))
+    places = indexing.best(call.graph, call.data, axis, count, largest=bool(call.get("largest", 1)))
+    return [indexing.take_along(call.graph, call.data, places, axis), places]
+
+
+def _hardmax(call: Call) -> Value:
+    x, axis = call.x, views.axis_of(call.x, call.get("axis", -1))
+    first, places = (
+        reduce(call.graph, "first_max", x, [axis]),
+        indexing.places(call.graph, x.shape, axis),
+    )
+    return cast(call.graph, applied(call.graph, "equal", first, places), x.dtype)
+
+
+def _non_zero(call: Call) -> InNumPy:
+    def compute(x: Array) -> list[Array]:
+        return [np.array(np.atleast_1d(x).nonzero(), np.int64)]
+
+    rank = max(len(call.data.shape), 1)
+    return InNumPy(_SIZED_BY_DATA, compute, [call.data], [((rank, None), DType.s64)])
+
+
+def _compress(call: Call) -> InNumPy:
+    x, axis = call.data, call.get("axis", None)
+    x = views.reshape(call.graph, x, (x.size,)) if axis is None else x
+    axis = views.axis_of(x, axis or 0)
+    shape = (*x.shape[:axis], None, *x.shape[axis + 1 :])
+
+    def compute(x: Array, kept: Array) -> list[Array]:
+        return [x.compress(kept[: x.shape[axis]], axis)]
+
+    return InNumPy(_SIZED_BY_DATA, compute, [x, call.value(1)], [(shape, x.dtype)])
+
+
+def _unique(call: Call) -> InNumPy:
+    x, axis = call.data, call.get("axis", None)
+    x = views.reshape(call.graph, x, (x.size,)) if axis is None else x
+    axis = views.axis_of(x, axis or 0)
+    counts = ((None,), DType.s64)
+    results = (
+        ((*x.shape[:axis], None, *x.shape[axis + 1 :]), x.dtype),
+        counts,
+        ((x.shape[axis],), DType.s64),
+        counts,
+    )
+    return InNumPy(_SIZED_BY_DATA, partial(_distinct, axis, call.get("sorted", 1)), [x], results)
+
+
+def _distinct(axis: int, is_sorted: bool, x: Array) -> list[Array]:
+    _, firsts, inverse, counts = np.unique(x, True, True, True, axis if x.ndim > 1 else None)
+    if not is_sorted:
+        order = firsts.argsort()
+        firsts, inverse, counts = firsts[order], order.argsort()[inverse], counts[order]
+    return [x.take(firsts, axis), firsts, inverse.ravel(), counts]
+
+
+def _suppression(call: Call) -> InNumPy:
+    graph, boxes, scores = (
+        call.graph,
+        *(cast(call.graph, call.floats(i), DType.f32) for i in (0, 1)),
+    )
+    if len(scores.shape) != 3 or boxes.shape != (scores.shape[0], scores.shape[2], 4):
+        raise InvalidArguments(
+            f"boxes of the shape {boxes.shape} do not fit scores of {scores.shape}"
+        )
+    (most,), (first, second) = call.sizes(2, [0]), views.split(graph, boxes, 2, [2, 2])
+    if call.get("center_point_box", 0):
+        corners = [
+            mapped(graph, lambda at, side, k=k: at + side * k, first, second) for k in (-0.5, 0.5)
+        ]
+    else:
+        corners = [applied(graph, each, first, second) for each in ("minimum", "maximum")]
+    limits = [
+        views.reshape(graph, call.floats(index), (1, 1))
+        if call.has(index)
+        else Value.of(np.float32([[usual]]))
+        for index, usual in ((4, -np.inf), (3, 0))
+    ]
+    op = Suppress(formula=Argument(0, DType.s64), count=least(greatest(most, 0), scores.shape[2]))
+    kept = graph.add(op, scores, views.concat(graph, corners, 2), views.concat(graph, limits, 1))
+    return InNumPy(_SIZED_BY_DATA, _listed_boxes, [kept, limits[1]], [((None, 3), DType.s64)])
+
+
+def _listed_boxes(kept: Array, overlap: Array) -> list[Array]:
+    if not 0 <= overlap.item() <= 1:
+        raise invalid("iou_threshold", overlap.item(), "must be from 0 to 1")
+    found = (kept >= 0).nonzero()
+    return [np.stack([*found[:2], kept[found]], 1)]
+
+
+def _one_hot(call: Call) -> Value:
+    graph, indices, (depth,) = call.graph, cast(call.graph, call.data, DType.s64), call.numbers(1)
+    depth = int(depth) if isinstance(depth, float) else depth
+    if depth < 1:
+        raise invalid("depth", depth, "must be at least 1")
+    axis = views.axis_of(Value((*indices.shape, 1), DType.s64), call.get("axis", -1))
+    indices = views.reshape(graph, indices, (*indices.shape[:axis], 1, *indices.shape[axis:]))
+    places = indexing.places(
+        graph, (*indices.shape[:axis], depth, *indices.shape[axis + 1 :]), axis
+    )
+
+    def chosen(
+        index: Formula, place: Formula, depth: Formula, off: Formula, on: Formula
+    ) -> Formula:
+        return select(
+            index.then("equal", place).then("or", (index + depth).then("equal", place)), on, off
+        )
+
+    values = views.split(graph, views.reshape(graph, call.value(2), (2,)), 0, [1, 1])
+    return mapped(graph, chosen, indices, places, sizes.listed(depth, DType.s64), *values)
+
+
+IMPORTERS: dict[str, Importer] = {
+    "Compress": _compress,
+    "Hardmax": _hardmax,
+    "NonMaxSuppression": _suppression,
+    "NonZero": _non_zero,
+    "OneHot": _one_hot,
+    "TopK": _top,
+    "Unique": _unique,
+}

@@ -1,0 +1,85 @@
+"""Fourier transforms. A short one is a product by a constant matrix, and NumPy does the others."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from pooldnn.core import checks
+from pooldnn.core.dtypes import Array, DType
+from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.core.symbols import is_open
+from pooldnn.graph.ir import sizes
+from pooldnn.graph.ir.moves import Unfold
+from pooldnn.graph.ir.values import Value, resized
+from pooldnn.graph.operators import rearranging, views
+from pooldnn.graph.operators.elementwise import applied
+from pooldnn.graph.operators.linear import matmul
+from pooldnn.integrations.onnx.importer.call import Call, Importer, InNumPy
+
+_LONGEST_PRODUCT = 1024
+
+
+def _transformed(x: Array, length: Array, *, axis: int, inverse: bool, half: bool) -> list[Array]:
+    """The last axis holds a real part, and may hold an imaginary one."""
+    wide = x.astype(np.promote_types(x.dtype, np.float32), "C")
+    z = wide.view(np.promote_types(wide.dtype, np.complex64)) if x.shape[-1] == 2 else wide
+    kinds = (np.fft.ifft, np.fft.irfft) if inverse else (np.fft.fft, np.fft.rfft)
+    y = np.ascontiguousarray(kinds[half](z, length.item(), axis))
+    return [y.view(y.real.dtype)]
+
+
+def _transform(
+    call: Call, x: Value, axis: int, length: int, *, inverse: bool, half: bool
+) -> Value | InNumPy:
+    graph, parts, is_real = call.graph, int(x.shape[-1]), inverse and half
+    if parts not in (1, 2) or axis == len(x.shape) - 1 or (half and parts != 1 + inverse):
+        raise InvalidArguments(f"it takes no signal of the shape {x.shape} along axis {axis}")
+    checks.integer("length", length)
+    count = length // 2 + 1 if half and not inverse else length
+    compute = partial(_transformed, inverse=inverse, half=half)
+    if is_open(length) or length > _LONGEST_PRODUCT:
+        shape = (*resized(x.shape, axis, count)[:-1], 2 - is_real)
+        inputs = [x, sizes.listed(length, DType.s64)]
+        return InNumPy(
+            "its length is open or long", partial(compute, axis=axis), inputs, [(shape, x.dtype)]
+        )
+    read = length // 2 + 1 if is_real else length
+    (basis,) = compute(np.eye(read * parts).reshape(-1, read, parts), np.array(length), axis=1)
+    x = views.move_axis(graph, x, axis, -2)
+    x = rearranging.pad(graph, x, [*[(0, 0)] * (len(x.shape) - 2), (0, read - x.shape[-2])])
+    rows = views.reshape(graph, x, (*x.shape[:-2], read * parts))
+    y = matmul(graph, rows, Value.of(basis.reshape(read * parts, -1).astype(x.dtype.numpy)))
+    return views.move_axis(
+        graph, views.reshape(graph, y, (*x.shape[:-2], *basis.shape[1:])), -2, axis
+    )
+
+
+def _dft(call: Call) -> Value | InNumPy:
+    x, (axis,) = call.x, call.integers(2, [-2])
+    axis, inverse, half = (
+        views.axis_of(x, axis),
+        bool(call.get("inverse", 0)),
+        bool(call.get("onesided", 0)),
+    )
+    (length,) = call.sizes(1, [2 * (x.shape[axis] - 1) if inverse and half else x.shape[axis]])
+    return _transform(call, x, axis, length, inverse=inverse, half=half)
+
+
+def _stft(call: Call) -> Value | InNumPy:
+    graph, x, (step,) = call.graph, call.x, call.integers(1)
+    x = views.reshape(graph, x, (*x.shape, 1)) if len(x.shape) == 2 else x
+    if len(x.shape) != 3 or not (call.has(2) or call.has(3)):
+        raise InvalidArguments("it needs a batch of signals, and a window or a frame's length")
+    (length,) = call.sizes(3) or call.value(2).shape
+    if not 0 < length <= x.shape[1]:
+        raise invalid("frame_length", length, f"the signal has {x.shape[1]} samples")
+    count = (x.shape[1] - length) // checks.integer("frame_step", step) + 1
+    frames = graph.add(Unfold(1, count, length, step), x)
+    if call.has(2):
+        frames = applied(graph, "mul", frames, views.reshape(graph, call.floats(2), (length, 1)))
+    return _transform(call, frames, 2, length, inverse=False, half=bool(call.get("onesided", 1)))
+
+
+IMPORTERS: dict[str, Importer] = {"DFT": _dft, "STFT": _stft}
