@@ -28,3 +28,21 @@ def pytest_runtest_makereport():
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_make_collect_report():
     return _fail_if_skipped((yield))
+
+
+@pytest.fixture
+def lacking(monkeypatch):
+    """A function that takes ONNX operators from networks, which leaves them to the evaluator."""
+
+    def take_away(*operators):
+        from pooldnn.integrations.onnx.importer import IMPORTERS
+
+        for name in operators:
+            monkeypatch.delitem(IMPORTERS, name)
+
+    return take_away
+
+
+@pytest.fixture
+def without_curves(lacking):
+    lacking("Atan", "Cosh", "Sinh")

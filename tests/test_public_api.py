@@ -24,6 +24,7 @@ MODULES = [
     ".compat.libxsmm",
     ".compat.nnacl",
     ".compat.npu",
+    ".compat.onnxruntime",
     ".integrations.dask",
     ".integrations.onnx",
     ".integrations.torch",

@@ -33,6 +33,7 @@ def test_a_profile_and_an_explanation(model):
     )
 
 
+@pytest.mark.usefixtures("without_curves")
 def test_a_model_that_needs_the_evaluator(model):
     result = model("c = Conv(x, w) y = Atan(c)", "--shape", "x=1,4,8,8", "--explain")
     assert result.exit_code == 0, result.output
@@ -50,6 +51,7 @@ def test_a_model_that_needs_the_evaluator(model):
         (["--shape", "1,4,8,8", "--profile"], "Atan node"),
     ],
 )
+@pytest.mark.usefixtures("without_curves")
 def test_bad_input(model, options, message):
     result = model("y = Atan(x)", *options)
     assert result.exit_code == 2

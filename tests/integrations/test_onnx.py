@@ -197,7 +197,7 @@ X = np.ones((1, 1, 4), np.float32)
         (lambda: run("MaxPool", X, kernel_shape=[2], pads=[1]), "pads="),
         (lambda: run("MaxPool", X, kernel_shape=[2, 2]), "kernel="),
         (lambda: run("GlobalMaxPool", X[0]), "spatial axis"),
-        (lambda: run("MaxUnpool", X, np.full(X.shape, 8), kernel_shape=[2]), "holds 8"),
+        (lambda: run("MaxUnpool", X, np.full(X.shape, 8), kernel_shape=[2]), "within the result"),
         (lambda: run("Conv", X, X[0]), "another rank"),
         (lambda: run("Conv", X, X, kernel_shape=[3]), "kernel_shape="),
         (lambda: backend.prepare(NODE_TESTS[0].model, "CUDA"), "device='CUDA'"),

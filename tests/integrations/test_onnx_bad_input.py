@@ -67,6 +67,7 @@ def test_bad_inputs(run, is_symbolic, feed, message):
 
 
 @pytest.mark.parametrize("batch", [1, "N"])
+@pytest.mark.usefixtures("without_curves")
 def test_load_names_every_node_that_it_cannot_take(batch):
     model = model_of("a = Atan(x) r = Relu(a) y = Cosh(r)")
     model.graph.input[0].CopyFrom(declaration("x", X, [batch, 4, 6, 6]))
@@ -74,9 +75,12 @@ def test_load_names_every_node_that_it_cannot_take(batch):
         backend.load(model)
 
 
+@pytest.mark.usefixtures("without_curves")
 def test_load_sees_past_a_node_that_it_cannot_take():
-    model = model_of("a = Atan(x) r = Conv(a, a) s = Relu(r) y = Cast<to=8>(s)")
-    with pytest.raises(dnn.Unimplemented, match=r"'a'.*\n.*'r'.*constant\n.*'y'.*object"):
+    model = model_of(
+        "a = Atan(x) t = Constant<value=bool {1}>() r = Dropout(a, , t) y = Cast<to=8>(r)"
+    )
+    with pytest.raises(dnn.Unimplemented, match=r"'a'.*\n.*'r'.*training\n.*'y'.*object"):
         backend.load(model)
 
 

@@ -47,6 +47,11 @@ def in_a_branch(model):
     return outer
 
 
+@pytest.fixture(autouse=True)
+def _branches_on_the_evaluator(lacking):
+    lacking("If")
+
+
 def check(body, inputs, expected=None, **options):
     """Against ONNX Runtime, unless it lacks the case and `expected` is given."""
     inputs = {name: np.asarray(x) for name, x in inputs.items()}
@@ -305,7 +310,8 @@ def test_what_a_quantized_average_overhangs(channels_last, count):
     ],
     ids=lambda text: text[:30],
 )
-def test_refusals_name_the_node_and_the_reason(body, reason):
+def test_refusals_name_the_node_and_the_reason(body, reason, lacking):
+    lacking("Scan")
     feed = {"x": floats([np.nan])}
     branched, constant = in_a_branch(model_of(body, feed, opset=23)), model_of(body, {}, feed, 23)
     for model, inputs in (branched, feed | {"?": YES}), (constant, {}):

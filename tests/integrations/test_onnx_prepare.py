@@ -33,23 +33,25 @@ def explained(body, **options):
             "a = Relu(x) s = Atan(a) b = Neg(a) t = Cosh(b) y = Add(s, t)",
             ["network of 2", "evaluator: Atan node", "evaluator: Cosh node", "network of 1"],
         ),
-        ("a = Relu(x) y = Det(a)", ["network of 1", "evaluator: Det node"]),
+        ("a = Relu(x) y = Det(a)", ["network of 1", "between networks: Det"]),
         (
             "a = Relu(x) n = NonZero(a) f = Cast<to=1>(n) y = Neg(f)",
-            ["network of 1", "evaluator: NonZero node", "network of 2"],
+            ["network of 1", "between networks: NonZero", "network of 2"],
         ),
         (
             """a = Relu(x) m = ReduceMax<keepdims=0>(x) c = Cast<to=9>(m) y = If<
             then_branch = t () => (p) { p = Neg(a) },
-            else_branch = e () => (q) { q = Abs(x) }>(c)""",
+            else_branch = e () => (q) { q = Atan(x) }>(c)""",
             ["network of 3", "evaluator: If node"],
         ),
     ],
 )
+@pytest.mark.usefixtures("without_curves")
 def test_networks_are_few_and_large(body, parts):
     assert explained(body) == parts
 
 
+@pytest.mark.usefixtures("without_curves")
 def test_a_model_is_explained_before_it_runs():
     text = backend.prepare(parsed("c = Conv(x, w) y = Atan(c)", {"x": X}, CONSTANTS)).explain()
     assert "convolution" in text

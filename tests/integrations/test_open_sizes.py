@@ -106,6 +106,7 @@ def test_a_new_size_builds_no_descriptor_and_runs_no_pass(model, slow_work, make
     assert not slow_work
 
 
+@pytest.mark.usefixtures("without_curves")
 def test_sizes_cross_the_evaluator_as_symbols(slow_work):
     model = text_model(
         "float[N, T, 8] x",
@@ -169,6 +170,7 @@ def test_an_empty_batch(model):
     assert backend.load(model)(normal(0, 3, 8, 12)).shape[::3] == (0, 12)
 
 
+@pytest.mark.usefixtures("without_curves")
 def test_load_refuses_at_once_and_groups_the_nodes():
     body = """a = Atan(x) b = Atan(a) t = Transpose(b) p = Cosh(t) q = Cosh(p)
         n = NonZero(q) f = Cast<to=1>(n) y = Sinh(f)"""
@@ -177,7 +179,6 @@ def test_load_refuses_at_once_and_groups_the_nodes():
     assert [line.partition(":")[0].strip() for line in str(caught.value).splitlines()[1:]] == [
         "Atan nodes 'a', 'b'",
         "Cosh nodes 'p', 'q'",
-        "NonZero node 'n'",
         "Sinh node 'y'",
     ]
 

@@ -120,15 +120,13 @@ def test_a_bad_scale_or_zero_point_names_its_node(complaint, call):
         b.load(y) if call == "load" else backend.prepare(b.model(y)).run(b.feed)
 
 
-def test_a_scale_that_is_an_input_needs_the_evaluator_and_is_checked_there():
+def test_a_scale_that_is_an_input_is_checked_as_the_network_runs():
     b = Builder()
     y = b.op("DequantizeLinear", image(b), b.input(np.array(0.5, np.float32)))
-    with pytest.raises(dnn.Unimplemented, match="second input is not a constant"):
-        b.load(y)
-    prepared = backend.prepare(b.model(y))
-    np.testing.assert_array_equal(prepared.run(b.feed)[0], b.feed["x0"] / 2)
+    network = b.load(y)
+    np.testing.assert_array_equal(network(**b.feed), b.feed["x0"] / 2)
     with pytest.raises(dnn.InvalidArguments, match=f"'{y}'.*not finite"):
-        prepared.run(b.feed | {"x1": np.array(np.nan, np.float32)})
+        network(**b.feed | {"x1": np.array(np.nan, np.float32)})
 
 
 def test_dequantized_weights_count_against_the_memory_limit():

@@ -14,6 +14,7 @@ from tools.fuzz.problem import Dice
 
 _MICROSOFT = (
     "DynamicQuantizeMatMul MatMulIntegerToFloat MatMulNBits GatherBlockQuantized QAttention"
+    " DynamicQuantizeLSTM"
 )
 
 
@@ -273,6 +274,7 @@ def onnx_runtime(model):
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
+    ort.set_default_logger_severity(4)
     session = ort.InferenceSession(model.proto().SerializeToString(), options)
     return lambda feed: session.run(None, feed)[0]
 
@@ -280,7 +282,7 @@ def onnx_runtime(model):
 def compare(model, y, expected):
     if (y.dtype, y.shape) != (expected.dtype, expected.shape):
         raise Mismatch(f"it gives {y.dtype} {y.shape}, not {expected.dtype} {expected.shape}")
-    slack = model.tolerance * max(float(abs(expected).max()), 1) if y.dtype.kind == "f" else 0
+    slack = model.tolerance * float(abs(expected).max(initial=1)) if y.dtype.kind == "f" else 0
     require_between(f"the result {y.shape}", y, expected - slack, expected + slack)
 
 

@@ -229,6 +229,9 @@ def cache(action: Annotated[str, Argument(help="show or clear.")] = "show") -> N
 def model(
     file: Annotated[Path, Argument(metavar="FILE.onnx")],
     shape: Shapes = None,
+    given: Annotated[
+        list[str] | None, Option("--input", help="An input's values: NAME=1,2,3 or NAME=FILE.npy.")
+    ] = None,
     threads: Threads = None,
     isa: Isa = None,
     precision: Precision = "full",
@@ -236,8 +239,10 @@ def model(
     explain: Annotated[bool, Option("--explain", help="Show each step's implementation.")] = False,
     profile: Annotated[bool, Option("--profile", help="Time each step.")] = False,
 ) -> None:
-    """Run an ONNX model on random inputs, and time it."""
+    """Run an ONNX model on random inputs or your own, and time it."""
     require_duration(seconds)
     options = Options(engine_for(isa, threads), precision=precision.lower())
-    for line in run_model(file, shape or [], options, seconds, explain=explain, profile=profile):
+    for line in run_model(
+        file, shape or [], given or [], options, seconds, explain=explain, profile=profile
+    ):
         typer.echo(line)

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pooldnn.cli.model import described, opened, require_onnx, sample
+from pooldnn.cli.model import described, require_onnx
+from pooldnn.cli.model_inputs import opened
 from pooldnn.codegen import llvm
 from pooldnn.export.checker import checker_files
 from pooldnn.export.names import check_name
@@ -29,13 +30,11 @@ def export_model(
     require_onnx()
     from pooldnn.integrations.onnx import loading
 
-    source, forms = opened(path, shapes)
-
+    source, inputs = opened(path, shapes)
     network = ExportedNetwork(loading.fixed_network(source, options), name)
     code, header = network.files()
     files = {f"{name}.o": code, f"{name}.h": header}
     if with_main:
-        inputs = list(map(sample, forms.values()))
         results = loading.fixed_network(source, replace(options, engine=Engine()))(*inputs)
         files |= checker_files(network, inputs, results if type(results) is tuple else [results])
     write_together(folder, files)

@@ -14,27 +14,27 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pooldnn.cli.numbers import parse_shapes
+from pooldnn.cli.model_inputs import opened
 from pooldnn.cli.timing import durations, repeats
 from pooldnn.convolution.desc import BaseConvolutionDesc, DeconvolutionDesc, weights_shape
 from pooldnn.core.attributes import Precision
 from pooldnn.core.dtypes import Array
-from pooldnn.core.errors import InvalidArguments, Unimplemented, quoted
+from pooldnn.core.errors import Unimplemented
 from pooldnn.dot_attention.desc import AttentionDesc
 from pooldnn.graph.network import Network, steps_of
 from pooldnn.graph.report import operation_of, printable
-from pooldnn.graph.template import MEMORY_LIMIT, Options
+from pooldnn.graph.template import Options
 from pooldnn.inner_product.desc import InnerProductDesc
 from pooldnn.matrix_product.desc import MatMulDesc
 
 if TYPE_CHECKING:
-    from pooldnn.integrations.onnx.inputs import Form
     from pooldnn.integrations.onnx.model import Model
 
 
 def run_model(
     path: Path,
     shapes: Sequence[str],
+    given: Sequence[str],
     options: Options,
     seconds: float,
     *,
@@ -44,21 +44,20 @@ def run_model(
     """The lines of the report, each as soon as it is known."""
     require_onnx()
     started = time.perf_counter()
-    source, forms = opened(path, shapes)
-    inputs = list(map(sample, forms.values()))
+    source, inputs = opened(path, shapes, given)
     runner, run = _runner(source, options, inputs, must_be_whole=profile)
-    if not isinstance(runner, Network):
+    if not hasattr(runner, "profile"):
         yield "Some nodes run on ONNX's evaluator, which is slow. --explain lists them."
     outputs = _listed(run())
     ready = time.perf_counter() - started
-    yield from map(partial(described, "input"), forms, inputs)
+    yield from map(partial(described, "input"), source.required, inputs)
     yield from map(partial(described, "output"), source.outputs, outputs)
     if explain:
         yield f"\n{runner.explain()}\n"
     if profile:
         yield from ("", *_profile(runner, inputs, seconds), "")
     yield f"first result after {ready:.2f} s"
-    if isinstance(runner, Network):
+    if hasattr(runner, "profile"):
         yield f"activations and scratch {runner.memory_bytes / 1e6:.1f} MB"
     times = list(durations(run, seconds))
     yield (
@@ -75,10 +74,11 @@ def _runner(
     source: Model, options: Options, inputs: list[Array], *, must_be_whole: bool = False
 ) -> tuple[Any, Callable[[], Any]]:
     """A network or else a prepared model, and what runs it on these inputs."""
-    from pooldnn.integrations.onnx import backend, loading
+    from pooldnn.integrations.onnx import backend
+    from pooldnn.integrations.onnx.open_network import OpenNetwork, simplest
 
     try:
-        network = loading.fixed_network(source, options)
+        network = simplest(OpenNetwork(source, options))
     except Unimplemented as refusal:
         if must_be_whole:
             raise Unimplemented(f"--profile needs the model to be one network: {refusal}") from None
@@ -114,36 +114,21 @@ def require_onnx() -> None:
         raise Unimplemented(str(error)) from None
 
 
-def opened(path: Path, shapes: Sequence[str]) -> tuple[Model, dict[str, Form]]:
-    """The model, and the form of each input, given the texts of `--shape`."""
-    from pooldnn.integrations.onnx import model, whole
-
-    source = model.read(path, MEMORY_LIMIT)
-    source = source.with_shapes(parse_shapes(shapes, source.required))
-    forms = {each.name: each.form for each in whole.tensor_inputs(source)}
-    for name, form in forms.items():
-        if form is None:
-            dims = source.inputs[name].dims
-            lack = "no shape" if dims is None else f"open sizes {dims}"
-            raise InvalidArguments(f"the input {quoted(name)} has {lack}: give --shape")
-    return source, {name: form for name, form in forms.items() if form}
-
-
-def sample(form: Form) -> Array:
-    """Integers are often indices, and 0 is always a valid one."""
-    if form.dtype.kind != "f":
-        return np.zeros(*form)
-    return np.asarray(np.random.default_rng(0).standard_normal(form.shape, np.float32), form.dtype)
-
-
 def described(role: str, name: str, x: Any) -> str:
     kind = f"{x.dtype} {x.shape}" if isinstance(x, np.ndarray) else type(x).__name__
     return f"{role:7}{printable(name)}: {kind}"
 
 
-def _profile(network: Network, inputs: Sequence[Array], seconds: float) -> Iterator[str]:
-    runs = [[step.seconds for step in network.profile(*inputs)] for _ in repeats(seconds)]
+def _profile(network: Any, inputs: Sequence[Array], seconds: float) -> Iterator[str]:
+    profiles = [network.profile(*inputs) for _ in repeats(seconds)]
+    runs = [[step.seconds for step in each] for each in profiles if len(each) == len(profiles[0])]
     medians = np.median(runs, axis=0)
+    if not isinstance(network, Network):  # it runs in stages
+        yield f"step {'ms':>9} {'share':>6}  nodes"
+        for index, (step, taken) in enumerate(zip(profiles[0], medians, strict=True)):
+            share, name = taken / medians.sum(), printable(step.name)
+            yield f"{index:4} {1e3 * taken:9.3f} {share:6.1%}  {name}"
+        return
     yield f"step {'ms':>9} {'GFLOP/s':>8} {'share':>6}  {'dst':16} {'operation':28} nodes"
     for index, (step, taken) in enumerate(zip(steps_of(network), medians, strict=True)):
         flops = 2 * products(step.descriptor())

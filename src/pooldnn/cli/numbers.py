@@ -39,15 +39,17 @@ def parse_axes(text: str | None) -> Any:
     return tuple(name.strip() for name in text.strip("()[], ").split(","))
 
 
-def parse_shapes(texts: Sequence[str], names: Sequence[str]) -> dict[str, tuple[int, ...]]:
-    """Each `--shape`, by the name of the model's input."""
-    shapes = {}
-    for text in texts:
+def parse_shapes(
+    texts: Sequence[str], names: Sequence[str], usual: Sequence[str]
+) -> dict[str, tuple[int, ...]]:
+    """Each `--shape`, by its input's name. One with no name is for the `usual` inputs."""
+    shapes: dict[str, tuple[int, ...]] = {}
+    for text in sorted(texts, key=lambda text: "=" in text):
         name, _, sizes = text.rpartition("=")
-        if not name and len(names) != 1:
+        if not (name or usual):
             raise invalid("--shape", text, f"must be NAME=SIZES, for one of {quoted(list(names))}")
         try:
-            shapes[name or names[0]] = tuple(map(int, _items(sizes)))
+            shapes |= dict.fromkeys([name] if name else usual, tuple(map(int, _items(sizes))))
         except ValueError:
             raise invalid("--shape", text, "must be like 1,3,224,224 or x=1x3x224x224") from None
     return shapes

@@ -13,7 +13,7 @@ from pooldnn.convolution.weights import bias_dtypes
 from pooldnn.core import checks
 from pooldnn.core.attributes import operand_descs
 from pooldnn.core.descriptor import Descriptor, stage_of, tensors_of
-from pooldnn.core.dtypes import parse_dtype
+from pooldnn.core.dtypes import DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.formula import Argument
 from pooldnn.core.memory import as_array, logical, physical
@@ -22,11 +22,15 @@ from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.descriptors import kind_of, op_of
 from pooldnn.graph.ir.kernels import Layer
 from pooldnn.graph.ir.moves import Concat, Reshape, Slice, Transpose
+from pooldnn.graph.ir.products import Recurrence
 from pooldnn.graph.ir.program import Op, Program
 from pooldnn.graph.ir.values import Shape, Value, constant
 from pooldnn.graph.operators.elementwise import with_leader
 from pooldnn.graph.operators.linear import matmul
+from pooldnn.graph.operators.recurrence import whole_lengths, zero_states
 from pooldnn.matrix_product.desc import MatMulDesc, is_packed
+from pooldnn.recurrent.desc import RnnDesc
+from pooldnn.recurrent.weights import plain_weights
 
 _MOST_AXES = 32
 _MOST_ELEMENTS = 2**63 - 1
@@ -69,6 +73,8 @@ class Graph:
         key: Any = None,
         value: Any = None,
         mask: Any = None,
+        states: Any = None,
+        lengths: Any = None,
         name: str | None = None,
     ) -> Value:
         """Add a forward primitive, with the tensors that it takes.
@@ -86,10 +92,11 @@ class Graph:
         inputs = [self._argument("src", src, desc.src_desc)]
         inputs += map(self._argument, wanted, operands, wanted.values())
         given = {"weights": weights, "bias": bias, "mask": mask, "key": key, "value": value}
+        given |= {"states": states, "lengths": lengths}
         for field, md in list(tensors_of(desc).items())[2 + len(wanted) :]:
             inputs.append(self._argument(field, _required(field, given.pop(field), kind), md))
         parameters = list[Value | None]()
-        if isinstance(op, Layer) or (isinstance(desc, MatMulDesc) and is_packed(desc)):
+        if isinstance(op, Layer | Recurrence) or (isinstance(desc, MatMulDesc) and is_packed(desc)):
             _required("weights", weights, kind)
             parameters = [_parameter(field, given.pop(field)) for field in ("weights", "bias")]
         if unwanted := [field for field, tensor in given.items() if tensor is not None]:
@@ -99,6 +106,13 @@ class Graph:
             dtype = getattr(op, "weights_dtype", None) or bias_dtypes(desc.src_desc.dtype)[0]
             zeros = Value.of(np.zeros(op.out_channels, dtype.numpy))
             inputs += (each or zeros for each in parameters)
+        elif isinstance(desc, RnnDesc):
+            (steps, batch, _), (rows, _, width) = desc.src.dims, desc.dst_desc.dims
+            last = inputs.pop() if desc.lengths else whole_lengths(self._builder, batch)
+            if not desc.states:
+                inputs.append(zero_states(self._builder, (rows - steps, batch, width), DType.f32))
+            plain = plain_weights(desc, *(each and each.constant for each in parameters))
+            inputs += last, Value.of(np.asarray(plain)), Value.of(plain.bias)
         elif parameters:
             with self._builder.naming(checks.instance("name", name, str)):
                 y = self._packed_product(desc, op, inputs, *parameters)

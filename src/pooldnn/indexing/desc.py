@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from typing import Annotated
 
 from pydantic import Field, SkipValidation
@@ -37,10 +38,27 @@ class IndexingDesc(Descriptor):
 
 
 class _WithIndices(IndexingDesc):
-    """An index out of range takes entry 0, and is written to `fault`, after a 1."""
+    """A negative index counts from the end.
+
+    One out of range takes entry 0, and is written to `fault`, after a 1.
+    """
 
     indices: MemoryDesc
     fault: MemoryDesc | None = None
+    complaint: str | None = None  # what that means, if the indices are none of the model's
+
+    def error(self, index: int) -> InvalidArguments:
+        """For that index."""
+        return (
+            InvalidArguments(self.complaint)
+            if self.complaint
+            else out_of_range(index, self.entries)
+        )
+
+    @property
+    @abstractmethod
+    def entries(self) -> int:
+        """How many an index can name."""
 
     @property
     def _other_inputs(self) -> dict[str, MemoryDesc]:
@@ -51,7 +69,6 @@ class GatherDesc(_WithIndices):
     """`np.take_along_axis(src, indices, axis)`. On each other axis, an extent of 1 repeats."""
 
     axis: int
-    counts_back: bool = True  # a negative index, from the end
 
     @property
     def entries(self) -> int:

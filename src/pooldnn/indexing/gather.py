@@ -32,7 +32,6 @@ class Problem:
     length: int
     entries: int
     entry_stride: int
-    counts_back: bool
 
     @classmethod
     def of(cls, desc: GatherDesc, isa: Isa) -> Problem:
@@ -59,7 +58,6 @@ class Problem:
             length=fixed_up_to(_LONGEST_FIXED_RUN, run.extent),
             entries=RunTime(desc.src.dims[desc.axis]),
             entry_stride=fixed_up_to(1, entry_stride),
-            counts_back=desc.counts_back,
         )
 
     @property
@@ -89,7 +87,7 @@ class Runs(Plan):
             table, dst, indices, *fault = item.tensors
             with b.loop(*self.runs.bounds(b, *item.coordinates), never_empty=True) as run:
                 index = b.load(indices.at(run, 0), indices.view.element)
-                entry = checked(b, index, problem.entries, fault, counts_back=problem.counts_back)
+                entry = checked(b, index, problem.entries, fault)
                 source = Tensor(
                     table.view, table.address.at(entry * problem.entry_stride, table.view.element)
                 )
@@ -109,12 +107,10 @@ class Runs(Plan):
         return problem.count * (_INDEX_CYCLES + run_bytes / 8)
 
 
-def checked(
-    b: KernelBuilder, stored: Value, entries: int, faults: list[Tensor], *, counts_back: bool = True
-) -> Value:
+def checked(b: KernelBuilder, stored: Value, entries: int, faults: list[Tensor]) -> Value:
     """The entry that an index names. One out of range is reported, and names the first."""
     entry = index = stored.to(I64)
-    if counts_back and stored.type.kind == "s":
+    if stored.type.kind == "s":
         entry = b.select(index < 0, index + entries, index)
     is_outside = entry.view(U64) >= entries
     for fault in faults:

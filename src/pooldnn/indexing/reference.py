@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,13 +33,13 @@ def kernel_of(compute: Callable[..., Array], desc: Any) -> Kernel:
     return kernel
 
 
-def _require_within(indices: Array, entries: int, *, counts_back: bool = True) -> None:
-    if (outside := indices[(indices < -entries * counts_back) | (indices >= entries)]).size:
-        raise out_of_range(int(outside[0]), entries)
+def _require_within(indices: Array, entries: int, error: Callable[[int], Exception]) -> None:
+    if (outside := indices[(indices < -entries) | (indices >= entries)]).size:
+        raise error(int(outside[0]))
 
 
 def gather(desc: GatherDesc, src: Array, indices: Array, **_: Array) -> Array:
-    _require_within(indices, desc.entries, counts_back=desc.counts_back)
+    _require_within(indices, desc.entries, desc.error)
     return np.take_along_axis(src, indices, desc.axis)
 
 
@@ -47,7 +48,7 @@ def scatter(desc: ScatterDesc, src: Array, dst: Array, indices: Array, **_: Arra
 
 
 def scattered(dst: Array, indices: Array, src: Array, combine: str | None) -> Array:
-    _require_within(indices, dst.shape[1])
+    _require_within(indices, dst.shape[1], partial(out_of_range, entries=dst.shape[1]))
     result, formula = dst.copy(), combined(combine, parse_dtype(dst.dtype))
     for turn in range(src.shape[1]):
         at = np.broadcast_to(indices, src.shape)[:, turn, None]
@@ -61,7 +62,7 @@ def rank(desc: RankDesc, src: Array, **_: Array) -> Array:
     if not desc.largest:
         return np.argsort(x, kind="stable")[..., : desc.count]
     backwards = np.argsort(x[..., ::-1], kind="stable")[..., ::-1]
-    return x.shape[-1] - 1 - backwards[..., : desc.count]
+    return np.asarray(x.shape[-1] - 1 - backwards[..., : desc.count])
 
 
 @np.errstate(all="ignore")

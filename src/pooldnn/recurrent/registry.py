@@ -35,11 +35,8 @@ def _dims(desc: RnnDesc) -> tuple[int, ...]:
 
 
 def _key(desc: RnnDesc, impl: Any) -> Hashable:
-    return (
-        impl.name,
-        desc.peepholes,
-        impl.plan(desc).layout if isinstance(impl, Tuned) else _dims(desc),
-    )
+    plan: Any = impl.plan(desc) if isinstance(impl, Tuned) else None
+    return impl.name, desc.peepholes, plan.layout if plan else _dims(desc)
 
 
 def _arguments(desc: RnnDesc, impl: Implementation) -> dict[str, Argument]:

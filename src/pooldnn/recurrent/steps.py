@@ -1,4 +1,4 @@
-"""The recurrent kernel: a few sequences of one direction take all their steps, states in scratch."""
+"""The recurrent kernel: an item takes a few sequences of one direction through all steps."""
 
 from __future__ import annotations
 

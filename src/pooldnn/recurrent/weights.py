@@ -28,7 +28,7 @@ def plain_weights(desc: RnnDesc, weights: object, bias: object) -> PlainWeights:
 
 
 class Layout(NamedTuple):
-    """For each direction: each phase's weights as a matrix product packs them, and the peepholes."""
+    """For each direction: each phase's weights as a matrix product packs them, then peepholes."""
 
     sides: int
     phases: tuple[PackedLayout, ...]

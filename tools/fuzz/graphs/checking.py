@@ -16,7 +16,9 @@ from pooldnn.graph.network import instance_of
 from pooldnn.graph.variants import Variants
 from pooldnn.integrations import onnx as backend
 from pooldnn.integrations.onnx.backend import Prepared
+from pooldnn.integrations.onnx.importer import IMPORTERS
 from pooldnn.integrations.onnx.model import Node, needed
+from pooldnn.integrations.onnx.protos import all_nodes
 from tools.fuzz.comparing import Mismatch
 from tools.fuzz.graphs.models import QUANTUM, Builder
 from tools.fuzz.guard import SIDES, guarded_bytes
@@ -84,7 +86,8 @@ def _run(net, x, side):
     """With the inputs, the outputs and the network's own memory each beside a guard page."""
     if isinstance(net, Prepared):
         return list(net.run([x]))
-    net = _sized(net, x)
+    if not isinstance(net := _sized(net, x), dnn.Network):
+        return list(y) if isinstance(y := net(x), tuple) else [y]
     instance = instance_of(net)
     instance.idle_arenas[:] = [_poisoned(instance.timetable.arena_bytes, side)]
     shapes = [each.shape for each in net.inputs + net.outputs]
@@ -145,9 +148,10 @@ def check(recipe, isa=None):
     isa, threads = isa or dice.choice(list(BYTE_ISAS)), dice.choice([1, 1, 3])
     engine, oracle = engine_for(isa, threads), _Oracle(builder, dice.arrays)
     how, chosen = dice.choice([("with its passes", passes.PASSES)] * 4 + [("with no passes", ())])
-    operators = {node.op_type for node in builder.nodes}
+    operators = {node.op_type for node in all_nodes(builder.model().graph)}
     make = backend.prepare if "Atan" in operators else backend.load
-    with mock.patch.object(passes, "PASSES", chosen):
+    with mock.patch.object(passes, "PASSES", chosen), mock.patch.dict(IMPORTERS):
+        del IMPORTERS["Atan"]
         net = make(builder.model(), engine=engine)
         for shape in _shapes(net, builder, dice):
             x, label = (

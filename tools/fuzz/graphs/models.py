@@ -1,5 +1,6 @@
 """A model is a list of moves, each with a seed of its own, so any of them can be left out."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,7 +9,7 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from pooldnn.core.dtypes import DType
-from tools.fuzz.graphs import transformers  # noqa: F401  for its moves
+from tools.fuzz.graphs import control, transformers  # noqa: F401  for their moves
 from tools.fuzz.graphs.moves import CHANNELS, COMPARISONS, MOVES
 from tools.fuzz.problem import Dice
 
@@ -58,7 +59,7 @@ class Builder:
         # The sizes that it is built at are only the first that it runs at.
         chance = dice.choice([0, 0.5, 1, 1, 1])
         self.open_axes = [i for i in range(len(sizes) + 2) if i != 1 and dice.random() < chance]
-        self.nodes, self.constants, self.weights = [], [], {}
+        self.nodes, self.constants, self.weights, self._numbers = [], [], {}, itertools.count()
         self.values, self.outputs = [self.in_bytes(self.input)], []
         for number in recipe.moves:
             dice = self.dice = Dice(f"move {recipe.seed} {number}")
@@ -82,11 +83,14 @@ class Builder:
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
     def node(self, op, *inputs, shape=None, **attributes):
-        name = f"{op.lower()}{len(self.nodes)}"
+        name = self.name(op.lower())
         names = [x.name if isinstance(x, Value) else self.constant(x).name for x in inputs]
         self.nodes.append(helper.make_node(op, names, [name], **attributes))
         is_exact = op in _EXACT_OPERATORS and all(getattr(x, "is_exact", True) for x in inputs)
         return Value(name, tuple(inputs[0].shape if shape is None else shape), is_exact)
+
+    def name(self, stem):
+        return f"{stem}{next(self._numbers)}"
 
     def spelled(self, op, x, since, shape=None, **numbers):
         """From an opset on, these attributes are inputs."""

@@ -281,5 +281,5 @@ def count(g, x):
 
 @move(1)
 def leave_the_network(g, x):
-    """Only `prepare` takes it, so tensors and sizes pass through ONNX's evaluator."""
+    """The check takes it from networks, so tensors and sizes pass through ONNX's evaluator."""
     return g.node("Atan", x)

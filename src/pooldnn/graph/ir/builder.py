@@ -51,7 +51,7 @@ class Builder:
     def inner(self) -> Builder:
         """For a body of the node that is being added. It may read this one's values."""
         inner = Builder()
-        inner._name = self._name  # noqa: SLF001
+        inner._name = self._name
         return inner
 
     def producer(self, value: Value) -> Node | None:

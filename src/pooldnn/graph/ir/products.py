@@ -74,7 +74,7 @@ class Gather(OfSeveral):
     descriptor, other_tensors, can_fault = GatherDesc, ("indices",), True
 
     axis: int
-    counts_back: bool = True
+    complaint: str | None = None
 
     @property
     def takes_formula(self) -> bool:
@@ -83,7 +83,7 @@ class Gather(OfSeveral):
 
 @dataclass(frozen=True, kw_only=True)
 class Recurrence(OfSeveral):
-    """With `RnnDesc`'s fields. Its last inputs are the first states, the lengths and the weights."""
+    """With `RnnDesc`'s fields. The first states, the lengths and the weights come last."""
 
     descriptor, other_tensors, weight_count = RnnDesc, ("states", "lengths"), 2
 

@@ -9,10 +9,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import Error, quoted
 from pooldnn.core.symbols import is_open
-from pooldnn.graph.ir.values import Shape, TensorType, Value
+from pooldnn.graph.ir.values import Recipe, Shape, TensorType, Value
 
 Names = tuple[str, ...]
 
@@ -65,6 +67,20 @@ class Program(NamedTuple):
         """How many nodes and outputs read each value."""
         read = (value for node in self.nodes for value in set(node.inputs))
         return Counter([*read, *self.outputs.values()])
+
+
+def computed(nodes: Sequence[Node], results: Sequence[Value]) -> list[Array]:
+    """By the NumPy models of nodes that have no input but constants, and no open size."""
+    made: dict[Value, Array] = {}
+
+    def array(x: Value) -> Array:
+        if isinstance(x.contents, Recipe):
+            return np.asarray(x.contents.make(*x.contents.sizes), x.dtype.numpy)
+        return x.constant if x.is_constant else made[x]
+
+    for node in nodes:
+        made |= zip(node.outputs, node.op.compute(*map(array, node.inputs)), strict=True)
+    return list(map(array, results))
 
 
 @contextmanager

@@ -17,7 +17,6 @@ from pooldnn.core.memory import Memory
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.graph.ir.program import blaming
 from pooldnn.graph.lowering.timetable import ARENA, SizedStep, Timetable, words_of
-from pooldnn.indexing.desc import out_of_range
 from pooldnn.runtime.call import KernelCall
 from pooldnn.runtime.dispatch import arguments_of, implementation_of
 from pooldnn.runtime.float_mode import default_mode
@@ -66,7 +65,7 @@ class _Call(KernelCall):
         at_fault = (steps or timetable.steps)[step].step
         index = (ct.c_int64 * 2).from_address(addresses[ARENA])[1]
         with blaming(at_fault.names):
-            raise out_of_range(index, at_fault.descriptor().entries)  # type: ignore[attr-defined]
+            raise at_fault.descriptor().error(index)
 
 
 def _is_python(step: SizedStep) -> bool:

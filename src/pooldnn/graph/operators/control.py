@@ -85,7 +85,7 @@ def _are_alike(first: Sequence[Value], second: Sequence[Value]) -> bool:
 def _closed(
     parameters: Sequence[Value], bodies: Sequence[tuple[Builder, Sequence[Value]]]
 ) -> tuple[tuple[Program, ...], list[Value]]:
-    """Programs with these results, and the values around them that they take after the parameters."""
+    """Programs with these results, and the outer values that they take after the parameters."""
     outer: dict[Value, None] = {}
     for inner, results in bodies:
         read = (x for node in inner.program.nodes for x in node.inputs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from math import prod
 
 import numpy as np
@@ -21,30 +22,26 @@ from pooldnn.graph.operators.elementwise import cast, mapped
 from pooldnn.indexing.desc import out_of_range
 
 
-def _require_within(indices: Value, entries: int, *, counts_back: bool = True) -> None:
+def _require_within(indices: Value, entries: int) -> None:
     """Constant indices are checked now, and others as the network runs."""
     if indices.dtype.is_float or indices.dtype == DType.boolean:
         raise InvalidArguments(f"its indices are {indices.dtype.numpy}, not integers")
     if indices.is_constant and indices.size:
         for index in map(int, (indices.constant.min(), indices.constant.max())):
-            if not -entries * counts_back <= index < entries:
+            if not -entries <= index < entries:
                 raise out_of_range(index, entries)
 
 
-def take_along(
-    graph: Builder, x: Value, indices: Value, axis: int, *, counts_back: bool = True
-) -> Value:
+def take_along(graph: Builder, x: Value, indices: Value, axis: int) -> Value:
     """As `np.take_along_axis`."""
-    _require_within(indices, x.shape[axis], counts_back=counts_back)
+    _require_within(indices, x.shape[axis])
     if len(x.shape) in DESCRIBED_RANKS:
-        return graph.add(
-            Gather(formula=Argument(0, x.dtype), axis=axis, counts_back=counts_back), x, indices
-        )
+        return graph.add(Gather(formula=Argument(0, x.dtype), axis=axis), x, indices)
     shape = resized(x.shape, axis, indices.shape[axis])
     if not all(same(extent, 1) for extent in resized(indices.shape, axis, 1)):
         indices = views.expand(graph, indices, shape)
     x, indices = (_around(graph, y, axis) for y in (x, indices))
-    return views.reshape(graph, take_along(graph, x, indices, 1, counts_back=counts_back), shape)
+    return views.reshape(graph, take_along(graph, x, indices, 1), shape)
 
 
 def _around(graph: Builder, x: Value, axis: int) -> Value:
@@ -52,7 +49,7 @@ def _around(graph: Builder, x: Value, axis: int) -> Value:
     return views.reshape(graph, x, (prod(x.shape[:axis]), x.shape[axis], prod(x.shape[axis + 1 :])))
 
 
-def take(graph: Builder, x: Value, indices: Value, axis: int, *, counts_back: bool = True) -> Value:
+def take(graph: Builder, x: Value, indices: Value, axis: int) -> Value:
     """As `np.take`."""
     shape = x.shape[:axis] + indices.shape + x.shape[axis + 1 :]
     if axis == 0 and (table := blocks.along(x, 1)):
@@ -60,7 +57,35 @@ def take(graph: Builder, x: Value, indices: Value, axis: int, *, counts_back: bo
         parts = (take(graph, Value.of(each), flat, 0) for each in (table.stored, table.numbers))
         return views.reshape(graph, blocks.decoded(graph, table, *parts), shape)
     line = views.reshape(graph, indices, resized((1,) * len(x.shape), axis, indices.size))
-    return views.reshape(graph, take_along(graph, x, line, axis, counts_back=counts_back), shape)
+    return views.reshape(graph, take_along(graph, x, line, axis), shape)
+
+
+def required(
+    graph: Builder, x: Value, is_right: Callable[..., Formula], complaint: str, *others: Value
+) -> Value:
+    """x, once each of its elements has passed a test. One that fails stops the run."""
+    row = views.reshape(graph, x, (1, x.size))
+    passes = mapped(
+        graph, lambda *all_: is_right(*all_).then("xor", True).cast(DType.u8), row, *others
+    )
+    op = Gather(formula=Argument(0, x.dtype), axis=0, complaint=complaint)
+    return views.reshape(graph, graph.add(op, row, passes), x.shape)
+
+
+def up_to(graph: Builder, x: Value, most: int, complaint: str) -> Value:
+    """x, whose elements must be integers from 0 to `most`."""
+    if x.dtype.is_float or x.dtype == DType.boolean:
+        raise InvalidArguments(f"{complaint}, and be integers")
+
+    def is_right(x: Formula, most: Formula) -> Formula:
+        return (
+            x.cast(DType.s64)
+            .then("maximum", 0)
+            .then("minimum", most)
+            .then("equal", x.cast(DType.s64))
+        )
+
+    return required(graph, x, is_right, complaint, sizes.listed(most, DType.s64))
 
 
 def take_elements(graph: Builder, x: Value, indices: Value, axis: int) -> Value:
@@ -81,7 +106,7 @@ def _corner(graph: Builder, x: Value, indices: Value, axis: int) -> Value:
 def put_elements(
     graph: Builder, x: Value, indices: Value, updates: Value, axis: int, combine: str | None = None
 ) -> Value:
-    """As `torch.scatter`. With `combine`, that function of the old and the new element is stored."""
+    """As `torch.scatter`. `combine` is a function of the old and the new element."""
     _require_within(indices, x.shape[axis])
     if updates.shape != indices.shape:
         raise InvalidArguments(f"its updates have the shape {updates.shape}, not {indices.shape}")

@@ -36,8 +36,11 @@ def pad(
         raise invalid("mode", mode, f"must be one of {', '.join(_MODES)}")
     for axis, ends in enumerate(widths):
         before, after = (greatest(width, 0) for width in ends)
-        if (kept := x.shape[axis] + sum(ends) - before - after) < 0:
-            raise invalid("pads", ends, f"they crop more than the whole of axis {axis}")
+        if (kept := (whole := x.shape[axis] + sum(ends)) - before - after) < 0:
+            if whole < 0 or mode != "constant":
+                raise invalid("pads", ends, f"they crop more than the whole of axis {axis}")
+            x = views.filled(graph, resized(x.shape, axis, whole), np.array(fill, x.dtype.numpy))
+            continue
         x = views.select(graph, x, axis, before - ends[0], kept)
         if same(before, 0) and same(after, 0):
             continue

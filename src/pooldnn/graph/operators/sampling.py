@@ -34,7 +34,7 @@ class Taps(NamedTuple):
 def grid_sample(
     graph: Builder, x: Value, grid: Value, mode: str, border: str, *, corners: bool
 ) -> Value:
-    """As PyTorch's. The grid has a place from -1 to 1 for each spatial axis, the last axis first."""
+    """As PyTorch's. The grid has a place from -1 to 1 on each spatial axis, the last first."""
     (batch, channels, *extents), real = x.shape, computed_in(x)
     places = views.reshape(graph, grid, (batch, prod(grid.shape[1:-1]), len(extents)))
     steps, taps = np.array(TAPS[mode], real.numpy), []
@@ -48,7 +48,7 @@ def grid_sample(
         return at if border == "zeros" else _clamped(at, size)
 
     def unscaled(g: Formula, size: Formula) -> Formula:
-        at = (g + 1) / 2 * (size - 1) if corners else ((g + 1) * size - 1) / 2
+        at: Formula = (g + 1) / 2 * (size - 1) if corners else ((g + 1) * size - 1) / 2
         at = at if mode == "cubic" else folded(at, size, 0 if corners else 0.5)
         return at.then("round") if mode == "nearest" else at
 
@@ -86,8 +86,10 @@ def align_regions(
     """ONNX's `RoiAlign`: a loop over the regions, and within it one over each bin's samples."""
     (batch, channels, *extents), real = x.shape, computed_in(x)
     table, kind = _pixels(graph, x, 1), "max" if is_max else "sum"
-    starts = sizes.evenly_spaced(0, batch * prod(extents), prod(extents), DType.s64)
-    starts = indexing.take(graph, starts, images, 0, counts_back=False)
+    images = indexing.up_to(graph, images, batch - 1, "its batch_indices must name images")
+    starts = applied(
+        graph, "mul", cast(graph, images, DType.s64), sizes.listed(prod(extents), DType.s64)
+    )
     corners = mapped(graph, lambda at: at * scale - 0.5 * is_aligned, regions, dtype=real)
     firsts, lasts = (
         views.sliced(graph, each, 1, None, None, -1)
@@ -214,7 +216,7 @@ def _crossed(graph: Builder, axes: Sequence[Taps]) -> Taps:
 
 
 def _pixels(graph: Builder, x: Value, tables: int) -> Value:
-    """(tables, pixels, channels), in which a last pixel of zeros stands for all that lie outside."""
+    """(tables, pixels, channels), where a last pixel of zeros stands for those outside."""
     channels, count = (
         x.shape[1],
         x.shape[0] * prod(x.shape[2:]) if tables == 1 else prod(x.shape[2:]),

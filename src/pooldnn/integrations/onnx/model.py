@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from onnx import (
     GraphProto,
@@ -92,6 +92,7 @@ class Model:
     types: dict[str, TypeProto]  # as far as inference can tell
     opsets: dict[str, int]
     metadata: dict[str, str] = field(default_factory=dict)
+    header: ModelProto = field(default_factory=ModelProto)  # its file's, with only the outputs
 
     @property
     def required(self) -> list[str]:
@@ -134,7 +135,19 @@ def read(source: Source, memory_limit: int) -> Model:
     tidy(light, graphs)
     require_valid(light, nodes_of(all_graphs(light)))
     metadata = {_text(each.key): _text(each.value) for each in proto.metadata_props}
-    return replace(described(light, constants, len(proto.graph.input)), metadata=metadata)
+    model = described(light, constants, len(proto.graph.input))
+    return replace(model, metadata=metadata, header=_header(proto))
+
+
+def _header(proto: ModelProto) -> ModelProto:
+    graph = proto.graph
+    outline = GraphProto(
+        name=_text(graph.name), doc_string=_text(graph.doc_string), output=graph.output
+    )
+    texts: dict[str, Any] = {
+        name: _text(getattr(proto, name)) for name in ("producer_name", "domain", "doc_string")
+    }
+    return ModelProto(graph=outline, model_version=proto.model_version, **texts)
 
 
 def _text(field: str | bytes) -> str:

@@ -206,6 +206,12 @@ def _scatter(old: Rewrite) -> None:
     old.finish("ScatterElements", *old.inputs, **old.attributes)
 
 
+def _pooling(old: Rewrite) -> None:
+    """With `ceil_mode`, old opsets infer a window too many, and the converter trips over that."""
+    if old.attributes.get("ceil_mode") or (old.node.op_type, old.scope.opset) == ("LpPool", 1):
+        _unchanged(old)
+
+
 def _scan(old: Rewrite) -> None:
     """The converter drops the batch axis from the shapes, but not from the data."""
     raise old.refusal("it scans a batch of sequences")
@@ -223,7 +229,7 @@ def _through_floats(old: Rewrite) -> None:
 _RULES: dict[str, tuple[range, Callable[[Rewrite], None]]] = {
     op_type: (opsets, rule)
     for op_types, opsets, rule in [
-        ("LpPool GlobalLpPool", range(2), _unchanged),
+        ("GlobalLpPool", range(2), _unchanged),
         ("GRU LSTM RNN", range(7), _unchanged),
         ("Add Sub Mul Div Pow And Or Xor Equal Greater Less", range(7), _broadcast),
         ("PRelu", range(7), _prelu),
@@ -241,6 +247,7 @@ _RULES: dict[str, tuple[range, Callable[[Rewrite], None]]] = {
         ("BatchNormalization", range(14), _batch_normalization),
         ("LayerNormalization", range(17), _unchanged),
         ("GroupNormalization", range(21), _group_normalization),
+        ("MaxPool AveragePool LpPool", range(22), _pooling),
         ("ReduceLogSum ReduceLogSumExp", range(28), _through_floats),
     ]
     for op_type in op_types.split()

@@ -44,12 +44,14 @@ class OpenNetwork(OfThisProcess):
         self._latest: Network | InStages | None = None
         names = distinct_outputs(self.input_names, model.outputs)
         self._results = dict(zip(names, model.outputs, strict=True))
+        typical: Template | Part | None
         if all(each.form for each in self._inputs):
-            typical, _ = self._templates.at([each.hollow for each in self._inputs])
-            self._network([each.hollow for each in self._inputs])
-        elif not (typical := self._templates.try_typical()):  # type: ignore[assignment]
-            if unknown := unknown_nodes(work.nodes, set(work.constants)):
-                raise refusal_of(unknown)
+            self._network(hollow := [each.hollow for each in self._inputs])
+            typical, _ = self._templates.at(hollow)
+        else:
+            typical = self._templates.try_typical()
+        if not typical and (unknown := unknown_nodes(work.nodes, set(work.constants))):
+            raise refusal_of(unknown)
         if isinstance(typical, Part) and typical.following:
             typical.following.check()
             self._several_calls = (
@@ -154,7 +156,7 @@ def simplest(model: OpenNetwork) -> Network | OpenNetwork:
 
 def _first_part(work: Work, inputs: dict[str, Known], trace: Trace) -> Template | Part:
     require_no_refusal(walk := walked(work, inputs, trace, strict=True))
-    return (Part.of if walk.left else whole_template)(work, inputs, walk, trace)  # type: ignore[operator, no-any-return]
+    return (Part.of if walk.left else whole_template)(work, inputs, walk, trace)
 
 
 def _output(model: Model, typical: Template | None, name: str, distinct: str) -> TensorInfo:

@@ -62,6 +62,9 @@ def _reason(node: Node, model: Model) -> str | None:
         node.operator, attributes_of(node.proto)
     ):
         return UNKNOWN
+    for inner in (each for body in node.bodies.values() for each in body.nodes):
+        if inner.operator != "Constant" and (reason := _reason(inner, model)):
+            return f"in its graph, {inner}: {reason}"
     result = model.types.get(node.outputs[0], TypeProto()).tensor_type.elem_type
     if node.operator == "Softmax" and result == TensorProto.FLOAT16:
         return "ONNX's conformance tests round each of its steps to f16, as networks do not"

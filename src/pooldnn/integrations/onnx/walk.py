@@ -64,7 +64,8 @@ class Work:
 
     def within(self, body: Body, node: Node) -> Work:
         """One of a node's bodies."""
-        outer = {name: self.constants[name] for name in node.reads if name in self.constants}
+        own = {each.name for each in body.inputs}.union(*(each.outputs for each in body.nodes))
+        outer = {n: self.constants[n] for n in node.reads if n in self.constants and n not in own}
         return self._folded(body.nodes, outer | body.constants, body.outputs, self.evaluator)
 
     @classmethod
@@ -122,8 +123,8 @@ def _fixed(known: Known) -> Known:
 class Walk:
     """One pass over some work. Each node is folded, `taken` into the graph, or `left` out of it.
 
-    A node is left out if it has a reason, is `refused`, is `waiting` for a run, or reads what such a
-    node makes. One that waits is an errand, or needs sizes that a tensor holds.
+    A node is left out if it has a reason, is `refused`, is `waiting` for a run, or reads what such
+    a node makes. One that waits is an errand, or needs sizes that a tensor holds.
     A `strict` walk is for `load`. It raises for a fault of the model, and after a refusal
     it goes on with what ONNX can infer, only to find the other refusals.
     The walk of a body adds to the graph that it is `within`, under its caller's name if it has one.
@@ -164,6 +165,8 @@ class Walk:
             else:
                 trace.last_guard = None  # so that an error shows whether sizes had a part in it
                 self._try(node)
+                if within and isinstance(self.refused.get(node), InvalidArguments):
+                    break
 
     def value(self, name: str) -> Value:
         """One of the forms becomes an input of the graph when it is first asked for."""
@@ -203,7 +206,10 @@ class Walk:
             # ONNX's checker knows nothing of shapes, nor of the values of attributes.
             self._refuse(node, InvalidArguments(f"its arguments do not fit: {error}"))
         else:
-            (self._send_to_numpy if isinstance(results, InNumPy) else self._take)(node, results)  # type: ignore[operator]
+            if isinstance(results, InNumPy):
+                self._send_to_numpy(node, results)
+            else:
+                self._take(node, results)
 
     def _measured(self, node: Node) -> Value:
         (name,), given = node.inputs, attributes_of(node.proto)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pooldnn.core.dtypes import Array
 from pooldnn.graph.ir.builder import Builder
+from pooldnn.graph.ir.program import computed
 from pooldnn.graph.ir.values import Value
 from pooldnn.integrations.onnx.corrections.operation import Correction, Operation, Outputs
 from pooldnn.integrations.onnx.importer.call import Call
@@ -15,12 +16,7 @@ def _as_imported(op: Operation, *inputs: Array | None) -> Outputs:
     """By the NumPy models of the ops that a network would have."""
     graph, constants = Builder(), [None if x is None else Value.of(x) for x in inputs]
     results = imported(Cell(op.name.lower()), Call(graph, op.name, dict(op.attributes), constants))
-    made: dict[Value, Array] = {}
-    for node in graph.program.nodes:
-        (made[node.output],) = node.op.compute(
-            *(made[x] if x in made else x.constant for x in node.inputs)
-        )
-    return tuple(map(made.__getitem__, results))
+    return tuple(computed(graph.program.nodes, results))
 
 
 CORRECTIONS: dict[str, Correction] = {cell.upper(): _as_imported for cell in Cell}

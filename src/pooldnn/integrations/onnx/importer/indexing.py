@@ -69,8 +69,8 @@ def _reverse_sequences(call: Call) -> Value:
         x.shape[batch],
     ):
         raise InvalidArguments(f"lengths of the shape {call.value(1).shape} do not fit {x.shape}")
-    allowed = sizes.evenly_spaced(0, x.shape[time] + 1, 1, DType.s64)
-    lengths = indexing.take(graph, allowed, call.value(1), 0, counts_back=False)
+    complaint = "its sequence_lens must lie between 0 and the number of steps"
+    lengths = indexing.up_to(graph, cast(graph, call.value(1), DType.s64), x.shape[time], complaint)
     lengths = views.reshape(graph, lengths, resized((1,) * len(x.shape), batch, x.shape[batch]))
     steps = indexing.places(graph, x.shape, time)
     sources = mapped(graph, lambda t, n: select(t.then("less", n), n - t - 1, t), steps, lengths)

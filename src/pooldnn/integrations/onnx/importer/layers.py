@@ -65,8 +65,11 @@ def _unpool(call: Call) -> Value:
     given = call.sizes(2) or fields.unpooled_shape(x.shape, call.attributes)
     shape = checks.integers("output_shape", given, len(x.shape), 0)
     zeros = views.filled(graph, (prod(shape),), np.zeros((), x.dtype.numpy))
-    flat = (views.reshape(graph, each, (x.size,)) for each in (places, x))
-    return views.reshape(graph, indexing.put_elements(graph, zeros, *flat, 0), shape)
+    places = indexing.up_to(
+        graph, places, prod(shape) - 1, "its indices must lie within the result"
+    )
+    places, x = (views.reshape(graph, each, (x.size,)) for each in (places, x))
+    return views.reshape(graph, indexing.put_elements(graph, zeros, places, x, 0), shape)
 
 
 def _global_pool(kind: str, call: Call) -> Value:

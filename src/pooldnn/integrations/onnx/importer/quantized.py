@@ -13,8 +13,9 @@ from onnx import helper
 
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import Unimplemented
+from pooldnn.core.formula import Formula
 from pooldnn.graph.ir.values import Quantized, Value
-from pooldnn.graph.operators import normalization, views
+from pooldnn.graph.operators import indexing, normalization, views
 from pooldnn.graph.operators.elementwise import cast, computed_in, mapped
 from pooldnn.graph.operators.quantization import dequantize, in_units, quantize
 from pooldnn.integrations.onnx.importer import arithmetic, layers, movement
@@ -43,7 +44,13 @@ def _at_run_time(call: Call) -> list[Value] | None:
     scale, zero = call.floats(1), call.value(2) if call.has(2) else Value.of(np.zeros((), np.uint8))
     if x.dtype == DType.s32 or zero.dtype.numpy not in INTEGERS:
         return None
-    numbers = []
+    is_divisor, numbers = "Dequantize" not in call.operator, []
+
+    def is_usable(scale: Formula) -> Formula:
+        return (scale / scale if is_divisor else scale * 0 + 1).then("equal", 1)
+
+    complaint = "its scale is " + "zero or " * is_divisor + "not finite"
+    scale = indexing.required(call.graph, scale, is_usable, complaint)
     for each in scale, zero:
         shape = (
             ()

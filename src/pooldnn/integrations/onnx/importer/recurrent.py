@@ -8,13 +8,12 @@ from functools import partial
 import numpy as np
 
 from pooldnn.core import checks
-from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments, invalid
-from pooldnn.graph.ir import sizes
 from pooldnn.graph.ir.products import Recurrence
 from pooldnn.graph.ir.values import Shape, Value
 from pooldnn.graph.operators import indexing, views
 from pooldnn.graph.operators.linear import matmul
+from pooldnn.graph.operators.recurrence import whole_lengths, zero_states
 from pooldnn.graph.operators.windows import windowed
 from pooldnn.integrations.onnx.importer.call import Call, Importer
 from pooldnn.integrations.onnx.scales import require_finite
@@ -23,7 +22,7 @@ from pooldnn.recurrent.desc import Direction
 
 _X, _W, _R, _BIAS, _LENGTHS, _STATES = range(6)
 _PEEPHOLES, _SCALES = 7, 8
-_NAMES = "X W R B sequence_lens initial_h initial_c P".split()
+_NAMES = "X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P"
 
 
 def _shaped(call: Call, index: int, shape: Shape) -> Value:
@@ -59,7 +58,7 @@ def imported(cell: Cell, call: Call) -> list[Value]:
 
     def state(index: int) -> Value:
         if not call.has(index):
-            return views.filled(graph, (1, batch, sides * size), np.zeros((), x.dtype.numpy))
+            return zero_states(graph, (1, batch, sides * size), x.dtype)
         given = _shaped(
             call, index, (batch, sides, size) if is_batch_first else (sides, batch, size)
         )
@@ -67,11 +66,12 @@ def imported(cell: Cell, call: Call) -> list[Value]:
         return views.reshape(graph, given, (1, batch, sides * size))
 
     states = views.concat(graph, [state(_STATES + each) for each in range(kind.states)], 0)
-    lengths = views.filled(graph, (1, batch), np.array(DType.s32.bounds[1], np.int32))
-    if call.has(_LENGTHS):  # a lookup reports one that is out of range
-        allowed = sizes.evenly_spaced(0, steps + 1, 1, DType.s32)
+    lengths = whole_lengths(graph, batch)
+    if call.has(_LENGTHS):
         lengths = views.reshape(graph, _shaped(call, _LENGTHS, (batch,)), (1, batch))
-        lengths = indexing.take(graph, allowed, lengths, 0, counts_back=False)
+        lengths = indexing.up_to(
+            graph, lengths, steps, "its sequence_lens must lie between 0 and the number of steps"
+        )
     fields = {name: bool(call.get(name, 0)) for name in ("input_forget", "linear_before_reset")}
     y = windowed(
         graph,

@@ -97,7 +97,7 @@ def _suppression(call: Call) -> InNumPy:
     limits = [
         views.reshape(graph, call.floats(index), (1, 1))
         if call.has(index)
-        else Value.of(np.float32([[usual]]))
+        else Value.of(np.full((1, 1), usual, np.float32))
         for index, usual in ((4, -np.inf), (3, 0))
     ]
     op = Suppress(formula=Argument(0, DType.s64), count=least(greatest(most, 0), scores.shape[2]))

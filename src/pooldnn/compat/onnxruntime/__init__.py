@@ -1,0 +1,93 @@
+"""A stand-in for ONNX Runtime's Python module, over pooldnn's networks.
+
+`install()` makes `import onnxruntime` give this module, so programs need no other change.
+"""
+
+from __future__ import annotations
+
+import sys
+from types import ModuleType
+
+from pooldnn.compat.onnxruntime import errors, session
+from pooldnn.compat.onnxruntime.binding import IOBinding, OrtValue
+from pooldnn.compat.onnxruntime.metadata import ModelMetadata, NodeArg
+from pooldnn.compat.onnxruntime.options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+)
+from pooldnn.compat.onnxruntime.session import PROVIDER, InferenceSession
+from pooldnn.core import checks
+from pooldnn.core.attributes import Precision
+
+__version__ = "1.32.0"  # of the ONNX Runtime whose interface it has; programs compare it
+
+__all__ = [
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "OrtValue",
+    "RunOptions",
+    "SessionOptions",
+    "disable_telemetry_events",
+    "get_all_providers",
+    "get_available_providers",
+    "get_device",
+    "install",
+    "preload_dlls",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+]
+
+
+def install(precision: str = "full") -> None:
+    """From now on `import onnxruntime` gives this module, and new sessions have this precision."""
+    session.precision = checks.choice("precision", precision, Precision)
+    inner = {
+        "onnxruntime_pybind11_state": errors,
+        "_pybind_state": errors,
+        "onnxruntime_inference_collection": sys.modules[__name__],
+    }
+    globals()["capi"] = capi = ModuleType("onnxruntime.capi")
+    vars(capi).update(inner, __path__=[])
+    for name in [name for name in sys.modules if name.startswith("onnxruntime.")]:
+        del sys.modules[name]
+    sys.modules.update({f"onnxruntime.capi.{name}": module for name, module in inner.items()})
+    sys.modules.update({"onnxruntime": sys.modules[__name__], "onnxruntime.capi": capi})
+
+
+def get_available_providers() -> list[str]:
+    """Only the CPU's."""
+    return [PROVIDER]
+
+
+def get_all_providers() -> list[str]:
+    """Only the CPU's."""
+    return [PROVIDER]
+
+
+def get_device() -> str:
+    """Always `CPU`."""
+    return "CPU"
+
+
+def set_default_logger_severity(level: int) -> None:
+    """Nothing is logged."""
+
+
+def set_default_logger_verbosity(level: int) -> None:
+    """Nothing is logged."""
+
+
+def disable_telemetry_events() -> None:
+    """There are none."""
+
+
+def preload_dlls(*libraries: object, **named: object) -> None:
+    """It needs none."""

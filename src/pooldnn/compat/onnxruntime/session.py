@@ -1,0 +1,186 @@
+"""`InferenceSession`: a model as `load` makes it, or as `prepare` does if that refuses."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pooldnn.compat.onnxruntime.binding import IOBinding, OrtValue, run_bound
+from pooldnn.compat.onnxruntime.metadata import ModelMetadata, NodeArg, described
+from pooldnn.compat.onnxruntime.options import RunOptions, SessionOptions, refuse
+from pooldnn.core import checks
+from pooldnn.core.errors import InvalidArguments, Unimplemented, invalid, quoted
+from pooldnn.core.lazy import cached_property
+from pooldnn.runtime.engine import Engine
+
+PROVIDER = "CPUExecutionProvider"
+precision = "full"  # of new sessions
+
+_HARMLESS_KEYWORDS = {"disabled_optimizers", "enable_fallback", "read_config_from_model"}
+
+
+class InferenceSession:
+    """A model that is ready to `run`. Threads may run it at once."""
+
+    def __init__(
+        self,
+        path_or_bytes: Any,
+        sess_options: SessionOptions | None = None,
+        providers: Sequence[Any] | None = None,
+        provider_options: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        from pooldnn.integrations.onnx import model, open_network, options  # slow to import
+
+        self._options = checks.instance(
+            "sess_options", sess_options or SessionOptions(), SessionOptions
+        )
+        asked = (
+            name
+            for name in ("enable_profiling", "optimized_model_filepath")
+            if getattr(self._options, name)
+        )
+        for name in *asked, *kwargs.keys() - _HARMLESS_KEYWORDS:
+            refuse(f"the option {quoted(name)}")
+        self.set_providers(providers)
+        threads = checks.integer("intra_op_num_threads", self._options.intra_op_num_threads, 0)
+        self._making = options.options_of(
+            Engine(threads=threads) if threads else None, precision=precision
+        )
+        self._model = model.read(path_or_bytes, self._making.memory_limit)
+        self._required, self._network = self._model.required, None
+        self._places = {name: place for place, name in enumerate(self._model.outputs)}
+        try:
+            self._network = open_network.simplest(
+                open_network.OpenNetwork(self._model, self._making)
+            )
+        except Unimplemented as refusal:
+            self._fall_back(refusal)
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[Any]:
+        """The outputs of those names, or all of them."""
+        if run_options and run_options.terminate:
+            raise invalid("terminate", True, "the run was told to stop")
+        if unknown := [name for name in output_names or () if name not in self._places]:
+            raise InvalidArguments(
+                f"there is no output {quoted(unknown[0])}, only {quoted(list(self._places))}"
+            )
+        feed = {
+            name: x if type(x) is np.ndarray else self._converted(name, x)
+            for name, x in input_feed.items()
+        }
+        results = self._results(feed)
+        return (
+            [results[self._places[name]] for name in output_names]
+            if output_names
+            else list(results)
+        )
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        """`run`, with results of that class."""
+        return list(map(OrtValue, self.run(output_names, input_dict_ort_values, run_options)))
+
+    def io_binding(self) -> IOBinding:
+        """A new one."""
+        return IOBinding()
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        """`run`, on what is bound."""
+        run_bound(iobinding, partial(self.run, run_options=run_options))
+
+    def get_inputs(self) -> list[NodeArg]:
+        """Those that a run needs."""
+        return [described(name, self._model.types[name]) for name in self._required]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The inputs that have defaults."""
+        optional = (name for name in self._model.inputs if name not in self._required)
+        return [described(name, self._model.types[name]) for name in optional]
+
+    def get_outputs(self) -> list[NodeArg]:
+        """As the model declares them, or else as ONNX infers them."""
+        declared = self._model.header.graph.output
+        return [described(y.name, y.type, self._model.types.get(y.name)) for y in declared]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        """What the model's file says of itself."""
+        header, graph = self._model.header, self._model.header.graph
+        texts = header.producer_name, graph.name, header.domain, header.doc_string, graph.doc_string
+        return ModelMetadata(*texts, header.model_version, dict(self._model.metadata))
+
+    def get_session_options(self) -> SessionOptions:
+        """Those that it was made with."""
+        return self._options
+
+    def get_providers(self) -> list[str]:
+        """Only the CPU's."""
+        return [PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        """It has none."""
+        return {PROVIDER: {}}
+
+    def set_providers(
+        self, providers: Sequence[Any] | None = None, provider_options: Any = None
+    ) -> None:
+        """As ONNX Runtime does for those that it lacks, it warns and uses the CPU's."""
+        names = [each if isinstance(each, str) else each[0] for each in providers or ()]
+        if others := [name for name in names if name != PROVIDER]:
+            warnings.warn(f"pooldnn has only {PROVIDER}, and not {quoted(others)}", stacklevel=3)
+
+    def disable_fallback(self) -> None:
+        """There is no other provider to fall back to."""
+
+    def enable_fallback(self) -> None:
+        """There is no other provider to fall back to."""
+
+    def _converted(self, name: str, given: Any) -> Any:
+        """A list takes its input's dtype."""
+        if isinstance(given, OrtValue):
+            return given.numpy()
+        dtype = getattr(self._model.inputs.get(name), "dtype", None)
+        try:
+            return np.array(given, dtype) if dtype and isinstance(given, list) else given
+        except (ValueError, TypeError, OverflowError) as error:
+            raise InvalidArguments(
+                f"the input {quoted(name)} is no array of {dtype}: {error}"
+            ) from None
+
+    def _results(self, feed: dict[str, Any]) -> Sequence[Any]:
+        is_overriding = len(feed) > len(self._required)
+        if (network := self._network) and not is_overriding:
+            try:
+                results = network(**feed)
+            except Unimplemented as refusal:  # of these sizes
+                self._fall_back(refusal)
+            else:
+                return results if len(self._model.outputs) > 1 else [results]
+        return self._prepared(feed)
+
+    @cached_property
+    def _prepared(self) -> Callable[[dict[str, Any]], Sequence[Any]]:
+        from pooldnn.integrations.onnx.backend import Prepared
+
+        return Prepared(self._model, self._making).run
+
+    def _fall_back(self, refusal: Unimplemented) -> None:
+        self._network, _ = None, self._prepared
+        warnings.warn(
+            f"ONNX's slow evaluator runs part of this model, since {refusal}", stacklevel=3
+        )
