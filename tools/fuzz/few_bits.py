@@ -5,7 +5,7 @@ import itertools
 from functools import partial
 
 import pooldnn as dnn
-from tools.fuzz import attention, convolution, convolution_oracle, matmul
+from tools.fuzz import attention, convolution, convolution_oracle, matmul, recurrent
 
 _FAST = convolution.Variant(precision="fast", most_products=3_000_000)
 
@@ -26,6 +26,7 @@ _SOURCES = [
     ("integer_tiles", partial(_made, matmul.block_case)),
     ("block_tiles", partial(_made, matmul.block_case)),
     ("integer_panels", partial(_made, partial(attention.case, precision="fast"))),
+    ("integer_steps", partial(_made, partial(recurrent.case, precision="fast"))),
     ("integer_direct", _convolution),
     ("integer_winograd", _convolution),
 ]

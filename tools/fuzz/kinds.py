@@ -45,7 +45,9 @@ _THREADS = 1, 2, 3, 5
 _WITH_OTHER_SIZES, _WITH_ANOTHER_STRATEGY = 0.25, 0.3
 # These accept so few problems that they run whenever they do.
 _NARROW_STRATEGIES = {"flat", "bins", "columns", "scatter", "interleaved"}
-_NARROW_STRATEGIES |= {f"integer_{name}" for name in ("tiles", "direct", "winograd", "panels")}
+_NARROW_STRATEGIES |= {
+    f"integer_{name}" for name in ("tiles", "direct", "winograd", "panels", "steps")
+}
 
 
 @dataclass(frozen=True)
@@ -173,6 +175,7 @@ KINDS = {
     "attention_fast": Primitives(1, partial(attention.case, precision="fast")),
     "narrow_models": Calls(2, narrow_models, (*BYTE_ISAS, "any")),
     "recurrent": Primitives(1, recurrent.case),
+    "recurrent_fast": Primitives(1, partial(recurrent.case, precision="fast")),
     "dynamic_models": Calls(3, dynamic_models, (*ISAS, "any")),
     "normalization": Primitives(1, normalization.case),
     "reduction": Primitives(1, reduction.case),

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 import pooldnn as dnn
+from pooldnn.core.descriptor import is_fast
 from pooldnn.core.dtypes import DType
 from tools.fuzz import tensors
 from tools.fuzz.matmul import random_matrices, random_operands, random_output
@@ -33,7 +34,7 @@ def _one_sequence(cell, sums, weights, bias, states):
     return y.numpy(), torch.cat(last if cell == "lstm" else [last]).numpy()
 
 
-def case(seed):
+def case(seed, precision="full"):
     dice = Dice(f"recurrent {seed}")
     cell, dtype = dice.choice(list(_CELLS)), dice.weighted(tensors.FLOATS)
     direction = dice.choice(["forward", "reverse", "bidirectional"])
@@ -65,6 +66,12 @@ def case(seed):
             y[times, n, side], y[steps:, n, side] = _one_sequence(cell, *own, states[:, n, side])
     y = y.reshape(steps + count, batch, -1)
     fields |= {"cell": cell, "direction": direction, "linear_before_reset": cell == "gru"}
-    desc = dnn.RnnDesc(**fields, **random_output(dice, y.shape, dtype))
+    desc = dnn.RnnDesc(**fields, **random_output(dice, y.shape, dtype, precision))
     inputs |= {"weights": weights, "bias": bias} | random_operands(dice, desc)
-    return with_oracle(seed, desc, inputs, y, np.full(y.shape, 100 * max(1, abs(states).max())))
+    return with_oracle(
+        seed,
+        desc,
+        inputs,
+        y,
+        np.full(y.shape, (1e4 if is_fast(desc) else 100) * max(1, abs(states).max())),
+    )

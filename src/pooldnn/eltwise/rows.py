@@ -9,7 +9,7 @@ from typing import Self
 
 from pooldnn.codegen.strips import Strip, least_lanes, shape_for, strips
 from pooldnn.codegen.values import I32, Int
-from pooldnn.core.symbols import least, typical
+from pooldnn.core.symbols import is_open, least, typical
 from pooldnn.core.window import ceil_div
 from pooldnn.eltwise.problem import DST, Box, Problem
 from pooldnn.eltwise.walk import Rectangle, Walk, access_cycles, at_any_size, vector_cycles
@@ -33,11 +33,18 @@ class Rows(Walk):
     def _along(cls, problem: Problem, box: Box, axis: int) -> Self:
         other = len(box.dims) - (2 if axis == len(box.dims) - 1 else 1)
         extent = box.dims[axis].extent
-        shape = shape_for(problem.isa, problem.lane_bytes, extent)
+        # An open row is covered by whole vectors, so that one kernel serves many lengths.
+        is_covered = is_open(extent) and not problem.isa.scalable
+        most = extent
+        if is_covered:
+            most = (
+                1 << least(extent, problem.isa.vector_bytes // problem.lane_bytes).bit_length() - 1
+            )
+        shape = shape_for(problem.isa, problem.lane_bytes, most)
         lanes = least_lanes(problem.isa, shape)
         across, along = (
             at_any_size(box.dims[other]),
-            at_any_size(box.dims[axis], fixed_extent=lanes),
+            at_any_size(box.dims[axis], fixed_extent=0 if is_covered else lanes),
         )
         vector = vector_cycles(problem) + sum(
             access_cycles(stride, lanes, is_store=tensor == DST)

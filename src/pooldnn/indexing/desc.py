@@ -1,4 +1,4 @@
-"""The problems of gathering, scattering, ranking and suppressing."""
+"""The problems of gathering, scattering, blending, ranking and suppressing."""
 
 from __future__ import annotations
 
@@ -111,6 +111,27 @@ def combined(function: str | None, dtype: DType) -> Formula:
     real = DType.f32 if dtype.is_float and dtype.size < 4 else dtype
     new, old = (Argument(index, dtype) for index in range(2))
     return old.cast(real).then(function, new.cast(real)).cast(dtype) if function else new
+
+
+class BlendDesc(IndexingDesc):
+    """For each place, the sum or the greatest of some weighted pixels.
+
+    src is (pictures, channels, pixels). `indices` and `weights` are (pictures or 1, taps, places),
+    and dst is (pictures, channels, places). Indices are in range, or negative for a pixel of zeros.
+    """
+
+    indices: MemoryDesc
+    weights: MemoryDesc
+    is_max: bool
+
+    @cached_property
+    def dst_desc(self) -> MemoryDesc:
+        """The output, with its dims and layout resolved."""
+        return resolve_dst(self.src, self.dst, (*self.src.dims[:2], self.indices.dims[2]))
+
+    @property
+    def _other_inputs(self) -> dict[str, MemoryDesc]:
+        return {"indices": self.indices, "weights": self.weights}
 
 
 class _Finding(IndexingDesc):

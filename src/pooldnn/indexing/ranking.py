@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 
 from pooldnn.codegen.isa import Isa
+from pooldnn.codegen.strips import shape_for, strips
 from pooldnn.codegen.values import I64, Int, Value
 from pooldnn.core.descriptor import tensors_of
 from pooldnn.indexing.desc import RankDesc
@@ -14,7 +15,8 @@ from pooldnn.kernel.plan import KernelBuilder, Plan
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.view import View, views_of
 
-_ELEMENT_CYCLES, _LEVEL_CYCLES = 3, 20
+_ELEMENT_CYCLES, _LEVEL_CYCLES = 1, 20
+_MOST_LANES = 8  # all of which are looked at again if one is better than the top
 
 
 @dataclass(frozen=True)
@@ -54,19 +56,30 @@ class Best(Plan):
     def emit(self, b: KernelBuilder) -> None:
         problem, count, dtype = self.problem, self.problem.count, self.problem.views[0].dtype
         heap = Heap(b, b.scratch, entry_type(dtype))
+        shape = shape_for(b.isa, heap.kind.size // 2, _MOST_LANES, 1)
+
+        def order_at(stored: Value) -> Value:
+            return order_of(b, stored, dtype) ^ -problem.largest
+
         with self.work_items(b) as item:
             src, dst = item.tensors
 
             def entry_at(position: Int) -> Value:
-                order = order_of(b, b.load(src.at(position), src.view.element), dtype)
-                return entry_of(~order if problem.largest else order, b.value(position, I64))
+                return entry_of(
+                    order_at(b.load(src.at(position), src.view.element)), b.value(position, I64)
+                )
 
             with b.loop(0, count, never_empty=True) as position:
                 heap[position] = entry_at(position)
             heap.arrange(count)
-            with b.loop(count, problem.length) as position:
-                with b.when((entry := entry_at(position)) < heap[0], rarely=True):
-                    heap.sink(entry, 0, count)
+            with b.when(count < problem.length):
+                for first, strip in strips(b, shape, count, problem.length):
+                    orders = order_at(src.load(strip, (first,), 0))
+                    are_better = orders < (heap[0] >> orders.type.bits).to(orders.type.element)
+                    with b.when(b.any(strip.over(are_better, b.constant(are_better.type, False)))):
+                        with b.loop(first, first + strip.length, never_empty=True) as position:
+                            with b.when((entry := entry_at(position)) < heap[0]):
+                                heap.sink(entry, 0, count)
             with b.loop(0, count, never_empty=True) as turn:
                 b.store(dst.at(count - 1 - turn), position_in(heap.pop(count - turn)))
 

@@ -11,7 +11,9 @@ import numpy as np
 from pooldnn.core.descriptor import tensors_of
 from pooldnn.core.dtypes import Array, parse_dtype
 from pooldnn.core.memory import assign, logical
+from pooldnn.core.numerics import cast
 from pooldnn.indexing.desc import (
+    BlendDesc,
     GatherDesc,
     RankDesc,
     ScatterDesc,
@@ -55,6 +57,13 @@ def scattered(dst: Array, indices: Array, src: Array, combine: str | None) -> Ar
         new = formula.compute([src[:, turn, None], np.take_along_axis(result, at, 1)])
         np.put_along_axis(result, at, new, 1)
     return result
+
+
+@np.errstate(all="ignore")
+def blend(desc: BlendDesc, src: Array, indices: Array, weights: Array, **_: Array) -> Array:
+    read = np.take_along_axis(src[:, :, None], indices[:, None], 3).astype(np.float64)
+    terms = np.where(indices[:, None] < 0, 0, read) * weights[:, None]
+    return cast(terms.max(2) if desc.is_max else terms.sum(2), desc.dst_desc.dtype)
 
 
 def rank(desc: RankDesc, src: Array, **_: Array) -> Array:

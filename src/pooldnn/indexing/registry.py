@@ -1,4 +1,4 @@
-"""The rankings of gathering, scattering, ranking and suppressing implementations."""
+"""The rankings of these kernels' implementations."""
 
 from __future__ import annotations
 
@@ -7,21 +7,35 @@ from functools import partial
 from pooldnn.codegen.isa import Isa
 from pooldnn.core.descriptor import tensors_of
 from pooldnn.indexing import gather, reference
-from pooldnn.indexing.desc import GatherDesc, IndexingDesc, RankDesc, ScatterDesc, SuppressionDesc
+from pooldnn.indexing.blend import BlendProblem, ByPixels
+from pooldnn.indexing.desc import (
+    BlendDesc,
+    GatherDesc,
+    IndexingDesc,
+    RankDesc,
+    ScatterDesc,
+    SuppressionDesc,
+)
 from pooldnn.indexing.ranking import Best, RankProblem
 from pooldnn.indexing.scatter import InOrder, ScatterProblem
 from pooldnn.indexing.suppression import Greedy, SuppressionProblem
-from pooldnn.kernel.view import why_not_plain
+from pooldnn.kernel.view import moving_strides, why_not_plain
 from pooldnn.runtime.tuned import Family, define_plain
 
 
 def _declines(desc: IndexingDesc, isa: Isa) -> str | None:
+    if (
+        isinstance(desc, BlendDesc)
+        and max(abs(moving_strides(md)[1]) for md in (desc.src, desc.dst_desc)) > 1
+    ):
+        return "It takes channels that lie side by side."
     return why_not_plain(list(tensors_of(desc).values()))
 
 
 for _kind, _name, _problem, _strategy, _compute in (
     (GatherDesc, "jit_gather", gather.Problem.of, gather.Runs, reference.gather),
     (ScatterDesc, "jit_scatter", ScatterProblem.of, InOrder, reference.scatter),
+    (BlendDesc, "jit_blend", BlendProblem.of, ByPixels, reference.blend),
     (RankDesc, "jit_rank", RankProblem.of, Best, reference.rank),
     (SuppressionDesc, "jit_suppression", SuppressionProblem.of, Greedy, reference.suppress),
 ):

@@ -69,9 +69,10 @@ class Row(IntEnum):
     HIDDEN = 0
     CELL = 1
     RESET = 2  # the hidden state, as a GRU's reset gate leaves it
-    SUM = 3  # a product by the recurrent weights, with their bias
-    INPUT = 7
-    PEEPHOLE = 11
+    SCALED = 3  # one of those as integers, for the kernel's own use
+    SUM = 4  # a product by the recurrent weights, with their bias
+    INPUT = 8
+    PEEPHOLE = 12
 
 
 class Phase(NamedTuple):

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
-from pooldnn.codegen.isa import Isa
-from pooldnn.core.descriptor import tensors_of
+from pooldnn.codegen.isa import EXTENSIONS, Isa
+from pooldnn.core.descriptor import is_fast, tensors_of
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.kernel.view import why_not_plain
 from pooldnn.recurrent.cells import CELLS
 from pooldnn.recurrent.desc import RnnDesc, backward_sides, size_of
 from pooldnn.recurrent.reference import ReferenceKernel
-from pooldnn.recurrent.steps import Problem, Steps
+from pooldnn.recurrent.steps import IntegerSteps, Problem, Steps
 from pooldnn.recurrent.weights import RecurrentPacking, plain_weights
 from pooldnn.runtime.implementation import (
     Argument,
@@ -27,6 +27,8 @@ from pooldnn.runtime.weights import PackedWeights, WeightsArgument, packed
 
 
 def _declines(desc: RnnDesc, isa: Isa) -> str | None:
+    if isa.is_extension and not is_fast(desc):
+        return "Its added instructions multiply integers."
     return why_not_plain(list(tensors_of(desc).values()))
 
 
@@ -54,5 +56,8 @@ def _pack(desc: RnnDesc, impl: Implementation, weights: object, bias: object) ->
     return packed(form or plain_weights(desc, weights, bias), _key(desc, impl), label)
 
 
-_ranking = ranked([Family("jit_rnn", _declines, Problem.of, (Steps,))], Reference(ReferenceKernel))
+_ranking = ranked(
+    [Family("jit_rnn", _declines, Problem.of, (Steps, IntegerSteps), extensions=EXTENSIONS)],
+    Reference(ReferenceKernel),
+)
 define(RnnDesc, Definition(_ranking, _arguments, pack_weights=_pack, packing=_packing))

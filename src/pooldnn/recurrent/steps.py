@@ -4,20 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.conversions import storage, to_float
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.strips import Strip, shape_for, strips
-from pooldnn.codegen.values import I64, Int, Type, Value
+from pooldnn.codegen.values import I16, I64, Int, Type, Value
+from pooldnn.core.blocks import Blocks
 from pooldnn.core.descriptor import stage_of, tensors_of
 from pooldnn.core.formula import Argument
 from pooldnn.core.output_stage import OutputStage
 from pooldnn.core.symbols import same
 from pooldnn.core.window import ceil_div, round_up
+from pooldnn.kernel.block_tile import LEAST_GAIN, BlockTile, why_too_few
 from pooldnn.kernel.formula import emit
 from pooldnn.kernel.output import Destination
-from pooldnn.kernel.plan import Item, KernelBuilder, Plan
+from pooldnn.kernel.plan import Item, KernelBuilder, Plan, Refusal
+from pooldnn.kernel.scaling import scale_row, scaling_cycles
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
 from pooldnn.kernel.tile import MatrixTile, Shape
@@ -59,6 +63,11 @@ class Problem:
         return storage(self.stage.real)
 
     @property
+    def columns(self) -> int:
+        """Of its first product."""
+        return len(self.phases[0][0].gates) * self.size
+
+    @property
     def label(self) -> str:
         return f"rnn{self.kind.gates}_{self.stage.real}"
 
@@ -74,9 +83,14 @@ class Steps(Plan):
     sequences: Split
 
     @classmethod
-    def of(cls, problem: Problem) -> Steps:
-        columns = len(problem.phases[0][0].gates) * problem.size
-        tile = MatrixTile.best(problem.isa, problem.real, Shape(columns, 1, 1), _TILE_ROWS)
+    def of(cls, problem: Problem) -> Self | Refusal:
+        columns = problem.columns
+        return cls.around(
+            problem, MatrixTile.best(problem.isa, problem.real, Shape(columns, 1, 1), _TILE_ROWS)
+        )
+
+    @classmethod
+    def around(cls, problem: Problem, tile: MatrixTile) -> Self:
         if type(problem.batch) is int:
             return cls(problem, replace(tile, rows=1), Split(1, 1))
         is_cached = problem.kind.gates * problem.size**2 * problem.real.size <= _CACHED_BYTES
@@ -98,12 +112,16 @@ class Steps(Plan):
     def layout(self) -> Layout:
         size, real = self.problem.size, self.problem.stage.real
         columns = (len(phase.gates) * size for phase in self.problem.phases[0])
-        phases = (PackedLayout(real, real, each, size, self.tile.width, 1) for each in columns)
+        form = self.tile.panel if isinstance(self.tile, BlockTile) else real
+        phases = (
+            PackedLayout(real, form, each, size, self.tile.width, self.tile.depth)
+            for each in columns
+        )
         return Layout(len(self.problem.is_backward), tuple(phases))
 
     @property
     def state_room(self) -> int:
-        return round_up(self.problem.size, CACHE_LINE)
+        return round_up(round_up(self.problem.size, self.tile.depth), CACHE_LINE)
 
     @property
     def line(self) -> int:
@@ -123,9 +141,36 @@ class Steps(Plan):
     def cycles(self) -> float:
         problem, tile = self.problem, self.tile
         columns = problem.kind.gates * problem.size
-        step = tile.cycles(problem.batch, problem.size) * ceil_div(columns, tile.width)
+        step = tile.cycles(problem.batch, tile.steps(problem.size)) * ceil_div(columns, tile.width)
         step += problem.batch * ceil_div(columns, tile.lanes) * _GATE_CYCLES
         return step * problem.steps * len(problem.is_backward)
+
+
+@dataclass(frozen=True)
+class IntegerSteps(Steps):
+    """Each step first scales the states that it multiplies to 16-bit integers."""
+
+    name, rounds_inputs = "integer_steps", True
+
+    tile: BlockTile
+
+    @classmethod
+    def of(cls, problem: Problem) -> Self | Refusal:
+        if refusal := why_too_few(problem.size):
+            return refusal
+        blocks = Blocks.of_words(problem.size)
+        return cls.around(
+            problem, BlockTile.of(problem.isa, blocks, I16, problem.columns, _TILE_ROWS)
+        )
+
+    @property
+    def cycles(self) -> float:
+        """The sequences have no say, since one packing must serve any number."""
+        floats: Any = Steps.of(problem := self.problem)
+        many = replace(problem, batch=RunTime(_TILE_ROWS), steps=1, is_backward=(False,))
+        ours, theirs = (Steps(many, each.tile, self.sequences).cycles for each in (self, floats))
+        ours += _TILE_ROWS * scaling_cycles(self.tile, problem.size, self.tile.lanes)
+        return float(floats.cycles * ours / theirs * LEAST_GAIN)
 
 
 class _Item:
@@ -176,7 +221,13 @@ class _Item:
         """Every other turn takes the panels backwards, and so finds the latest still cached."""
         b, tile, layout = self.b, self.plan.tile, self.plan.layout.phases[number]
         weights = self.weights.at(self.plan.layout.starts[number])
-        end = round_up(layout.columns, tile.width)
+        end, factor = round_up(layout.columns, tile.width), phase.factor
+        if isinstance(tile, BlockTile):
+            with b.loop(0, self.count, never_empty=True) as row:
+                scale_row(
+                    b, tile, self._at(factor, row, 0), self._at(Row.SCALED, row, 0), self.size
+                )
+            factor = Row.SCALED
         with b.loop(0, end, tile.width) as count:
             column = b.select(b.compare("eq", turn & 1, 0), count, end - tile.width - count)
             bias, panel = weights.at(column, self.real), weights.at(layout.offset(column, 0))
@@ -189,8 +240,8 @@ class _Item:
                         start = sums.strip.load(bias.at(lane, self.real), self.real)
                         for total in totals:
                             total.value = start
-                    factors = [self._at(phase.factor, row, 0) for row in rows]
-                    tile.accumulate(sums, factors, panel, self.size)
+                    factors = [self._at(factor, row, 0) for row in rows]
+                    tile.accumulate(sums, factors, panel, tile.steps(self.size))
                     gate = Row.SUM + phase.gates.start
                     tile.store(sums, [self._at(gate, row, column) for row in rows])
 

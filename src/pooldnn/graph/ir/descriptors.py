@@ -36,6 +36,7 @@ _OPS: dict[type[Descriptor], type[KernelOp]] = {
         products.Gather,
         products.MatMul,
         products.Recurrence,
+        picking.Blend,
         picking.Put,
         picking.Rank,
         picking.Suppress,

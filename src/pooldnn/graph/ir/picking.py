@@ -1,4 +1,4 @@
-"""The ops that write by indices, or find them."""
+"""The ops that write or blend by indices, or find them."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from pooldnn.core.dtypes import Array
 from pooldnn.graph.ir.products import OfSeveral
 from pooldnn.graph.ir.program import Op
 from pooldnn.graph.ir.values import TensorType, Value
-from pooldnn.indexing.desc import RankDesc, ScatterDesc, SuppressionDesc
+from pooldnn.indexing.desc import BlendDesc, RankDesc, ScatterDesc, SuppressionDesc
 from pooldnn.indexing.reference import scattered
 
 
@@ -62,3 +62,12 @@ class Suppress(_Picking):
     descriptor, other_tensors = SuppressionDesc, ("boxes", "limits")
 
     count: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Blend(_Picking):
+    """With `BlendDesc`'s fields."""
+
+    descriptor, other_tensors, takes_any_strides = BlendDesc, ("indices", "weights"), False
+
+    is_max: bool = False

@@ -86,6 +86,7 @@ class Recurrence(OfSeveral):
     """With `RnnDesc`'s fields. The first states, the lengths and the weights come last."""
 
     descriptor, other_tensors, weight_count = RnnDesc, ("states", "lengths"), 2
+    multiplies = True
 
     cell: str
     direction: str = "forward"

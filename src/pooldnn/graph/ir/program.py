@@ -75,7 +75,7 @@ def computed(nodes: Sequence[Node], results: Sequence[Value]) -> list[Array]:
 
     def array(x: Value) -> Array:
         if isinstance(x.contents, Recipe):
-            return np.asarray(x.contents.make(*x.contents.sizes), x.dtype.numpy)
+            return np.asarray(x.contents.make(*x.contents.sizes), x.dtype.numpy).reshape(x.shape)
         return x.constant if x.is_constant else made[x]
 
     for node in nodes:

@@ -137,7 +137,7 @@ class Planner:
 
     def _for_exactly(self, values: Sequence[int]) -> SizeClass:
         step = self.at(values) if values else self._step
-        pd = None if 0 in step.dst.shape else self._dispatched(step)
+        pd = None if step.is_empty else self._dispatched(step)
         program = program_of(pd) if pd else None
         work = work_of(program) if program else ()
         return SizeClass(pd, program, work, lambda *_: (), is_throwaway=True)
@@ -161,7 +161,7 @@ class Planner:
     @planning_open_sizes()
     def _traced(self, values: Sequence[int]) -> SizeClass:
         step, trace = self._open(values)
-        if 0 in step.dst.shape:
+        if step.is_empty:
             return SizeClass(None, None, (), trace.function(()))
         pd = self._as_chosen(step) or PrimitiveDesc(step.descriptor(), self._engine)
         return _class_of(pd, trace) or self._for_exactly(values)

@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from pooldnn.core.symbols import same
 from pooldnn.graph.ir.control import If
 from pooldnn.graph.ir.program import Node
 from pooldnn.graph.ir.values import Shape, Value
@@ -47,11 +48,12 @@ def _loop(
     states, stacks = outputs[:count], outputs[count:]
     for first, state in zip(inputs, states, strict=False):
         lowering.copy(names, first, state)
+    outer = [_with_adjacent_rows(lowering, node, at) for at in inputs[count:]]
     to_end = lowering.jump(names, states[0])
     results = [
         Location.new(Value(y.shape, y.dtype), planar(len(y.shape))) for y in body.outputs.values()
     ]
-    lowering.program(body, [*states, *inputs[count:]], results)
+    lowering.program(body, [*states, *outer], results)
     for row, stack in zip(results[count:], stacks, strict=True):
         size, turn = math.prod(row.shape), _shaped(states[1], (1, 1, 1))
         places = _shaped(row, (1, 1, size)), _shaped(stack, (1, node.op.turns, size))
@@ -60,6 +62,16 @@ def _loop(
         lowering.copy(names, following, state)
     lowering.jump(names, states[0], if_true=True, to=to_end + 1)
     lowering.land(to_end)
+
+
+def _with_adjacent_rows(lowering: Any, node: Node, at: Location) -> Location:
+    """A transposed tensor is copied once, and not by each turn that reads it."""
+    if at.innermost in (None, len(at.shape) - 1) or same(at.shape[-1], 1) or at.has_repeats:
+        return at
+    lowering.copy(
+        node.names, at, dense := Location.new(Value(at.shape, at.dtype), planar(len(at.shape)))
+    )
+    return dense
 
 
 def _shaped(dense: Location, shape: Shape) -> Location:

@@ -15,7 +15,7 @@ from pooldnn.core.symbols import typical
 from pooldnn.graph.ir.control import Control
 from pooldnn.graph.ir.kernels import BaseConvolution, KernelOp, Map, Windowed
 from pooldnn.graph.ir.moves import Broadcast, Concat, Reshape, Slice, Transpose, Unfold
-from pooldnn.graph.ir.picking import Scatter
+from pooldnn.graph.ir.picking import Blend, Scatter
 from pooldnn.graph.ir.products import BlockProduct, Gather, MatMul, OfSeveral, Recurrence
 from pooldnn.graph.ir.program import Node, Program
 from pooldnn.graph.ir.values import Value, inverse
@@ -98,7 +98,7 @@ def _own_buffer(node: Node, found: Locations) -> Location:
     inputs = node.inputs[:1] if isinstance(node.op, Windowed) else node.inputs
     known = (found[x] for x in inputs if x in found and not found[x].has_repeats)
     leader = max(known, key=lambda at: math.prod(map(typical, at.shape)), default=None)
-    if isinstance(node.op, BaseConvolution) or not leader or len(leader.shape) != rank:
+    if isinstance(node.op, BaseConvolution | Blend) or not leader or len(leader.shape) != rank:
         return Location.new(output, channels_last(rank))
     return Location.new(output, leader.order)
 

@@ -41,6 +41,11 @@ class Step:
     def dst(self) -> Location:
         return self.tensors[1]
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether it writes nothing."""
+        return 0 in self.tensors[not isinstance(self.op, Put)].shape
+
     def descriptor(self) -> Descriptor:
         """Its problem."""
         src, dst, operands, others = self._layouts()

@@ -18,6 +18,8 @@ from pooldnn.graph.operators import views
 from pooldnn.graph.operators.elementwise import applied, mapped
 
 TRUE = Value.of(np.ones((), bool))
+_UNCOUNTED = "the number of its turns depends on data"
+_MOST_SPARE_BYTES = 4 << 20  # of stacks that may stay unfilled
 
 
 class Turn(NamedTuple):
@@ -26,6 +28,14 @@ class Turn(NamedTuple):
     goes_on: Value
     states: Sequence[Value]
     rows: Sequence[Value]
+
+
+class Looped(NamedTuple):
+    """What a loop gives."""
+
+    states: Sequence[Value]
+    stacks: Sequence[Value]
+    turns: Value | None  # if it may have ended early
 
 
 def branch(
@@ -47,24 +57,31 @@ def loop(
     goes_on: Value,
     most: Value | None,
     turns: Callable[[], int],
-) -> Sequence[Value]:
-    """The last states, and a stack of each of the rows. The body takes its turn's number too.
+) -> Looped:
+    """The body takes its turn's number too.
 
-    It ends at a false boolean, or after the `most` turns. Rows need that number: `turns()`.
+    It ends at a false boolean, or after the `most` turns. Rows need that number, which `turns()`
+    gives. A stack is that long even if the loop ends sooner.
     """
     inner, zero = graph.inner(), Value.of(np.zeros((), np.int64))
     flag, number, *own = (Value(x.shape, x.dtype) for x in (goes_on, zero, *states))
     again, following, rows = body(inner, number, own)
     if not _are_alike(states, following):
         raise RunsApart("the shapes of its states change")
-    if rows and not (most and is_true(goes_on) and is_true(again)):
-        raise RunsApart("the number of its turns depends on data")
+    if rows and not most:
+        raise RunsApart(_UNCOUNTED)
     count, after = greatest(turns(), 0) if rows else 0, mapped(inner, lambda n: n + 1, number)
+    is_counted = is_true(goes_on) and is_true(again)
+    if not is_counted and count * sum(row.nbytes for row in rows) > _MOST_SPARE_BYTES:
+        raise RunsApart(_UNCOUNTED)
     if most:
         goes_on = applied(graph, "and", applied(graph, "less", zero, most), goes_on)
         again = applied(inner, "and", applied(inner, "less", after, most), again)
     bodies, outer = _closed([flag, number, *own], [(inner, [again, after, *following, *rows])])
-    return _added(graph, Loop(bodies, 2 + len(states), count), goes_on, zero, *states, *outer)[2:]
+    _, taken, *results = _added(
+        graph, Loop(bodies, 2 + len(states), count), goes_on, zero, *states, *outer
+    )
+    return Looped(results[: len(states)], results[len(states) :], None if is_counted else taken)
 
 
 def scalar(graph: Builder, x: Value, dtype: DType, name: str) -> Value:

@@ -2,33 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pooldnn.core.dtypes import DType
-from pooldnn.core.formula import Constant, Formula, select
+from pooldnn.core.formula import Argument, Constant, Formula, select
 from pooldnn.graph.ir import sizes
 from pooldnn.graph.ir.builder import Builder
+from pooldnn.graph.ir.picking import Blend
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators import control, indexing, views
 from pooldnn.graph.operators.elementwise import applied, cast, computed_in, mapped
-from pooldnn.graph.operators.reduction import reduce
 
 TAPS = {"nearest": (0,), "linear": (0, 1), "cubic": (-1, 0, 1, 2)}
 BORDERS = "zeros", "border", "reflection"
 _KEYS = -0.75  # the parameter of his cubic kernel
-_NOWHERE = -(1 << 40)  # the offset of a pixel outside the picture, which no sum makes positive
 
 
 class Taps(NamedTuple):
-    """The pixels that places read. The last axis runs over those of one place."""
+    """The pixels that places read, as (pictures, taps, *places). -1 is a pixel outside."""
 
-    offsets: Value
+    indices: Value
     weights: Value
+
+
+def blended(
+    graph: Builder, pixels: Value, taps: Taps, dtype: DType, *, is_max: bool = False
+) -> Value:
+    """From (pictures, channels, pixels) to (pictures, channels, places)."""
+    flat = (views.reshape(graph, x, (*x.shape[:2], prod(x.shape[2:]))) for x in taps)
+    return graph.add(Blend(formula=Argument(0, dtype), is_max=is_max), pixels, *flat)
 
 
 def grid_sample(
@@ -36,8 +43,9 @@ def grid_sample(
 ) -> Value:
     """As PyTorch's. The grid has a place from -1 to 1 on each spatial axis, the last first."""
     (batch, channels, *extents), real = x.shape, computed_in(x)
-    places = views.reshape(graph, grid, (batch, prod(grid.shape[1:-1]), len(extents)))
-    steps, taps = np.array(TAPS[mode], real.numpy), []
+    places = views.reshape(graph, grid, (batch, 1, prod(grid.shape[1:-1]), len(extents)))
+    places, taps = views.move_axis(graph, places, 3, 2), []
+    steps = np.array(TAPS[mode], real.numpy)[:, None]
 
     def folded(at: Formula, size: Formula, margin: float) -> Formula:
         """Into the picture, which reflects `margin` beyond its outer pixels."""
@@ -60,15 +68,14 @@ def grid_sample(
             sizes.listed(extent, real),
             views.select(graph, places, 2, len(extents) - 1 - axis, 1),
         )
-        at = mapped(graph, unscaled, g, size, dtype=real)
-        offsets = _offsets(
-            graph, mapped(graph, pixel, at, size, steps), extent, extents[axis + 1 :]
+        at = mapped(
+            graph, unscaled, views.reshape(graph, g, (batch, 1, g.shape[3])), size, dtype=real
         )
-        taps.append(Taps(offsets, mapped(graph, partial(_weight, mode), at, steps)))
-    table = _pixels(graph, x, batch)
-    y = _blended(graph, table, _crossed(graph, taps), "sum", x.dtype)
-    y = views.reshape(graph, y, (batch, *grid.shape[1:-1], channels))
-    return views.move_axis(graph, y, -1, 1)
+        indices = _indices(graph, pixel, (at, size, steps), extents[axis:])
+        taps.append(Taps(indices, mapped(graph, partial(_weight, mode), at, steps)))
+    pixels = views.reshape(graph, x, (batch, channels, prod(extents)))
+    y = blended(graph, pixels, _crossed(graph, taps), x.dtype)
+    return views.reshape(graph, y, (batch, channels, *grid.shape[1:-1]))
 
 
 def align_regions(
@@ -85,11 +92,12 @@ def align_regions(
 ) -> Value:
     """ONNX's `RoiAlign`: a loop over the regions, and within it one over each bin's samples."""
     (batch, channels, *extents), real = x.shape, computed_in(x)
-    table, kind = _pixels(graph, x, 1), "max" if is_max else "sum"
-    images = indexing.up_to(graph, images, batch - 1, "its batch_indices must name images")
-    starts = applied(
-        graph, "mul", cast(graph, images, DType.s64), sizes.listed(prod(extents), DType.s64)
+    rows = views.reshape(
+        graph, views.move_axis(graph, x, 1, -1), (1, batch * prod(extents), channels)
     )
+    images = indexing.up_to(graph, images, batch - 1, "its batch_indices must name images")
+    area = sizes.listed(prod(extents), DType.s32)
+    starts = applied(graph, "mul", cast(graph, images, DType.s32), area)
     corners = mapped(graph, lambda at: at * scale - 0.5 * is_aligned, regions, dtype=real)
     firsts, lasts = (
         views.sliced(graph, each, 1, None, None, -1)
@@ -117,10 +125,10 @@ def align_regions(
                 _bin_taps(body, (first[i], step[i], count[i], within), bins, extents, i)
                 for i, within in enumerate((down, right))
             ]
-            offsets, weights = _crossed(body, taps)
-            offsets = applied(body, "add", offsets, start)
-            flat = (views.reshape(body, y, (1, prod(bins), 4)) for y in (offsets, weights))
-            y = _blended(body, table, Taps(*flat), kind, real)
+            indices, weights = _crossed(body, taps)
+            own = Taps(mapped(body, _added, indices, start), weights)
+            y = blended(body, views.transpose(body, rows, (0, 2, 1)), own, real, is_max=is_max)
+            y = views.transpose(body, y, (0, 2, 1))
             return control.Turn(
                 control.TRUE, [applied(body, "maximum" if is_max else "add", y, *so_far)], []
             )
@@ -128,7 +136,7 @@ def align_regions(
         samples = views.reshape(inner, applied(inner, "mul", *count), ())
         fill = np.array(-np.inf if is_max else 0, real.numpy)
         nothing = views.filled(inner, (1, prod(bins), channels), fill)
-        (total,) = control.loop(
+        (total,), _stacks, _turns = control.loop(
             inner, sample, [nothing], control.TRUE, cast(inner, samples, DType.s64), int
         )
 
@@ -140,7 +148,7 @@ def align_regions(
         )
 
     count = regions.shape[0]
-    (y,) = control.loop(
+    _, (y,), _ = control.loop(
         graph, region, [], control.TRUE, sizes.listed(count, DType.s64), lambda: count
     )
     return views.move_axis(graph, views.reshape(graph, y, (count, *bins, channels)), -1, 1)
@@ -151,8 +159,11 @@ def _bin_taps(
 ) -> Taps:
     """Of one sample of each bin along an axis. One within a pixel of the edge reads the edge."""
     real = sample[0].dtype
-    size, steps = sizes.listed(extents[axis], real), np.array(TAPS["linear"], real.numpy)
-    numbers = np.arange(bins[axis], dtype=real.numpy).reshape(-1, *[1] * (len(bins) - axis))
+    size, steps = (
+        sizes.listed(extents[axis], real),
+        np.array(TAPS["linear"], real.numpy).reshape(1, 2, 1, 1),
+    )
+    numbers = np.arange(bins[axis], dtype=real.numpy).reshape(-1, *[1] * (1 - axis))
 
     def place(n: Formula, first: Formula, step: Formula, count: Formula, i: Formula) -> Formula:
         return first + n * step + (i + 0.5) * step / count
@@ -166,11 +177,9 @@ def _bin_taps(
         return select(is_near, _clamped(_clamped(at, size).then("floor") + step, size), size)
 
     at = mapped(graph, place, numbers, *sample)
-    offsets = _offsets(
-        graph, mapped(graph, pixel, at, size, steps), extents[axis], extents[axis + 1 :]
-    )
+    indices = _indices(graph, pixel, (at, size, steps), extents[axis:])
     weights = mapped(graph, lambda at, n, i: _weight("linear", _clamped(at, n), i), at, size, steps)
-    return Taps(offsets, weights)
+    return Taps(indices, weights)
 
 
 def _clamped(at: Formula, size: Formula) -> Formula:
@@ -185,55 +194,39 @@ def _weight(mode: str, at: Formula, step: Formula) -> Formula:
     return select(d.then("less", 1), near, far)
 
 
-def _offsets(graph: Builder, pixels: Value, extent: int, inner: Sequence[int]) -> Value:
-    def offset(at: Formula, extent: Formula, stride: Formula) -> Formula:
-        whole = at.cast(DType.s64)
+def _indices(
+    graph: Builder, pixel: Callable[..., Formula], inputs: Sequence[Any], extents: Sequence[int]
+) -> Value:
+    """Of the pixels that a formula gives along the first of these axes."""
+
+    def index(extent: Formula, stride: Formula, *own: Formula) -> Formula:
+        whole = (at := pixel(*own)).cast(DType.s32)
         is_within = (
             Constant.of(-1, at.dtype).then("less", at).then("and", whole.then("less", extent))
         )
-        return select(is_within, whole * stride, Constant.of(_NOWHERE, DType.s64))
+        return select(is_within, whole * stride, Constant.of(-1, DType.s32))
 
-    return mapped(
-        graph, offset, pixels, *(sizes.listed(n, DType.s64) for n in (extent, prod(inner)))
-    )
+    numbers = (sizes.listed(n, DType.s32) for n in (extents[0], prod(extents[1:])))
+    return mapped(graph, index, *numbers, *inputs)
+
+
+def _added(first: Formula, second: Formula) -> Formula:
+    lesser = first.then("minimum", second)
+    return select(lesser.then("less", 0), lesser, first + second)
 
 
 def _crossed(graph: Builder, axes: Sequence[Taps]) -> Taps:
     """Each axis's taps with each of the others'."""
 
-    def crossed(function: str, first: Value, second: Value) -> Value:
+    def crossed(function: Callable[..., Formula], *pair: Value) -> Value:
         apart = (
-            views.reshape(graph, first, (*first.shape, 1)),
-            views.reshape(graph, second, (*second.shape[:-1], 1, second.shape[-1])),
+            views.reshape(graph, x, (*x.shape[:at], 1, *x.shape[at:]))
+            for x, at in zip(pair, (2, 1), strict=True)
         )
-        both = applied(graph, function, *apart)
-        return views.reshape(graph, both, (*both.shape[:-2], prod(both.shape[-2:])))
+        both = mapped(graph, function, *apart)
+        return views.reshape(graph, both, (both.shape[0], prod(both.shape[1:3]), *both.shape[3:]))
 
     joined, *others = axes
     for each in others:
-        joined = Taps(*map(crossed, ("add", "mul"), joined, each))
+        joined = Taps(*map(crossed, (_added, Formula.__mul__), joined, each))
     return joined
-
-
-def _pixels(graph: Builder, x: Value, tables: int) -> Value:
-    """(tables, pixels, channels), where a last pixel of zeros stands for those outside."""
-    channels, count = (
-        x.shape[1],
-        x.shape[0] * prod(x.shape[2:]) if tables == 1 else prod(x.shape[2:]),
-    )
-    rows = views.reshape(graph, views.move_axis(graph, x, 1, -1), (tables, count, channels))
-    zeros = views.filled(graph, (tables, 1, channels), np.zeros((), x.dtype.numpy))
-    return views.concat(graph, [rows, zeros], 1)
-
-
-def _blended(graph: Builder, table: Value, taps: Taps, kind: str, dtype: DType) -> Value:
-    """(tables, places, channels): the sum or the greatest of each place's weighted pixels."""
-    tables, places, count = taps.offsets.shape
-    entries = mapped(graph, lambda offset: offset.then("maximum", -1), taps.offsets)
-    read = indexing.take_along(
-        graph, table, views.reshape(graph, entries, (tables, places * count, 1)), 1
-    )
-    read = views.reshape(graph, read, (tables, places, count, table.shape[2]))
-    weights = views.reshape(graph, taps.weights, (tables, places, count, 1))
-    terms = mapped(graph, Formula.__mul__, read, weights, dtype=weights.dtype)
-    return reduce(graph, kind, terms, [2], keep=False, dtype=dtype)

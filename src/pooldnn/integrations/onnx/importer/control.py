@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
-from pooldnn.core.dtypes import DType
+from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.graph.ir import sizes
 from pooldnn.graph.ir.builder import Builder, RunsApart
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators import control, indexing, views
-from pooldnn.integrations.onnx.importer.call import Call, Importer
+from pooldnn.integrations.onnx.importer.call import Call, Importer, InNumPy
 
 
 def _if(call: Call) -> Sequence[Value]:
@@ -24,7 +25,7 @@ def _if(call: Call) -> Sequence[Value]:
         raise RunsApart("one of its branches does not take these sizes") from None
 
 
-def _loop(call: Call) -> Sequence[Value]:
+def _loop(call: Call) -> Sequence[Value] | InNumPy:
     graph, states = call.graph, [call.value(index) for index in range(2, len(call.inputs))]
     most = control.scalar(graph, call.value(0), DType.s64, "count") if call.has(0) else None
     flag = control.scalar(graph, call.value(1), DType.boolean, "condition") if call.has(1) else None
@@ -35,13 +36,24 @@ def _loop(call: Call) -> Sequence[Value]:
         return control.Turn(again, results[: len(own)], results[len(own) :])
 
     try:
-        return control.loop(
+        lasts, stacks, turns = control.loop(
             graph, body, states, flag or control.TRUE, most, lambda: call.sizes(0)[0]
         )
     except InvalidArguments:  # it may take no turn
         if most and most.is_constant and most.constant > 0 and (not flag or control.is_true(flag)):
             raise
         raise RunsApart("its body does not take these sizes") from None
+    if not (stacks and turns):
+        return [*lasts, *stacks]
+
+    def cut(count: Array, *results: Array) -> list[Array]:
+        return [*results[: len(lasts)], *(y[:count].copy() for y in results[len(lasts) :])]
+
+    types: list[Any] = [(y.shape, y.dtype) for y in lasts]
+    types += [((None, *y.shape[1:]), y.dtype) for y in stacks]
+    return InNumPy(
+        "the length of its results depends on data", cut, [turns, *lasts, *stacks], types
+    )
 
 
 def _scan(call: Call) -> Sequence[Value]:
@@ -71,12 +83,12 @@ def _scan(call: Call) -> Sequence[Value]:
 
     count = scanned[0].shape[0]
     most = sizes.listed(count, DType.s64)
-    results = control.loop(graph, body, inputs[:kept], control.TRUE, most, lambda: count)
+    lasts, rows, _ = control.loop(graph, body, inputs[:kept], control.TRUE, most, lambda: count)
     stacks = (
         views.move_axis(graph, views.sliced(graph, y, 0, None, None, step), 0, axis)
-        for y, axis, step in ways("output", results[kept:])
+        for y, axis, step in ways("output", rows)
     )
-    return [*results[:kept], *stacks]
+    return [*lasts, *stacks]
 
 
 IMPORTERS: dict[str, Importer] = {"If": _if, "Loop": _loop, "Scan": _scan}

@@ -150,7 +150,7 @@ def _given(call: Call, *inputs: int) -> list[Value | None]:
     return [call.value(index) if call.has(index) else None for index in inputs]
 
 
-def _dynamic_matmul(call: Call) -> Value:
+def dynamic_matmul(call: Call) -> Value:
     return _scaled(call, [*quantize_by_range(call.graph, call.x)], _given(call, 1, 2, 3), 4)
 
 
@@ -164,7 +164,7 @@ IMPORTERS: dict[str, Importer] = {
     "ConvInteger": _convolution,
     "DynamicQuantizeLinear": lambda call: quantize_by_range(call.graph, call.x),
     "MatMulInteger": _matmul,
-    "com.microsoft.DynamicQuantizeMatMul": _dynamic_matmul,
+    "com.microsoft.DynamicQuantizeMatMul": dynamic_matmul,
     "com.microsoft.MatMulIntegerToFloat": lambda call: _scaled(
         call, _given(call, 0, 2, 4), _given(call, 1, 3, 5), 6
     ),

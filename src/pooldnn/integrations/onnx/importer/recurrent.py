@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from pooldnn.core import checks
+from pooldnn.core.attributes import Precision
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.graph.ir.products import Recurrence
 from pooldnn.graph.ir.values import Shape, Value
@@ -16,6 +18,7 @@ from pooldnn.graph.operators.linear import matmul
 from pooldnn.graph.operators.recurrence import whole_lengths, zero_states
 from pooldnn.graph.operators.windows import windowed
 from pooldnn.integrations.onnx.importer.call import Call, Importer
+from pooldnn.integrations.onnx.importer.integers import dynamic_matmul
 from pooldnn.integrations.onnx.scales import require_finite
 from pooldnn.recurrent.cells import ACTIVATIONS, CELLS, PEEPHOLES, Cell
 from pooldnn.recurrent.desc import Direction
@@ -31,7 +34,10 @@ def _shaped(call: Call, index: int, shape: Shape) -> Value:
     return x
 
 
-def imported(cell: Cell, call: Call) -> list[Value]:
+def imported(
+    cell: Cell, call: Call, in_bytes: Callable[[Value], Value] | None = None
+) -> list[Value]:
+    """`in_bytes` gives the product of the inputs, with this bias, where their weights are bytes."""
     graph, x, kind = call.graph, call.x, CELLS[cell]
     direction = checks.choice("direction", call.get("direction", "forward"), Direction)
     if len(x.shape) != 3 or len(call.value(_R).shape) != 3:
@@ -54,7 +60,8 @@ def imported(cell: Cell, call: Call) -> list[Value]:
         bias = np.concatenate([bias, constant(_PEEPHOLES, PEEPHOLES * size)], 1)
     weights = views.reshape(graph, _shaped(call, _W, (sides, rows, x.shape[2])), (sides * rows, -1))
     weights, own = views.transpose(graph, weights, (1, 0)), Value.of(own_bias.ravel())
-    sums = views.move_axis(graph, matmul(graph, x, weights, own, wide=True), is_batch_first, 0)
+    sums = in_bytes(own) if in_bytes else matmul(graph, x, weights, own, wide=True)
+    sums = views.move_axis(graph, sums, is_batch_first, 0)
 
     def state(index: int) -> Value:
         if not call.has(index):
@@ -78,6 +85,7 @@ def imported(cell: Cell, call: Call) -> list[Value]:
         Recurrence,
         *(sums, states, lengths, Value.of(recurrent), Value.of(bias)),
         dtype=x.dtype,
+        precision=Precision.fast if in_bytes else Precision.full,
         cell=cell,
         direction=direction,
         activations=_activations(call, sides * len(kind.activations)),
@@ -113,7 +121,7 @@ def _activations(call: Call, count: int) -> tuple[tuple[str, float, float], ...]
 
 
 def _quantized_lstm(call: Call) -> list[Value]:
-    """With the weights that its bytes stand for. Its inputs and states are not rounded."""
+    """Its inputs are rounded to bytes, and its states only to 16 bits."""
     inputs = list(call.inputs[:_SCALES])
     for index, first in (_W, _SCALES), (_R, _SCALES + 2):
         integers, scale, zero = map(call.constant, (index, first, first + 1))
@@ -128,7 +136,17 @@ def _quantized_lstm(call: Call) -> list[Value]:
             )
         scale, zero = (each.reshape(len(each), -1, 1) for each in (scale, zero))
         inputs[index] = Value.of((integers.swapaxes(1, 2).astype(scale.dtype) - zero) * scale)
-    return imported(Cell.lstm, replace(call, inputs=inputs))
+    sides, features, rows = (integers := call.constant(_W)).shape
+    numbers = (
+        np.broadcast_to(call.constant(_SCALES + i).reshape(sides, -1), (sides, rows)).ravel()
+        for i in range(2)
+    )
+    factors = [call.x, *map(Value.of, (integers.swapaxes(0, 1).reshape(features, -1), *numbers))]
+
+    def in_bytes(bias: Value) -> Value:
+        return dynamic_matmul(replace(call, inputs=[*factors, bias], attributes={}))
+
+    return imported(Cell.lstm, replace(call, inputs=inputs), in_bytes)
 
 
 IMPORTERS: dict[str, Importer] = {

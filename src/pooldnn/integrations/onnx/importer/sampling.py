@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,11 @@ from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.formula import Constant, Formula, select
 from pooldnn.core.symbols import called, exact_quotient, is_open
 from pooldnn.graph.ir import kernels
-from pooldnn.graph.ir.values import Recipe, Value
+from pooldnn.graph.ir.builder import Builder
+from pooldnn.graph.ir.values import Recipe, Value, inverse
 from pooldnn.graph.operators import indexing, sampling, views
 from pooldnn.graph.operators.elementwise import computed_in, mapped
 from pooldnn.graph.operators.quantization import rounded
-from pooldnn.graph.operators.reduction import reduce
 from pooldnn.graph.operators.windows import windowed
 from pooldnn.integrations.onnx.importer.call import Call, Importer
 from pooldnn.integrations.onnx.resize import DEFAULTS, ResizedAxis, resized_axes
@@ -66,7 +67,7 @@ def _fixed_scale(axis: ResizedAxis) -> float | None:
 
 
 def _by_taps(call: Call, axes: list[ResizedAxis], given: Mapping[str, Any]) -> Value:
-    """An axis at a time, each output gathers its pixels and weighs them."""
+    """An axis at a time, each output weighs the pixels that it reads."""
     graph, x, dtype = call.graph, call.data, call.data.dtype
     real, outside = computed_in(x) if dtype.size < 4 or dtype.is_float else DType.f64, []
     for axis in axes:
@@ -77,22 +78,16 @@ def _by_taps(call: Call, axes: list[ResizedAxis], given: Mapping[str, Any]) -> V
         shape = called(partial(_count, own, given), axis.size, axis.out), axis.out
         after = (1,) * (len(x.shape) - 1 - axis.index)
         pixels, weights, is_outside = (
-            Value(
-                (*form, *after),
-                kind,
-                contents=Recipe(partial(_part, own, given, i), (axis.size, axis.out)),
-            )
+            Value(form, kind, contents=Recipe(partial(_part, own, given, i), (axis.size, axis.out)))
             for i, (form, kind) in enumerate(
-                ((shape, DType.s64), (shape, real), (shape[1:], DType.boolean))
+                (((1, *shape), DType.s32), ((1, *shape), real), ((axis.out, *after), DType.boolean))
             )
         )
         outside += [is_outside] * (given["coordinate_transformation_mode"] == "tf_crop_and_resize")
         if given["mode"] == "nearest":
-            x = indexing.take(graph, x, views.reshape(graph, pixels, shape[1:]), axis.index)
-            continue
-        taps = indexing.take(graph, x, views.reshape(graph, pixels, shape), axis.index)
-        terms = mapped(graph, lambda x, w: x.cast(real) * w, taps, weights, dtype=real)
-        x = reduce(graph, "sum", terms, [axis.index], keep=False)
+            x = indexing.take(graph, x, views.reshape(graph, pixels, (axis.out,)), axis.index)
+        else:
+            x = _blended_along(graph, x, axis.index, sampling.Taps(pixels, weights), real)
 
     def finished(y: Formula, *are_outside: Formula) -> Formula:
         for each in are_outside:
@@ -100,6 +95,17 @@ def _by_taps(call: Call, axes: list[ResizedAxis], given: Mapping[str, Any]) -> V
         return rounded(y, dtype) if y.dtype.is_float and not dtype.is_float else y
 
     return mapped(graph, finished, x, *outside, dtype=dtype if dtype.is_float else None)
+
+
+def _blended_along(graph: Builder, x: Value, axis: int, taps: sampling.Taps, real: DType) -> Value:
+    """The axes after it are the channels. If there are none, those before it are."""
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    y = views.reshape(graph, x, (prod(before), x.shape[axis], prod(after)))
+    order = (0, 2, 1) if after else (2, 0, 1)
+    y = sampling.blended(graph, views.transpose(graph, y, order), taps, real)
+    return views.reshape(
+        graph, views.transpose(graph, y, inverse(order)), (*before, y.shape[2], *after)
+    )
 
 
 def _count(axis: ResizedAxis, given: Mapping[str, Any], size: int, out: int) -> int:

@@ -14,11 +14,11 @@ from pooldnn.graph.ir import sizes
 from pooldnn.graph.ir.moves import Unfold
 from pooldnn.graph.ir.values import Value, resized
 from pooldnn.graph.operators import rearranging, views
-from pooldnn.graph.operators.elementwise import applied
+from pooldnn.graph.operators.elementwise import applied, cast
 from pooldnn.graph.operators.linear import matmul
 from pooldnn.integrations.onnx.importer.call import Call, Importer, InNumPy
 
-_LONGEST_PRODUCT = 1024
+_LONGEST_PRODUCT = 256
 
 
 def _transformed(x: Array, length: Array, *, axis: int, inverse: bool, half: bool) -> list[Array]:
@@ -38,22 +38,34 @@ def _transform(
         raise InvalidArguments(f"it takes no signal of the shape {x.shape} along axis {axis}")
     checks.integer("length", length)
     count = length // 2 + 1 if half and not inverse else length
-    compute = partial(_transformed, inverse=inverse, half=half)
     if is_open(length) or length > _LONGEST_PRODUCT:
+        compute = partial(_transformed, axis=axis, inverse=inverse, half=half)
         shape = (*resized(x.shape, axis, count)[:-1], 2 - is_real)
         inputs = [x, sizes.listed(length, DType.s64)]
-        return InNumPy(
-            "its length is open or long", partial(compute, axis=axis), inputs, [(shape, x.dtype)]
-        )
-    read = length // 2 + 1 if is_real else length
-    (basis,) = compute(np.eye(read * parts).reshape(-1, read, parts), np.array(length), axis=1)
-    x = views.move_axis(graph, x, axis, -2)
-    x = rearranging.pad(graph, x, [*[(0, 0)] * (len(x.shape) - 2), (0, read - x.shape[-2])])
-    rows = views.reshape(graph, x, (*x.shape[:-2], read * parts))
-    y = matmul(graph, rows, Value.of(basis.reshape(read * parts, -1).astype(x.dtype.numpy)))
-    return views.move_axis(
-        graph, views.reshape(graph, y, (*x.shape[:-2], *basis.shape[1:])), -2, axis
-    )
+        return InNumPy("its length is open or long", compute, inputs, [(shape, x.dtype)])
+    basis = _basis(length, inverse=inverse, half=half)[:, :parts, :count]
+    wide, read = cast(graph, views.move_axis(graph, x, axis, -2), DType.f64), len(basis)
+    wide = rearranging.pad(graph, wide, [*[(0, 0)] * (len(x.shape) - 2), (0, read - x.shape[axis])])
+    rows = views.reshape(graph, wide, (*wide.shape[:-2], read * parts))
+    y = cast(graph, matmul(graph, rows, Value.of(basis.reshape(read * parts, -1))), x.dtype)
+    y = views.reshape(graph, y, (*y.shape[:-1], *basis.shape[2:]))
+    return views.move_axis(graph, y, -2, axis)
+
+
+def _basis(length: int, *, inverse: bool, half: bool) -> Array:
+    """(inputs, their parts, outputs, their parts), in f64.
+
+    Exported models find a phase from `imaginary / real`, and from whether `imaginary > 0`. So in
+    f64 no bin cancels to 0 + 0i, and those that are real lean by a rounding towards a phase of +π.
+    """
+    steps = np.arange(length)
+    turns = np.exp((2j if inverse else -2j) * np.pi * (np.outer(steps, steps) % length) / length)
+    turns.imag = np.where(2 * steps % length, turns.imag, -np.finfo(float).eps * turns.real)
+    basis = np.stack([turns, 1j * turns], 1) / (length if inverse else 1)
+    if inverse and half:  # each input stands for its mirror image too
+        basis[1 : (length + 1) // 2] *= 2
+        return np.asarray(basis[: length // 2 + 1, ..., None].real)
+    return np.stack([basis.real, basis.imag], -1)
 
 
 def _dft(call: Call) -> Value | InNumPy:
