@@ -29,11 +29,13 @@ class Size(NamedTuple):
 
     name: str
     typical: int  # what strategies are chosen for
+    may_be_zero: bool = False  # typically so, as a padding may be
 
     @classmethod
     def of_axis(cls, name: str, axis: int, rank: int) -> Size:
-        """The first of several axes is taken for a batch."""
-        return cls(name, 1 if axis == 0 < rank - 1 else _TYPICAL_EXTENTS.get(rank, _TYPICAL_DEPTH))
+        """The first of several axes is taken for a batch. A tensor's element has the rank 0."""
+        typical = 1 if axis == 0 < rank - 1 else _TYPICAL_EXTENTS.get(rank or 1, _TYPICAL_DEPTH)
+        return cls(name, typical, may_be_zero=not rank)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +94,11 @@ class Variants(Generic[Built]):
     def _add(self, trace: Trace) -> _Variant[Built]:
         built = self._build(trace)
         # Were the typical sizes those that first met it, later results would depend on them.
-        if typical := sizes_within_guards(trace, [size.typical for size in self._sizes]):
+        starts = (
+            (*(0 if s.may_be_zero and z else s.typical for s in self._sizes),) for z in range(2)
+        )
+        solutions = (sizes_within_guards(trace, usual) for usual in dict.fromkeys(starts))
+        if typical := next(filter(None, solutions), None):
             trace.make_typical(typical)
         else:  # its own sizes are then the typical ones, so it must serve no others
             trace.pin_all_sizes()

@@ -91,10 +91,11 @@ class Runs(Plan):
                 source = Tensor(
                     table.view, table.address.at(entry * problem.entry_stride, table.view.element)
                 )
-                for at, strip in overlapping_strips(b, shape, 0, length):
-                    strip.store(
-                        dst.at(run, at), source.load(strip, (run, at), 1), dst.view.strides[1]
-                    )
+                with b.when(problem.entries > 0):
+                    for at, strip in overlapping_strips(b, shape, 0, length):
+                        strip.store(
+                            dst.at(run, at), source.load(strip, (run, at), 1), dst.view.strides[1]
+                        )
 
     @property
     def grid(self) -> tuple[int]:

@@ -29,7 +29,10 @@ def _declines(desc: IndexingDesc, isa: Isa) -> str | None:
         and max(abs(moving_strides(md)[1]) for md in (desc.src, desc.dst_desc)) > 1
     ):
         return "It takes channels that lie side by side."
-    return why_not_plain(list(tensors_of(desc).values()))
+    tensors = tensors_of(desc)
+    if isinstance(desc, GatherDesc) and desc.entries == 0:  # as in a loop that takes no turn
+        del tensors["src"]
+    return why_not_plain(list(tensors.values()))
 
 
 for _kind, _name, _problem, _strategy, _compute in (

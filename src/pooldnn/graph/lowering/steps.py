@@ -44,7 +44,7 @@ class Step:
     @property
     def is_empty(self) -> bool:
         """Whether it writes nothing."""
-        return 0 in self.tensors[not isinstance(self.op, Put)].shape
+        return 0 in self.dst.shape or (isinstance(self.op, Put) and 0 in self.tensors[0].shape)
 
     def descriptor(self) -> Descriptor:
         """Its problem."""

@@ -16,10 +16,14 @@ from pooldnn.graph.ir.program import Program
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators import views
 from pooldnn.graph.operators.elementwise import applied, mapped
+from pooldnn.graph.operators.indexing import required
 
 TRUE = Value.of(np.ones((), bool))
-_UNCOUNTED = "the number of its turns depends on data"
 _MOST_SPARE_BYTES = 4 << 20  # of stacks that may stay unfilled
+
+
+class Uncounted(RunsApart):
+    """A loop whose only fault is that its stacks have no known length."""
 
 
 class Turn(NamedTuple):
@@ -41,12 +45,28 @@ class Looped(NamedTuple):
 def branch(
     graph: Builder, flag: Value, *bodies: Callable[[Builder], Sequence[Value]]
 ) -> Sequence[Value]:
-    """The results of the first body where the boolean is true, and else those of the second."""
-    inner = [graph.inner() for _ in bodies]
-    first, second = (body(each) for body, each in zip(bodies, inner, strict=True))
-    if not _are_alike(first, second):
+    """The results of the first body where the boolean is true, and else those of the second.
+
+    A body that does not take these sizes is no fault until a run takes it.
+    """
+    inner, results, faults = [graph.inner() for _ in bodies], list[Sequence[Value]](), {}
+    for body, each, is_taken in zip(bodies, inner, (True, False), strict=True):
+        try:
+            results.append(body(each))
+        except InvalidArguments as error:
+            faults[is_taken] = error
+    if not results:
+        raise faults[True]
+    for is_taken, fault in faults.items():
+        flag = required(graph, flag, lambda x, bad=is_taken: x.then("xor", bad), str(fault))
+        place = int(not is_taken)
+        inner[place] = empty = graph.inner()
+        results.insert(
+            place, [views.filled(empty, y.shape, np.zeros((), y.dtype.numpy)) for y in results[0]]
+        )
+    if not _are_alike(*results):
         raise RunsApart("the shapes of its branches differ")
-    programs, outer = _closed([], list(zip(inner, (first, second), strict=True)))
+    programs, outer = _closed([], list(zip(inner, results, strict=True)))
     return _added(graph, If(programs), flag, *outer)
 
 
@@ -68,12 +88,15 @@ def loop(
     again, following, rows = body(inner, number, own)
     if not _are_alike(states, following):
         raise RunsApart("the shapes of its states change")
-    if rows and not most:
-        raise RunsApart(_UNCOUNTED)
-    count, after = greatest(turns(), 0) if rows else 0, mapped(inner, lambda n: n + 1, number)
-    is_counted = is_true(goes_on) and is_true(again)
-    if not is_counted and count * sum(row.nbytes for row in rows) > _MOST_SPARE_BYTES:
-        raise RunsApart(_UNCOUNTED)
+    count, is_counted = (
+        greatest(turns(), 0) if rows and most else 0,
+        is_true(goes_on) and is_true(again),
+    )
+    if rows and not (
+        most and (is_counted or count * sum(y.nbytes for y in rows) <= _MOST_SPARE_BYTES)
+    ):
+        raise Uncounted("the number of its turns depends on data")
+    after = mapped(inner, lambda n: n + 1, number)
     if most:
         goes_on = applied(graph, "and", applied(graph, "less", zero, most), goes_on)
         again = applied(inner, "and", applied(inner, "less", after, most), again)

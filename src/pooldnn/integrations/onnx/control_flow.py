@@ -32,7 +32,7 @@ class Subgraph:
         if len(inputs) != len(self._inputs):
             raise InvalidArguments(f"its graph takes {len(self._inputs)} inputs, not {len(inputs)}")
         given = dict(zip(self._inputs, inputs, strict=True))
-        values = self._run({**outer, **self._body.constants, **given})
+        values = given | self._run({**outer, **self._body.constants, **given})
         return [values[name] for name in self._body.outputs]
 
     def require_room(self, turns: Sequence[Sequence[Array]]) -> None:

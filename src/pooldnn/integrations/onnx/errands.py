@@ -20,4 +20,5 @@ class Errand:
     reason: str
     compute: Callable[..., Sequence[Any]] | None = None  # from the node's inputs to its results
     fixed: frozenset[str] = frozenset()
+    keeps_shapes: bool = False  # a loop's states do
     results: Mapping[str, Input] = field(default_factory=dict)  # where ONNX cannot infer them

@@ -61,6 +61,14 @@ class Node:
         graphs = self.proto.attribute if subgraphs(self.proto) else ()
         return {each.name: Body.of(each.g) for each in graphs if each.HasField("g")}
 
+    @cached_property
+    def invariants(self) -> list[int]:
+        """The inputs of a loop that its body passes on as they are, as Keras does its weights."""
+        if self.operator != "Loop" or not (body := self.bodies.get("body")):
+            return []
+        states = zip(body.inputs[2:], body.outputs[1:], self.inputs[2:], strict=False)
+        return [index for index, (x, y, _) in enumerate(states, 2) if y == x.name]
+
     def __str__(self) -> str:
         return label(self.proto)
 
@@ -78,7 +86,11 @@ class Body(NamedTuple):
     def of(cls, graph: GraphProto) -> Body:
         constants = {t.name: Folder(None).array(t.name, t) for t in graph.initializer}
         inputs = [Input.of(each) for each in graph.input if each.name not in constants]
-        outputs = [each.name for each in graph.output]
+        same = {each.name: each.name for each in inputs}  # what only passes an input on
+        for node in graph.node:
+            if operator_of(node) == "Identity" and node.input[0] in same:
+                same[node.output[0]] = same[node.input[0]]
+        outputs = [same.get(each.name, each.name) for each in graph.output]
         nodes = needed(map(Node, graph.node), outputs)
         return cls(nodes, constants, inputs, outputs, list(map(Input.of, graph.output)))
 

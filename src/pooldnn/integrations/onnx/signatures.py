@@ -98,12 +98,12 @@ class _Symbols:
         if declared.is_constant:
             return dtype, shape, np.asarray(array, dtype).tobytes()
         hints = hints if hints and len(hints) == len(shape) else (UNNAMED,) * len(shape)
-        elements = declared.elements and self._named(declared.elements, array.ravel().tolist(), 1)
+        elements = declared.elements and self._named(declared.elements, array.ravel().tolist(), 0)
         return dtype, self._named(hints, shape, len(shape)), elements
 
     def as_declared(self, declared: Input) -> tuple[Any, Any, Any]:
         dims = declared.dims or ()
-        elements = declared.elements and self._named(declared.elements, declared.elements, 1)
+        elements = declared.elements and self._named(declared.elements, declared.elements, 0)
         return declared.dtype, self._named(dims, dims, len(dims)), elements
 
     def _named(

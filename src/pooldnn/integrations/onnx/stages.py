@@ -136,7 +136,7 @@ class Stage:
         ready, rest, known = {*work.variables, *work.constants}, [], dict(known)
         self._first: dict[Node, Runner] = {}
         self._within: list[Stage] = []  # those of errands
-        self._work, self._is_strict = work, strict
+        self._work, self._before, self._is_strict = work, before, strict
         self._usual = {name_of_size(each): each for each in before.expressions} if before else {}
         for node in work.nodes:
             errand = work.errands.get(node)
@@ -229,13 +229,14 @@ class Stage:
             return self._inner(Body([node], {}, [], outputs), node, known)
         attributes, limit = attributes_of(node.proto), self._work.evaluator.options.memory_limit
         for name, body in node.bodies.items():
-            run = self._inner(body, node, {**known, **_parameters(node, body, known)})
+            run = self._inner(body, node, {**known, **_parameters(node, body, known, errand)})
             attributes[name] = Subgraph(body, run, limit)
         return runner_of(node, partial(CONTROL_FLOW[node.operator], attributes))
 
     def _inner(self, body: Body, node: Node, known: Mapping[str, Input]) -> Runner:
-        work = self._work.within(body, node)
-        self._within.append(stage := Stage(work, known, strict=self._is_strict))
+        made = [name for name in body.outputs if all(name != each.name for each in body.inputs)]
+        work = self._work.within(body._replace(outputs=made), node)
+        self._within.append(stage := Stage(work, known, self._before, strict=self._is_strict))
         return partial(_finished, stage.finish, work.variables)
 
 
@@ -243,16 +244,19 @@ def _finished(finish: Callable[..., Any], names: Sequence[str], values: Values) 
     return dict(finish({name: values[name] for name in names}))
 
 
-def _parameters(node: Node, body: Body, known: Mapping[str, Input]) -> dict[str, Input]:
-    """A body's inputs. A loop's states keep their ranks, and may change any of their sizes."""
+def _parameters(
+    node: Node, body: Body, known: Mapping[str, Input], errand: Errand
+) -> dict[str, Input]:
+    """A body's inputs. A loop's states keep at least their ranks."""
     parameters = {each.name: replace(each, dims=None) for each in body.inputs}
     if node.operator == "Loop":
         counters = Input("", np.dtype(np.int64), ()), Input("", np.dtype(bool), ())
-        for own, first in zip(
-            body.inputs, (*counters, *map(known.get, node.inputs[2:])), strict=False
-        ):
+        pairs = zip(body.inputs, (*counters, *map(known.get, node.inputs[2:])), strict=False)
+        for index, (own, first) in enumerate(pairs):
             if first and first.dims is not None:
-                parameters[own.name] = Input(own.name, first.dtype, (UNNAMED,) * len(first.dims))
+                is_kept = errand.keeps_shapes or index in node.invariants
+                dims = first.dims if is_kept else (UNNAMED,) * len(first.dims)
+                parameters[own.name] = Input(own.name, first.dtype, dims)
     return parameters
 
 

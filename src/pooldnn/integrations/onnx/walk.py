@@ -20,6 +20,7 @@ from pooldnn.graph.ir.builder import Builder, NeedsFixedSizes, RunsApart
 from pooldnn.graph.ir.sizes import MOST_LISTED, is_listed, listed
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators import views
+from pooldnn.graph.operators.control import Uncounted
 from pooldnn.graph.report import printable
 from pooldnn.integrations.onnx.errands import Errand
 from pooldnn.integrations.onnx.evaluator import Evaluator, can_fold
@@ -66,6 +67,8 @@ class Work:
         """One of a node's bodies."""
         own = {each.name for each in body.inputs}.union(*(each.outputs for each in body.nodes))
         outer = {n: self.constants[n] for n in node.reads if n in self.constants and n not in own}
+        passed = {body.inputs[index].name: node.inputs[index] for index in node.invariants}
+        outer |= {own: self.constants[n] for own, n in passed.items() if n in self.constants}
         return self._folded(body.nodes, outer | body.constants, body.outputs, self.evaluator)
 
     @classmethod
@@ -199,7 +202,7 @@ class Walk:
         except NeedsElements as need:
             self._wait_for(node, need)
         except RunsApart as error:
-            self._send(node, Errand(str(error)))
+            self._send(node, Errand(str(error), keeps_shapes=isinstance(error, Uncounted)))
         except Error as error:
             self._refuse(node, error)
         except (ValueError, TypeError, LookupError, ArithmeticError) as error:
@@ -222,7 +225,7 @@ class Walk:
             raise Unimplemented(UNKNOWN)
         inputs = [self._input(node, name) if name else None for name in node.inputs]
         bodies = {name: partial(self._body, node, body) for name, body in node.bodies.items()}
-        given = attributes_of(node.proto), inputs, len(node.outputs), bodies
+        given = attributes_of(node.proto), inputs, len(node.outputs), bodies, node.invariants
         call = Call(self.graph, node.operator, *given)
         with self.graph.naming(self._caller or name_of(node.proto)):
             made = IMPORTERS[node.operator](call) if node.operator in IMPORTERS else []

@@ -46,6 +46,7 @@ class Call:
     outputs: int = 1  # how many the node names
     # Each imports one of the node's graphs into a builder, from values to values.
     bodies: Mapping[str, Callable[..., Sequence[Value]]] = field(default_factory=dict)
+    invariants: Collection[int] = ()  # the inputs that a loop's body passes on as they are
 
     def has(self, index: int) -> bool:
         """Whether an optional input is given."""

@@ -19,21 +19,24 @@ def _if(call: Call) -> Sequence[Value]:
     first, second = call.bodies["then_branch"], call.bodies["else_branch"]
     if flag.is_constant or sizes.is_listed(flag):
         return (first if sizes.elements_of(flag).item() else second)(call.graph)
-    try:
-        return control.branch(call.graph, flag, first, second)
-    except InvalidArguments:  # which is no fault while that branch is not taken
-        raise RunsApart("one of its branches does not take these sizes") from None
+    return control.branch(call.graph, flag, first, second)
 
 
 def _loop(call: Call) -> Sequence[Value] | InNumPy:
-    graph, states = call.graph, [call.value(index) for index in range(2, len(call.inputs))]
+    graph, given = call.graph, {index: call.value(index) for index in range(2, len(call.inputs))}
+    varying = [index for index in given if index not in call.invariants]
+    states = [given[index] for index in varying]
+
+    def every(own: Sequence[Value]) -> list[Value]:
+        return list((given | dict(zip(varying, own, strict=True))).values())
+
     most = control.scalar(graph, call.value(0), DType.s64, "count") if call.has(0) else None
     flag = control.scalar(graph, call.value(1), DType.boolean, "condition") if call.has(1) else None
 
     def body(inner: Builder, number: Value, own: Sequence[Value]) -> control.Turn:
-        again, *results = call.bodies["body"](inner, number, control.TRUE, *own)
+        again, *results = call.bodies["body"](inner, number, control.TRUE, *every(own))
         again = control.scalar(inner, again, DType.boolean, "body's condition")
-        return control.Turn(again, results[: len(own)], results[len(own) :])
+        return control.Turn(again, [results[index - 2] for index in varying], results[len(given) :])
 
     try:
         lasts, stacks, turns = control.loop(
@@ -43,6 +46,7 @@ def _loop(call: Call) -> Sequence[Value] | InNumPy:
         if most and most.is_constant and most.constant > 0 and (not flag or control.is_true(flag)):
             raise
         raise RunsApart("its body does not take these sizes") from None
+    lasts = every(lasts)
     if not (stacks and turns):
         return [*lasts, *stacks]
 

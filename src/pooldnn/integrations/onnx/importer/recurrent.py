@@ -11,12 +11,10 @@ import numpy as np
 from pooldnn.core import checks
 from pooldnn.core.attributes import Precision
 from pooldnn.core.errors import InvalidArguments, invalid
-from pooldnn.graph.ir.products import Recurrence
 from pooldnn.graph.ir.values import Shape, Value
 from pooldnn.graph.operators import indexing, views
 from pooldnn.graph.operators.linear import matmul
-from pooldnn.graph.operators.recurrence import whole_lengths, zero_states
-from pooldnn.graph.operators.windows import windowed
+from pooldnn.graph.operators.recurrence import recur, whole_lengths, zero_states
 from pooldnn.integrations.onnx.importer.call import Call, Importer
 from pooldnn.integrations.onnx.importer.integers import dynamic_matmul
 from pooldnn.integrations.onnx.scales import require_finite
@@ -80,12 +78,12 @@ def imported(
             graph, lengths, steps, "its sequence_lens must lie between 0 and the number of steps"
         )
     fields = {name: bool(call.get(name, 0)) for name in ("input_forget", "linear_before_reset")}
-    y = windowed(
+    y = recur(
         graph,
-        Recurrence,
         *(sums, states, lengths, Value.of(recurrent), Value.of(bias)),
         dtype=x.dtype,
         precision=Precision.fast if in_bytes else Precision.full,
+        may_loop=not (in_bytes or x.is_constant),  # a constant is for the evaluator
         cell=cell,
         direction=direction,
         activations=_activations(call, sides * len(kind.activations)),

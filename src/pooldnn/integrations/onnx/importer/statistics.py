@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import Unimplemented, invalid
 from pooldnn.core.formula import Formula, select
+from pooldnn.core.symbols import called
 from pooldnn.graph.ir import sizes
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators import normalization, views
@@ -18,7 +21,19 @@ from pooldnn.integrations.onnx.importer.call import Call, Importer
 
 Curve = Callable[[Formula], Formula]
 
-_OF_SIZES: dict[str, Callable[..., object]] = {"sum": np.sum, "product": np.prod}  # they stay sizes
+
+def _extreme(
+    pick: Callable[..., Any], elements: Array, axes: tuple[int, ...], keepdims: bool
+) -> Any:
+    both = np.frompyfunc(lambda x, y: called(pick, x, y), 2, 1)
+    for axis in axes:
+        elements = both.reduce(elements, axis, keepdims=True)
+    return elements if keepdims else elements.squeeze(axes)
+
+
+# These stay sizes. The first two are for integers.
+_OF_SIZES: dict[str, Callable[..., Any]] = {"sum": np.sum, "product": np.prod}
+_OF_SIZES |= {"max": partial(_extreme, max), "min": partial(_extreme, min)}
 
 
 def _reduce(
@@ -28,7 +43,8 @@ def _reduce(
     graph, x = call.graph, call.x if kind in ("norm", "log_sum_exp") or after else call.data
     every = () if call.get("noop_with_empty_axes", 0) else range(len(x.shape))
     axes, keep = call.integers(1) or every, bool(call.get("keepdims", 1))
-    if sizes.is_listed(x) and kind in _OF_SIZES and not (x.dtype.is_float or before):
+    is_exact = kind in ("max", "min") or not (x.dtype.is_float or before)
+    if sizes.is_listed(x) and kind in _OF_SIZES and is_exact:
         return sizes.listed(
             _OF_SIZES[kind](sizes.elements_of(x), tuple(axes), keepdims=keep), x.dtype
         )

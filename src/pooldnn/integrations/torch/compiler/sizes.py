@@ -63,7 +63,7 @@ def open_sizes(examples: Sequence[Any], nodes: Iterable[fx.Node]) -> list[OpenSi
     found = {}
     for position, x in enumerate(examples):
         if isinstance(x, torch.SymInt) and (symbol := x.node.expr) in needed:
-            name, usual = Size.of_axis(str(symbol), *places.get(symbol, (0, 1)))
+            name, usual, _ = Size.of_axis(str(symbol), *places.get(symbol, (0, 1)))
             allowed = x.node.shape_env.bound_sympy(symbol)  # such as the length of a table
             typical = int(min(max(usual, allowed.lower), allowed.upper))
             found[symbol] = OpenSize(symbol, position, Size(name, typical))
