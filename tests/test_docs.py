@@ -155,7 +155,7 @@ def test_every_strategy_is_described():
     assert {name for name in found if f"`{name}`" not in PAGES[ROOT / "docs/kernels.md"]} == set()
 
 
-def test_every_onnx_operator_is_listed():
-    importers = pytest.importorskip("pooldnn.integrations.onnx.importer").IMPORTERS
-    text = PAGES[ROOT / "docs/onnx-operators.md"] + PAGES[ROOT / "docs/quantization.md"]
-    assert [name for name in importers if f"`{name.rpartition('.')[2]}`" not in text] == []
+def test_the_list_of_onnx_operators_is_current():
+    """`python -m tools.operators` writes it."""
+    operators = pytest.importorskip("tools.operators")
+    assert f"\n{operators.table()}\n" in PAGES[operators.PAGE]

@@ -75,3 +75,23 @@ def test_a_fast_run_says_how_far_it_is_from_a_full_one(tmp_path):
     assert [same, top] == [f"{name}: the same as with --precision full" for name in ("same", "top")]
     refused = CliRunner().invoke(app, [*command, "--precision", "half"])
     assert refused.exit_code and "precision='half'" in refused.output
+
+
+def test_several_inputs_some_of_them_given(tmp_path):
+    text = """<ir_version: 8, opset_import: ["": 18]>
+        g (int64[N, T] ids, int64[N, T] mask, int64[1] count, float[?] x)
+        => (int64[2, ?] y, float[?] z)
+        { both = Add(ids, mask)  y = NonZero(both)  z = Tile(x, count) }"""
+    onnx.save(onnx.parser.parse_model(text), path := tmp_path / "model.onnx")
+    np.save(tmp_path / "x.npy", np.ones(5))
+    command = ["model", str(path), "--seconds", "0", "--shape", "2,7", "--profile"]
+    command += ["--input", f"x={tmp_path / 'x.npy'}", "--input"]
+    output = CliRunner().invoke(app, [*command, "count=3"]).output
+    assert "y: int64 (2, 14)" in output and "z: float32 (15,)" in output and "both" in output
+    for bad, message in (
+        ("count=1,2", "2 numbers"),
+        ("count=a", "NAME=NUMBERS"),
+        ("n=1", "no input"),
+    ):
+        result = CliRunner().invoke(app, [*command, bad])
+        assert result.exit_code == 2 and message in result.output

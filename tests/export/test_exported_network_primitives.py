@@ -15,6 +15,7 @@ from tools.fuzz import (
     inner_product,
     matmul,
     normalization,
+    recurrent,
     reduction,
     resampling,
     softmax,
@@ -25,6 +26,7 @@ SEEDS = range(*map(int, os.environ.get("POOLDNN_EXPORT_SEEDS", "0:4").split(":")
 KINDS = {
     "rows": ([softmax.case, normalization.case, reduction.case], {"along", "across"}),
     "moves": ([resampling.case, reduction.gather_case], {"along_channels", "along_rows"}),
+    "recurrent": ([recurrent.case], {"steps"}),
     "products": ([inner_product.case, matmul.case, attention.case], {"tiles", "panels", "dots"}),
 }
 

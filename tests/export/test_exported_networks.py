@@ -6,17 +6,23 @@ import subprocess
 
 import numpy as np
 import pytest
-from integrations.onnx_models import assert_close, normal, onnx_runtime, parsed, with_results
+from integrations.onnx_models import RNG, assert_close, normal, onnx_runtime, parsed, with_results
 from linked import STRICT_C, target_for
 from small_networks import STACK_BYTES, guarded, small_model
 
 import pooldnn as dnn
 from pooldnn.codegen import llvm
 from pooldnn.core.dtypes import DType
+from pooldnn.core.formula import Argument
 from pooldnn.core.memory import aligned_bytes
-from pooldnn.graph.network import instance_of
+from pooldnn.core.trace import Trace
+from pooldnn.graph.ir.builder import Builder
+from pooldnn.graph.ir.picking import Suppress
+from pooldnn.graph.ir.values import Value
+from pooldnn.graph.network import instance_of, network_of
+from pooldnn.graph.template import Options, Template
 from pooldnn.integrations import onnx as backend
-from tools.fuzz import narrow_models
+from tools.fuzz import dynamic_models, narrow_models
 from tools.targets import riscv_cpu
 
 HOST = llvm.host_isas()[0].name
@@ -239,3 +245,62 @@ def test_a_range_made_from_a_size_is_in_the_object(tmp_path):
     run = guarded(backend.load(model, dnn.Engine(isa=HOST)), target_for(HOST), tmp_path)
     (y,), _ = run([feed["x"]], [expected])
     assert_close(y, [expected])
+
+
+@pytest.mark.parametrize("isa", ["neon", "rv64gcv"])
+@pytest.mark.parametrize(
+    "family", ["recurrence", "top", "scatter_elements", "scatter_places", "grid_sample", "regions"]
+)
+def test_the_kernels_of_dynamic_models_match_onnx_runtime(family, isa, tmp_path):
+    def is_whole(seed):
+        model = dynamic_models.generate(seed)
+        expected = narrow_models.onnx_runtime(model)(feed := model.feed(5))
+        shapes = {name: x.shape for name, x in feed.items()}
+        network = backend.load(model.proto(expected), dnn.Engine(isa=isa), shapes)
+        return (
+            isinstance(network, dnn.Network) and expected.size and (model, feed, network, expected)
+        )
+
+    names = [each.__name__ for each in dynamic_models.FAMILIES]
+    seeds = range(names.index(family) + len(isa) * len(names), 999, len(names))
+    model, feed, network, expected = next(filter(None, map(is_whole, seeds)))
+    (y,), _ = guarded(network, target_for(isa), tmp_path)(
+        list(feed.values()), [expected], CPUS[isa][-1]
+    )
+    narrow_models.compare(model, y, expected)
+
+
+@pytest.mark.parametrize("isa", ["neon", "rv64gcv"])
+def test_suppression_on_other_cpus(isa, tmp_path):
+    """A model's network is not exported, since its result's size depends on data."""
+    boxes = np.sort(np.float32(RNG.integers(0, 12, (2, 60, 2, 2))), 2).reshape(2, 60, 4)
+    inputs = {"src": normal(2, 3, 60), "boxes": boxes, "limits": np.float32([[-1, 0.4]])}
+    graph = Builder()
+    graph.inputs = {name: Value(x.shape, DType.f32) for name, x in inputs.items()}
+    op = Suppress(formula=Argument(0, DType.s64), count=25)
+    graph.outputs["y"], (expected,) = (
+        graph.add(op, *graph.inputs.values()),
+        op.compute(*inputs.values()),
+    )
+    network = network_of(Template(graph.program, Trace(), Options(dnn.Engine(isa=isa))).at())
+    run = guarded(network, target_for(isa), tmp_path)
+    np.testing.assert_array_equal(
+        run(list(inputs.values()), [expected], CPUS[isa][-1])[0], [expected]
+    )
+
+
+@pytest.mark.parametrize("isa", [HOST, "neon", "rv64gcv"])
+def test_branches_and_loops_in_c(isa, tmp_path):
+    body = """r = Relu(x)
+        a = If<else_branch = e () => (q) { q = Neg(r) }, then_branch = t () => (p) {
+        p = Loop<body = b (int64 i, bool go, s) => (bool on, u) {
+            on = Identity(go)  m = MatMul(s, w)  u = Add(m, r) }>(n, , x) }>(c)  y = Tanh(a)"""
+    feed = {"x": normal(9, 20), "c": np.array(True), "n": np.array(3)}
+    model = parsed(body, feed, {"w": normal(20, 20) / 9})
+    with_results(model, feed)
+    run = guarded(backend.load(model, dnn.Engine(isa=isa)), target_for(isa), tmp_path)
+    for threads, changes in (0, {}), (3, {}), (2, {"c": np.array(False)}), (0, {"n": np.array(0)}):
+        expected, cpu = onnx_runtime(model, feed | changes), CPUS.get(isa, [()])[-1]
+        assert_close(
+            tuple(run(list((feed | changes).values()), expected, cpu, threads)[0]), expected
+        )

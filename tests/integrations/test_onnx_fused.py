@@ -6,7 +6,7 @@ from onnx_models import assert_close, declaration, ints, normal, parsed, with_re
 
 import pooldnn as dnn
 from pooldnn.integrations import onnx as backend
-from pooldnn.integrations.onnx.importer import IMPORTERS, blocks, integers, quantized
+from pooldnn.integrations.onnx.importer import IMPORTERS, blocks, integers, quantized, recurrent
 
 B, L, PAST = 2, 5, 3
 KEPT = np.int32([[1, 1, 1, 1, 0], [1, 1, 0, 0, 0]])
@@ -95,7 +95,7 @@ def test_every_importer_has_a_case():
     assert {f"com.microsoft.{node.op_type}" for node in nodes} >= {
         name
         for name in IMPORTERS.keys()
-        - {*quantized.IMPORTERS, *integers.IMPORTERS, *blocks.IMPORTERS}
+        - {*quantized.IMPORTERS, *integers.IMPORTERS, *blocks.IMPORTERS, *recurrent.IMPORTERS}
         if name.startswith("com.microsoft.")
     }
 

@@ -4,7 +4,17 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
-from onnx_models import RNG, assert_close, declaration, floats, ints, normal, onnx_runtime
+from onnx_models import (
+    RNG,
+    assert_close,
+    declaration,
+    floats,
+    ints,
+    normal,
+    onnx_runtime,
+    parsed,
+    with_results,
+)
 
 import pooldnn as dnn
 from pooldnn.integrations import onnx as backend
@@ -381,3 +391,11 @@ def test_an_operator_that_skips_the_converter_has_only_gained_options(op_type, s
         assert all(default(old.attributes[n]) == default(new.attributes[n]) for n in kept)
         assert not any(each.required for name, each in new.attributes.items() if name not in kept)
         assert new.min_input <= old.min_input and old.max_input <= new.max_input
+
+
+def test_ceil_mode_beside_a_node_that_is_converted():
+    """Before opset 22, ONNX infers a last window that lies in the padding alone."""
+    body = """p = MaxPool<kernel_shape=[2], strides=[2], pads=[1, 1], ceil_mode=1>(x)
+        y = ReduceMin<axes=[0]>(p)"""
+    model = parsed(body, feed := {"x": normal(2, 1, 5)}, {}, 17)
+    assert_close(backend.load(model)(**feed), with_results(model, feed))

@@ -10,6 +10,7 @@ import pooldnn as dnn
 MD = dnn.MemoryDesc((2, 3, 4, 5), "f32", "nchw")
 FLAGS, FLAT = dnn.MemoryDesc(MD.dims, "bool", "nchw"), dnn.MemoryDesc((2, 3), "f32", "nc")
 TALL, PAIR = (dnn.MemoryDesc(dims, "f32", "nchw") for dims in ((1, 1, 5, 7), (2, 2, 4, 5)))
+STEPS = dnn.MemoryDesc((5, 2, 12), "f32", "ncw")
 QUANT = dnn.Quantization(0.5)
 GOOD = {
     dnn.SoftmaxDesc: {"src": MD},
@@ -18,6 +19,7 @@ GOOD = {
     dnn.MatMulDesc: {"src": MD, "weights": TALL},
     dnn.AttentionDesc: {"src": MD, "key": MD, "value": MD, "causal": True, "past": 2},
     dnn.NormalizationDesc: {"src": MD, "axes": (1, 3)},
+    dnn.RnnDesc: {"src": STEPS, "cell": "gru", "activations": ["relu", ("elu", 0.5)], "clip": 3},
 }
 BAD_FOR_ALL = [
     ({"src": None}, "src"),
@@ -57,6 +59,14 @@ BAD = [
     *((dnn.NormalizationDesc, {"epsilon": n}, "epsilon") for n in (-1, np.nan)),
     (dnn.NormalizationDesc, {"alg": "group", "axes": None, "groups": 2}, "groups"),
     (dnn.NormalizationDesc, {"src": FLAGS}, "bool"),
+    (dnn.RnnDesc, {"cell": "lstm"}, "needs 3"),
+    (dnn.RnnDesc, {"cell": "peephole"}, "rnn, gru, lstm"),
+    (dnn.RnnDesc, {"src": MD}, "steps, batch"),
+    (dnn.RnnDesc, {"states": STEPS}, r"\(1, 2, 4\)"),
+    (dnn.RnnDesc, {"lengths": dnn.MemoryDesc((1, 2), "f32", "nc")}, "integers"),
+    (dnn.RnnDesc, {"activations": ["relu", "gelu"]}, "among"),
+    (dnn.RnnDesc, {"peepholes": True}, "lstm"),
+    *((dnn.RnnDesc, {"clip": n}, "clip") for n in (0, np.nan, "1")),
 ]
 
 
@@ -81,7 +91,9 @@ def test_they_can_be_stored(kind):
     assert pickle.loads(pickle.dumps(desc)) == desc
 
 
-@pytest.mark.parametrize("kind", [k for k in GOOD if k not in (dnn.MatMulDesc, dnn.AttentionDesc)])
+@pytest.mark.parametrize(
+    "kind", [k for k in GOOD if k not in (dnn.MatMulDesc, dnn.AttentionDesc, dnn.RnnDesc)]
+)
 def test_an_empty_batch(kind):
     src = dnn.MemoryDesc((0, 3, 4, 5), "f32", "nchw")
     pd = dnn.PrimitiveDesc(kind(**GOOD[kind] | {"src": src}))
@@ -134,3 +146,15 @@ def test_a_graph_takes_products_and_norms():
     weights = np.exp(unit @ (unit @ w).swapaxes(1, 2)) * hidden
     expected = weights / weights.sum(-1, keepdims=True) @ x
     np.testing.assert_allclose(dnn.Network(graph)(x, hidden[None]), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["states", "lengths"])
+def test_a_recurrence_in_a_graph(name):
+    rng, graph = np.random.default_rng(0), dnn.Graph()
+    given = {"states": np.ones((1, 2, 4), "f"), "lengths": np.int32([[5, 2]])}[name]
+    md = dnn.MemoryDesc(given.shape, given.dtype, "ncw"[: given.ndim])
+    desc, w = dnn.RnnDesc(STEPS, cell="gru", **{name: md}), rng.random((1, 12, 4), "f")
+    graph.output("y", graph.add(desc, graph.input("x", STEPS), weights=w, **{name: given}))
+    pd, x = dnn.PrimitiveDesc(desc, impl="ref"), rng.random(STEPS.dims, "f")
+    expected = dnn.Primitive(pd)(x, weights=pd.pack_weights(w), **{name: given})
+    np.testing.assert_allclose(dnn.Network(graph)(x), expected, 1e-5)

@@ -18,6 +18,7 @@ from tools.fuzz import (
     inner_product,
     matmul,
     normalization,
+    recurrent,
     reduction,
     resampling,
     softmax,
@@ -31,6 +32,7 @@ CASES = {
     "attention": attention.case,
     "normalization": normalization.case,
     "reduction": reduction.case,
+    "recurrent": recurrent.case,
     "gather": reduction.gather_case,
 }
 SEEDS = range(*map(int, os.environ.get("POOLDNN_NETWORK_SEEDS", "0:18").split(":")))

@@ -60,7 +60,8 @@ def _basis(length: int, *, inverse: bool, half: bool) -> Array:
     """
     steps = np.arange(length)
     turns = np.exp((2j if inverse else -2j) * np.pi * (np.outer(steps, steps) % length) / length)
-    turns.imag = np.where(2 * steps % length, turns.imag, -np.finfo(float).eps * turns.real)
+    lean = -np.finfo(float).eps * (1 + 1e-9 * steps[:, None])  # uneven, so that it never cancels
+    turns.imag = np.where(2 * steps % length, turns.imag, lean * turns.real)
     basis = np.stack([turns, 1j * turns], 1) / (length if inverse else 1)
     if inverse and half:  # each input stands for its mirror image too
         basis[1 : (length + 1) // 2] *= 2
