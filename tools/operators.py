@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pooldnn.integrations.onnx.importer import FAMILIES
-from pooldnn.integrations.onnx.walk import MEASURING
+from pooldnn.integrations.onnx.work import MEASURING
 
 PAGE = Path(__file__).parents[1] / "docs" / "onnx-operators.md"
 _HEAD = "| Kind | ONNX's operators | ONNX Runtime's, in `com.microsoft` |\n|---|---|---|\n"

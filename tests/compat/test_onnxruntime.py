@@ -1,5 +1,6 @@
 """The stand-in for ONNX Runtime, beside the real one."""
 
+import queue
 import subprocess
 import sys
 
@@ -71,6 +72,42 @@ def test_bound_tensors(path):
     np.testing.assert_array_equal(binding.copy_outputs_to_cpu()[0], y[1:])
 
 
+def test_bound_addresses(path):
+    session, y = ort.InferenceSession(path), ort.OrtValue.ortvalue_from_shape_and_type((2, 3), 1)
+    binding = session.io_binding()
+    for name, x in FEED.items():
+        binding.bind_input(name, "cpu", 0, x.dtype, x.shape, x.ctypes.data)
+    binding.bind_output("y", "cpu", 0, np.float32, y.shape(), y.data_ptr())
+    session.run_with_iobinding(binding)
+    np.testing.assert_array_equal(y.numpy(), session.run(["y"], FEED)[0])
+    assert y.data_type() == "tensor(float)"
+
+
+def test_an_output_that_is_asked_for_twice_is_two_arrays(path):
+    assert not np.shares_memory(*ort.InferenceSession(path).run(["y", "y"], FEED))
+
+
+def test_a_run_in_the_background_calls_back(path):
+    session, answers = ort.InferenceSession(path), queue.Queue()
+    for feed in FEED, {}:
+        session.run_async(["picked"], feed, lambda *all_: answers.put(all_), "mine")
+    ((picked,), data, failure), (nothing, _, cause) = (answers.get(timeout=60) for _ in range(2))
+    assert (picked.shape, data, failure, nothing) == ((1, 3), "mine", "", []) and "missing" in cause
+
+
+def test_a_seed_repeats_a_model_that_has_none_and_a_scalar_may_have_an_axis(monkeypatch):
+    text = """<ir_version: 8, opset_import: ["": 18]> g (float x) => (float[9] y)
+        { r = RandomNormal<shape=[9]>() y = Add(r, x) }"""
+    model = onnx.parser.parse_model(text).SerializeToString()
+    monkeypatch.setattr(ort.session, "seed", None)
+
+    def drawn(seed):
+        ort.set_seed(seed)
+        return ort.InferenceSession(model).run(None, {"x": np.ones(1, "f")})[0].tolist()
+
+    assert drawn(1) == drawn(1) != drawn(-2)
+
+
 def test_threads_are_honoured_and_tuning_is_accepted(path):
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.enable_cpu_mem_arena = 3, False
@@ -137,7 +174,7 @@ def test_a_program_gets_it_after_install(path, first):
         import importlib.util, onnxruntime
         from onnxruntime import InferenceSession
         from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument, NoSuchFile
-        assert onnxruntime is ours and importlib.util.find_spec("onnxruntime")
+        assert onnxruntime is ours and importlib.util.find_spec("onnxruntime.capi")
         try:
             InferenceSession("missing.onnx")
         except NoSuchFile:

@@ -29,9 +29,18 @@ def loop(states, results, nodes, inputs):
         {{ {nodes} }}>({inputs})"""
 
 
+def listing(join, nodes, count, condition="Identity(go)"):
+    """As PyTorch exports a loop that appends to a list."""
+    body = f"on = {condition} {nodes} more = SequenceInsert(items, r)"
+    looped = loop("items, s", "more, t", body, f"{count}, yes, none, x")
+    return f"none = SequenceEmpty() all, y = {looped} z = ConcatFromSequence<{join}>(all)"
+
+
 COUNTED = "on = Identity(go) "
 # Each reads x, and some read the condition c and the count n. Its outputs are y, and perhaps z.
 IN_ONE_NETWORK = {
+    "a list that is stacked": listing("axis=-2, new_axis=1", "r = Add(s, x) t = Neg(r)", "five"),
+    "a list that is joined": listing("axis=1", "r = Add(s, x) t = Neg(r)", "five"),
     "branch": "r = Relu(x) y = " + branch("p = MatMul(r, w)", "q = Neg(x)"),
     "branch that passes a value on": "y = " + branch("p = Identity(x)", "q = Tanh(x)"),
     "branch on a size": "s = Size(x) big = Greater(s, five) y = "
@@ -63,6 +72,10 @@ IN_ONE_NETWORK = {
         body = b (s, r) => (t, u) { t = Add(s, r) u = Mul(t, r) }>(f, x)""",
 }
 IN_STAGES = {
+    "a list of unequal rows": listing("axis=0", "r = Concat<axis=0>(s, x) t = Identity(r)", "n"),
+    "a list until a condition": listing(
+        "axis=-1", "r = Add(s, x) t = Neg(r)", "five", "Less(i, n)"
+    ),
     "unlike branches": "a = "
     + branch("p = Concat<axis=0>(x, x)", "q = Neg(x)")
     + " y = MatMul(a, w)",
@@ -82,7 +95,7 @@ def feed_of(rows=3, c=True, n=3):
 
 
 def model_of(body):
-    model = parsed(body, feed_of(), CONSTANTS, outputs="y z" if "y, z =" in body else "y")
+    model = parsed(body, feed_of(), CONSTANTS, outputs="y z" if " z =" in body else "y")
     model.graph.input[0].CopyFrom(declaration("x", normal(1), ["N", 4]))
     for output in model.graph.output:
         output.ClearField("type")
@@ -155,6 +168,11 @@ def test_rows_count_against_the_memory_limit():
     for name in "rows that are counted by data", "rows with no count":
         with pytest.raises(MemoryError, match="memory_limit"):
             load(model_of(IN_STAGES[name]), memory_limit=100_000)(**feed_of(n=2**40))
+    scan = """y = Scan<num_scan_inputs=1,
+        body = b (r) => (u) { k = NonZero(x) u = Concat<axis=0>(k, k) }>(x)"""
+    with pytest.raises(MemoryError, match="Scan node 'y'.*memory_limit"):
+        net = load(model_of(scan), memory_limit=1_000_000)
+        net(**feed_of(rows=300))
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the host has no such signal")

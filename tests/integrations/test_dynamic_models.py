@@ -123,7 +123,7 @@ def test_random_numbers(body, mean, deviation):
     assert (first != second).any() and (unseeded(x) != other(x)).any()
 
 
-X, R = normal(3, 2, 4), normal(1, 4, 4)
+X, R, BOX = normal(3, 2, 4), normal(1, 4, 4), floats(1, 1, 3, 2)[None]
 BAD_RUNS = [
     ("y = RNN(x, r, r, , n)", np.int32([1, 3]), np.int32([1, 4]), "sequence_lens"),
     ("y = RNN(x, r, r, , n)", np.int32([0, 3]), np.int32([-1, 3]), "sequence_lens"),
@@ -137,6 +137,15 @@ BAD_RUNS = [
     ("y = Unsqueeze(x, n)", ints(3), ints(4), "axes"),
     ("y = Resize(x, , n)", floats(1, 1, 2), floats(1, 1, np.nan), "scales"),
     ("u = Unsqueeze(x, zero) y = RoiAlign(u, box, n)", ints(0), ints(1), "batch_indices"),
+    *(
+        (
+            "u = Unsqueeze(x, zero) y = RoiAlign(u, n, zero)",
+            BOX,
+            BOX * far,
+            "regions must be finite",
+        )
+        for far in (1e9, np.inf, np.nan)
+    ),
     ("y = NonMaxSuppression(r, scores, one, n)", floats(1), floats(1.5), "iou_threshold"),
 ]
 
@@ -161,9 +170,29 @@ def test_bad_data_names_its_node_and_the_model_still_works(body, good, bad, caus
 )
 def test_a_computed_size_counts_before_it_is_allocated(body):
     net = loaded(body, {"n": ints(5)}, {"one": np.int64(1)}, memory_limit=1 << 20)
-    with pytest.raises(MemoryError, match="memory_limit"):
+    with pytest.raises(MemoryError, match="'y'.*memory_limit|memory_limit.*'y'"):
         net(ints(2**30))
     assert len(net(ints(5))) > 3
+
+
+def test_the_places_that_are_found_count_too():
+    net = loaded("y = NonZero(x)", {"x": (x := np.zeros((10,) * 5, bool))}, memory_limit=1 << 20)
+    assert net(x).shape == (5, 0)
+    with pytest.raises(MemoryError, match="'y'.*memory_limit"):
+        net(~x)
+
+
+def test_a_stream_goes_on_when_its_node_is_imported_anew():
+    body = "u = Unsqueeze(x, n) y = RandomUniformLike<seed=1.0>(u)"
+    net = loaded(body, {"x": X, "n": ints(0)})
+    assert len({net(X, ints(axis)).tobytes() for axis in range(4)}) == 4
+
+
+@pytest.mark.parametrize("body", ["y = GridSample(x, grid)", "y = RoiAlign(x, box, zero)"])
+def test_an_empty_picture_has_nothing_to_sample(body):
+    constants = {"grid": normal(1, 2, 2, 2), "box": BOX, "zero": ints(0)}
+    with pytest.raises(dnn.InvalidArguments, match="'y'.*no pixel"):
+        loaded(body, {"x": normal(1, 2, 0, 3)}, constants)
 
 
 def test_new_weights_and_sizes_import_nothing(monkeypatch):

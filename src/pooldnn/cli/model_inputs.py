@@ -41,7 +41,8 @@ def _parsed(declared: Input, text: str) -> Array:
     try:
         if text.lower().endswith(".npy"):
             return np.asarray(np.load(text).astype(declared.dtype, casting="same_kind"))
-        numbers = np.array(text.split(","), float if declared.dtype == bool else declared.dtype)
+        items = text.lower().replace("true", "1").replace("false", "0").split(",")
+        numbers = np.array(items, float if declared.dtype == bool else declared.dtype)
         return numbers.astype(declared.dtype)
     except (OSError, ValueError, TypeError, OverflowError, EOFError, AttributeError) as error:
         reason = f"must be NAME=NUMBERS or NAME=FILE.npy, of {declared.dtype}: {error}"

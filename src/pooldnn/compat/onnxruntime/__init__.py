@@ -6,7 +6,8 @@
 from __future__ import annotations
 
 import sys
-from types import ModuleType
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
 
 from pooldnn.compat.onnxruntime import errors, session
 from pooldnn.compat.onnxruntime.binding import IOBinding, OrtValue
@@ -43,6 +44,7 @@ __all__ = [
     "preload_dlls",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
+    "set_seed",
 ]
 
 
@@ -54,21 +56,27 @@ def install(precision: str = "full") -> None:
         "_pybind_state": errors,
         "onnxruntime_inference_collection": sys.modules[__name__],
     }
-    globals()["capi"] = capi = ModuleType("onnxruntime.capi")
-    vars(capi).update(inner, __path__=[])
+    capi = module_from_spec(ModuleSpec("onnxruntime.capi", None, is_package=True))
+    vars(capi).update(inner)
+    globals()["capi"] = capi
     for name in [name for name in sys.modules if name.startswith("onnxruntime.")]:
         del sys.modules[name]
     sys.modules.update({f"onnxruntime.capi.{name}": module for name, module in inner.items()})
     sys.modules.update({"onnxruntime": sys.modules[__name__], "onnxruntime.capi": capi})
 
 
+def set_seed(seed: int) -> None:
+    """Seed the random nodes of new sessions, where the model does not."""
+    session.seed = checks.integer("seed", seed, -(2**63), 2**63 - 1)
+
+
 def get_available_providers() -> list[str]:
-    """Only the CPU's."""
+    """The one provider, the CPU's."""
     return [PROVIDER]
 
 
 def get_all_providers() -> list[str]:
-    """Only the CPU's."""
+    """The one provider, the CPU's."""
     return [PROVIDER]
 
 
@@ -86,8 +94,8 @@ def set_default_logger_verbosity(level: int) -> None:
 
 
 def disable_telemetry_events() -> None:
-    """There are none."""
+    """Nothing is ever sent."""
 
 
 def preload_dlls(*libraries: object, **named: object) -> None:
-    """It needs none."""
+    """No library needs loading."""

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import ctypes as ct
+from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any, Self
 
 import numpy as np
 
+from pooldnn.compat.onnxruntime.metadata import described
 from pooldnn.compat.onnxruntime.options import refuse
+from pooldnn.core import checks
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, quoted
 
@@ -15,6 +19,21 @@ from pooldnn.core.errors import InvalidArguments, quoted
 def _require_cpu(device: str) -> None:
     if device.lower() != "cpu":
         refuse(f"the device {quoted(device)}")
+
+
+def _array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:
+    """The caller's memory. Its type is NumPy's, or ONNX's number for one."""
+    dtype = _dtype(element_type)
+    nbytes = dtype.itemsize * prod(checks.integer("shape", n, 0) for n in shape)
+    memory = (ct.c_char * nbytes).from_address(checks.integer("buffer_ptr", address, 1, 2**64 - 1))
+    return np.frombuffer(memoryview(memory), dtype).reshape(shape)
+
+
+def _dtype(element_type: Any) -> np.dtype[Any]:
+    from onnx import helper
+
+    is_code = isinstance(element_type, int)
+    return np.dtype(helper.tensor_dtype_to_np_dtype(element_type) if is_code else element_type)
 
 
 class OrtValue:
@@ -27,16 +46,34 @@ class OrtValue:
     def ortvalue_from_numpy(
         cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0
     ) -> Self:
-        """Over the same memory."""
+        """A value over the array's own memory."""
         _require_cpu(device_type)
         return cls(numpy_obj)
+
+    @classmethod
+    def ortvalue_from_shape_and_type(
+        cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
+    ) -> Self:
+        """A value over new memory."""
+        return cls.ortvalue_from_numpy(np.zeros(shape, _dtype(element_type)), device_type)
+
+    def data_type(self) -> str:
+        """Its type as ONNX spells it, such as `tensor(float)`."""
+        from onnx import helper
+
+        code = helper.np_dtype_to_tensor_dtype(self._array.dtype)
+        return described("", helper.make_tensor_type_proto(code, None)).type
+
+    def data_ptr(self) -> int:
+        """The address of its first element."""
+        return self._array.ctypes.data
 
     def numpy(self) -> Array:
         """Its array."""
         return self._array
 
     def shape(self) -> list[int]:
-        """That of its array."""
+        """The shape of its array."""
         return list(self._array.shape)
 
     def device_name(self) -> str:
@@ -57,40 +94,58 @@ class IOBinding:
         self._results: list[OrtValue] = []
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
-        """Each run reads it."""
+        """Have each run read this input."""
         self._inputs[name] = arr_on_cpu
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
-        """Each run reads it."""
+        """Have each run read this input."""
         self._inputs[name] = ortvalue
 
-    def bind_output(
-        self, name: str, device_type: str = "cpu", device_id: int = 0, **buffer: Any
+    def bind_input(
+        self,
+        name: str,
+        device_type: str,
+        device_id: int,
+        element_type: Any,
+        shape: Sequence[int],
+        buffer_ptr: int,
     ) -> None:
-        """Each run gives a new array for it."""
+        """Have each run read the memory at an address."""
         _require_cpu(device_type)
-        if buffer.get("buffer_ptr"):
-            refuse("buffer_ptr")
-        self._outputs[name] = None
+        self._inputs[name] = _array_at(buffer_ptr, element_type, shape)
+
+    def bind_output(
+        self,
+        name: str,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        element_type: Any = None,
+        shape: Sequence[int] = (),
+        buffer_ptr: int | None = None,
+    ) -> None:
+        """Have each run write the memory at an address, or else give a new array."""
+        _require_cpu(device_type)
+        own = OrtValue(_array_at(buffer_ptr, element_type, shape)) if buffer_ptr else None
+        self._outputs[name] = own
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
-        """Each run writes it."""
+        """Have each run write this output."""
         self._outputs[name] = ortvalue
 
     def get_outputs(self) -> list[OrtValue]:
-        """Those of the latest run, in the order that they were bound."""
+        """The outputs of the latest run, in the order that they were bound."""
         return list(self._results)
 
     def copy_outputs_to_cpu(self) -> list[Array]:
-        """Copies of the same."""
+        """Copies of the outputs of the latest run."""
         return [each.numpy().copy() for each in self._results]
 
     def clear_binding_inputs(self) -> None:
-        """Forget them."""
+        """Forget those that were bound."""
         self._inputs.clear()
 
     def clear_binding_outputs(self) -> None:
-        """Forget them."""
+        """Forget those that were bound."""
         self._outputs.clear()
 
     def synchronize_inputs(self) -> None:

@@ -15,10 +15,11 @@ _HARMLESS_KEYS = (
     *(f"session.{each}" for each in ("use_", "disable_", "enable_", "qdq", "x64quantprecision")),
     *(f"session.{each}" for each in ("set_denormal_as_zero", "strict_shape", "workload_type")),
 )
+_ONNX_FORMAT = "session.load_model_format", "ONNX"
 
 
 class GraphOptimizationLevel(IntEnum):
-    """pooldnn optimises alike at each."""
+    """A level of optimisation. pooldnn optimises alike at each."""
 
     ORT_DISABLE_ALL = 0
     ORT_ENABLE_BASIC = 1
@@ -28,14 +29,14 @@ class GraphOptimizationLevel(IntEnum):
 
 
 class ExecutionMode(IntEnum):
-    """Steps run in turn in either."""
+    """Whether nodes may run at once. Steps run in turn either way."""
 
     ORT_SEQUENTIAL = 0
     ORT_PARALLEL = 1
 
 
 class ExecutionOrder(IntEnum):
-    """It changes nothing."""
+    """An order of the nodes, which changes nothing here."""
 
     DEFAULT = 0
     PRIORITY_BASED = 1
@@ -54,7 +55,7 @@ class _Options:
     _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
 
     def _add(self, key: str, value: str) -> None:
-        if not key.startswith(_HARMLESS_KEYS):
+        if not key.startswith(_HARMLESS_KEYS) and (key, value) != _ONNX_FORMAT:
             refuse(f"the option {quoted(key)}")
         self._entries[key] = value
 
@@ -66,7 +67,7 @@ class _Options:
 
 @dataclass(slots=True)
 class SessionOptions(_Options):
-    """`intra_op_num_threads` is the number of threads, and 0 means all usable CPUs."""
+    """A session's options. `intra_op_num_threads` counts its threads; 0 means all usable CPUs."""
 
     intra_op_num_threads: int = 0
     inter_op_num_threads: int = 0
@@ -83,18 +84,18 @@ class SessionOptions(_Options):
     optimized_model_filepath: str = ""
 
     def add_session_config_entry(self, key: str, value: str) -> None:
-        """Refuse it, unless it changes no result."""
+        """Keep an option that changes no result, and refuse any other."""
         self._add(key, value)
 
     def get_session_config_entry(self, key: str) -> str:
-        """One that was added."""
+        """The value of an option that was added."""
         return self._get(key)
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
-        """The size stays open."""
+        """Accept the hint. The size stays open."""
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
-        """The size stays open."""
+        """Accept the hint. The size stays open."""
 
     def register_custom_ops_library(self, path: str) -> NoReturn:
         """Refused."""
@@ -111,15 +112,15 @@ class SessionOptions(_Options):
 
 @dataclass(slots=True)
 class RunOptions(_Options):
-    """`terminate` stops a run that has not yet begun."""
+    """A run's options. `terminate` stops a run that has not yet begun."""
 
     terminate: bool = False
     only_execute_path_to_fetches: bool = False
 
     def add_run_config_entry(self, key: str, value: str) -> None:
-        """Refuse it, unless it changes no result."""
+        """Keep an option that changes no result, and refuse any other."""
         self._add(key, value)
 
     def get_run_config_entry(self, key: str) -> str:
-        """One that was added."""
+        """The value of an option that was added."""
         return self._get(key)

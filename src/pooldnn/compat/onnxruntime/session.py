@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -13,14 +15,13 @@ from pooldnn.compat.onnxruntime.binding import IOBinding, OrtValue, run_bound
 from pooldnn.compat.onnxruntime.metadata import ModelMetadata, NodeArg, described
 from pooldnn.compat.onnxruntime.options import RunOptions, SessionOptions, refuse
 from pooldnn.core import checks
-from pooldnn.core.errors import InvalidArguments, Unimplemented, invalid, quoted
+from pooldnn.core.errors import Error, InvalidArguments, Unimplemented, invalid, quoted
 from pooldnn.core.lazy import cached_property
 from pooldnn.runtime.engine import Engine
 
 PROVIDER = "CPUExecutionProvider"
 precision = "full"  # of new sessions
-
-_HARMLESS_KEYWORDS = {"disabled_optimizers", "enable_fallback", "read_config_from_model"}
+seed: int | None = None  # of new sessions
 
 
 class InferenceSession:
@@ -32,27 +33,24 @@ class InferenceSession:
         sess_options: SessionOptions | None = None,
         providers: Sequence[Any] | None = None,
         provider_options: Any = None,
-        **kwargs: Any,
+        **ignored: Any,  # as by ONNX Runtime, but for a few that change no result
     ) -> None:
         from pooldnn.integrations.onnx import model, open_network, options  # slow to import
 
-        self._options = checks.instance(
-            "sess_options", sess_options or SessionOptions(), SessionOptions
-        )
-        asked = (
-            name
-            for name in ("enable_profiling", "optimized_model_filepath")
-            if getattr(self._options, name)
-        )
-        for name in *asked, *kwargs.keys() - _HARMLESS_KEYWORDS:
-            refuse(f"the option {quoted(name)}")
+        self._options = given = sess_options or SessionOptions()
+        checks.instance("sess_options", given, SessionOptions)
+        for name in "enable_profiling", "optimized_model_filepath":
+            if getattr(given, name):
+                refuse(f"the option {quoted(name)}")
         self.set_providers(providers)
-        threads = checks.integer("intra_op_num_threads", self._options.intra_op_num_threads, 0)
-        self._making = options.options_of(
-            Engine(threads=threads) if threads else None, precision=precision
-        )
+        threads = checks.integer("intra_op_num_threads", given.intra_op_num_threads, -(2**31))
+        engine = Engine(threads=threads) if threads > 0 else None
+        self._making = options.options_of(engine, precision=precision)
         self._model = model.read(path_or_bytes, self._making.memory_limit)
+        if seed is not None:
+            model.seed_all(self._model.nodes, np.random.default_rng(seed % 2**64))
         self._required, self._network = self._model.required, None
+        self._scalars = [name for name, each in self._model.inputs.items() if each.dims == ()]
         self._places = {name: place for place, name in enumerate(self._model.outputs)}
         try:
             self._network = open_network.simplest(
@@ -78,12 +76,37 @@ class InferenceSession:
             name: x if type(x) is np.ndarray else self._converted(name, x)
             for name, x in input_feed.items()
         }
+        for name in self._scalars:
+            if getattr(feed.get(name), "shape", None) == (1,):
+                feed[name] = feed[name].reshape(())
         results = self._results(feed)
-        return (
-            [results[self._places[name]] for name in output_names]
-            if output_names
-            else list(results)
-        )
+        if not output_names:
+            return list(results)
+        chosen = [results[self._places[name]] for name in output_names]
+        return chosen if len(set(output_names)) == len(chosen) else list(map(deepcopy, chosen))
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """`run` on another thread, which then calls back with the results or an error's text."""
+
+        def run() -> None:
+            try:
+                results, failure = self.run(output_names, input_feed, run_options), ""
+            except Error as error:
+                results, failure = [], str(error)
+            callback(results, user_data, failure)
+
+        self._background.submit(run)
+
+    @cached_property
+    def _background(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(1)
 
     def run_with_ort_values(
         self,
@@ -95,7 +118,7 @@ class InferenceSession:
         return list(map(OrtValue, self.run(output_names, input_dict_ort_values, run_options)))
 
     def io_binding(self) -> IOBinding:
-        """A new one."""
+        """A binding with no tensors yet."""
         return IOBinding()
 
     def run_with_iobinding(
@@ -105,7 +128,7 @@ class InferenceSession:
         run_bound(iobinding, partial(self.run, run_options=run_options))
 
     def get_inputs(self) -> list[NodeArg]:
-        """Those that a run needs."""
+        """The inputs that a run needs."""
         return [described(name, self._model.types[name]) for name in self._required]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
@@ -114,7 +137,7 @@ class InferenceSession:
         return [described(name, self._model.types[name]) for name in optional]
 
     def get_outputs(self) -> list[NodeArg]:
-        """As the model declares them, or else as ONNX infers them."""
+        """The outputs, as the model declares them, or else as ONNX infers them."""
         declared = self._model.header.graph.output
         return [described(y.name, y.type, self._model.types.get(y.name)) for y in declared]
 
@@ -125,21 +148,21 @@ class InferenceSession:
         return ModelMetadata(*texts, header.model_version, dict(self._model.metadata))
 
     def get_session_options(self) -> SessionOptions:
-        """Those that it was made with."""
+        """The options that it was made with."""
         return self._options
 
     def get_providers(self) -> list[str]:
-        """Only the CPU's."""
+        """The one provider, the CPU's."""
         return [PROVIDER]
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        """It has none."""
+        """The provider's options, of which there are none."""
         return {PROVIDER: {}}
 
     def set_providers(
         self, providers: Sequence[Any] | None = None, provider_options: Any = None
     ) -> None:
-        """As ONNX Runtime does for those that it lacks, it warns and uses the CPU's."""
+        """Warn of any provider but the CPU's, as ONNX Runtime does for those that it lacks."""
         names = [each if isinstance(each, str) else each[0] for each in providers or ()]
         if others := [name for name in names if name != PROVIDER]:
             warnings.warn(f"pooldnn has only {PROVIDER}, and not {quoted(others)}", stacklevel=3)

@@ -11,8 +11,10 @@ from dataclasses import dataclass, field, replace
 from itertools import count, islice
 from typing import Any
 
+import numpy as np
+
 from pooldnn.core.cache import Cache
-from pooldnn.core.errors import OutOfMemory
+from pooldnn.core.errors import OutOfMemory, quoted
 from pooldnn.core.lazy import compiling
 from pooldnn.core.trace import Trace
 from pooldnn.graph.ir.program import Program, blaming
@@ -106,7 +108,7 @@ class Schedule:
             values += *group_sizes, *work
         lineup = self._lineups.get((places, *classes)) or self._new_lineup(places, found)
         arena_bytes, scratch_bytes = values[0], lineup.most_scratch(values) * self._engine.threads
-        self._require_room(outside + arena_bytes + scratch_bytes)
+        self._require_room(outside + arena_bytes + scratch_bytes, sizes)
         made = places.make_recipes(sizes, values)
         return Timetable(lineup, values, arena_bytes, scratch_bytes, made)
 
@@ -123,17 +125,22 @@ class Schedule:
             self._lineups.put((places, *(each for each, _ in found)), lineup)
         return lineup
 
-    def _require_room(self, nbytes: int) -> None:
-        if nbytes > self._limit:
-            needs = f"the network needs at least {nbytes:,} bytes"
-            raise OutOfMemory(f"{needs}, but memory_limit is {self._limit:,}")
+    def _require_room(self, nbytes: int, sizes: Sequence[int]) -> None:
+        if nbytes <= self._limit:
+            return
+        each_dst = self._trace.function([s.dst.buffer.nbytes for s in self._steps], guarded=False)
+        largest = self._steps[int(np.argmax(np.array(each_dst(*sizes), object)))]
+        raise OutOfMemory(
+            f"the network needs at least {nbytes:,} bytes, but memory_limit is {self._limit:,}; "
+            f"the largest result is that of {', '.join(map(quoted, largest.names[:3]))}"
+        )
 
     def _with_new_classes(
         self, sizes: Sequence[int], by_group: Sequence[Sequence[int]], outside: int
     ) -> list[_Found]:
         """Other threads see a new class only once all that it needs is in place."""
         # Planning would fail in its own way on sizes that are far too large.
-        self._require_room(outside + max(self._buffer_bytes(*sizes), default=0))
+        self._require_room(outside + max(self._buffer_bytes(*sizes), default=0), sizes)
         found, new = list[_Found](), dict[_Group, _Class]()
         for group, group_sizes in zip(self._groups, by_group, strict=True):
             found.append(group.find(group_sizes) or self._planned(group, group_sizes, new))
@@ -141,7 +148,7 @@ class Schedule:
         (arena_bytes,) = self._trace.function([arena.nbytes], guarded=False)(*sizes)
         works = (filled(each.size_class.work, values) for each, values in found)
         scratch_bytes = max((work[Job.SCRATCH_BYTES] for work in works if work), default=0)
-        self._require_room(outside + arena_bytes + scratch_bytes * self._engine.threads)
+        self._require_room(outside + arena_bytes + scratch_bytes * self._engine.threads, sizes)
         self._pack(new)
         self._compile([each.size_class for each in new.values()])
         if not self._places or arena is not self._places.arena:

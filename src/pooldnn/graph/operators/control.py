@@ -10,6 +10,7 @@ import numpy as np
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.symbols import greatest
+from pooldnn.graph.ir import sizes
 from pooldnn.graph.ir.builder import Builder, RunsApart
 from pooldnn.graph.ir.control import Control, If, Loop
 from pooldnn.graph.ir.program import Program
@@ -32,6 +33,9 @@ class Turn(NamedTuple):
     goes_on: Value
     states: Sequence[Value]
     rows: Sequence[Value]
+
+
+LoopBody = Callable[[Builder, Value, Sequence[Value]], Turn]  # it takes a turn's number and states
 
 
 class Looped(NamedTuple):
@@ -58,7 +62,9 @@ def branch(
     if not results:
         raise faults[True]
     for is_taken, fault in faults.items():
-        flag = required(graph, flag, lambda x, bad=is_taken: x.then("xor", bad), str(fault))
+        # The fault quotes the sizes at hand, and the program may serve others too.
+        complaint = f"it took a branch that fails for sizes of this kind. For one such set, {fault}"
+        flag = required(graph, flag, lambda x, bad=is_taken: x.then("xor", bad), complaint)
         place = int(not is_taken)
         inner[place] = empty = graph.inner()
         results.insert(
@@ -70,31 +76,32 @@ def branch(
     return _added(graph, If(programs), flag, *outer)
 
 
+def counted_loop(graph: Builder, body: LoopBody, states: Sequence[Value], count: int) -> Looped:
+    """A `loop` whose number of turns follows from the sizes."""
+    return loop(graph, body, states, TRUE, sizes.listed(count, DType.s64), lambda: count)
+
+
 def loop(
     graph: Builder,
-    body: Callable[[Builder, Value, Sequence[Value]], Turn],
+    body: LoopBody,
     states: Sequence[Value],
     goes_on: Value,
     most: Value | None,
-    turns: Callable[[], int],
+    length: Callable[[], int] = int,
 ) -> Looped:
-    """The body takes its turn's number too.
+    """Run a body until it gives a false boolean, or for the `most` turns.
 
-    It ends at a false boolean, or after the `most` turns. Rows need that number, which `turns()`
-    gives. A stack is that long even if the loop ends sooner.
+    If it gives rows, `length()` must tell `most` as a size. Their stacks are that long even if the
+    loop ends sooner.
     """
     inner, zero = graph.inner(), Value.of(np.zeros((), np.int64))
     flag, number, *own = (Value(x.shape, x.dtype) for x in (goes_on, zero, *states))
     again, following, rows = body(inner, number, own)
     if not _are_alike(states, following):
         raise RunsApart("the shapes of its states change")
-    count, is_counted = (
-        greatest(turns(), 0) if rows and most else 0,
-        is_true(goes_on) and is_true(again),
-    )
-    if rows and not (
-        most and (is_counted or count * sum(y.nbytes for y in rows) <= _MOST_SPARE_BYTES)
-    ):
+    count = greatest(length(), 0) if rows and most else 0
+    is_counted, nbytes = is_true(goes_on) and is_true(again), count * sum(y.nbytes for y in rows)
+    if rows and not (most and (is_counted or nbytes <= _MOST_SPARE_BYTES)):
         raise Uncounted("the number of its turns depends on data")
     after = mapped(inner, lambda n: n + 1, number)
     if most:

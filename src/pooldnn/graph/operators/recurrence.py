@@ -30,7 +30,7 @@ def zero_states(graph: Builder, shape: Shape, dtype: DType) -> Value:
 
 
 def whole_lengths(graph: Builder, batch: int) -> Value:
-    """Longer than any sequence."""
+    """Lengths that are longer than any sequence."""
     return views.filled(graph, (1, batch), np.array(DType.s32.bounds[1], np.int32))
 
 
@@ -79,8 +79,7 @@ def _in_a_loop(graph: Builder, desc: Any, side: int, *inputs: Value) -> Value:
         output = _zeros_unless(body, is_running, rows[Row.HIDDEN])
         return control.Turn(control.TRUE, [rows[row] for row in range(count)], [output])
 
-    most = sizes.listed(steps, DType.s64)
-    lasts, (outputs,), _ = control.loop(graph, step, firsts, control.TRUE, most, lambda: steps)
+    lasts, (outputs,), _ = control.counted_loop(graph, step, firsts, steps)
     has_run = mapped(graph, lambda n: n.cast(DType.boolean), lengths)
     lasts = [views.with_rank(graph, _zeros_unless(graph, has_run, each), 3) for each in lasts]
     return views.concat(graph, [views.sliced(graph, outputs, 0, None, None, way), *lasts], 0)

@@ -11,6 +11,7 @@ import numpy as np
 
 from pooldnn.core.dtypes import DType
 from pooldnn.core.formula import Argument, Constant, Formula, select
+from pooldnn.core.symbols import greatest
 from pooldnn.graph.ir import sizes
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.picking import Blend
@@ -20,7 +21,9 @@ from pooldnn.graph.operators.elementwise import applied, cast, computed_in, mapp
 
 TAPS = {"nearest": (0,), "linear": (0, 1), "cubic": (-1, 0, 1, 2)}
 BORDERS = "zeros", "border", "reflection"
-_KEYS = -0.75  # the parameter of his cubic kernel
+_KEYS = -0.75  # the parameter of Keys's cubic kernel
+# The most that a region may span, in pictures of at least so many pixels, if each is sampled.
+_MOST_PICTURES, _LEAST_PIXELS = 16, 64
 
 
 class Taps(NamedTuple):
@@ -33,7 +36,7 @@ class Taps(NamedTuple):
 def blended(
     graph: Builder, pixels: Value, taps: Taps, dtype: DType, *, is_max: bool = False
 ) -> Value:
-    """From (pictures, channels, pixels) to (pictures, channels, places)."""
+    """The weighted sums of the taps, from (pictures, channels, pixels) to (..., places)."""
     flat = (views.reshape(graph, x, (*x.shape[:2], prod(x.shape[2:]))) for x in taps)
     return graph.add(Blend(formula=Argument(0, dtype), is_max=is_max), pixels, *flat)
 
@@ -41,14 +44,14 @@ def blended(
 def grid_sample(
     graph: Builder, x: Value, grid: Value, mode: str, border: str, *, corners: bool
 ) -> Value:
-    """As PyTorch's. The grid has a place from -1 to 1 on each spatial axis, the last first."""
+    """PyTorch's `grid_sample`. The grid has a place from -1 to 1 on each axis, the last first."""
     (batch, channels, *extents), real = x.shape, computed_in(x)
     places = views.reshape(graph, grid, (batch, 1, prod(grid.shape[1:-1]), len(extents)))
     places, taps = views.move_axis(graph, places, 3, 2), []
     steps = np.array(TAPS[mode], real.numpy)[:, None]
 
     def folded(at: Formula, size: Formula, margin: float) -> Formula:
-        """Into the picture, which reflects `margin` beyond its outer pixels."""
+        """A place moved into the picture, which reflects `margin` beyond its outer pixels."""
         if border == "reflection":
             span, at = (size + (2 * margin - 1)).then("maximum", 1e-9), (at + margin).then("abs")
             at = at - (at / (span * 2)).then("floor") * (span * 2)
@@ -64,10 +67,8 @@ def grid_sample(
         return folded(at.then("floor") + step, size, 0 if corners else 0.5)
 
     for axis, extent in enumerate(extents):
-        size, g = (
-            sizes.listed(extent, real),
-            views.select(graph, places, 2, len(extents) - 1 - axis, 1),
-        )
+        size = sizes.listed(extent, real)
+        g = views.select(graph, places, 2, len(extents) - 1 - axis, 1)
         at = mapped(
             graph, unscaled, views.reshape(graph, g, (batch, 1, g.shape[3])), size, dtype=real
         )
@@ -105,6 +106,12 @@ def align_regions(
     )
     spans = applied(graph, "sub", lasts, firsts)
     spans = spans if is_aligned else applied(graph, "maximum", spans, np.ones((), real.numpy))
+    if ratio < 1:
+        most = sizes.listed(_MOST_PICTURES * greatest(greatest(*extents), _LEAST_PIXELS), real)
+        complaint = f"its regions must be finite, and at most {_MOST_PICTURES} pictures across"
+        spans = indexing.required(
+            graph, spans, lambda n, most: n.then("abs").then("less_or_equal", most), complaint, most
+        )
     steps = applied(graph, "div", spans, np.array(bins, real.numpy))
     counts = mapped(
         graph, lambda n: n.then("ceil").then("maximum", 0) if ratio < 1 else n * 0 + ratio, steps
@@ -137,7 +144,7 @@ def align_regions(
         fill = np.array(-np.inf if is_max else 0, real.numpy)
         nothing = views.filled(inner, (1, prod(bins), channels), fill)
         (total,), _stacks, _turns = control.loop(
-            inner, sample, [nothing], control.TRUE, cast(inner, samples, DType.s64), int
+            inner, sample, [nothing], control.TRUE, cast(inner, samples, DType.s64)
         )
 
         def finished(y: Formula, n: Formula) -> Formula:
@@ -148,21 +155,17 @@ def align_regions(
         )
 
     count = regions.shape[0]
-    _, (y,), _ = control.loop(
-        graph, region, [], control.TRUE, sizes.listed(count, DType.s64), lambda: count
-    )
+    _, (y,), _ = control.counted_loop(graph, region, [], count)
     return views.move_axis(graph, views.reshape(graph, y, (count, *bins, channels)), -1, 1)
 
 
 def _bin_taps(
     graph: Builder, sample: Sequence[Value], bins: Sequence[int], extents: Sequence[int], axis: int
 ) -> Taps:
-    """Of one sample of each bin along an axis. One within a pixel of the edge reads the edge."""
+    """The taps of one sample of each bin along an axis. One just outside reads the edge."""
     real = sample[0].dtype
-    size, steps = (
-        sizes.listed(extents[axis], real),
-        np.array(TAPS["linear"], real.numpy).reshape(1, 2, 1, 1),
-    )
+    size = sizes.listed(extents[axis], real)
+    steps = np.array(TAPS["linear"], real.numpy).reshape(1, 2, 1, 1)
     numbers = np.arange(bins[axis], dtype=real.numpy).reshape(-1, *[1] * (1 - axis))
 
     def place(n: Formula, first: Formula, step: Formula, count: Formula, i: Formula) -> Formula:
@@ -197,7 +200,7 @@ def _weight(mode: str, at: Formula, step: Formula) -> Formula:
 def _indices(
     graph: Builder, pixel: Callable[..., Formula], inputs: Sequence[Any], extents: Sequence[int]
 ) -> Value:
-    """Of the pixels that a formula gives along the first of these axes."""
+    """The indices of the pixels that a formula gives along the first of these axes."""
 
     def index(extent: Formula, stride: Formula, *own: Formula) -> Formula:
         whole = (at := pixel(*own)).cast(DType.s32)

@@ -13,9 +13,12 @@ from typing import Any
 import numpy as np
 
 from pooldnn.core.dtypes import Array
-from pooldnn.core.errors import InvalidArguments, OutOfMemory, Unimplemented, quoted
+from pooldnn.core.errors import InvalidArguments, Unimplemented, quoted
+from pooldnn.integrations.onnx.importer.call import require_room
+from pooldnn.integrations.onnx.importer.control import scan_ways
 from pooldnn.integrations.onnx.inputs import Input
 from pooldnn.integrations.onnx.model import Body
+from pooldnn.integrations.onnx.sequences import Join
 
 Values = Mapping[str, Any]
 Runner = Callable[[Values], dict[str, Any]]  # some nodes, from what they read to what they make
@@ -25,7 +28,7 @@ class Subgraph:
     """A branch or a loop's body, ready to run."""
 
     def __init__(self, body: Body, run: Runner, memory_limit: int) -> None:
-        self._body, self._run, self._limit = body, run, memory_limit
+        self._body, self._run, self.memory_limit = body, run, memory_limit
         self._inputs, self.outputs = [each.name for each in body.inputs], body.types
 
     def __call__(self, outer: Values, *inputs: Any) -> list[Any]:
@@ -35,18 +38,26 @@ class Subgraph:
         values = given | self._run({**outer, **self._body.constants, **given})
         return [values[name] for name in self._body.outputs]
 
-    def require_room(self, turns: Sequence[Sequence[Array]]) -> None:
-        """For the stacks of the rows that these turns gave."""
-        if (nbytes := len(turns) * sum(row.nbytes for row in turns[-1])) > self._limit:
-            raise OutOfMemory(
-                f"its results reach {nbytes:,} bytes, but memory_limit is {self._limit:,}"
-            )
 
-    def stacked(self, turns: Sequence[Sequence[Array]], first: int) -> list[Array]:
-        """What all turns gave for the outputs from `first` on, along a new first axis."""
-        if turns:
-            return [np.stack(each) for each in zip(*turns, strict=True)]
-        return list(map(_empty, self.outputs[first:]))
+class _Rows:
+    """What the turns of a loop have given for its last outputs."""
+
+    def __init__(self, body: Subgraph, first: int) -> None:
+        self._outputs, self._limit, self._nbytes = body.outputs[first:], body.memory_limit, 0
+        self._rows: list[list[Array]] = [[] for _ in self._outputs]
+
+    def add(self, rows: Sequence[Array]) -> None:
+        for own, row in zip(self._rows, rows, strict=True):
+            own.append(row)
+            self._nbytes += row.nbytes
+        require_room(self._nbytes, self._limit)
+
+    def joined(self, attributes: Values) -> list[Array]:
+        joins = (Join.of(attributes, n) for n in reversed(range(len(self._rows))))
+        return [
+            (np.stack if join.is_new else np.concatenate)(rows, join.axis) if rows else _empty(y)
+            for rows, join, y in zip(self._rows, joins, self._outputs, strict=True)
+        ]
 
 
 def _empty(output: Input) -> Array:
@@ -64,36 +75,26 @@ def _if(attributes: Values, outer: Values, condition: Array) -> list[Any]:
 def _loop(attributes: Values, outer: Values, *inputs: Any) -> list[Any]:
     body: Subgraph = attributes["body"]
     most, goes_on, *states = inputs
-    goes_on, turns = np.array(True) if goes_on is None else goes_on, []
+    goes_on, rows = np.array(True) if goes_on is None else goes_on, _Rows(body, 1 + len(states))
     for turn in count() if most is None else range(most.item()):
         if not goes_on.item():
             break
         goes_on, *results = body(outer, np.array(turn, np.int64), goes_on, *states)
         states = results[: len(states)]
-        if rows := results[len(states) :]:
-            turns.append(rows)
-            body.require_room(turns)
-    return [*states, *body.stacked(turns, 1 + len(states))]
+        rows.add(results[len(states) :])
+    return [*states, *rows.joined(attributes)]
 
 
 def _scan(attributes: Values, outer: Values, *inputs: Array) -> list[Any]:
-    def ways(side: str, tensors: Sequence[Array]) -> zip[tuple[Array, int, int]]:
-        """Each tensor, its axis, and its step along that."""
-        axes, directions = (
-            attributes.get(f"scan_{side}_{each}") or [0] * len(tensors)
-            for each in ("axes", "directions")
-        )
-        return zip(tensors, axes, (-1 if each else 1 for each in directions), strict=True)
-
     body: Subgraph = attributes["body"]
     kept = len(inputs) - attributes["num_scan_inputs"]
-    states, turns = list(inputs[:kept]), []
-    scanned = [np.moveaxis(x, axis, 0)[::step] for x, axis, step in ways("input", inputs[kept:])]
-    for slices in zip(*scanned, strict=True):
+    states, rows = list(inputs[:kept]), _Rows(body, kept)
+    ways = scan_ways(attributes, "input", inputs[kept:])
+    for slices in zip(*(np.moveaxis(x, axis, 0)[::step] for x, axis, step in ways), strict=True):
         results = body(outer, *states, *map(np.asarray, slices))
         states = results[:kept]
-        turns.append(results[kept:])
-    stacks = ways("output", body.stacked(turns, kept))
+        rows.add(results[kept:])
+    stacks = scan_ways(attributes, "output", rows.joined(attributes))
     return [*states, *(np.moveaxis(y[::step], 0, axis) for y, axis, step in stacks)]
 
 

@@ -33,7 +33,7 @@ from pooldnn.integrations.onnx.corrections import CORRECTIONS
 from pooldnn.integrations.onnx.corrections.operation import Operation, Outputs
 from pooldnn.integrations.onnx.corrections.refusals import refusal
 from pooldnn.integrations.onnx.inputs import Form, Input, as_tensor, declared
-from pooldnn.integrations.onnx.model import LARGEST_SHAPE_DATA, Model, Node
+from pooldnn.integrations.onnx.model import LARGEST_SHAPE_DATA, RANDOM, Model, Node
 from pooldnn.integrations.onnx.protos import (
     all_nodes,
     attributes_of,
@@ -58,7 +58,6 @@ _OPERATORS = (
     convolution.ConvInteger,
     convolution.QLinearConv,
 )
-_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 _VIEWS = {"Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 _NEVER_GROWING = {*_VIEWS, "Cast", "Slice"}
 
@@ -76,7 +75,7 @@ def _classes(options: Options) -> list[type[OpRun]]:
 def can_fold(node: Node) -> bool:
     """Whether constant inputs give a constant result, and soon: a loop may never end."""
     inner = [each for graph in subgraphs(node.proto) for each in all_nodes(graph)]
-    return not any(n.op_type.startswith((*_RANDOM, "Loop")) for n in (node.proto, *inner))
+    return not any(n.op_type.startswith((*RANDOM, "Loop")) for n in (node.proto, *inner))
 
 
 def plain(constant: Any) -> Any:

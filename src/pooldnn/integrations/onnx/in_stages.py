@@ -18,7 +18,7 @@ from pooldnn.integrations.onnx.stages import Part, Timings
 
 @dataclass(frozen=True)
 class InStages:
-    """It has the members of a `Network` that depend on the sizes."""
+    """A first network and the stages after it, with the members of a `Network`."""
 
     inputs: Sequence[Input]
     outputs: Mapping[str, str]  # the model's name for each
@@ -34,10 +34,8 @@ class InStages:
         names = [*(each.name for each in self.inputs), *self.outputs]
         given = zip(map(quoted, names), in_order(names, (), tensors), strict=True)
         arrays = {field: shared_array(field, tensor) for field, tensor in given}
-        inputs, outputs = (
-            list(arrays.values())[: len(self.inputs)],
-            list(arrays)[len(self.inputs) :],
-        )
+        inputs = list(arrays.values())[: len(self.inputs)]
+        outputs = list(arrays)[len(self.inputs) :]
         for field in outputs:
             require_writable(field, arrays[field], arrays)
 

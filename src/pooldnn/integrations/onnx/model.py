@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any, NamedTuple
 
+import numpy as np
 from onnx import (
     GraphProto,
     ModelProto,
@@ -28,6 +30,7 @@ from pooldnn.integrations.onnx.inputs import Input, require_known
 from pooldnn.integrations.onnx.protos import (
     all_graphs,
     all_tensors,
+    attributes_of,
     label,
     literal_of,
     message_of,
@@ -38,11 +41,13 @@ from pooldnn.integrations.onnx.protos import (
     require_valid,
     subgraphs,
 )
+from pooldnn.integrations.onnx.sequences import join_sequences
 from pooldnn.integrations.onnx.tidying import tidy
 from pooldnn.integrations.onnx.upgrade import upgraded
 
 LARGEST_SHAPE_DATA = 64  # elements; shape inference reads sizes, axes and pads from constants
 MOST_NESTING = 24  # of branches and loops
+RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")  # how such operators' names begin
 _BYTES: dict[int, DType] = {TensorProto.UINT8: DType.u8, TensorProto.INT8: DType.s8}
 
 
@@ -68,6 +73,12 @@ class Node:
             return []
         states = zip(body.inputs[2:], body.outputs[1:], self.inputs[2:], strict=False)
         return [index for index, (x, y, _) in enumerate(states, 2) if y == x.name]
+
+    @cached_property
+    def generator(self) -> np.random.Generator:
+        """The stream of a random node. It goes on where it was when the node is imported anew."""
+        seed = attributes_of(self.proto).get("seed")
+        return np.random.default_rng(seed if seed is None else list(struct.pack("<f", seed)))
 
     def __str__(self) -> str:
         return label(self.proto)
@@ -175,6 +186,7 @@ def described(proto: ModelProto, weights: dict[str, Array], inputs: int) -> Mode
         inferred = graph if graph.value_info else infer_shapes(proto).graph
     except (InferenceError, ValidationError, ValueError) as error:
         raise InvalidArguments(f"the model is invalid: {message_of(error)}") from None
+    join_sequences(inferred)
     return Model(
         nodes=[Node(node) for node in inferred.node],
         constants=weights | {t.name: Folder(None).array(t.name, t) for t in graph.initializer},
@@ -265,3 +277,12 @@ def _require_text(model: ModelProto, nodes: list[NodeProto]) -> None:
 
 def _is_weight(tensor: TensorProto) -> bool:
     return isinstance(tensor.name, str) and prod(tensor.dims) > LARGEST_SHAPE_DATA
+
+
+def seed_all(nodes: Iterable[Node], seeds: np.random.Generator) -> None:
+    """Give a stream from `seeds` to each node that has no seed of its own, in bodies too."""
+    for node in nodes:
+        if node.operator.startswith(RANDOM) and "seed" not in attributes_of(node.proto):
+            node.generator = seeds.spawn(1)[0]
+        for body in node.bodies.values():
+            seed_all(body.nodes, seeds)

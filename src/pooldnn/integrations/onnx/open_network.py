@@ -22,15 +22,16 @@ from pooldnn.integrations.onnx.inputs import Input, form_of
 from pooldnn.integrations.onnx.model import Model
 from pooldnn.integrations.onnx.signatures import BySignature, Known
 from pooldnn.integrations.onnx.stages import Part
-from pooldnn.integrations.onnx.walk import Work, unknown_nodes, walked
+from pooldnn.integrations.onnx.walk import walked
 from pooldnn.integrations.onnx.whole import (
     distinct_outputs,
-    listed,
+    grouped,
     refusal_of,
     require_no_refusal,
     tensor_inputs,
     whole_template,
 )
+from pooldnn.integrations.onnx.work import Work, unknown_nodes
 
 
 class OpenNetwork(OfThisProcess):
@@ -55,7 +56,7 @@ class OpenNetwork(OfThisProcess):
         if isinstance(typical, Part) and typical.following:
             typical.following.check()
             self._several_calls = (
-                f"these nodes make the model several networks:{listed(typical.waiting)}"
+                f"these nodes make the model several networks:{grouped(typical.waiting)}"
             )
         whole = typical if isinstance(typical, Template) else None
         self._outputs = list(map(partial(_output, model, whole), model.outputs, names))

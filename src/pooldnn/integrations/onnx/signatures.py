@@ -7,7 +7,7 @@ in fact equal. So `a[N], b[N]` has one signature for equal lengths, and another 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -23,10 +23,18 @@ from pooldnn.integrations.onnx.inputs import UNNAMED, Form, Input
 
 Built = TypeVar("Built")
 Known = Form | Value | None  # of an input: a value if it lists sizes, and None if it is no tensor
-# Of each input: its dtype, its dims, and any sizes that it lists, or else its bytes if it is taken
-# as a constant. A symbol is its number as text.
-Signature = tuple[tuple[Any, Any, Any], ...]
 _SIGNATURES_KEPT = 64
+
+
+class _Outline(NamedTuple):
+    """What a variant assumes of one input. A symbol is its number as text."""
+
+    dtype: Any = None  # None if it is no tensor
+    dims: tuple[int | str, ...] = ()
+    elements: tuple[int | str, ...] | bytes | None = None  # the sizes that it lists, or else bytes
+
+
+Signature = tuple[_Outline, ...]
 
 
 class BySignature(Generic[Built]):
@@ -90,21 +98,21 @@ class _Symbols:
         self.values: list[int] = []
         self._numbers: dict[tuple[str, int], str] = {}
 
-    def of_array(self, declared: Input, array: Any) -> tuple[Any, Any, Any]:
+    def of_array(self, declared: Input, array: Any) -> _Outline:
         if not isinstance(array, np.ndarray | np.generic):
-            return None, None, None
+            return _Outline()
         hints, shape = declared.dims, array.shape
         dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
         if declared.is_constant:
-            return dtype, shape, np.asarray(array, dtype).tobytes()
+            return _Outline(dtype, shape, np.asarray(array, dtype).tobytes())
         hints = hints if hints and len(hints) == len(shape) else (UNNAMED,) * len(shape)
         elements = declared.elements and self._named(declared.elements, array.ravel().tolist(), 0)
-        return dtype, self._named(hints, shape, len(shape)), elements
+        return _Outline(dtype, self._named(hints, shape, len(shape)), elements)
 
-    def as_declared(self, declared: Input) -> tuple[Any, Any, Any]:
+    def as_declared(self, declared: Input) -> _Outline:
         dims = declared.dims or ()
         elements = declared.elements and self._named(declared.elements, declared.elements, 0)
-        return declared.dtype, self._named(dims, dims, len(dims)), elements
+        return _Outline(declared.dtype, self._named(dims, dims, len(dims)), elements)
 
     def _named(
         self, hints: Iterable[int | str], values: Iterable[Any], rank: int

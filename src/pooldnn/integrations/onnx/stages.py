@@ -7,7 +7,7 @@ a stage, and is an open size of the next:
     stage 1                      stage 2                             stage 3
     network: durations  ──▶  errand: NonZero ──▶ network: total ──▶  network: Range(total), ...
 
-A *strict* stage is `load`'s, and takes nothing that needs the evaluator.
+A *strict* stage, as `load` makes, takes nothing that needs the evaluator.
 """
 
 from __future__ import annotations
@@ -28,18 +28,19 @@ from pooldnn.core.errors import InvalidArguments, Unimplemented
 from pooldnn.core.trace import Trace
 from pooldnn.graph.network import BySizes, Network, StepTiming, network_of
 from pooldnn.graph.template import Template
-from pooldnn.integrations.onnx.control_flow import CONTROL_FLOW, Runner, Subgraph, Values
+from pooldnn.integrations.onnx.control_flow import Runner, Values
 from pooldnn.integrations.onnx.corrections.refusals import slides_too_widely
-from pooldnn.integrations.onnx.errands import Errand
-from pooldnn.integrations.onnx.evaluator import Evaluator, plain, runner_of
+from pooldnn.integrations.onnx.errands import Computed, Surroundings
+from pooldnn.integrations.onnx.evaluator import Evaluator, plain
 from pooldnn.integrations.onnx.functions import is_importable
 from pooldnn.integrations.onnx.importer import integers, quantized
-from pooldnn.integrations.onnx.inputs import UNNAMED, Input, declared, name_of_size
+from pooldnn.integrations.onnx.inputs import Input, declared, name_of_size
 from pooldnn.integrations.onnx.model import Body, Model, Node
 from pooldnn.integrations.onnx.protos import attributes_of, name_of
 from pooldnn.integrations.onnx.signatures import BySignature, Known, key_of
-from pooldnn.integrations.onnx.walk import MEASURING, UNKNOWN, Walk, Work, walked
+from pooldnn.integrations.onnx.walk import Walk, walked
 from pooldnn.integrations.onnx.whole import require_no_refusal
+from pooldnn.integrations.onnx.work import MEASURING, UNKNOWN, Work
 
 _CHECKED = quantized.IMPORTERS | integers.IMPORTERS
 _CONTENTS_KEPT = 4  # of the inputs that a stage takes as constants
@@ -47,7 +48,7 @@ Timings = list[StepTiming] | None  # to add to
 
 
 def first_stage(model: Model, evaluator: Evaluator, fed: Collection[str]) -> Stage:
-    """`prepare`'s. `fed` names the inputs whose defaults are overridden."""
+    """A model's first stage, for `prepare`. `fed` names inputs whose defaults are overridden."""
     work = Work.of(model, evaluator, fed)
     reasons = {node: reason for node in work.nodes if (reason := _reason(node, model))}
     evaluator.require(reasons)
@@ -108,8 +109,8 @@ class Part:
             if timings is not None:
                 timings += network.profile(*arrays)
             results = network(*arrays)
-            listed = results if len(self.template.outputs) > 1 else [results]
-            values.update(zip(self.template.outputs, listed, strict=True))
+            outputs = results if len(self.template.outputs) > 1 else [results]
+            values.update(zip(self.template.outputs, outputs, strict=True))
         for name in values.keys() - self.needed:  # so that the next stage reuses their memory
             del values[name]
         for name, constant in self.constants.items():
@@ -146,12 +147,17 @@ class Stage:
             ready.update(node.outputs)
             fixed = (name for name in node.reads if name in work.constants)
             known |= {name: declared(name, work.constants[name]) for name in fixed}
-            self._first[node] = (
-                self._runner(node, errand, known) if errand else partial(work.evaluator.run, node)
-            )
-            known |= (errand and errand.results) or work.evaluator.inferred(
-                node, known, work.constants
-            )
+            if errand:
+                limit, compiled = work.evaluator.options.memory_limit, partial(self._inner, node)
+                self._first[node] = errand.runner(
+                    node, Surroundings(known, work.read, limit, compiled)
+                )
+            else:
+                self._first[node] = partial(work.evaluator.run, node)
+            if isinstance(errand, Computed):
+                known |= errand.results(node)
+            else:
+                known |= work.evaluator.inferred(node, known, work.constants)
         self._rest = replace(work, nodes=rest)
         self._inputs = [known.get(name) or Input(name, None, None) for name in self._rest.variables]
         self._parts = BySignature(self._inputs, partial(_part, self._rest, strict), self._usual)
@@ -184,7 +190,7 @@ class Stage:
         return max((each.memory_bytes for each in others if each), default=0)
 
     def explain(self) -> Iterator[str]:
-        """For the latest shapes, or else for those that the model declares."""
+        """Its lines of `explain()`, for the latest shapes, or else for the declared ones."""
         for node in self._first:
             errand = self._work.errands.get(node)
             where = "between networks" if errand else "evaluator"
@@ -218,22 +224,7 @@ class Stage:
         network = part.network_at(sizes)
         return self._sized.keep(key, (part, network), *filter(None, [network]))
 
-    # Errands
-
-    def _runner(self, node: Node, errand: Errand, known: Mapping[str, Input]) -> Runner:
-        if compute := errand.compute:
-            return runner_of(node, lambda _, *inputs: compute(*inputs))
-        if errand.fixed:
-            known = {**known, **{n: replace(known[n], is_constant=True) for n in errand.fixed}}
-            outputs = [name for name in node.outputs if name in self._work.read]
-            return self._inner(Body([node], {}, [], outputs), node, known)
-        attributes, limit = attributes_of(node.proto), self._work.evaluator.options.memory_limit
-        for name, body in node.bodies.items():
-            run = self._inner(body, node, {**known, **_parameters(node, body, known, errand)})
-            attributes[name] = Subgraph(body, run, limit)
-        return runner_of(node, partial(CONTROL_FLOW[node.operator], attributes))
-
-    def _inner(self, body: Body, node: Node, known: Mapping[str, Input]) -> Runner:
+    def _inner(self, node: Node, body: Body, known: Mapping[str, Input]) -> Runner:
         made = [name for name in body.outputs if all(name != each.name for each in body.inputs)]
         work = self._work.within(body._replace(outputs=made), node)
         self._within.append(stage := Stage(work, known, self._before, strict=self._is_strict))
@@ -242,22 +233,6 @@ class Stage:
 
 def _finished(finish: Callable[..., Any], names: Sequence[str], values: Values) -> dict[str, Any]:
     return dict(finish({name: values[name] for name in names}))
-
-
-def _parameters(
-    node: Node, body: Body, known: Mapping[str, Input], errand: Errand
-) -> dict[str, Input]:
-    """A body's inputs. A loop's states keep at least their ranks."""
-    parameters = {each.name: replace(each, dims=None) for each in body.inputs}
-    if node.operator == "Loop":
-        counters = Input("", np.dtype(np.int64), ()), Input("", np.dtype(bool), ())
-        pairs = zip(body.inputs, (*counters, *map(known.get, node.inputs[2:])), strict=False)
-        for index, (own, first) in enumerate(pairs):
-            if first and first.dims is not None:
-                is_kept = errand.keeps_shapes or index in node.invariants
-                dims = first.dims if is_kept else (UNNAMED,) * len(first.dims)
-                parameters[own.name] = Input(own.name, first.dtype, dims)
-    return parameters
 
 
 def _part(work: Work, strict: bool, inputs: dict[str, Known], trace: Trace) -> Part:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any
@@ -12,96 +12,33 @@ from typing import Any
 import numpy as np
 
 from pooldnn.core.dtypes import DType
-from pooldnn.core.errors import Error, InvalidArguments, OutOfMemory, Unimplemented, quoted
-from pooldnn.core.lazy import cached_property
-from pooldnn.core.symbols import typical, value_of
+from pooldnn.core.errors import Error, InvalidArguments, Unimplemented, quoted
+from pooldnn.core.symbols import value_of
 from pooldnn.core.trace import Trace
 from pooldnn.graph.ir.builder import Builder, NeedsFixedSizes, RunsApart
-from pooldnn.graph.ir.sizes import MOST_LISTED, is_listed, listed
+from pooldnn.graph.ir.sizes import listed
 from pooldnn.graph.ir.values import Value
-from pooldnn.graph.operators import views
 from pooldnn.graph.operators.control import Uncounted
-from pooldnn.graph.report import printable
-from pooldnn.integrations.onnx.errands import Errand
-from pooldnn.integrations.onnx.evaluator import Evaluator, can_fold
-from pooldnn.integrations.onnx.functions import body_of, is_function, is_importable
+from pooldnn.integrations.onnx import bodies
+from pooldnn.integrations.onnx.errands import Computed, Errand, Pinned, Steered
+from pooldnn.integrations.onnx.evaluator import can_fold
+from pooldnn.integrations.onnx.functions import is_function, is_importable
 from pooldnn.integrations.onnx.importer import IMPORTERS
 from pooldnn.integrations.onnx.importer.blocks import READING_NIBBLES
-from pooldnn.integrations.onnx.importer.call import Call, InNumPy, NeedsElements
+from pooldnn.integrations.onnx.importer.call import Call, InNumPy, NeedsElements, require_room
 from pooldnn.integrations.onnx.inputs import (
     UNNAMED,
     Form,
     Input,
     declared,
     form_of,
-    named,
     plain_dtype,
 )
-from pooldnn.integrations.onnx.model import Body, Model, Node, needed
+from pooldnn.integrations.onnx.model import Node
 from pooldnn.integrations.onnx.protos import attributes_of, name_of
 from pooldnn.integrations.onnx.scales import in_bytes
 from pooldnn.integrations.onnx.signatures import Known
-
-MEASURING = ("Shape", "Size")
-UNKNOWN = "networks have no such operator"
-
-
-@dataclass(frozen=True)
-class Work:
-    """Nodes that are still to run, none of which reads only constants."""
-
-    nodes: Sequence[Node]
-    constants: Mapping[str, Any]
-    outputs: Sequence[str]
-    evaluator: Evaluator
-    reasons: Mapping[Node, str] = field(default_factory=dict)  # of nodes that need the evaluator
-    errands: Mapping[Node, Errand] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, model: Model, evaluator: Evaluator, fed: Collection[str] = ()) -> Work:
-        """A whole model. `fed` names the inputs whose defaults are overridden."""
-        known = {name: x for name, x in model.constants.items() if name not in fed}
-        return cls._folded(needed(model.nodes, model.outputs), known, model.outputs, evaluator)
-
-    def within(self, body: Body, node: Node) -> Work:
-        """One of a node's bodies."""
-        own = {each.name for each in body.inputs}.union(*(each.outputs for each in body.nodes))
-        outer = {n: self.constants[n] for n in node.reads if n in self.constants and n not in own}
-        passed = {body.inputs[index].name: node.inputs[index] for index in node.invariants}
-        outer |= {own: self.constants[n] for own, n in passed.items() if n in self.constants}
-        return self._folded(body.nodes, outer | body.constants, body.outputs, self.evaluator)
-
-    @classmethod
-    def _folded(
-        cls,
-        given: Iterable[Node],
-        known: dict[str, Any],
-        outputs: Sequence[str],
-        evaluator: Evaluator,
-    ) -> Work:
-        nodes = []
-        for node in given:
-            if all(name in known for name in node.reads) and can_fold(node):
-                known |= evaluator.fold(node, known)
-            else:
-                nodes.append(node)
-        read = _read(nodes, outputs)
-        return cls(nodes, {n: x for n, x in known.items() if n in read}, outputs, evaluator)
-
-    @cached_property
-    def read(self) -> dict[str, None]:
-        """All that the nodes and the outputs read."""
-        return _read(self.nodes, self.outputs)
-
-    @cached_property
-    def variables(self) -> list[str]:
-        """What they need from outside."""
-        made = {name for node in self.nodes for name in node.outputs}
-        return [name for name in self.read if name not in made and name not in self.constants]
-
-
-def _read(nodes: Iterable[Node], outputs: Iterable[str]) -> dict[str, None]:
-    return dict.fromkeys([*(name for node in nodes for name in node.reads), *outputs])
+from pooldnn.integrations.onnx.work import MEASURING, UNKNOWN, Work
 
 
 def walked(work: Work, inputs: Mapping[str, Known], trace: Trace, *, strict: bool) -> Walk:
@@ -142,7 +79,8 @@ class Walk:
         strict: bool,
         within: tuple[Builder, str] | None = None,
     ) -> None:
-        (self.graph, self._caller), self._trace = within or (Builder(), ""), trace
+        self.graph, self.caller = within or (Builder(), "")
+        self.work, self._trace = work, trace
         self.constants = dict(work.constants)
         self.values = {name: x for name, x in inputs.items() if isinstance(x, Value)}
         self.taken: list[Node] = []
@@ -154,7 +92,7 @@ class Walk:
         self.constants |= {name: x for name, x in self.values.items() if x.is_constant}
         self._holding_sizes: dict[str, tuple[int, ...]] = {}  # with their shapes
         self._forms = {name: x for name, x in inputs.items() if not isinstance(x, Value)}
-        self._work, self._evaluator = work, work.evaluator
+        self._evaluator = work.evaluator
         self._of_sizes = {name for name, x in self.values.items() if x.contents is not None}
         for name in inputs if strict else ():  # in their order, and whether or not they are read
             self.value(name)
@@ -172,7 +110,7 @@ class Walk:
                     break
 
     def value(self, name: str) -> Value:
-        """One of the forms becomes an input of the graph when it is first asked for."""
+        """The value of a name. One of the forms becomes an input of the graph when first read."""
         if name not in self.values:
             known: Any = self.constants.get(name)
             form = self._forms.get(name) or form_of(known)
@@ -193,6 +131,10 @@ class Walk:
             return replace(declared(name, known), dims=shape, elements=(UNNAMED,) * prod(shape))
         return declared(name, known)
 
+    def inner(self, work: Work, inputs: Mapping[str, Value], graph: Builder, caller: str) -> Walk:
+        """The walk of a body, which adds to `graph`."""
+        return Walk(work, inputs, self._trace, strict=False, within=(graph, caller))
+
     def _knows(self, name: str) -> bool:
         return name in self.values or name in self.constants or name in self._forms
 
@@ -202,7 +144,7 @@ class Walk:
         except NeedsElements as need:
             self._wait_for(node, need)
         except RunsApart as error:
-            self._send(node, Errand(str(error), keeps_shapes=isinstance(error, Uncounted)))
+            self._send(node, Steered(str(error), keeps_shapes=isinstance(error, Uncounted)))
         except Error as error:
             self._refuse(node, error)
         except (ValueError, TypeError, LookupError, ArithmeticError) as error:
@@ -224,20 +166,30 @@ class Walk:
         if not is_importable(node.operator):
             raise Unimplemented(UNKNOWN)
         inputs = [self._input(node, name) if name else None for name in node.inputs]
-        bodies = {name: partial(self._body, node, body) for name, body in node.bodies.items()}
-        given = attributes_of(node.proto), inputs, len(node.outputs), bodies, node.invariants
-        call = Call(self.graph, node.operator, *given)
-        with self.graph.naming(self._caller or name_of(node.proto)):
+        call = Call(
+            self.graph,
+            node.operator,
+            attributes_of(node.proto),
+            inputs,
+            outputs=len(node.outputs),
+            bodies={n: partial(bodies.imported, self, node, b) for n, b in node.bodies.items()},
+            invariants=node.invariants,
+            generator=lambda: node.generator,
+            memory_limit=self._evaluator.options.memory_limit,
+        )
+        with self.graph.naming(self.caller or name_of(node.proto)):
             made = IMPORTERS[node.operator](call) if node.operator in IMPORTERS else []
         if isinstance(made, InNumPy):
-            self._require_room(made)
+            for shape, dtype in made.results:
+                least = prod(1 if n is None else n for n in shape)
+                require_room(least * dtype.size, call.memory_limit)
             return made
         results = [made] if isinstance(made, Value) else made
         found = {name for name, result in zip(node.outputs, results, strict=False) if result}
-        if not (missing := (self._work.read.keys() & node.outputs) - found):
+        if not (missing := (self.work.read.keys() & node.outputs) - found):
             return results
         if is_function(node.operator):
-            return self._inlined(node)
+            return bodies.inlined(self, node)
         raise Unimplemented(f"networks do not give its output {quoted(min(missing))}")
 
     def _input(self, node: Node, name: str) -> Value:
@@ -245,56 +197,6 @@ class Walk:
         if node.operator in READING_NIBBLES and (wide := in_bytes(known)) is not known:
             return Value.of(wide)
         return self.value(name)
-
-    def _inlined(self, node: Node) -> Sequence[Value | None]:
-        """The results of the function that ONNX defines it by."""
-        constants = {name: self.constants[name] for name in node.reads if name in self.constants}
-        body = body_of(node, {name: self.declared(name) for name in node.reads}, constants)
-        work = Work.of(body, Evaluator(body, self._evaluator.options))
-        inputs = {name: self.value(name) for name in work.variables}
-        inner = Walk(
-            work,
-            inputs,
-            self._trace,
-            strict=False,
-            within=(self.graph, self._caller or name_of(node.proto)),
-        )
-        for part, error in inner.refused.items():
-            raise type(error)(f"in its definition, {printable(part.operator)}: {error}")
-        if inner.waiting:
-            raise self._need_of(inputs.values(), inner)
-        return [inner.value(name) if name else None for name in node.outputs]
-
-    def _need_of(self, inputs: Iterable[Value], inner: Walk) -> Unimplemented:
-        """Why a function's body waits: it is taken to be for those of its inputs that are small."""
-        reason = f"in its definition, {next(iter(inner.waiting.values()))}"
-        small = (x for x in inputs if not x.is_constant and typical(x.size) <= MOST_LISTED)
-        for x in sorted(small, key=lambda x: x.dtype.is_float):
-            are_sizes = not (x.dtype.is_float or is_listed(x)) and x.size > 0
-            return NeedsElements(reason, x, are_sizes=are_sizes)
-        return Unimplemented(reason)
-
-    def _body(self, node: Node, body: Body, graph: Builder, *arguments: Value) -> list[Value]:
-        """The results of a branch, or of one turn of a loop."""
-        if len(arguments) != len(body.inputs):
-            raise InvalidArguments(
-                f"its graph takes {len(body.inputs)} inputs, not {len(arguments)}"
-            )
-        work = replace(self._work, constants=self.constants).within(body, node)
-        given = {
-            own.name: views.with_rank(graph, x, int(own.dims == (1,)))  # a counter may have an axis
-            for own, x in zip(body.inputs, arguments, strict=True)
-        }
-        inputs = {name: given.get(name) or self.value(name) for name in work.variables}
-        inner = Walk(work, inputs, self._trace, strict=False, within=(graph, self._caller))
-        for part, error in inner.refused.items():
-            kind = NeedsFixedSizes if inner.needs_fixed_sizes else type(error)
-            raise kind(f"in its graph, {part}: {error}")
-        for part, reason in unknown_nodes(inner.left, set(inner.constants)).items():
-            raise Unimplemented(f"in its graph, {part}: {reason}")
-        for part, reason in inner.waiting.items():
-            raise RunsApart(f"in its graph, {part}: {reason}")
-        return list(map(inner.value, body.outputs))
 
     def _wait_for(self, node: Node, need: NeedsElements) -> None:
         name = next((name for name in node.reads if self.values.get(name) is need.value), None)
@@ -305,30 +207,22 @@ class Walk:
             self.waiting[node] = str(need)
             self.left.append(node)
         else:
-            self._send(node, Errand(str(need), fixed=frozenset([name])))
+            self._send(node, Pinned(str(need), name))
 
     def _send(self, node: Node, errand: Errand) -> None:
         self.errands[node], self.waiting[node] = errand, errand.reason
         self.left.append(node)
 
     def _send_to_numpy(self, node: Node, made: InNumPy) -> None:
-        """As a node that reads the importer's values, under names that no model has."""
+        """Send a copy of the node, which reads the values that its importer made."""
         sent, own = copy(node), {self.values.get(name): name for name in node.reads}
+        # ONNX's names hold no NUL, so these are free.
         names = (own.get(x) or f"{name_of(node.proto)}\0{id(x)}" for x in made.inputs)
         sent.inputs = sent.reads = tuple(names)
         for name, x in zip(sent.inputs, made.inputs, strict=True):
             self.values[name] = x
             self.constants |= {name: x} if x.is_constant else {}
-        results = zip(node.outputs, made.results, strict=False)
-        types = {name: Input(name, dtype.numpy, named(shape)) for name, (shape, dtype) in results}
-        compute = partial(_in_dtypes, made.compute, [dtype for _, dtype in made.results])
-        self._send(sent, Errand(made.reason, compute, results=types))
-
-    def _require_room(self, made: InNumPy) -> None:
-        limit = self._evaluator.options.memory_limit
-        for shape, dtype in made.results:
-            if (nbytes := prod(1 if n is None else n for n in shape) * dtype.size) > limit:
-                raise OutOfMemory(f"its result needs {nbytes} bytes, but memory_limit is {limit}")
+        self._send(sent, Computed(made))
 
     def _take(self, node: Node, results: Sequence[Value | None]) -> None:
         is_of_sizes = all(name in self._of_sizes or name in self.constants for name in node.reads)
@@ -360,23 +254,3 @@ class Walk:
             if each.dtype is not None and each.dims is not None:
                 shape = tuple(1 if isinstance(size, str) else size for size in each.dims)
                 self._forms[name] = Form(shape, each.dtype)
-
-
-def _in_dtypes(
-    compute: Callable[..., Sequence[Any]], dtypes: Sequence[DType], *inputs: Any
-) -> list[Any]:
-    return [np.asarray(y, dtype.numpy) for y, dtype in zip(compute(*inputs), dtypes, strict=True)]
-
-
-def unknown_nodes(nodes: Sequence[Node], foldable: set[str]) -> dict[Node, str]:
-    """The nodes that no sizes could put into a network, in bodies too."""
-    unknown = {}
-    for node in nodes:
-        if node.operator in MEASURING or (foldable.issuperset(node.reads) and can_fold(node)):
-            foldable.update(node.outputs)
-        elif not is_importable(node.operator):
-            unknown[node] = UNKNOWN
-        else:
-            for body in node.bodies.values():
-                unknown |= unknown_nodes(body.nodes, foldable | body.constants.keys())
-    return unknown

@@ -12,7 +12,8 @@ from pooldnn.graph.template import Template
 from pooldnn.integrations.onnx.inputs import Input
 from pooldnn.integrations.onnx.model import Model, Node
 from pooldnn.integrations.onnx.protos import name_of
-from pooldnn.integrations.onnx.walk import Walk, Work, unknown_nodes
+from pooldnn.integrations.onnx.walk import Walk
+from pooldnn.integrations.onnx.work import Work, unknown_nodes
 
 
 def tensor_inputs(model: Model) -> list[Input]:
@@ -30,7 +31,7 @@ def require_no_refusal(walk: Walk) -> None:
 
 
 def whole_template(work: Work, inputs: Collection[str], walk: Walk, trace: Trace) -> Template:
-    """Of a walk that took every node."""
+    """The template of a walk that took every node."""
     for name, distinct in zip(
         work.outputs, distinct_outputs(list(inputs), work.outputs), strict=True
     ):
@@ -50,11 +51,11 @@ def distinct_outputs(inputs: Sequence[str], outputs: Sequence[str]) -> list[str]
 
 def refusal_of(reasons: Mapping[Node, str]) -> Unimplemented:
     return Unimplemented(
-        f"a network cannot take these nodes, which `prepare` may run:{listed(reasons)}"
+        f"a network cannot take these nodes, which `prepare` may run:{grouped(reasons)}"
     )
 
 
-def listed(reasons: Mapping[Node, str]) -> str:
+def grouped(reasons: Mapping[Node, str]) -> str:
     """A line for each operator and reason."""
     groups = defaultdict[tuple[str, str], list[str]](list)
     for node, reason in reasons.items():

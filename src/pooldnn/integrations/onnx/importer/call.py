@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pooldnn.core.dtypes import Array, DType
-from pooldnn.core.errors import InvalidArguments, Unimplemented, quoted
+from pooldnn.core.errors import InvalidArguments, OutOfMemory, Unimplemented, quoted
 from pooldnn.core.symbols import is_open
 from pooldnn.graph.ir import sizes
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.values import Value
+from pooldnn.graph.template import MEMORY_LIMIT
 
 _ORDINALS = "first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth"
 
@@ -47,6 +48,8 @@ class Call:
     # Each imports one of the node's graphs into a builder, from values to values.
     bodies: Mapping[str, Callable[..., Sequence[Value]]] = field(default_factory=dict)
     invariants: Collection[int] = ()  # the inputs that a loop's body passes on as they are
+    generator: Callable[[], np.random.Generator] = np.random.default_rng  # gives the node's own
+    memory_limit: int = MEMORY_LIMIT
 
     def has(self, index: int) -> bool:
         """Whether an optional input is given."""
@@ -137,6 +140,12 @@ class Call:
         for name, value in self.attributes.items():
             if name not in attributes.split() and value not in harmless.get(name, (0, "NONE")):
                 raise Unimplemented(f"networks do not take its attribute {quoted(name)}")
+
+
+def require_room(nbytes: int, limit: int) -> None:
+    """Refuse a result that is about to be allocated between networks."""
+    if nbytes > limit:
+        raise OutOfMemory(f"its result needs {nbytes} bytes, but memory_limit is {limit}")
 
 
 def _ordinal(index: int) -> str:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.graph.ir import sizes
 from pooldnn.graph.ir.builder import Builder, RunsApart
-from pooldnn.graph.ir.values import Value
+from pooldnn.graph.ir.values import Value, resized
 from pooldnn.graph.operators import control, indexing, views
 from pooldnn.integrations.onnx.importer.call import Call, Importer, InNumPy
+from pooldnn.integrations.onnx.sequences import Join
 
 
 def _if(call: Call) -> Sequence[Value]:
@@ -40,15 +42,18 @@ def _loop(call: Call) -> Sequence[Value] | InNumPy:
 
     try:
         lasts, stacks, turns = control.loop(
-            graph, body, states, flag or control.TRUE, most, lambda: call.sizes(0)[0]
+            graph, body, states, flag or control.TRUE, most, length=lambda: call.sizes(0)[0]
         )
     except InvalidArguments:  # it may take no turn
         if most and most.is_constant and most.constant > 0 and (not flag or control.is_true(flag)):
             raise
         raise RunsApart("its body does not take these sizes") from None
     lasts = every(lasts)
+    joins = [Join.of(call.attributes, n) for n in reversed(range(len(stacks)))]
     if not (stacks and turns):
-        return [*lasts, *stacks]
+        return [*lasts, *map(partial(_joined, graph), stacks, joins)]
+    if any(join != Join() for join in joins):
+        raise control.Uncounted("the number of its turns depends on data")
 
     def cut(count: Array, *results: Array) -> list[Array]:
         return [*results[: len(lasts)], *(y[:count].copy() for y in results[len(lasts) :])]
@@ -60,22 +65,33 @@ def _loop(call: Call) -> Sequence[Value] | InNumPy:
     )
 
 
+def _joined(graph: Builder, stack: Value, join: Join) -> Value:
+    if join.is_new:
+        return views.move_axis(graph, stack, 0, views.axis_of(stack, join.axis))
+    (turns, *row), axis = stack.shape, views.axis_of(Value(stack.shape[1:], stack.dtype), join.axis)
+    shape = resized(tuple(row), axis, turns * row[axis])
+    return views.reshape(graph, views.move_axis(graph, stack, 0, axis), shape)
+
+
+def scan_ways(
+    attributes: Mapping[str, Any], side: str, tensors: Sequence[Any]
+) -> Iterable[tuple[Any, int, int]]:
+    """Each of a `Scan`'s inputs or outputs, its axis, and its step along that."""
+    axes, directions = (
+        attributes.get(f"scan_{side}_{each}") or [0] * len(tensors)
+        for each in ("axes", "directions")
+    )
+    return zip(tensors, axes, (-1 if each else 1 for each in directions), strict=True)
+
+
 def _scan(call: Call) -> Sequence[Value]:
     graph, inputs = call.graph, list(map(call.value, range(len(call.inputs))))
     if not 0 <= (kept := len(inputs) - call.attributes["num_scan_inputs"]) < len(inputs):
         raise invalid("num_scan_inputs", len(inputs) - kept, f"it has {len(inputs)} inputs")
 
-    def ways(side: str, tensors: Sequence[Value]) -> zip[tuple[Value, int, int]]:
-        """Each tensor, its axis, and its step along that."""
-        axes, directions = (
-            call.get(f"scan_{side}_{each}", None) or [0] * len(tensors)
-            for each in ("axes", "directions")
-        )
-        return zip(tensors, axes, (-1 if each else 1 for each in directions), strict=True)
-
     scanned = [
         views.sliced(graph, views.move_axis(graph, x, axis, 0), 0, None, None, step)
-        for x, axis, step in ways("input", inputs[kept:])
+        for x, axis, step in scan_ways(call.attributes, "input", inputs[kept:])
     ]
     if any(x.shape[0] != scanned[0].shape[0] for x in scanned):
         raise InvalidArguments(f"it scans unequal lengths: {[x.shape[0] for x in scanned]}")
@@ -85,12 +101,10 @@ def _scan(call: Call) -> Sequence[Value]:
         results = call.bodies["body"](inner, *own, *rows)
         return control.Turn(control.TRUE, results[:kept], results[kept:])
 
-    count = scanned[0].shape[0]
-    most = sizes.listed(count, DType.s64)
-    lasts, rows, _ = control.loop(graph, body, inputs[:kept], control.TRUE, most, lambda: count)
+    lasts, rows, _ = control.counted_loop(graph, body, inputs[:kept], scanned[0].shape[0])
     stacks = (
         views.move_axis(graph, views.sliced(graph, y, 0, None, None, step), 0, axis)
-        for y, axis, step in ways("output", rows)
+        for y, axis, step in scan_ways(call.attributes, "output", rows)
     )
     return [*lasts, *stacks]
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -18,11 +17,6 @@ from pooldnn.integrations.onnx.importer.call import Call, Importer, InNumPy
 from pooldnn.integrations.onnx.inputs import held_dtype
 
 _DRAWS = "it draws random numbers"
-
-
-def _generator(call: Call) -> np.random.Generator:
-    seed = call.get("seed", None)
-    return np.random.default_rng(seed if seed is None else list(struct.pack("<f", seed)))
 
 
 def _dtype(call: Call, default: DType) -> DType:
@@ -47,7 +41,7 @@ def _drawn(draw: Callable[..., Array], call: Call) -> InNumPy:
     else:
         shape = tuple(checks.integer("shape", n, 0) for n in call.attributes["shape"])
         dtype = _dtype(call, DType.f32)
-    numbers = partial(draw, call.attributes, _generator(call))
+    numbers = partial(draw, call.attributes, call.generator())
 
     def compute(extents: Array) -> list[Array]:
         return [numbers(extents.tolist(), np.float64 if dtype == DType.f64 else np.float32)]
@@ -56,12 +50,12 @@ def _drawn(draw: Callable[..., Array], call: Call) -> InNumPy:
 
 
 def _bernoulli(call: Call) -> InNumPy:
-    rng, result = _generator(call), (call.x.shape, _dtype(call, call.x.dtype))
+    rng, result = call.generator(), (call.x.shape, _dtype(call, call.x.dtype))
     return InNumPy(_DRAWS, lambda p: [rng.random(p.shape) < p], [call.x], [result])
 
 
 def _multinomial(call: Call) -> InNumPy:
-    rng, count = _generator(call), checks.integer("sample_size", call.get("sample_size", 1))
+    rng, count = call.generator(), checks.integer("sample_size", call.get("sample_size", 1))
     if len(call.x.shape) != 2 or call.x.shape[1] == 0:
         raise InvalidArguments(f"the shape {call.x.shape} is not a batch of classes")
 

@@ -33,9 +33,9 @@ def _shaped(call: Call, index: int, shape: Shape) -> Value:
 
 
 def imported(
-    cell: Cell, call: Call, in_bytes: Callable[[Value], Value] | None = None
+    cell: Cell, call: Call, product: Callable[[Value], Value] | None = None
 ) -> list[Value]:
-    """`in_bytes` gives the product of the inputs, with this bias, where their weights are bytes."""
+    """A layer's results. `product` multiplies the inputs and adds a bias, if weights are bytes."""
     graph, x, kind = call.graph, call.x, CELLS[cell]
     direction = checks.choice("direction", call.get("direction", "forward"), Direction)
     if len(x.shape) != 3 or len(call.value(_R).shape) != 3:
@@ -50,15 +50,13 @@ def imported(
         call.fixed(index)
         return _shaped(call, index, (sides, *shape)).constant
 
-    recurrent, (own_bias, bias) = (
-        constant(_R, rows, size),
-        np.split(constant(_BIAS, 2 * rows), 2, 1),
-    )
+    recurrent = constant(_R, rows, size)
+    own_bias, bias = np.split(constant(_BIAS, 2 * rows), 2, 1)
     if call.has(_PEEPHOLES):
         bias = np.concatenate([bias, constant(_PEEPHOLES, PEEPHOLES * size)], 1)
     weights = views.reshape(graph, _shaped(call, _W, (sides, rows, x.shape[2])), (sides * rows, -1))
     weights, own = views.transpose(graph, weights, (1, 0)), Value.of(own_bias.ravel())
-    sums = in_bytes(own) if in_bytes else matmul(graph, x, weights, own, wide=True)
+    sums = product(own) if product else matmul(graph, x, weights, own, wide=True)
     sums = views.move_axis(graph, sums, is_batch_first, 0)
 
     def state(index: int) -> Value:
@@ -82,8 +80,8 @@ def imported(
         graph,
         *(sums, states, lengths, Value.of(recurrent), Value.of(bias)),
         dtype=x.dtype,
-        precision=Precision.fast if in_bytes else Precision.full,
-        may_loop=not (in_bytes or x.is_constant),  # a constant is for the evaluator
+        precision=Precision.fast if product else Precision.full,
+        may_loop=not (product or x.is_constant),  # a constant is for the evaluator
         cell=cell,
         direction=direction,
         activations=_activations(call, sides * len(kind.activations)),
@@ -100,17 +98,14 @@ def imported(
 
 
 def _activations(call: Call, count: int) -> tuple[tuple[str, float, float], ...] | None:
-    """Each takes the next alpha and beta, if it has a use for them."""
-    if not (
-        names := [each.decode(errors="replace").lower() for each in call.get("activations", ())]
-    ):
+    """The gates' functions. Each takes the next alpha and beta, if it has a use for them."""
+    names = [each.decode(errors="replace").lower() for each in call.get("activations", ())]
+    if not names:
         return None
     if len(names) < count or not ACTIVATIONS.keys() >= set(names):
         raise invalid("activations", names, f"needs {count} of {', '.join(ACTIVATIONS)}")
-    given, activations = (
-        [list(call.get(f"activation_{each}", ())) for each in ("alpha", "beta")],
-        [],
-    )
+    given = [list(call.get(f"activation_{each}", ())) for each in ("alpha", "beta")]
+    activations = []
     for name in names[:count]:
         pairs = zip(given, ACTIVATIONS[name].defaults, strict=False)
         alpha, beta, *_ = *(left.pop(0) if left else usual for left, usual in pairs), 0.0, 0.0
@@ -119,15 +114,13 @@ def _activations(call: Call, count: int) -> tuple[tuple[str, float, float], ...]
 
 
 def _quantized_lstm(call: Call) -> list[Value]:
-    """Its inputs are rounded to bytes, and its states only to 16 bits."""
+    """An LSTM whose inputs are rounded to bytes, and whose states only to 16 bits."""
     inputs = list(call.inputs[:_SCALES])
     for index, first in (_W, _SCALES), (_R, _SCALES + 2):
         integers, scale, zero = map(call.constant, (index, first, first + 1))
         require_finite(scale)
-        if integers.ndim != 3 or {scale.shape, zero.shape} - {
-            integers.shape[:1],
-            integers.shape[::2],
-        }:
+        allowed = {integers.shape[:1], integers.shape[::2]}
+        if integers.ndim != 3 or {scale.shape, zero.shape} - allowed:
             shapes = f"{integers.shape}, {scale.shape} and {zero.shape}"
             raise InvalidArguments(
                 f"its {_NAMES[index]}, scale and zero point have the shapes {shapes}"
@@ -141,10 +134,10 @@ def _quantized_lstm(call: Call) -> list[Value]:
     )
     factors = [call.x, *map(Value.of, (integers.swapaxes(0, 1).reshape(features, -1), *numbers))]
 
-    def in_bytes(bias: Value) -> Value:
+    def product(bias: Value) -> Value:
         return dynamic_matmul(replace(call, inputs=[*factors, bias], attributes={}))
 
-    return imported(Cell.lstm, replace(call, inputs=inputs), in_bytes)
+    return imported(Cell.lstm, replace(call, inputs=inputs), product)
 
 
 IMPORTERS: dict[str, Importer] = {

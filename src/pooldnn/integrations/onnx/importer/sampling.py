@@ -122,21 +122,23 @@ def _chosen(call: Call, name: str, choices: tuple[str, ...]) -> str:
     return str(choice)
 
 
+def _pictures(call: Call) -> Value:
+    if prod(call.x.shape[2:]) == 0:
+        raise InvalidArguments(f"the shape {call.x.shape} has no pixel to read")
+    return call.x
+
+
 def _grid_sample(call: Call) -> Value:
-    x, grid = call.x, call.floats(1)
+    x, grid = _pictures(call), call.floats(1)
     rank, mode = len(x.shape), _chosen(call, "mode", ("linear", "nearest", "cubic"))
-    if rank < 3 or (len(grid.shape), *grid.shape[:1], *grid.shape[-1:]) != (
-        rank,
-        x.shape[0],
-        rank - 2,
-    ):
+    if not 3 <= rank == len(grid.shape) or grid.shape[:: rank - 1] != (x.shape[0], rank - 2):
         raise InvalidArguments(f"a grid of the shape {grid.shape} does not fit {x.shape}")
     border, corners = _chosen(call, "padding_mode", sampling.BORDERS), call.get("align_corners", 0)
     return sampling.grid_sample(call.graph, x, grid, mode, border, corners=bool(corners))
 
 
 def _roi_align(call: Call) -> Value:
-    x, regions, images = call.x, call.floats(1), call.value(2)
+    x, regions, images = _pictures(call), call.floats(1), call.value(2)
     if len(x.shape) != 4 or len(images.shape) != 1 or regions.shape != (*images.shape, 4):
         raise InvalidArguments(
             f"the shapes {x.shape}, {regions.shape} and {images.shape} do not fit"

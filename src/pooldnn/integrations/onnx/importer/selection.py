@@ -16,7 +16,7 @@ from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators import indexing, views
 from pooldnn.graph.operators.elementwise import applied, cast, mapped
 from pooldnn.graph.operators.reduction import reduce
-from pooldnn.integrations.onnx.importer.call import Call, Importer, InNumPy
+from pooldnn.integrations.onnx.importer.call import Call, Importer, InNumPy, require_room
 
 _SIZED_BY_DATA = "the size of its result depends on data"
 
@@ -29,18 +29,18 @@ def _top(call: Call) -> list[Value]:
 
 def _hardmax(call: Call) -> Value:
     x, axis = call.x, views.axis_of(call.x, call.get("axis", -1))
-    first, places = (
-        reduce(call.graph, "first_max", x, [axis]),
-        indexing.places(call.graph, x.shape, axis),
-    )
+    first = reduce(call.graph, "first_max", x, [axis])
+    places = indexing.places(call.graph, x.shape, axis)
     return cast(call.graph, applied(call.graph, "equal", first, places), x.dtype)
 
 
 def _non_zero(call: Call) -> InNumPy:
+    rank, limit = max(len(call.data.shape), 1), call.memory_limit
+
     def compute(x: Array) -> list[Array]:
+        require_room(int(np.count_nonzero(x)) * rank * DType.s64.size, limit)
         return [np.array(np.atleast_1d(x).nonzero(), np.int64)]
 
-    rank = max(len(call.data.shape), 1)
     return InNumPy(_SIZED_BY_DATA, compute, [call.data], [((rank, None), DType.s64)])
 
 
@@ -79,10 +79,8 @@ def _distinct(axis: int, is_sorted: bool, x: Array) -> list[Array]:
 
 
 def _suppression(call: Call) -> InNumPy:
-    graph, boxes, scores = (
-        call.graph,
-        *(cast(call.graph, call.floats(i), DType.f32) for i in (0, 1)),
-    )
+    graph = call.graph
+    boxes, scores = (cast(graph, call.floats(i), DType.f32) for i in (0, 1))
     if len(scores.shape) != 3 or boxes.shape != (scores.shape[0], scores.shape[2], 4):
         raise InvalidArguments(
             f"boxes of the shape {boxes.shape} do not fit scores of {scores.shape}"
@@ -102,10 +100,10 @@ def _suppression(call: Call) -> InNumPy:
     ]
     op = Suppress(formula=Argument(0, DType.s64), count=least(greatest(most, 0), scores.shape[2]))
     kept = graph.add(op, scores, views.concat(graph, corners, 2), views.concat(graph, limits, 1))
-    return InNumPy(_SIZED_BY_DATA, _listed_boxes, [kept, limits[1]], [((None, 3), DType.s64)])
+    return InNumPy(_SIZED_BY_DATA, _chosen_boxes, [kept, limits[1]], [((None, 3), DType.s64)])
 
 
-def _listed_boxes(kept: Array, overlap: Array) -> list[Array]:
+def _chosen_boxes(kept: Array, overlap: Array) -> list[Array]:
     if not 0 <= overlap.item() <= 1:
         raise invalid("iou_threshold", overlap.item(), "must be from 0 to 1")
     found = (kept >= 0).nonzero()

@@ -22,7 +22,7 @@ _LONGEST_PRODUCT = 256
 
 
 def _transformed(x: Array, length: Array, *, axis: int, inverse: bool, half: bool) -> list[Array]:
-    """The last axis holds a real part, and may hold an imaginary one."""
+    """NumPy's transform. The last axis holds a real part, and may hold an imaginary one."""
     wide = x.astype(np.promote_types(x.dtype, np.float32), "C")
     z = wide.view(np.promote_types(wide.dtype, np.complex64)) if x.shape[-1] == 2 else wide
     kinds = (np.fft.ifft, np.fft.irfft) if inverse else (np.fft.fft, np.fft.rfft)
@@ -53,7 +53,7 @@ def _transform(
 
 
 def _basis(length: int, *, inverse: bool, half: bool) -> Array:
-    """(inputs, their parts, outputs, their parts), in f64.
+    """The matrix of a transform, as (inputs, their parts, outputs, their parts) in f64.
 
     Exported models find a phase from `imaginary / real`, and from whether `imaginary > 0`. So in
     f64 no bin cancels to 0 + 0i, and those that are real lean by a rounding towards a phase of +π.
@@ -71,11 +71,8 @@ def _basis(length: int, *, inverse: bool, half: bool) -> Array:
 
 def _dft(call: Call) -> Value | InNumPy:
     x, (axis,) = call.x, call.integers(2, [-2])
-    axis, inverse, half = (
-        views.axis_of(x, axis),
-        bool(call.get("inverse", 0)),
-        bool(call.get("onesided", 0)),
-    )
+    axis = views.axis_of(x, axis)
+    inverse, half = bool(call.get("inverse", 0)), bool(call.get("onesided", 0))
     (length,) = call.sizes(1, [2 * (x.shape[axis] - 1) if inverse and half else x.shape[axis]])
     return _transform(call, x, axis, length, inverse=inverse, half=half)
 
