@@ -9,24 +9,19 @@ PAGE = Path(__file__).parents[1] / "docs" / "onnx-operators.md"
 _HEAD = "| Kind | ONNX's operators | ONNX Runtime's, in `com.microsoft` |\n|---|---|---|\n"
 
 
+def _spelt(names):
+    return ", ".join(f"`{name.rpartition('.')[2]}`" for name in sorted(names))
+
+
 def table():
-    rows = {kind: list(family.IMPORTERS) for kind, family in FAMILIES.items()} | {
-        "Sizes": MEASURING
-    }
+    rows = {kind: family.IMPORTERS for kind, family in FAMILIES.items()} | {"Sizes": MEASURING}
     lines = []
     for kind, names in rows.items():
-        parts = (
-            ", ".join(
-                f"`{name.rpartition('.')[2]}`"
-                for name in sorted(names)
-                if ("." in name) == is_theirs
-            )
-            for is_theirs in (False, True)
-        )
-        lines.append(f"| {kind} | {' | '.join(parts)} |\n")
+        theirs = {name for name in names if "." in name}
+        lines.append(f"| {kind} | {_spelt(set(names) - theirs)} | {_spelt(theirs)} |\n")
     return _HEAD + "".join(lines)
 
 
 if __name__ == "__main__":
     before, _, rest = PAGE.read_text("utf-8").partition(_HEAD)
-    PAGE.write_text(before + table() + "\n" + rest.partition("\n\n")[2], "utf-8")
+    PAGE.write_text(before + table() + "\n" + f"\n{rest}".partition("\n\n")[2], "utf-8")

@@ -82,7 +82,7 @@ class Phase(NamedTuple):
 
 
 def phases_of(desc: Any, side: int, real: DType) -> tuple[Phase, ...]:
-    """Of one of an `RnnDesc`'s directions."""
+    """The phases of a step in one of an `RnnDesc`'s directions."""
     usual = CELLS[desc.cell].activations
     named = desc.activations or [(name, 0, 0) for name in usual * (side + 1)]
     row = partial(Argument, dtype=real)

@@ -54,18 +54,15 @@ class RnnDesc(MatricesDesc):
         kind, sides = CELLS[cell], 1 + (direction == Direction.bidirectional)
         if len(src.dims) != 3 or not src.dims[2] or src.dims[2] % (sides * kind.gates):
             raise invalid("src", src, f"must be (steps, batch, {sides * kind.gates} · size)")
-        wanted = {"states": (kind.states, src.dims[1], src.dims[2] // kind.gates)}
-        for name, dims in (wanted | {"lengths": (1, src.dims[1])}).items():
-            if given.get(name) is not None:
-                md = given[name] = (float_matrices if name in wanted else matrices)(
-                    name, given[name]
-                )
-                if md.dims != dims or (name == "lengths" and md.dtype.numpy.kind not in "iu"):
-                    raise invalid(
-                        name,
-                        md,
-                        f"must have the dims {dims}" + ", of integers" * (name not in wanted),
-                    )
+        if given.get("states") is not None:
+            dims: tuple[int, ...] = kind.states, src.dims[1], src.dims[2] // kind.gates
+            states = given["states"] = float_matrices("states", given["states"])
+            if states.dims != dims:
+                raise invalid("states", states, f"must have the dims {dims}")
+        if given.get("lengths") is not None:
+            lengths = given["lengths"] = matrices("lengths", given["lengths"])
+            if lengths.dims != (dims := (1, src.dims[1])) or lengths.dtype.numpy.kind not in "iu":
+                raise invalid("lengths", lengths, f"must have the dims {dims}, of integers")
         for name, owner in _ONLY_FOR.items():
             if given.get(name) and cell != owner:
                 raise invalid(name, given[name], f"goes with cell={owner.value!r}")
@@ -92,7 +89,7 @@ class RnnDesc(MatricesDesc):
 
 
 def _activation(given: Any) -> tuple[str, float, float]:
-    """From a name, or a name with its alpha and beta."""
+    """An activation in full, from a name or a name with its alpha and beta."""
     name, *numbers = given if checks.is_sequence(given) and given else [given]
     if not isinstance(name, str) or name not in ACTIVATIONS or len(numbers) > 2:
         raise invalid("activations", given, f"must be among {', '.join(ACTIVATIONS)}")
@@ -110,5 +107,5 @@ def backward_sides(desc: RnnDesc) -> tuple[bool, ...]:
 
 
 def size_of(desc: RnnDesc) -> int:
-    """That of one direction's state."""
+    """The size of one direction's state."""
     return int(desc.dst_desc.dims[2] // len(backward_sides(desc)))

@@ -43,9 +43,8 @@ def _convolution(
     )
     if not call.has(2):
         return y
-    return applied(
-        graph, "add", y, views.reshape(graph, call.floats(2), (y.shape[1], *[1] * len(y.shape[2:])))
-    )
+    bias = views.reshape(graph, call.floats(2), (y.shape[1], *[1] * len(y.shape[2:])))
+    return applied(graph, "add", y, bias)
 
 
 def _pool(call: Call) -> list[Value]:
