@@ -15,7 +15,7 @@ import pooldnn as dnn
 from pooldnn.cli.shell import app
 from pooldnn.codegen import llvm
 from pooldnn.codegen.builder import module
-from pooldnn.core import files, lazy, progress, system
+from pooldnn.core import cpus, files, lazy, progress
 from pooldnn.core.privacy import lets_others_write
 from pooldnn.kernel.program import KernelProgram
 from pooldnn.runtime import disk, fingerprint
@@ -221,7 +221,7 @@ def test_the_command_shows_and_clears_only_its_own_files(folder):
 
 
 def test_a_batch_compiles_equal_programs_once_and_to_the_same_code(folder, monkeypatch):
-    monkeypatch.setattr(system, "usable_cpus", lambda: 4)
+    monkeypatch.setattr(cpus, "usable_cpus", lambda: 4)
     programs = [program_of(described(alg, size)) for alg in ("max", "sum") for size in (2, 3, 4)]
     before, loaded = kernels.compilations, load(programs * 2)
     assert kernels.compilations - before == len({kernel.address for kernel in loaded}) == 6

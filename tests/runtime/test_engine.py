@@ -8,19 +8,70 @@ import pooldnn as dnn
 from pooldnn.codegen import isa as targets
 from pooldnn.codegen import llvm
 from pooldnn.codegen.isa import AVX2, AVX512
+from pooldnn.core import cpus, system
 
 
 @pytest.fixture(autouse=True)
 def plain_environment(monkeypatch):
-    for name in "POOLDNN_MAX_CPU_ISA", "POOLDNN_NUM_THREADS", "POOLDNN_VERBOSE":
+    for name in "POOLDNN_MAX_CPU_ISA", "POOLDNN_NUM_THREADS", "POOLDNN_VERBOSE", "OMP_NUM_THREADS":
         monkeypatch.delenv(name, raising=False)
 
 
-def test_defaults_come_from_the_host():
+@pytest.fixture
+def container(tmp_path, monkeypatch):
+    """Makes up the files of a machine with 64 CPUs."""
+    monkeypatch.setattr(cpus, "_ROOT", tmp_path)
+    monkeypatch.setattr(cpus, "_quotas_at", cpus._quotas_at.__wrapped__)
+
+    def make(groups, limits):
+        monkeypatch.setattr(system, "allowed_cpus", lambda: 64)
+        files = {f"sys/fs/cgroup/{name}": text for name, text in limits.items()}
+        for name, text in (files | {"proc/self/cgroup": groups}).items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text + "\n")
+
+    return make
+
+
+def test_defaults_come_from_the_host(container):
     engine = dnn.Engine()
     assert (engine.kind, engine.isa) == ("cpu", llvm.host_isas()[0].name)
     has_mask = hasattr(os, "sched_getaffinity")
     assert engine.threads == (len(os.sched_getaffinity(0)) if has_mask else os.cpu_count())
+
+
+def old_limit(folder, quota):
+    return {f"{folder}/cpu.cfs_quota_us": str(quota), f"{folder}/cpu.cfs_period_us": "100000"}
+
+
+@pytest.mark.parametrize(
+    ("groups", "limits", "threads"),
+    [
+        ("0::/", {"cpu.max": "400000 100000"}, 4),
+        ("0::/", {"cpu.max": "250000 100000"}, 3),
+        ("0::/", {"cpu.max": "10000 100000"}, 1),
+        ("0::/", {"cpu.max": "9900000 100000"}, 64),
+        ("0::/", {"cpu.max": "max 100000"}, 64),
+        ("0::/", {"cpu.max": ""}, 64),
+        ("0::/pod/a:b", {"pod/cpu.max": "200 100", "pod/a/cpu.max": "100 100"}, 2),
+        ("0::/pod/one", {"pod/cpu.max": "500 100", "pod/one/cpu.max": "700 100"}, 5),
+        ("4:memory:/x\n2:cpu,cpuacct:/docker/1f\n0::/", old_limit("cpu,cpuacct", 600000), 6),
+        ("1:cpu:/job", old_limit("cpu", -1) | old_limit("cpu/job", 200000), 2),
+        ("1:cpuset:/", old_limit("cpuset", 200000), 64),
+    ],
+)
+def test_the_default_threads_follow_a_containers_quota(container, groups, limits, threads):
+    container(groups, limits)
+    assert dnn.Engine().threads == threads
+
+
+@pytest.mark.parametrize(("text", "threads"), [("1", 1), ("3,2", 3), ("20", 8), ("0", 8), ("x", 8)])
+def test_a_pool_of_workers_may_lower_the_default_threads(container, monkeypatch, text, threads):
+    container("0::/", {"cpu.max": "800 100"})
+    monkeypatch.setenv("OMP_NUM_THREADS", text)
+    assert dnn.Engine().threads == threads
+    monkeypatch.setenv("POOLDNN_NUM_THREADS", "12")
+    assert dnn.Engine().threads == 12
 
 
 @pytest.mark.parametrize(

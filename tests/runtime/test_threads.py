@@ -1,5 +1,8 @@
 import ctypes as ct
+import os
 import random
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +12,7 @@ import numpy as np
 import pytest
 
 import pooldnn as dnn
+from pooldnn.core.cpus import shared_out
 from pooldnn.runtime.call import KernelCall, Launch
 from pooldnn.runtime.entry import entry_points
 
@@ -60,3 +64,35 @@ def test_a_worker_wakes_to_take_a_chunk_with_aligned_scratch_of_its_own():
         KernelCall([Launch(native, {})], 2)()
         assert scratches[0] != scratches[1] and scratches[0] % 64 == scratches[1] % 64 == 0
         time.sleep(0.02)  # long enough for the worker to fall asleep
+
+
+SLEEPERS = """
+import glob, time, numpy, pooldnn as dnn
+def wakings():
+    files = glob.glob("/proc/self/task/*/status")
+    return {f: open(f).read().split("\\nvoluntary_ctxt_switches:")[1].split()[0] for f in files}
+x = numpy.ones((1, 64, 256, 256), "f")
+for threads in 8, 2:
+    dnn.max_pool(x, 2, engine=dnn.Engine(threads=threads))
+time.sleep(0.5)
+before = wakings()
+dnn.max_pool(x, 2, engine=dnn.Engine(threads=2))
+time.sleep(0.5)
+print(len(before), len(before.items() - wakings().items()))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="this host does not count wakings")
+def test_only_the_invited_workers_wake():
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    printed = subprocess.check_output([sys.executable, "-c", SLEEPERS], env=environment, text=True)
+    assert printed.split() == ["8", "2"]
+
+
+def test_shared_work_raises_its_first_error_and_leaves_no_thread():
+    before, results = threading.active_count(), {}
+    shared_out(lambda n: n * n, range(50), 4, results.__setitem__)
+    assert results == {n: n * n for n in range(50)}
+    with pytest.raises(ZeroDivisionError):
+        shared_out(lambda n: 1 // (n - 7), range(50), 4)
+    assert threading.active_count() == before

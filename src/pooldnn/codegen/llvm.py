@@ -16,6 +16,7 @@ from llvmlite.utils import get_library_name
 
 from pooldnn.codegen.isa import ARCHITECTURES, ISAS, Isa
 from pooldnn.core import system
+from pooldnn.core.cpus import shared_out
 from pooldnn.core.lazy import compiling
 
 _MOST_THREADS = 4  # Python writes IR no faster than these compile it
@@ -166,29 +167,12 @@ def compile_for_host(
 ) -> None:
     """`host_code` of `count` texts, on several cores while this thread draws the next text.
 
-    `receive(number, code)` is called on this thread, in order.
+    `receive(number, code)` is called on this thread.
     """
-    threads = min(count, system.usable_cpus(), _MOST_THREADS)
-    if threads <= 1:
-        for number, (ir, isa) in enumerate(texts):
-            receive(number, host_code(ir, isa))
-        return
-    from concurrent.futures import ThreadPoolExecutor
-
-    # The workers take no lock of ours: this thread holds it for them, so that a fork waits.
+    # The helpers take no lock of ours: this thread holds it for them, so that a fork waits.
     with _compiling():
-        triple, workers = system.loadable_triple(host_triple()), ThreadPoolExecutor(threads)
-        futures, received = [], 0
-        try:
-            for ir, isa in texts:
-                futures.append(workers.submit(_emit_beside_others, ir, isa, triple))
-                while received < len(futures) and futures[received].done():
-                    receive(received, futures[received].result())
-                    received += 1
-            for number in range(received, count):
-                receive(number, futures[number].result())
-        finally:
-            workers.shutdown(cancel_futures=True)
+        triple, threads = system.loadable_triple(host_triple()), min(count, _MOST_THREADS)
+        shared_out(lambda text: _emit_beside_others(*text, triple), texts, threads, receive)
 
 
 class Linker:

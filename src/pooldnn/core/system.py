@@ -23,10 +23,12 @@ class ThreadCalls(NamedTuple):
     give_way: Call
     lock: Call
     unlock: Call
+    new_condition: Call
     wait: Call
-    wake_all: Call
+    wake: Call
     get_local: Call
     set_local: Call
+    clock: Call  # it fills a `timespec`
 
 
 POSIX_THREADS = ThreadCalls(
@@ -34,20 +36,24 @@ POSIX_THREADS = ThreadCalls(
     give_way=("sched_yield",),
     lock=("pthread_mutex_lock", "mutex"),
     unlock=("pthread_mutex_unlock", "mutex"),
+    new_condition=("pthread_cond_init", "condition", 0),
     wait=("pthread_cond_wait", "condition", "mutex"),
-    wake_all=("pthread_cond_broadcast", "condition"),
+    wake=("pthread_cond_signal", "condition"),
     get_local=("pthread_getspecific", "key"),
     set_local=("pthread_setspecific", "key", "pointer"),
+    clock=("clock_gettime", 0, "time"),
 )
 WINDOWS_THREADS = ThreadCalls(
     start=("_beginthread", "function", 0, "argument"),
     give_way=("SwitchToThread",),
     lock=("AcquireSRWLockExclusive", "mutex"),
     unlock=("ReleaseSRWLockExclusive", "mutex"),
+    new_condition=("InitializeConditionVariable", "condition"),
     wait=("SleepConditionVariableSRW", "condition", "mutex", 0xFFFFFFFF, 0),  # with no timeout
-    wake_all=("WakeAllConditionVariable", "condition"),
+    wake=("WakeConditionVariable", "condition"),
     get_local=("FlsGetValue", "key"),
     set_local=("FlsSetValue", "key", "pointer"),
+    clock=("_timespec64_get", "time", 1),
 )
 
 if sys.platform == "win32":
@@ -58,9 +64,8 @@ if sys.platform == "win32":
     def at_fork(**hooks: Callable[[], object]) -> None:
         """Windows has no fork."""
 
-    def init_locks(mutex: ct.c_void_p, condition: ct.c_void_p) -> None:
+    def init_lock(mutex: ct.c_void_p) -> None:
         _kernel32.InitializeSRWLock(mutex)
-        _kernel32.InitializeConditionVariable(condition)
 
     def new_local_key() -> int:
         """Names a pointer of each thread's own, which goes to `free` when that thread ends."""
@@ -73,13 +78,21 @@ if sys.platform == "win32":
     def pinned_symbols() -> dict[str, int]:
         """What the linker must not search for: a process may hold several C libraries."""
         homes = {
-            libc: ("malloc", "free", "memcpy", "memmove", "memset", "_beginthread"),
+            libc: (
+                "malloc",
+                "free",
+                "memcpy",
+                "memmove",
+                "memset",
+                "_beginthread",
+                "_timespec64_get",
+            ),
             ct.WinDLL("ntdll"): ("__chkstk",),  # probes each page of a large stack frame
         }
         functions = {name: home[name] for home, names in homes.items() for name in names}
         return {name: ct.cast(at, ct.c_void_p).value or 0 for name, at in functions.items()}
 
-    def usable_cpus() -> int:
+    def allowed_cpus() -> int:
         ours, everyones = ct.c_size_t(), ct.c_size_t()
         this_process = ct.c_void_p(-1)
         _kernel32.GetProcessAffinityMask(this_process, ct.byref(ours), ct.byref(everyones))
@@ -99,9 +112,8 @@ else:
     def at_fork(**hooks: Callable[[], object]) -> None:
         os.register_at_fork(**hooks)
 
-    def init_locks(mutex: ct.c_void_p, condition: ct.c_void_p) -> None:
+    def init_lock(mutex: ct.c_void_p) -> None:
         libc.pthread_mutex_init(mutex, None)
-        libc.pthread_cond_init(condition, None)
 
     def new_local_key() -> int:
         key = ct.c_ulong() if sys.platform == "darwin" else ct.c_uint()
@@ -112,7 +124,7 @@ else:
     def pinned_symbols() -> dict[str, int]:
         return {}
 
-    def usable_cpus() -> int:
+    def allowed_cpus() -> int:
         if hasattr(os, "sched_getaffinity"):
             return len(os.sched_getaffinity(0))
         return os.cpu_count() or 1

@@ -11,7 +11,7 @@ from pooldnn.core import checks
 from pooldnn.core.errors import invalid
 from pooldnn.runtime import environment
 from pooldnn.runtime.implementation import Implementation
-from pooldnn.runtime.threads import MAX_THREADS
+from pooldnn.runtime.words import MAX_THREADS
 
 
 class Engine:

@@ -7,9 +7,10 @@ import os
 
 from pooldnn.codegen import llvm
 from pooldnn.codegen.isa import ANY, at_or_below
-from pooldnn.core import checks, system
+from pooldnn.core import checks
+from pooldnn.core.cpus import usable_cpus
 from pooldnn.core.errors import invalid
-from pooldnn.runtime.threads import MAX_THREADS
+from pooldnn.runtime.words import MAX_THREADS
 
 log = logging.getLogger("pooldnn")
 
@@ -37,7 +38,10 @@ def default_threads() -> int:
     if text := _setting("POOLDNN_NUM_THREADS"):
         number = int(text) if text.isdecimal() and len(text) < 20 else text
         return checks.integer("POOLDNN_NUM_THREADS", number, 1, MAX_THREADS)
-    return min(system.usable_cpus(), MAX_THREADS)
+    # Pools of workers set this one. It is not ours, so a value that makes no sense is no error.
+    first = _setting("OMP_NUM_THREADS").partition(",")[0].strip()
+    share = int(first) if first.isdecimal() and len(first) < 20 else 0
+    return min(usable_cpus(), share or MAX_THREADS, MAX_THREADS)
 
 
 def verbose_topics() -> frozenset[str]:

@@ -9,7 +9,7 @@ second caller that finds the pool held works alone.
 from __future__ import annotations
 
 import ctypes as ct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 from typing import NamedTuple
@@ -19,11 +19,12 @@ from pooldnn.codegen.values import I32, I64, PTR, Int, Type, Value
 from pooldnn.core import system
 from pooldnn.core.memory import ALIGNMENT
 from pooldnn.runtime.float_mode import emit_default_mode
-from pooldnn.runtime.words import Job, Task
+from pooldnn.runtime.words import MAX_THREADS, Job, Task
 
-MAX_THREADS = 1024
 _CHUNKS_A_THREAD = 4
-_SPINS = 4000  # about 100 µs of pauses before a worker sleeps
+_SPINNING_NANOSECONDS = 100_000  # before a worker sleeps
+_PAUSES_A_LOOK = 64  # at the clock
+_CONDITION_WORDS = 8
 
 
 class _Pool(IntEnum):
@@ -37,9 +38,9 @@ class _Pool(IntEnum):
     SLEEPERS = 34
     NEW_THREAD = 35
     MUTEX = 48
-    CONDITION = 64
-    SCRATCH_KEY = 80  # outlives a fork, unlike the words before it
-    SIZE = 81
+    SCRATCH_KEY = 64  # outlives a fork, unlike the words before it
+    CONDITIONS = 80  # one for each thread, so that only those that are invited wake
+    SIZE = CONDITIONS + MAX_THREADS * _CONDITION_WORDS
 
 
 class Host(NamedTuple):
@@ -55,7 +56,7 @@ class PoolBuilder(Builder):
     def __init__(self, name: str, parameters: list[Type], host: Host) -> None:
         super().__init__(name, parameters)
         self.arch, self.threads = host.arch, host.threads
-        self.pool = Value(self, PTR, "@pool")
+        self.pool, self._time = Value(self, PTR, "@pool"), self.effect(PTR, "alloca [2 x i64]")
         self.declarations.add(
             f"@pool = dso_local global [{int(_Pool.SIZE)} x i64] zeroinitializer, align 128"
         )
@@ -87,15 +88,40 @@ class PoolBuilder(Builder):
     def put(self, words: Value, field: IntEnum, x: Int) -> None:
         self.store(self.at(words, field), self.value(x, I64))
 
-    def pause(self) -> None:
+    def _pause(self) -> None:
         if self.arch == "x86_64":
             self.call_void("llvm.x86.sse2.pause")
         elif self.arch == "aarch64":
             self.call_void("llvm.aarch64.hint", self.constant(I32, 1))
 
+    def _nanosecond(self) -> Value:
+        """Within the present second."""
+        self.ask(self.threads.clock, time=self._time)
+        return self.load(self._time.at(1, I64), I32).to(I64)
+
+    def spin(self, until: Callable[[], Value]) -> Value:
+        """Wait a short while for something, and tell whether it came.
+
+        It reads a clock, since a pause takes anything from no time to 50 ns.
+        """
+        has_come, turns, start = self.var(until()), self.var(0), self.var(0)
+        with self.when(~has_come.value), self.repeat() as again:
+            self._pause()
+            has_come.value = until()
+            again.value = ~has_come.value
+            turns.value += 1
+            with self.when((turns.value % _PAUSES_A_LOOK).eq(0)):
+                now = self._nanosecond()
+                start.value = self.select(turns.value.eq(_PAUSES_A_LOOK), now, start.value)
+                again.value &= (now - start.value + 10**9) % 10**9 < _SPINNING_NANOSECONDS
+        return has_come.value
+
+    def condition(self, thread: Int) -> Value:
+        return self.word(_Pool.CONDITIONS).at(thread * _CONDITION_WORDS, I64)
+
     def ask(self, call: system.Call, **given: Value) -> Value:
         """Call the system. What comes back has a meaning only where it is a pointer."""
-        given |= {"mutex": self.word(_Pool.MUTEX), "condition": self.word(_Pool.CONDITION)}
+        given |= {"mutex": self.word(_Pool.MUTEX)}
         function, *wanted = call
         arguments = (given[x] if isinstance(x, str) else self.constant(I64, x) for x in wanted)
         return self.call(str(function), PTR, *arguments)
@@ -185,17 +211,12 @@ def _worker(host: Host) -> Builder:
     (thread,) = b.parameters
     with b.repeat():
         b.call_void("drain", thread)
-        spins = b.var(0)
-        with b.repeat() as waiting:
-            b.pause()
-            spins.value += 1
-            waiting.value = ~_on_offer(b.read(_Pool.TICKET), thread) & (spins.value < _SPINS)
-        with b.when(spins.value >= _SPINS):
+        with b.when(~b.spin(lambda: _on_offer(b.read(_Pool.TICKET), thread))):
             with b.locked():
                 b.add(_Pool.SLEEPERS, 1)
                 is_wanted = thread < b.read(_Pool.HELD)
                 with b.when(~is_wanted):
-                    b.ask(b.threads.wait)
+                    b.ask(b.threads.wait, condition=b.condition(thread))
                 b.add(_Pool.SLEEPERS, -1)
             with b.when(is_wanted):  # the caller may be waiting for this very CPU
                 b.ask(b.threads.give_way)
@@ -214,10 +235,11 @@ def try_to_hold(b: PoolBuilder, threads: Value) -> Value:
         # If the system refuses a thread, the others do its chunks.
         with b.loop(b.read(_Pool.WORKERS), threads - 1) as hired:
             handle, start = b.word(_Pool.NEW_THREAD), Value(b, PTR, "@worker")
+            b.ask(b.threads.new_condition, condition=b.condition(hired + 1))
             b.ask(b.threads.start, handle=handle, function=start, argument=b.value(hired + 1, I64))
             b.write(_Pool.WORKERS, hired + 1)
-        with b.when(b.read(_Pool.SLEEPERS) > 0), b.locked():
-            b.ask(b.threads.wake_all)
+        with b.when(b.read(_Pool.SLEEPERS) > 0), b.locked(), b.loop(1, threads) as invited:
+            b.ask(b.threads.wake, condition=b.condition(invited))
     return is_ours
 
 
@@ -237,12 +259,8 @@ def run_together(b: PoolBuilder, task: Value, threads: Value) -> None:
     b.write(_Pool.TASK, task)
     b.write(_Pool.TICKET, (threads - 1) << 32 | chunks << 16)
     b.call_void("drain", b.constant(I64, 0))
-    spins = b.var(0)
-    with b.when(b.read(_Pool.DONE) < chunks), b.repeat() as waiting:
-        b.pause()
-        spins.value += 1
-        with b.when(spins.value > _SPINS):  # a worker may be waiting for this very CPU
-            b.ask(b.threads.give_way)
+    with b.when(~b.spin(lambda: b.read(_Pool.DONE) >= chunks)), b.repeat() as waiting:
+        b.ask(b.threads.give_way)  # a worker may be waiting for this very CPU
         waiting.value = b.read(_Pool.DONE) < chunks
 
 
@@ -251,8 +269,7 @@ def set_up(pool: int) -> None:
 
     def reset() -> None:
         ct.memset(pool, 0, 8 * _Pool.SCRATCH_KEY)
-        mutex, condition = (ct.c_void_p(pool + 8 * at) for at in (_Pool.MUTEX, _Pool.CONDITION))
-        system.init_locks(mutex, condition)
+        system.init_lock(ct.c_void_p(pool + 8 * _Pool.MUTEX))
 
     ct.c_int64.from_address(pool + 8 * _Pool.SCRATCH_KEY).value = system.new_local_key()
     reset()

@@ -6,6 +6,8 @@ differs from run to run is in the frame.
 
 from enum import IntEnum
 
+MAX_THREADS = 1024
+
 
 class Frame(IntEnum):
     """One run of a table."""

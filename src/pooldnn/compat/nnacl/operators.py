@@ -26,7 +26,7 @@ from pooldnn.core.memory import as_array, uninitialized
 from pooldnn.runtime.dispatch import PrimitiveDesc
 from pooldnn.runtime.engine import Engine
 from pooldnn.runtime.primitive import Primitive
-from pooldnn.runtime.threads import MAX_THREADS
+from pooldnn.runtime.words import MAX_THREADS
 
 _DTYPES = {dtype.numpy: dtype for dtype in (DType.f32, DType.s8)}
 
