@@ -36,7 +36,9 @@ def lacking(monkeypatch):
 
     def take_away(*operators):
         from pooldnn.integrations.onnx.importer import IMPORTERS
+        from pooldnn.integrations.onnx.origin import Origin
 
+        monkeypatch.setattr(Origin, "_key", lambda *_: None)  # another test may have kept the model
         for name in operators:
             monkeypatch.delitem(IMPORTERS, name)
 

@@ -10,8 +10,7 @@ import pytest
 from tools import demo, lowest
 from tools.bench.figures import Figure
 from tools.bench.medians import medians
-from tools.fuzz import __main__ as fuzzer
-from tools.fuzz import running
+from tools.fuzz import __main__ as fuzzer, running
 from tools.fuzz.isolation import supervised
 from tools.fuzz.kinds import KINDS
 

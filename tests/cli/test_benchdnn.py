@@ -1,6 +1,5 @@
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import pooldnn as dnn
 from pooldnn.cli.benchdnn import parse_problem, read_batch

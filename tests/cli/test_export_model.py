@@ -10,7 +10,7 @@ import pytest
 from onnx import numpy_helper
 
 from pooldnn import InvalidArguments
-from pooldnn.export.names import check_name
+from pooldnn.exporting.names import check_name
 from tools.targets import TARGETS
 
 SHAPE = "--shape=1,32,24,24"

@@ -8,8 +8,8 @@ import pytest
 from tiny_functions import mapped
 
 from pooldnn.codegen import conversions
-from pooldnn.core.attributes import Rounding
 from pooldnn.core.dtypes import DType
+from pooldnn.core.precision import Rounding
 from tools.fuzz.running import ISAS
 
 each_isa = pytest.mark.parametrize("isa", ISAS)

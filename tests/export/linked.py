@@ -12,7 +12,7 @@ import pytest
 
 import pooldnn as dnn
 from pooldnn.codegen.isa import ISAS
-from pooldnn.export.primitive import object_and_header
+from pooldnn.exporting.primitive import object_and_header
 from pooldnn.runtime.implementation import definition_of
 from tools.fuzz import running
 from tools.fuzz.comparing import Mismatch, require_equal

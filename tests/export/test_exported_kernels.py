@@ -14,9 +14,9 @@ import pytest
 from linked import check, engine_for
 
 import pooldnn as dnn
-from pooldnn.core.attributes import Rounding
 from pooldnn.core.dtypes import parse_dtype
-from pooldnn.core.memory_desc import format_tag
+from pooldnn.core.layouts import format_tag
+from pooldnn.core.precision import Rounding
 from pooldnn.kernel.view import CHANNELS, DEPTH, HEIGHT, WIDTH
 from pooldnn.pooling.registry import STRATEGIES
 from pooldnn.pooling.strips import TAPS

@@ -20,7 +20,8 @@ from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.picking import Suppress
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.network import instance_of, network_of
-from pooldnn.graph.template import Options, Template
+from pooldnn.graph.options import Options
+from pooldnn.graph.template import Template
 from pooldnn.integrations import onnx as backend
 from tools.fuzz import dynamic_models, narrow_models
 from tools.targets import riscv_cpu
@@ -154,12 +155,7 @@ def test_equal_kernels_are_emitted_once(tmp_path):
     code, header = dnn.export(network, tmp_path)
     assert header.name == "net.h" and "#define NET_STEPS 6\n" in header.read_text()
     assert 1 <= len(set(re.findall(rb"conv\w+\.\d+\0", code.read_bytes()))) <= 3
-    assert (
-        code.read_bytes().count(
-            instance_of(network).timetable.lineup.constants.allocations[0].tobytes()
-        )
-        == 1
-    )
+    assert code.read_bytes().count(instance_of(network).timetable.allocations[0].tobytes()) == 1
 
 
 def test_for_another_cpu_constants_are_folded_here_and_nothing_runs(tmp_path):

@@ -140,7 +140,7 @@ class Twins:
             plain = dnn.Network(self.graph, engine)
         optimized = dnn.Network(self.graph, engine)
         for net in plain, optimized:
-            for arena in net._idle_arenas:
+            for arena in net._arenas.idle:
                 arena[...] = 0xFF  # NaN
             results = [np.full(wanted.shape, np.nan, np.float32) for wanted in self.expected]
             names = net.input_names + net.output_names

@@ -34,7 +34,7 @@ def operations(net):
 
 
 def weight_bytes(net):
-    return sum(each.nbytes for each in instance_of(net).timetable.lineup.constants.allocations)
+    return sum(each.nbytes for each in instance_of(net).timetable.allocations)
 
 
 @pytest.mark.parametrize("isa", [*BYTE_ISAS, "any"])

@@ -80,7 +80,7 @@ def test_load_sees_past_a_node_that_it_cannot_take():
     model = model_of(
         "a = Atan(x) t = Constant<value=bool {1}>() r = Dropout(a, , t) y = Cast<to=8>(r)"
     )
-    with pytest.raises(dnn.Unimplemented, match=r"'a'.*\n.*'r'.*training\n.*'y'.*object"):
+    with pytest.raises(dnn.Unimplemented, match=r"'a'.*\n.*'r'.*training.*\n.*'y'.*object"):
         backend.load(model)
 
 

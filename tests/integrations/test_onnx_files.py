@@ -229,7 +229,7 @@ def test_external_tensors_of_other_types_and_no_stated_length(tmp_path, element_
 
 def test_a_model_in_memory_has_no_folder(path):
     for source in onnx.load(path, load_external_data=False), path.read_bytes():
-        with pytest.raises(dnn.InvalidArguments, match=r"'weights\.bin' is not loaded"):
+        with pytest.raises(dnn.InvalidArguments, match=r"'weights\.bin': it is not loaded"):
             backend.load(source)
 
 

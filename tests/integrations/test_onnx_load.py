@@ -392,12 +392,13 @@ def test_outputs_that_are_inputs_constants_or_repeats():
 
 @pytest.mark.parametrize("size", [1, "N"])
 @pytest.mark.parametrize("make", [backend.load, backend.prepare])
-def test_a_network_is_its_own_copy_and_says_why_it_is_not_pickled(make, size):
+def test_a_network_is_its_own_copy_and_a_prepared_one_is_not_pickled(make, size):
     text = f"g (float[{size}, 2] x) => (float[{size}, 2] y) {{ y = Relu(x) }}"
     net = make(parser.parse_model(f'<ir_version: 10, opset_import: ["": 22]> {text}'))
     assert copy.copy(net) is copy.deepcopy([net])[0] is net
-    with pytest.raises(dnn.Unimplemented, match="in each process"):
-        pickle.dumps(net)
+    if make is backend.prepare:
+        with pytest.raises(dnn.Unimplemented, match="prepared model cannot be pickled"):
+            pickle.dumps(net)
 
 
 def test_open_sizes_change_no_name():

@@ -14,7 +14,7 @@ from onnx_models import assert_close, normal, onnx_runtime
 import pooldnn as dnn
 from pooldnn.convolution import tables
 from pooldnn.core.model import Model
-from pooldnn.graph import template
+from pooldnn.graph import preparing
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.lowering.classes import Planner
 from pooldnn.integrations import onnx as backend
@@ -88,7 +88,7 @@ def slow_work(monkeypatch):
         monkeypatch.setattr(owner, name, lambda *a, **k: done.append(name) or work(*a, **k))
 
     watch(Builder, "add")
-    watch(template, "optimize")
+    watch(preparing, "optimize")
     watch(Planner, "planned")
     watch(Model, "__init__")  # of every descriptor
     watch(tables.Packing, "write")

@@ -15,7 +15,7 @@ from torch_compiling import BACKEND, Model, assert_same, compiled, small
 
 import pooldnn as dnn
 from pooldnn.convolution import tables
-from pooldnn.graph import template as templates
+from pooldnn.graph import preparing
 from pooldnn.graph.ir.kernels import Convolution, KernelOp
 from pooldnn.graph.passes import Settings, optimize
 from pooldnn.graph.template import Template
@@ -254,7 +254,7 @@ def work(monkeypatch):
         monkeypatch.setattr(owner, name, lambda *a, **k: called.append(name) or function(*a, **k))
 
     count(FakeTensorMode, "dispatch")
-    count(templates, "optimize")
+    count(preparing, "optimize")
     count(KernelOp, "described")
     count(tables.Packing, "write")
     count(matrices.Packing, "write")

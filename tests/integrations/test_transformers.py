@@ -143,8 +143,7 @@ def test_powers_of_integers_are_exact():
 
 
 def bytes_held(network):
-    constants = instance_of(network).timetable.lineup.constants
-    return sum(each.nbytes for each in constants.allocations)
+    return sum(each.array.nbytes for each in instance_of(network).timetable.lineup.constants)
 
 
 def test_weights_that_two_layers_share_are_packed_once():

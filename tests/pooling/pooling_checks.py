@@ -3,7 +3,7 @@
 import numpy as np
 
 import pooldnn as dnn
-from pooldnn.core.memory_desc import format_tag
+from pooldnn.core.layouts import format_tag
 from tools.fuzz.pooling import with_data
 from tools.fuzz.pooling_oracle import Oracle
 from tools.fuzz.problem import Dice

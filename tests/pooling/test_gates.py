@@ -6,8 +6,7 @@ import pytest
 from pooling_checks import BEST_ISA, LAYOUTS, check_on_random_data, tensor
 
 import pooldnn as dnn
-from pooldnn.codegen import isa as isa_table
-from pooldnn.codegen import llvm
+from pooldnn.codegen import isa as isa_table, llvm
 from pooldnn.core.dtypes import DType
 from pooldnn.pooling.desc import Algorithm
 

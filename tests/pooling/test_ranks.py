@@ -10,8 +10,8 @@ from pooling_checks import BEST_ISA, tensor
 from window_oracle import expected
 
 import pooldnn as dnn
-from pooldnn.core.attributes import Rounding
 from pooldnn.core.dtypes import DType
+from pooldnn.core.precision import Rounding
 from pooldnn.pooling.ranks.networks import Network
 from tools.fuzz.running import ISAS, engine_for, run_once, run_reference
 

@@ -74,7 +74,7 @@ def test_a_bad_entry_is_a_miss_and_is_replaced(folder, damage):
     assert (compiles(), compiles(), path.read_bytes()) == (True, False, good)
 
 
-@pytest.mark.parametrize(("name", "other"), [("_SOURCE", "edited"), ("_toolchain", lambda: "m68k")])
+@pytest.mark.parametrize(("name", "other"), [("SOURCE", "edited"), ("_toolchain", lambda: "m68k")])
 def test_other_source_or_another_cpu_misses(folder, monkeypatch, name, other):
     assert compiles()
     monkeypatch.setattr(fingerprint, name, other)
@@ -163,7 +163,7 @@ def test_windows_access_lists(descriptor, is_shared):
 
 
 def test_the_least_recently_used_entry_goes_first(folder, monkeypatch):
-    monkeypatch.setattr(disk, "MOST_BYTES", 2500)
+    monkeypatch.setenv("POOLDNN_CACHE_LIMIT", "2.5 KB")
     monkeypatch.setattr(disk, "_BYTES_BETWEEN_TRIMS", 0)
     cache, (a, b, c) = disk.usable_cache(), (letter * 64 for letter in "abc")
     for age, key in enumerate([a, b]):
@@ -179,7 +179,7 @@ def test_processes_fill_one_folder_at_once_and_the_next_compiles_nothing(folder)
     command = [sys.executable, "-c", f"import numpy, pooldnn as dnn; {work}"]
     writers = [subprocess.Popen(command) for _ in range(3)]
     assert [writer.wait() for writer in writers] == [0, 0, 0]
-    no_ir = "del dnn.codegen.builder.Builder.__init__"
+    no_ir = "from pooldnn.codegen.builder import Builder; del Builder.__init__"
     subprocess.run([*command[:2], f"import numpy, pooldnn as dnn; {no_ir}; {work}"], check=True)
 
 

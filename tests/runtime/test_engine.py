@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 import pooldnn as dnn
-from pooldnn.codegen import isa as targets
-from pooldnn.codegen import llvm
+from pooldnn.codegen import isa as targets, llvm
 from pooldnn.codegen.isa import AVX2, AVX512
 from pooldnn.core import cpus, system
 

@@ -33,7 +33,6 @@ _SWEEPS = {
 _NETWORKS = {
     "networks": ("measure", "whole f32 networks, beside ONNX Runtime and OpenVINO"),
     "networks_int8": ("measure_int8", "the same, quantized"),
-    "start": ("measure_start", "from a model's file to its first result, beside OpenVINO"),
 }
 
 

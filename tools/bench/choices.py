@@ -14,8 +14,8 @@ import numpy as np
 
 import pooldnn as dnn
 from pooldnn.convolution.desc import weights_shape
+from pooldnn.core.layouts import format_tag
 from pooldnn.core.memory import assign
-from pooldnn.core.memory_desc import format_tag
 from tools.bench.cases import DECONV, LAYERS
 from tools.bench.figures import Figure
 from tools.bench.timing import best_seconds

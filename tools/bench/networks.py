@@ -1,18 +1,15 @@
 """Whole ONNX networks on pooldnn, ONNX Runtime and OpenVINO.
 
 A race times one inference, from an ndarray to an ndarray. Each library lives in its own process
-and they take turns; a time is the best of the rounds' medians. A start is a new process's time from
-the model's file to its first result, imports aside.
+and they take turns; a time is the best of the rounds' medians.
 """
 
 from __future__ import annotations
 
-import importlib
 import multiprocessing as mp
 import os
 import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection
@@ -63,11 +60,9 @@ def pooldnn(path: str, threads: int) -> Run:
 
 def serve(name: str, path: str, x: np.ndarray, threads: int, pipe: Connection) -> None:
     os.environ["POOLDNN_CACHE_DIR"] = pipe.recv()  # importing `tools` gave this process its own
-    importlib.import_module("pooldnn.integrations.onnx" if name == "pooldnn" else name)
-    started = time.perf_counter()
     run = openvino(path, threads, x.shape) if name == "openvino" else globals()[name](path, threads)
     y = np.array(run(x))
-    pipe.send((time.perf_counter() - started, y))
+    pipe.send(y)
     while pipe.recv():
         samples, deadline = [], time.perf_counter() + ROUND_SECONDS
         while len(samples) < 3 or time.perf_counter() < deadline:
@@ -85,7 +80,7 @@ class Contender:
         far_end.close()
         self.pipe.send(os.environ["POOLDNN_CACHE_DIR"])
         try:
-            self.start_seconds, self.result = self.pipe.recv()
+            self.result = self.pipe.recv()
         except EOFError:
             for child in mp.active_children():
                 child.terminate()
@@ -137,20 +132,3 @@ def measure(match: str, threads: int, *, int8: bool = False) -> Iterator[Figure]
 
 def measure_int8(match: str, threads: int) -> Iterator[Figure]:
     return measure(match, threads, int8=True)
-
-
-def measure_start(match: str, threads: int) -> Iterator[Figure]:
-    """Our start over OpenVINO's, with an empty cache of kernels and then with a filled one."""
-    starts = {}
-    for network in _networks(match, threads):
-        with tempfile.TemporaryDirectory() as os.environ["POOLDNN_CACHE_DIR"]:
-            for name in "openvino", "pooldnn", "pooldnn":
-                contender = Contender(name, str(network.file()), network.sample(), threads)
-                starts.setdefault(network.name, []).append(contender.start_seconds)
-                contender.stop()
-    for index, cache in enumerate(("cold", "warm"), 1):
-        figures = (
-            Figure(f"{name}, {cache}", s[index] / s[0], "x", detail=f"{s[index]:.2f} s")
-            for name, s in starts.items()
-        )
-        yield from with_mean(figures, f"geometric mean, {cache}")

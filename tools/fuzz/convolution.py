@@ -10,7 +10,7 @@ import pooldnn as dnn
 from pooldnn.convolution.desc import weights_shape
 from pooldnn.core.attributes import FixedPointAttributes, fixed_point_of, operand_descs
 from pooldnn.core.dtypes import DType
-from pooldnn.core.memory_desc import format_tag
+from pooldnn.core.layouts import format_tag
 from pooldnn.core.numerics import cast
 from tools.fuzz import tensors
 from tools.fuzz.problem import Dice, Problem

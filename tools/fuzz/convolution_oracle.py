@@ -5,7 +5,7 @@ import numpy as np
 import pooldnn as dnn
 from pooldnn.core.descriptor import is_fast
 from pooldnn.core.dtypes import DType
-from pooldnn.core.memory_desc import format_tag
+from pooldnn.core.layouts import format_tag
 from tools.fuzz.comparing import require_between, require_equal
 from tools.fuzz.output_stage import OutputStage, per_channel, scale_and_zero_point
 from tools.fuzz.post_ops import is_approximate

@@ -7,7 +7,7 @@ import numpy as np
 import pooldnn as dnn
 from pooldnn.core.attributes import operand_descs
 from pooldnn.core.dtypes import DType
-from pooldnn.core.memory_desc import format_tag
+from pooldnn.core.layouts import format_tag
 from tools.fuzz import tensors
 from tools.fuzz.problem import Dice, Problem
 

@@ -2,7 +2,7 @@
 
 import pooldnn as dnn
 from pooldnn.core.dtypes import DType
-from pooldnn.core.memory_desc import format_tag
+from pooldnn.core.layouts import format_tag
 from tools.fuzz import gaps, tensors
 from tools.fuzz.problem import Dice
 

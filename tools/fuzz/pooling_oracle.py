@@ -4,7 +4,7 @@ import numpy as np
 
 import pooldnn as dnn
 from pooldnn.core.dtypes import DType
-from pooldnn.core.memory_desc import format_tag
+from pooldnn.core.layouts import format_tag
 from tools.fuzz.comparing import require_between, require_equal
 from tools.fuzz.output_stage import OutputStage, scale_and_zero_point
 from tools.fuzz.post_ops import is_approximate, shows_sign_of_zero

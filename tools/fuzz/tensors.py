@@ -4,11 +4,12 @@ import ml_dtypes
 import numpy as np
 
 import pooldnn as dnn
-from pooldnn.core.attributes import FixedPoint, FixedPointAttributes, PostOp, Rounding
+from pooldnn.core.attributes import FixedPoint, FixedPointAttributes, PostOp
 from pooldnn.core.dtypes import DType
-from pooldnn.core.memory_desc import format_tag
+from pooldnn.core.layouts import format_tag
 from pooldnn.core.numerics import cast
 from pooldnn.core.post_ops import PostOpKind
+from pooldnn.core.precision import Rounding
 from pooldnn.core.window import PaddingMode
 
 FLOATS = {DType.f32: 8, DType.bf16: 3, DType.f16: 2, DType.f64: 2}

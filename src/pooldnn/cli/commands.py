@@ -26,7 +26,7 @@ from pooldnn.cli.timing import require_duration
 from pooldnn.codegen import llvm
 from pooldnn.codegen.isa import ANY, ISAS
 from pooldnn.core.errors import InvalidArguments, invalid
-from pooldnn.graph.template import Options
+from pooldnn.graph.options import Options
 from pooldnn.runtime.dispatch import PrimitiveDesc
 from pooldnn.runtime.engine import Engine
 

@@ -5,16 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pooldnn.cli.model import described, require_onnx
 from pooldnn.cli.model_inputs import opened
 from pooldnn.codegen import llvm
-from pooldnn.export.checker import checker_files
-from pooldnn.export.names import check_name
-from pooldnn.export.network import ExportedNetwork
-from pooldnn.export.writing import write_together
-from pooldnn.graph.template import Options
+from pooldnn.core.errors import Unimplemented
+from pooldnn.exporting.checker import checker_files
+from pooldnn.exporting.names import check_name
+from pooldnn.exporting.network import ExportedNetwork
+from pooldnn.exporting.writing import write_together
+from pooldnn.graph.network import Network, why_several_calls
+from pooldnn.graph.options import Options
 from pooldnn.runtime.engine import Engine
+
+if TYPE_CHECKING:
+    from pooldnn.integrations.onnx.model import Model
 
 
 def export_model(
@@ -28,14 +34,12 @@ def export_model(
     """Write the files, and then give the lines of the report."""
     check_name(name)
     require_onnx()
-    from pooldnn.integrations.onnx import loading
-
     source, inputs = opened(path, shapes)
-    network = ExportedNetwork(loading.fixed_network(source, options), name)
+    network = ExportedNetwork(_fixed_network(source, options), name)
     code, header = network.files()
     files = {f"{name}.o": code, f"{name}.h": header}
     if with_main:
-        results = loading.fixed_network(source, replace(options, engine=Engine()))(*inputs)
+        results = _fixed_network(source, replace(options, engine=Engine()))(*inputs)
         files |= checker_files(network, inputs, results if type(results) is tuple else [results])
     write_together(folder, files)
 
@@ -46,3 +50,12 @@ def export_model(
     yield f"weights {network.weights.joined.nbytes:13,} bytes"
     yield f"memory  {network.shared_bytes:13,} bytes, and {network.thread_bytes:,} for each thread"
     yield f"wrote {', '.join(str(folder / each) for each in files)}"
+
+
+def _fixed_network(source: Model, options: Options) -> Network:
+    """It refuses a model that runs in stages."""
+    from pooldnn.integrations.onnx.origin import Origin
+
+    if not isinstance(network := Origin(source, options, {}).loaded(), Network):
+        raise Unimplemented(why_several_calls(network))
+    return network

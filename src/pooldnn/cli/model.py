@@ -17,13 +17,13 @@ import numpy as np
 from pooldnn.cli.model_inputs import opened
 from pooldnn.cli.timing import durations, repeats
 from pooldnn.convolution.desc import BaseConvolutionDesc, DeconvolutionDesc, weights_shape
-from pooldnn.core.attributes import Precision
 from pooldnn.core.dtypes import Array
-from pooldnn.core.errors import Unimplemented
+from pooldnn.core.errors import Unimplemented, printable
+from pooldnn.core.precision import Precision
 from pooldnn.dot_attention.desc import AttentionDesc
 from pooldnn.graph.network import Network, steps_of
-from pooldnn.graph.report import operation_of, printable
-from pooldnn.graph.template import Options
+from pooldnn.graph.options import Options
+from pooldnn.graph.report import operation_of
 from pooldnn.inner_product.desc import InnerProductDesc
 from pooldnn.matrix_product.desc import MatMulDesc
 
@@ -75,10 +75,10 @@ def _runner(
 ) -> tuple[Any, Callable[[], Any]]:
     """A network or else a prepared model, and what runs it on these inputs."""
     from pooldnn.integrations.onnx import backend
-    from pooldnn.integrations.onnx.open_network import OpenNetwork, simplest
+    from pooldnn.integrations.onnx.origin import Origin
 
     try:
-        network = simplest(OpenNetwork(source, options))
+        network = Origin(source, options, {}).loaded()
     except Unimplemented as refusal:
         if must_be_whole:
             raise Unimplemented(f"--profile needs the model to be one network: {refusal}") from None

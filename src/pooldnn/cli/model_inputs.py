@@ -11,7 +11,7 @@ import numpy as np
 from pooldnn.cli.numbers import parse_shapes
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, invalid, quoted
-from pooldnn.graph.template import MEMORY_LIMIT
+from pooldnn.graph.options import MEMORY_LIMIT
 
 if TYPE_CHECKING:
     from pooldnn.integrations.onnx.inputs import Form, Input

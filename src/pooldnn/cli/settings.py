@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pooldnn.cli.benchdnn import Problem
 from pooldnn.core.dtypes import DType, parse_dtype
 from pooldnn.core.errors import invalid
-from pooldnn.core.memory_desc import MemoryDesc, format_tag
+from pooldnn.core.layouts import format_tag
+from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.pooling.desc import Algorithm, PoolingDesc
 from pooldnn.runtime.engine import Engine
 

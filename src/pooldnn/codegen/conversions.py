@@ -8,8 +8,8 @@ import numpy as np
 
 from pooldnn.codegen.values import F16, F32, F64, I32, I64, U16, U32, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
-from pooldnn.core.attributes import Rounding
 from pooldnn.core.dtypes import DType
+from pooldnn.core.precision import Rounding
 
 
 @cache

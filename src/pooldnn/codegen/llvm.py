@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -87,24 +88,35 @@ def _new_machine(isa: Isa, triple: str) -> Any:
 
 
 @contextmanager
-def _parsed(ir: str, isa: Isa, triple: str) -> Iterator[tuple[Any, Any]]:
-    """A machine and a module that no other thread uses.
-
-    No optimisation passes run: the IR is already what we want, and a pass manager leaks.
-    """
+def _machine(isa: Isa, triple: str) -> Iterator[Any]:
+    """One that no other thread uses."""
     idle = _idle_machines.setdefault((isa, triple), [])
     try:
         machine = idle.pop()
     except IndexError:
         machine = _new_machine(isa, triple)
     try:
-        with binding.create_context() as context:
-            header = f'target datalayout = "{machine.target_data}"\ntarget triple = "{triple}"\n'
-            with binding.parse_assembly(header + ir, context) as module:
-                module.verify()
-                yield machine, module
+        yield machine
     finally:
         idle.append(machine)
+
+
+@cache
+def _header(isa: Isa, triple: str) -> str:
+    with _machine(isa, triple) as machine:
+        return f'target datalayout = "{machine.target_data}"\ntarget triple = "{triple}"\n'
+
+
+@contextmanager
+def _parsed(ir: str, isa: Isa, triple: str) -> Iterator[Any]:
+    """A module in a context of its own.
+
+    No optimisation passes run: the IR is already what we want, and a pass manager leaks.
+    """
+    with binding.create_context() as context:
+        with binding.parse_assembly(_header(isa, triple) + ir, context) as module:
+            module.verify()
+            yield module
 
 
 @contextmanager
@@ -116,13 +128,15 @@ def _compiling() -> Iterator[None]:
 
 
 def assembly(ir: str, isa: Isa) -> str:
-    with _compiling(), _parsed(ir, isa, _elf_triple(isa)) as (machine, module):
+    target = isa, _elf_triple(isa)
+    with _compiling(), _parsed(ir, *target) as module, _machine(*target) as machine:
         return str(machine.emit_assembly(module))
 
 
 def object_code(ir: str, isa: Isa, triple: str | None = None) -> bytes:
     """An object file, on any host. By default it is position-independent ELF for Linux."""
-    with _compiling(), _parsed(ir, isa, triple or _elf_triple(isa)) as (machine, module):
+    target = isa, triple or _elf_triple(isa)
+    with _compiling(), _parsed(ir, *target) as module, _machine(*target) as machine:
         return bytes(machine.emit_object(module))
 
 
@@ -138,28 +152,47 @@ def host_code(ir: str, isa: Isa) -> bytes:
 
 
 @cache
-def _unlocked() -> ctypes.CDLL:
+def _unlocked() -> tuple[ctypes.CDLL, ctypes.PyDLL]:
     """llvmlite's C functions, without the lock that it puts around every call.
 
-    LLVM itself only asks that threads share no context and no target machine.
+    LLVM itself only asks that threads share no context and no target machine. The second keeps the
+    GIL, which a helper would wait 5 ms to get back.
     """
-    library = ctypes.CDLL(str(Path(binding.__file__).with_name(get_library_name())))
-    library.LLVMPY_TargetMachineEmitToMemory.restype = ctypes.c_void_p
-    library.LLVMPY_GetBufferStart.restype = ctypes.c_void_p
-    library.LLVMPY_GetBufferSize.restype = ctypes.c_size_t
-    return library
+    path = str(Path(binding.__file__).with_name(get_library_name()))
+    slow, quick = ctypes.CDLL(path), ctypes.PyDLL(path)
+    slow.LLVMPY_TargetMachineEmitToMemory.restype = ctypes.c_void_p
+    quick.LLVMPY_GetBufferStart.restype = ctypes.c_void_p
+    quick.LLVMPY_GetBufferSize.restype = ctypes.c_size_t
+    return slow, quick
 
 
-def _emit_beside_others(ir: str, isa: Isa, triple: str) -> bytes:
-    c, error = _unlocked(), ctypes.c_char_p()
-    with _parsed(ir, isa, triple) as (machine, module):
-        address = c.LLVMPY_TargetMachineEmitToMemory(machine, module, 1, ctypes.byref(error))
+def _emit_beside_others(module: Any, isa: Isa, triple: str) -> bytes:
+    (slow, c), error = _unlocked(), ctypes.c_char_p()
+    with _machine(isa, triple) as machine:
+        address = slow.LLVMPY_TargetMachineEmitToMemory(machine, module, 1, ctypes.byref(error))
     if not address:
         raise RuntimeError(error.value)
     buffer = ctypes.c_void_p(address)
     code = ctypes.string_at(c.LLVMPY_GetBufferStart(buffer), c.LLVMPY_GetBufferSize(buffer))
     c.LLVMPY_DisposeMemoryBuffer(buffer)
     return code
+
+
+class _Job:
+    """A module that one thread parses and closes, and that any may compile between those."""
+
+    def __init__(self, ir: str, isa: Isa, triple: str) -> None:
+        self._target, self._owner, self._turn = (isa, triple), ExitStack(), threading.Lock()
+        self._module = self._owner.enter_context(_parsed(ir, isa, triple))
+
+    def compiled(self) -> bytes:
+        with self._turn:
+            return _emit_beside_others(self._module, *self._target) if self._module else b""
+
+    def close(self) -> None:
+        with self._turn:  # after Ctrl-C, a helper may still be at work
+            self._module = None
+            self._owner.close()
 
 
 def compile_for_host(
@@ -169,10 +202,20 @@ def compile_for_host(
 
     `receive(number, code)` is called on this thread.
     """
+    triple, jobs = system.loadable_triple(host_triple()), list[_Job]()
+
+    def parsed(text: tuple[str, Isa]) -> _Job:
+        jobs.append(job := owner.enter_context(closing(_Job(*text, triple))))
+        return job
+
+    def finish(number: int, code: bytes) -> None:
+        jobs[number].close()
+        receive(number, code)
+
     # The helpers take no lock of ours: this thread holds it for them, so that a fork waits.
-    with _compiling():
-        triple, threads = system.loadable_triple(host_triple()), min(count, _MOST_THREADS)
-        shared_out(lambda text: _emit_beside_others(*text, triple), texts, threads, receive)
+    if count:
+        with _compiling(), ExitStack() as owner:
+            shared_out(_Job.compiled, map(parsed, texts), min(count, _MOST_THREADS), finish)
 
 
 class Linker:
@@ -187,6 +230,9 @@ class Linker:
             self._handle = binding.create_lljit_compiler(use_jit_link=together)
         self._numbers = itertools.count()
         weakref.finalize(self, _unused_handles.append, self._handle).atexit = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Linker, ()
 
     def link(self, code: bytes, symbols: Sequence[str]) -> Any:
         builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
@@ -211,7 +257,10 @@ class Library:
         tracker = linker.link(code, symbols)
         self.addresses: Mapping[str, int] = {symbol: tracker[symbol] for symbol in symbols}
         weakref.finalize(self, _retire, tracker, linker).atexit = False
-        self._handles = tracker, linker
+        self._tracker, self._arguments = tracker, (code, symbols, linker)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Library, self._arguments
 
     def keep_forever(self) -> None:
         """Keep the code loaded even while the interpreter shuts down."""

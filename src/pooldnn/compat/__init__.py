@@ -1,6 +1,17 @@
 """Other systems' pooling and convolution interfaces, over pooldnn's kernels."""
 
-from pooldnn.compat import arm, libxsmm, nnacl, npu
-from pooldnn.compat.errors import NativeError
+from typing import TYPE_CHECKING
 
-__all__ = ["NativeError", "arm", "libxsmm", "nnacl", "npu"]
+from pooldnn.core.lazy import exports
+
+if TYPE_CHECKING:
+    from pooldnn.compat import arm as arm, libxsmm as libxsmm, nnacl as nnacl, npu as npu
+    from pooldnn.compat.errors import NativeError as NativeError
+else:
+    __getattr__, __dir__, __all__ = exports(
+        __name__,
+        {
+            "": "arm libxsmm nnacl npu",
+            "errors": "NativeError",
+        },
+    )

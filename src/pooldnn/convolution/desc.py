@@ -14,6 +14,7 @@ from pooldnn.core.attributes import (
     Attributes,
     Quantization,
     fixed_point_of,
+    output_stage,
     per_tensor,
     require_broadcastable,
 )
@@ -119,7 +120,7 @@ class BaseConvolutionDesc(ExtendedDescriptor):
         src, dst = self.src.dtype, self.dst_desc.dtype
         is_wide = DType.f64 in (src, dst, self.weights_dtype)
         real = DType.f64 if is_wide or (self.weights_dtype and src.size > 2) else DType.f32
-        stage = OutputStage.of(
+        stage = output_stage(
             self.attr, dst, real, per_tensor("dst_quant", self.attr.dst_quant, dst)
         )
         with np.errstate(over="ignore", under="ignore"):

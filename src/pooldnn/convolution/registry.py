@@ -36,10 +36,10 @@ from pooldnn.convolution.winograd.plan import Winograd
 from pooldnn.convolution.winograd.tiling import why_no_winograd
 from pooldnn.core.descriptor import is_fast, stage_of, tensors_of
 from pooldnn.core.dtypes import DType
-from pooldnn.core.memory_desc import MemoryDesc, format_tag, is_channels_last
+from pooldnn.core.layouts import format_tag
+from pooldnn.core.memory_desc import MemoryDesc, is_channels_last
 from pooldnn.kernel.view import why_too_large
-from pooldnn.matrix_product import problem as matmul
-from pooldnn.matrix_product import weights as matrices
+from pooldnn.matrix_product import problem as matmul, weights as matrices
 from pooldnn.matrix_product.block_tiles import IntegerTiles
 from pooldnn.matrix_product.tiles import Tiles
 from pooldnn.runtime.implementation import (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable
-from enum import StrEnum
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,25 +15,16 @@ from pooldnn.core import checks
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import invalid
 from pooldnn.core.formula import Argument, Formula
-from pooldnn.core.memory_desc import MemoryDesc, require_layout
+from pooldnn.core.layouts import require_layout
+from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.model import Model, coerced
+from pooldnn.core.output_stage import Arithmetic, OutputStage
 from pooldnn.core.post_ops import PostOpKind as PostOpKind  # released pickles name it here
+from pooldnn.core.precision import Precision, Rounding
 
 MAX_POST_OPS = 32
 _KINDS_OF_FORMAT_1 = "relu", "clip", "linear", "add", "mul"
 _F32_TINY, _F32_MAX = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
-
-
-class Rounding(StrEnum):
-    half_even = "half_even"
-    half_away = "half_away"
-    half_up = "half_up"
-    floor = "floor"
-
-
-class Precision(StrEnum):
-    full = "full"
-    fast = "fast"  # a permission, which no kernel is bound to use
 
 
 def _scale(value: object) -> float:
@@ -269,3 +260,21 @@ def require_broadcastable(attr: Attributes, dst: MemoryDesc) -> None:
         pairs = zip(md.dims, dst.dims, strict=False)
         if len(md.dims) != len(dst.dims) or any(ours not in (1, its) for ours, its in pairs):
             raise invalid(name, md, f"does not broadcast to dst's dims {dst.dims}")
+
+
+def output_stage(
+    attr: Attributes, dtype: DType, real: DType, quant: tuple[float, int]
+) -> OutputStage:
+    """For a result whose unit is 1. `quant` is dst's scale and zero point."""
+    formula = formula_of(attr, real)
+    stage = OutputStage(Arithmetic.real, dtype, real, formula, 1.0, *quant, attr.rounding)
+    if not (fixed := fixed_point_of(attr)):
+        return stage
+    return replace(
+        stage,
+        arithmetic=Arithmetic.fixed_point,
+        left_shift=fixed.left_shift,
+        multiplier=fixed.multiplier,
+        right_shift=fixed.right_shift,
+        bounds=(fixed.low, fixed.high),
+    )

@@ -36,6 +36,10 @@ class Cache(Generic[Kept]):
     def __len__(self) -> int:
         return len(self._entries)
 
+    def items(self) -> list[tuple[Hashable, Kept]]:
+        """The oldest first. Looking does not count as a use."""
+        return [(key, entry.value) for key, entry in self._entries.copy().items()]
+
     def get(self, key: Hashable) -> Kept | None:
         entry = self._entries.get(key)
         if entry is None:

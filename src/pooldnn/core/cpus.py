@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -75,23 +76,44 @@ def shared_out(
         for task in iter(waiting.get, None):
             attempt(*task)
 
-    helpers = list[threading.Thread]()
+    def deliver() -> None:
+        number, result = done.get()
+        if number == _FAILED:
+            raise result
+        receive(number, result)
+
+    helpers, pending = list[threading.Thread](), 0
     try:
         with suppress(RuntimeError):  # the system may refuse a thread
             for _ in range(1, threads > 1 and min(threads, usable_cpus())):
-                (helper := threading.Thread(target=help_out)).start()
-                helpers.append(helper)
-        for _ in list(map(waiting.put, enumerate(items))):
-            if done.empty() and (task := unclaimed()):
-                attempt(*task)
-            number, result = done.get()
-            if number == _FAILED:
-                raise result
-            receive(number, result)
+                helpers.append(threading.Thread(target=help_out, daemon=True))
+                helpers[-1].start()
+        for task in enumerate(items):
+            waiting.put(task)
+            pending += 1
+            while not done.empty():
+                deliver()
+                pending -= 1
+        for _ in range(pending):
+            if done.empty() and (own := unclaimed()):
+                attempt(*own)
+            deliver()
     finally:
         while unclaimed():
             pass
         for _ in helpers:
             waiting.put(None)
-        for helper in helpers:
+        for helper in filter(threading.Thread.is_alive, helpers):
             helper.join()
+
+
+def alongside(work: Callable[[], Result], meanwhile: Callable[[], object]) -> Result:
+    """`work()`, on another thread if there is a CPU for it. It must take none of our locks."""
+    results: list[Result] = []
+
+    def items() -> Iterator[Callable[[], Result]]:
+        yield work
+        meanwhile()
+
+    shared_out(operator.call, items(), 2, lambda _, result: results.append(result))
+    return results[0]

@@ -7,11 +7,12 @@ from typing import Any, ClassVar
 
 from pydantic import SerializerFunctionWrapHandler, model_serializer
 
-from pooldnn.core.attributes import Precision, operand_descs, prologue_inputs
+from pooldnn.core.attributes import operand_descs, prologue_inputs
 from pooldnn.core.dtypes import DType
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.model import Versioned
 from pooldnn.core.output_stage import OutputStage
+from pooldnn.core.precision import Precision
 from pooldnn.core.window import Axis
 
 

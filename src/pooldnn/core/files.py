@@ -37,6 +37,19 @@ def replacing(paths: Sequence[Path]) -> Iterator[list[IO[bytes]]]:
             name.unlink()
 
 
+def add(file: IO[bytes], path: Path) -> None:
+    """Give a transient file a name, unless a file has that already: others may have mapped it."""
+    file.flush()
+    try:
+        system.link(file, path)
+    except FileExistsError:
+        return
+    except OSError:
+        file.seek(0)
+        with replacing([path]) as (copy,):
+            shutil.copyfileobj(file, copy)
+
+
 def _keep(file: IO[bytes], name: Path) -> None:
     """Give a transient file a lasting name: by a link, or by a copy where that cannot be made."""
     file.flush()

@@ -173,3 +173,13 @@ class Apply(Formula):
 
 def select(condition: Formula, chosen: Formula, otherwise: Formula) -> Formula:
     return Apply(chosen.dtype, "select", (condition, chosen, otherwise))
+
+
+@dataclass(frozen=True)
+class OfNumbers:
+    """A formula as a function of plain numbers. Equal ones give one expression."""
+
+    formula: Formula
+
+    def __call__(self, *numbers: Any) -> Any:
+        return self.formula.compute(list(map(np.asarray, numbers))).item()

@@ -3,17 +3,24 @@
 # ruff: noqa: TID251
 
 import functools
+import gc
+import importlib
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pooldnn.core import system
 
 # Importing, building a validator and compiling each take locks of their own, which a forked child
-# would inherit held by a thread that it does not have. So a fork waits for these two.
+# would inherit held by a thread that it does not have. So a fork waits for these.
 lock = threading.RLock()  # for short work, such as describing a problem
-compiling = threading.RLock()  # its holder may take `lock`, but not the other way round
-for _each in lock, compiling:  # a fork takes the last first
+compiling = (
+    threading.RLock()
+)  # and for late imports. Its holder may take `lock`, but not the reverse
+importing = threading.RLock()  # and its holder may take either
+for _each in lock, compiling, importing:  # a fork takes the last first
     system.at_fork(
         before=_each.acquire, after_in_parent=_each.release, after_in_child=_each.release
     )
@@ -44,3 +51,34 @@ else:
             if instance is None:
                 return self
             return vars(instance).setdefault(self.attrname, self.func(instance))
+
+
+def exports(package: str, homes: Mapping[str, str]) -> tuple[Any, Any, list[str]]:
+    """A package's `__getattr__`, `__dir__` and `__all__`. Each name is imported when first used.
+
+    `homes` gives the names that come from each of its modules. Under "" stand modules themselves.
+    """
+    members = vars(sys.modules[package])
+    home_of = {name: home for home, names in homes.items() for name in names.split()}
+
+    def member(name: str) -> Any:
+        if name not in home_of:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        with importing:
+            module = importlib.import_module(f"{package}.{home_of[name] or name}")
+        return members.setdefault(name, getattr(module, name) if home_of[name] else module)
+
+    return member, lambda: sorted({*members, *home_of}), sorted(home_of)
+
+
+@contextmanager
+def planning() -> Iterator[None]:
+    """`compiling`, with the garbage collector paused. It would take a fifth of the time."""
+    with compiling:
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_collecting:
+                gc.enable()

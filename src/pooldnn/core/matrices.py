@@ -8,18 +8,13 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from pooldnn.core.attributes import Attributes, per_tensor, require_broadcastable
+from pooldnn.core.attributes import Attributes, output_stage, per_tensor, require_broadcastable
 from pooldnn.core.descriptor import Descriptor
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.core.layouts import format_tag, require_layout
 from pooldnn.core.lazy import cached_property
-from pooldnn.core.memory_desc import (
-    MemoryDesc,
-    format_tag,
-    require_layout,
-    resolve_dst,
-    tagged,
-)
+from pooldnn.core.memory_desc import MemoryDesc, resolve_dst, tagged
 from pooldnn.core.model import coerced
 from pooldnn.core.output_stage import OutputStage
 from pooldnn.core.symbols import is_open, same
@@ -71,7 +66,7 @@ class MatricesDesc(Descriptor):
         dtype = self.dst_desc.dtype
         real = DType.f64 if DType.f64 in (dtype, *self._factor_dtypes) else DType.f32
         quant = per_tensor("dst_quant", self.attr.dst_quant, dtype)
-        return OutputStage.of(self.attr, dtype, real, quant)
+        return output_stage(self.attr, dtype, real, quant)
 
 
 def matrices(

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from array import ArrayType
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from pooldnn.core.dlpack import from_dlpack
 from pooldnn.core.dtypes import Array, parse_dtype
 from pooldnn.core.errors import InvalidArguments, OutOfMemory, invalid, own_memory_errors
-from pooldnn.core.memory_desc import MemoryDesc, c_is_last_axis, require_layout, shape_strides
+from pooldnn.core.layouts import c_is_last_axis, require_layout, shape_strides
 from pooldnn.core.pointers import address_of
+
+if TYPE_CHECKING:
+    from pooldnn.core.memory_desc import MemoryDesc
 
 ALIGNMENT = 64
 _MOST_AXES = 64  # NumPy's limit

@@ -12,30 +12,22 @@ from pooldnn.core import checks
 from pooldnn.core.cache import memoized
 from pooldnn.core.dtypes import DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments, invalid, quoted
+from pooldnn.core.layouts import (
+    DESCRIBED_RANKS,
+    Layout,
+    c_is_last_axis,
+    dense_strides,
+    format_tag,
+    require_distinct_elements,
+    require_layout,
+)
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.model import Sizes, Versioned
-from pooldnn.core.symbols import is_open
 from pooldnn.core.window import ceil_div
 
-DESCRIBED_RANKS = range(2, 6)
 _DESCS_KEPT = 1024
 _MAX_EXTENT = 2**63 - 1
 _BLOCKED_TAG = re.compile(r"nC(w|hw|dhw)([1-9][0-9]{0,8})c")
-
-
-def format_tag(rank: int, *, channels_last: bool = False, block: int | None = None) -> str:
-    """The tag of a dense layout with `rank` spatial axes."""
-    spatial = "dhw"[-rank:] if rank else ""
-    if block:
-        return f"nC{spatial}{block}c"
-    return f"n{spatial}c" if channels_last else f"nc{spatial}"
-
-
-def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
-    strides = [1]
-    for extent in reversed(shape[1:]):
-        strides.append(strides[-1] * (extent if is_open(extent) else max(extent, 1)))
-    return tuple(reversed(strides))[: len(shape)]
 
 
 def _block_of(tag: object, rank: int) -> int | None:
@@ -52,7 +44,7 @@ def _block_of(tag: object, rank: int) -> int | None:
     raise invalid("tag", tag, f"a tensor of rank {rank + 2} takes {known} (any block size) or any")
 
 
-class MemoryDesc(Versioned):
+class MemoryDesc(Versioned, Layout):
     """A tensor's logical dims (N, C, then up to three spatial axes), dtype and layout.
 
     The layout is a `tag` such as `nc`, `nchw`, `nhwc` or `nChw16c`, or `strides` in elements.
@@ -149,16 +141,6 @@ class MemoryDesc(Versioned):
         return (*self.given_strides, 1) if self.block else self.given_strides
 
 
-def shape_strides(md: MemoryDesc) -> tuple[int, ...]:
-    """The step of each physical axis, in elements."""
-    return md._shape_strides  # noqa: SLF001
-
-
-def c_is_last_axis(md: MemoryDesc) -> bool:
-    """Whether the physical shape has C moved to its end."""
-    return md.tag is not None and md.tag.endswith("wc")
-
-
 def is_channels_last(md: MemoryDesc) -> bool:
     """Whether a pixel's channels lie closer together than any two pixels, with no block."""
     if md.tag or md.block:
@@ -189,28 +171,11 @@ def dense_like(md: MemoryDesc, dims: Sequence[int], dtype: DType) -> MemoryDesc:
     return tagged(tuple(dims), dtype, tag)
 
 
-def require_layout(field: str, md: MemoryDesc) -> MemoryDesc:
-    if checks.instance(field, md, MemoryDesc).tag == "any":
-        raise invalid(field, md, "the tag any is only for a descriptor's dst")
-    return md
-
-
 def require_spatial(field: str, md: MemoryDesc) -> MemoryDesc:
     """A tensor with a layout, over which a window can slide."""
     if len(require_layout(field, md).dims) == 2:
         raise invalid(field, md, "its dims must be N, C and one to three spatial axes")
     return md
-
-
-def require_distinct_elements(field: str, md: MemoryDesc) -> None:
-    """Refuse an output whose strides could send two elements to one address."""
-    if md.tag or 0 in md.dims:
-        return
-    reach = 0
-    for stride, extent in sorted(zip(map(abs, shape_strides(md)), md.shape, strict=True)):
-        if extent > 1 and stride <= reach:
-            raise invalid(field, md, "the strides of an output must not overlap its elements")
-        reach += (extent - 1) * stride
 
 
 def resolve_dst(src: MemoryDesc, dst: MemoryDesc | None, dims: Sequence[int]) -> MemoryDesc:

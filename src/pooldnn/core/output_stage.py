@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from pooldnn.core import numerics
-from pooldnn.core.attributes import Attributes, Rounding, fixed_point_of, formula_of
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.formula import Argument, Formula
+from pooldnn.core.precision import Rounding
 
 PER_CHANNEL_FIELDS = ("unit", "left_shift", "multiplier", "right_shift")
 
@@ -43,24 +43,6 @@ class OutputStage:
     multiplier: int | tuple[int, ...] | None = None
     right_shift: int | tuple[int, ...] = 0
     bounds: tuple[int, int] = DType.s32.bounds
-
-    @classmethod
-    def of(
-        cls, attr: Attributes, dtype: DType, real: DType, quant: tuple[float, int]
-    ) -> OutputStage:
-        """For a result whose unit is 1. `quant` is dst's scale and zero point."""
-        formula = formula_of(attr, real)
-        stage = cls(Arithmetic.real, dtype, real, formula, 1.0, *quant, attr.rounding)
-        if not (fixed := fixed_point_of(attr)):
-            return stage
-        return replace(
-            stage,
-            arithmetic=Arithmetic.fixed_point,
-            left_shift=fixed.left_shift,
-            multiplier=fixed.multiplier,
-            right_shift=fixed.right_shift,
-            bounds=(fixed.low, fixed.high),
-        )
 
     def with_unit(self, unit: float | tuple[float, ...], *, is_exact: bool) -> OutputStage:
         """`is_exact`: the result is an integer, and its unit is dst's own."""

@@ -12,6 +12,7 @@ from pooldnn.core.attributes import (
     Attributes,
     Quantization,
     operand_descs,
+    output_stage,
     per_tensor,
     prologue_inputs,
     prologue_of,
@@ -20,9 +21,10 @@ from pooldnn.core.attributes import (
 from pooldnn.core.descriptor import Descriptor, stage_of
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import invalid
+from pooldnn.core.layouts import require_layout
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory import assign, logical
-from pooldnn.core.memory_desc import MemoryDesc, require_layout, resolve_dst
+from pooldnn.core.memory_desc import MemoryDesc, resolve_dst
 from pooldnn.core.model import coerced
 from pooldnn.core.output_stage import OutputStage
 
@@ -68,7 +70,7 @@ class RealDesc(Descriptor):
         dtypes = self.src.dtype, self.dst_desc.dtype
         is_wide = any(dtype.size >= 4 and dtype != DType.f32 for dtype in dtypes)
         quant = per_tensor("dst_quant", self._dst_quant, dtypes[1])
-        return OutputStage.of(self.attr, dtypes[1], DType.f64 if is_wide else DType.f32, quant)
+        return output_stage(self.attr, dtypes[1], DType.f64 if is_wide else DType.f32, quant)
 
 
 class RescalingDesc(RealDesc):

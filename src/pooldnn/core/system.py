@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ctypes as ct
+import mmap
 import os
 import signal
 import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -99,6 +100,10 @@ if sys.platform == "win32":
         # A mask covers one group of 64 CPUs, so it counts only if it was narrowed.
         return ours.value.bit_count() if ours.value != everyones.value else os.cpu_count() or 1
 
+    def release_pages(start: int, length: int) -> None:
+        """Of a read-only mapping. Unlocking pages that are not locked does that."""
+        _kernel32.VirtualUnlock(ct.c_void_p(start), ct.c_size_t(length))
+
     def installed_memory() -> int:
         status = (ct.c_uint64 * 8)(64)  # MEMORYSTATUSEX starts with its own size
         _kernel32.GlobalMemoryStatusEx(status)
@@ -129,6 +134,16 @@ else:
             return len(os.sched_getaffinity(0))
         return os.cpu_count() or 1
 
+    def map_file(descriptor: int, length: int) -> tuple[int, Callable[[], object]]:
+        """Read-only. It gives the address, and what undoes the mapping."""
+        call = ct.CFUNCTYPE(*[ct.c_ssize_t] * 7, use_errno=True)(("mmap", libc))
+        if (start := call(0, length, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)) == -1:
+            raise OSError(ct.get_errno(), os.strerror(ct.get_errno()))
+        return start, partial(libc.munmap, ct.c_void_p(start), ct.c_size_t(length))
+
+    def release_pages(start: int, length: int) -> None:
+        libc.madvise(ct.c_void_p(start), ct.c_size_t(length), mmap.MADV_DONTNEED)
+
     def installed_memory() -> int:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
@@ -156,7 +171,7 @@ def loads_in_one_piece(triple: str) -> bool:
     return "-windows-" not in triple
 
 
-def transient_file(folder: Path) -> IO[bytes]:
+def transient_file(folder: Path | str) -> IO[bytes]:
     """A file that goes when it is closed or its process dies, unless `link` has named it."""
     if sys.platform == "linux":
         # `tempfile` opens its own with O_EXCL, which forbids a link to it.

@@ -69,7 +69,7 @@ class Trace(Scope):
     def _compiled(
         self, read: Sequence[Dim], result: str, guards: dict[int, list[float]]
     ) -> Callable[..., Any]:
-        names: dict[str, Callable[..., Any]] = {}
+        names: dict[str, Any] = {"__name__": __name__}  # or pickling searches every module
         lines = [f"def function({', '.join(map(_variable, self.symbols))}):"]
         needed = self._needed([*read, *map(self.expressions.__getitem__, guards)])
         for each in map(self.expressions.__getitem__, sorted(needed)):
@@ -83,7 +83,8 @@ class Trace(Scope):
                 lines.append(f" if not {test}: return None")
         # The source holds numbers and our own names, and no user's text.
         exec("\n".join([*lines, f" return {result}"]), names)
-        return names.pop("function")
+        function: Callable[..., Any] = names.pop("function")
+        return function
 
     def _needed(self, results: Iterable[Dim]) -> set[int]:
         """The numbers of these expressions, and of all that they are worked out from."""

@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from pooldnn.core.attributes import Attributes, FormulaAttributes, fixed_point_of, per_tensor
+from pooldnn.core.attributes import (
+    Attributes,
+    FormulaAttributes,
+    fixed_point_of,
+    output_stage,
+    per_tensor,
+)
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.lazy import cached_property
@@ -36,7 +42,7 @@ class EltwiseDesc(RealDesc):
         if isinstance(self.attr, FormulaAttributes):
             return OutputStage(Arithmetic.typed, dst, DType.f32, self.attr.formula)
         quant = per_tensor("dst_quant", self._dst_quant, dst)
-        stage = OutputStage.of(self.attr, dst, _real_type(src, dst), quant)
+        stage = output_stage(self.attr, dst, _real_type(src, dst), quant)
         return stage.with_unit(unit, is_exact=not src.is_float and unit == stage.scale)
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from pooldnn.core.errors import invalid, own_memory_errors
+from pooldnn.core.layouts import require_distinct_elements, require_layout
 from pooldnn.core.memory import Memory, in_convention_of, is_physical, physical, require_writable
-from pooldnn.core.memory_desc import MemoryDesc, require_distinct_elements, require_layout
+from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.eltwise.desc import EltwiseDesc
 from pooldnn.runtime.dispatch import PrimitiveDesc
 from pooldnn.runtime.primitive import Primitive

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pooldnn.core.dtypes import Array, parse_dtype
-from pooldnn.core.memory_desc import dense_strides
+from pooldnn.core.layouts import dense_strides
 from pooldnn.core.window import PaddingMode
 from pooldnn.filtering import overflow, pieces
 from pooldnn.filtering.calls import isa_of, run_kernel

@@ -11,8 +11,8 @@ from pooldnn.codegen.conversions import divide_exactly, from_float, round_to_int
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.values import F32, F64, I32, I64, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder, floor_power_of_two
-from pooldnn.core.attributes import Rounding
 from pooldnn.core.dtypes import DType
+from pooldnn.core.precision import Rounding
 from pooldnn.core.window import PaddingMode
 from pooldnn.filtering.desc import Anchor, Reduction
 from pooldnn.kernel.sizes import RunTime

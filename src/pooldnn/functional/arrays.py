@@ -4,27 +4,29 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
-from pooldnn.core import checks
 from pooldnn.core.cache import Cache
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.memory import (
     Memory,
     aligned_bytes,
+    as_array as as_array,
     is_masked,
     logical,
     require_writable,
     shared_array,
 )
-from pooldnn.core.memory import as_array as as_array
-from pooldnn.runtime.call import KernelCall, Launch, Place
-from pooldnn.runtime.engine import Engine, logged_by, registered_on
-from pooldnn.runtime.primitive import Primitive, native_kernel
+from pooldnn.runtime.engine import (
+    Engine,
+    default_engine as default_engine,
+    engine_or_default as engine_or_default,
+    registered_on,
+)
 
 Plan = TypeVar("Plan")
 Layout = tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]]  # a shape, strides and a dtype
@@ -35,17 +37,11 @@ _SEQUENCES = list, tuple
 _INT, _SCALARS = frozenset({int}), frozenset({int, bool, float, str, type(None)})
 _SMALL_BYTES = 1 << 16  # below this, aligning an output costs more than it saves
 
-default_engine = cache(Engine)
-
 
 def readable(field: str, given: Any) -> Array:
     """Any array-like, as an array that a kernel can read."""
     is_ready = type(given) is np.ndarray and given.dtype.isnative and given.flags.aligned
     return given if is_ready else as_array(field, given)
-
-
-def engine_or_default(engine: Engine | None) -> Engine:
-    return default_engine() if engine is None else checks.instance("engine", engine, Engine)
 
 
 def empty(shape: tuple[int, ...], dtype: DType) -> Array:
@@ -84,15 +80,6 @@ def check_output(out: Array, shape: tuple[int, ...], dtype: DType, **inputs: Arr
     if any(stride % out.itemsize for stride in out.strides):
         raise invalid("out.strides", out.strides, "must be whole elements")
     require_writable("out", out, inputs)
-
-
-def unchecked(primitive: Primitive, **others: Array) -> Callable[[Array, Array], None] | None:
-    """Runs from any src to any dst that fit. None where Python must run or log the call."""
-    kernel, engine = native_kernel(primitive), primitive.pd.engine
-    if kernel is None or logged_by(engine):
-        return None
-    step = Launch(kernel, {"src": Place(0), "dst": Place(1), **others})
-    return KernelCall([step], engine.threads, buffers=2).on_arrays
 
 
 def plain(value: Any, depth: int = 2) -> Any:

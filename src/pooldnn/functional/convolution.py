@@ -13,16 +13,17 @@ from pooldnn.core import checks
 from pooldnn.core.attributes import Attributes
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments
+from pooldnn.core.layouts import memory_order
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory_desc import MemoryDesc, dense_like
 from pooldnn.core.numerics import cast
 from pooldnn.functional import arrays
-from pooldnn.functional.folding import Folding, Ints, memory_order
+from pooldnn.functional.folding import Folding, Ints
 from pooldnn.functional.packing import Runner, with_weights
 from pooldnn.functional.pooling import Pads, Sizes
 from pooldnn.runtime.dispatch import PrimitiveDesc
 from pooldnn.runtime.engine import Engine
-from pooldnn.runtime.primitive import Primitive
+from pooldnn.runtime.primitive import Primitive, unchecked
 from pooldnn.runtime.weights import PackedWeights, array_of
 
 
@@ -139,7 +140,7 @@ class _Call:
 
     def prepare(self, weights: PackedWeights) -> Runner:
         primitive = self._primitive
-        if run := arrays.unchecked(primitive, weights=array_of(weights)):
+        if run := unchecked(primitive, weights=array_of(weights)):
             return run
         return lambda x, y: primitive.bind(src=x, weights=weights, dst=y)()
 

@@ -7,16 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pooldnn.core.dtypes import Array, DType
-from pooldnn.core.memory_desc import MemoryDesc, format_tag, matches_tag
+from pooldnn.core.layouts import format_tag
+from pooldnn.core.memory_desc import MemoryDesc, matches_tag
 
 Ints = tuple[int, ...]
-
-
-def memory_order(shape: Ints, strides: Ints) -> Ints:
-    """The axes from outermost to innermost. One that takes no step stays where it is."""
-    moving = [axis for axis, extent in enumerate(shape) if extent > 1 and strides[axis]]
-    by_stride = iter(sorted(moving, key=lambda axis: -abs(strides[axis])))
-    return tuple(next(by_stride) if axis in moving else axis for axis in range(len(shape)))
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from pooldnn.core.dtypes import Array, DType, parse_dtype
+from pooldnn.core.layouts import memory_order
 from pooldnn.core.memory import is_masked
 from pooldnn.functional import arrays
 from pooldnn.functional.axes import Options
-from pooldnn.functional.folding import memory_order
 from pooldnn.functional.pooling_call import masked_output, pool_whole
 from pooldnn.functional.tiling import Span, Tiling, place_of
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import invalid
+from pooldnn.core.layouts import memory_order
 from pooldnn.core.memory import is_masked
 from pooldnn.functional import arrays
 from pooldnn.functional.axes import Options
-from pooldnn.functional.folding import Ints, memory_order
+from pooldnn.functional.folding import Ints
 from pooldnn.functional.masked import pool_masked
 from pooldnn.functional.pooling_plan import plan_for
 from pooldnn.runtime.engine import Engine

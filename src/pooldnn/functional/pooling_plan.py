@@ -9,20 +9,22 @@ from typing import Any
 import numpy as np
 
 from pooldnn.core import checks
-from pooldnn.core.attributes import Attributes, Rounding
+from pooldnn.core.attributes import Attributes
 from pooldnn.core.descriptor import axes_of
 from pooldnn.core.dtypes import Array, DType, parse_dtype
+from pooldnn.core.layouts import dense_strides, format_tag, memory_order
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory import Memory, logical
-from pooldnn.core.memory_desc import MemoryDesc, dense_strides, format_tag
+from pooldnn.core.memory_desc import MemoryDesc
+from pooldnn.core.precision import Rounding
 from pooldnn.core.window import Axis
 from pooldnn.functional import arrays
 from pooldnn.functional.axes import Options, for_axes, with_named_axes
-from pooldnn.functional.folding import Folding, Ints, memory_order
+from pooldnn.functional.folding import Folding, Ints
 from pooldnn.pooling.desc import PoolingDesc, gaps_of
 from pooldnn.runtime.dispatch import PrimitiveDesc
 from pooldnn.runtime.engine import Engine
-from pooldnn.runtime.primitive import Primitive
+from pooldnn.runtime.primitive import Primitive, unchecked
 
 _KEEP_BOOL = ("max", "min", "median", "mode")
 
@@ -104,7 +106,7 @@ class PoolingPlan:
     def _direct(self) -> Callable[[Array, Array], None] | None:
         """The way to run when nothing but two addresses changes from call to call."""
         is_plain = not (self.with_indices or self.folding.looped)
-        return arrays.unchecked(self.primitive) if is_plain else None
+        return unchecked(self.primitive) if is_plain else None
 
     def run(self, x: Array, y: Array) -> Array | None:
         """Pool `x` into `y`, and return the indices if they were asked for."""

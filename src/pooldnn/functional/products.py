@@ -11,12 +11,8 @@ import numpy as np
 from pooldnn.core.attributes import Attributes
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments, invalid
-from pooldnn.core.memory_desc import (
-    DESCRIBED_RANKS,
-    MemoryDesc,
-    dense_strides,
-    require_distinct_elements,
-)
+from pooldnn.core.layouts import DESCRIBED_RANKS, dense_strides, require_distinct_elements
+from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.dot_attention.desc import AttentionDesc
 from pooldnn.functional import arrays
 from pooldnn.functional.arrays import Layout

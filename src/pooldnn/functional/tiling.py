@@ -12,7 +12,7 @@ import numpy as np
 
 from pooldnn.core.descriptor import axes_of
 from pooldnn.core.dtypes import Array
-from pooldnn.core.memory_desc import dense_strides
+from pooldnn.core.layouts import dense_strides
 from pooldnn.core.window import Axis, PaddingMode, ceil_div, round_up
 from pooldnn.functional import arrays
 from pooldnn.functional.axes import Options

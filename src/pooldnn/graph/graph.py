@@ -16,8 +16,9 @@ from pooldnn.core.descriptor import Descriptor, stage_of, tensors_of
 from pooldnn.core.dtypes import DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.formula import Argument
+from pooldnn.core.layouts import require_layout
 from pooldnn.core.memory import as_array, logical, physical
-from pooldnn.core.memory_desc import MemoryDesc, dense_like, require_layout
+from pooldnn.core.memory_desc import MemoryDesc, dense_like
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.descriptors import kind_of, op_of
 from pooldnn.graph.ir.kernels import Layer

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -13,19 +13,22 @@ from pooldnn.core import checks
 from pooldnn.core.cache import Cache, Kept
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import OutOfMemory, Unimplemented, own_memory_errors
-from pooldnn.core.lazy import cached_property
+from pooldnn.core.lazy import cached_property, compiling
 from pooldnn.core.lease import Lease
-from pooldnn.core.memory import Memory, aligned_bytes, require_writable
+from pooldnn.core.memory import Memory, require_writable
 from pooldnn.core.pointers import address_of
 from pooldnn.core.trace import Trace
-from pooldnn.graph.graph import Graph, program_of_graph
+from pooldnn.graph import sending
 from pooldnn.graph.lowering.execution import Run, call_of, calls_of, run_in_turn
-from pooldnn.graph.lowering.steps import Step
-from pooldnn.graph.lowering.timetable import FIRST_PORT
+from pooldnn.graph.lowering.timetable import FIRST_PORT, title
+from pooldnn.graph.options import MEMORY_LIMIT, Options
 from pooldnn.graph.ports import Port, TensorInfo, in_order
-from pooldnn.graph.report import explanation
-from pooldnn.graph.template import MEMORY_LIMIT, Instance, Options, Template
+from pooldnn.graph.template import Instance, Template
 from pooldnn.runtime.engine import Engine
+
+if TYPE_CHECKING:
+    from pooldnn.graph.graph import Graph
+    from pooldnn.graph.lowering.steps import Step
 
 _SIZES_KEPT, _BYTES_A_SIZE = 128, 32 << 10
 
@@ -37,13 +40,10 @@ class StepTiming(NamedTuple):
     seconds: float
 
 
-class OfThisProcess:
-    """The base of networks. One holds machine code, so it is not pickled, and is its own copy."""
+class OwnCopy:
+    """The base of networks, which never change."""
 
     _several_calls: str | None = None  # why a run is no single call into compiled code
-
-    def __reduce__(self) -> NoReturn:
-        raise Unimplemented("a network cannot be pickled: load or build it in each process")
 
     def __copy__(self) -> Self:
         return self
@@ -52,13 +52,30 @@ class OfThisProcess:
         return self
 
 
-class Network(OfThisProcess):
+class Origin(Protocol):
+    """The model that a network was loaded from."""
+
+    @property
+    def token(self) -> str:
+        """What is equal for equal models with equal options."""
+
+    def reduced(self) -> tuple[Any, ...]:
+        """The `__reduce__` that loads it in another process."""
+
+    def planned_network(self) -> Network:
+        """Loaded anew, with all that the disk cache leaves out."""
+
+
+class Network(OwnCopy):
     """A graph, optimised, planned and compiled. Threads may call one network at once.
 
     `alg="direct"` keeps Winograd out of it. If its weights, activations and outputs need more than
     `memory_limit` bytes, it is refused before they are allocated. With `precision="fast"`, its
     products may be made in scaled 16-bit integers.
     """
+
+    _origin: Origin | None = None
+    _explanation: str | None = None  # of one that came compiled
 
     @own_memory_errors()
     def __init__(
@@ -70,6 +87,9 @@ class Network(OfThisProcess):
         memory_limit: int = MEMORY_LIMIT,
         precision: str = "full",
     ) -> None:
+        with compiling:
+            from pooldnn.graph.graph import Graph, program_of_graph
+
         program = program_of_graph(checks.instance("graph", graph, Graph))
         options = Options(Engine() if engine is None else engine, alg, memory_limit, precision)
         self._set_up(Template(program, Trace(), options).at(), {})
@@ -79,11 +99,30 @@ class Network(OfThisProcess):
         self._inputs, self._outputs = instance.inputs, instance.outputs
         self._buffers = FIRST_PORT + len(self._inputs) + len(self._outputs)
         self._has_two_forms = any(port.is_channels_last for port in self._outputs)
-        self._idle_arenas, self._arena_bytes = instance.idle_arenas, instance.timetable.arena_bytes
+        self._arenas, self._arena_bytes = instance.arenas, instance.timetable.arena_bytes
         if instance.is_for_host:
             _ = self._calls
-            if not self._idle_arenas:
-                self._idle_arenas.append(self._new_arena())
+            if not self._arenas.idle:
+                self._run([])  # so that a lack of memory shows now
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._origin:
+            return self._origin.reduced()
+        if not sending.can_go_compiled(self._instance):
+            raise Unimplemented(
+                "a network that is not all machine code for this CPU cannot be pickled: "
+                "build it in each process"
+            )
+        known = {"_explanation": self.explain(), "_token": self._token}
+        twin = _Twin(self._instance, self._metadata, known)
+        return sending.compiled(self._token, self._instance.engine, twin)
+
+    def __dask_tokenize__(self) -> str:
+        return self._token
+
+    @cached_property
+    def _token(self) -> str:
+        return self._origin.token if self._origin else sending.new_token()
 
     @cached_property
     def _calls(self) -> list[Run]:
@@ -149,7 +188,11 @@ class Network(OfThisProcess):
 
         Below it, a quantized network gives the reason for each step that stayed in floats.
         """
-        return explanation(self._instance.timetable, self._instance.floats)
+        with compiling:
+            from pooldnn.graph.report import explanation
+
+        instance = instance_of(self)
+        return self._explanation or explanation(instance.timetable, instance.floats)
 
     @own_memory_errors()
     def profile(self, /, *inputs: Any, **named: Any) -> list[StepTiming]:
@@ -167,24 +210,17 @@ class Network(OfThisProcess):
         calls = (call_of(timetable, [each], threads, self._buffers) for each in timetable.steps)
         runs = [partial(timed, *each) for each in enumerate(calls)]
         self._run([partial(run_in_turn, timetable, runs)], *map(address_of, arrays))
-        return list(map(StepTiming, (each.packed.step.name for each in timetable.steps), seconds))
+        return list(
+            map(StepTiming, (title(each.packed.names) for each in timetable.steps), seconds)
+        )
 
     def _run(self, runs: Sequence[Run], *ports: int) -> None:
-        try:
-            arena = self._idle_arenas.pop()
-        except IndexError:  # other threads have them all
-            arena = self._new_arena()
-        if arena.size < self._arena_bytes:  # it was a smaller network's
-            del arena
-            arena = self._new_arena()
+        arena = self._arenas.take(self._arena_bytes)
         try:
             for run in runs:
                 run(address_of(arena), *ports)
         finally:
-            self._idle_arenas.append(arena)
-
-    def _new_arena(self) -> Array:
-        return aligned_bytes(self._arena_bytes, zeroed=False)
+            self._arenas.give_back(arena, self._arena_bytes)
 
     def _in_form_of(self, first: object, results: list[Array]) -> list[Any]:
         """As a primitive's result: a Memory, or physical or logical, as the first input came."""
@@ -195,6 +231,24 @@ class Network(OfThisProcess):
 
     def __repr__(self) -> str:
         return f"Network({self.input_names} -> {self.output_names})"
+
+
+class _Twin(NamedTuple):
+    """It unpickles as a network."""
+
+    instance: Instance
+    metadata: dict[str, str]
+    attributes: dict[str, str]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return network_of, (self.instance, self.metadata), self.attributes
+
+
+def set_origin(network: Network, origin: Origin, *, only_if_needed: bool) -> Network:
+    """It is needed to pickle a network that cannot go compiled."""
+    if not (only_if_needed and sending.can_go_compiled(instance_of(network))):
+        network._origin = origin  # noqa: SLF001
+    return network
 
 
 def network_of(instance: Instance, metadata: dict[str, str] | None = None) -> Network:
@@ -210,9 +264,13 @@ class BySizes(Cache[Kept]):
     def __init__(self, capacity: int = _SIZES_KEPT) -> None:
         super().__init__(capacity)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BySizes, (self.capacity,)
+
     def keep(self, sizes: Hashable, made: Kept, *networks: Network) -> Kept:
         """It holds these networks, and so the tensors that they have filled in from the sizes."""
-        filled = sum(x.nbytes for each in networks for x in instance_of(each).timetable.made)
+        made_of_sizes = (x for each in networks for x in each._instance.timetable.made)  # noqa: SLF001
+        filled = sum(x.array.nbytes for x in made_of_sizes)
         return self.put(sizes, made, 1 + filled // _BYTES_A_SIZE)
 
 
@@ -236,7 +294,7 @@ def run_at(network: Network, *addresses: int) -> None:
     network._run(network._calls, *addresses)  # noqa: SLF001
 
 
-def why_several_calls(network: OfThisProcess) -> str | None:
+def why_several_calls(network: OwnCopy) -> str | None:
     """Which of a model's nodes keep it from being one network, and why."""
     return network._several_calls  # noqa: SLF001
 
@@ -247,4 +305,8 @@ def steps_of(network: Network) -> list[Step]:
 
 
 def instance_of(network: Network) -> Instance:
-    return network._instance  # noqa: SLF001
+    """With its steps' plans. A network from the disk cache is first loaded anew for them."""
+    instance, origin = network._instance, network._origin  # noqa: SLF001
+    if origin and not all(each.packed.is_whole for each in instance.timetable.lineup.steps):
+        instance = network._instance = origin.planned_network()._instance  # noqa: SLF001
+    return instance

@@ -6,12 +6,13 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, OutOfMemory, quoted
+from pooldnn.core.layouts import DESCRIBED_RANKS, dense_strides, require_distinct_elements
 from pooldnn.core.memory import (
     Memory,
     as_array,
@@ -21,13 +22,10 @@ from pooldnn.core.memory import (
     shared_array,
     uninitialized,
 )
-from pooldnn.core.memory_desc import (
-    DESCRIBED_RANKS,
-    MemoryDesc,
-    dense_strides,
-    require_distinct_elements,
-)
 from pooldnn.graph.ir.values import Value
+
+if TYPE_CHECKING:
+    from pooldnn.core.memory_desc import MemoryDesc
 
 
 class TensorInfo(NamedTuple):

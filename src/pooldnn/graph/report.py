@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from pooldnn.core.memory_desc import MemoryDesc, format_tag, is_channels_last
+from pooldnn.core.errors import printable
+from pooldnn.core.layouts import format_tag
+from pooldnn.core.memory_desc import MemoryDesc, is_channels_last
 from pooldnn.graph.ir.descriptors import kind_of
 from pooldnn.graph.ir.kernels import Map
 from pooldnn.graph.ir.program import Names
@@ -40,11 +42,6 @@ def operation_of(step: Step) -> str:
         return "+".join([kind_of(step.op.descriptor), *functions])
     conversions = tuple(term.function for term in (*inner, last) if "quantize" in term.function)
     return _CONVERSIONS.get(conversions, "copy")
-
-
-def printable(name: str) -> str:
-    """A model's names may hold line breaks and a terminal's escapes."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in name)
 
 
 def _row(index: int, sized: SizedStep, jump: int | None) -> tuple[str, ...]:

@@ -7,19 +7,20 @@ one of the two lengths is 1 and so broadcasts.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from pooldnn.core.errors import InvalidArguments, OutOfMemory
-from pooldnn.core.lazy import compiling
+from pooldnn.core.lazy import planning
+from pooldnn.core.stored import Stored
 from pooldnn.core.trace import Trace
 from pooldnn.graph.solving import sizes_past_last_guard, sizes_within_guards
 
 Built = TypeVar("Built")
 
 _VARIANTS_KEPT = 16  # the latest. Each has weights of its own, and most models need one.
-_MOST_TRIES = 8
+_MOST_TRIES, _MOST_CAUGHT_UP = 8, 4
 _TYPICAL_EXTENTS = {1: 128, 2: 128, 3: 448, 4: 448}  # by rank: tokens, samples, and pictures
 _TYPICAL_DEPTH = 64
 
@@ -42,19 +43,20 @@ class Size(NamedTuple):
 class _Variant(Generic[Built]):
     holds: Callable[..., object]
     built: Built
+    first: Sequence[int]  # the sizes that it was built at
 
 
-class Variants(Generic[Built]):
+class Variants(Stored, Generic[Built], without="_build"):
     """What `build` makes of a trace's symbols. It must leave the trace open."""
 
     def __init__(self, sizes: Sequence[Size], build: Callable[[Trace], Built]) -> None:
-        self._sizes, self._build = sizes, build
+        self.sizes, self._build = sizes, build
         self._variants: list[_Variant[Built]] = []
 
     def at(self, values: Sequence[int]) -> Built:
         """The variant for these sizes. Threads that meet a new one build it once."""
         if (found := self._find(values)) is None:
-            with compiling:
+            with planning():
                 found = self._find(values) or self._add(self._trace(values))
         return found.built
 
@@ -64,7 +66,7 @@ class Variants(Generic[Built]):
         An error is the model's own if `build` compared no size for it, at two sets of sizes. Where
         it did, this tries sizes that tip the comparison over. It gives None if none are found.
         """
-        values, is_suspect = [size.typical for size in self._sizes], False
+        values, is_suspect = [size.typical for size in self.sizes], False
         for _ in range(_MOST_TRIES):
             trace = self._trace(values)
             try:
@@ -82,20 +84,25 @@ class Variants(Generic[Built]):
             values = other
         return None
 
+    def catch_up(self, stored: Variants[Built]) -> Iterator[tuple[Built, Built]]:
+        """Build the latest variants of a stored one of the same model. Give each with its twin."""
+        for each in stored._variants[-_MOST_CAUGHT_UP:]:
+            yield self.at(each.first), each.built
+
     def _find(self, values: Sequence[int]) -> _Variant[Built] | None:
         return next((each for each in self._variants if each.holds(*values) is not None), None)
 
     def _trace(self, values: Sequence[int]) -> Trace:
         trace = Trace()
-        for size, value in zip(self._sizes, values, strict=True):
+        for size, value in zip(self.sizes, values, strict=True):
             trace.symbol(size.name, value, value)
         return trace
 
     def _add(self, trace: Trace) -> _Variant[Built]:
-        built = self._build(trace)
+        built, first = self._build(trace), [each.value for each in trace.symbols]
         # Were the typical sizes those that first met it, later results would depend on them.
         starts = (
-            (*(0 if s.may_be_zero and z else s.typical for s in self._sizes),) for z in range(2)
+            (*(0 if s.may_be_zero and z else s.typical for s in self.sizes),) for z in range(2)
         )
         solutions = (sizes_within_guards(trace, usual) for usual in dict.fromkeys(starts))
         if typical := next(filter(None, solutions), None):
@@ -103,6 +110,6 @@ class Variants(Generic[Built]):
         else:  # its own sizes are then the typical ones, so it must serve no others
             trace.pin_all_sizes()
         trace.close()
-        variant = _Variant(trace.function(()), built)
+        variant = _Variant(trace.function(()), built, first)
         self._variants = [*self._variants[1 - _VARIANTS_KEPT :], variant]
         return variant

@@ -7,10 +7,10 @@ from typing import Annotated
 
 from pydantic import Field, SkipValidation
 
-from pooldnn.core.attributes import Attributes
+from pooldnn.core.attributes import Attributes, output_stage
 from pooldnn.core.descriptor import Descriptor
 from pooldnn.core.dtypes import DType
-from pooldnn.core.errors import InvalidArguments
+from pooldnn.core.errors import Fault, InvalidArguments
 from pooldnn.core.formula import Argument, Formula
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.matrices import broadcast
@@ -34,7 +34,7 @@ class IndexingDesc(Descriptor):
 
     @property
     def _stage(self) -> OutputStage:
-        return OutputStage.of(self.attr, self.src.dtype, DType.f32, (1.0, 0))
+        return output_stage(self.attr, self.src.dtype, DType.f32, (1.0, 0))
 
 
 class _WithIndices(IndexingDesc):
@@ -47,13 +47,9 @@ class _WithIndices(IndexingDesc):
     fault: MemoryDesc | None = None
     complaint: str | None = None  # what that means, if the indices are none of the model's
 
-    def error(self, index: int) -> InvalidArguments:
-        """For that index."""
-        return (
-            InvalidArguments(self.complaint)
-            if self.complaint
-            else out_of_range(index, self.entries)
-        )
+    @property
+    def meaning_of_fault(self) -> Fault:
+        return Fault(self.complaint, self.entries)
 
     @property
     @abstractmethod
@@ -169,7 +165,3 @@ class SuppressionDesc(_Finding):
     @property
     def _other_inputs(self) -> dict[str, MemoryDesc]:
         return {"boxes": self.boxes, "limits": self.limits}
-
-
-def out_of_range(index: int, entries: int) -> InvalidArguments:
-    return InvalidArguments(f"the index {index} is out of range for an axis of {entries} entries")

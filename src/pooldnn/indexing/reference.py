@@ -10,6 +10,7 @@ import numpy as np
 
 from pooldnn.core.descriptor import tensors_of
 from pooldnn.core.dtypes import Array, parse_dtype
+from pooldnn.core.errors import out_of_range
 from pooldnn.core.memory import assign, logical
 from pooldnn.core.numerics import cast
 from pooldnn.indexing.desc import (
@@ -19,7 +20,6 @@ from pooldnn.indexing.desc import (
     ScatterDesc,
     SuppressionDesc,
     combined,
-    out_of_range,
 )
 from pooldnn.runtime.implementation import Kernel, Tensors
 
@@ -41,7 +41,7 @@ def _require_within(indices: Array, entries: int, error: Callable[[int], Excepti
 
 
 def gather(desc: GatherDesc, src: Array, indices: Array, **_: Array) -> Array:
-    _require_within(indices, desc.entries, desc.error)
+    _require_within(indices, desc.entries, desc.meaning_of_fault.error)
     return np.take_along_axis(src, indices, desc.axis)
 
 

@@ -15,8 +15,9 @@ from pooldnn.core.cache import memoized
 from pooldnn.core.descriptor import Descriptor, stage_of
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import invalid
+from pooldnn.core.layouts import require_layout
 from pooldnn.core.lazy import cached_property
-from pooldnn.core.memory_desc import MemoryDesc, require_layout, resolve_dst
+from pooldnn.core.memory_desc import MemoryDesc, resolve_dst
 from pooldnn.core.model import coerced
 from pooldnn.core.output_stage import OutputStage
 

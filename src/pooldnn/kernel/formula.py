@@ -12,10 +12,10 @@ from functools import partial
 from pooldnn.codegen.conversions import from_float, round_float, storage, to_float
 from pooldnn.codegen.values import F32, F64, I64, U8, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
-from pooldnn.core.attributes import Rounding
 from pooldnn.core.dtypes import DType
 from pooldnn.core.formula import Apply, Argument, Constant, Formula
 from pooldnn.core.functions import AS_PRODUCT, cut_through
+from pooldnn.core.precision import Rounding
 from pooldnn.kernel import transcendental
 from pooldnn.kernel.transcendental import at_least, at_most, clip
 

@@ -14,8 +14,8 @@ from pooldnn.codegen.loops import blocks
 from pooldnn.codegen.strips import Strip, across_lanes, shape_for, strips
 from pooldnn.codegen.values import F32, F64, I8, I16, I32, Int, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
-from pooldnn.core.attributes import Rounding
 from pooldnn.core.blocks import LEAST_SCALE, MOST_NORM
+from pooldnn.core.precision import Rounding
 from pooldnn.kernel.block_panels import SCALE, BlockPanel
 from pooldnn.kernel.block_tile import INPUT_HEAD, INPUT_SCALE, INPUT_SUM, BlockTile
 from pooldnn.kernel.view import Tensor

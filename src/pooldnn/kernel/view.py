@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import starmap
+from typing import TYPE_CHECKING
 
 from pooldnn.codegen.conversions import storage
 from pooldnn.codegen.strips import Strip
 from pooldnn.codegen.values import Int, Type, Value
 from pooldnn.core.dtypes import DType
-from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.window import Axis
 from pooldnn.kernel.sizes import RunTime, fixed_up_to
+
+if TYPE_CHECKING:
+    from pooldnn.core.memory_desc import MemoryDesc
 
 CHANNELS, DEPTH, HEIGHT, WIDTH = range(4)  # the axes of a plane that windows slide over
 Place = Sequence[Int]  # a coordinate on each axis of a plane

@@ -11,13 +11,13 @@ import numpy as np
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array, parse_dtype
 from pooldnn.core.errors import InvalidArguments, Unimplemented, invalid, quoted
+from pooldnn.core.layouts import memory_order
 from pooldnn.core.memory import as_array, require_writable, shared_array
 from pooldnn.core.window import PaddingMode
 from pooldnn.filtering import filters
 from pooldnn.filtering.desc import Filter, Reduction, Span
 from pooldnn.functional import arrays
 from pooldnn.functional.arrays import plain
-from pooldnn.functional.folding import memory_order
 
 _MODES = {
     "reflect": PaddingMode.symmetric,

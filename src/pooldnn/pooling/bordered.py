@@ -17,8 +17,9 @@ from pooldnn.codegen.values import Int, Value
 from pooldnn.codegen.vectors import floor_power_of_two
 from pooldnn.core.attributes import with_operands
 from pooldnn.core.descriptor import axes_of, tensors_of
+from pooldnn.core.layouts import format_tag
 from pooldnn.core.memory import ALIGNMENT
-from pooldnn.core.memory_desc import MemoryDesc, format_tag
+from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.window import Axis, PaddingMode, ceil_div, round_up
 from pooldnn.kernel import borders
 from pooldnn.kernel.plan import KernelBuilder, Plan, Refusal

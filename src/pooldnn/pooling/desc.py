@@ -15,20 +15,16 @@ from pooldnn.core import checks
 from pooldnn.core.attributes import (
     Attributes,
     fixed_point_of,
+    output_stage,
     per_tensor,
     require_broadcastable,
 )
 from pooldnn.core.descriptor import ExtendedDescriptor
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.core.layouts import require_distinct_elements
 from pooldnn.core.lazy import cached_property
-from pooldnn.core.memory_desc import (
-    MemoryDesc,
-    dense_like,
-    require_distinct_elements,
-    require_spatial,
-    resolve_dst,
-)
+from pooldnn.core.memory_desc import MemoryDesc, dense_like, require_spatial, resolve_dst
 from pooldnn.core.model import Sizes, coerced, unnormalized
 from pooldnn.core.output_stage import OutputStage
 from pooldnn.core.window import (
@@ -286,7 +282,7 @@ class PoolingDesc(ExtendedDescriptor):
     def _stage(self) -> OutputStage:
         src, dst, is_real = self.src.dtype, self.dst_desc.dtype, self._takes_powers
         is_wide = DType.f64 in (src, dst) or (is_real and not src.is_float)
-        stage = OutputStage.of(self.attr, dst, DType.f64 if is_wide else DType.f32, self._dst_quant)
+        stage = output_stage(self.attr, dst, DType.f64 if is_wide else DType.f32, self._dst_quant)
         is_exact = not (src.is_float or is_real) and self._src_quant == self._dst_quant
         return stage.with_unit(self._src_quant[0] ** (1 + (self.alg == "var")), is_exact=is_exact)
 

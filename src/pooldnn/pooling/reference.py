@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from pooldnn.core import numerics
-from pooldnn.core.attributes import Rounding, operand_descs
+from pooldnn.core.attributes import operand_descs
 from pooldnn.core.descriptor import axes_of, stage_of
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import own_memory_errors
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory import logical
 from pooldnn.core.memory_desc import MemoryDesc
+from pooldnn.core.precision import Rounding
 from pooldnn.core.window import Axis
 from pooldnn.pooling import reference_loops as loops
 from pooldnn.pooling.desc import PoolingDesc, algorithm_of, gaps_of, src_quant_of

@@ -8,8 +8,9 @@ from pooldnn.core.checks import LIMIT
 from pooldnn.core.descriptor import axes_of, stage_of
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import invalid
+from pooldnn.core.layouts import format_tag
 from pooldnn.core.lazy import compiling
-from pooldnn.core.memory_desc import format_tag, is_channels_last, matches_tag
+from pooldnn.core.memory_desc import is_channels_last, matches_tag
 from pooldnn.core.output_stage import Arithmetic
 from pooldnn.kernel.plan import Plan, Refusal
 from pooldnn.kernel.view import why_too_large

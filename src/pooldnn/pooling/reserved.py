@@ -8,8 +8,8 @@ from dataclasses import replace
 from pooldnn.codegen.conversions import as_stored
 from pooldnn.codegen.values import Value
 from pooldnn.codegen.vectors import VectorBuilder
-from pooldnn.core.attributes import Rounding
 from pooldnn.core.output_stage import OutputStage
+from pooldnn.core.precision import Rounding
 from pooldnn.pooling.gaps import Gaps
 
 _HALF_MAGNITUDE = 0x7FFF

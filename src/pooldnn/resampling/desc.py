@@ -13,7 +13,7 @@ from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory_desc import MemoryDesc, require_spatial, resolve_dst
 from pooldnn.core.model import Sizes
 from pooldnn.core.real_desc import RealDesc, src_quant_of
-from pooldnn.resampling.geometry import AxisMap, Coordinates, NearestMode
+from pooldnn.resampling.geometry import AxisMap, AxisRule, Coordinates, NearestMode
 
 
 class Algorithm(StrEnum):
@@ -70,19 +70,14 @@ class RatioResamplingDesc(ResamplingDesc):
     """One whose scales are `output_size / size`, whatever those are. Internal: for open sizes."""
 
 
-def axis_map(desc: ResamplingDesc, axis: int, size: int, out: int) -> AxisMap:
-    """The positions on one spatial axis, if it had these sizes."""
-    scale = desc.scales[axis] if desc.scales else None
-    scale = out / size if isinstance(desc, RatioResamplingDesc) else scale
-    # ONNX's scales are f32, and 5 pixels times the f32 1.4 make 7 only there.
-    if scale and desc.alg == Algorithm.nearest:
-        return AxisMap.in_f32(size, out, desc.coordinates, scale)
-    return AxisMap.of(size, out, desc.coordinates, scale)
+def axis_rule(desc: ResamplingDesc, axis: int) -> AxisRule:
+    scale, is_nearest = desc.scales[axis] if desc.scales else None, desc.alg == Algorithm.nearest
+    return AxisRule(desc.coordinates, scale, isinstance(desc, RatioResamplingDesc), is_nearest)
 
 
 def axis_maps(desc: ResamplingDesc) -> list[AxisMap]:
     axes = enumerate(zip(desc.src.dims[2:], desc.output_size, strict=True))
-    return [axis_map(desc, axis, *sizes) for axis, sizes in axes]
+    return [axis_rule(desc, axis).at(*sizes) for axis, sizes in axes]
 
 
 def only_copies(desc: ResamplingDesc) -> bool:

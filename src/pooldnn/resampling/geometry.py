@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import struct
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -93,3 +95,28 @@ class AxisMap:
     def positions(self) -> Array:
         exact = self.position(np.arange(self.out).astype(self.arithmetic.numpy))
         return np.asarray(exact.astype(self.precision.numpy), np.float64)
+
+
+@dataclass(frozen=True)
+class AxisRule:
+    """How one axis is resampled, whatever its sizes."""
+
+    coordinates: str
+    scale: float | None
+    scales_by_ratio: bool
+    is_nearest: bool
+
+    def at(self, size: int, out: int) -> AxisMap:
+        """Its positions for these sizes."""
+        scale = out / size if self.scales_by_ratio else self.scale
+        # ONNX's scales are f32, and 5 pixels times the f32 1.4 make 7 only there.
+        if scale and self.is_nearest:
+            return AxisMap.in_f32(size, out, self.coordinates, scale)
+        return AxisMap.of(size, out, self.coordinates, scale)
+
+
+@lru_cache(8)  # each of the four is asked for on its own
+def map_bits(rule: AxisRule, size: int, out: int) -> tuple[int, ...]:
+    """The numbers of its map, as integers with the bits of f64."""
+    at = rule.at(size, out)
+    return struct.unpack("4q", struct.pack("4d", at.centre, at.times, at.over, at.shift))

@@ -7,7 +7,6 @@ import math
 import struct
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple
 
 from pooldnn.codegen.conversions import storage
@@ -17,8 +16,8 @@ from pooldnn.core.dtypes import DType
 from pooldnn.core.symbols import called, value_of
 from pooldnn.kernel.plan import KernelBuilder
 from pooldnn.kernel.sizes import RunTime
-from pooldnn.resampling.desc import ResamplingDesc, axis_map
-from pooldnn.resampling.geometry import AxisMap, NearestMode
+from pooldnn.resampling.desc import ResamplingDesc, axis_rule
+from pooldnn.resampling.geometry import AxisMap, NearestMode, map_bits
 
 TABLE_OUTPUTS = 1024
 _INDEX_BYTES = TABLE_OUTPUTS * I32.size
@@ -47,18 +46,13 @@ class Sampling:
         if axis < 0:
             return cls(1, 1, (), nearest, DType.f64, DType.f64)
         size, out = desc.src.dims[2 + axis], desc.output_size[axis]
-
-        @lru_cache(1)
-        def bits_at(*sizes: int) -> tuple[int, ...]:
-            at = axis_map(desc, axis, *sizes)
-            return struct.unpack("4q", struct.pack("4d", at.centre, at.times, at.over, at.shift))
-
-        now = axis_map(desc, axis, value_of(size), value_of(out))
-        bits = bits_at(now.size, now.out)
+        rule = axis_rule(desc, axis)
+        now = rule.at(value_of(size), value_of(out))
+        bits = map_bits(rule, now.size, now.out)
         if size == out and (size == 1 or now.is_identity):
             bits = ()
         elif not (desc.scales and desc.coordinates in _FREE_OF_SIZES and out > 1):
-            bits = tuple(called(lambda *n, i=i: bits_at(*n)[i], size, out) for i in range(4))
+            bits = tuple(called(lambda *n, i=i: map_bits(rule, *n)[i], size, out) for i in range(4))
         size, out = (1, 1) if size == out == 1 else (RunTime(size), RunTime(out))
         return cls(size, out, tuple(map(RunTime, bits)), nearest, now.arithmetic, now.precision)
 

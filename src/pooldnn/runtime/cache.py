@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 from pooldnn.codegen import llvm
 from pooldnn.codegen.builder import module
 from pooldnn.core.cache import Cache
 from pooldnn.core.lazy import compiling
-from pooldnn.kernel.program import KernelProgram
 from pooldnn.runtime.compiling import Source, object_files
 from pooldnn.runtime.float_mode import default_mode
+
+if TYPE_CHECKING:
+    from pooldnn.kernel.program import KernelProgram
 
 
 def _ir(program: KernelProgram) -> str:

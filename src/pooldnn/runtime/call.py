@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import accumulate, chain
 from operator import itemgetter
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
@@ -15,11 +15,13 @@ from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import OutOfMemory
 from pooldnn.core.pointers import address_of
 from pooldnn.core.symbols import least
-from pooldnn.kernel.program import KernelProgram
 from pooldnn.runtime.array_calls import runner
 from pooldnn.runtime.entry import entry_points
 from pooldnn.runtime.native import NativeKernel, scratch_stride
 from pooldnn.runtime.words import Frame, Job, Table
+
+if TYPE_CHECKING:
+    from pooldnn.kernel.program import KernelProgram
 
 _NANOSECONDS_A_THREAD = 2500  # less work than this does not repay waking another thread
 _NANOSECONDS_A_CHUNK = 4000  # nor this a second claim by the same thread

@@ -1,25 +1,29 @@
-"""Object files, kept from one process to the next. No fault here fails a call.
+"""Kernels and networks, kept from one process to the next. No fault here fails a call.
 
-An entry is named by its key, and holds a checksum of that key and the code, and then the code.
+An entry is named by its key, and holds a checksum of that key and its contents, and then those.
+Weights lie beside the entries as they are, each file named by its own digest.
 """
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 import stat
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
-from pooldnn.core import files
+from pooldnn.core import files, system
+from pooldnn.core.errors import invalid
+from pooldnn.core.mapped import chunks_of, digest_of
 from pooldnn.core.privacy import others_can_write
 
-MOST_BYTES = 512 << 20
+KERNELS, NETWORKS = PARTS = "kernels", "networks"
+LARGEST_ENTRY = 64 << 20
+_USUAL_LIMIT = 4 << 30
 _BYTES_BETWEEN_TRIMS = 8 << 20  # a trim lists the whole folder
-_LARGEST_ENTRY = 64 << 20
-_CHECKSUM_BYTES = 32
+_CHECKSUM_BYTES = 64
+_SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) *([kmgt]?)(?:i?b)?")
 _OUR_NAMES = re.compile(rf"[0-9a-f]{{64}}|{re.escape(files.STAGED_PREFIX)}[0-9a-f]+")
 _FAULTS = OSError, ValueError, RuntimeError  # the last two from odd paths, and from having no home
 
@@ -42,15 +46,24 @@ def configured_folder() -> Path | None:
     return Path(os.path.expanduser(named)) if named else None
 
 
-def _checksum(key: str, code: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + code).digest()
+def configured_limit() -> int:
+    """The most bytes that the cache may hold."""
+    if not (text := os.environ.get("POOLDNN_CACHE_LIMIT", "").strip()):
+        return _USUAL_LIMIT
+    if not (match := _SIZE.fullmatch(text.lower())):
+        raise invalid("POOLDNN_CACHE_LIMIT", text, "must be a size, such as 500MB or 10GB")
+    return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
+
+
+def _checksum(key: str, contents: bytes) -> bytes:
+    return digest_of([key.encode(), contents]).encode()
 
 
 class DiskCache:
-    """Entries lie in a folder of their own, so the one that the user names may hold other files."""
+    """One part of the cache. Each has a subfolder, so the user's folder may hold other files."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self._home = folder, folder / "kernels"
+    def __init__(self, folder: Path, part: str = KERNELS) -> None:
+        self.folder, self._home, self.limit = folder, folder / part, configured_limit()
 
     def complaint(self) -> str | None:
         """Why it must not be used, if so."""
@@ -66,36 +79,52 @@ class DiskCache:
         if not others_can_write(self.folder):
             self._home.mkdir(0o700, exist_ok=True)
 
-    def read(self, key: str) -> bytes | None:
-        path = self._home / key
-        try:
-            status = path.lstat()
-            if not stat.S_ISREG(status.st_mode) or status.st_size > _LARGEST_ENTRY:
-                return None
-            content = path.read_bytes()
-        except OSError:
-            return None
-        code = content[_CHECKSUM_BYTES:]
-        if content[:_CHECKSUM_BYTES] != _checksum(key, code):
-            return None
+    def opened(self, name: str, largest: int = 2**63) -> IO[bytes]:
+        """One of its files, which counts as used. It raises `OSError` for a miss."""
+        status = (path := self._home / name).lstat()
+        if not stat.S_ISREG(status.st_mode) or status.st_size > largest:
+            raise FileNotFoundError(name)
         with suppress(OSError):
             os.utime(path)
-        return code
+        return path.open("rb")
 
-    def write(self, key: str, code: bytes) -> None:
-        with suppress(OSError):
-            path = self._home / key
-            path.unlink(missing_ok=True)  # a bad entry, whose permissions would carry over
-            with files.replacing([path]) as (file,):
-                file.write(_checksum(key, code) + code)
-        allowance = _bytes_until_trim.get(self._home, 0) - len(code)
-        _bytes_until_trim[self._home] = allowance if allowance > 0 else _BYTES_BETWEEN_TRIMS
-        if allowance <= 0:
-            with suppress(OSError):
-                self._trim()
+    def read(self, key: str) -> bytes | None:
+        """An entry's contents."""
+        try:
+            with self.opened(key, LARGEST_ENTRY + _CHECKSUM_BYTES) as file:
+                checksum, contents = file.read(_CHECKSUM_BYTES), file.read()
+        except OSError:
+            return None
+        return contents if checksum == _checksum(key, contents) else None
+
+    def write(self, key: str, contents: bytes) -> None:
+        with suppress(OSError), files.replacing([self._home / key]) as (file,):
+            file.write(_checksum(key, contents) + contents)
+            self.discard(key)  # it may be a bad entry, whose permissions would carry over
+        self._grown(len(contents))
+
+    def checked(self, digest: str) -> IO[bytes]:
+        """The file of that digest. One that is damaged is removed, and a miss."""
+        if digest_of(chunks_of(file := self.opened(digest))) == digest:
+            return file
+        file.close()
+        self.discard(digest)
+        raise FileNotFoundError(digest)
+
+    def new_file(self) -> IO[bytes]:
+        """One that goes when it is no longer used, unless it is given to `add`."""
+        return system.transient_file(self._home)
+
+    def add(self, file: IO[bytes], digest: str) -> None:
+        files.add(file, self._home / digest)
+        self._grown(os.fstat(file.fileno()).st_size)
+
+    def discard(self, name: str) -> None:
+        with suppress(OSError):  # Windows keeps a file that is in use
+            (self._home / name).unlink()
 
     def entries(self) -> list[Entry]:
-        """The least recently used first, with what killed writers left."""
+        """Its files, the least recently used first, with what killed writers left."""
         found = []
         with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self._home) as listing:
             for item in listing:
@@ -105,22 +134,31 @@ class DiskCache:
                         found.append(Entry(status.st_mtime_ns, status.st_size, Path(item.path)))
         return sorted(found)
 
-    def _trim(self) -> None:
-        entries = self.entries()
-        excess = sum(entry.size for entry in entries) + _BYTES_BETWEEN_TRIMS - MOST_BYTES
+    def _grown(self, nbytes: int) -> None:
+        slack = min(_BYTES_BETWEEN_TRIMS, self.limit // 64)
+        allowance = _bytes_until_trim.get(self.folder, 0) - nbytes
+        _bytes_until_trim[self.folder] = allowance if allowance > 0 else slack
+        if allowance <= 0:
+            with suppress(OSError):
+                self._trim(self.limit - slack)
+
+    def _trim(self, room: int) -> None:
+        entries = sorted(each for part in PARTS for each in DiskCache(self.folder, part).entries())
+        excess = sum(entry.size for entry in entries) - room
         for entry in entries:
             if excess <= 0:
                 return
-            with suppress(OSError):  # Windows keeps a file that is being read
+            with suppress(OSError):
                 entry.path.unlink()
             excess -= entry.size
 
 
-def usable_cache() -> DiskCache | None:
+def usable_cache(part: str = KERNELS) -> DiskCache | None:
     """The configured one, made if need be."""
-    with suppress(*_FAULTS):
-        if folder := configured_folder():
-            cache = DiskCache(folder)
-            cache.make()
-            return None if cache.complaint() else cache
+    if configured_limit():
+        with suppress(*_FAULTS):
+            if folder := configured_folder():
+                cache = DiskCache(folder, part)
+                cache.make()
+                return None if cache.complaint() else cache
     return None

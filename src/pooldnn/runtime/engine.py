@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import copy
-from typing import Any, NamedTuple
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pooldnn.codegen import llvm
 from pooldnn.codegen.isa import Isa, at_or_below
 from pooldnn.core import checks
 from pooldnn.core.errors import invalid
 from pooldnn.runtime import environment
-from pooldnn.runtime.implementation import Implementation
 from pooldnn.runtime.words import MAX_THREADS
+
+if TYPE_CHECKING:
+    from pooldnn.runtime.implementation import Implementation
 
 
 class Engine:
@@ -75,6 +78,12 @@ def on_one_thread(engine: Engine) -> Engine:
     return alone
 
 
+def with_default_isa(engine: Engine) -> Engine:
+    twin = copy.copy(engine)
+    twin.__setstate__({"_isa": environment.default_isa()})
+    return twin
+
+
 def runs_on_host(engine: Engine) -> bool:
     return all(map(llvm.host_runs, isas_of(engine)))
 
@@ -120,3 +129,10 @@ class Stream:
 
     def wait(self) -> None:
         """Return once all executions are done. On a CPU each is done when `execute` returns."""
+
+
+default_engine = cache(Engine)
+
+
+def engine_or_default(engine: Engine | None) -> Engine:
+    return default_engine() if engine is None else checks.instance("engine", engine, Engine)

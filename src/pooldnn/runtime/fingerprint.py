@@ -1,8 +1,8 @@
-"""The key of an object file on disk: a digest of all that its code depends on."""
+"""The key of an entry on disk: a digest of all that its contents depend on."""
 
 from __future__ import annotations
 
-import hashlib
+import os
 import sys
 from dataclasses import fields, is_dataclass
 from enum import Enum
@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from pooldnn.codegen import llvm
-from pooldnn.core.model import Model
+from pooldnn.core.mapped import digest_of
 
 _PACKAGE = Path(__file__).parents[1]
-_GENERATES_NOTHING = frozenset({"cli", "compat", "integrations"})
+_GENERATES_NOTHING = frozenset({"__pycache__", "cli", "compat", "torch"})
 _PLAIN = frozenset({bool, bytes, float, int, range, str, type(None)})
 _NUMPY_NUMBERS = np.number, np.bool_
 
@@ -27,18 +27,20 @@ class _UnknownPart(Exception):
 
 def source_digest(package: Path) -> str | None:
     """None where there is no source to read, as in a frozen application."""
-    digest, names = hashlib.sha256(), sorted(p.relative_to(package) for p in package.rglob("*.py"))
+    parts = list[bytes]()
     try:
-        for name in names:
-            if name.parts[0] not in _GENERATES_NOTHING:
-                digest.update(f"\0{name.as_posix()}\0".encode() + (package / name).read_bytes())
+        for folder, inner, names in os.walk(package):
+            inner[:] = sorted(set(inner) - _GENERATES_NOTHING)
+            for name in sorted(name for name in names if name.endswith(".py")):
+                with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                    parts += b"\0%a\0" % name, file.read()
     except OSError:
         return None
-    return digest.hexdigest() if names else None
+    return digest_of([b"".join(parts)]) if parts else None
 
 
 # Read now: an upgrade may replace the files while this process runs the old code.
-_SOURCE = source_digest(_PACKAGE)
+SOURCE = source_digest(_PACKAGE)
 
 
 @cache
@@ -57,8 +59,8 @@ def _class_name(kind: type) -> str:
 def _compared_fields(kind: type) -> tuple[str, ...]:
     if is_dataclass(kind):
         return tuple(field.name for field in fields(kind) if field.compare)
-    if issubclass(kind, Model):
-        return tuple(kind.model_fields)
+    if described := getattr(kind, "model_fields", None):  # pydantic may not be imported
+        return tuple(described)
     raise _UnknownPart
 
 
@@ -80,7 +82,7 @@ def _spelling(node: Any) -> str:
 def fingerprint(subject: object) -> str | None:
     """For a tree of pooldnn's own frozen values. Anything else has none, and stays off the disk."""
     try:
-        text = f"{_SOURCE} {_toolchain()} {_spelling(subject)}"
+        text = f"{SOURCE} {_toolchain()} {_spelling(subject)}"
     except _UnknownPart:
         return None
-    return hashlib.sha256(text.encode()).hexdigest() if _SOURCE else None
+    return digest_of([text.encode()]) if SOURCE else None

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from pooldnn.codegen import llvm
 from pooldnn.core.errors import Unimplemented
 from pooldnn.core.memory import ALIGNMENT
+from pooldnn.core.stored import Stored
 from pooldnn.core.window import round_up
-from pooldnn.kernel.program import KernelProgram
 from pooldnn.runtime.cache import kernels
 from pooldnn.runtime.entry import entry_points
+
+if TYPE_CHECKING:
+    from pooldnn.kernel.program import KernelProgram
 
 
 def scratch_stride(program: KernelProgram) -> int:
@@ -18,13 +22,16 @@ def scratch_stride(program: KernelProgram) -> int:
     return round_up(program.scratch_bytes, ALIGNMENT)
 
 
-class NativeKernel:
+class NativeKernel(Stored, without="program entry"):
     """A program's code, which stays loaded while this lives. A `KernelCall` runs it."""
 
     def __init__(self, program: KernelProgram, library: llvm.Library) -> None:
-        self.program, self._library = program, library
-        self.address = library.addresses[program.name]
+        self.program, self._library, self._name = program, library, program.name
         self.entry = entry_points()
+
+    @property
+    def address(self) -> int:
+        return self._library.addresses[self._name]
 
 
 def load(programs: Sequence[KernelProgram]) -> list[NativeKernel]:

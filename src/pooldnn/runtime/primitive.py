@@ -22,7 +22,7 @@ from pooldnn.core.memory import (
 )
 from pooldnn.core.pointers import address_of
 from pooldnn.runtime.cache import kernels
-from pooldnn.runtime.call import KernelCall, Launch, raise_out_of_memory
+from pooldnn.runtime.call import KernelCall, Launch, Place, raise_out_of_memory
 from pooldnn.runtime.dispatch import PrimitiveDesc, arguments_of, implementation_of, program_of
 from pooldnn.runtime.engine import Stream, Timing, logged_by
 from pooldnn.runtime.environment import log
@@ -217,3 +217,12 @@ def _run_python(kernel: Kernel, tensors: Tensors, thread_id: int, num_threads: i
         kernel(tensors, thread_id, num_threads)
     except MemoryError as error:
         raise OutOfMemory(str(error)) from None
+
+
+def unchecked(primitive: Primitive, **others: Array) -> Callable[[Array, Array], None] | None:
+    """Runs from any src to any dst that fit. None where Python must run or log the call."""
+    kernel, engine = native_kernel(primitive), primitive.pd.engine
+    if kernel is None or logged_by(engine):
+        return None
+    step = Launch(kernel, {"src": Place(0), "dst": Place(1), **others})
+    return KernelCall([step], engine.threads, buffers=2).on_arrays

@@ -89,7 +89,7 @@ def _run(net, x, side):
     if not isinstance(net := _sized(net, x), dnn.Network):
         return list(y) if isinstance(y := net(x), tuple) else [y]
     instance = instance_of(net)
-    instance.idle_arenas[:] = [_poisoned(instance.timetable.arena_bytes, side)]
+    instance.arenas.idle[:] = [_poisoned(instance.timetable.arena_bytes, side)]
     shapes = [each.shape for each in net.inputs + net.outputs]
     arrays = [_poisoned(4 * math.prod(s), side).view(x.dtype).reshape(s) for s in shapes]
     arrays[0][...] = x

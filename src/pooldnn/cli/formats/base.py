@@ -17,7 +17,7 @@ from pooldnn.cli.formats.values import Holds, Values
 from pooldnn.cli.output import progress_bar
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import Error, InvalidArguments
-from pooldnn.core.memory_desc import dense_strides
+from pooldnn.core.layouts import dense_strides
 from pooldnn.functional.tiling import Span, place_of
 
 TILE_BYTES, _CHUNK_BYTES = 1 << 25, 1 << 22

@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pooldnn.cli.formats import coordinates, png
-from pooldnn.cli.formats import meaning as parts
+from pooldnn.cli.formats import coordinates, meaning as parts, png
 from pooldnn.cli.formats.base import Result, cannot_store, only, reading
-from pooldnn.cli.formats.colours import dots_per_inch, opaque, spacing_of, upright
+from pooldnn.cli.formats.colours import dots_per_inch, spacing_of, upright
 from pooldnn.cli.formats.meaning import FULL_SCALE, Meaning, Source
 from pooldnn.cli.formats.sidecars import has_sidecar, replacing_image
 from pooldnn.cli.formats.values import Holds
@@ -101,7 +100,7 @@ def _pixels(path: Path, picture: Any, meaning: Meaning) -> tuple[Array, Meaning]
     if picture.mode == "CMYK":
         return _without_inks(picture, meaning.profile), replace(meaning, profile=None)
     if picture.mode == "P":
-        palette = opaque(np.array(picture.getpalette()).reshape(-1, 3))
+        palette = np.array(picture.getpalette("RGBA"), np.uint8).reshape(-1, 4)
         if isinstance(clear, bytes):
             palette[: len(clear), 3] = list(clear[: len(palette)])
         elif clear is not None:

@@ -11,8 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from pooldnn.cli.formats import coordinates, microscopy
-from pooldnn.cli.formats import meaning as parts
+from pooldnn.cli.formats import coordinates, meaning as parts, microscopy
 from pooldnn.cli.formats.base import Result, cannot_store, only
 from pooldnn.cli.formats.cf import as_json
 from pooldnn.cli.formats.colours import dots_per_inch

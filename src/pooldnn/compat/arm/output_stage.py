@@ -9,11 +9,16 @@ import numpy as np
 from pooldnn import post_op
 from pooldnn.compat.arm.types import Nothing, Requantize32
 from pooldnn.core import checks
-from pooldnn.core.attributes import Attributes, FixedPoint, FixedPointAttributes, Quantization
+from pooldnn.core.attributes import (
+    Attributes,
+    FixedPoint,
+    FixedPointAttributes,
+    Quantization,
+    output_stage,
+)
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import invalid
 from pooldnn.core.numerics import cast, divide_exactly
-from pooldnn.core.output_stage import OutputStage
 
 _MAX_SHIFT = 31
 
@@ -51,7 +56,7 @@ def translate(stage: object, is_max: bool, src: DType, dst: DType) -> Translatio
     # Shifts in the other directions round where our stage does not, but a max has only 256 values.
     x = np.arange(256, dtype=np.uint8).view(src.numpy).astype(np.int64) - src_zero
     attr = FixedPointAttributes(fixed_point=FixedPoint(multiplier=stage.per_layer_mul))
-    multiply = OutputStage.of(attr, DType.s32, DType.f32, (1.0, 0))
+    multiply = output_stage(attr, DType.s32, DType.f32, (1.0, 0))
     x = multiply.apply(_shift(x, left)).astype(np.int64)
     return Translation(Attributes(), cast(_shift(x, right) + dst_zero, dst).view(np.uint8))
 

@@ -21,7 +21,8 @@ from pooldnn.compat.structs import member
 from pooldnn.core import checks
 from pooldnn.core.dtypes import DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments, Unimplemented, invalid
-from pooldnn.core.memory_desc import MemoryDesc, require_distinct_elements
+from pooldnn.core.layouts import require_distinct_elements
+from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.window import sliding_axes
 from pooldnn.pooling.desc import PoolingDesc
 from pooldnn.runtime.dispatch import PrimitiveDesc

@@ -21,7 +21,7 @@ from pooldnn.compat.onnxruntime.options import (
 )
 from pooldnn.compat.onnxruntime.session import PROVIDER, InferenceSession
 from pooldnn.core import checks
-from pooldnn.core.attributes import Precision
+from pooldnn.core.precision import Precision
 
 __version__ = "1.32.0"  # of the ONNX Runtime whose interface it has; programs compare it
 

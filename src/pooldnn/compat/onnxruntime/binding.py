@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from pooldnn.compat.onnxruntime.metadata import described
 from pooldnn.compat.onnxruntime.options import refuse
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array
@@ -61,8 +60,10 @@ class OrtValue:
         """Its type as ONNX spells it, such as `tensor(float)`."""
         from onnx import helper
 
+        from pooldnn.integrations.onnx.declarations import declaration
+
         code = helper.np_dtype_to_tensor_dtype(self._array.dtype)
-        return described("", helper.make_tensor_type_proto(code, None)).type
+        return declaration("", helper.make_tensor_type_proto(code, None)).type
 
     def data_ptr(self) -> int:
         """The address of its first element."""

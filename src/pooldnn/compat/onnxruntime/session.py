@@ -7,16 +7,20 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from pooldnn.compat.onnxruntime.binding import IOBinding, OrtValue, run_bound
-from pooldnn.compat.onnxruntime.metadata import ModelMetadata, NodeArg, described
+from pooldnn.compat.onnxruntime.metadata import ModelMetadata, NodeArg
 from pooldnn.compat.onnxruntime.options import RunOptions, SessionOptions, refuse
 from pooldnn.core import checks
 from pooldnn.core.errors import Error, InvalidArguments, Unimplemented, invalid, quoted
-from pooldnn.core.lazy import cached_property
+from pooldnn.core.lazy import cached_property, compiling
+from pooldnn.graph.network import OwnCopy
+from pooldnn.integrations.onnx.inputs import Declared
+from pooldnn.integrations.onnx.options import options_of
+from pooldnn.integrations.onnx.origin import Origin, source_of
 from pooldnn.runtime.engine import Engine
 
 PROVIDER = "CPUExecutionProvider"
@@ -24,7 +28,7 @@ precision = "full"  # of new sessions
 seed: int | None = None  # of new sessions
 
 
-class InferenceSession:
+class InferenceSession(OwnCopy):
     """A model that is ready to `run`. Threads may run it at once."""
 
     def __init__(
@@ -35,8 +39,6 @@ class InferenceSession:
         provider_options: Any = None,
         **ignored: Any,  # as by ONNX Runtime, but for a few that change no result
     ) -> None:
-        from pooldnn.integrations.onnx import model, open_network, options  # slow to import
-
         self._options = given = sess_options or SessionOptions()
         checks.instance("sess_options", given, SessionOptions)
         for name in "enable_profiling", "optimized_model_filepath":
@@ -45,19 +47,19 @@ class InferenceSession:
         self.set_providers(providers)
         threads = checks.integer("intra_op_num_threads", given.intra_op_num_threads, -(2**31))
         engine = Engine(threads=threads) if threads > 0 else None
-        self._making = options.options_of(engine, precision=precision)
-        self._model = model.read(path_or_bytes, self._making.memory_limit)
-        if seed is not None:
-            model.seed_all(self._model.nodes, np.random.default_rng(seed % 2**64))
-        self._required, self._network = self._model.required, None
-        self._scalars = [name for name, each in self._model.inputs.items() if each.dims == ()]
-        self._places = {name: place for place, name in enumerate(self._model.outputs)}
+        self._making = options_of(engine, precision=precision)
+        self._origin = Origin(source_of(path_or_bytes, self._making), self._making, {}, seed)
+        self._network: Callable[..., Any] | None
         try:
-            self._network = open_network.simplest(
-                open_network.OpenNetwork(self._model, self._making)
-            )
+            self._network, self._about = self._origin.loaded(), self._origin.about
         except Unimplemented as refusal:
             self._fall_back(refusal)
+            self._about = self._model.about
+        self._scalars = [name for name, each in self._about.inputs.items() if each.dims == ()]
+        self._places = {y.name: place for place, y in enumerate(self._about.outputs)}
+
+    def __reduce__(self) -> NoReturn:
+        raise Unimplemented("a session cannot be pickled, as in ONNX Runtime")
 
     def run(
         self,
@@ -129,23 +131,19 @@ class InferenceSession:
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that a run needs."""
-        return [described(name, self._model.types[name]) for name in self._required]
+        return _described(self._about.required)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """The inputs that have defaults."""
-        optional = (name for name in self._model.inputs if name not in self._required)
-        return [described(name, self._model.types[name]) for name in optional]
+        return _described(self._about.optional)
 
     def get_outputs(self) -> list[NodeArg]:
         """The outputs, as the model declares them, or else as ONNX infers them."""
-        declared = self._model.header.graph.output
-        return [described(y.name, y.type, self._model.types.get(y.name)) for y in declared]
+        return _described(self._about.outputs)
 
     def get_modelmeta(self) -> ModelMetadata:
         """What the model's file says of itself."""
-        header, graph = self._model.header, self._model.header.graph
-        texts = header.producer_name, graph.name, header.domain, header.doc_string, graph.doc_string
-        return ModelMetadata(*texts, header.model_version, dict(self._model.metadata))
+        return ModelMetadata(*self._about.texts, self._about.version, dict(self._about.metadata))
 
     def get_session_options(self) -> SessionOptions:
         """The options that it was made with."""
@@ -177,7 +175,7 @@ class InferenceSession:
         """A list takes its input's dtype."""
         if isinstance(given, OrtValue):
             return given.numpy()
-        dtype = getattr(self._model.inputs.get(name), "dtype", None)
+        dtype = getattr(self._about.inputs.get(name), "dtype", None)
         try:
             return np.array(given, dtype) if dtype and isinstance(given, list) else given
         except (ValueError, TypeError, OverflowError) as error:
@@ -186,19 +184,24 @@ class InferenceSession:
             ) from None
 
     def _results(self, feed: dict[str, Any]) -> Sequence[Any]:
-        is_overriding = len(feed) > len(self._required)
+        is_overriding = len(feed) > len(self._about.required)
         if (network := self._network) and not is_overriding:
             try:
                 results = network(**feed)
             except Unimplemented as refusal:  # of these sizes
                 self._fall_back(refusal)
             else:
-                return results if len(self._model.outputs) > 1 else [results]
+                return results if len(self._about.outputs) > 1 else [results]
         return self._prepared(feed)
 
     @cached_property
+    def _model(self) -> Any:
+        return self._origin.model()
+
+    @cached_property
     def _prepared(self) -> Callable[[dict[str, Any]], Sequence[Any]]:
-        from pooldnn.integrations.onnx.backend import Prepared
+        with compiling:
+            from pooldnn.integrations.onnx.backend import Prepared
 
         return Prepared(self._model, self._making).run
 
@@ -207,3 +210,7 @@ class InferenceSession:
         warnings.warn(
             f"ONNX's slow evaluator runs part of this model, since {refusal}", stacklevel=3
         )
+
+
+def _described(declarations: Sequence[Declared]) -> list[NodeArg]:
+    return [NodeArg(name, kind, list(shape)) for name, kind, shape in declarations]

@@ -13,7 +13,7 @@ from pooldnn.codegen.conversions import round_to_integer
 from pooldnn.codegen.values import I32, Type, Value
 from pooldnn.convolution.plan import ConvolutionPlan
 from pooldnn.convolution.problem import Problem
-from pooldnn.core.attributes import Rounding
+from pooldnn.core.precision import Rounding
 from pooldnn.core.window import Axis
 from pooldnn.kernel.plan import KernelBuilder, Refusal
 from pooldnn.kernel.split import Split

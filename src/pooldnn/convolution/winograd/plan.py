@@ -48,6 +48,8 @@ _TRANSFORMED_BYTES = 192 << 10
 _CYCLES_A_POINT = {4: (2.6, 2.0), 6: (3.4, 2.4), 8: (5.2, 3.6)}
 _NEAR_BYTES, _WAIT_A_BYTE = 512 << 10, 1 / 60  # each item fetches larger weights anew
 _MEMORY_BYTES_A_CYCLE = 10
+# In cycles, for the memory that weights take. Networks lose nothing up to this, and some gain.
+_PRICE_OF_A_BYTE = 1 / 16
 _MOST_GROWTH, _LARGE_BYTES = 8, 16 << 20  # of transformed weights; the smallest tile grows less
 _WIDE_PIXEL = 32  # channels
 _NEAREST_PREFETCH = 4096
@@ -171,7 +173,8 @@ class Winograd(ConvolutionPlan):
         copying = count * rows.total * columns.total * channels[0] / self._runs / problem.lanes
         each_point = _CYCLES_A_POINT[self.right.side][problem.isa.registers > 16]
         slab = multiplying + transforming * each_point + copying / 2
-        return (depth.positions * slab + staging_cycles(problem)) * _LEAST_GAIN
+        holding = weights_bytes * _PRICE_OF_A_BYTE
+        return (depth.positions * slab + staging_cycles(problem)) * _LEAST_GAIN + holding
 
     @property
     def _idle_steps(self) -> float:

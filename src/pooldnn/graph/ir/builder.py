@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pooldnn.core.errors import Unimplemented
-from pooldnn.core.memory_desc import DESCRIBED_RANKS, MemoryDesc
+from pooldnn.core.layouts import DESCRIBED_RANKS
+from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.symbols import is_open
 from pooldnn.graph.ir.moves import Transpose, View
 from pooldnn.graph.ir.program import Node, Op, Program, has_open_size

@@ -17,19 +17,14 @@ import numpy as np
 
 from pooldnn.convolution.desc import ConvolutionDesc, DeconvolutionDesc
 from pooldnn.convolution.weights import plain_weights
-from pooldnn.core.attributes import (
-    UNQUANTIZED,
-    Attributes,
-    FormulaAttributes,
-    Precision,
-    Quantization,
-)
+from pooldnn.core.attributes import UNQUANTIZED, Attributes, FormulaAttributes, Quantization
 from pooldnn.core.descriptor import Descriptor, tensors_of
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.formula import Apply, Argument, Formula
 from pooldnn.core.matrices import broadcast
 from pooldnn.core.memory_desc import MemoryDesc
+from pooldnn.core.precision import Precision
 from pooldnn.core.window import Padding
 from pooldnn.eltwise.desc import EltwiseDesc
 from pooldnn.graph.ir.program import Node, Op

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pooldnn.core.dtypes import Array
-from pooldnn.core.errors import Error, quoted
 from pooldnn.core.symbols import is_open
 from pooldnn.graph.ir.values import Recipe, Shape, TensorType, Value
 
@@ -81,12 +79,3 @@ def computed(nodes: Sequence[Node], results: Sequence[Value]) -> list[Array]:
     for node in nodes:
         made |= zip(node.outputs, node.op.compute(*map(array, node.inputs)), strict=True)
     return list(map(array, results))
-
-
-@contextmanager
-def blaming(names: Names) -> Iterator[None]:
-    """Say which nodes an error is about."""
-    try:
-        yield
-    except Error as error:
-        raise type(error)(f"{', '.join(map(quoted, names[:3]))}: {error}") from None

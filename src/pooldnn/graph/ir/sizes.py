@@ -1,8 +1,6 @@
-"""Tensors whose elements follow from open sizes, such as a shape or a range.
+"""Ops on tensors that list open sizes, which are worked out at once.
 
-A small one lists its elements as expressions, and ops on it are worked out at once. So
-`Concat(Shape(x)[:2], [12, -1])` leaves no node, and a reshape can read it. One that a kernel reads
-is filled in for each new size, before the run.
+So `Concat(Shape(x)[:2], [12, -1])` leaves no node, and a reshape can read it.
 """
 
 from __future__ import annotations
@@ -10,73 +8,19 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from pooldnn.core.dtypes import Array, DType
-from pooldnn.core.errors import InvalidArguments
-from pooldnn.core.formula import Apply, Argument, Constant, Formula
+from pooldnn.core.dtypes import DType
+from pooldnn.core.formula import Apply, Argument, Constant, Formula, OfNumbers
 from pooldnn.core.symbols import called, greatest, is_open, least
 from pooldnn.graph.ir.kernels import Map
 from pooldnn.graph.ir.moves import Move
 from pooldnn.graph.ir.program import Op
-from pooldnn.graph.ir.values import Recipe, Shape, TensorType, Value
-
-MOST_LISTED = 64  # elements
-
-
-@dataclass(frozen=True)
-class _Listed:
-    """A recipe whose sizes are the elements themselves."""
-
-    shape: Shape
-
-    def __call__(self, *elements: Any) -> Array:
-        return np.array(elements).reshape(self.shape)
-
-
-def listed(elements: Any, dtype: DType) -> Value:
-    """A value of these numbers or open sizes, which may be nested as for an array."""
-    array = np.asarray(elements, object)
-    if not any(map(is_open, array.flat)):
-        return Value.of(array.astype(dtype.numpy))
-    return Value(array.shape, dtype, contents=Recipe(_Listed(array.shape), (*array.flat,)))
-
-
-def is_listed(x: Value) -> bool:
-    """Whether `listed` made it of at least one open size."""
-    return isinstance(x.contents, Recipe) and isinstance(x.contents.make, _Listed)
-
-
-def elements_of(x: Value) -> Array:
-    """Those of a constant or a listed value, as an array of objects."""
-    if isinstance(x.contents, Recipe):
-        return np.array(x.contents.sizes, object).reshape(x.shape)
-    return x.constant.astype(object)
-
-
-def evenly_spaced(start: Any, stop: Any, step: Any, dtype: DType) -> Value:
-    """The numbers from `start` on that come before `stop`."""
-    if dtype.is_float:
-        count = called(_count_of_floats, start, stop, step)
-    else:
-        count = -1 if step == 0 else greatest(-((start - stop) // step), 0)
-    if count < 0:
-        raise InvalidArguments(f"steps of {step} do not lead from {start} to {stop}")
-    number = dtype.numpy.type
-
-    def make(start: Any, step: Any, count: int) -> Array:
-        return np.asarray(number(start) + np.arange(count, dtype=number) * number(step))
-
-    return Value((count,), dtype, contents=Recipe(make, (start, step, count)))
-
-
-def _count_of_floats(start: float, stop: float, step: float) -> int:
-    """-1 if there is no end to them. Expressions compare only as integers, so this does it all."""
-    count = (stop - start) / step if step else math.nan
-    return max(math.ceil(count), 0) if math.isfinite(count) else -1
+from pooldnn.graph.ir.recipes import MOST_LISTED, elements_of, is_listed, listed
+from pooldnn.graph.ir.values import TensorType, Value
 
 
 def worked_out(op: Op, inputs: Sequence[Value], result: TensorType) -> Value | None:
@@ -132,14 +76,4 @@ def _applied(term: Apply, first: Any, *others: Any) -> Any:
             if low <= result <= high:
                 return result
     arguments = tuple(Argument(index, each.dtype) for index, each in enumerate(term.operands))
-    return called(_InNumPy(replace(term, operands=arguments)), first, *others)
-
-
-@dataclass(frozen=True)
-class _InNumPy:
-    """A formula as a function of plain numbers. Equal ones give one expression."""
-
-    formula: Formula
-
-    def __call__(self, *numbers: Any) -> Any:
-        return self.formula.compute(list(map(np.asarray, numbers))).item()
+    return called(OfNumbers(replace(term, operands=arguments)), first, *others)

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from pooldnn.core.blocks import Blocks
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments, own_memory_errors
+from pooldnn.core.layouts import DESCRIBED_RANKS, format_tag
 from pooldnn.core.lazy import cached_property
-from pooldnn.core.memory_desc import DESCRIBED_RANKS, MemoryDesc, format_tag, tagged
 from pooldnn.core.pointers import address_of
+
+if TYPE_CHECKING:
+    from pooldnn.core.memory_desc import MemoryDesc
 
 Shape = tuple[int, ...]  # any of which may be open
 _MOST_COMPARED_BYTES = 1 << 16
@@ -159,6 +162,8 @@ class Value:
         """Its dims, dtype and layout, to describe a primitive that reads it."""
         if len(self.shape) not in DESCRIBED_RANKS:
             raise InvalidArguments(f"{self} has no MemoryDesc; reshape it to 2 to 5 axes first")
+        from pooldnn.core.memory_desc import tagged
+
         return self.layout or tagged(self.shape, self.dtype, format_tag(len(self.shape) - 2))
 
     @property
@@ -173,6 +178,12 @@ class Value:
 
     def __repr__(self) -> str:
         return f"Value({self.shape}, {self.dtype!r})"
+
+
+def arrays_of(values: Iterable[Value]) -> list[Array]:
+    """Those that hold the constants among these values."""
+    parts = (x.contents if isinstance(x.contents, tuple) else [x.contents] for x in values)
+    return [array for each in parts for array in each if isinstance(array, np.ndarray)]
 
 
 @own_memory_errors()

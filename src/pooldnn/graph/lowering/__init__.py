@@ -4,6 +4,7 @@ Each of these settles more than the one that holds it:
 
     Template               a program, for all sizes
     └ Schedule             its Steps: kernels, and the Locations of their tensors
+      ├ Scheduler          what adds to it; the disk cache keeps all but this and the planners
       ├ Places             the offsets of those, as functions of the sizes
       ├ Planner            for equal steps, a SizeClass wherever sizes need another plan
       └ Lineup             one class for each step, which is then Packed with its weights

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from typing import IO, NamedTuple
 
 import numpy as np
 
 from pooldnn.core.cpus import shared_out
 from pooldnn.core.dtypes import Array
+from pooldnn.core.mapped import let_go
 from pooldnn.core.memory import ALIGNMENT, aligned_bytes
 from pooldnn.core.window import round_up
 from pooldnn.runtime.float_mode import default_mode
 from pooldnn.runtime.implementation import Packing
 
 _BYTES_A_THREAD, _MOST_THREADS = 4 << 20, 4
+_Part = tuple[int, Packing, Sequence[Array]]
 
 
 class Copy(NamedTuple):
@@ -33,24 +37,39 @@ class Allocation:
     """Each part is written once, straight into its place."""
 
     def __init__(self) -> None:
-        self._parts: list[tuple[slice, Packing]] = []
-        self._end = 0
+        self._parts: list[_Part] = []
+        self.nbytes = 0
 
-    def append(self, part: Packing) -> slice:
-        """Where it will lie."""
-        place = slice(self._end, self._end + part.nbytes)
-        self._end = round_up(place.stop, ALIGNMENT)
-        self._parts.append((place, part))
-        return place
+    def append(self, part: Packing, sources: Sequence[Array] = ()) -> int:
+        """Where it will lie. It is made from `sources`, which need not stay in memory after."""
+        start, self.nbytes = self.nbytes, round_up(self.nbytes + part.nbytes, ALIGNMENT)
+        self._parts.append((start, part, sources))
+        return start
 
     def written(self) -> Array:
-        whole = aligned_bytes(self._end)
-
-        @default_mode()
-        def write(each: tuple[slice, Packing]) -> None:
-            place, part = each
-            part.write(whole[place])
-
-        parts = (self._parts.pop() for _ in range(len(self._parts)))  # each is freed once written
-        shared_out(write, parts, min(self._end // _BYTES_A_THREAD, _MOST_THREADS))
+        """In memory. Each part is freed once it is written."""
+        whole = aligned_bytes(self.nbytes)
+        parts = (self._parts.pop() for _ in range(len(self._parts)))
+        self._write(parts, lambda start, part: part.write(whole[start : start + part.nbytes]))
         return whole
+
+    def write_to(self, file: IO[bytes]) -> None:
+        """Only a few parts are in memory at a time."""
+        turn = threading.Lock()
+
+        def write(start: int, part: Packing) -> None:
+            part.write(out := aligned_bytes(round_up(part.nbytes, ALIGNMENT)))
+            with turn:
+                file.seek(start)
+                file.write(out.data)
+
+        self._write(self._parts, write)
+
+    def _write(self, parts: Iterable[_Part], write: Callable[[int, Packing], None]) -> None:
+        @default_mode()
+        def write_one(each: _Part) -> None:
+            start, part, sources = each
+            write(start, part)
+            let_go(sources)
+
+        shared_out(write_one, parts, min(self.nbytes // _BYTES_A_THREAD, _MOST_THREADS))

@@ -15,10 +15,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-from pooldnn.core.errors import InvalidArguments, Unimplemented
+from pooldnn.core.errors import Fault, InvalidArguments, Unimplemented
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.symbols import Expression, factors_of, is_open, same
 from pooldnn.core.trace import Trace
@@ -26,31 +26,13 @@ from pooldnn.graph.ir.kernels import descriptor_fields
 from pooldnn.graph.lowering.locations import Buffer, Location
 from pooldnn.graph.lowering.slots import Slots
 from pooldnn.graph.lowering.steps import Step
-from pooldnn.kernel.program import KernelProgram
+from pooldnn.graph.lowering.timetable import SizeClass
 from pooldnn.kernel.sizes import planning_open_sizes
 from pooldnn.runtime.call import work_of
 from pooldnn.runtime.dispatch import PrimitiveDesc, program_of
 from pooldnn.runtime.engine import Engine, built_in, registered_on
-from pooldnn.runtime.native import NativeKernel
 
 _NOWHERE = Buffer()
-
-
-@dataclass(eq=False)
-class SizeClass:
-    """How a step runs on some sizes. With no `pd` its result is empty, and nothing runs."""
-
-    pd: PrimitiveDesc | None
-    program: KernelProgram | None  # None too where the implementation is in Python
-    work: Sequence[int]  # `work_of` it, with slots for what is open
-    values: Callable[..., Sequence[int] | None]  # those slots' for a step's sizes; None outside it
-    is_throwaway: bool = False  # it holds one set of sizes, and so is not worth keeping
-    kernel: NativeKernel | None = None
-
-    @cached_property
-    def writes_once(self) -> bool:
-        """Whether it can run with an input in dst."""
-        return not self.pd or bool(self.program and self.program.plan.writes_once)
 
 
 def map_sizes(step: Step, size: Callable[[int], int]) -> Step:
@@ -140,7 +122,7 @@ class Planner:
         pd = None if step.is_empty else self._dispatched(step)
         program = program_of(pd) if pd else None
         work = work_of(program) if program else ()
-        return SizeClass(pd, program, work, lambda *_: (), is_throwaway=True)
+        return SizeClass(pd, program, work, lambda *_: (), _fault(pd, int), is_throwaway=True)
 
     def _dispatched(self, step: Step) -> PrimitiveDesc:
         users = registered_on(self._engine)
@@ -198,5 +180,10 @@ def _class_of(pd: PrimitiveDesc, trace: Trace) -> SizeClass | None:
     if not (program := program_of(pd)):
         return None
     slots = Slots()
-    work = list(map(slots.of, work_of(program)))
-    return SizeClass(pd, program, work, trace.function(slots.numbers))
+    work, fault = list(map(slots.of, work_of(program))), _fault(pd, slots.of)
+    return SizeClass(pd, program, work, trace.function(slots.numbers), fault)
+
+
+def _fault(pd: PrimitiveDesc | None, number: Callable[[int], int]) -> Fault | None:
+    fault: Fault | None = getattr(pd and pd.desc, "meaning_of_fault", None)
+    return fault and fault._replace(entries=number(fault.entries))

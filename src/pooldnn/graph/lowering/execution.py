@@ -10,16 +10,10 @@ from typing import NoReturn
 
 import numpy as np
 
-from pooldnn.core.descriptor import tensors_of
-from pooldnn.core.dtypes import Array
-from pooldnn.core.errors import own_memory_errors
-from pooldnn.core.memory import Memory
-from pooldnn.core.memory_desc import MemoryDesc
-from pooldnn.graph.ir.program import blaming
+from pooldnn.core.errors import blaming
+from pooldnn.core.lazy import compiling
 from pooldnn.graph.lowering.timetable import ARENA, SizedStep, Timetable, words_of
 from pooldnn.runtime.call import KernelCall
-from pooldnn.runtime.dispatch import arguments_of, implementation_of
-from pooldnn.runtime.float_mode import default_mode
 
 Run = Callable[..., None]
 
@@ -43,7 +37,10 @@ def calls_of(timetable: Timetable, threads: int, buffers: int) -> list[Run]:
 def call_of(timetable: Timetable, steps: Sequence[SizedStep], threads: int, buffers: int) -> Run:
     """One of its steps, or several that are generated code."""
     if _is_python(steps[0]):
-        return _PythonStep(*steps)
+        with compiling:
+            from pooldnn.graph.lowering.python_steps import PythonStep
+
+        return PythonStep(*steps)
     return _Call.of_table(np.array(words_of(steps), np.int64), (timetable, steps), threads, buffers)
 
 
@@ -62,40 +59,11 @@ class _Call(KernelCall):
 
     def _fault(self, step: int, addresses: Sequence[int]) -> NoReturn:
         timetable, steps = self.held
-        at_fault = (steps or timetable.steps)[step].step
+        at_fault = (steps or timetable.steps)[step]
         index = (ct.c_int64 * 2).from_address(addresses[ARENA])[1]
-        with blaming(at_fault.names):
-            raise at_fault.descriptor().error(index)
+        with blaming(at_fault.packed.names):
+            raise at_fault.fault.error(index)
 
 
 def _is_python(step: SizedStep) -> bool:
-    return not step.packed.size_class.program
-
-
-class _PythonStep:
-    """A step of the reference or of a user's implementation, which take arrays."""
-
-    def __init__(self, step: SizedStep) -> None:
-        pd = step.packed.size_class.pd
-        assert pd
-        self._kernel, self._weights = implementation_of(pd).build(pd.desc), step.packed.weights
-        self._names = step.packed.step.names
-        places = zip(tensors_of(pd.desc), step.packed.buffers, step.offsets, strict=False)
-        self._places = [(name, n, at, arguments_of(pd)[name].md) for name, n, at in places]
-
-    @own_memory_errors()
-    @default_mode()
-    def __call__(self, *addresses: int) -> None:
-        arrays = {
-            name: _array_at(offset + (0 if buffer is None else addresses[buffer]), md)
-            for name, buffer, offset, md in self._places
-        }
-        with blaming(self._names):
-            self._kernel(arrays | dict(zip(["weights"], self._weights, strict=False)), 0, 1)
-
-
-def _array_at(address: int, md: MemoryDesc) -> Array:
-    """`address` is the first element's, which negative strides put above the lowest."""
-    axes = zip(md.shape, md.strides, strict=False)
-    below = sum((1 - extent) * step for extent, step in axes if step < 0) * md.dtype.size
-    return Memory(md, (ct.c_char * md.nbytes).from_address(address - below)).array
+    return not step.packed.size_class.is_generated

@@ -7,9 +7,10 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from pooldnn.core.dtypes import Array, DType
+from pooldnn.core.layouts import dense_strides, format_tag
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory import ALIGNMENT
-from pooldnn.core.memory_desc import MemoryDesc, dense_strides, format_tag, tagged
+from pooldnn.core.memory_desc import MemoryDesc, tagged
 from pooldnn.core.symbols import exact_quotient, is_open, same, typical
 from pooldnn.graph.ir.values import Recipe, Shape, Value, identity_of, resized, without_repeats
 

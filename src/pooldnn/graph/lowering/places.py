@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pooldnn.core.dtypes import Array
-from pooldnn.core.pointers import address_of
-from pooldnn.core.trace import Trace
-from pooldnn.graph.lowering.constants import Constants
-from pooldnn.graph.lowering.locations import Location
-from pooldnn.graph.lowering.memory import Arena
+from pooldnn.core.stored import Stored
+from pooldnn.core.symbols import is_open
 from pooldnn.graph.lowering.slots import Slots
-from pooldnn.graph.lowering.steps import Step
+from pooldnn.runtime.shelf import Address, Weights
+
+if TYPE_CHECKING:
+    from pooldnn.core.trace import Trace
+    from pooldnn.graph.lowering.constants import Constants
+    from pooldnn.graph.lowering.locations import Location
+    from pooldnn.graph.lowering.memory import Arena
+    from pooldnn.graph.lowering.steps import Step
 
 
-class Places:
+class Places(Stored, without="arena"):
     """The offsets of each step's tensors, in bytes from their buffers. A constant's is its address.
 
     The open ones are slots. `values` gives theirs for any sizes, after the arena's bytes.
@@ -28,28 +32,37 @@ class Places:
         self.arena, slots = arena, Slots()
         slots.of(arena.nbytes, owner="arena")
         made: dict[object, tuple[Location, set[int]]] = {}  # each recipe, and the slots in it
+        self._bases: dict[int, Address] = {}  # of the slots that lie in constants
 
         def offset(at: Location) -> int:
             start = arena.offsets.get(at.buffer, 0) + at.offset * at.dtype.size
-            start += 0 if at.buffer.constant is None else constants.address(at.buffer)
-            if not at.buffer.recipe:
-                return slots.of(start)
-            made.setdefault(at.buffer, (at, set()))[1].add(slot := slots.of(start, at.buffer))
+            if at.buffer.constant is not None:
+                if not is_open(start):
+                    return constants.address(at.buffer).plus(start)
+                self._bases[slot := slots.of(start, at.buffer)] = constants.address(at.buffer)
+            elif at.buffer.recipe:
+                made.setdefault(at.buffer, (at, set()))[1].add(slot := slots.of(start, at.buffer))
+            else:
+                slot = slots.of(start)
             return slot
 
         self.offsets = [list(map(offset, step.tensors)) for step in steps]
         self.values, self.count = trace.function(slots.numbers, guarded=False), len(slots.numbers)
-        self._recipes = [(at.buffer.recipe, at.dtype, its) for at, its in made.values()]
-        self._recipe_sizes = trace.in_groups([r.sizes for r, *_ in self._recipes if r])
+        recipes = [
+            (at.buffer.recipe, at.dtype, its) for at, its in made.values() if at.buffer.recipe
+        ]
+        self._recipes = [(recipe.make, dtype, its) for recipe, dtype, its in recipes]
+        self._recipe_sizes = trace.in_groups([recipe.sizes for recipe, _, _ in recipes])
 
-    def make_recipes(self, sizes: Sequence[int], values: list[int]) -> list[Array]:
-        """Their arrays. It adds each one's address to the values of the offsets into it."""
-        arrays = []
-        for (recipe, dtype, slots), its in zip(
+    def add_addresses(self, sizes: Sequence[int], values: list[int]) -> list[Weights]:
+        """Turn the offsets into constants and recipes into addresses. Give what recipes made."""
+        for slot, base in self._bases.items():
+            values[slot] = base.plus(values[slot])
+        made = []
+        for (make, dtype, slots), its in zip(
             self._recipes, self._recipe_sizes(*sizes), strict=True
         ):
-            assert recipe
-            arrays.append(np.ascontiguousarray(recipe.make(*its), dtype.numpy))
+            made.append(Weights(np.ascontiguousarray(make(*its), dtype.numpy)))
             for slot in slots:
-                values[slot] += address_of(arrays[-1])
-        return arrays
+                values[slot] = Address(made[-1], values[slot])
+        return made

@@ -9,18 +9,21 @@ from dataclasses import dataclass, replace
 
 from pooldnn.core.descriptor import Descriptor, is_internal
 from pooldnn.core.dtypes import DType
+from pooldnn.core.errors import blaming
 from pooldnn.core.formula import Argument, Formula
-from pooldnn.core.memory_desc import DESCRIBED_RANKS, MemoryDesc, require_distinct_elements
+from pooldnn.core.layouts import DESCRIBED_RANKS, require_distinct_elements
+from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.symbols import same, typical
 from pooldnn.graph.ir.control import Control
 from pooldnn.graph.ir.descriptors import public_attributes
 from pooldnn.graph.ir.kernels import KernelOp, Map, operands_of
 from pooldnn.graph.ir.moves import Concat
 from pooldnn.graph.ir.picking import Put, Scatter
-from pooldnn.graph.ir.program import Names, Node, Program, blaming
+from pooldnn.graph.ir.program import Names, Node, Program
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.lowering import jumps, layouts
 from pooldnn.graph.lowering.locations import FAULT, Location, Order, channels_last, planar
+from pooldnn.graph.lowering.timetable import title
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Step:
 
     @property
     def name(self) -> str:
-        return " + ".join(dict.fromkeys(self.names))
+        return title(self.names)
 
     @property
     def dst(self) -> Location:

@@ -11,7 +11,7 @@ from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.formula import Argument, Constant, Formula, select
 from pooldnn.core.symbols import same
 from pooldnn.dot_attention.desc import masked
-from pooldnn.graph.ir import sizes
+from pooldnn.graph.ir import recipes
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.products import Attention
 from pooldnn.graph.ir.values import Value
@@ -68,7 +68,7 @@ class Scores:
             return
         if self.shape[-1] > _MOST_POSITIONS:
             raise invalid("keys", self.shape[-1], f"must be at most {_MOST_POSITIONS}")
-        keys = sizes.evenly_spaced(0, self.shape[-1], 1, DType.s64)
+        keys = recipes.evenly_spaced(0, self.shape[-1], 1, DType.s64)
         keys = mapped(self._graph, lambda x: x.cast(DType.f32), keys)
 
         def hidden(x: Formula, low: Formula, high: Formula) -> Formula:
@@ -82,7 +82,7 @@ class Scores:
 
     def query_positions(self, offset: Value) -> Value:
         """Each query's number plus the offset, as a column."""
-        numbers = sizes.evenly_spaced(0, count := self.shape[-2], 1, DType.s64)
+        numbers = recipes.evenly_spaced(0, count := self.shape[-2], 1, DType.s64)
         column = views.reshape(self._graph, numbers, (count, 1))
         return mapped(self._graph, lambda x, y: x + y.cast(DType.s64), column, offset)
 

@@ -10,7 +10,7 @@ import numpy as np
 from pooldnn.core.blocks import MOST_SIZE, Blocks, packed, unpacked
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.formula import Formula, select
-from pooldnn.core.memory_desc import DESCRIBED_RANKS
+from pooldnn.core.layouts import DESCRIBED_RANKS
 from pooldnn.core.numerics import narrowest_float
 from pooldnn.core.window import round_up
 from pooldnn.graph.ir.builder import Builder

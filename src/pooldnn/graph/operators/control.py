@@ -10,7 +10,7 @@ import numpy as np
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.symbols import greatest
-from pooldnn.graph.ir import sizes
+from pooldnn.graph.ir import recipes
 from pooldnn.graph.ir.builder import Builder, RunsApart
 from pooldnn.graph.ir.control import Control, If, Loop
 from pooldnn.graph.ir.program import Program
@@ -78,7 +78,7 @@ def branch(
 
 def counted_loop(graph: Builder, body: LoopBody, states: Sequence[Value], count: int) -> Looped:
     """A `loop` whose number of turns follows from the sizes."""
-    return loop(graph, body, states, TRUE, sizes.listed(count, DType.s64), lambda: count)
+    return loop(graph, body, states, TRUE, recipes.listed(count, DType.s64), lambda: count)
 
 
 def loop(

@@ -8,18 +8,17 @@ from math import prod
 import numpy as np
 
 from pooldnn.core.dtypes import DType
-from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.core.errors import InvalidArguments, invalid, out_of_range
 from pooldnn.core.formula import Argument, Formula, select
-from pooldnn.core.memory_desc import DESCRIBED_RANKS
+from pooldnn.core.layouts import DESCRIBED_RANKS
 from pooldnn.core.symbols import same
-from pooldnn.graph.ir import sizes
+from pooldnn.graph.ir import recipes
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.picking import Rank, Scatter
 from pooldnn.graph.ir.products import Gather
 from pooldnn.graph.ir.values import Shape, Value, resized
 from pooldnn.graph.operators import blocks, views
 from pooldnn.graph.operators.elementwise import cast, mapped
-from pooldnn.indexing.desc import out_of_range
 
 
 def _require_within(indices: Value, entries: int) -> None:
@@ -85,7 +84,7 @@ def up_to(graph: Builder, x: Value, most: int, complaint: str) -> Value:
             .then("equal", x.cast(DType.s64))
         )
 
-    return required(graph, x, is_right, complaint, sizes.listed(most, DType.s64))
+    return required(graph, x, is_right, complaint, recipes.listed(most, DType.s64))
 
 
 def take_elements(graph: Builder, x: Value, indices: Value, axis: int) -> Value:
@@ -154,7 +153,7 @@ def best(graph: Builder, x: Value, axis: int, count: int, *, largest: bool) -> V
 
 def places(graph: Builder, shape: Shape, axis: int) -> Value:
     """Each element's position along an axis, to broadcast against that shape."""
-    positions = sizes.evenly_spaced(0, shape[axis], 1, DType.s64)
+    positions = recipes.evenly_spaced(0, shape[axis], 1, DType.s64)
     return views.reshape(graph, positions, resized((1,) * len(shape), axis, shape[axis]))
 
 
@@ -180,11 +179,15 @@ def _flat_indices(graph: Builder, rows: Value, extents: tuple[int, ...]) -> Valu
     """One index for each row. Each axis gathers from its own offsets, which checks its range."""
     total, stride = None, 1
     for axis, extent in reversed(list(enumerate(extents))):
-        offsets = sizes.evenly_spaced(0, extent, 1, DType.s64)
+        offsets = recipes.evenly_spaced(0, extent, 1, DType.s64)
         part = take(graph, offsets, views.select(graph, rows, 2, axis, 1), 0)
         if total:
             part = mapped(
-                graph, lambda x, step, y: x * step + y, part, sizes.listed(stride, DType.s64), total
+                graph,
+                lambda x, step, y: x * step + y,
+                part,
+                recipes.listed(stride, DType.s64),
+                total,
             )
         total, stride = part, stride * extent
     assert total

@@ -8,8 +8,8 @@ from typing import Any
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.formula import Formula
+from pooldnn.core.layouts import DESCRIBED_RANKS
 from pooldnn.core.matrices import batch_of
-from pooldnn.core.memory_desc import DESCRIBED_RANKS
 from pooldnn.core.symbols import same
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.kernels import Convolution, InnerProduct

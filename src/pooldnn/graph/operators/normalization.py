@@ -12,7 +12,7 @@ from pooldnn.core import checks
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.formula import Formula
-from pooldnn.core.memory_desc import DESCRIBED_RANKS
+from pooldnn.core.layouts import DESCRIBED_RANKS
 from pooldnn.core.symbols import same
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.kernels import Pool

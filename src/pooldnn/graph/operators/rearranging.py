@@ -15,7 +15,7 @@ from pooldnn.core.symbols import greatest, is_open, same
 from pooldnn.core.window import PaddingMode
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.moves import Pad
-from pooldnn.graph.ir.sizes import is_listed, listed
+from pooldnn.graph.ir.recipes import is_listed, listed
 from pooldnn.graph.ir.values import Shape, Value, resized
 from pooldnn.graph.operators import indexing, views
 

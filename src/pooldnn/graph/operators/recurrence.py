@@ -10,7 +10,7 @@ import numpy as np
 from pooldnn.core.attributes import Attributes
 from pooldnn.core.dtypes import DType
 from pooldnn.core.formula import Constant, Formula, select
-from pooldnn.graph.ir import sizes
+from pooldnn.graph.ir import recipes
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.kernels import bare_formula
 from pooldnn.graph.ir.products import Recurrence
@@ -58,7 +58,7 @@ def _in_a_loop(graph: Builder, desc: Any, side: int, *inputs: Value) -> Value:
         views.reshape(graph, x, (batch, size)) for x in views.split(graph, states, 0, [1] * count)
     ]
     lengths = views.reshape(graph, cast(graph, lengths, DType.s64), (batch, 1))
-    last = sizes.listed(steps - 1, DType.s64)
+    last = recipes.listed(steps - 1, DType.s64)
 
     def step(body: Builder, turn: Value, own: Sequence[Value]) -> control.Turn:
         time = turn if way == 1 else applied(body, "sub", last, turn)

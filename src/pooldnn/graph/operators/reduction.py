@@ -11,7 +11,7 @@ import numpy as np
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.formula import Argument
-from pooldnn.core.memory_desc import DESCRIBED_RANKS
+from pooldnn.core.layouts import DESCRIBED_RANKS
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.rows import Reduce
 from pooldnn.graph.ir.values import Value, inverse

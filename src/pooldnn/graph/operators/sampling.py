@@ -12,7 +12,7 @@ import numpy as np
 from pooldnn.core.dtypes import DType
 from pooldnn.core.formula import Argument, Constant, Formula, select
 from pooldnn.core.symbols import greatest
-from pooldnn.graph.ir import sizes
+from pooldnn.graph.ir import recipes
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.picking import Blend
 from pooldnn.graph.ir.values import Value
@@ -67,7 +67,7 @@ def grid_sample(
         return folded(at.then("floor") + step, size, 0 if corners else 0.5)
 
     for axis, extent in enumerate(extents):
-        size = sizes.listed(extent, real)
+        size = recipes.listed(extent, real)
         g = views.select(graph, places, 2, len(extents) - 1 - axis, 1)
         at = mapped(
             graph, unscaled, views.reshape(graph, g, (batch, 1, g.shape[3])), size, dtype=real
@@ -97,7 +97,7 @@ def align_regions(
         graph, views.move_axis(graph, x, 1, -1), (1, batch * prod(extents), channels)
     )
     images = indexing.up_to(graph, images, batch - 1, "its batch_indices must name images")
-    area = sizes.listed(prod(extents), DType.s32)
+    area = recipes.listed(prod(extents), DType.s32)
     starts = applied(graph, "mul", cast(graph, images, DType.s32), area)
     corners = mapped(graph, lambda at: at * scale - 0.5 * is_aligned, regions, dtype=real)
     firsts, lasts = (
@@ -107,7 +107,7 @@ def align_regions(
     spans = applied(graph, "sub", lasts, firsts)
     spans = spans if is_aligned else applied(graph, "maximum", spans, np.ones((), real.numpy))
     if ratio < 1:
-        most = sizes.listed(_MOST_PICTURES * greatest(greatest(*extents), _LEAST_PIXELS), real)
+        most = recipes.listed(_MOST_PICTURES * greatest(greatest(*extents), _LEAST_PIXELS), real)
         complaint = f"its regions must be finite, and at most {_MOST_PICTURES} pictures across"
         spans = indexing.required(
             graph, spans, lambda n, most: n.then("abs").then("less_or_equal", most), complaint, most
@@ -164,7 +164,7 @@ def _bin_taps(
 ) -> Taps:
     """The taps of one sample of each bin along an axis. One just outside reads the edge."""
     real = sample[0].dtype
-    size = sizes.listed(extents[axis], real)
+    size = recipes.listed(extents[axis], real)
     steps = np.array(TAPS["linear"], real.numpy).reshape(1, 2, 1, 1)
     numbers = np.arange(bins[axis], dtype=real.numpy).reshape(-1, *[1] * (1 - axis))
 
@@ -209,7 +209,7 @@ def _indices(
         )
         return select(is_within, whole * stride, Constant.of(-1, DType.s32))
 
-    numbers = (sizes.listed(n, DType.s32) for n in (extents[0], prod(extents[1:])))
+    numbers = (recipes.listed(n, DType.s32) for n in (extents[0], prod(extents[1:])))
     return mapped(graph, index, *numbers, *inputs)
 
 

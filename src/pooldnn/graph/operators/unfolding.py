@@ -11,7 +11,7 @@ import numpy as np
 from pooldnn.core.dtypes import DType
 from pooldnn.core.formula import Formula, select
 from pooldnn.core.window import Axis
-from pooldnn.graph.ir import sizes
+from pooldnn.graph.ir import recipes
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.kernels import BaseConvolution, Deconvolution
 from pooldnn.graph.ir.moves import Unfold
@@ -84,10 +84,10 @@ def winners(
     """Where each window first holds its `greatest`, counted through the whole of x."""
     (batch, channels, *extents), rank = x.shape, len(axes)
     order = (0, 1, *range(2, rank + 2)[:: -1 if by_columns else 1])
-    places = sizes.evenly_spaced(0, prod(extents), 1, DType.s64)
+    places = recipes.evenly_spaced(0, prod(extents), 1, DType.s64)
     places = views.reshape(graph, places, (1, 1, *(x.shape[axis] for axis in order[2:])))
     numbers, places = (
-        sizes.evenly_spaced(0, prod(extents), 1, DType.s64),
+        recipes.evenly_spaced(0, prod(extents), 1, DType.s64),
         views.transpose(graph, places, order),
     )
     flat = prod(axis.kernel for axis in axes), greatest.size // (batch * channels or 1)
@@ -104,9 +104,9 @@ def winners(
     first = reduce(graph, "min", mapped(graph, won, taps, best, numbers, np.array(_PAST)), [2])
     if by_columns:
         first = indexing.take(graph, views.reshape(graph, places, (prod(extents),)), first, 0)
-    planes = sizes.evenly_spaced(0, batch * channels, 1, DType.s64)
+    planes = recipes.evenly_spaced(0, batch * channels, 1, DType.s64)
     planes, area = views.reshape(graph, planes, (batch, channels, 1, 1)), prod(extents)
     whole = mapped(
-        graph, lambda at, n, area: at + n * area, first, planes, sizes.listed(area, DType.s64)
+        graph, lambda at, n, area: at + n * area, first, planes, recipes.listed(area, DType.s64)
     )
     return views.reshape(graph, whole, greatest.shape)

@@ -9,7 +9,7 @@ from pooldnn.core.attributes import Attributes
 from pooldnn.core.descriptor import axes_of
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments, Unimplemented
-from pooldnn.core.memory_desc import DESCRIBED_RANKS
+from pooldnn.core.layouts import DESCRIBED_RANKS
 from pooldnn.core.window import Axis
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.kernels import BaseConvolution, Deconvolution, Windowed, bare_formula

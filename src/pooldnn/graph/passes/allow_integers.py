@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from pooldnn.core.attributes import Precision
+from pooldnn.core.precision import Precision
 from pooldnn.graph.ir.kernels import Windowed
 from pooldnn.graph.ir.program import Node
 from pooldnn.graph.passes.rewriting import Answer, Rewriter, at_every_node

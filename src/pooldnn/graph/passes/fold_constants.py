@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from pooldnn.core.errors import blaming
 from pooldnn.graph.ir.control import Control
-from pooldnn.graph.ir.program import Node, Program, blaming, has_open_size
+from pooldnn.graph.ir.program import Node, Program, has_open_size
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.passes.rewriting import Answer, Rewriter, Settings
 

@@ -8,11 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from pooldnn.core.mapped import let_go
 from pooldnn.graph.ir.kernels import Map, is_plain_product
 from pooldnn.graph.ir.moves import Move, Slice
 from pooldnn.graph.ir.products import Attention
 from pooldnn.graph.ir.program import Node, Program
-from pooldnn.graph.ir.values import Value, resized
+from pooldnn.graph.ir.values import Value, arrays_of, resized
 from pooldnn.graph.passes.rewriting import Settings
 
 _MOST_JOINED = 3  # a decoder's layers may all project the encoder's result, each in its turn
@@ -52,6 +53,7 @@ def _as_one(layers: list[Node], joined: dict[Hashable, Value]) -> Iterator[Node]
     def parameter(parts: tuple[Value, ...]) -> Value:
         if (key := tuple((part.identity, part.shape) for part in parts)) not in joined:
             joined[key] = Value.of(np.concatenate([part.constant for part in parts]))
+            let_go(arrays_of(parts))
         return joined[key]
 
     first, channels = layers[0], sum(layer.op.out_channels for layer in layers)

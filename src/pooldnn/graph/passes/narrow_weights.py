@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from pooldnn.core.dtypes import DType
+from pooldnn.core.mapped import let_go
 from pooldnn.core.numerics import narrowest_float
 from pooldnn.graph.ir.kernels import is_plain_product
 from pooldnn.graph.ir.program import Node
@@ -21,4 +22,5 @@ def narrow_weights(node: Node, rewriter: Rewriter) -> Answer:
     if (weights := node.inputs[-2]).dtype != DType.f32:
         return None
     dtype = narrowest_float(weights.constant)
+    let_go([weights.constant])
     return None if dtype == DType.f32 else [replace(node, op=replace(node.op, weights_fit=dtype))]

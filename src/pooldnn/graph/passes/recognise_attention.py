@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from pooldnn.core.attributes import MAX_POST_OPS
 from pooldnn.core.formula import Argument, Constant, Formula
-from pooldnn.core.memory_desc import DESCRIBED_RANKS
+from pooldnn.core.layouts import DESCRIBED_RANKS
 from pooldnn.core.symbols import is_open, same
 from pooldnn.dot_attention.desc import Zeroed
 from pooldnn.graph.ir.kernels import Map

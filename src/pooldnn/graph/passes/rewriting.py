@@ -14,9 +14,10 @@ from itertools import count
 from typing import NamedTuple
 
 from pooldnn.core.dtypes import DType
+from pooldnn.core.mapped import let_go
 from pooldnn.graph.ir.moves import Reshape, Transpose
 from pooldnn.graph.ir.program import Names, Node, Op, Program
-from pooldnn.graph.ir.values import Shape, Value
+from pooldnn.graph.ir.values import Shape, Value, arrays_of
 
 Answer = list[Node] | Value | None
 
@@ -88,6 +89,8 @@ class Rewriter:
         unread = list(set(node.inputs))
         while unread:
             self._readers[value := unread.pop()] -= 1
+            if value.is_constant:  # the rule may have read a model's weights, to make others
+                let_go(arrays_of([value]))
             maker = self._producers.get(value)
             if maker and not any(self._readers[each] for each in maker.outputs):
                 del self._positions[maker]

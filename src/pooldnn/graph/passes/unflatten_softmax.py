@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from pooldnn.core.memory_desc import DESCRIBED_RANKS
+from pooldnn.core.layouts import DESCRIBED_RANKS
 from pooldnn.graph.ir.moves import Reshape
 from pooldnn.graph.ir.program import Node
 from pooldnn.graph.ir.rows import Softmax

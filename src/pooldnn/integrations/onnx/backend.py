@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from onnx import NodeProto, ValueInfoProto, defs, helper
@@ -11,16 +11,18 @@ from onnx.backend import base
 
 from pooldnn.core import checks
 from pooldnn.core.cache import memoized
-from pooldnn.core.errors import Error, invalid
-from pooldnn.graph.network import OfThisProcess
-from pooldnn.graph.template import Options
+from pooldnn.core.errors import Error, Unimplemented, invalid
+from pooldnn.graph.network import OwnCopy
+from pooldnn.graph.options import Options
 from pooldnn.integrations.onnx.evaluator import Evaluator
-from pooldnn.integrations.onnx.files import Source
 from pooldnn.integrations.onnx.inputs import by_name, form_of
 from pooldnn.integrations.onnx.model import Model, described, read
 from pooldnn.integrations.onnx.options import options_of, refuse_options
 from pooldnn.integrations.onnx.protos import checked_node
-from pooldnn.integrations.onnx.stages import first_stage
+from pooldnn.integrations.onnx.staging import first_stage
+
+if TYPE_CHECKING:
+    from pooldnn.integrations.onnx.files import Source
 
 _OVERRIDES_KEPT = 4
 
@@ -38,7 +40,7 @@ def _options(given: dict[str, Any], own: str) -> Options:
     return options_of(**{k: v for k, v in given.items() if k not in (own, "rtol", "atol")})
 
 
-class Prepared(OfThisProcess, base.BackendRep):
+class Prepared(OwnCopy, base.BackendRep):
     """A model that is ready to `run`."""
 
     def __init__(self, model: Model, options: Options) -> None:
@@ -47,6 +49,9 @@ class Prepared(OfThisProcess, base.BackendRep):
         self._outputs = base.namedtupledict("Outputs", model.outputs)
         self._overridden = memoized(_OVERRIDES_KEPT)(partial(first_stage, model, evaluator))
         self._first = first_stage(model, evaluator, ())
+
+    def __reduce__(self) -> NoReturn:
+        raise Unimplemented("a prepared model cannot be pickled, as one from `load` can")
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Take the inputs by name or in order, and return outputs that can be read both ways."""
@@ -118,3 +123,7 @@ class Backend(base.Backend):
     def _require(cls, device: str) -> None:
         if not cls.supports_device(device):
             raise invalid("device", device, "must be CPU")
+
+
+is_compatible, supports_device = Backend.is_compatible, Backend.supports_device
+prepare, run_model, run_node = Backend.prepare, Backend.run_model, Backend.run_node

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from onnx.reference.op_run import OpRun
 
-from pooldnn.graph.template import Options
+from pooldnn.graph.options import Options
 
 
 class Operator(OpRun):

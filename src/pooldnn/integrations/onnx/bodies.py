@@ -6,13 +6,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Protocol
 
-from pooldnn.core.errors import Error, InvalidArguments, Unimplemented
+from pooldnn.core.errors import Error, InvalidArguments, Unimplemented, printable
 from pooldnn.core.symbols import typical
 from pooldnn.graph.ir.builder import Builder, NeedsFixedSizes, RunsApart
-from pooldnn.graph.ir.sizes import MOST_LISTED, is_listed
+from pooldnn.graph.ir.recipes import MOST_LISTED, is_listed
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators import views
-from pooldnn.graph.report import printable
 from pooldnn.integrations.onnx.evaluator import Evaluator
 from pooldnn.integrations.onnx.functions import body_of
 from pooldnn.integrations.onnx.importer.call import NeedsElements

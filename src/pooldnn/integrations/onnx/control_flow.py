@@ -6,37 +6,49 @@ let outer names hide inner ones, and would run the nodes inside without their co
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import count
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from pooldnn.core.dtypes import Array
-from pooldnn.core.errors import InvalidArguments, Unimplemented, quoted
-from pooldnn.integrations.onnx.importer.call import require_room
-from pooldnn.integrations.onnx.importer.control import scan_ways
+from pooldnn.core.errors import InvalidArguments, Unimplemented, quoted, require_room
 from pooldnn.integrations.onnx.inputs import Input
-from pooldnn.integrations.onnx.model import Body
-from pooldnn.integrations.onnx.sequences import Join
+from pooldnn.integrations.onnx.runners import Runner, Values
 
-Values = Mapping[str, Any]
-Runner = Callable[[Values], dict[str, Any]]  # some nodes, from what they read to what they make
+if TYPE_CHECKING:
+    from pooldnn.integrations.onnx.model import Body
+
+
+JOIN = "pooldnn.join"  # with the number of a loop's output, the name of an attribute
+
+
+class Join(NamedTuple):
+    """Where a loop's rows go together: along one of their own axes, or along a new one."""
+
+    axis: int = 0
+    is_new: bool = True
+
+    @classmethod
+    def of(cls, attributes: Mapping[str, Any], from_last: int) -> Join:
+        """That of a loop's output, counted back from its last, which is 0."""
+        return cls(*attributes.get(f"{JOIN}{from_last}", ()))
 
 
 class Subgraph:
-    """A branch or a loop's body, ready to run."""
+    """A branch or a loop's body, ready to run. `run` knows the body's own constants."""
 
     def __init__(self, body: Body, run: Runner, memory_limit: int) -> None:
-        self._body, self._run, self.memory_limit = body, run, memory_limit
+        self._names, self._run, self.memory_limit = body.outputs, run, memory_limit
         self._inputs, self.outputs = [each.name for each in body.inputs], body.types
 
     def __call__(self, outer: Values, *inputs: Any) -> list[Any]:
         if len(inputs) != len(self._inputs):
             raise InvalidArguments(f"its graph takes {len(self._inputs)} inputs, not {len(inputs)}")
         given = dict(zip(self._inputs, inputs, strict=True))
-        values = given | self._run({**outer, **self._body.constants, **given})
-        return [values[name] for name in self._body.outputs]
+        values = given | self._run({**outer, **given})
+        return [values[name] for name in self._names]
 
 
 class _Rows:
@@ -112,3 +124,14 @@ CONTROL_FLOW: dict[str, Callable[..., list[Any]]] = {
     "Scan": _scan,
     "SequenceMap": _sequence_map,
 }
+
+
+def scan_ways(
+    attributes: Mapping[str, Any], side: str, tensors: Sequence[Any]
+) -> Iterable[tuple[Any, int, int]]:
+    """Each of a `Scan`'s inputs or outputs, its axis, and its step along that."""
+    axes, directions = (
+        attributes.get(f"scan_{side}_{each}") or [0] * len(tensors)
+        for each in ("axes", "directions")
+    )
+    return zip(tensors, axes, (-1 if each else 1 for each in directions), strict=True)

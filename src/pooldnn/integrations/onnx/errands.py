@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pooldnn.integrations.onnx.control_flow import CONTROL_FLOW, Runner, Subgraph, Values
-from pooldnn.integrations.onnx.evaluator import runner_of
+from pooldnn.integrations.onnx.control_flow import CONTROL_FLOW, Subgraph
 from pooldnn.integrations.onnx.importer.call import InNumPy
 from pooldnn.integrations.onnx.inputs import UNNAMED, Input, named
 from pooldnn.integrations.onnx.model import Body, Node
 from pooldnn.integrations.onnx.protos import attributes_of
+from pooldnn.integrations.onnx.runners import Runner, Values, runner_of
 
 
 class Surroundings(NamedTuple):

@@ -5,8 +5,7 @@ Pooling and convolution use pooldnn's kernels.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from math import prod
@@ -15,61 +14,39 @@ from typing import Any
 import numpy as np
 from onnx import defs, helper, numpy_helper
 from onnx.checker import ValidationError
-from onnx.reference import ReferenceEvaluator
-from onnx.reference.op_run import OpRun
 from onnx.shape_inference import InferenceError, infer_node_outputs
 
-from pooldnn.core.errors import Error, InvalidArguments, OutOfMemory, Unimplemented
-from pooldnn.core.lazy import cached_property
-from pooldnn.functional.arrays import engine_or_default
+from pooldnn.core.errors import (
+    OutOfMemory,
+    Unimplemented,
+    printable,
+)
+from pooldnn.core.lazy import cached_property, compiling
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.values import Blocked, Quantized, Value
 from pooldnn.graph.operators import views
-from pooldnn.graph.report import printable
-from pooldnn.graph.template import Options
-from pooldnn.integrations.onnx import convolution, pooling
-from pooldnn.integrations.onnx.control_flow import CONTROL_FLOW, Runner, Subgraph, Values
+from pooldnn.graph.options import Options
+from pooldnn.integrations.onnx.control_flow import CONTROL_FLOW, Subgraph
 from pooldnn.integrations.onnx.corrections import CORRECTIONS
 from pooldnn.integrations.onnx.corrections.operation import Operation, Outputs
 from pooldnn.integrations.onnx.corrections.refusals import refusal
-from pooldnn.integrations.onnx.inputs import Form, Input, as_tensor, declared
+from pooldnn.integrations.onnx.declarations import input_of, type_of
+from pooldnn.integrations.onnx.inputs import Form, Input, declared
 from pooldnn.integrations.onnx.model import LARGEST_SHAPE_DATA, RANDOM, Model, Node
-from pooldnn.integrations.onnx.protos import (
-    all_nodes,
-    attributes_of,
-    literal_of,
-    message_of,
-    subgraphs,
+from pooldnn.integrations.onnx.protos import all_nodes, attributes_of, literal_of, subgraphs
+from pooldnn.integrations.onnx.runners import (
+    Runner,
+    Values,
+    blaming_node,
+    inputs_among,
+    plain,
+    runner_of,
 )
-from pooldnn.integrations.onnx.resize import Resize
 from pooldnn.integrations.onnx.scales import dequantized
-from pooldnn.runtime.engine import Engine, runs_on_host
+from pooldnn.runtime.engine import engine_or_default, runs_on_host
 
-_OPERATORS = (
-    pooling.MaxPool,
-    pooling.AveragePool,
-    pooling.LpPool,
-    pooling.GlobalMaxPool,
-    pooling.GlobalAveragePool,
-    pooling.GlobalLpPool,
-    pooling.MaxUnpool,
-    convolution.Conv,
-    convolution.ConvTranspose,
-    convolution.ConvInteger,
-    convolution.QLinearConv,
-)
 _VIEWS = {"Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 _NEVER_GROWING = {*_VIEWS, "Cast", "Slice"}
-
-
-def ops(engine: Engine | None = None) -> list[type[OpRun]]:
-    """The operator classes, for `ReferenceEvaluator(model, new_ops=ops())`."""
-    return _classes(Options(engine_or_default(engine)))
-
-
-def _classes(options: Options) -> list[type[OpRun]]:
-    fields = {"options": options}
-    return [type(op.__name__, (op,), fields | {"__module__": op.__module__}) for op in _OPERATORS]
 
 
 def can_fold(node: Node) -> bool:
@@ -78,48 +55,11 @@ def can_fold(node: Node) -> bool:
     return not any(n.op_type.startswith((*RANDOM, "Loop")) for n in (node.proto, *inner))
 
 
-def plain(constant: Any) -> Any:
-    """A constant as the evaluator takes it. One that is quantized, or came of sizes, is a value."""
-    return constant.constant if isinstance(constant, Value) else constant
-
-
-def _inputs(node: Node, values: Mapping[str, Any]) -> list[Any]:
-    return [plain(values[name]) if name else None for name in node.inputs]
-
-
-@contextmanager
-def _blaming(node: Node) -> Iterator[None]:
-    try:
-        yield
-    except Error as error:
-        raise type(error)(f"{node}: {error}") from None
-    except MemoryError as error:
-        raise OutOfMemory(f"{node}: {error}") from None
-    except Exception as error:  # the evaluator raises anything, and hides the cause
-        kind = Unimplemented if isinstance(error, NotImplementedError) else InvalidArguments
-        raise kind(f"{node}: {message_of(error.__cause__ or error)}") from error
-
-
-def runner_of(node: Node, compute: Callable[..., Sequence[Any]]) -> Runner:
-    """`compute` takes all the values, and then the node's inputs."""
-    return partial(_run, node, compute)
-
-
-def _in_turn(runners: Sequence[Runner], given: Values) -> dict[str, Any]:
-    values = dict(given)
+def _in_turn(runners: Sequence[Runner], constants: Values, given: Values) -> dict[str, Any]:
+    values = {**given, **constants}
     for run in runners:
         values |= run(values)
     return values
-
-
-def _run(node: Node, compute: Callable[..., Sequence[Any]], values: Values) -> dict[str, Any]:
-    with _blaming(node), np.errstate(all="ignore"):
-        results = compute(values, *_inputs(node, values))
-        if any(node.outputs[len(results) :]):
-            raise InvalidArguments(
-                f"it names {len(node.outputs)} outputs, and gives {len(results)}"
-            )
-    return {name: as_tensor(y) for name, y in zip(node.outputs, results, strict=False) if name}
 
 
 class Evaluator:
@@ -131,11 +71,15 @@ class Evaluator:
         self._runners: dict[Node, Runner] = {}
 
     @cached_property
-    def _operators(self) -> list[type[OpRun]]:
+    def _operators(self) -> list[Any]:
+        with compiling:
+            from pooldnn.integrations.onnx.reference_operators import classes_with
+            from pooldnn.integrations.onnx.resize_operator import Resize
+
         options = self.options
         if not runs_on_host(options.engine):  # constants are still folded on this CPU
             options = replace(options, engine=engine_or_default(None))
-        return [*_classes(options), Resize]
+        return [*classes_with(options), Resize]
 
     def require(self, nodes: Iterable[Node]) -> None:
         """`Unimplemented` names every one of the nodes that cannot run."""
@@ -158,8 +102,8 @@ class Evaluator:
             return {node.outputs[0]: numpy_helper.to_array(literal)}
         if node.proto.op_type == "DequantizeLinear":
             self._spend(node, [Form(constants[node.inputs[0]].shape, np.dtype(np.float32))])
-            with _blaming(node):
-                reals = dequantized(_inputs(node, constants), attributes_of(node.proto))
+            with blaming_node(node):
+                reals = dequantized(inputs_among(node.inputs, constants), attributes_of(node.proto))
             if reals is not None:
                 return {node.outputs[0]: reals}
         if node.operator in _VIEWS and isinstance(first := constants[node.inputs[0]], Value):
@@ -173,7 +117,7 @@ class Evaluator:
     def _viewed(self, node: Node, x: Value, constants: Mapping[str, Any]) -> dict[str, Any]:
         """Quantized weights stay quantized."""
         if isinstance(x.contents, Blocked) and node.operator == "Transpose":
-            with _blaming(node):
+            with blaming_node(node):
                 axes = attributes_of(node.proto).get("perm", (1, 0))
                 return {node.outputs[0]: views.transpose(Builder(), x, axes)}
         if not isinstance(x.contents, Quantized):
@@ -194,10 +138,10 @@ class Evaluator:
     ) -> dict[str, Input]:
         """What ONNX's shape inference can tell of the outputs. Names of open sizes carry over."""
         reads = [known[name] for name in node.reads if name in known]
-        types = {each.name: each.type for each in reads if each.dtype is not None}
+        types = {each.name: type_of(each) for each in reads if each.dtype is not None}
         if node.bodies:  # which read values that only the whole model's inference has seen
             found = (name for name in node.outputs if name in self._types)
-            return {n: Input.of(helper.make_value_info(n, self._types[n])) for n in found}
+            return {n: input_of(helper.make_value_info(n, self._types[n])) for n in found}
         if node.proto.domain or len(types) < len(node.reads):
             return {}
         small = (x.name for x in reads if x.form and prod(x.form.shape) <= LARGEST_SHAPE_DATA)
@@ -207,7 +151,7 @@ class Evaluator:
             outputs = infer_node_outputs(schema, node.proto, types, data)
         except (InferenceError, ValidationError, ValueError):
             return {}  # running the node gives the better message
-        return {each[0]: Input.of(helper.make_value_info(*each)) for each in outputs.items()}
+        return {each[0]: input_of(helper.make_value_info(*each)) for each in outputs.items()}
 
     def _runner(self, node: Node) -> Runner:
         if node not in self._runners:
@@ -220,7 +164,7 @@ class Evaluator:
             raise Unimplemented(f"{node} cannot run: {reason}")
         if flow := CONTROL_FLOW.get(node.operator):
             for name, body in node.bodies.items():
-                run = partial(_in_turn, list(map(self._new_runner, body.nodes)))
+                run = partial(_in_turn, list(map(self._new_runner, body.nodes)), body.constants)
                 attributes[name] = Subgraph(body, run, self.options.memory_limit)
             return runner_of(node, partial(flow, attributes))
         if correction := CORRECTIONS.get(node.operator):
@@ -232,11 +176,14 @@ class Evaluator:
         return runner_of(node, lambda _, *inputs: uncorrected(*inputs))
 
     def _uncorrected(self, node: Node) -> Callable[..., Outputs]:
+        with compiling:
+            from onnx.reference import ReferenceEvaluator
+
         graph = helper.make_graph([node.proto], "node", [], [])
         try:
             evaluator = ReferenceEvaluator(graph, self._opsets, new_ops=self._operators)
         except (RuntimeError, TypeError, AttributeError, ValueError, KeyError) as error:
             reason = printable(str(error).partition("\n")[0])
             raise Unimplemented(f"{node} cannot run: {reason}") from None
-        operator: OpRun = evaluator.rt_nodes_[0]
-        return operator.run
+        run: Callable[..., Outputs] = evaluator.rt_nodes_[0].run
+        return run

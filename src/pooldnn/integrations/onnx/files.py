@@ -1,89 +1,135 @@
-"""Where a model comes from: a file, its bytes or a message, and the files of its weights."""
+"""A model as bytes: those of its own file, and those that it takes from the files beside it."""
 
 from __future__ import annotations
 
 import os
-from math import prod
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto, helper, numpy_helper
-from onnx.external_data_helper import uses_external_data
 
 from pooldnn.core.dtypes import Array
-from pooldnn.core.errors import InvalidArguments, invalid, quoted
-from pooldnn.graph.report import printable
+from pooldnn.core.errors import InvalidArguments, invalid, printable
+from pooldnn.core.mapped import Bytes, chunks_of
+from pooldnn.core.memory import ALIGNMENT
+from pooldnn.integrations.onnx.snapshot import MappedSnapshot, Snapshot
+from pooldnn.runtime.disk import DiskCache
 
-Source = str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
+    Source = str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto
 
-def opened(source: Source) -> tuple[ModelProto, Folder]:
-    """The model's message, and where its external tensors are."""
-    if isinstance(source, ModelProto):
-        return source, Folder(None)
-    if isinstance(source, bytes | bytearray | memoryview):
-        return _parsed(bytes(source), "the bytes are"), Folder(None)
-    if not isinstance(source, str | os.PathLike):
-        raise invalid("model", source, "must be a path, a file's bytes or a ModelProto")
-    path = Path(os.fsdecode(source))
-    try:
-        data = path.read_bytes()
-    except (OSError, ValueError) as error:
-        raise InvalidArguments(printable(f"{path}: {getattr(error, 'strerror', error)}")) from None
-    return _parsed(data, f"{printable(str(path))} is"), Folder(path)
+_LARGEST_FILE = 2**31  # protobuf's limit
 
 
-def _parsed(data: bytes, subject: str) -> ModelProto:
-    model = ModelProto()
-    try:
-        model.ParseFromString(data)
-    except DecodeError:
-        raise InvalidArguments(f"{subject} not an ONNX model, or damaged or cut short") from None
-    return model
+class Piece(NamedTuple):
+    """Where a model says that an external tensor lies."""
+
+    location: str
+    offset: int
+    length: int  # at most
 
 
-class Folder:
-    """The reader of a model's tensors, which keeps to the model's folder.
+class ModelFiles:
+    """A model's bytes as they were when it was loaded. Of other files it holds only its pieces.
 
-    A model that is a link has two: in Hugging Face's cache, `snapshots/abc/model.onnx` and its
-    weights are both links into `blobs/`. ONNX's own reader refuses every link.
+    One that `is_public` came from a path, and so may be written to disk.
     """
 
-    def __init__(self, model: Path | None) -> None:
-        self._roots = [model.parent.resolve(), model.resolve().parent] if model else []
+    def __init__(
+        self, main: Snapshot, subject: str = "the bytes are", cache: DiskCache | None = None
+    ) -> None:
+        self.main, self.subject = main, subject  # which begins an error about them
+        self.is_public = isinstance(main, MappedSnapshot)
+        self.external = Snapshot(np.empty(0, np.uint8))
+        self.spans: dict[Piece, tuple[int, int]] = {}  # the start and the end of each in that
+        self._folder: _Folder | None = None
+        self.cache = cache
+
+    @classmethod
+    def of(
+        cls, source: Any, cache: DiskCache | None = None, meanwhile: Callable[[], object] = tuple
+    ) -> ModelFiles:
+        """Of a path, or of a file's bytes. The rest is as for `MappedSnapshot`."""
+        if isinstance(source, bytes | bytearray | memoryview):
+            return cls(Snapshot(np.frombuffer(bytes(source), np.uint8)))
+        if not isinstance(source, str | os.PathLike):
+            raise invalid("model", source, "must be a path, a file's bytes or a ModelProto")
+        name = printable(str(path := Path(os.fsdecode(source))))
+        try:
+            if not path.is_file():  # a pipe can be read only once
+                main = Snapshot(np.frombuffer(path.read_bytes(), np.uint8))
+            elif (size := path.stat().st_size) > _LARGEST_FILE:
+                raise InvalidArguments("it is no ONNX model, whose own file holds at most 2 GB")
+            else:
+                read = partial(_read, [(path.absolute(), 0, size, 0)])
+                main = MappedSnapshot(read, cache, meanwhile)
+        except (OSError, ValueError) as error:
+            raise InvalidArguments(f"{name}: {getattr(error, 'strerror', error)}") from None
+        files = cls(main, f"{name} is", cache)
+        files._folder = _Folder(path)
+        return files
+
+    @property
+    def has_folder(self) -> bool:
+        """Whether it can have external tensors."""
+        return bool(self._folder or self.spans)
+
+    def check(self, piece: Piece) -> None:
+        """Raise `OSError` or `ValueError` unless the model may read it."""
+        if piece not in self.spans:
+            self._length(piece)
+
+    def fetch(self, pieces: Sequence[Piece]) -> None:
+        """Take these pieces from their files, unless it has them."""
+        if self.spans.keys() >= {*pieces}:
+            return
+        assert self._folder
+        spans, parts, start = {}, [], 0
+        for piece in dict.fromkeys(pieces):
+            length = self._length(piece)
+            padding = -length % ALIGNMENT
+            parts.append((self._folder.file(piece.location), piece.offset, length, padding))
+            spans[piece], start = (start, start + length), start + length + padding
+        self.external, self.spans = MappedSnapshot(partial(_read, parts), self.cache), spans
+
+    def bytes_of(self, piece: Piece) -> Array:
+        """Of one that was fetched."""
+        return self.external.data[slice(*self.spans[piece])]
+
+    def _length(self, piece: Piece) -> int:
+        assert self._folder
+        size = self._folder.file(piece.location).stat().st_size
+        if not 0 <= piece.offset <= size:
+            raise ValueError(f"its offset is {piece.offset}, and the file has {size} bytes")
+        return min(piece.length, size - piece.offset)
+
+
+def _read(parts: Sequence[tuple[Path, int, int, int]]) -> Iterator[Bytes]:
+    for path, offset, length, padding in parts:
+        with path.open("rb", buffering=0) as file:
+            file.seek(offset)
+            yield from chunks_of(file, length)
+            if file.tell() < offset + length:
+                raise ValueError("it was cut short while it was read")
+        yield bytes(padding)
+
+
+class _Folder:
+    """The files that a model may read.
+
+    A model that is a link has two folders: in Hugging Face's cache, `snapshots/abc/model.onnx` and
+    its weights are both links into `blobs/`. ONNX's own reader refuses every link.
+    """
+
+    def __init__(self, model: Path) -> None:
+        self._roots = model.parent.resolve(), model.resolve().parent
         self._files: dict[str, Path] = {}
 
-    def array(self, name: str, tensor: TensorProto) -> Array:
-        """The tensor's values, from the message or from a file."""
-        subject = f"the tensor {quoted(name)}"
-        try:
-            if not uses_external_data(tensor):
-                return numpy_helper.to_array(tensor)
-            place = {each.key: each.value for each in tensor.external_data}
-            subject += f" in the file {quoted(place.get('location', ''))}"
-            if self._roots:
-                return self._external(tensor, place)
-        except (OSError, ValueError, TypeError, KeyError, RuntimeError, OverflowError) as error:
-            reason = printable(str(getattr(error, "strerror", error)))
-            raise InvalidArguments(f"cannot read {subject}: {reason}") from None
-        raise InvalidArguments(f"{subject} is not loaded: give the model's path, or load it")
-
-    def _external(self, tensor: TensorProto, place: dict[str, str]) -> Array:
-        dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
-        most = prod(tensor.dims) * dtype.itemsize  # types of under a byte are packed into fewer
-        length = int(place.get("length", 0)) or most
-        if not 0 <= length <= most:
-            raise ValueError(f"its length is {length} bytes, and its shape holds {most}")
-        with self._file(place.get("location", "")).open("rb") as file:
-            file.seek(int(place.get("offset", 0)))
-            data = file.read(length)
-        if dtype.isbuiltin == 1 and len(data) == most:  # a message would copy the bytes twice
-            return np.frombuffer(data, dtype).reshape(tensor.dims)
-        inline = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=data)
-        return numpy_helper.to_array(inline)
-
-    def _file(self, location: str) -> Path:
+    def file(self, location: str) -> Path:
         if location not in self._files:
             if Path(location).anchor:
                 raise ValueError("its path must be relative to the model's folder")

@@ -12,11 +12,11 @@ from onnx.checker import ValidationError
 from onnx.inliner import inline_selected_functions
 from onnx.shape_inference import InferenceError
 
-from pooldnn.core.errors import Unimplemented
+from pooldnn.core.errors import Unimplemented, message_of
+from pooldnn.integrations.onnx.declarations import type_of
 from pooldnn.integrations.onnx.importer import IMPORTERS
 from pooldnn.integrations.onnx.inputs import Input
 from pooldnn.integrations.onnx.model import Model, Node, described
-from pooldnn.integrations.onnx.protos import message_of
 from pooldnn.integrations.onnx.upgrade import OPSET
 
 _LEFT_OUT = {"SequenceMap"}  # networks hold no sequences
@@ -37,7 +37,7 @@ def is_importable(operator: str) -> bool:
 
 def body_of(node: Node, inputs: Mapping[str, Input], constants: Mapping[str, Any]) -> Model:
     """A model that does what the node does, between the same names."""
-    declared = [helper.make_value_info(name, each.type) for name, each in inputs.items()]
+    declared = [helper.make_value_info(name, type_of(each)) for name, each in inputs.items()]
     outputs = [ValueInfoProto(name=name) for name in node.outputs if name]
     graph = helper.make_graph([node.proto], "function", declared, outputs)
     model = helper.make_model(

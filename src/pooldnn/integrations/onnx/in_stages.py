@@ -29,8 +29,8 @@ class InStages:
         results = self._run(arrays, None)
         return results[0] if len(results) == 1 else tuple(results)
 
-    def bind(self, /, **tensors: Any) -> Callable[[], None]:
-        """The results' shapes show only in a run, which then copies them."""
+    def bind(self, model: Callable[..., Any], tensors: dict[str, Any]) -> Callable[[], None]:
+        """The results' shapes show only when `model` is called, so a run then copies them."""
         names = [*(each.name for each in self.inputs), *self.outputs]
         given = zip(map(quoted, names), in_order(names, (), tensors), strict=True)
         arrays = {field: shared_array(field, tensor) for field, tensor in given}
@@ -40,7 +40,8 @@ class InStages:
             require_writable(field, arrays[field], arrays)
 
         def run() -> None:
-            results = dict(zip(outputs, self._run(inputs, None), strict=True))
+            made = model(*inputs)
+            results = dict(zip(outputs, made if len(outputs) > 1 else [made], strict=True))
             for field, y in results.items():
                 if form_of(arrays[field]) != form_of(y):
                     raise InvalidArguments(f"{field} must be {y.dtype} of the shape {y.shape}")

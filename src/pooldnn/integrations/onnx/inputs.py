@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import TypeProto, ValueInfoProto, helper
 
 from pooldnn.core import checks
 from pooldnn.core.dtypes import DType, parse_dtype
-from pooldnn.core.errors import InvalidArguments, Unimplemented, invalid, quoted
+from pooldnn.core.errors import InvalidArguments, invalid, quoted
 from pooldnn.core.symbols import is_open
-from pooldnn.graph.ir.sizes import elements_of, is_listed
+from pooldnn.graph.ir.recipes import elements_of, is_listed
 from pooldnn.graph.ir.values import Value
 
 UNNAMED = "?"  # an open size that need equal no other
@@ -38,13 +37,6 @@ def plain_dtype(dtype: np.dtype[Any]) -> DType | None:
         return None
 
 
-def held_dtype(code: int) -> DType:
-    """The one that ONNX numbers so, if networks hold it."""
-    if not (dtype := plain_dtype(wanted := helper.tensor_dtype_to_np_dtype(code))):
-        raise Unimplemented(f"networks do not cast to {wanted}")
-    return dtype
-
-
 def form_of(value: Any) -> Form | None:
     """None for ONNX's sequences, maps and absent optionals."""
     return Form(value.shape, value.dtype) if isinstance(value, np.ndarray | np.generic) else None
@@ -67,25 +59,6 @@ class Input:
     elements: tuple[int | str, ...] | None = None  # of one that holds sizes, between stages
     is_constant: bool = False  # a stage is imported anew when its contents change
 
-    @classmethod
-    def of(cls, value: ValueInfoProto) -> Input:
-        tensor = value.type.tensor_type
-        is_typed = tensor.elem_type in helper.get_all_tensor_dtypes()
-        dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type) if is_typed else None
-        # Paddle writes an open size as -1.
-        dims = tuple(
-            dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else _symbol(dim)
-            for dim in tensor.shape.dim
-        )
-        return cls(value.name, dtype, dims if tensor.HasField("shape") else None)
-
-    @property
-    def type(self) -> TypeProto:
-        """As ONNX's shape inference takes it."""
-        assert self.dtype is not None
-        dims = self.dims and [None if each == UNNAMED else each for each in self.dims]
-        return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(self.dtype), dims)
-
     @property
     def form(self) -> Form | None:
         """None if the model leaves anything open."""
@@ -100,10 +73,7 @@ class Input:
 
     def with_shape(self, shape: Sequence[int]) -> Input:
         """The input with all its sizes fixed, to a shape that the model allows."""
-        field = f"shapes[{quoted(self.name)}]"
-        if not checks.is_sequence(shape):
-            raise invalid(field, shape, "must be a sequence of sizes")
-        fixed = replace(self, dims=tuple(checks.integer(field, size, 0) for size in shape))
+        fixed = replace(self, dims=tuple(shape))
         self.check(fixed.form)
         return fixed
 
@@ -130,6 +100,39 @@ class Input:
         raise InvalidArguments(f"the input {quoted(self.name)} {complaint}")
 
 
+class Declared(NamedTuple):
+    """An input or an output, in ONNX's own words."""
+
+    name: str
+    type: str  # such as `tensor(float)`
+    shape: tuple[int | str | None, ...]
+
+
+class About(NamedTuple):
+    """What a model's file says of itself."""
+
+    inputs: dict[str, Input]
+    required: list[Declared]
+    optional: list[Declared]  # the inputs that have defaults
+    outputs: list[Declared]
+    texts: tuple[str, str, str, str, str]  # its producer, graph's name, domain, and descriptions
+    version: int
+    metadata: dict[str, str]
+
+
+def checked_shapes(shapes: Mapping[str, Sequence[int]] | None) -> dict[str, tuple[int, ...]]:
+    """A caller's `shapes=`. None for one input leaves it as it is."""
+    if not isinstance(shapes, Mapping | None):
+        raise invalid("shapes", shapes, "must map inputs' names to their shapes")
+
+    def sizes(field: str, shape: Any) -> Any:
+        if not (shape is None or checks.is_sequence(shape)):
+            raise invalid(field, shape, "must be a sequence of sizes")
+        return None if shape is None else tuple(checks.integer(field, n, 0) for n in shape)
+
+    return {name: sizes(f"shapes[{quoted(name)}]", each) for name, each in (shapes or {}).items()}
+
+
 def declared(name: str, known: Any) -> Input:
     """What is known of an array, a form or a value. An open size is named after its expression."""
     form = Form.of(known) if isinstance(known, Value) else known
@@ -148,10 +151,6 @@ def named(sizes: Iterable[Any]) -> tuple[int | str, ...]:
 
 def name_of_size(size: Any) -> str:
     return f"#{size.number}"
-
-
-def _symbol(dim: Any) -> str:
-    return str(dim.dim_param or UNNAMED)
 
 
 def _fits(shape: Sequence[int], dims: Sequence[int | str]) -> bool:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
-from pooldnn.core.errors import Unimplemented
-from pooldnn.graph.network import Network, why_several_calls
-from pooldnn.graph.template import MEMORY_LIMIT, Options
-from pooldnn.integrations.onnx.files import Source
-from pooldnn.integrations.onnx.model import Model, read
-from pooldnn.integrations.onnx.open_network import OpenNetwork, simplest
+from pooldnn.graph.network import Network
+from pooldnn.graph.options import MEMORY_LIMIT
+from pooldnn.integrations.onnx.inputs import checked_shapes
+from pooldnn.integrations.onnx.open_network import OpenNetwork
 from pooldnn.integrations.onnx.options import options_of
+from pooldnn.integrations.onnx.origin import Origin, source_of
 from pooldnn.runtime.engine import Engine
+
+if TYPE_CHECKING:
+    from pooldnn.integrations.onnx.files import Source
 
 
 def load(
@@ -29,12 +32,5 @@ def load(
     `alg`, `memory_limit` and `precision` are as for `Network`.
     """
     options = options_of(engine, alg, memory_limit, precision)
-    model = read(path_or_model, options.memory_limit).with_shapes(shapes)
-    return simplest(OpenNetwork(model, options))
-
-
-def fixed_network(model: Model, options: Options) -> Network:
-    """The network of a model that leaves no size open. It refuses one that runs in stages."""
-    if not isinstance(network := simplest(OpenNetwork(model, options)), Network):
-        raise Unimplemented(why_several_calls(network))
-    return network
+    sizes = checked_shapes(shapes)
+    return Origin(source_of(path_or_model, options), options, sizes).loaded()

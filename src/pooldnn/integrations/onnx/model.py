@@ -23,17 +23,25 @@ from onnx.external_data_helper import uses_external_data
 from onnx.shape_inference import InferenceError, infer_shapes
 
 from pooldnn.core.dtypes import Array, DType
-from pooldnn.core.errors import InvalidArguments, OutOfMemory, Unimplemented, invalid, quoted
+from pooldnn.core.errors import (
+    InvalidArguments,
+    OutOfMemory,
+    Unimplemented,
+    message_of,
+    own_memory_errors,
+    quoted,
+)
 from pooldnn.core.lazy import cached_property
-from pooldnn.integrations.onnx.files import Folder, Source, opened
-from pooldnn.integrations.onnx.inputs import Input, require_known
+from pooldnn.integrations.onnx.declarations import declaration, input_of
+from pooldnn.integrations.onnx.files import ModelFiles
+from pooldnn.integrations.onnx.in_numpy import Unseeded
+from pooldnn.integrations.onnx.inputs import About, Input, checked_shapes, require_known
 from pooldnn.integrations.onnx.protos import (
     all_graphs,
     all_tensors,
     attributes_of,
     label,
     literal_of,
-    message_of,
     names_read,
     nodes_of,
     operator_of,
@@ -42,6 +50,7 @@ from pooldnn.integrations.onnx.protos import (
     subgraphs,
 )
 from pooldnn.integrations.onnx.sequences import join_sequences
+from pooldnn.integrations.onnx.tensors import array_of, fetch, message_of_files
 from pooldnn.integrations.onnx.tidying import tidy
 from pooldnn.integrations.onnx.upgrade import upgraded
 
@@ -78,7 +87,7 @@ class Node:
     def generator(self) -> np.random.Generator:
         """The stream of a random node. It goes on where it was when the node is imported anew."""
         seed = attributes_of(self.proto).get("seed")
-        return np.random.default_rng(seed if seed is None else list(struct.pack("<f", seed)))
+        return Unseeded() if seed is None else np.random.default_rng([*struct.pack("<f", seed)])
 
     def __str__(self) -> str:
         return label(self.proto)
@@ -95,15 +104,15 @@ class Body(NamedTuple):
 
     @classmethod
     def of(cls, graph: GraphProto) -> Body:
-        constants = {t.name: Folder(None).array(t.name, t) for t in graph.initializer}
-        inputs = [Input.of(each) for each in graph.input if each.name not in constants]
+        constants = {t.name: array_of(t.name, t) for t in graph.initializer}
+        inputs = [input_of(each) for each in graph.input if each.name not in constants]
         same = {each.name: each.name for each in inputs}  # what only passes an input on
         for node in graph.node:
             if operator_of(node) == "Identity" and node.input[0] in same:
                 same[node.output[0]] = same[node.input[0]]
         outputs = [same.get(each.name, each.name) for each in graph.output]
         nodes = needed(map(Node, graph.node), outputs)
-        return cls(nodes, constants, inputs, outputs, list(map(Input.of, graph.output)))
+        return cls(nodes, constants, inputs, outputs, list(map(input_of, graph.output)))
 
 
 @dataclass(frozen=True)
@@ -121,13 +130,19 @@ class Model:
     def required(self) -> list[str]:
         return [name for name in self.inputs if name not in self.constants]
 
+    @property
+    def about(self) -> About:
+        header, graph = self.header, self.header.graph
+        inputs = {name: declaration(name, self.types[name]) for name in self.inputs}
+        required = [inputs.pop(name) for name in self.required]
+        outputs = [declaration(y.name, y.type, self.types.get(y.name)) for y in graph.output]
+        texts = header.producer_name, graph.name, header.domain, header.doc_string, graph.doc_string
+        declared = required, list(inputs.values()), outputs
+        return About(self.inputs, *declared, texts, header.model_version, self.metadata)
+
     def with_shapes(self, shapes: Mapping[str, Sequence[int]] | None) -> Model:
         """The same model, for inputs of these shapes only."""
-        if shapes is None:
-            return self
-        if not isinstance(shapes, Mapping):
-            raise invalid("shapes", shapes, "must map inputs' names to their shapes")
-        require_known(shapes, self.required)
+        require_known(shapes := checked_shapes(shapes), self.required)
         given = {n: self.inputs[n].with_shape(s) for n, s in shapes.items() if s is not None}
         return replace(self, inputs=self.inputs | given)
 
@@ -142,9 +157,14 @@ def needed(nodes: Iterable[Node], outputs: Collection[str]) -> list[Node]:
     return kept[::-1]
 
 
-def read(source: Source, memory_limit: int) -> Model:
-    """The model of a path, a file's bytes or a `ModelProto`, which is left as it is."""
-    proto, folder = opened(source)
+@own_memory_errors()
+def read(source: Any, memory_limit: int) -> Model:
+    """The model of a path, bytes, `ModelFiles`, or a `ModelProto`, which is left as it is."""
+    if isinstance(source, ModelProto):
+        proto, files = source, None
+    else:
+        files = source if isinstance(source, ModelFiles) else ModelFiles.of(source)
+        proto = message_of_files(files)
     _require_shallow(proto)
     light, weights = _without_weights(proto)
     graphs = all_graphs(light)
@@ -152,9 +172,10 @@ def read(source: Source, memory_limit: int) -> Model:
     _require_bytes(proto.graph)
     tensors = all_tensors(graphs)
     _require_room([*weights.values(), *tensors], memory_limit)
+    fetch([*weights.items(), *((each.name, each) for each in tensors)], files)
     for tensor in filter(uses_external_data, tensors):
-        tensor.CopyFrom(numpy_helper.from_array(folder.array(tensor.name, tensor), tensor.name))
-    constants = {name: folder.array(name, tensor) for name, tensor in weights.items()}
+        tensor.CopyFrom(numpy_helper.from_array(array_of(tensor.name, tensor, files), tensor.name))
+    constants = {name: array_of(name, tensor, files) for name, tensor in weights.items()}
     tidy(light, graphs)
     require_valid(light, nodes_of(all_graphs(light)))
     metadata = {_text(each.key): _text(each.value) for each in proto.metadata_props}
@@ -189,8 +210,8 @@ def described(proto: ModelProto, weights: dict[str, Array], inputs: int) -> Mode
     join_sequences(inferred)
     return Model(
         nodes=[Node(node) for node in inferred.node],
-        constants=weights | {t.name: Folder(None).array(t.name, t) for t in graph.initializer},
-        inputs={value.name: Input.of(value) for value in graph.input[:inputs]},
+        constants=weights | {t.name: array_of(t.name, t) for t in graph.initializer},
+        inputs={value.name: input_of(value) for value in graph.input[:inputs]},
         outputs=[value.name for value in graph.output],
         types={v.name: v.type for v in (*inferred.output, *inferred.value_info, *graph.input)},
         opsets=opsets_of(proto),

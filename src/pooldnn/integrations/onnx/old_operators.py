@@ -23,17 +23,18 @@ SETTLED_SINCE = {
     op_type: opset
     for opset, op_types in {
         1: """Constant Conv ConvTranspose GlobalAveragePool GlobalMaxPool Identity LRN MatMul
-            Flatten Transpose AveragePool MaxPool Shape Gather""",
+            Flatten Transpose AveragePool MaxPool Shape Gather Not Softplus""",
         4: "Concat",
         5: "Reshape",
         6: """Abs Cast Elu Exp HardSigmoid InstanceNormalization LeakyRelu Log Neg Reciprocal Relu
-            Sigmoid Sqrt Tanh""",
-        7: "Add Div Gemm Mul Pow PRelu Sub",
+            Sigmoid Sqrt Tanh Ceil Floor""",
+        7: "Add Div Gemm Mul Pow PRelu Sub And Or Equal Greater Less Cos Sin",
         8: "Expand Max Min Sum",
-        9: "BatchNormalization ConstantOfShape",
+        9: "BatchNormalization ConstantOfShape Erf IsNaN NonZero Where",
         10: "Slice QLinearConv QuantizeLinear DequantizeLinear",
-        11: "Clip Pad",
-        13: "Erf LogSoftmax Resize Softmax Squeeze Unsqueeze ReduceSum",
+        11: "Clip Pad CumSum GatherElements Range",
+        12: "GreaterOrEqual LessOrEqual",
+        13: "LogSoftmax Resize Softmax Squeeze Unsqueeze ReduceSum",
         14: "HardSwish",
         17: "LayerNormalization",
         18: "ReduceL2 ReduceMax ReduceMean Split",

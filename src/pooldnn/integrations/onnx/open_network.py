@@ -2,86 +2,90 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
-from onnx import ValueInfoProto
 
 from pooldnn.core.errors import InvalidArguments, quoted
+from pooldnn.core.lazy import planning
 from pooldnn.core.memory import as_array
-from pooldnn.core.symbols import Expression
-from pooldnn.core.trace import Trace
-from pooldnn.graph.network import BySizes, Network, OfThisProcess, network_of
+from pooldnn.core.stored import NeedsPlanning
+from pooldnn.graph.network import BySizes, Network, OwnCopy, network_of
 from pooldnn.graph.ports import TensorInfo, in_order
-from pooldnn.graph.template import Options, Template
-from pooldnn.integrations.onnx.evaluator import Evaluator
+from pooldnn.graph.template import Template
 from pooldnn.integrations.onnx.in_stages import InStages
-from pooldnn.integrations.onnx.inputs import Input, form_of
-from pooldnn.integrations.onnx.model import Model
-from pooldnn.integrations.onnx.signatures import BySignature, Known
+from pooldnn.integrations.onnx.inputs import About, Input, form_of
+from pooldnn.integrations.onnx.signatures import BySignature, arrays_with
 from pooldnn.integrations.onnx.stages import Part
-from pooldnn.integrations.onnx.walk import walked
-from pooldnn.integrations.onnx.whole import (
-    distinct_outputs,
-    grouped,
-    refusal_of,
-    require_no_refusal,
-    tensor_inputs,
-    whole_template,
-)
-from pooldnn.integrations.onnx.work import Work, unknown_nodes
+
+if TYPE_CHECKING:
+    from pooldnn.integrations.onnx.origin import Origin
+
+Result = TypeVar("Result")
 
 
-class OpenNetwork(OfThisProcess):
+class Outline(NamedTuple):
+    """A model that was imported. It is what the disk cache keeps."""
+
+    inputs: list[Input]
+    outputs: list[TensorInfo]
+    results: dict[str, str]  # the model's name for each output
+    about: About
+    several_calls: str | None  # why it runs in stages
+    templates: BySignature[Template | Part]
+
+
+class OpenNetwork(OwnCopy):
     """A model with open sizes. It has the members of a `Network`, and takes inputs of any size."""
 
-    def __init__(self, model: Model, options: Options) -> None:
-        self._inputs, self._metadata = tensor_inputs(model), model.metadata
-        work = Work.of(model, Evaluator(model, options))
-        self._templates = BySignature(self._inputs, partial(_first_part, work))
+    def __init__(self, outline: Outline, origin: Origin) -> None:
+        self._outline, self._origin = outline, origin
+        self._inputs, self._several_calls = outline.inputs, outline.several_calls
         self._networks: BySizes[Network | InStages] = BySizes()
         self._latest: Network | InStages | None = None
-        names = distinct_outputs(self.input_names, model.outputs)
-        self._results = dict(zip(names, model.outputs, strict=True))
-        typical: Template | Part | None
+        self._latest_shapes: Sequence[tuple[int, ...]] = ()
         if all(each.form for each in self._inputs):
-            self._network(hollow := [each.hollow for each in self._inputs])
-            typical, _ = self._templates.at(hollow)
-        else:
-            typical = self._templates.try_typical()
-        if not typical and (unknown := unknown_nodes(work.nodes, set(work.constants))):
-            raise refusal_of(unknown)
-        if isinstance(typical, Part) and typical.following:
-            typical.following.check()
-            self._several_calls = (
-                f"these nodes make the model several networks:{grouped(typical.waiting)}"
-            )
-        whole = typical if isinstance(typical, Template) else None
-        self._outputs = list(map(partial(_output, model, whole), model.outputs, names))
+            self._on([each.hollow for each in self._inputs], id)
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """Run on inputs given in order or by name."""
         arrays = self._arrays(inputs, named)
-        return self._network(arrays)(*arrays)
+        if (
+            type(network := self._networks.get(shapes := tuple([x.shape for x in arrays])))
+            is Network
+        ):
+            self._latest, self._latest_shapes = network, shapes
+            return network(*arrays)
+        return self._on(arrays, lambda network: network(*arrays))
 
     def bind(self, /, **tensors: Any) -> Any:
         """`Network.bind`, for the shapes of these inputs."""
         inputs = {name: tensors[name] for name in tensors.keys() - self.output_names}
-        return self._network(self._arrays((), inputs)).bind(**tensors)
+        network = self._on(self._arrays((), inputs), lambda network: network)
+        if isinstance(network, InStages):
+            return network.bind(self, tensors)
+        return network.bind(**tensors)
 
     def profile(self, /, *inputs: Any, **named: Any) -> Any:
         """`Network.profile`, for the shapes of these inputs."""
         arrays = self._arrays(inputs, named)
-        return self._network(arrays).profile(*arrays)
+        return self._on(arrays, lambda network: network.profile(*arrays))
 
     def explain(self) -> str:
         """The steps for the latest shapes."""
-        if self._latest:
-            return self._latest.explain()
-        shapes = ", ".join(f"{quoted(each.name)} {each.dims}" for each in self._inputs)
-        return f"to be planned when the sizes are known: {shapes}"
+        if not self._latest:
+            shapes = ", ".join(f"{quoted(each.name)} {each.dims}" for each in self._inputs)
+            return f"to be planned when the sizes are known: {shapes}"
+        given = zip(self._inputs, self._latest_shapes, strict=True)
+        arrays = arrays_with((shape, each.dtype, None) for each, shape in given)
+        return self._on(arrays, lambda network: str(network.explain()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._origin.reduced()
+
+    def __dask_tokenize__(self) -> str:
+        return self._origin.token
 
     @property
     def inputs(self) -> list[TensorInfo]:
@@ -91,12 +95,12 @@ class OpenNetwork(OfThisProcess):
     @property
     def outputs(self) -> list[TensorInfo]:
         """The same of the results, in the order that a call returns them."""
-        return list(self._outputs)
+        return list(self._outline.outputs)
 
     @property
     def metadata(self) -> dict[str, str]:
         """What the model's file says of itself, by key."""
-        return dict(self._metadata)
+        return dict(self._outline.about.metadata)
 
     @property
     def input_names(self) -> list[str]:
@@ -106,7 +110,7 @@ class OpenNetwork(OfThisProcess):
     @property
     def output_names(self) -> list[str]:
         """In the order that a call returns them."""
-        return list(self._results)
+        return list(self._outline.results)
 
     @property
     def memory_bytes(self) -> int:
@@ -124,20 +128,44 @@ class OpenNetwork(OfThisProcess):
                 return list(map(as_array, map(quoted, self.input_names), inputs))
         return inputs
 
+    def _on(self, arrays: Sequence[Any], work: Callable[[Any], Result]) -> Result:
+        """`work` with the network for these inputs, whatever the disk cache knew of them."""
+        try:
+            return work(self._network(arrays))
+        except NeedsPlanning:
+            self._plan()
+            return work(self._network(arrays))
+        finally:
+            self._origin.keep(self._outline)
+
+    def _plan(self) -> None:
+        """Put a whole model in the place of a stored one."""
+        with planning():
+            if not (stored := self._outline.templates).is_whole:
+                outline = self._origin.planned()
+                outline.templates.catch_up(stored)
+                # In this order, so that no thread puts a stored network into the new cache.
+                self._outline = outline
+                self._networks = BySizes()
+
     def _network(self, arrays: Sequence[Any]) -> Network | InStages:
-        shapes = tuple([x.shape for x in arrays])
-        self._latest = network = self._networks.get(shapes) or self._new(shapes, arrays)
+        shapes, kept = tuple([x.shape for x in arrays]), self._networks
+        if not (network := kept.get(shapes)):
+            network = self._new(arrays)
+            first = network if isinstance(network, Network) else network.first
+            kept.keep(shapes, network, *filter(None, [first]))
+        self._latest, self._latest_shapes = network, shapes
         return network
 
-    def _new(self, shapes: Hashable, arrays: Sequence[Any]) -> Network | InStages:
+    def _new(self, arrays: Sequence[Any]) -> Network | InStages:
+        outline = self._outline
         for declared, array in zip(self._inputs, arrays, strict=True):
             declared.check(form_of(array))
         try:
-            built, sizes = self._templates.at(arrays)
+            built, sizes = outline.templates.at(arrays)
             if isinstance(built, Template):
-                network = network_of(built.at(sizes), self._metadata)
-                return self._networks.keep(shapes, network, network)
-            first = built.network_at(sizes)
+                return network_of(built.at(sizes), outline.about.metadata)
+            return InStages(self._inputs, outline.results, built, built.network_at(sizes))
         except InvalidArguments as error:
             pairs = zip(self._inputs, arrays, strict=True)
             if not (given := [f"{quoted(x.name)} {y.shape}" for x, y in pairs if not x.form]):
@@ -145,26 +173,9 @@ class OpenNetwork(OfThisProcess):
             raise InvalidArguments(
                 f"the model does not take {' and '.join(given)}: {error}"
             ) from None
-        stages = InStages(self._inputs, self._results, built, first)
-        return self._networks.keep(shapes, stages, *filter(None, [first]))
 
 
-def simplest(model: OpenNetwork) -> Network | OpenNetwork:
+def fixed_network(model: OpenNetwork) -> Network | None:
     """Its one network, if it has no open size and no second stage. It must not have run."""
     latest = model._latest  # noqa: SLF001
-    return latest if isinstance(latest, Network) else model
-
-
-def _first_part(work: Work, inputs: dict[str, Known], trace: Trace) -> Template | Part:
-    require_no_refusal(walk := walked(work, inputs, trace, strict=True))
-    return (Part.of if walk.left else whole_template)(work, inputs, walk, trace)
-
-
-def _output(model: Model, typical: Template | None, name: str, distinct: str) -> TensorInfo:
-    """As importing found it. If that had to fix a size, as ONNX's shape inference did."""
-    inferred = Input.of(ValueInfoProto(name=name, type=model.types.get(name)))
-    if not typical:
-        return TensorInfo(distinct, inferred.dtype, inferred.dims)
-    value = typical.outputs[distinct]
-    shape = tuple(size.text if isinstance(size, Expression) else size for size in value.shape)
-    return TensorInfo(distinct, value.dtype.numpy, inferred.dims if typical.pins_a_size else shape)
+    return latest if isinstance(latest, Network) else None

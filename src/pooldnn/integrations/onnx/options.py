@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from pooldnn.core.errors import invalid
-from pooldnn.functional.arrays import engine_or_default
-from pooldnn.graph.template import MEMORY_LIMIT, Options
-from pooldnn.runtime.engine import Engine
+from pooldnn.graph.options import MEMORY_LIMIT, Options
+from pooldnn.runtime.engine import Engine, engine_or_default
 
 
 def options_of(

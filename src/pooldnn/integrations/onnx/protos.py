@@ -19,8 +19,7 @@ from onnx import (
 )
 
 from pooldnn.core import checks
-from pooldnn.core.errors import InvalidArguments, quoted
-from pooldnn.graph.report import printable
+from pooldnn.core.errors import InvalidArguments, message_of, printable, quoted
 
 Body = GraphProto | FunctionProto
 
@@ -63,11 +62,6 @@ def name_of(node: NodeProto) -> str:
 def label(node: NodeProto) -> str:
     """What an error calls a node."""
     return f"{printable(operator_of(node))} node {quoted(name_of(node))}"
-
-
-def message_of(error: BaseException) -> str:
-    """An error of ONNX's as one line of plain text: it repeats the model's names as they are."""
-    return printable(" ".join(str(error).split()))
 
 
 def subgraphs(node: NodeProto) -> list[GraphProto]:

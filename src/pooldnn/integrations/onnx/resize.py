@@ -1,4 +1,4 @@
-"""Resize: which pixels it reads, and its place on the evaluator.
+"""Which pixels Resize reads.
 
 ONNX's own interpolates a whole pixel off where a position is within rounding of an integer. It also
 finds sizes and nearest neighbours in f64, where 5 pixels times the f32 scale 1.4 make 6, not 7.
@@ -8,12 +8,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from onnx.numpy_helper import saturate_cast
-from onnx.reference.op_run import OpRun
 
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array, DType
@@ -157,19 +155,11 @@ def _chosen(attributes: Mapping[str, Any], name: str, default: str, table: dict[
     return table[choice]
 
 
-class Resize(OpRun):
-    def _run(
-        self, x: Array, roi: Any = None, scales: Any = None, sizes: Any = None, **attributes: Any
-    ) -> tuple[Array]:
-        y, outside = x, np.zeros((), bool)
-        for axis in resized_axes(x.shape, roi, scales, sizes, attributes):
-            if axis.is_kept:
-                continue
-            pixels, weights, is_outside = axis.taps(attributes)
-            along = (axis.out,) + (1,) * (x.ndim - 1 - axis.index)
-            outside, taps = outside | is_outside.reshape(along), zip(pixels, weights, strict=True)
-            terms = (y.take(at, axis.index) * w.reshape(along) for at, w in taps)
-            y = y.take(pixels[0], axis.index) if len(pixels) == 1 else np.asarray(sum(terms))
-        if outside.any():
-            y = np.where(outside, attributes["extrapolation_value"], y)
-        return (y if y.dtype == x.dtype else saturate_cast(y, x.dtype),)
+def count_of_taps(axis: ResizedAxis, given: Mapping[str, Any], size: int, out: int) -> int:
+    return replace(axis, size=size, out=out).tap_count(given)
+
+
+def part_of_taps(
+    axis: ResizedAxis, given: Mapping[str, Any], number: int, size: int, out: int
+) -> Array:
+    return replace(axis, size=size, out=out).taps(given)[number]

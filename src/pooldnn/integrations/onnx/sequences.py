@@ -7,26 +7,11 @@ Networks hold no sequences. The loop gains an attribute that says how such rows 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any, NamedTuple
 
 from onnx import GraphProto, NodeProto, helper
 
+from pooldnn.integrations.onnx.control_flow import JOIN, Join
 from pooldnn.integrations.onnx.protos import attributes_of, names_read, operator_of, subgraphs
-
-_JOIN = "pooldnn.join"  # with the number of a loop's output, the name of an attribute
-
-
-class Join(NamedTuple):
-    """Where a loop's rows go together: along one of their own axes, or along a new one."""
-
-    axis: int = 0
-    is_new: bool = True
-
-    @classmethod
-    def of(cls, attributes: Mapping[str, Any], from_last: int) -> Join:
-        """That of a loop's output, counted back from its last, which is 0."""
-        return cls(*attributes.get(f"{_JOIN}{from_last}", ()))
 
 
 def join_sequences(graph: GraphProto) -> None:
@@ -37,7 +22,7 @@ def join_sequences(graph: GraphProto) -> None:
         if operator_of(node) == "Loop" and (bodies := subgraphs(node)):
             joins = [_take_list(graph, node, bodies[0], i) for i in range(len(node.input))[:1:-1]]
             for from_last, join in enumerate(filter(None, reversed(joins))):
-                node.attribute.append(helper.make_attribute(f"{_JOIN}{from_last}", join))
+                node.attribute.append(helper.make_attribute(f"{JOIN}{from_last}", join))
 
 
 def _take_list(graph: GraphProto, loop: NodeProto, body: GraphProto, index: int) -> Join | None:

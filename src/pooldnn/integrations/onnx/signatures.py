@@ -14,9 +14,9 @@ import numpy as np
 from pooldnn.core.cache import Cache
 from pooldnn.core.dtypes import parse_dtype
 from pooldnn.core.lazy import compiling
-from pooldnn.core.symbols import typical
+from pooldnn.core.stored import Stored
 from pooldnn.core.trace import Trace
-from pooldnn.graph.ir.sizes import listed
+from pooldnn.graph.ir.recipes import listed
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.variants import Size, Variants
 from pooldnn.integrations.onnx.inputs import UNNAMED, Form, Input
@@ -37,21 +37,33 @@ class _Outline(NamedTuple):
 Signature = tuple[_Outline, ...]
 
 
-class BySignature(Generic[Built]):
+class BySignature(Stored, Generic[Built], without="_build _usual"):
     """What `build` makes of inputs with open sizes, by their names and the trace of those sizes.
 
-    `usual` gives some of those names the expressions whose typical values they take over.
+    `usual` gives some of those sizes their typical values, by name.
     """
 
     def __init__(
         self,
         inputs: Sequence[Input],
         build: Callable[[dict[str, Known], Trace], Built],
-        usual: Mapping[str, Any] | None = None,
+        usual: Mapping[str, int] | None = None,
     ) -> None:
         self._inputs, self._build, self._usual = inputs, build, usual or {}
         has_constants = any(each.is_constant for each in inputs)
         self._variants: Cache[Variants[Built]] = Cache(1 if has_constants else _SIGNATURES_KEPT)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A signature with a constant holds a caller's data, which must not reach the disk."""
+        is_private = any(each.is_constant for each in self._inputs)
+        return super().__getstate__() | ({"_variants": Cache(1)} if is_private else {})
+
+    def catch_up(self, stored: BySignature[Any]) -> None:
+        """Plan all that a stored one of the same model can run."""
+        for signature, its in stored._variants.items():
+            own: Variants[Any] = self._variants.get(signature) or self._new(signature, its.sizes)
+            for built, twin in own.catch_up(its):
+                built.catch_up(twin)
 
     def at(self, arrays: Sequence[Any]) -> tuple[Built, list[int]]:
         """The variant for these inputs, and the values of its symbols."""
@@ -71,6 +83,14 @@ class BySignature(Generic[Built]):
     def _of(self, signature: Signature, symbols: _Symbols) -> Variants[Built]:
         if found := self._variants.get(signature):
             return found
+        usual = self._usual
+        sizes = [
+            Size(name, usual[name]) if name in usual else Size.of_axis(name, *place)
+            for name, *place in symbols.axes
+        ]
+        return self._new(signature, sizes)
+
+    def _new(self, signature: Any, sizes: Sequence[Size]) -> Variants[Built]:
         # It must not hold `self`, or only the collector would free the weights.
         build, names = self._build, [each.name for each in self._inputs]
 
@@ -78,12 +98,6 @@ class BySignature(Generic[Built]):
             known = (_known(trace.symbols, *each) for each in signature)
             return build(dict(zip(names, known, strict=True)), trace)
 
-        sizes = [
-            Size(name, typical(self._usual[name]))
-            if name in self._usual
-            else Size.of_axis(name, *place)
-            for name, *place in symbols.axes
-        ]
         with compiling:
             return self._variants.get(signature) or self._variants.put(
                 signature, Variants(sizes, traced)
@@ -151,3 +165,13 @@ def key_of(inputs: Iterable[Input], arrays: Iterable[Any]) -> tuple[Any, ...]:
         )
         for each, x in zip(inputs, arrays, strict=True)
     )
+
+
+def arrays_with(key: Iterable[tuple[Any, Any, Any]]) -> list[Any]:
+    """Arrays of which that is the `key_of`. They take no memory."""
+    return [
+        np.frombuffer(contents, dtype).reshape(shape)
+        if contents
+        else np.broadcast_to(np.empty((), dtype), shape or ())
+        for shape, dtype, contents in key
+    ]

@@ -18,13 +18,12 @@ from onnx import (
     numpy_helper,
 )
 
-from pooldnn.core.errors import InvalidArguments, quoted
+from pooldnn.core.errors import InvalidArguments, message_of, quoted
 from pooldnn.integrations.onnx.protos import (
     UNCHECKED,
     Body,
     all_nodes,
     label,
-    message_of,
     names_read,
     opsets_of,
 )

@@ -13,14 +13,13 @@ from onnx.inliner import inline_local_functions, inline_selected_functions
 from onnx.shape_inference import InferenceError, infer_shapes
 from onnx.version_converter import ConvertError, convert_version
 
-from pooldnn.core.errors import InvalidArguments, Unimplemented
+from pooldnn.core.errors import InvalidArguments, Unimplemented, message_of
 from pooldnn.integrations.onnx.old_operators import SETTLED_SINCE, rewritten
 from pooldnn.integrations.onnx.protos import (
     STANDARD_DOMAINS,
     all_nodes,
     label,
     literal_of,
-    message_of,
     opsets_of,
     subgraphs,
 )

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from pooldnn.core.dtypes import DType
-from pooldnn.core.errors import Error, InvalidArguments, Unimplemented, quoted
+from pooldnn.core.errors import Error, InvalidArguments, Unimplemented, quoted, require_room
 from pooldnn.core.symbols import value_of
 from pooldnn.core.trace import Trace
 from pooldnn.graph.ir.builder import Builder, NeedsFixedSizes, RunsApart
-from pooldnn.graph.ir.sizes import listed
+from pooldnn.graph.ir.recipes import listed
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators.control import Uncounted
 from pooldnn.integrations.onnx import bodies
@@ -25,7 +25,7 @@ from pooldnn.integrations.onnx.evaluator import can_fold
 from pooldnn.integrations.onnx.functions import is_function, is_importable
 from pooldnn.integrations.onnx.importer import IMPORTERS
 from pooldnn.integrations.onnx.importer.blocks import READING_NIBBLES
-from pooldnn.integrations.onnx.importer.call import Call, InNumPy, NeedsElements, require_room
+from pooldnn.integrations.onnx.importer.call import Call, InNumPy, NeedsElements
 from pooldnn.integrations.onnx.inputs import (
     UNNAMED,
     Form,

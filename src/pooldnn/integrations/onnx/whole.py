@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
-from pooldnn.core.errors import Unimplemented, quoted
+from pooldnn.core.errors import Unimplemented, printable, quoted
 from pooldnn.core.trace import Trace
-from pooldnn.graph.report import printable
 from pooldnn.graph.template import Template
 from pooldnn.integrations.onnx.inputs import Input
 from pooldnn.integrations.onnx.model import Model, Node
@@ -36,7 +35,7 @@ def whole_template(work: Work, inputs: Collection[str], walk: Walk, trace: Trace
         work.outputs, distinct_outputs(list(inputs), work.outputs), strict=True
     ):
         walk.graph.outputs[distinct] = walk.value(name)
-    return Template(walk.graph.program, trace, work.evaluator.options, wide=True)
+    return Template(walk.graph.program, trace, work.evaluator.options, wide=True, shelf=work.shelf)
 
 
 def distinct_outputs(inputs: Sequence[str], outputs: Sequence[str]) -> list[str]:

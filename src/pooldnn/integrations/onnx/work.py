@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pooldnn.core.lazy import cached_property
@@ -11,6 +11,7 @@ from pooldnn.integrations.onnx.errands import Errand
 from pooldnn.integrations.onnx.evaluator import Evaluator, can_fold
 from pooldnn.integrations.onnx.functions import is_importable
 from pooldnn.integrations.onnx.model import Body, Model, Node, needed
+from pooldnn.runtime.shelf import Shelf
 
 MEASURING = ("Shape", "Size")
 UNKNOWN = "networks have no such operator"
@@ -26,6 +27,7 @@ class Work:
     evaluator: Evaluator
     reasons: Mapping[Node, str] = field(default_factory=dict)  # of nodes that need the evaluator
     errands: Mapping[Node, Errand] = field(default_factory=dict)
+    shelf: Shelf | None = None  # for its networks' weights
 
     @classmethod
     def of(cls, model: Model, evaluator: Evaluator, fed: Collection[str] = ()) -> Work:
@@ -39,7 +41,8 @@ class Work:
         outer = {n: self.constants[n] for n in node.reads if n in self.constants and n not in own}
         passed = {body.inputs[index].name: node.inputs[index] for index in node.invariants}
         outer |= {own: self.constants[n] for own, n in passed.items() if n in self.constants}
-        return self._folded(body.nodes, outer | body.constants, body.outputs, self.evaluator)
+        inner = self._folded(body.nodes, outer | body.constants, body.outputs, self.evaluator)
+        return replace(inner, shelf=self.shelf)
 
     @classmethod
     def _folded(

@@ -17,11 +17,12 @@ from pooldnn.core.cache import memoized
 from pooldnn.core.descriptor import axes_of
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments
-from pooldnn.core.memory_desc import MemoryDesc, format_tag
-from pooldnn.functional.arrays import default_engine
+from pooldnn.core.layouts import format_tag
+from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.integrations.torch.torch_threads import Runner
 from pooldnn.pooling.desc import PoolingDesc, Propagation
 from pooldnn.runtime.dispatch import PrimitiveDesc
+from pooldnn.runtime.engine import default_engine
 from pooldnn.runtime.primitive import Primitive
 
 DTYPES = {

@@ -11,9 +11,9 @@ import numpy as np
 from pooldnn.codegen.conversions import from_float, saturate, storage, to_float
 from pooldnn.codegen.values import BOOL, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
-from pooldnn.core.attributes import Rounding
 from pooldnn.core.dtypes import DType
 from pooldnn.core.output_stage import OutputStage
+from pooldnn.core.precision import Rounding
 from pooldnn.pooling.gaps import Gaps
 from pooldnn.pooling.reserved import off_nodata
 

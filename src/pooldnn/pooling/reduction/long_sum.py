@@ -5,7 +5,7 @@ from __future__ import annotations
 from pooldnn.codegen.conversions import divide_exactly, round_quotient
 from pooldnn.codegen.values import F64, I64, Operand, Value
 from pooldnn.codegen.vectors import VectorBuilder
-from pooldnn.core.attributes import Rounding
+from pooldnn.core.precision import Rounding
 from pooldnn.pooling.problem import Problem
 from pooldnn.pooling.reduction.base import Reduction, State
 

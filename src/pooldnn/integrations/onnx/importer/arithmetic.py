@@ -12,12 +12,12 @@ import numpy as np
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.formula import Argument, Constant, Formula, select
-from pooldnn.graph.ir import sizes
+from pooldnn.graph.ir import recipes
 from pooldnn.graph.ir.values import Shape, Value
 from pooldnn.graph.operators import activations, curves, views
 from pooldnn.graph.operators.elementwise import applied, cast, computed_in, mapped
+from pooldnn.integrations.onnx.declarations import held_dtype
 from pooldnn.integrations.onnx.importer.call import Call, Importer, InNumPy
-from pooldnn.integrations.onnx.inputs import held_dtype
 
 _EXPONENT_BITS = 6  # 2 ** 64 is past every integer dtype
 
@@ -77,8 +77,10 @@ def _mod(call: Call) -> Value | InNumPy:
         return _in_numpy(
             "kernels have it for no floats", np.mod if is_floored else np.fmod, shape, x, y
         )
-    if is_floored and sizes.is_listed(x) and y.is_constant and y.constant.all():
-        return sizes.listed(sizes.elements_of(x) % sizes.elements_of(y), x.dtype)  # with no guard
+    if is_floored and recipes.is_listed(x) and y.is_constant and y.constant.all():
+        return recipes.listed(
+            recipes.elements_of(x) % recipes.elements_of(y), x.dtype
+        )  # with no guard
 
     def remainder(x: Formula, y: Formula) -> Formula:
         rest = x - x / y * y

@@ -11,7 +11,7 @@ from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments, Unimplemented, invalid
 from pooldnn.core.formula import Constant, Formula, select
 from pooldnn.core.symbols import greatest
-from pooldnn.graph.ir import sizes
+from pooldnn.graph.ir import recipes
 from pooldnn.graph.ir.values import Value, resized
 from pooldnn.graph.operators import indexing, views
 from pooldnn.graph.operators.attention import Scores, join_heads, rotate, split_heads
@@ -23,7 +23,7 @@ _LENGTH = 2  # the axis, in (batch, heads, length, features)
 
 
 def _number(size: int) -> Value:
-    return sizes.listed(size, DType.s64)
+    return recipes.listed(size, DType.s64)
 
 
 def _by_batch(call: Call, x: Value) -> Value:
@@ -106,7 +106,7 @@ def _angles(call: Call, first: int, positions: Value) -> list[Value]:
 def _positions_from(call: Call, starts: Value, length: int) -> Value:
     """(batch, length)."""
     column = views.reshape(call.graph, cast(call.graph, starts, DType.s64), (starts.size, 1))
-    return applied(call.graph, "add", column, sizes.evenly_spaced(0, length, 1, DType.s64))
+    return applied(call.graph, "add", column, recipes.evenly_spaced(0, length, 1, DType.s64))
 
 
 def _rotary_by_offset(call: Call) -> Value:
@@ -197,7 +197,7 @@ def _group_query_attention(call: Call) -> list[Value]:
     count, held = q.shape[_LENGTH], call.floats(3).shape[_LENGTH] if call.has(3) else 0
     last = _by_batch(call, call.value(5))
     starts = mapped(graph, lambda x, n: (x + 1 - n).then("maximum", 0), last, _number(count))
-    if call.value(6).is_constant or sizes.is_listed(call.value(6)):
+    if call.value(6).is_constant or recipes.is_listed(call.value(6)):
         total = greatest(call.sizes(6)[0], held)
     else:
         total = held + count
@@ -206,7 +206,7 @@ def _group_query_attention(call: Call) -> list[Value]:
         positions = call.value(9) if call.has(9) else _positions_from(call, starts, count)
         angles, is_paired = _angles(call, 7, positions), bool(call.get("rotary_interleaved", 0))
         q, k = (rotate(graph, x, *angles, interleaved=is_paired) for x in (q, k))
-    places = views.reshape(graph, sizes.evenly_spaced(0, total, 1, DType.s64), (1, 1, total, 1))
+    places = views.reshape(graph, recipes.evenly_spaced(0, total, 1, DType.s64), (1, 1, total, 1))
 
     def source(place: Formula, start: Formula, held: Formula, count: Formula) -> Formula:
         """Among the past, the new keys and a row of zeros."""

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from pooldnn.core import checks
-from pooldnn.core.attributes import Precision
 from pooldnn.core.blocks import unpacked
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.core.precision import Precision
 from pooldnn.core.window import ceil_div
 from pooldnn.graph.ir.values import Value, resized
 from pooldnn.graph.operators import blocks, indexing, views

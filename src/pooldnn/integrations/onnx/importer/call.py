@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pooldnn.core.dtypes import Array, DType
-from pooldnn.core.errors import InvalidArguments, OutOfMemory, Unimplemented, quoted
+from pooldnn.core.errors import InvalidArguments, Unimplemented, quoted
 from pooldnn.core.symbols import is_open
-from pooldnn.graph.ir import sizes
+from pooldnn.graph.ir import recipes
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.values import Value
-from pooldnn.graph.template import MEMORY_LIMIT
+from pooldnn.graph.options import MEMORY_LIMIT
 
 _ORDINALS = "first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth"
 
@@ -113,10 +113,12 @@ class Call:
     def numbers(self, index: int) -> list[Any]:
         """An input that is a constant, or is worked out from open sizes."""
         value = self.value(index)
-        is_unknown = not (value.is_constant or sizes.is_listed(value) or value.dtype.is_float)
-        if is_unknown and 0 < value.size <= sizes.MOST_LISTED:
+        is_unknown = not (value.is_constant or recipes.is_listed(value) or value.dtype.is_float)
+        if is_unknown and 0 < value.size <= recipes.MOST_LISTED:
             raise NeedsElements(f"its {_ordinal(index)} depends on data", value, are_sizes=True)
-        return list(sizes.elements_of(value if sizes.is_listed(value) else self.fixed(index)).flat)
+        return list(
+            recipes.elements_of(value if recipes.is_listed(value) else self.fixed(index)).flat
+        )
 
     def sizes(self, index: int, default: Sequence[int] = ()) -> list[int]:
         """The same of an optional input of integers."""
@@ -140,12 +142,6 @@ class Call:
         for name, value in self.attributes.items():
             if name not in attributes.split() and value not in harmless.get(name, (0, "NONE")):
                 raise Unimplemented(f"networks do not take its attribute {quoted(name)}")
-
-
-def require_room(nbytes: int, limit: int) -> None:
-    """Refuse a result that is about to be allocated between networks."""
-    if nbytes > limit:
-        raise OutOfMemory(f"its result needs {nbytes} bytes, but memory_limit is {limit}")
 
 
 def _ordinal(index: int) -> str:

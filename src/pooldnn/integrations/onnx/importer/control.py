@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import InvalidArguments, invalid
-from pooldnn.graph.ir import sizes
+from pooldnn.graph.ir import recipes
 from pooldnn.graph.ir.builder import Builder, RunsApart
 from pooldnn.graph.ir.values import Value, resized
 from pooldnn.graph.operators import control, indexing, views
+from pooldnn.integrations.onnx.control_flow import Join, scan_ways
 from pooldnn.integrations.onnx.importer.call import Call, Importer, InNumPy
-from pooldnn.integrations.onnx.sequences import Join
 
 
 def _if(call: Call) -> Sequence[Value]:
     flag = control.scalar(call.graph, call.data, DType.boolean, "condition")
     first, second = call.bodies["then_branch"], call.bodies["else_branch"]
-    if flag.is_constant or sizes.is_listed(flag):
-        return (first if sizes.elements_of(flag).item() else second)(call.graph)
+    if flag.is_constant or recipes.is_listed(flag):
+        return (first if recipes.elements_of(flag).item() else second)(call.graph)
     return control.branch(call.graph, flag, first, second)
 
 
@@ -71,17 +71,6 @@ def _joined(graph: Builder, stack: Value, join: Join) -> Value:
     (turns, *row), axis = stack.shape, views.axis_of(Value(stack.shape[1:], stack.dtype), join.axis)
     shape = resized(tuple(row), axis, turns * row[axis])
     return views.reshape(graph, views.move_axis(graph, stack, 0, axis), shape)
-
-
-def scan_ways(
-    attributes: Mapping[str, Any], side: str, tensors: Sequence[Any]
-) -> Iterable[tuple[Any, int, int]]:
-    """Each of a `Scan`'s inputs or outputs, its axis, and its step along that."""
-    axes, directions = (
-        attributes.get(f"scan_{side}_{each}") or [0] * len(tensors)
-        for each in ("axes", "directions")
-    )
-    return zip(tensors, axes, (-1 if each else 1 for each in directions), strict=True)
 
 
 def _scan(call: Call) -> Sequence[Value]:

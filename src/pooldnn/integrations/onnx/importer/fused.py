@@ -7,7 +7,7 @@ from functools import partial, reduce
 import numpy as np
 
 from pooldnn.core.dtypes import DType
-from pooldnn.graph.ir import sizes
+from pooldnn.graph.ir import recipes
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators import activations, indexing, reduction, views
 from pooldnn.graph.operators.elementwise import applied, mapped
@@ -44,7 +44,7 @@ def _skip_norm(alg: str, call: Call) -> list[Value | None]:
 def _embed_norm(call: Call) -> list[Value]:
     graph, words = call.graph, call.value(0)
     batch, length = words.shape
-    positions = call.value(8) if call.has(8) else sizes.evenly_spaced(0, length, 1, DType.s64)
+    positions = call.value(8) if call.has(8) else recipes.evenly_spaced(0, length, 1, DType.s64)
     pairs = [(2, words), (3, positions), *[(4, call.value(1)) for _ in range(call.has(1))]]
     total = _sum(call, *(indexing.take(graph, call.floats(table), ids, 0) for table, ids in pairs))
     affine = Affine(call.floats(5), call.floats(6), call.get("epsilon", _EPSILON))

@@ -7,12 +7,12 @@ import numpy as np
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.formula import select
-from pooldnn.graph.ir import sizes
+from pooldnn.graph.ir import recipes
 from pooldnn.graph.ir.values import Value, resized
 from pooldnn.graph.operators import indexing, rearranging, views
 from pooldnn.graph.operators.elementwise import cast, mapped
+from pooldnn.integrations.onnx.declarations import held_dtype
 from pooldnn.integrations.onnx.importer.call import Call, Importer
-from pooldnn.integrations.onnx.inputs import held_dtype
 
 _COMBINING = {"none": None, "add": "add", "mul": "mul", "max": "maximum", "min": "minimum"}
 
@@ -20,7 +20,7 @@ _COMBINING = {"none": None, "add": "add", "mul": "mul", "max": "maximum", "min":
 def _gather(call: Call) -> Value:
     x, indices = call.data, call.value(1)
     axis = views.axis_of(x, call.get("axis", 0))
-    if not (indices.is_constant or sizes.is_listed(indices)):
+    if not (indices.is_constant or recipes.is_listed(indices)):
         return indexing.take(call.graph, x, indices, axis)
     taken = rearranging.take(call.graph, x, axis, call.sizes(1))
     return views.reshape(call.graph, taken, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])

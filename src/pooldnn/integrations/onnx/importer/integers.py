@@ -13,7 +13,7 @@ import numpy as np
 
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import InvalidArguments, Unimplemented
-from pooldnn.core.memory_desc import DESCRIBED_RANKS
+from pooldnn.core.layouts import DESCRIBED_RANKS
 from pooldnn.core.symbols import same
 from pooldnn.graph.ir.kernels import Convolution
 from pooldnn.graph.ir.values import Value, resized

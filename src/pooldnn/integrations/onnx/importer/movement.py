@@ -12,7 +12,7 @@ from onnx import numpy_helper
 from pooldnn.core.errors import Unimplemented, invalid
 from pooldnn.core.symbols import greatest, same
 from pooldnn.core.window import ceil_div
-from pooldnn.graph.ir import sizes
+from pooldnn.graph.ir import recipes
 from pooldnn.graph.ir.values import Shape, Value
 from pooldnn.graph.operators import rearranging, views
 from pooldnn.integrations.onnx.importer.call import Call, Importer
@@ -130,7 +130,7 @@ def _constant_of_shape(call: Call) -> Value:
 
 def _range(call: Call) -> Value:
     (start,), (stop,), (step,) = map(call.numbers, range(3))
-    return sizes.evenly_spaced(start, stop, step, call.data.dtype)
+    return recipes.evenly_spaced(start, stop, step, call.data.dtype)
 
 
 def _blocks(builder: Callable[..., Value]) -> Importer:

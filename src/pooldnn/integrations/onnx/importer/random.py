@@ -4,34 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import InvalidArguments
-from pooldnn.graph.ir import sizes
+from pooldnn.graph.ir import recipes
 from pooldnn.graph.operators import normalization
+from pooldnn.integrations.onnx import in_numpy
+from pooldnn.integrations.onnx.declarations import held_dtype
 from pooldnn.integrations.onnx.importer.call import Call, Importer, InNumPy
-from pooldnn.integrations.onnx.inputs import held_dtype
 
 _DRAWS = "it draws random numbers"
 
 
 def _dtype(call: Call, default: DType) -> DType:
     return held_dtype(named) if (named := call.get("dtype", 0)) else default
-
-
-def _normal(given: dict[str, Any], rng: np.random.Generator, shape: Any, real: Any) -> Array:
-    return np.asarray(
-        rng.standard_normal(shape, real) * given.get("scale", 1) + given.get("mean", 0)
-    )
-
-
-def _uniform(given: dict[str, Any], rng: np.random.Generator, shape: Any, real: Any) -> Array:
-    low, high = given.get("low", 0), given.get("high", 1)
-    return np.asarray(rng.random(shape, real) * (high - low) + low)
 
 
 def _drawn(draw: Callable[..., Array], call: Call) -> InNumPy:
@@ -46,7 +35,7 @@ def _drawn(draw: Callable[..., Array], call: Call) -> InNumPy:
     def compute(extents: Array) -> list[Array]:
         return [numbers(extents.tolist(), np.float64 if dtype == DType.f64 else np.float32)]
 
-    return InNumPy(_DRAWS, compute, [sizes.listed(shape, DType.s64)], [(shape, dtype)])
+    return InNumPy(_DRAWS, compute, [recipes.listed(shape, DType.s64)], [(shape, dtype)])
 
 
 def _bernoulli(call: Call) -> InNumPy:
@@ -71,8 +60,8 @@ def _multinomial(call: Call) -> InNumPy:
 IMPORTERS: dict[str, Importer] = {
     "Bernoulli": _bernoulli,
     "Multinomial": _multinomial,
-    "RandomNormal": partial(_drawn, _normal),
-    "RandomNormalLike": partial(_drawn, _normal),
-    "RandomUniform": partial(_drawn, _uniform),
-    "RandomUniformLike": partial(_drawn, _uniform),
+    "RandomNormal": partial(_drawn, in_numpy.normal),
+    "RandomNormalLike": partial(_drawn, in_numpy.normal),
+    "RandomUniform": partial(_drawn, in_numpy.uniform),
+    "RandomUniformLike": partial(_drawn, in_numpy.uniform),
 }

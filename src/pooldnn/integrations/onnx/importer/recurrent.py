@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 
 from pooldnn.core import checks
-from pooldnn.core.attributes import Precision
 from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.core.precision import Precision
 from pooldnn.graph.ir.values import Shape, Value
 from pooldnn.graph.operators import indexing, views
 from pooldnn.graph.operators.linear import matmul

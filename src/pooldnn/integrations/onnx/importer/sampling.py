@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pooldnn.core import checks
-from pooldnn.core.dtypes import Array, DType
+from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.formula import Constant, Formula, select
 from pooldnn.core.symbols import called, exact_quotient, is_open
@@ -23,7 +23,13 @@ from pooldnn.graph.operators.elementwise import computed_in, mapped
 from pooldnn.graph.operators.quantization import rounded
 from pooldnn.graph.operators.windows import windowed
 from pooldnn.integrations.onnx.importer.call import Call, Importer
-from pooldnn.integrations.onnx.resize import DEFAULTS, ResizedAxis, resized_axes
+from pooldnn.integrations.onnx.resize import (
+    DEFAULTS,
+    ResizedAxis,
+    count_of_taps,
+    part_of_taps,
+    resized_axes,
+)
 
 
 def _resize(call: Call) -> Value:
@@ -75,10 +81,14 @@ def _by_taps(call: Call, axes: list[ResizedAxis], given: Mapping[str, Any]) -> V
             raise InvalidArguments(f"axis {axis.index} has no element to resize")
         own = replace(axis, size=1, out=1)  # with no open size
         own.taps(given)  # which checks the attributes now
-        shape = called(partial(_count, own, given), axis.size, axis.out), axis.out
+        shape = called(partial(count_of_taps, own, given), axis.size, axis.out), axis.out
         after = (1,) * (len(x.shape) - 1 - axis.index)
         pixels, weights, is_outside = (
-            Value(form, kind, contents=Recipe(partial(_part, own, given, i), (axis.size, axis.out)))
+            Value(
+                form,
+                kind,
+                contents=Recipe(partial(part_of_taps, own, given, i), (axis.size, axis.out)),
+            )
             for i, (form, kind) in enumerate(
                 (((1, *shape), DType.s32), ((1, *shape), real), ((axis.out, *after), DType.boolean))
             )
@@ -106,14 +116,6 @@ def _blended_along(graph: Builder, x: Value, axis: int, taps: sampling.Taps, rea
     return views.reshape(
         graph, views.transpose(graph, y, inverse(order)), (*before, y.shape[2], *after)
     )
-
-
-def _count(axis: ResizedAxis, given: Mapping[str, Any], size: int, out: int) -> int:
-    return replace(axis, size=size, out=out).tap_count(given)
-
-
-def _part(axis: ResizedAxis, given: Mapping[str, Any], number: int, size: int, out: int) -> Array:
-    return replace(axis, size=size, out=out).taps(given)[number]
 
 
 def _chosen(call: Call, name: str, choices: tuple[str, ...]) -> str:

@@ -7,16 +7,17 @@ from functools import partial
 import numpy as np
 
 from pooldnn.core.dtypes import Array, DType
-from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.core.errors import InvalidArguments, invalid, require_room
 from pooldnn.core.formula import Argument, Formula, select
 from pooldnn.core.symbols import greatest, least
-from pooldnn.graph.ir import sizes
+from pooldnn.graph.ir import recipes
 from pooldnn.graph.ir.picking import Suppress
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators import indexing, views
 from pooldnn.graph.operators.elementwise import applied, cast, mapped
 from pooldnn.graph.operators.reduction import reduce
-from pooldnn.integrations.onnx.importer.call import Call, Importer, InNumPy, require_room
+from pooldnn.integrations.onnx import in_numpy
+from pooldnn.integrations.onnx.importer.call import Call, Importer, InNumPy
 
 _SIZED_BY_DATA = "the size of its result depends on data"
 
@@ -67,15 +68,9 @@ def _unique(call: Call) -> InNumPy:
         ((x.shape[axis],), DType.s64),
         counts,
     )
-    return InNumPy(_SIZED_BY_DATA, partial(_distinct, axis, call.get("sorted", 1)), [x], results)
-
-
-def _distinct(axis: int, is_sorted: bool, x: Array) -> list[Array]:
-    _, firsts, inverse, counts = np.unique(x, True, True, True, axis if x.ndim > 1 else None)
-    if not is_sorted:
-        order = firsts.argsort()
-        firsts, inverse, counts = firsts[order], order.argsort()[inverse], counts[order]
-    return [x.take(firsts, axis), firsts, inverse.ravel(), counts]
+    return InNumPy(
+        _SIZED_BY_DATA, partial(in_numpy.distinct, axis, call.get("sorted", 1)), [x], results
+    )
 
 
 def _suppression(call: Call) -> InNumPy:
@@ -100,14 +95,9 @@ def _suppression(call: Call) -> InNumPy:
     ]
     op = Suppress(formula=Argument(0, DType.s64), count=least(greatest(most, 0), scores.shape[2]))
     kept = graph.add(op, scores, views.concat(graph, corners, 2), views.concat(graph, limits, 1))
-    return InNumPy(_SIZED_BY_DATA, _chosen_boxes, [kept, limits[1]], [((None, 3), DType.s64)])
-
-
-def _chosen_boxes(kept: Array, overlap: Array) -> list[Array]:
-    if not 0 <= overlap.item() <= 1:
-        raise invalid("iou_threshold", overlap.item(), "must be from 0 to 1")
-    found = (kept >= 0).nonzero()
-    return [np.stack([*found[:2], kept[found]], 1)]
+    return InNumPy(
+        _SIZED_BY_DATA, in_numpy.chosen_boxes, [kept, limits[1]], [((None, 3), DType.s64)]
+    )
 
 
 def _one_hot(call: Call) -> Value:
@@ -129,7 +119,7 @@ def _one_hot(call: Call) -> Value:
         )
 
     values = views.split(graph, views.reshape(graph, call.value(2), (2,)), 0, [1, 1])
-    return mapped(graph, chosen, indices, places, sizes.listed(depth, DType.s64), *values)
+    return mapped(graph, chosen, indices, places, recipes.listed(depth, DType.s64), *values)
 
 
 IMPORTERS: dict[str, Importer] = {

@@ -10,24 +10,16 @@ from pooldnn.core import checks
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.symbols import is_open
-from pooldnn.graph.ir import sizes
+from pooldnn.graph.ir import recipes
 from pooldnn.graph.ir.moves import Unfold
 from pooldnn.graph.ir.values import Value, resized
 from pooldnn.graph.operators import rearranging, views
 from pooldnn.graph.operators.elementwise import applied, cast
 from pooldnn.graph.operators.linear import matmul
+from pooldnn.integrations.onnx import in_numpy
 from pooldnn.integrations.onnx.importer.call import Call, Importer, InNumPy
 
 _LONGEST_PRODUCT = 256
-
-
-def _transformed(x: Array, length: Array, *, axis: int, inverse: bool, half: bool) -> list[Array]:
-    """NumPy's transform. The last axis holds a real part, and may hold an imaginary one."""
-    wide = x.astype(np.promote_types(x.dtype, np.float32), "C")
-    z = wide.view(np.promote_types(wide.dtype, np.complex64)) if x.shape[-1] == 2 else wide
-    kinds = (np.fft.ifft, np.fft.irfft) if inverse else (np.fft.fft, np.fft.rfft)
-    y = np.ascontiguousarray(kinds[half](z, length.item(), axis))
-    return [y.view(y.real.dtype)]
 
 
 def _transform(
@@ -39,9 +31,9 @@ def _transform(
     checks.integer("length", length)
     count = length // 2 + 1 if half and not inverse else length
     if is_open(length) or length > _LONGEST_PRODUCT:
-        compute = partial(_transformed, axis=axis, inverse=inverse, half=half)
+        compute = partial(in_numpy.transformed, axis=axis, inverse=inverse, half=half)
         shape = (*resized(x.shape, axis, count)[:-1], 2 - is_real)
-        inputs = [x, sizes.listed(length, DType.s64)]
+        inputs = [x, recipes.listed(length, DType.s64)]
         return InNumPy("its length is open or long", compute, inputs, [(shape, x.dtype)])
     basis = _basis(length, inverse=inverse, half=half)[:, :parts, :count]
     wide, read = cast(graph, views.move_axis(graph, x, axis, -2), DType.f64), len(basis)

@@ -12,7 +12,7 @@ from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import Unimplemented, invalid
 from pooldnn.core.formula import Formula, select
 from pooldnn.core.symbols import called
-from pooldnn.graph.ir import sizes
+from pooldnn.graph.ir import recipes
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators import normalization, views
 from pooldnn.graph.operators.elementwise import applied, cast, computed_in, mapped
@@ -44,9 +44,9 @@ def _reduce(
     every = () if call.get("noop_with_empty_axes", 0) else range(len(x.shape))
     axes, keep = call.integers(1) or every, bool(call.get("keepdims", 1))
     is_exact = kind in ("max", "min") or not (x.dtype.is_float or before)
-    if sizes.is_listed(x) and kind in _OF_SIZES and is_exact:
-        return sizes.listed(
-            _OF_SIZES[kind](sizes.elements_of(x), tuple(axes), keepdims=keep), x.dtype
+    if recipes.is_listed(x) and kind in _OF_SIZES and is_exact:
+        return recipes.listed(
+            _OF_SIZES[kind](recipes.elements_of(x), tuple(axes), keepdims=keep), x.dtype
         )
     wide = computed_in(x) if x.dtype.is_float else x.dtype
     terms = mapped(graph, before, x, dtype=wide) if before else x

@@ -14,7 +14,7 @@ from pooldnn.core.errors import Unimplemented
 from pooldnn.core.formula import Formula
 from pooldnn.core.symbols import is_open, same
 from pooldnn.graph.ir.builder import Builder
-from pooldnn.graph.ir.sizes import listed
+from pooldnn.graph.ir.recipes import listed
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators import activations
 from pooldnn.graph.operators.elementwise import applied, mapped

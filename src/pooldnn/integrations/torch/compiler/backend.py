@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 
 from pooldnn.core import checks
 from pooldnn.core.errors import Unimplemented, invalid
-from pooldnn.graph.template import Options
+from pooldnn.graph.options import Options
 from pooldnn.integrations.torch.compiler.layers import RESIZES
 from pooldnn.integrations.torch.compiler.partition import left_to_pytorch
 from pooldnn.integrations.torch.compiler.retracing import Traced

@@ -27,7 +27,8 @@ from torch.fx.passes.operator_support import create_op_support
 from pooldnn.core.errors import Error, Unimplemented
 from pooldnn.core.trace import Trace
 from pooldnn.graph.network import Network
-from pooldnn.graph.template import Options, Template
+from pooldnn.graph.options import Options
+from pooldnn.graph.template import Template
 from pooldnn.integrations.torch.compiler.constants import Precomputed, is_repeatable
 from pooldnn.integrations.torch.compiler.importer import KNOWN, Importer
 from pooldnn.integrations.torch.compiler.parts import Part

@@ -15,7 +15,7 @@ from pooldnn.core.errors import Unimplemented
 from pooldnn.core.lazy import compiling
 from pooldnn.core.trace import Trace
 from pooldnn.graph.network import BySizes
-from pooldnn.graph.template import Options
+from pooldnn.graph.options import Options
 from pooldnn.graph.variants import Variants
 from pooldnn.integrations.torch import transforms
 from pooldnn.integrations.torch.compiler.constants import known_nodes

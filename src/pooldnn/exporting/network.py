@@ -8,15 +8,14 @@ from pooldnn.codegen.builder import Builder
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.values import I32, I64, PTR, U8, Value
 from pooldnn.core.dtypes import Array
-from pooldnn.core.errors import Unimplemented
+from pooldnn.core.errors import Unimplemented, blaming
 from pooldnn.core.memory import ALIGNMENT
 from pooldnn.core.pointers import address_of
 from pooldnn.core.window import round_up
-from pooldnn.export.header import harmless, header, pointer
-from pooldnn.export.names import parameter_names
-from pooldnn.export.object_file import ObjectFile, Share, argument_words
-from pooldnn.export.primitive import generated
-from pooldnn.graph.ir.program import blaming
+from pooldnn.exporting.header import harmless, header, pointer
+from pooldnn.exporting.names import parameter_names
+from pooldnn.exporting.object_file import ObjectFile, Share, argument_words
+from pooldnn.exporting.primitive import generated
 from pooldnn.graph.lowering.allocation import Allocation, Copy
 from pooldnn.graph.lowering.timetable import ARENA, FIRST_PORT, SizedStep
 from pooldnn.graph.network import Network, instance_of
@@ -37,9 +36,7 @@ class Weights:
 
     def __init__(self, arrays: list[Array]) -> None:
         allocation = Allocation()
-        self._starts: dict[int, int] = {
-            address_of(x): allocation.append(Copy(x)).start for x in arrays
-        }
+        self._starts: dict[int, int] = {address_of(x): allocation.append(Copy(x)) for x in arrays}
         self.joined = allocation.written()
 
     def offset(self, address: int) -> int:
@@ -54,7 +51,7 @@ class ExportedNetwork:
         instance = instance_of(network)
         self.name, self.timetable = name, instance.timetable
         self.inputs, self.outputs = instance.inputs, instance.outputs
-        self.weights = Weights(self.timetable.lineup.constants.allocations + self.timetable.made)
+        self.weights = Weights(self.timetable.allocations)
         self._programs = list(map(_program, self.timetable.steps))
         self.isa = _least_isa(network, self._programs)
         self.shared_bytes = round_up(max(1, self.timetable.arena_bytes), ALIGNMENT)
@@ -78,7 +75,7 @@ class ExportedNetwork:
         jumps, spans = self.timetable.lineup.jumps, _spans(self.timetable.lineup.jumps)
 
         def run(index: int, *, alone: bool = False) -> list[Value]:
-            packed, *_, offsets = self.timetable.steps[index]
+            packed, _, _, offsets, _ = self.timetable.steps[index]
             places = zip(packed.buffers, (*offsets, *packed.weights), strict=True)
             addresses = [
                 buffers[n].at(self.weights.offset(at) if n is None else at) for n, at in places
@@ -129,7 +126,7 @@ class ExportedNetwork:
             f"{name} does everything on one thread. With several, each calls {name}_step with its "
             f"thread_id for steps 0 to {name.upper()}_STEPS - 1, with a barrier after each.",
         ]
-        if any(step.packed.step.op.can_fault for step in self.timetable.steps):
+        if any(step.fault for step in self.timetable.steps):
             paragraphs += "", _OUT_OF_RANGE
         macros = [
             f"STEPS {len(self._programs)}",
@@ -148,7 +145,7 @@ class ExportedNetwork:
 
 def _program(step: SizedStep) -> KernelProgram:
     assert step.packed.size_class.pd
-    with blaming(step.packed.step.names):
+    with blaming(step.packed.names):
         return generated(step.packed.size_class.pd)
 
 

@@ -9,8 +9,8 @@ from string import Template
 import numpy as np
 
 from pooldnn.core.dtypes import Array, DType
-from pooldnn.export.header import c_type
-from pooldnn.export.network import ExportedNetwork
+from pooldnn.exporting.header import c_type
+from pooldnn.exporting.network import ExportedNetwork
 from pooldnn.graph.lowering.steps import Step
 
 _FRACTION_BITS = {DType.f16: 10, DType.bf16: 7}
@@ -32,7 +32,7 @@ def checker_files(
         for index, value in enumerate(values)
         if index >= len(inputs)
     )
-    template = files("pooldnn.export").joinpath("main.c.in").read_text(encoding="utf-8")
+    template = files("pooldnn.exporting").joinpath("main.c.in").read_text(encoding="utf-8")
     source = Template(template).substitute(
         name=network.name,
         NAME=network.name.upper(),

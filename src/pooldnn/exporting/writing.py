@@ -9,10 +9,10 @@ from typing import Any
 
 from pooldnn.core.errors import InvalidArguments, Unimplemented, invalid, own_memory_errors
 from pooldnn.core.files import replacing
-from pooldnn.export.names import check_name
-from pooldnn.export.network import ExportedNetwork
-from pooldnn.export.primitive import primitive_files
-from pooldnn.graph.network import Network, OfThisProcess, why_several_calls
+from pooldnn.exporting.names import check_name
+from pooldnn.exporting.network import ExportedNetwork
+from pooldnn.exporting.primitive import primitive_files
+from pooldnn.graph.network import Network, OwnCopy, why_several_calls
 from pooldnn.runtime.dispatch import PrimitiveDesc
 
 
@@ -36,7 +36,7 @@ def export(
     `pd` is a forward primitive, with its packed `weights` if it takes any, or a network, whose
     default name is `net`. The object file is position-independent ELF, and needs no symbol.
     """
-    if isinstance(pd, OfThisProcess) and (reason := why_several_calls(pd)):
+    if isinstance(pd, OwnCopy) and (reason := why_several_calls(pd)):
         raise Unimplemented(reason)
     if not isinstance(pd, PrimitiveDesc | Network):
         raise invalid("pd", pd, "must be a PrimitiveDesc, or a Network whose shapes are all given")

@@ -10,8 +10,8 @@ from pooldnn.core.descriptor import is_internal
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, Unimplemented
 from pooldnn.core.memory import ALIGNMENT
-from pooldnn.export.header import header, pointer
-from pooldnn.export.object_file import ObjectFile, Share, argument_words
+from pooldnn.exporting.header import header, pointer
+from pooldnn.exporting.object_file import ObjectFile, Share, argument_words
 from pooldnn.kernel.program import KernelProgram
 from pooldnn.runtime.dispatch import PrimitiveDesc, arguments_of, program_of, ranking_of
 from pooldnn.runtime.implementation import Argument
