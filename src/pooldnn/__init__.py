@@ -34,6 +34,7 @@ if TYPE_CHECKING:
         median_pool as median_pool,
         min_pool as min_pool,
         mode_pool as mode_pool,
+        quantile_pool as quantile_pool,
         std_pool as std_pool,
         sum_pool as sum_pool,
         var_pool as var_pool,
@@ -68,7 +69,7 @@ else:
             "exporting.writing": "export",
             "functional.convolution": "conv conv_transpose",
             "functional.pooling": "adaptive_avg_pool adaptive_max_pool avg_pool lp_pool "
-            "max_pool max_unpool median_pool min_pool mode_pool std_pool "
+            "max_pool max_unpool median_pool min_pool mode_pool quantile_pool std_pool "
             "sum_pool var_pool",
             "functional.products": "attention matmul",
             "graph.graph": "Graph",

@@ -61,6 +61,8 @@ def test_gaps_and_borders_across_chunks(mode, gaps):
         name, x, options = random_call(rng)
         if name == "sum_pool":
             name = str(rng.choice(lazy.__all__))
+        if name == "quantile_pool":
+            options["quantile"] = 0.25
         options |= {"padding_mode": mode, "min_count": int(rng.integers(3)), "engine": REFERENCE}
         x = np.ma.masked_less(x, -3) if gaps == "masked" else np.maximum(x, -3)
         options["nodata"] = -3
@@ -257,3 +259,15 @@ def test_cluster_pools_a_zarr_array_larger_than_its_memory(tmp_path):
     around = slice(chunk // 8 - 8, chunk // 8 + 8)
     expected[around, around] = dnn.max_pool(np.pad(tile, 32, constant_values=0.5), 9, 8, 4)
     np.testing.assert_array_equal(zarr.open_array(tmp_path / "out.zarr")[:], expected)
+
+
+@pytest.mark.parametrize("name", ["median_pool", "max_pool"])
+def test_chunks_that_are_shorter_than_the_window_are_pooled_together(name):
+    x = np.random.default_rng(0).normal(size=(100, 6)).astype("f")
+    options = {"kernel": 11, "stride": 1, "padding": [(10, 0)], "axes": 0}
+    options |= {"return_indices": True} if name == "max_pool" else {}
+    result = getattr(lazy, name)(da.from_array(x, (1, 3)), **options)
+    values = result[0] if name == "max_pool" else result
+    assert values.chunks == ((1,) * 100, (3, 3))
+    assert sum(key[0].startswith("tile-") for key in dict(values.dask)) == 3 * 2
+    np.testing.assert_array_equal(*dask.compute(result), getattr(dnn, name)(x, **options))

@@ -150,3 +150,13 @@ def test_a_window_may_be_a_result_of_xarrays():
     data, two = ocean(np.random.default_rng(0)), xr.DataArray([1, 2]).max()
     got = data.dnn.rolling(lon=two, min_periods=two).var(ddof=two - 1)
     assert_same(got, data.rolling(lon=2).var(ddof=1))
+
+
+@pytest.mark.filterwarnings("ignore:All-NaN")
+@pytest.mark.parametrize("chunks", [None, 4])
+def test_a_rolling_quantile_is_numpys(chunks):
+    x = np.random.default_rng(0).normal(size=(40, 3))
+    series = xr.DataArray(np.where(x > 1, np.nan, x), dims=("time", "place"))
+    wanted = series.rolling(time=7).construct("window").quantile(0.9, "window")
+    given = series.chunk(time=chunks) if chunks else series
+    np.testing.assert_allclose(given.dnn.rolling(time=7, min_periods=1).quantile(0.9), wanted)

@@ -16,7 +16,7 @@ import pooldnn as dnn
 from pooldnn import ndimage
 from pooldnn.filtering import calls, stencil, tiling
 from pooldnn.functional import arrays
-from tools.fuzz.ndimage import assert_as_scipy, exercise, generate
+from tools.fuzz.ndimage import NAMES, assert_as_scipy, exercise, generate
 from tools.fuzz.running import ISAS, engine_for
 
 SEEDS = range(int(os.environ.get("POOLDNN_TEST_SEEDS", "2")))
@@ -34,7 +34,7 @@ def picture(shape, dtype, seed=0):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("name", ndimage.__all__)
+@pytest.mark.parametrize("name", NAMES)
 def test_random_call(name, seed):
     engines = [*(engine_for(isa, 2) for isa in ISAS), dnn.Engine(isa="any")]
     exercise(generate(seed, name), random.Random(f"{name} {seed}").choice(engines))

@@ -21,7 +21,7 @@ STRATEGIES = "sorting", "histogram"
 
 @pytest.mark.parametrize(("height", "width"), [(3, 3), (1, 5), (6, 1), (4, 2), (2, 3)])
 def test_networks_select_from_every_input_of_zeros_and_ones(height, width):
-    windows = [frozenset(range(top, top + height)) for top in range(3)]
+    windows = [frozenset((top + row, 0, width) for row in range(height)) for top in range(3)]
     bits = np.array(list(itertools.product((0, 1), repeat=(height + 2) * width)), np.uint8)
     bits, taps = bits.T.reshape(height + 2, width, -1), height * width
     for ranks in range(taps), range(taps // 2 + 1), range((taps - 1) // 2, taps // 2 + 1):
@@ -96,6 +96,34 @@ def test_pictures_of_several_tiles_agree_with_scipy(dtype, shape, size):
     x = np.random.default_rng(size).uniform(0, 255 if dtype == "u1" else 3e4, shape).astype(dtype)
     got = dnn.median_pool(x, size, 1, "same", padding_mode="symmetric")
     assert_array_equal(got, scipy.ndimage.median_filter(x, size))
+
+
+@pytest.mark.filterwarnings("ignore:All-NaN")
+@pytest.mark.parametrize("gaps", [False, True])
+@pytest.mark.parametrize(("dtype", "quantile"), [("f4", 0.1), ("f8", 1), ("u1", 0.77)])
+def test_quantiles_agree_with_numpy(dtype, quantile, gaps):
+    x = np.random.default_rng(0).uniform(1, 255, (1, 1, 9, 90)).astype(dtype)
+    x[x < 60 * gaps] = 0
+    reals = np.where(x == 0, np.nan, x.astype(float))
+    windows = np.lib.stride_tricks.sliding_window_view(reals, (3, 4), (2, 3))
+    wanted = np.nanquantile(windows, quantile, (4, 5))
+    options = {"kernel": (3, 4), "stride": 1, "quantile": quantile, "nodata": 0 if gaps else None}
+    desc = dnn.PoolingDesc(alg="median", src=dnn.MemoryDesc(x.shape, x.dtype, "nchw"), **options)
+    assert dnn.PoolingDesc.model_validate_json(desc.model_dump_json()).format_version == 3
+    strategies = *STRATEGIES, *["columns"] * (dtype == "u1")
+    pds = [dnn.PrimitiveDesc(desc, engine_for(isa), strategy=s) for isa in ISAS for s in strategies]
+    for pd in *pds, dnn.PrimitiveDesc(desc, impl="ref"):
+        got = run_once(pd, {"src": x})["dst"]
+        np.testing.assert_allclose(got, wanted, 1e-7, 0.5 * (dtype == "u1"), err_msg=repr(pd))
+    assert_array_equal(dnn.quantile_pool(x, **options), got)
+
+
+@pytest.mark.parametrize(("alg", "quantile"), [("median", 1.5), ("median", -0.1), ("max", 0.2)])
+def test_a_quantile_is_a_medians_and_lies_from_0_to_1(alg, quantile):
+    with pytest.raises(dnn.InvalidArguments, match=f"quantile={quantile}"):
+        dnn.PoolingDesc(
+            alg=alg, src=tensor((1, 1, 9), "f32", "planar"), kernel=3, quantile=quantile
+        )
 
 
 def test_a_long_rolling_median_with_gaps_agrees_with_numpy():

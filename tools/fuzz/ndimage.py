@@ -19,7 +19,14 @@ _MODES = ["reflect", "constant", "nearest", "mirror", "wrap"] * 3
 _MODES += ["grid-mirror", "grid-constant", "grid-wrap"]
 _DTYPES = ["u1", "u1", "u2", "i2", "f4", "f4", "f8", "i4", "i8", "i1", "u4", "u8", "f2"]
 _DTYPES += [">i2", ">f4"]
-_LINEAR = "uniform", "gaussian", "correlate", "convolve"
+_LINEAR = "uniform", "gaussian", "correlate", "convolve", "sobel", "prewitt", "laplace"
+_RANKING = "median_filter", "rank_filter", "percentile_filter"
+# Those that are one pass over a window. The others are made of these.
+NAMES = [
+    name
+    for name in ndimage.__all__
+    if not any(word in name for word in ("binary", "tophat", "gradient", "gaussian_laplace"))
+]
 _SEPARABLE = "uniform", "gaussian", "maximum", "minimum"
 _WINNERS = dict.fromkeys(["maximum_filter", "maximum_filter1d", "grey_dilation"], np.inf)
 _WINNERS |= dict.fromkeys(["minimum_filter", "minimum_filter1d", "grey_erosion"], -np.inf)
@@ -71,9 +78,8 @@ def assert_as_scipy(name, x, *arguments, output=None, **options):
     if not is_linear:
         return require_equal("the result", got, expected.astype(dtype))
     is_wide = "f" in (native.kind, dtype.kind) or native.itemsize > 2
-    largest = max(
-        np.abs(source[np.isfinite(source)]).max(initial=0), abs(options.get("cval", 0))
-    ) * _gain(options)
+    largest = max(np.abs(source[np.isfinite(source)]).max(initial=0), abs(options.get("cval", 0)))
+    largest *= 4**x.ndim if name in ("sobel", "prewitt", "laplace") else _gain(options)
     eps = float(np.finfo(np.float64 if is_wide else np.float32).eps)
     # SciPy's own means are running sums, whose errors add up along an axis.
     drift = sum(x.shape) * np.finfo(np.float64).eps * name.startswith("uniform")
@@ -102,6 +108,10 @@ def _random_options(name, dice, rank):
     options = {"mode": dice.choice(_MODES), "cval": dice.choice([0, 7, 90])}
     if name.startswith(_LINEAR):
         options["cval"] = dice.choice([0, 7, -2.5, 0.1])
+    if name in ("sobel", "prewitt"):
+        return options | {"axis": axes[0], "mode": [dice.choice(_MODES) for _ in range(rank)]}
+    if name == "laplace":
+        return options | {"axes": axes, "mode": [dice.choice(_MODES) for _ in axes]}
     per_axis = {"size": sizes, "origin": origins}
     if name.startswith("gaussian"):
         per_axis = {
@@ -119,6 +129,11 @@ def _random_options(name, dice, rank):
         options["footprint"].flat[-1] = True
         if name.startswith("grey") and dice.random() < 0.6:
             options["structure"] = rng.integers(0, 60, sizes)
+    count = int(np.sum(options["footprint"]) if "footprint" in options else math.prod(sizes))
+    if name == "rank_filter":
+        options["rank"] = dice.randint(-count, count - 1)
+    if name == "percentile_filter":
+        options["percentile"] = dice.choice([0, 100, dice.uniform(-100, 100), dice.uniform(0, 100)])
     if name.endswith("1d"):
         axis = axes[0] - dice.choice([0, rank])
         return options | {key: values[0] for key, values in per_axis.items()} | {"axis": axis}
@@ -140,7 +155,7 @@ def _random_shape(name, dice, rank, options):
             for axis in options.get("axes", ()):
                 shape[axis] = max(shape[axis], 20 if len(options["axes"]) == 1 else 3)
             window = options.get("weights", options.get("footprint"))
-            taps = np.prod(options["size"]) if window is None else window.size
+            taps = np.prod(options.get("size", 9)) if window is None else window.size
         if math.prod(shape) <= min(_MOST_ELEMENTS, _MOST_READS // taps):
             return shape
 
@@ -195,8 +210,8 @@ class Call:
 
 def generate(seed, name=None):
     dice = Dice(f"ndimage {name} {seed}")
-    name, rank = name or dice.choice(ndimage.__all__), dice.choice([1, 2, 2, 2, 3, 3, 4])
-    rank += name == "median_filter" and rank == 1  # there SciPy ignores the holes of a footprint
+    name, rank = name or dice.choice(NAMES), dice.choice([1, 2, 2, 2, 3, 3, 4])
+    rank += name in _RANKING and rank == 1  # there SciPy ignores the holes of a footprint
     options = _random_options(name, dice, rank)
     shape, dtype = _random_shape(name, dice, rank, options), np.dtype(dice.choice(_DTYPES))
     output = dice.choice([None, "input", dtype.str, dtype.str, dice.choice(["f4", "f8", "i4"])])

@@ -28,12 +28,14 @@ from pooldnn.core.descriptor import axes_of, stage_of, tensors_of
 from pooldnn.core.dtypes import DType
 from pooldnn.core.formula import Argument
 from pooldnn.core.output_stage import Arithmetic, OutputStage
+from pooldnn.core.symbols import typical
 from pooldnn.core.window import Axis, PaddingMode, round_up
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.tile import narrowest_vector
 from pooldnn.kernel.view import CHANNELS, DEPTH, HEIGHT, StridedAxis, View, merged, moving_strides
 
 _MOST_STEPS_IN_REGISTERS = 4
+_WIDEST_FLIPPED = 2  # outputs for each input, over the dilated axes
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,8 @@ class Problem:
         tensors = tensors_of(desc)
         batch, channels, *spatial = zip(*map(moving_strides, tensors.values()), strict=True)
         windows, transposed = axes_of(desc), isinstance(desc, DeconvolutionDesc)
-        if flips := transposed and all(map(_can_flip, windows)):
+        is_sparse = not sums_bytes(desc) and _is_mostly_holes(windows)
+        if flips := transposed and not is_sparse and all(map(_can_flip, windows)):
             windows = tuple(map(_flipped, windows))
         each_axis = zip(windows, spatial, strict=True)
         axes = merged([StridedAxis(axis, axis.size, strides) for axis, strides in each_axis], 3)
@@ -197,6 +200,12 @@ class Problem:
         axis = self.axes[2]
         length = round_up(columns + (axis.extent - 1) // axis.stride, self.lanes)
         return Band(length, axis.stride, min(axis.stride, axis.extent), 1, is_dealt=True)
+
+
+def _is_mostly_holes(windows: Sequence[Axis]) -> bool:
+    """Whether a deconvolution is dilated so far that most taps of an output read nothing."""
+    dilated = [axis for axis in windows if axis.dilation > 1]
+    return math.prod(typical(a.size) / max(typical(a.out), 1) for a in dilated) > _WIDEST_FLIPPED
 
 
 def _can_flip(axis: Axis) -> bool:

@@ -4,7 +4,7 @@
 
 import functools
 import gc
-import importlib
+import importlib.util
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -53,17 +53,23 @@ else:
             return vars(instance).setdefault(self.attrname, self.func(instance))
 
 
-def exports(package: str, homes: Mapping[str, str]) -> tuple[Any, Any, list[str]]:
+def exports(package: str, homes: Mapping[str, str], advice: str = "") -> tuple[Any, Any, list[str]]:
     """A package's `__getattr__`, `__dir__` and `__all__`. Each name is imported when first used.
 
     `homes` gives the names that come from each of its modules. Under "" stand modules themselves.
+    `advice` ends the error for any other name.
     """
     members = vars(sys.modules[package])
     home_of = {name: home for home, names in homes.items() for name in names.split()}
 
     def member(name: str) -> Any:
         if name not in home_of:
-            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+            text = f"module {package!r} has no attribute {name!r}" + f"; {advice}" * bool(advice)
+            # `from package import name` would put words of its own in the place of that error.
+            is_import = advice and sys._getframe(1).f_code.co_name == "_handle_fromlist"  # noqa: SLF001
+            if is_import and not importlib.util.find_spec(f"{package}.{name}"):
+                raise ImportError(text)
+            raise AttributeError(text)
         with importing:
             module = importlib.import_module(f"{package}.{home_of[name] or name}")
         return members.setdefault(name, getattr(module, name) if home_of[name] else module)

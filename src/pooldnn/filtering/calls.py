@@ -94,6 +94,8 @@ def _problem(
     planes = [axis for axis in range(dense) if axis != down.axis and src.shape[axis] > 1]
     row, has_pixels = math.prod(src.shape[dense:]), across in what.spans
 
+    dtypes = parse_dtype(src.dtype), parse_dtype(dst.dtype)
+
     def view(name: str, layout: Layout) -> View:
         rows = layout.step(down.axis) if dense else RunTime(0)
         return View(name, parse_dtype(layout.dtype), (rows,), tuple(map(layout.step, planes)))
@@ -101,7 +103,7 @@ def _problem(
     def window(span: Span) -> Window:
         sizes = (src.shape[span.axis], dst.shape[span.axis]) if span.axis >= 0 else (1, 1)
         parity = _parity(span.weights)  # where it is -1, equal elements cancel in pairs
-        anchor = None if parity < 0 else what.anchor(span.weights, parse_dtype(dst.dtype))
+        anchor = None if parity < 0 else what.anchor(span.weights, *dtypes)
         return Window(*sizes, span.taps, span.before, span.mode, parity, anchor)
 
     return Problem(
@@ -112,7 +114,7 @@ def _problem(
         down=window(down),
         across=window(across) if has_pixels else Window(row, row),
         channels=row // src.shape[dense] if has_pixels else 1,
-        partial=what.partial_dtype(parse_dtype(src.dtype), parse_dtype(dst.dtype)),
+        partial=what.partial_dtype(*dtypes),
     )
 
 
@@ -123,7 +125,7 @@ def _parity(weights: tuple[float, ...]) -> int:
 
 
 def _with_terms(problem: Problem, terms: Sequence[Term], what: Filter) -> Problem:
-    anchor = what.anchor(what.numbers, problem.views[1].dtype)
+    anchor = what.anchor(what.numbers, problem.views[0].dtype, problem.views[1].dtype)
     return replace(
         problem,
         views=(*problem.views[:3], View("terms", DType.s64), *problem.views[3:]),

@@ -104,11 +104,18 @@ class Filter(NamedTuple):
         is_enough = terms <= 1024 and (gain == 0 or 2**-60 < gain < 2**18 / src.bounds[1])
         return DType.f32 if is_enough else DType.f64
 
-    def anchor(self, weights: Sequence[float], dst: DType) -> Anchor | None:
+    @property
+    def _has_small_whole_weights(self) -> bool:
+        gain = math.prod(sum(map(abs, weights)) for weights in self.factors)
+        return gain < 2**20 and not any(each % 1 for weights in self.factors for each in weights)
+
+    def anchor(self, weights: Sequence[float], src: DType, dst: DType) -> Anchor | None:
         """For one of its sums, where rounding to dst would not hide f64's error on equal elements.
 
         After a blur, a derivative may set that error against the constant padding.
         """
         if self.reduction != "weighted" or not dst.is_float or not (anchor := Anchor.of(weights)):
             return None
+        if src.size <= 4 and not self.fill and self._has_small_whole_weights:
+            return None  # f64 holds their sums of equal elements exactly
         return anchor if anchor.total == 0 or dst == DType.f64 or self.fill else None

@@ -12,7 +12,7 @@ import numpy as np
 from pooldnn.core.dtypes import Array, parse_dtype
 from pooldnn.core.layouts import dense_strides
 from pooldnn.core.window import PaddingMode
-from pooldnn.filtering import overflow, pieces
+from pooldnn.filtering import fourier, overflow, pieces
 from pooldnn.filtering.calls import isa_of, run_kernel
 from pooldnn.filtering.desc import Anchor, Filter, Reduction, Span
 from pooldnn.filtering.pieces import own_numbers, stored_dtype
@@ -20,6 +20,7 @@ from pooldnn.runtime.engine import Engine
 
 _F64 = np.dtype(np.float64)
 _LONGEST_WRAPPED_ROW = 1 << 17  # a kernel's scratch holds such a row whole
+_FEWEST_ROWS, _SHARE_OF_A_BAND = 4, 0.4  # of the input's bytes
 _SHORTEST_STENCIL_ROW = 64  # shorter ones go end to end, to fill a block of vectors
 
 
@@ -45,6 +46,25 @@ def apply(what: Filter, x: Array, out: Array, engine: Engine) -> None:
 
 def _run(what: Filter, x: Array, out: Array, engine: Engine) -> bool:
     """Filter x, and say whether a sum may have overflowed. Only kernels rule that out."""
+    if what.reduction != "weighted" or not (isa := isa_of(engine)):
+        return _directly(what, x, out, engine)
+    read, written = _dtypes(what, x, out)
+    real = what.real_dtype(parse_dtype(read), parse_dtype(written))
+    is_quicker = partial(fourier.is_quicker, shape=x.shape, lanes=isa.vector_bytes // real.size)
+    if is_quicker(in_order := what._replace(spans=tuple(sorted(what.spans)))):
+        direct = partial(_directly, engine=engine)
+        return fourier.apply(in_order, x, out, read, direct, engine.threads)
+    each_axis = [] if what.is_stencil else [what._replace(spans=(span,)) for span in what.spans]
+    if not any(map(is_quicker, each_axis)):
+        return _directly(what, x, out, engine)
+    y = x.astype(_F64)
+    for one in each_axis:
+        _run(one, y, y, engine)
+    pieces.store(out, y, rounds=True)
+    return True
+
+
+def _directly(what: Filter, x: Array, out: Array, engine: Engine) -> bool:
     in_order = what._replace(spans=tuple(sorted(what.spans)))
     if what.is_stencil:
         return _stencil(in_order, x, out, engine)
@@ -103,9 +123,12 @@ def _copied_bands(what: Filter, x: Array, out: Array, dtype: np.dtype[Any]) -> I
         yield piece, band, span._replace(before=0, mode=PaddingMode.edge)
 
 
-def _viewed_bands(span: Span, x: Array, out: Array) -> Iterator[Band]:
+def _viewed_bands(span: Span, x: Array, out: Array, itemsize: int) -> Iterator[Band]:
     axis = pieces.band_axis(x.shape, [span])
-    for indices in pieces.bands(x.shape, span if axis == span.axis else Span(axis)):
+    # A weighted sum can do with bands that are shorter than its window, as a shallow stack needs.
+    affordable = int(x.shape[axis] * x.itemsize / itemsize * _SHARE_OF_A_BAND)
+    rows = min(span.taps, max(_FEWEST_ROWS, affordable)) if span.weights else span.taps
+    for indices in pieces.bands(x.shape, Span(axis, rows if axis == span.axis else 1)):
         for index in indices:
             if axis == span.axis:
                 yield x[index[:-1]], out[index], span._replace(before=span.before - index[-1].start)
@@ -121,11 +144,13 @@ def _separable(what: Filter, x: Array, out: Array, engine: Engine) -> bool:
     real = what.real_dtype(parse_dtype(read), parse_dtype(written)).numpy
     is_readable = _fits(x, read, first.axis + 1) and not np.may_share_memory(x, out)
     overflowed = False
-    bands = _viewed_bands(first, x, out) if is_readable else _copied_bands(what, x, out, read)
+    viewed = partial(_viewed_bands, first, x, out, real.itemsize)
+    bands = viewed() if is_readable else _copied_bands(what, x, out, read)
     for source, target, span in bands:
         band = pieces.blank(target.shape, read if what.reduction.is_extremum else real)
         run_kernel(what._replace(spans=(span,)), source, band, span.axis + 1, engine)
         overflowed |= _separable(what._replace(spans=tuple(others)), band, target, engine)
+        del band  # before the next is made
     return overflowed
 
 

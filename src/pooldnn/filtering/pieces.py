@@ -11,6 +11,7 @@ import numpy as np
 from pooldnn.core.dtypes import Array
 from pooldnn.core.memory import aligned_bytes
 from pooldnn.core.pointers import address_of
+from pooldnn.core.window import round_up
 from pooldnn.filtering.desc import Span
 
 _PIECE_BYTES = 512 << 10
@@ -45,25 +46,30 @@ def _rows(shape: Sequence[int], axis: int) -> int:
     return _PIECE_BYTES // (4 * math.prod(shape[axis + 1 :]))
 
 
-def bands(shape: Sequence[int], span: Span) -> Iterator[list[Index]]:
+def bands(shape: Sequence[int], span: Span, rows: int = 0) -> Iterator[list[Index]]:
     """The bands of each part that shares no window with another. None is shorter than a window."""
     size, height = shape[span.axis], max(_rows(shape, span.axis), span.taps)
-    starts = range(0, max(1, size // height) * height, height)
+    height = round_up(height, rows or 1)
+    count = max(1, size // height)
+    starts = [number * height if rows else number * size // count for number in range(count)]
     ranges = list(map(slice, starts, [*starts[1:], size]))
     for outer in np.ndindex(*shape[: span.axis]):
         yield [(*(slice(i, i + 1) for i in outer), rows) for rows in ranges]
 
 
 def padded_pieces(
-    x: Array, out: Array, spans: Sequence[Span], fill: Any, dtype: np.dtype[Any]
+    x: Array, out: Array, spans: Sequence[Span], fill: Any, dtype: np.dtype[Any], rows: int = 0
 ) -> Iterator[tuple[Array, Array]]:
-    """Each band of `out`, with a dense copy of what its windows read. `out` may be `x`."""
+    """Each band of `out`, with a dense copy of what its windows read. `out` may be `x`.
+
+    A band that cuts the windows' axis has a multiple of `rows`, but for the last.
+    """
     axis = band_axis(x.shape, spans)
     span = next((span for span in spans if span.axis == axis), Span(axis))
     if overlaps := np.may_share_memory(x, out):
         is_same = (address_of(x), x.strides) == (address_of(out), out.strides)
         x = x if is_same and x.itemsize == out.itemsize else x.copy()
-    for indices in bands(x.shape, span):
+    for indices in bands(x.shape, span, rows * (span.taps > 1)):
         pieces: Iterator[Array] = (_padded(x, index, spans, fill, dtype) for index in indices)
         if overlaps:
             pieces = _read_early(pieces, _padded(x, indices[-1], spans, fill, dtype), len(indices))
@@ -127,6 +133,10 @@ def _converted(values: Array, dtype: np.dtype[Any]) -> Array:
 
 def store(out: Array, values: Array, *, rounds: bool) -> None:
     is_rounded = rounds and values.dtype.kind == "f" and out.dtype.kind in "iub"
+    if out.dtype.kind == "f":
+        with np.errstate(all="ignore"):
+            out[...] = values
+        return
     out[...] = _converted(np.rint(values) if is_rounded else values, out.dtype)
     if is_rounded and out.itemsize == 8:  # in f64 the greatest such integer is one too large
         greatest = np.iinfo(out.dtype).max

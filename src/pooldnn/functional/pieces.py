@@ -1,4 +1,4 @@
-"""A large array that kernels cannot read in place is converted and pooled a piece at a time."""
+"""An array that kernels cannot read in place is converted, or padded, a piece at a time."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from pooldnn.core.memory import is_masked
 from pooldnn.functional import arrays
 from pooldnn.functional.axes import Options
 from pooldnn.functional.pooling_call import masked_output, pool_whole
-from pooldnn.functional.tiling import Span, Tiling, place_of
+from pooldnn.functional.tiling import Span, Tiling, kernels_lack_border, place_of
 
 _PIECE_BYTES = 1 << 22
 
@@ -23,6 +23,9 @@ def pool(alg: str, arguments: Options) -> Any:
     """Run a one-line call, from all its `arguments` by name."""
     x = arguments["x"]
     if isinstance(x, np.ndarray) and x.nbytes > _PIECE_BYTES and _needs_converting(x):
+        return _in_pieces(x, arguments | {"alg": alg})
+    if kernels_lack_border(arguments):
+        x = x if is_masked(x) else arrays.as_array("x", x)
         return _in_pieces(x, arguments | {"alg": alg})
     return pool_whole(alg, arguments)
 

@@ -204,6 +204,29 @@ def median_pool(
     return pool("median", locals())
 
 
+def quantile_pool(
+    x: Any,
+    kernel: Sizes,
+    stride: Sizes | None = None,
+    padding: Pads = 0,
+    *,
+    quantile: float,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    dtype: Any = None,
+    rounding: str = "half_even",
+    padding_mode: str = "constant",
+    skipna: bool = False,
+    nodata: float | None = None,
+    min_count: int = 1,
+    axes: Sizes | None = None,
+    out: Any = None,
+    engine: Engine | None = None,
+) -> Any:
+    """Each window's `quantile`, from 0 to 1. Between two values it interpolates, as NumPy does."""
+    return pool("median", locals())
+
+
 def mode_pool(
     x: Any,
     kernel: Sizes,

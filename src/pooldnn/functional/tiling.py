@@ -36,6 +36,13 @@ class Span:
     padding: tuple[int, int] = (0, 0)
 
 
+def kernels_lack_border(options: Options) -> bool:
+    """Whether a call needs its padding read for it. With these options, kernels take none."""
+    mode = options.get("padding_mode", "constant")
+    asks = options.get("return_indices") is True or options.get("ceil_mode") is True
+    return asks and isinstance(mode, str) and mode != "constant"
+
+
 class Tiling:
     """A call on an array of `shape`, checked as the one-line call would. It holds no data."""
 
@@ -55,6 +62,7 @@ class Tiling:
         self.axes = tuple(windows.get(axis, Axis(size, size)) for axis, size in enumerate(shape))
         names = ("kernel", "stride", "dilation") if "kernel" in options else ()
         window = {name: getattr(plan.plane, name) for name in names}
+        self._reads_borders = kernels_lack_border(options)
         self._options: Options = options | window | {"axes": self.pooled, "out": None}
 
     def spans(self, dimension: int, cuts: Iterable[int]) -> list[Span]:
@@ -66,9 +74,25 @@ class Tiling:
             return [Span(range(o, o + 1), range(start, start + taps)) for o, start, taps in bins]
         # A window that starts past the input stays with the one before: a tile needs an element.
         inner = sorted(o for o in firsts if o < axis.out and axis.start(o) < axis.size)
-        if axis.adaptive or (self._mode != "constant" and not inner):
+        if axis.adaptive or (self._mode != "constant" and not (inner or self._reads_borders)):
             return [Span(range(axis.out), range(axis.size), (axis.before, axis.after))]
         return [_span(axis, range(*ends), self._mode) for ends in pairwise([0, *inner, axis.out])]
+
+    def joined(self, spans: Sequence[Sequence[Span]], nbytes: int) -> list[list[Span]]:
+        """The same tiles, with those that are short beside a window joined, up to about `nbytes`.
+
+        Each would read a whole halo for a few outputs, and near an end need a kernel of its own.
+        """
+        tiles = list(map(list, spans))
+        for dimension, axis in enumerate(self.axes):
+            sides = [max(len(span.outputs) for span in along) for along in tiles]
+            others = math.prod(sides[:dimension] + sides[dimension + 1 :]) * self._itemsize
+            wanted = min(_EXTENTS_A_TILE * axis.extent // axis.stride, nbytes // max(others, 1))
+            if not axis.adaptive and sides[dimension] * axis.stride < axis.extent > axis.stride:
+                every = max(1, wanted // sides[dimension])
+                firsts = (span.outputs.start for span in tiles[dimension][every::every])
+                tiles[dimension] = self.spans(dimension, (n * axis.stride for n in firsts))
+        return tiles
 
     def blocks(self, nbytes: int, order: Iterable[int], grain: Sequence[int]) -> list[list[Span]]:
         """Tiles of about `nbytes`, cut along the axes in this order, in multiples of `grain`."""
@@ -112,17 +136,18 @@ class Tiling:
             arguments["padding"] = tuple(tile[axis].padding for axis in self.pooled)
         else:
             arguments["output_size"] = tuple(len(tile[axis].outputs) for axis in self.pooled)
+        if self._reads_borders:
+            arguments["padding_mode"] = "constant"
         result = pool_whole(self._options["alg"], arguments)
         wanted = tuple(slice(len(span.outputs)) for span in tile)
         if not isinstance(result, tuple):
             return result[wanted]
         values, indices = (each[wanted] for each in result)
-        local = np.unravel_index(np.maximum(indices, 0), [inputs.shape[a] for a in self.pooled])
-        moved = [
-            self._mode.source(at + tile[axis].inputs.start, self.axes[axis].size)
-            for at, axis in zip(local, self.pooled, strict=True)
-        ]
-        return values, np.where(indices < 0, -1, np.ravel_multi_index(moved, self._sizes))
+        places = np.ix_(*(np.asarray(self.sources(axis, tile[axis])) for axis in self.pooled))
+        in_whole = sum(
+            at * step for at, step in zip(places, dense_strides(self._sizes), strict=True)
+        )
+        return values, np.append(in_whole, -1).take(indices)  # the last is for a gap
 
 
 def place_of(tile: Sequence[Span]) -> tuple[slice, ...]:

@@ -40,6 +40,7 @@ __all__ = [
     "median_pool",
     "min_pool",
     "mode_pool",
+    "quantile_pool",
     "std_pool",
     "sum_pool",
     "var_pool",
@@ -49,6 +50,7 @@ Parameters = ParamSpec("Parameters")
 Part = slice | Array  # of a chunk, along one axis
 
 _WHOLE = slice(None)
+_MOST_JOINED_BYTES = 64 << 20
 _PLANS_QUERIES = da.array_expr_enabled()  # Dask settles this as it is imported
 
 
@@ -75,6 +77,7 @@ lp_pool = _lazy(pooling.lp_pool, "lp")
 var_pool = _lazy(pooling.var_pool, "var")
 std_pool = _lazy(pooling.std_pool, "std")
 median_pool = _lazy(pooling.median_pool, "median")
+quantile_pool = _lazy(pooling.quantile_pool, "median")
 mode_pool = _lazy(pooling.mode_pool, "mode")
 
 
@@ -96,7 +99,10 @@ def _pool(x: Any, out: Any, engine: Engine | None, **options: Any) -> Any:
     spans = [tiling.spans(dimension, along) for dimension, along in enumerate(cuts)]
     chunks = tuple(tuple(len(span.outputs) for span in along) for along in spans)
     name = f"{options['alg']}_pool-{tokenize(x, engine, options)}"
-    tasks = _tasks(name, x, cuts, spans, tiling, engine)
+    tiles = tiling.joined(spans, _MOST_JOINED_BYTES)
+    tasks = _tasks(name if tiles == spans else f"tile-{name}", x, cuts, tiles, tiling, engine)
+    if tiles != spans:
+        tasks |= _cut_apart(name, spans, tiles)
     meta = np.empty((0,) * x.ndim, tiling.dtype)
     result = _array_of(tasks, name, chunks, np.ma.asarray(meta) if is_masked(x._meta) else meta, x)
     if not options.get("return_indices"):
@@ -155,6 +161,27 @@ def _tasks(
     return tasks
 
 
+def _cut_apart(
+    name: str, spans: Sequence[Sequence[Span]], tiles: Sequence[Sequence[Span]]
+) -> dict[Any, Any]:
+    """The tasks that take each chunk of the result from the tile that holds it."""
+    ends = ([0, *(tile.outputs.stop for tile in along)] for along in tiles)
+    homes = [
+        [_pieces(cuts, span.outputs)[0] for span in along]
+        for cuts, along in zip(ends, spans, strict=True)
+    ]
+    tasks = {}
+    for index in np.ndindex(*map(len, spans)):
+        tile, where = zip(*(along[i] for along, i in zip(homes, index, strict=True)), strict=True)
+        tasks[name, *index] = (partial(_cut_each, where), (f"tile-{name}", *tile))
+    return tasks
+
+
+def _cut_each(where: Sequence[Part], result: Any) -> Any:
+    """It may be a pair, of values and indices."""
+    return tuple(_cut(where, x) for x in result) if type(result) is tuple else _cut(where, result)
+
+
 def _pieces(cuts: Sequence[int], inputs: range | Array) -> list[tuple[int, Part]]:
     """The chunks along an axis that hold `inputs`, each with the part of it that does."""
     if not isinstance(inputs, range):
@@ -192,7 +219,11 @@ def _pool_tile(
     pieces: list[Array],
 ) -> Any:
     def joined(parts: Iterable[Array]) -> Array:
-        return np.block(np.fromiter(parts, object).reshape(grid).tolist())
+        rest = list(parts)  # `np.block` takes several times as long over many small pieces
+        for axis, count in reversed(list(enumerate(grid))):
+            runs = (rest[first : first + count] for first in range(0, len(rest), count))
+            rest = [np.concatenate(run, axis) for run in runs] if count > 1 else rest
+        return rest[0]
 
     inputs = pieces[0]
     if len(pieces) > 1:

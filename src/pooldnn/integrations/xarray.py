@@ -72,6 +72,12 @@ class Windows(ABC):
         """Each window's median."""
         return self._reduce("median", keep_attrs, skipna=skipna)
 
+    def quantile(
+        self, q: float, keep_attrs: bool | None = None, *, skipna: bool | None = None
+    ) -> Any:
+        """Each window's quantile `q`, from 0 to 1, interpolated as in NumPy."""
+        return self._reduce("quantile", keep_attrs, skipna=skipna, quantile=q)
+
     def var(
         self, keep_attrs: bool | None = None, *, skipna: bool | None = None, ddof: int = 0
     ) -> Any:

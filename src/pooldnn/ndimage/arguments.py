@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -157,13 +158,20 @@ def with_terms(spans: Sequence[Span], used: Array) -> tuple[Span, ...]:
     return tuple(span._replace(places=tuple(places[span.axis].tolist())) for span in needed)
 
 
-def fill_of(cval: Any) -> float:
+def fill_of(cval: Any, field: str = "cval") -> float:
     if isinstance(cval := plain(cval), complex | np.complexfloating):
-        raise Unimplemented(f"cval={cval} is complex, which no filter here covers")
+        raise Unimplemented(f"{field}={cval} is complex, which no filter here covers")
     try:
         return float(cval)
     except (TypeError, ValueError, OverflowError):
-        raise invalid("cval", cval, "must be a number") from None
+        raise invalid(field, cval, "must be a number") from None
+
+
+def whole_number(field: str, given: Any) -> int:
+    try:
+        return operator.index(plain(given))
+    except TypeError:
+        raise _NoInteger(f"{field}={quoted(given)}: must be an integer") from None
 
 
 def warn_of_unused_size(size: Any, footprint: Any, depth: int) -> None:

@@ -53,6 +53,14 @@ class _Element(NamedTuple):
         spans = arguments.with_terms(spans, used)
         return run(reduction, (x, out), spans, self.cval, raised.tolist())
 
+    def opened(self, x: Array, output: Any) -> Array:
+        eroded = self.apply(Reduction.min, x, _between(x))
+        return self.apply(Reduction.max, eroded, output, flipped=True)
+
+    def closed(self, x: Array, output: Any) -> Array:
+        dilated = self.apply(Reduction.max, x, _between(x), flipped=True)
+        return self.apply(Reduction.min, dilated, output)
+
 
 def maximum_filter(
     input: Any,
@@ -173,9 +181,7 @@ def grey_opening(
 ) -> Array:
     """An erosion and then a dilation, which removes bright details."""
     element = _Element(size, footprint, structure, mode, cval, origin, axes)
-    x, out = input_and_output(input, output)
-    eroded = element.apply(Reduction.min, x, _between(x))
-    return element.apply(Reduction.max, eroded, out, flipped=True)
+    return element.opened(*input_and_output(input, output))
 
 
 def grey_closing(
@@ -192,9 +198,73 @@ def grey_closing(
 ) -> Array:
     """A dilation and then an erosion, which removes dark details."""
     element = _Element(size, footprint, structure, mode, cval, origin, axes)
+    return element.closed(*input_and_output(input, output))
+
+
+def morphological_gradient(
+    input: Any,
+    size: Any = None,
+    footprint: Any = None,
+    structure: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: float = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Array:
+    """A dilation less an erosion, which outlines shapes."""
+    element = _Element(size, footprint, structure, mode, cval, origin, axes)
     x, out = input_and_output(input, output)
-    dilated = element.apply(Reduction.max, x, _between(x), flipped=True)
-    return element.apply(Reduction.min, dilated, out)
+    dilated = element.apply(Reduction.max, x, None, flipped=True)
+    return _difference(dilated, element.apply(Reduction.min, x, out), out)
+
+
+def white_tophat(
+    input: Any,
+    size: Any = None,
+    footprint: Any = None,
+    structure: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: float = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Array:
+    """The input less its opening: the bright details that are smaller than the window."""
+    element = _Element(size, footprint, structure, mode, cval, origin, axes)
+    x, out = input_and_output(input, output)
+    return _difference(x, element.opened(x, _apart(x, out)), out)
+
+
+def black_tophat(
+    input: Any,
+    size: Any = None,
+    footprint: Any = None,
+    structure: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: float = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Array:
+    """The closing less the input: the dark details that are smaller than the window."""
+    element = _Element(size, footprint, structure, mode, cval, origin, axes)
+    x, out = input_and_output(input, output)
+    return _difference(element.closed(x, _apart(x, out)), x, out)
+
+
+def _apart(x: Array, out: Array) -> Any:
+    """Where a result of out's dtype can go while x is still needed."""
+    return out.dtype if np.may_share_memory(x, out) else out
+
+
+def _difference(x: Array, y: Array, out: Array) -> Array:
+    subtract = np.not_equal if x.dtype == y.dtype == bool else np.subtract
+    subtract(x, y, out=out, casting="unsafe")
+    return out
 
 
 def _between(x: Array) -> Any:

@@ -38,6 +38,7 @@ from pooldnn.core.window import (
 from pooldnn.pooling.gaps import Gaps, held_by, is_nan
 
 _ALGORITHMS_OF_FORMAT_2 = ("var", "std", "median", "mode")
+_FIELDS_OF_FORMAT_2 = "padding_mode", "skipna", "nodata", "min_count", "fill_value", "ddof"
 
 
 class Algorithm(StrEnum):
@@ -81,6 +82,7 @@ class PoolingDesc(ExtendedDescriptor):
 
     Give a `kernel`, or an `output_size` for adaptive windows. `stride` defaults to the kernel, and
     `dst` follows `src`. `p` is the exponent of `lp`; `divisor_override` replaces an average's.
+    `quantile` moves a `median` to that part of the way through a window's sorted values.
 
     NaN under `skipna`, and `nodata`, are gaps that take no part. A window with fewer than
     `min_count` values gives `fill_value`, which defaults to `nodata` and then to NaN. A
@@ -106,8 +108,9 @@ class PoolingDesc(ExtendedDescriptor):
     min_count: int = 1
     fill_value: int | float | None = None
     ddof: int = 0
+    quantile: float = 0.5
 
-    _added_fields = "padding_mode", "skipna", "nodata", "min_count", "fill_value", "ddof"
+    _added_fields = (*_FIELDS_OF_FORMAT_2, "quantile")
 
     @classmethod
     def _normalize(cls, given: dict[str, Any]) -> dict[str, Any]:
@@ -136,10 +139,17 @@ class PoolingDesc(ExtendedDescriptor):
         given["ddof"] = checks.integer("ddof", given.get("ddof", 0), 0)
         if given["ddof"] and not given["alg"].is_spread:
             raise invalid("ddof", given["ddof"], f"goes with var and std, not {given['alg']}")
+        part = given["quantile"] = checks.real("quantile", given.get("quantile", 0.5))
+        if not 0 <= part <= 1:
+            raise invalid("quantile", part, "must be from 0 to 1")
+        if part != 0.5 and given["alg"] != "median":
+            raise invalid("quantile", part, f"goes with median, not {given['alg']}")
         return given | _gap_fields(given)
 
     @property
     def _own_format(self) -> int:
+        if self.quantile != 0.5:
+            return 3
         return 2 if self.alg in _ALGORITHMS_OF_FORMAT_2 else super()._own_format
 
     @model_validator(mode="after")

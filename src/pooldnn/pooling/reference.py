@@ -25,6 +25,7 @@ from pooldnn.pooling import reference_loops as loops
 from pooldnn.pooling.desc import PoolingDesc, algorithm_of, gaps_of, src_quant_of
 from pooldnn.runtime.implementation import Tensors
 
+_PARTS = 1 << 60  # of an integer, in which a quantile between two is told
 _ELEMENTS_AT_A_TIME = 1 << 18
 
 
@@ -162,18 +163,27 @@ class ReferenceKernel:
             variance = squares / (counts.astype(np.float64) - desc.ddof)
             return variance if desc.alg == "var" else np.sqrt(variance), 1
         if desc.alg.is_order_statistic:
-            return self._middles(x, is_value)
+            return self._middles(x, is_value, counts)
         x = np.where(is_value, x, x.dtype.type(0))
         if desc.src.dtype.is_float:
             return self._sums(x.astype(np.float64)), self._divisor(counts)
         taken_off = counts.astype(self.real_taps.dtype) * zero_point
         return self._integer_sums(x) - taken_off, self._divisor(counts)
 
-    def _middles(self, x: Array, is_value: Array) -> tuple[Array, int]:
-        wide = _widened(x)
+    def _middles(self, x: Array, is_value: Array, counts: Array) -> tuple[Array, int]:
+        wide, part = _widened(x), self.desc.quantile
         pairs = np.zeros((len(x), *self.out, 2), wide.dtype)
-        loops.find_middles(wide, is_value, self.tables, self.desc.alg == "mode", pairs)
+        loops.find_middles(
+            wide, is_value, self.tables, -1.0 if self.desc.alg == "mode" else part, pairs
+        )
         low, high = np.moveaxis(self._less_zero_point(pairs), -1, 0)
+        if part != 0.5:
+            weight = part * (counts.astype(np.float64) - 1) % 1
+            mixed = low.astype(np.float64) * (1 - weight) + high.astype(np.float64) * weight
+            if self.desc.src.dtype.is_float:
+                return np.where(low == high, low, mixed), 1
+            in_parts = np.frompyfunc(int, 1, 1)(mixed * _PARTS)
+            return np.where(low == high, low.astype(object) * _PARTS, in_parts), _PARTS
         if not self.desc.src.dtype.is_float:
             return low + high, 2
         return np.where(np.isinf(low + high), low / 2 + high / 2, (low + high) / 2), 1

@@ -99,17 +99,21 @@ def add_squared_deviations(x: Array, is_value: Array, tables: Tables, squares: A
 
 
 @_compiled
-def find_middles(x: Array, is_value: Array, tables: Tables, is_mode: bool, pairs: Array) -> None:
-    """Each window's two middle values, or its mode twice. A NaN, which sorts last, beats both."""
+def find_middles(x: Array, is_value: Array, tables: Tables, part: float, pairs: Array) -> None:
+    """The values around that quantile of each window, or for a `part` below 0 its mode twice.
+
+    A NaN, which sorts last, beats both.
+    """
     for plane, od, oh, ow in np.ndindex(pairs.shape[:4]):
         window = _window(tables, od, oh, ow)
         values = np.sort(np.array([x[plane][at] for at in window if is_value[plane][at]]))
         if not len(values):
             continue
-        low, high = (len(values) - 1) // 2, len(values) // 2
+        position = part * (len(values) - 1)
+        low, high = int(np.floor(position)), int(np.ceil(position))
         if values[-1] != values[-1]:
             low = high = len(values) - 1
-        elif is_mode:
+        elif part < 0:
             repeats = np.searchsorted(values, values, "right") - np.arange(len(values))
             low = high = int(np.argmax(repeats))
         pairs[plane, od, oh, ow, 0], pairs[plane, od, oh, ow, 1] = values[low], values[high]

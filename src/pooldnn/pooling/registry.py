@@ -23,8 +23,9 @@ from pooldnn.pooling.gaps import Gaps
 from pooldnn.pooling.gather import Gather
 from pooldnn.pooling.problem import Problem, problem_of
 from pooldnn.pooling.ranks.columns import Columns
+from pooldnn.pooling.ranks.described import needs_ranks, ranks_of, why_no_ranks
 from pooldnn.pooling.ranks.histogram import Histogram
-from pooldnn.pooling.ranks.problem import Ranks, needs_ranks, why_no_ranks
+from pooldnn.pooling.ranks.problem import Ranks
 from pooldnn.pooling.ranks.sorting import Sorting
 from pooldnn.pooling.rolling import Rolling
 from pooldnn.pooling.scatter import Scatter
@@ -154,7 +155,7 @@ def _build_reference(desc: PoolingDesc) -> Kernel:
 
 def _problem(desc: PoolingDesc, isa: Isa) -> Problem | Tiles | Ranks:
     if needs_ranks(desc):
-        return Ranks.of(desc, isa)
+        return ranks_of(desc, isa)
     return Tiles.of(_plan_of_tile, desc, isa) if has_border(desc) else problem_of(desc, isa)
 
 

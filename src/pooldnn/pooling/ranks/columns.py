@@ -7,7 +7,7 @@ sum of its columns'. All are cumulative, so a rank's key is the number of bins t
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from pooldnn.codegen.values import I64, U8, U16, Int, Type, Value
 from pooldnn.kernel.plan import KernelBuilder, Plan, Refusal
@@ -55,9 +55,9 @@ class Columns(Plan):
 
     @classmethod
     def of(cls, problem: Ranks) -> Columns | Refusal:
-        sliding = [axis for axis in problem.loose if not axis.is_pointwise]
-        if problem.keys.is_mode or problem.keys.dtype.size > 1:
-            return "It takes medians of bytes only."
+        sliding = problem.sliding
+        if problem.keys.is_mode or problem.keys.dtype.size > 1 or problem.footprint:
+            return "It takes ranks of bytes in a box only."
         if len(sliding) != 2 or any(a.window.stride * a.window.dilation > 1 for a in sliding):
             return "It takes two axes, with no stride or dilation."
         problem = problem.arranged(sliding)
@@ -67,9 +67,8 @@ class Columns(Plan):
             Split.evenly(axis.out, max(_TILE_SIDE, _EXTENTS_A_TILE * axis.kernel)).at_any_size()
             for axis in problem.axes[1:]
         )
-        has_two_middles = problem.has_holes or problem.taps % 2 == 0
-        problem = replace(problem, axes=tuple(map(of_any_length, problem.axes)))
-        return cls(problem, bands, segments, has_two_middles)
+        has_two_middles = problem.has_holes or len({*problem.ranks_among(problem.taps)}) > 1
+        return cls(of_any_length(problem), bands, segments, has_two_middles)
 
     @property
     def cycles(self) -> float:
@@ -113,9 +112,10 @@ class Columns(Plan):
             count = b.value(problem.taps, I64)
             if problem.has_holes:
                 count = b.pure(U16, f"extractelement {window.value}, i64 {_BINS - 1}").to(I64)
-            high = key(count >> 1)
-            low = key((count - 1) >> 1) if self.has_two_middles else high
-            b.store(row.at(0, 0, 0, ow), keys.result(b, low, high, count))
+            ranks = problem.ranks_at(b, count)
+            high = key(ranks[1])
+            low = key(ranks[0]) if self.has_two_middles else high
+            b.store(row.at(0, 0, 0, ow), problem.result(b, low, high, count))
             window.value -= b.load(_column(b, ow), _COLUMN).to(U16)
 
 

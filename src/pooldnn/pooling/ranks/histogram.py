@@ -2,23 +2,28 @@
 
 It counts codes. Up to 16 bits, an element's key is its code. Wider keys are sorted once for a whole
 tile of windows, and a code is the rank among the tile's distinct keys.
+
+A footprint is a table of its runs. For each output, each run takes in one code and gives up one.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from functools import partial
 from itertools import accumulate
 
 from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.values import BOOL, I64, U32, Int, Type, Value
+from pooldnn.core.dtypes import DType
 from pooldnn.core.window import Axis, round_up
 from pooldnn.kernel.plan import KernelBuilder, Plan, Refusal
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
-from pooldnn.kernel.view import Tensor
+from pooldnn.kernel.view import StridedAxis, Tensor, View
 from pooldnn.pooling.ranks.problem import Ranks, of_any_length, span
 from pooldnn.pooling.ranks.tally import DIGITS, LEVEL_BITS, Numbers, Tally, radix_sort
 
@@ -37,29 +42,29 @@ class Histogram(Plan):
     levels: int
     bins: int  # for values; NaN's follows them, and then that of gaps
     changing: int  # the taps along W that a window does not share with the next
+    taps: int
+    runs: int | None  # of a footprint
+    table: bytes = field(compare=False)  # of those, for the tensor "runs". No code depends on it
 
     def emit(self, b: KernelBuilder) -> None:
-        across = self.problem.axes[2]
         with self.work_items(b) as item:
-            src, dst = item.tensors
+            src, dst, *tables = item.tensors
             bounds = [s.bounds(b, at) for s, at in zip(self.splits, item.coordinates, strict=True)]
             corner, counts = [first for first, _ in bounds], [end - at for at, end in bounds]
             tile = _Tile(b, self, counts)
             tile.fill(src, corner)
+            count = tile.runs_counter(*tables) if tables else tile.count_in_box
             with b.loop(0, counts[0]) as od, b.loop(0, counts[1]) as oh:
-                kept = across.kernel - self.changing
-                tile.count((od, oh, 0), 0, kept, 1)
+                count((od, oh, 0), _Taps.kept, 1)
                 with b.loop(0, counts[2]) as ow:
-                    tile.count((od, oh, ow), kept, across.kernel, 1)
+                    count((od, oh, ow), _Taps.entering, 1)
                     b.store(dst.shifted(0, *corner).at(0, od, oh, ow), tile.result((od, oh, ow)))
-                    tile.count((od, oh, ow), 0, self.changing, -1)
-                tile.count((od, oh, counts[2] - 1), self.changing, across.kernel, -1)
+                    count((od, oh, ow), _Taps.leaving, -1)
+                count((od, oh, counts[2] - 1), _Taps.staying, -1)
 
     @classmethod
     def of(cls, problem: Ranks) -> Histogram | Refusal:
-        sliding = [axis for axis in problem.loose if not axis.is_pointwise]
-        sliding.sort(key=lambda axis: axis.window.kernel / _changing(axis.window))
-        problem = problem.arranged(sliding)
+        problem = problem.arranged(sorted(problem.sliding, key=partial(_share_kept, problem)))
         counts = _tile_outputs(problem.axes)
         capacity = math.prod(map(span, problem.axes, counts))
         if capacity > _MOST_TILE_ELEMENTS:
@@ -70,14 +75,18 @@ class Histogram(Plan):
         finer = 0 if problem.keys.is_mode else finer
         splits = (Split(a.out, n).at_any_size() for a, n in zip(problem.axes, counts, strict=True))
         sizes = RunTime(capacity), 1 + finer, RunTime(round_up(bins, 1 << finer * LEVEL_BITS))
-        changing = RunTime(_changing(problem.axes[2]))
-        axes = tuple(map(of_any_length, problem.axes))
-        return cls(replace(problem, axes=axes), tuple(splits), *sizes, changing)
+        window = RunTime(_changing(problem.axes[2])), RunTime(problem.taps)
+        runs, table = None, b""
+        if problem.footprint:
+            runs, table = RunTime(len(rows := problem.footprint.runs)), rows.tobytes()
+            views = *problem.views, View("runs", DType.s64)
+            problem = replace(problem, footprint=None, views=views)
+        return cls(of_any_length(problem), tuple(splits), *sizes, *window, runs, table)
 
     @property
     def cycles(self) -> float:
         problem = self.problem
-        moved = 2 * problem.taps * self.changing / problem.axes[2].kernel
+        moved = 2 * (self.runs or self.taps * self.changing / problem.axes[2].kernel)
         found = min(problem.taps, self.bins) if problem.keys.is_mode else 30 * self.levels
         coded = self.capacity * (4 + 6 * problem.keys.dtype.size * self.has_ranks)
         return problem.outputs * (moved * (1 + self.levels) + found) + math.prod(self.grid) * coded
@@ -92,9 +101,9 @@ class Histogram(Plan):
 
     @property
     def arrays(self) -> list[tuple[Type, int]]:
-        """In scratch, each with its bytes: the levels, the codes, and what the sort needs."""
+        """In scratch, each with its bytes: the levels, the codes, runs' ends and the sort's."""
         lengths = [(U32, (self.bins >> i * LEVEL_BITS) + 2) for i in range(self.levels)]
-        lengths.append((U32, self.capacity))
+        lengths += (U32, self.capacity), (U32, 0 if self.runs is None else 2 * self.runs)
         if self.has_ranks:
             key = Type("u", self.problem.keys.element.bits)
             lengths += [*[(key, self.capacity), (U32, self.capacity)] * 2, (U32, DIGITS)]
@@ -103,6 +112,23 @@ class Histogram(Plan):
     @property
     def scratch_bytes(self) -> int:
         return sum(nbytes for _, nbytes in self.arrays)
+
+
+class _Taps(Enum):
+    """Some of a window's, by what they share with the windows before and after it along W."""
+
+    kept = auto()  # from the one before
+    entering = auto()
+    leaving = auto()
+    staying = auto()  # for the one after
+
+
+def _share_kept(problem: Ranks, axis: StridedAxis) -> float:
+    """It grows with what a window keeps as it slides along that axis."""
+    others = [each for each in problem.sliding if each is not axis]
+    if footprint := problem.footprint_over([*others, axis]):
+        return footprint.taps / len(footprint.runs)
+    return axis.window.kernel / _changing(axis.window)
 
 
 def _changing(axis: Axis) -> int:
@@ -133,7 +159,7 @@ class _Tile:
         ]
         b.zero_bytes(b.scratch, starts[plan.levels])
         self.tally = Tally(b, arrays[: plan.levels])
-        self.codes, *self.for_sorting = arrays[plan.levels :]
+        self.codes, self.ends, *self.for_sorting = arrays[plan.levels :]
         self.nan, self.gap = plan.bins, plan.bins + 1
         self.least, self.greatest = b.var(plan.bins), b.var(0)  # of the values' codes
         self.distinct: Numbers | None = None  # the key of each rank
@@ -188,21 +214,49 @@ class _Tile:
             with b.loop(start, start + step * height.kernel, step, never_empty=True) as place:
                 yield self.codes[place]
 
-    def count(self, output: Sequence[Int], first: Int, stop: Int, step: int) -> None:
-        with self._window(output, first, stop) as code:
+    def count_in_box(self, output: Sequence[Int], which: _Taps, step: int) -> None:
+        whole, changing = self.problem.axes[2].kernel, self.plan.changing
+        border = changing if which in (_Taps.leaving, _Taps.staying) else whole - changing
+        taps = (0, border) if which in (_Taps.kept, _Taps.leaving) else (border, whole)
+        with self._window(output, *taps) as code:
             self.tally.add(code, step)
+
+    def runs_counter(self, table: Tensor) -> Callable[[Sequence[Int], _Taps, int], None]:
+        """The same function for a footprint. It first finds each run's first and last tap."""
+        b, runs, ends = self.b, self.plan.runs, self.ends
+        assert runs is not None
+
+        def place(d: Int, h: Int, w: Int) -> Int:
+            return b.value((d * self.spans[1] + h) * self.spans[2] + w, I64)
+
+        with b.loop(0, runs) as run:
+            d, h, start, stop = (b.load(table.address.at(4 * run + n, I64), I64) for n in range(4))
+            ends[run], ends[runs + run] = place(d, h, start), place(d, h, stop - 1)
+
+        def count(output: Sequence[Int], which: _Taps, step: int) -> None:
+            codes = Numbers(b, self.codes.address.at(place(*output), U32))
+            with b.loop(0, runs, never_empty=True) as run:
+                if which in (_Taps.entering, _Taps.leaving):
+                    self.tally.add(codes[ends[run if which is _Taps.leaving else runs + run]], step)
+                else:
+                    with b.loop(ends[run], ends[runs + run]) as at:
+                        self.tally.add(codes[at + int(which is _Taps.staying)], step)
+
+        return count
 
     def result(self, output: Sequence[Int]) -> Value:
         b, keys, counts = self.b, self.keys, self.tally.levels[0]
-        count, nans = self.problem.taps - counts[self.gap], counts[self.nan]
+        count, nans = self.plan.taps - counts[self.gap], counts[self.nan]
         low, high = b.var(keys.nan, keys.element), b.var(keys.nan, keys.element)
+        first, second = self.problem.ranks_at(b, count)
+        is_one = keys.is_mode or first is second
         with b.when((count > 0) & nans.eq(0)):
-            code = self._mode(output) if keys.is_mode else self.tally.find((count - 1) >> 1)
+            code = self._mode(output) if keys.is_mode else self.tally.find(first)
             low.value = high.value = self._key(code)
-            if not keys.is_mode:
-                with b.when((count & 1).eq(0)):
-                    high.value = self._key(self.tally.find(count >> 1))
-        return keys.result(b, low.value, low.value if keys.is_mode else high.value, count)
+            if not is_one:
+                with b.when(first.ne(second)):
+                    high.value = self._key(self.tally.find(second))
+        return self.problem.result(b, low.value, low.value if is_one else high.value, count)
 
     def _mode(self, output: Sequence[Int]) -> Value:
         """Looks through the bins in use or through the window, whichever has fewer."""

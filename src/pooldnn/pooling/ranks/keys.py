@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from pooldnn.codegen.conversions import from_float, saturate, storage, to_float
-from pooldnn.codegen.values import BOOL, Type, Value
+from pooldnn.codegen.values import BOOL, F64, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.core.dtypes import DType
 from pooldnn.core.output_stage import OutputStage
@@ -59,10 +59,21 @@ class Keys:
         """From a float's bits to its key, and back. The key of NaN comes back as a NaN."""
         return x ^ ((x >> self.element.bits - 1) & self.element.bounds[1])
 
-    def result(self, b: VectorBuilder, low: Value, high: Value, count: Value | None) -> Value:
-        """The mean of two keys as dst stores it, or a gap where `count` values are too few."""
+    def result(
+        self,
+        b: VectorBuilder,
+        low: Value,
+        high: Value,
+        count: Value | None,
+        weight: Value | None = None,
+    ) -> Value:
+        """The mean of two keys as dst stores it, or a gap where `count` values are too few.
+
+        With a `weight`, it lies that part of the way from the low one to the high one.
+        """
         dst, gaps = self.stage.dtype, self.gaps
         mean = self._float_mean if self.dtype.is_float else self._integer_mean
+        mean = mean if weight is None else partial(self._between, weight)
         if low is high and dst == self.dtype:
             gaps = replace(gaps, reserved=None)  # each result is one of the values
         stored = off_nodata(b, gaps, self.stage, partial(mean, b, low, high))
@@ -72,6 +83,16 @@ class Keys:
         fill = _bits(dst, math.nan if gaps.fill is None else gaps.fill)
         is_gap = count < min(gaps.fewest, count.type.bounds[1])
         return b.select(is_gap, fill, stored.view(kind)).view(stored.type.element)
+
+    def _between(
+        self, weight: Value, b: VectorBuilder, low: Value, high: Value, stage: OutputStage
+    ) -> Value:
+        """It takes no difference, which might overflow."""
+        pair = (self._flipped(key) if self.dtype.is_float else key for key in (low, high))
+        x, y = (to_float(b, each.view(storage(self.dtype)), self.dtype, F64) for each in pair)
+        part = b.value(weight, x.type)
+        mixed = b.select(low.eq(high), x, x * (1 - part) + y * part)
+        return from_float(b, mixed, stage.dtype, stage.rounding)
 
     def _float_mean(self, b: VectorBuilder, low: Value, high: Value, stage: OutputStage) -> Value:
         pair = [self._flipped(key).view(storage(self.dtype)) for key in (low, high)]

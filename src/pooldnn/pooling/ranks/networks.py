@@ -1,7 +1,7 @@
 """Sorting networks for windows that share rows, pruned to the ranks that are wanted.
 
-A row is sorted once for all its windows, and the rows that windows have in common are merged once.
-After each merge, what is too low or too high to reach a wanted rank is dropped.
+A stretch of a row is sorted once for all its windows, and the stretches that windows share are
+merged once. After each merge, what is too low or too high to reach a wanted rank is dropped.
 """
 
 from __future__ import annotations
@@ -12,7 +12,8 @@ from typing import NamedTuple, TypeVar
 
 Wire = int  # the inputs come first, row after row, and then the result of each step
 Step = tuple[str, Wire, Wire]  # "min" or "max"
-Window = frozenset[int]  # its rows
+Stretch = tuple[int, int, int]  # a row, and a start and a stop in it
+Window = frozenset[Stretch]
 Item = TypeVar("Item")
 
 
@@ -29,8 +30,8 @@ class Network:
         self, windows: Sequence[Window], row_length: int, ranks: range, with_least: bool
     ) -> None:
         self.row_length, self._ranks = row_length, ranks
-        self._taps = len(windows[0]) * row_length
-        self._inputs = (1 + max(map(max, windows))) * row_length
+        self._taps = sum(stop - start for _, start, stop in windows[0])
+        self._inputs = (1 + max(map(max, windows))[0]) * row_length
         self._steps: dict[Step, Wire] = {}
         self.outputs = self._select(windows, frozenset(), _Run([]))
         for wires, window in zip(self.outputs, windows if with_least else (), strict=False):
@@ -65,14 +66,15 @@ class Network:
         halves = windows[: len(windows) // 2], windows[len(windows) // 2 :]
         return [wires for half in halves for wires in self._select(half, common, run)]
 
-    def _of_rows(self, rows: list[int]) -> _Run:
+    def _of_rows(self, rows: list[Stretch]) -> _Run:
         if len(rows) == 1:
             return self._row(rows[0])
         half = len(rows) // 2
         return self._merged(self._of_rows(rows[:half]), self._of_rows(rows[half:]))
 
-    def _row(self, row: int) -> _Run:
-        return _Run(self._sorted(list(range(row * self.row_length, (row + 1) * self.row_length))))
+    def _row(self, stretch: Stretch) -> _Run:
+        row, start, stop = stretch
+        return _Run(self._sorted([row * self.row_length + at for at in range(start, stop)]))
 
     def _sorted(self, wires: list[Wire]) -> list[Wire]:
         if len(wires) == 1:

@@ -1,42 +1,24 @@
-"""A median or a mode as kernels see it: axes that windows slide over, and axes that are free."""
+"""A rank, a quantile or a mode as kernels see it: axes that windows slide over, and free ones."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from pooldnn.codegen.isa import Isa
-from pooldnn.codegen.values import BOOL, I64, U64, Int, Value
-from pooldnn.core.attributes import Attributes
-from pooldnn.core.descriptor import axes_of, stage_of
+from pooldnn.codegen.values import BOOL, F64, I64, U64, Int, Value
 from pooldnn.core.dtypes import DType
 from pooldnn.core.window import Axis, PaddingMode
 from pooldnn.kernel import borders
-from pooldnn.kernel.plan import KernelBuilder, Refusal
+from pooldnn.kernel.plan import KernelBuilder
 from pooldnn.kernel.sizes import RunTime
-from pooldnn.kernel.view import StridedAxis, View, moving_strides
-from pooldnn.pooling.desc import PoolingDesc, gaps_of
+from pooldnn.kernel.view import StridedAxis, View
+from pooldnn.pooling.ranks.footprint import Footprint
 from pooldnn.pooling.ranks.keys import Keys
 
 SINGLE = StridedAxis(Axis(), 1, (0, 0))
-
-
-def needs_ranks(desc: PoolingDesc) -> bool:
-    return desc.alg in ("median", "mode")
-
-
-def why_no_ranks(desc: PoolingDesc, isa: Isa) -> Refusal | None:
-    if isa.scalable:
-        return f"It has no {desc.alg} for scalable vectors."
-    if desc.src.block or desc.dst_desc.block:
-        return f"It has no {desc.alg} of blocked channels."
-    if desc.attr != Attributes(rounding=desc.attr.rounding):
-        return f"Its {desc.alg} takes no attribute but rounding."
-    if any(axis.adaptive for axis in axes_of(desc)):
-        return f"It has no {desc.alg} of uneven bins."
-    return None
 
 
 @dataclass(frozen=True)
@@ -48,28 +30,34 @@ class Ranks:
     mode: PaddingMode
     has_holes: bool  # whether a window may hold fewer values than it has taps
     loose: tuple[StridedAxis, ...]  # before they are arranged, the outermost in src first
+    quantile: float = 0.5
+    rank: int | None = None  # in its place, where no window has holes
+    footprint: Footprint | None = None  # over the axes that slide; once arranged, over D, H and W
     planes: tuple[int, ...] = ()
     channels: int = 1
     axes: tuple[Axis, ...] = ()
     views: tuple[View, ...] = ()
 
     @classmethod
-    def of(cls, desc: PoolingDesc, isa: Isa) -> Ranks:
-        src, dst, gaps, windows = desc.src, desc.dst_desc, gaps_of(desc), axes_of(desc)
-        strides = zip(moving_strides(src), moving_strides(dst), strict=True)
-        axes = map(StridedAxis, (*(Axis(n, n) for n in src.dims[:2]), *windows), src.dims, strides)
-        moving = (axis for axis in axes if not (axis.is_pointwise and axis.extent == 1))
-        if desc.padding_mode != "constant":
-            windows = tuple(axis.over_padding for axis in windows)
-        is_clipped = any(axis.is_clipped for axis in windows)
-        is_edge = desc.padding_mode == "constant" and not is_clipped  # which no window reads
-        return cls(
-            isa=isa,
-            keys=Keys(src.dtype, desc.alg == "mode", gaps, stage_of(desc)),
-            mode=PaddingMode.edge if is_edge else desc.padding_mode,
-            has_holes=is_clipped or gaps.in_src or gaps.fewest > 0,
-            loose=tuple(sorted(moving, key=lambda axis: -abs(axis.strides[0]))),
-        )
+    def of(cls, axes: Iterable[StridedAxis], **fields: Any) -> Ranks:
+        """From all the axes of src. A `footprint` is over those that slide, in this order."""
+        moving = [axis for axis in axes if not (axis.is_pointwise and axis.extent == 1)]
+        loose = sorted(moving, key=lambda axis: -abs(axis.strides[0]))
+        problem = cls(loose=tuple(moving), **fields)
+        sliding = [axis for axis in loose if not axis.is_pointwise]
+        return replace(problem, loose=tuple(loose), footprint=problem.footprint_over(sliding))
+
+    @property
+    def sliding(self) -> list[StridedAxis]:
+        return [axis for axis in self.loose if not axis.is_pointwise]
+
+    def footprint_over(self, axes: Sequence[StridedAxis]) -> Footprint | None:
+        """With its axes in that order. They include all that slide."""
+        if not self.footprint:
+            return None
+        order = [n for axis in axes for n, own in enumerate(self.sliding) if own is axis]
+        shape = [axis.window.kernel for axis in axes]
+        return Footprint.of(self.footprint.array.transpose(order).reshape(shape))
 
     def arranged(self, axes: Sequence[StridedAxis], channels: StridedAxis = SINGLE) -> Ranks:
         """With these as the last of D, H and W. The other axes count planes."""
@@ -87,6 +75,7 @@ class Ranks:
         return replace(
             self,
             loose=(),
+            footprint=self.footprint_over(inner[1:]),
             planes=(1, *(RunTime(axis.extent) for axis in planes)),
             channels=channels.extent,
             axes=tuple(replace(a, size=RunTime(a.size), out=RunTime(a.out)) for a in windows),
@@ -99,7 +88,31 @@ class Ranks:
 
     @property
     def taps(self) -> int:
-        return math.prod(axis.kernel for axis in self.axes)
+        whole = math.prod(axis.kernel for axis in self.axes)
+        return self.footprint.taps if self.footprint else whole
+
+    def ranks_among(self, count: int) -> tuple[int, int]:
+        """The two values that the result lies between."""
+        position = self.quantile * (count - 1) if self.rank is None else self.rank
+        return math.floor(position), math.ceil(position)
+
+    def ranks_at(self, b: KernelBuilder, count: Value) -> tuple[Value, Value]:
+        """The same in a running kernel. They are one object if they cannot differ."""
+        if self.rank is not None:
+            return (rank := b.value(self.rank, I64)), rank
+        if self.quantile == 0.5:
+            return (count - 1) >> 1, count >> 1
+        position = (count - 1).to(F64) * self.quantile
+        low = position.to(I64)
+        return low, low + (low.to(F64) < position).to(I64)
+
+    def result(self, b: KernelBuilder, low: Value, high: Value, count: Value | None) -> Value:
+        """From the keys of those two ranks. `count` is None if it is that of the taps."""
+        if low is high or self.quantile == 0.5:
+            return self.keys.result(b, low, high, count)
+        values = b.value(self.taps, I64) if count is None else count
+        position = (values.to(F64) - 1) * self.quantile
+        return self.keys.result(b, low, high, count, position - b.intrinsic("floor", position))
 
     @property
     def outputs(self) -> int:
@@ -119,9 +132,12 @@ def span(axis: Axis, outputs: Any) -> Any:
     return (outputs - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1
 
 
-def of_any_length(axis: Axis) -> Axis:
-    """With the window and the padding as run-time numbers too."""
-    if axis.kernel == 1:
-        return axis
-    before, after = RunTime(axis.before), RunTime(axis.after)
-    return replace(axis, kernel=RunTime(axis.kernel), before=before, after=after)
+def of_any_length(problem: Ranks) -> Ranks:
+    """With the windows, the padding and the rank as run-time numbers too."""
+
+    def loosened(axis: Axis) -> Axis:
+        before, after = RunTime(axis.before), RunTime(axis.after)
+        return replace(axis, kernel=RunTime(axis.kernel), before=before, after=after)
+
+    axes = tuple(axis if axis.kernel == 1 else loosened(axis) for axis in problem.axes)
+    return replace(problem, axes=axes, rank=None if problem.rank is None else RunTime(problem.rank))

@@ -126,7 +126,7 @@ class Sorting(Plan):
         reach = span(height, self.rows)
         sources = {
             row: lines.line(b, row // reach, top + row % reach)
-            for row in sorted(frozenset().union(*_windows(self.problem, self.rows)))
+            for row, _, _ in sorted(frozenset().union(*_windows(self.problem, self.rows)))
         }
         last = b.max(count - lines.lanes, 0)
         with b.loop(0, count, lines.lanes) as index:
@@ -156,25 +156,33 @@ class Sorting(Plan):
         }
         for ordered, window in zip(ranked, _windows(problem, self.rows), strict=True):
             count = (
-                reduce(operator.add, (counts[row] for row in sorted(window))) if counts else None
+                reduce(operator.add, (counts[row] for row, _, _ in sorted(window)))
+                if counts
+                else None
             )
             least = ordered.pop() if keys.keeps_nan else None
-            low, high = (_mode if keys.is_mode else _middles)(b, ordered, count)
+            low, high = (
+                _mode(b, ordered, count) if keys.is_mode else self._around(b, ordered, count)
+            )
             if least is not None:
                 spoilt = b.select(least.eq(keys.nan), least, low)
                 low, high = spoilt, spoilt if low is high else high
-            results.append(keys.result(b, low, high, count))
+            results.append(problem.result(b, low, high, count))
         return results
 
-
-def _middles(b: KernelBuilder, ordered: list[Value], count: Value | None) -> tuple[Value, Value]:
-    """Gaps sort last, so a window with some has its middle further down."""
-    if count is None:
-        return ordered[0], ordered[-1]
-    low = high = ordered[0]
-    for rank, key in enumerate(ordered[1:], 1):
-        low, high = b.select(count > 2 * rank, key, low), b.select(count >= 2 * rank, key, high)
-    return low, high
+    def _around(
+        self, b: KernelBuilder, ordered: list[Value], count: Value | None
+    ) -> tuple[Value, Value]:
+        """Gaps sort last, so a window with some has its ranks further down."""
+        if count is None:
+            return ordered[0], ordered[-1]
+        pair = [ordered[0]] * 2
+        for values in range(2, self.problem.taps + 1):
+            steps = zip(*map(self.problem.ranks_among, (values - 1, values)), strict=True)
+            for side, (before, rank) in enumerate(steps):
+                if rank > before:
+                    pair[side] = b.select(count >= values, ordered[rank], pair[side])
+        return pair[0], pair[1]
 
 
 def _mode(b: KernelBuilder, ordered: list[Value], count: Value | None) -> tuple[Value, Value]:
@@ -189,7 +197,7 @@ def _mode(b: KernelBuilder, ordered: list[Value], count: Value | None) -> tuple[
 
 
 def _with_inner_axis_in_lanes(problem: Ranks) -> Ranks:
-    sliding = [axis for axis in problem.loose if not axis.is_pointwise]
+    sliding = problem.sliding
     if problem.loose and (inner := problem.loose[-1]).is_pointwise:
         if sliding and 0 < inner.extent <= _MOST_INTERLEAVED:
             return problem.arranged(sliding, inner)
@@ -199,16 +207,22 @@ def _with_inner_axis_in_lanes(problem: Ranks) -> Ranks:
 
 
 def _windows(problem: Ranks, rows: int) -> tuple[Window, ...]:
-    depth, height, _ = problem.axes
-    reach, taps = span(height, rows), range(0, height.extent, height.dilation)
+    depth, height, across = problem.axes
+    box = ((d, h, 0, across.kernel) for d in range(depth.kernel) for h in range(height.kernel))
+    runs = problem.footprint.runs.tolist() if problem.footprint else list(box)
+    reach = span(height, rows)
     return tuple(
-        frozenset(d * reach + row * height.stride + h for d in range(depth.kernel) for h in taps)
+        frozenset(
+            (d * reach + row * height.stride + h * height.dilation, start, stop)
+            for d, h, start, stop in runs
+        )
         for row in range(rows)
     )
 
 
 def _network_for(problem: Ranks, rows: int) -> Network:
     taps, keys = problem.taps, problem.keys
-    ranks = range(0 if problem.has_holes else (taps - 1) // 2, taps // 2 + 1)
+    low, high = problem.ranks_among(taps)
+    ranks = range(0 if problem.has_holes else low, high + 1)
     ranks = range(taps) if keys.is_mode else ranks
     return _network(_windows(problem, rows), problem.axes[2].kernel, ranks, keys.keeps_nan)

@@ -1,0 +1,71 @@
+"""Long and large weights, which go through Fourier transforms."""
+
+import numpy as np
+import pytest
+import scipy.ndimage
+from numpy.testing import assert_allclose, assert_array_equal
+
+import pooldnn as dnn
+from pooldnn import ndimage
+from pooldnn.filtering import fourier
+from pooldnn.functional import arrays
+from tools.fuzz.ndimage import assert_as_scipy
+
+RNG = np.random.default_rng(0)
+WEIGHTS = RNG.random((9, 12))
+BELL = np.exp(-(np.hypot(*np.ogrid[-5:6, -5:6]) ** 2))
+
+
+@pytest.fixture(autouse=True)
+def transforms(monkeypatch):
+    """Small weights and tiles stand for large ones."""
+    done, transformed = [], fourier._Tiles._transformed
+    monkeypatch.setattr(arrays, "default_engine", lambda: dnn.Engine(threads=2))
+    for name, number in {"_A_VECTOR": 8, "_A_TILE": 0, "_TILE_ELEMENTS": 3000}.items():
+        monkeypatch.setattr(fourier, name, number)
+    monkeypatch.setattr(
+        fourier._Tiles, "_transformed", lambda *a: done.append(1) or transformed(*a)
+    )
+    yield
+    assert done
+
+
+@pytest.mark.parametrize("mode", ["reflect", "constant", "nearest", "mirror", "wrap"])
+@pytest.mark.parametrize(
+    ("name", "shape", "dtype", "options"),
+    [
+        ("correlate", (150, 210), "f4", {"weights": WEIGHTS, "origin": (-2, 3)}),
+        ("convolve", (70, 100, 3), "u1", {"weights": WEIGHTS / 99, "axes": (0, 1)}),
+        ("convolve", (20, 30, 40), "f8", {"weights": RNG.normal(size=(5, 6, 5))}),
+        ("convolve1d", (20_000,), "f8", {"weights": RNG.normal(size=301), "origin": 7}),
+        ("correlate1d", (3, 900, 50), "i2", {"weights": RNG.normal(size=100), "axis": 1}),
+        ("gaussian_filter", (30, 700), "f4", {"sigma": (1, 30), "order": (1, 0)}),
+    ],
+)
+def test_they_give_scipys_sums(name, shape, dtype, options, mode):
+    x = RNG.uniform(20, 100, shape).astype(dtype)
+    assert_as_scipy(name, x, mode=mode, cval=30, **options)
+    assert_as_scipy(name, x, output=x, mode=mode, cval=30, **options)
+
+
+@pytest.mark.parametrize("weights", [WEIGHTS, WEIGHTS * (WEIGHTS > 0.2)], ids=["dense", "holes"])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("value", [np.nan, np.inf, 1e30, -9.9e36, 1e9])
+def test_an_odd_value_stays_in_its_own_windows(value, dtype, weights):
+    x = RNG.uniform(1, 2, (200, 300)).astype(dtype)
+    x[50, 70] = value
+    with np.errstate(over="ignore"):
+        expected = scipy.ndimage.correlate(x, weights)
+    assert_allclose(ndimage.correlate(x, weights), expected, 9 * np.finfo(dtype).eps)
+
+
+def test_what_a_direct_sum_gives_exactly_stays_exact():
+    flat, mask = np.full((100, 130), 240 / 255), RNG.random((100, 130)) < 0.3
+    assert_array_equal(ndimage.correlate(flat, WEIGHTS / WEIGHTS.sum()), flat)
+    assert not ndimage.correlate(flat, WEIGHTS - WEIGHTS[::-1]).any()
+    counts = [each.correlate(mask * 1.0, np.ones((9, 12))) for each in (ndimage, scipy.ndimage)]
+    assert_array_equal(*counts)
+    flat[:] = 0
+    flat[40, 50] = 1e4
+    blurred = ndimage.correlate(flat, BELL)
+    assert blurred.min() == 0 and not blurred[:35].any()
