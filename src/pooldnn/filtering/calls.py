@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
@@ -29,6 +30,27 @@ from pooldnn.runtime.native import load
 
 _PLANS_KEPT = 256
 
+ArrayCall = Callable[[Array, Array], bool | None]  # it may tell that a sum may have overflowed
+
+
+class Noted(NamedTuple):
+    call: ArrayCall
+    extents: list[tuple[int, int]]
+
+
+def extents_of(*tensors: Array) -> list[tuple[int, int]]:
+    return [(address_of(each), each.size) for each in tensors]
+
+
+# While it is set, each call of a kernel is added.
+noted: ContextVar[list[Noted | None] | None] = ContextVar("noted", default=None)
+
+
+def make(call: ArrayCall, src: Array, dst: Array) -> bool:
+    if (steps := noted.get()) is not None:
+        steps.append(Noted(call, extents_of(src, dst)))
+    return bool(call(src, dst))
+
 
 class Layout(NamedTuple):
     shape: tuple[int, ...]
@@ -49,13 +71,11 @@ def run_kernel(what: Filter, src: Array, dst: Array, dense: int, engine: Engine)
     It returns whether a sum may have overflowed.
     """
     layouts = Layout(src.shape, src.strides, src.dtype), Layout(dst.shape, dst.strides, dst.dtype)
-    return bool(_call(what, layouts, dense, engine)(src, dst))
+    return make(_call(what, layouts, dense, engine), src, dst)
 
 
 @memoized(_PLANS_KEPT)
-def _call(
-    what: Filter, layouts: tuple[Layout, Layout], dense: int, engine: Engine
-) -> Callable[[Array, Array], bool | None]:
+def _call(what: Filter, layouts: tuple[Layout, Layout], dense: int, engine: Engine) -> ArrayCall:
     isa, first, last = isa_of(engine), what.spans[0], what.spans[-1]
     assert isa
     down = first if first.axis < dense else Span(dense - 1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -14,7 +14,7 @@ from pooldnn.core.layouts import dense_strides
 from pooldnn.core.output_stage import Arithmetic, OutputStage
 from pooldnn.core.window import Axis, PaddingMode
 from pooldnn.filtering import pieces
-from pooldnn.filtering.calls import Layout, isa_of
+from pooldnn.filtering.calls import ArrayCall, Layout, isa_of, make
 from pooldnn.filtering.desc import Span
 from pooldnn.kernel.plan import Plan, cheapest, cost
 from pooldnn.kernel.program import KernelProgram
@@ -87,7 +87,7 @@ def _in_a_kernel(
     """Tell whether one takes it."""
     layouts = Layout(src.shape, src.strides, src.dtype), Layout(dst.shape, dst.strides, dst.dtype)
     if len(spans) <= _MOST_AXES and (call := _call(layouts, spans, rank, engine)):
-        call(src, dst)
+        make(call, src, dst)
         return True
     return False
 
@@ -95,7 +95,7 @@ def _in_a_kernel(
 @memoized(_PLANS_KEPT)
 def _call(
     layouts: tuple[Layout, Layout], spans: tuple[Span, ...], rank: int, engine: Engine
-) -> Callable[[Array, Array], None] | None:
+) -> ArrayCall | None:
     if not (isa := isa_of(engine)):
         return None
     (src, dst), dtype = layouts, parse_dtype(layouts[0].dtype)

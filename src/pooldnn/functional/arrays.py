@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -32,7 +32,7 @@ Plan = TypeVar("Plan")
 Layout = tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]]  # a shape, strides and a dtype
 
 _PLANS_KEPT = 256
-_LONGEST_ARGUMENT = 16
+_LONGEST_ARGUMENT = 1024
 _SEQUENCES = list, tuple
 _INT, _SCALARS = frozenset({int}), frozenset({int, bool, float, str, type(None)})
 _SMALL_BYTES = 1 << 16  # below this, aligning an output costs more than it saves
@@ -102,10 +102,18 @@ def _spelling(value: Any, depth: int = 2) -> Any:
         if _INT.issuperset(map(type, value)):
             return tuple(value)
         return tuple(_spelling(item, depth - 1) for item in value)
-    if isinstance(value, np.ndarray) and value.size <= _LONGEST_ARGUMENT:
-        return value.dtype, _spelling(value.tolist(), depth)
+    if type(value) is np.ndarray and value.size <= _LONGEST_ARGUMENT and not value.dtype.hasobject:
+        return value.dtype, value.shape, value.tobytes()
     value = plain(value, 0)  # a tensor can change, and its hash does not follow it
     return type(value), value
+
+
+def key_of(values: Collection[Any]) -> Hashable:
+    """Of arguments as the user wrote them. Hashing it fails if one is too large or is mutable."""
+    kinds = tuple(map(type, values))
+    if _SCALARS.issuperset(kinds):
+        return kinds, tuple(values)
+    return kinds, tuple([x if type(x) in _SCALARS else _spelling(x) for x in values])
 
 
 def remembered(make_plan: Callable[..., Plan]) -> Callable[..., Plan]:
@@ -113,12 +121,8 @@ def remembered(make_plan: Callable[..., Plan]) -> Callable[..., Plan]:
     plans: Cache[Plan] = Cache(_PLANS_KEPT)
 
     def plan(options: dict[str, Any], engine: Engine, *facts: Hashable) -> Plan:
-        values: Iterable[Any] = options.values()
-        kinds = tuple(map(type, values))
-        if not _SCALARS.issuperset(kinds):
-            values = [x if type(x) in _SCALARS else _spelling(x) for x in values]
         # A choice made before `register` is stale after it.
-        key = engine, len(registered_on(engine)), facts, tuple(options), kinds, tuple(values)
+        key = engine, len(registered_on(engine)), facts, tuple(options), key_of(options.values())
         try:
             found = plans.get(key)
         except (TypeError, ValueError):

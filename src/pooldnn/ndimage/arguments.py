@@ -5,6 +5,9 @@ from __future__ import annotations
 import operator
 import warnings
 from collections.abc import Sequence
+from inspect import currentframe
+from itertools import takewhile
+from traceback import walk_stack
 from typing import Any
 
 import numpy as np
@@ -19,6 +22,7 @@ from pooldnn.filtering import filters
 from pooldnn.filtering.desc import Filter, Reduction, Span
 from pooldnn.functional import arrays
 from pooldnn.functional.arrays import plain
+from pooldnn.ndimage import repeats
 
 _MODES = {
     "reflect": PaddingMode.symmetric,
@@ -74,6 +78,7 @@ def input_and_output(given: Any, output: Any) -> tuple[Array, Array]:
         if x.flags.c_contiguous:
             return x, arrays.empty(x.shape, native).view(dtype)
         return x, arrays.allocator(x.shape, memory_order(x.shape, x.strides), native)().view(dtype)
+    repeats.forbid()
     is_plain = isinstance(output, np.ndarray) and not np.ma.isMaskedArray(output)
     out = np.asarray(output) if is_plain else shared_array("output", output)
     _require_real("output", out.dtype)
@@ -174,9 +179,12 @@ def whole_number(field: str, given: Any) -> int:
         raise _NoInteger(f"{field}={quoted(given)}: must be an integer") from None
 
 
-def warn_of_unused_size(size: Any, footprint: Any, depth: int) -> None:
+def warn_of_unused_size(size: Any, footprint: Any) -> None:
     if size is not None and footprint is not None:
-        warnings.warn("ignoring size because footprint is set", UserWarning, stacklevel=depth + 1)
+        repeats.forbid()
+        callers = (frame.f_globals.get("__package__") for frame, _ in walk_stack(currentframe()))
+        ours = len(list(takewhile(lambda package: package == __package__, callers)))
+        warnings.warn("ignoring size because footprint is set", UserWarning, stacklevel=ours + 1)
 
 
 def in_memory_order(

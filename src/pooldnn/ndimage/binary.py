@@ -12,6 +12,7 @@ from pooldnn.core.dtypes import Array
 from pooldnn.filtering.desc import Reduction
 from pooldnn.ndimage import arguments
 from pooldnn.ndimage.arguments import axes_of, input_and_output, real_array, whole_number
+from pooldnn.ndimage.repeats import repeatable
 
 
 def generate_binary_structure(rank: int, connectivity: int) -> Array:
@@ -20,6 +21,7 @@ def generate_binary_structure(rank: int, connectivity: int) -> Array:
     return np.asarray(offsets.sum(0) <= max(connectivity, 1))
 
 
+@repeatable
 def binary_erosion(
     input: Any,
     structure: Any = None,
@@ -37,6 +39,7 @@ def binary_erosion(
     return element.apply(input, output, Reduction.min)
 
 
+@repeatable
 def binary_dilation(
     input: Any,
     structure: Any = None,

@@ -13,8 +13,10 @@ from pooldnn.filtering.desc import Reduction
 from pooldnn.ndimage import arguments
 from pooldnn.ndimage.arguments import axes_of, each, input_and_output, run
 from pooldnn.ndimage.linear import gaussian_filter
+from pooldnn.ndimage.repeats import repeatable
 
 
+@repeatable
 def sobel(
     input: Any, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: float = 0.0
 ) -> Array:
@@ -22,6 +24,7 @@ def sobel(
     return _smoothed_difference(input_and_output(input, output), axis, (mode, cval), (1, 2, 1))
 
 
+@repeatable
 def prewitt(
     input: Any, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: float = 0.0
 ) -> Array:
@@ -43,6 +46,7 @@ def _smoothed_difference(
     return run(Reduction.weighted, tensors, spans, border[1])
 
 
+@repeatable
 def laplace(
     input: Any, output: Any = None, mode: Any = "reflect", cval: float = 0.0, *, axes: Any = None
 ) -> Array:

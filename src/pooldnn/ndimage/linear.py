@@ -15,11 +15,13 @@ from pooldnn.filtering.desc import Reduction, Span
 from pooldnn.functional.arrays import plain
 from pooldnn.ndimage import arguments
 from pooldnn.ndimage.arguments import axes_of, each, input_and_output, run
+from pooldnn.ndimage.repeats import repeatable
 
 _NO_BLUR = 1e-15  # SciPy leaves an axis alone up to this sigma
 _MOST_RADIUS, _MOST_ORDER = 1 << 24, 128
 
 
+@repeatable
 def uniform_filter(
     input: Any,
     size: Any = 3,
@@ -36,6 +38,7 @@ def uniform_filter(
     return run(Reduction.mean, (x, out), spans, cval)
 
 
+@repeatable
 def uniform_filter1d(
     input: Any,
     size: int,
@@ -51,6 +54,7 @@ def uniform_filter1d(
     return run(Reduction.mean, (x, out), [span], cval)
 
 
+@repeatable
 def gaussian_filter(
     input: Any,
     sigma: Any,
@@ -76,6 +80,7 @@ def gaussian_filter(
     return run(Reduction.weighted, (x, out), spans, cval)
 
 
+@repeatable
 def gaussian_filter1d(
     input: Any,
     sigma: float,
@@ -119,6 +124,7 @@ def _gaussian_weights(sigma: float, order: int, radius: int) -> tuple[float, ...
     return tuple((bell / bell.sum() * polynomial).tolist())
 
 
+@repeatable
 def correlate1d(
     input: Any,
     weights: Any,
@@ -132,6 +138,7 @@ def correlate1d(
     return _along_axis(input_and_output(input, output), weights, (axis, origin, mode), cval, 1)
 
 
+@repeatable
 def convolve1d(
     input: Any,
     weights: Any,
@@ -157,6 +164,7 @@ def _along_axis(
     return run(Reduction.weighted, tensors, [span], cval)
 
 
+@repeatable
 def correlate(
     input: Any,
     weights: Any,
@@ -171,6 +179,7 @@ def correlate(
     return _over_axes(input_and_output(input, output), weights, (axes, origin, mode), cval, 1)
 
 
+@repeatable
 def convolve(
     input: Any,
     weights: Any,

@@ -11,6 +11,7 @@ from pooldnn.core.errors import invalid
 from pooldnn.filtering.desc import Reduction
 from pooldnn.ndimage import arguments
 from pooldnn.ndimage.arguments import axes_of, input_and_output, real_array, run
+from pooldnn.ndimage.repeats import repeatable
 
 
 class _Element(NamedTuple):
@@ -29,7 +30,7 @@ class _Element(NamedTuple):
     ) -> Array:
         x, out = input_and_output(input, output)
         axes, size, footprint = axes_of(x, self.axes), self.size, self.footprint
-        arguments.warn_of_unused_size(size, footprint, depth=3)
+        arguments.warn_of_unused_size(size, footprint)
         heights = None if self.structure is None else real_array("structure", self.structure)
         if footprint is not None:
             footprint = real_array("footprint", footprint).astype(bool)
@@ -62,6 +63,7 @@ class _Element(NamedTuple):
         return self.apply(Reduction.min, dilated, output)
 
 
+@repeatable
 def maximum_filter(
     input: Any,
     size: Any = None,
@@ -78,6 +80,7 @@ def maximum_filter(
     return element.apply(Reduction.max, input, output)
 
 
+@repeatable
 def maximum_filter1d(
     input: Any,
     size: int,
@@ -93,6 +96,7 @@ def maximum_filter1d(
     )
 
 
+@repeatable
 def minimum_filter(
     input: Any,
     size: Any = None,
@@ -109,6 +113,7 @@ def minimum_filter(
     return element.apply(Reduction.min, input, output)
 
 
+@repeatable
 def minimum_filter1d(
     input: Any,
     size: int,
@@ -133,6 +138,7 @@ def _along_axis(
     return run(reduction, tensors, [span], cval)
 
 
+@repeatable
 def grey_dilation(
     input: Any,
     size: Any = None,
@@ -150,6 +156,7 @@ def grey_dilation(
     return element.apply(Reduction.max, input, output, flipped=True)
 
 
+@repeatable
 def grey_erosion(
     input: Any,
     size: Any = None,

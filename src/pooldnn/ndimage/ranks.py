@@ -14,8 +14,10 @@ from pooldnn.filtering import pieces, ranking
 from pooldnn.functional import arrays
 from pooldnn.ndimage import arguments
 from pooldnn.ndimage.arguments import input_and_output
+from pooldnn.ndimage.repeats import repeatable
 
 
+@repeatable
 def median_filter(
     input: Any,
     size: Any = None,
@@ -32,6 +34,7 @@ def median_filter(
     return _filter(tensors, window, cval, lambda count: count // 2)
 
 
+@repeatable
 def rank_filter(
     input: Any,
     rank: int,
@@ -49,6 +52,7 @@ def rank_filter(
     return _filter(tensors, window, cval, partial(_rank_among, rank))
 
 
+@repeatable
 def percentile_filter(
     input: Any,
     percentile: float,
@@ -83,7 +87,7 @@ def _filter(
 ) -> Array:
     (x, out), (size, footprint, origin, mode, axes) = tensors, window
     axes = arguments.axes_of(x, axes)
-    arguments.warn_of_unused_size(size, footprint, depth=3)
+    arguments.warn_of_unused_size(size, footprint)
     if footprint is None and size is None:
         raise arguments.refused("size", size, "give a size or a footprint")
     if footprint is None:
