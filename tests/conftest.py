@@ -4,6 +4,7 @@ Hardware cannot be installed, so a skip whose reason speaks of the "host" stays 
 """
 
 import os
+from unittest import mock
 
 import pytest
 
@@ -28,6 +29,13 @@ def pytest_runtest_makereport():
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_make_collect_report():
     return _fail_if_skipped((yield))
+
+
+@pytest.fixture(autouse=True)
+def _own_environment():
+    """The benchmarks set thread counts there, which a later test's engine would follow."""
+    with mock.patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture

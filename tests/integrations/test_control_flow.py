@@ -183,6 +183,7 @@ def test_ctrl_c_ends_an_endless_loop(following, tmp_path):
         import os, signal, threading, numpy as np
         from pooldnn.integrations.onnx import load
         net, x, n = load({str(tmp_path / "m.onnx")!r}), np.ones((3, 4), "f"), np.array(0)
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         threading.Timer(0.5, os.kill, (os.getpid(), {int(signal.SIGINT)})).start()
         try:
             net(x, np.array(True), n)
