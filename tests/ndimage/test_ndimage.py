@@ -50,6 +50,7 @@ def test_random_call(name, seed):
         ("uniform_filter", (70, 5000), "u2", (6, 300), "wrap"),
         ("gaussian_filter", (75, 2100), "u1", (1, 7), "nearest"),
         ("correlate", (70, 2100, 3), "u1", np.arange(-5, 10).reshape(3, 5) / 64, "mirror"),
+        ("convolve", (70, 1001), "f8", DISK[:4] / DISK[:4].sum(), "wrap"),
         ("grey_erosion", (140, 3000), "u1", DISK, "constant"),
         ("maximum_filter", (70, 1500), "f4", DISK[2:], "reflect"),
     ],

@@ -17,9 +17,9 @@ from pooldnn.core.cache import memoized
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.pointers import address_of
 from pooldnn.filtering.desc import Filter, Span
-from pooldnn.filtering.problem import LINE_FILL, SRC_FILL, WEIGHTS, Problem, Window
+from pooldnn.filtering.problem import LINE_FILL, SRC_FILL, WEIGHTS, Problem, Term, Window
 from pooldnn.filtering.separable import Separable
-from pooldnn.filtering.stencil import Stencil, Term, in_runs
+from pooldnn.filtering.stencil import Stencil, in_runs
 from pooldnn.kernel.plan import Plan
 from pooldnn.kernel.program import KernelProgram
 from pooldnn.kernel.sizes import RunTime
@@ -150,6 +150,7 @@ def _with_terms(problem: Problem, terms: Sequence[Term], what: Filter) -> Proble
         problem,
         views=(*problem.views[:3], View("terms", DType.s64), *problem.views[3:]),
         terms=RunTime(len(terms)),
+        known=tuple(terms),
         rungs=RunTime(1 + max(term.rung for term in terms)),
         has_numbers=bool(what.numbers),
         anchor=anchor and replace(anchor, tap=RunTime(anchor.tap)),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from pooldnn.codegen.builder import Builder
 from pooldnn.codegen.conversions import divide_exactly, from_float, round_to_integer, storage
@@ -35,6 +35,12 @@ class Window:
     anchor: Anchor | None = None
 
 
+class Term(NamedTuple):
+    row: int
+    pixel: int
+    rung: int = 0  # it covers 2**rung pixels
+
+
 @dataclass(frozen=True)
 class Problem:
     isa: Isa
@@ -46,6 +52,7 @@ class Problem:
     channels: int
     partial: DType  # of what lies between the two axes
     terms: int = 0  # of a stencil
+    known: tuple[Term, ...] = ()  # those terms, if they are compiled in
     rungs: int = 1  # of each of its lines, the line itself included
     has_numbers: bool = False  # one for each of its terms
     anchor: Anchor | None = None  # among its terms

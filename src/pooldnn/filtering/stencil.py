@@ -1,18 +1,20 @@
-"""Any window, as a list of terms over a ring of lines. One kernel serves every window.
+"""Any window, as a list of terms over a ring of lines. One kernel serves most windows.
 
 For a flat extremum each line has rungs, whose windows double, so a run of taps is two terms.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import groupby
-from typing import NamedTuple
 
-from pooldnn.codegen.values import I64, PTR, Int, Value
+from pooldnn.codegen.caches import CACHE_LINE
+from pooldnn.codegen.values import I64, PTR, Int, Type, Value
 from pooldnn.codegen.vectors import floor_power_of_two
-from pooldnn.filtering.problem import WEIGHTS, Problem
+from pooldnn.filtering.problem import WEIGHTS, Problem, Term
 from pooldnn.filtering.tiling import Tile, TiledPlan, Tiling, bands_of, strips_of
 from pooldnn.filtering.weighted import origin
 from pooldnn.kernel.plan import KernelBuilder
@@ -20,12 +22,7 @@ from pooldnn.kernel.plan import KernelBuilder
 _RING_BYTES = 256 << 10  # long strips gain more than a ring in the first-level cache would
 _VECTORS = 8
 _TERMS_A_RUNG = 4  # what filling one costs
-
-
-class Term(NamedTuple):
-    row: int
-    pixel: int
-    rung: int = 0  # it covers 2**rung pixels
+_MOST_KNOWN_TERMS, _FEWEST_ELEMENTS = 49, 1 << 15  # of a sum that repays a kernel of its own
 
 
 def in_runs(terms: Sequence[Term]) -> list[Term]:
@@ -47,6 +44,14 @@ def in_runs(terms: Sequence[Term]) -> list[Term]:
     return up_to(min(tops, key=lambda top: len(up_to(top)) + _TERMS_A_RUNG * top))
 
 
+def _repays_shuffles(problem: Problem) -> bool:
+    """Vectors as long as a cache line straddle two at each shifted load, which halves the speed."""
+    elements = math.prod(problem.planes) * problem.down.out * problem.row
+    is_small_sum = problem.reduction == "weighted" and problem.terms <= _MOST_KNOWN_TERMS
+    straddles = problem.lanes * problem.element.size >= CACHE_LINE
+    return is_small_sum and straddles and elements >= _FEWEST_ELEMENTS
+
+
 @dataclass(frozen=True)
 class Stencil(TiledPlan):
     """Its one table lists the terms. Its own scratch has their addresses, for one row."""
@@ -60,6 +65,7 @@ class Stencil(TiledPlan):
         vectors = min(most, floor_power_of_two(problem.row // problem.lanes))
         strips = strips_of(problem, _RING_BYTES // lines, vectors * problem.lanes)
         tiling = Tiling.of(problem, (bands_of(problem), strips), lines)
+        problem = problem if _repays_shuffles(problem) else replace(problem, known=())
         return cls(problem.with_run_time("size", "out", "before", "taps"), tiling, vectors)
 
     def emit(self, b: KernelBuilder) -> None:
@@ -110,21 +116,34 @@ class Stencil(TiledPlan):
         b, problem, kind, element = tile.b, self.problem, tile.columns.kind, self.problem.element
         totals = [b.var(problem.neutral, kind) for _ in self.starts]
 
-        def elements(term: Int) -> Iterator[Value]:
-            first = b.load(addresses.at(term, I64), PTR).at(at, element)
-            return (b.load(first.at(start, element), kind) for start in self.starts)
+        def first_of(term: Int) -> Value:
+            return b.load(addresses.at(term, I64), PTR).at(at, element)
 
-        anchor = problem.anchor
-        origins = [origin(b, x) for x in elements(anchor.tap)] if anchor else []
-        with b.loop(0, problem.terms, never_empty=True) as term:
+        def loaded(term: Int) -> list[Value]:
+            first = first_of(term)
+            return [b.load(first.at(start, element), kind) for start in self.starts]
+
+        def add(term: Int, elements: Iterable[Value]) -> None:
             if problem.has_numbers:
                 number = b.value(b.load(tile.numbers.at(WEIGHTS).at(term, element), element), kind)
-            for index, (total, x) in enumerate(zip(totals, elements(term), strict=True)):
+            for index, (total, x) in enumerate(zip(totals, elements, strict=True)):
                 if problem.reduction == "weighted":
                     total.value = b.fma(x - origins[index] if anchor else x, number, total.value)
                 else:
                     raised = x + number if problem.has_numbers else x
                     total.value = problem.combine(b, raised, total.value)
+
+        anchor = problem.anchor
+        origins = [origin(b, x) for x in loaded(anchor.tap)] if anchor else []
+        for _, row in groupby(enumerate(problem.known), lambda each: each[1].row):
+            middle, centre = (terms := list(row))[len(terms) // 2]
+            shifted = _shifts(b, first_of(middle), kind)
+            for index, term in terms:
+                offset = (term.pixel - centre.pixel) * problem.channels
+                add(index, (shifted(start + offset) for start in self.starts))
+        if not problem.known:
+            with b.loop(0, problem.terms, never_empty=True) as turn:
+                add(turn, loaded(turn))
         if anchor and anchor.total:
             return [total.value + x for total, x in zip(totals, origins, strict=True)]
         return [total.value for total in totals]
@@ -138,3 +157,15 @@ class Stencil(TiledPlan):
     @property
     def scratch_bytes(self) -> int:
         return self.tiling.end + self.problem.terms * I64.size
+
+
+def _shifts(b: KernelBuilder, line: Value, kind: Type) -> Callable[[int], Value]:
+    """The vector at any offset, from loads that are whole vectors apart."""
+    whole = cache(lambda number: b.load(line.at(number * kind.lanes, kind.element), kind))
+
+    def at(offset: int) -> Value:
+        number, rest = divmod(offset, kind.lanes)
+        picks = range(rest, rest + kind.lanes)
+        return b.shuffle(whole(number), whole(number + 1), picks) if rest else whole(number)
+
+    return at
