@@ -123,7 +123,9 @@ class Tiling(PackedPlan):
     def prefetch(self) -> Prefetch:
         """Of src."""
         if self.channel_groups == 1 and not self.stage:
-            return Prefetch.FAR if _reads_in_order(self.problem) else Prefetch.ALWAYS
+            # Where a pixel is a whole line, each load would come with a prefetch.
+            is_dear = self.problem.pixel_bytes >= CACHE_LINE and self.problem.axes[0].kernel == 1
+            return Prefetch.FAR if is_dear or _reads_in_order(self.problem) else Prefetch.ALWAYS
         if _overlaps(self.problem.axes[2]):
             return Prefetch.FAR
         # One pixel at a time, the hardware follows short hops better than we do.
