@@ -175,7 +175,8 @@ class _Row:
         b, plane, packing, across = self.b, self.plane, self.packing, self.across
         if not packing.spans_pixels:
             start = self.diff_src.shifted(0, 0, 0, chunk.shift + chunk.pixels.start)
-            with b.when(plane.streams is None or ~plane.streams):
+            is_far = b.compare("ne", self.problem.is_far, 0)
+            with b.when(is_far if plane.streams is None else is_far & ~plane.streams):
                 look_ahead(b, start, len(chunk.pixels), channel, packing.group, write=True)
         has_few_phases = across.out > 1 and across.stride <= 2 and not across.adaptive
         if not plane.workspace:
