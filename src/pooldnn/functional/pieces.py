@@ -17,6 +17,7 @@ from pooldnn.functional.pooling_call import masked_output, pool_whole
 from pooldnn.functional.tiling import Span, Tiling, kernels_lack_border, place_of
 
 _PIECE_BYTES = 1 << 22
+_PIECES_WITH_INDICES = 16  # in place of one: each passes through several arrays of int64
 
 
 def pool(alg: str, arguments: Options) -> Any:
@@ -55,7 +56,8 @@ def _in_pieces(x: Array, options: Options) -> Any:
         y = arrays.as_output(out)
         arrays.check_output(y, shape, dtype, x=x)
     indices = arrays.allocator(shape, order, DType.s64)() if options.get("return_indices") else None
-    for tile in product(*tiling.blocks(_PIECE_BYTES, order, [1] * x.ndim)):
+    nbytes = _PIECE_BYTES if indices is None else _PIECE_BYTES // _PIECES_WITH_INDICES
+    for tile in product(*tiling.blocks(nbytes, order, [1] * x.ndim)):
         result = tiling.pool(_read(x, tiling, tile), tile, engine)
         if indices is not None:
             result, indices[place_of(tile)] = result

@@ -150,7 +150,14 @@ def write_positions(offsets: Array, axes: Sequence[Axis], sizes: Ints, positions
     steps = dense_strides(sizes)
     within = sum(t * a.dilation * s for t, a, s in zip(taps, axes, steps, strict=True))
     starts = np.ix_(*(a.start(np.arange(a.out)) * s for a, s in zip(axes, steps, strict=True)))
-    np.add(np.take(within, offsets) if use_table else within, sum(starts), out=positions)
+    order = memory_order(positions.shape, positions.strides)  # `take` works in C order
+    corners = np.broadcast_to(sum(starts), positions.shape).transpose(order)
+    in_order = positions.transpose(order)
+    if use_table:
+        np.take(within, offsets.transpose(order), out=in_order, mode="clip")
+    else:
+        positions[...] = within
+    in_order += corners
 
 
 plan_for = arrays.remembered(PoolingPlan)

@@ -125,7 +125,8 @@ class Tiling:
             needed, places = np.unique(along, return_inverse=True)
             runs = np.split(needed, np.flatnonzero(np.diff(needed) > 1) + 1)
             parts = [joined((*where, slice(int(run[0]), int(run[-1]) + 1))) for run in runs]
-            return np.asarray(np.concatenate(parts, len(where)).take(places, len(where)))
+            held = np.concatenate(parts, len(where)) if parts[1:] else parts[0]
+            return _taken(held, places, len(where))
 
         return joined(())
 
@@ -148,6 +149,15 @@ class Tiling:
             at * step for at, step in zip(places, dense_strides(self._sizes), strict=True)
         )
         return values, np.append(in_whole, -1).take(indices)  # the last is for a gap
+
+
+def _taken(x: Array, places: Array, axis: int) -> Array:
+    """As `take`, but the longest run of places is a slice, which is copied many times as fast."""
+    ends = np.concatenate([[0], np.flatnonzero(np.diff(places) != 1) + 1, [len(places)]])
+    first, stop = ends[np.diff(ends).argmax() :][:2]
+    before, lead = (slice(None),) * axis, places[first]
+    parts = places[:first], slice(lead, lead + stop - first), places[stop:]
+    return np.concatenate([x[(*before, part)] for part in parts], axis)
 
 
 def place_of(tile: Sequence[Span]) -> tuple[slice, ...]:
