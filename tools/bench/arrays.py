@@ -23,6 +23,7 @@ import bottleneck as bn
 import cv2
 import numbagg
 import numpy as np
+import skimage.filters
 
 import pooldnn as dnn
 from pooldnn import ndimage
@@ -69,6 +70,39 @@ def filters(kind: str, sizes: list[int], sigmas: list[float], medians: list[int]
     for n in medians:
         median = filtered("median_filter", x, n, mode="nearest")
         yield Job(f"median {n} {kind}", median, lambda: cv2.medianBlur(x, n))
+
+
+def edges_and_shapes(side: int, radius: int) -> Iterator[Job]:
+    real, grey = picture("f32", side), picture("u8", side)
+    disk = np.hypot(*np.ogrid[-radius : radius + 1, -radius : radius + 1]) <= radius
+    element, mask = disk.view(np.uint8), grey > 1
+    weights = rng.dirichlet(np.ones(disk.size * 4)).reshape(2 * len(disk), -1).astype(np.float32)
+    mirrored = {
+        "sobel": (partial(ndimage.sobel, real), partial(cv2.Sobel, real, -1, 1, 0)),
+        "laplace": (partial(ndimage.laplace, real), partial(cv2.Laplacian, real, -1)),
+        "weights": (
+            partial(ndimage.correlate, real, weights),
+            partial(cv2.filter2D, real, -1, weights),
+        ),
+    }
+    for name, (ours, theirs) in mirrored.items():
+        yield Job(f"{name} {side}", partial(ours, mode="mirror"), theirs, 1e-2)
+    yield Job(
+        f"top-hat {side}",
+        partial(ndimage.black_tophat, grey, footprint=disk, mode="nearest"),
+        partial(cv2.morphologyEx, grey, cv2.MORPH_BLACKHAT, element),
+    )
+    yield Job(
+        f"binary opening {side}",
+        partial(ndimage.binary_opening, mask, disk),
+        partial(cv2.morphologyEx, mask.view(np.uint8), cv2.MORPH_OPEN, element, borderValue=0),
+    )
+    clear = np.s_[radius:-radius, radius:-radius]  # of the border, which the peer leaves out
+    yield Job(
+        f"median of a disk {side}",
+        lambda: ndimage.median_filter(grey, footprint=disk)[clear],
+        lambda: skimage.filters.rank.median(grey, disk)[clear],
+    )
 
 
 def grids(shape: tuple[int, int], n: int) -> Iterator[Job]:
@@ -128,6 +162,8 @@ def jobs() -> Iterator[Job]:
     yield from filters("rgb", [3, 101], [1, 4], [3])
     yield from filters("u16", [5, 51], [], [])
     yield from filters("f32", [3, 15, 101], [1, 4], [3, 5])
+    yield from edges_and_shapes(512, 3)
+    yield from edges_and_shapes(2048, 12)
     yield from grids((1800, 3600), 4)
     yield from rolling((2_000_000,), [10, 1000, 100_000])
     yield from rolling((100_000, 32), [365])

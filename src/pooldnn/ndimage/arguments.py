@@ -65,10 +65,14 @@ def real_array(field: str, given: Any) -> Array:
     return array
 
 
+def names_a_dtype(output: Any) -> bool:
+    return output is None or isinstance(output, type | np.dtype | str)
+
+
 def input_and_output(given: Any, output: Any) -> tuple[Array, Array]:
     """`output` is an array, a dtype, or None for the input's dtype. A new one lies as the input."""
     x = real_array("input", given)
-    if output is None or isinstance(output, type | np.dtype | str):
+    if names_a_dtype(output):
         try:
             dtype = x.dtype.newbyteorder("=") if output is None else np.dtype(output)
         except TypeError:

@@ -70,8 +70,12 @@ def binary_opening(
     axes: Any = None,
 ) -> Array:
     """An erosion and then a dilation, which removes what is smaller than the `structure`."""
-    element = _Element(structure, iterations, mask, border_value, origin, axes)
-    return element.apply(input, output, Reduction.min, Reduction.max)
+    eroded = binary_erosion(
+        input, structure, iterations, mask, None, border_value, origin, axes=axes
+    )
+    return binary_dilation(
+        eroded, structure, iterations, mask, output, border_value, origin, axes=axes
+    )
 
 
 def binary_closing(
@@ -87,8 +91,12 @@ def binary_closing(
     axes: Any = None,
 ) -> Array:
     """A dilation and then an erosion, which fills holes that are smaller than the `structure`."""
-    element = _Element(structure, iterations, mask, border_value, origin, axes)
-    return element.apply(input, output, Reduction.max, Reduction.min)
+    dilated = binary_dilation(
+        input, structure, iterations, mask, None, border_value, origin, axes=axes
+    )
+    return binary_erosion(
+        dilated, structure, iterations, mask, output, border_value, origin, axes=axes
+    )
 
 
 class _Element(NamedTuple):
@@ -101,7 +109,7 @@ class _Element(NamedTuple):
     origin: Any
     axes: Any
 
-    def apply(self, input: Any, output: Any, *reductions: Reduction) -> Array:
+    def apply(self, input: Any, output: Any, reduction: Reduction) -> Array:
         iterations, y = whole_number("iterations", self.iterations), _flags("input", input)
         _, out = input_and_output(y, output if isinstance(output, np.ndarray) else None)
         axes, mask = axes_of(y, self.axes), None if self.mask is None else _flags("mask", self.mask)
@@ -110,17 +118,15 @@ class _Element(NamedTuple):
         usual = generate_binary_structure(len(axes), 1)
         structure = usual if self.structure is None else _flags("structure", self.structure)
         used = arguments.over_all_axes("structure", structure, y, axes)
-        is_one_step = (iterations, len(reductions)) == (1, 1) and mask is None
-        for reduction in reductions:
-            step = self._step(reduction, used, axes)
-            if is_one_step:
-                return step(y, out)
-            for _ in range(iterations) if iterations > 0 else count():
-                before, y = y, step(y, np.empty_like(y))
-                if mask is not None:
-                    y = before ^ ((before ^ y) & mask)
-                if iterations != 1 and np.array_equal(before, y):
-                    break
+        step = self._step(reduction, used, axes)
+        if iterations == 1 and mask is None:
+            return step(y, out)
+        for _ in range(iterations) if iterations > 0 else count():
+            before, y = y, step(y, np.empty_like(y))
+            if mask is not None:
+                y = before ^ ((before ^ y) & mask)
+            if np.array_equal(before, y):
+                break
         out[...] = y
         return out
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ from pooldnn.filtering.desc import Reduction
 from pooldnn.ndimage import arguments
 from pooldnn.ndimage.arguments import axes_of, input_and_output, real_array, run
 from pooldnn.ndimage.repeats import repeatable
+
+Steps = tuple[Callable[..., Array], Callable[..., Array]]
 
 
 class _Element(NamedTuple):
@@ -54,13 +57,20 @@ class _Element(NamedTuple):
         spans = arguments.with_terms(spans, used)
         return run(reduction, (x, out), spans, self.cval, raised.tolist())
 
-    def opened(self, x: Array, output: Any) -> Array:
-        eroded = self.apply(Reduction.min, x, _between(x))
-        return self.apply(Reduction.max, eroded, output, flipped=True)
+    def in_turn(self, steps: Steps, input: Any, output: Any) -> Array:
+        """Each step is a public call, so that a repeat of it is quick."""
+        x, (first, second), window = real_array("input", input), steps, self[:3]
+        options = {"mode": self.mode, "cval": self.cval, "origin": self.origin, "axes": self.axes}
+        between = np.uint8 if x.dtype.kind == "b" else None  # heights can take a bool past 1
+        output = x.dtype.newbyteorder("=") if output is None else output
+        return second(first(x, *window, between, **options), *window, output, **options)
 
-    def closed(self, x: Array, output: Any) -> Array:
-        dilated = self.apply(Reduction.max, x, _between(x), flipped=True)
-        return self.apply(Reduction.min, dilated, output)
+    def beside(self, steps: Steps, input: Any, output: Any) -> tuple[Array, Array, Array]:
+        """The input, the result of the steps, and the output, which holds that if it can."""
+        x, out = input_and_output(input, output)
+        if arguments.names_a_dtype(output):
+            return x, (y := self.in_turn(steps, x, output)), y
+        return x, self.in_turn(steps, x, out.dtype if np.may_share_memory(x, out) else out), out
 
 
 @repeatable
@@ -188,7 +198,7 @@ def grey_opening(
 ) -> Array:
     """An erosion and then a dilation, which removes bright details."""
     element = _Element(size, footprint, structure, mode, cval, origin, axes)
-    return element.opened(*input_and_output(input, output))
+    return element.in_turn((grey_erosion, grey_dilation), input, output)
 
 
 def grey_closing(
@@ -205,7 +215,7 @@ def grey_closing(
 ) -> Array:
     """A dilation and then an erosion, which removes dark details."""
     element = _Element(size, footprint, structure, mode, cval, origin, axes)
-    return element.closed(*input_and_output(input, output))
+    return element.in_turn((grey_dilation, grey_erosion), input, output)
 
 
 def morphological_gradient(
@@ -241,8 +251,7 @@ def white_tophat(
 ) -> Array:
     """The input less its opening: the bright details that are smaller than the window."""
     element = _Element(size, footprint, structure, mode, cval, origin, axes)
-    x, out = input_and_output(input, output)
-    return _difference(x, element.opened(x, _apart(x, out)), out)
+    return _difference(*element.beside((grey_erosion, grey_dilation), input, output))
 
 
 def black_tophat(
@@ -259,21 +268,11 @@ def black_tophat(
 ) -> Array:
     """The closing less the input: the dark details that are smaller than the window."""
     element = _Element(size, footprint, structure, mode, cval, origin, axes)
-    x, out = input_and_output(input, output)
-    return _difference(element.closed(x, _apart(x, out)), x, out)
-
-
-def _apart(x: Array, out: Array) -> Any:
-    """Where a result of out's dtype can go while x is still needed."""
-    return out.dtype if np.may_share_memory(x, out) else out
+    x, closed, out = element.beside((grey_dilation, grey_erosion), input, output)
+    return _difference(closed, x, out)
 
 
 def _difference(x: Array, y: Array, out: Array) -> Array:
     subtract = np.not_equal if x.dtype == y.dtype == bool else np.subtract
     subtract(x, y, out=out, casting="unsafe")
     return out
-
-
-def _between(x: Array) -> Any:
-    """The dtype after the first of two steps. Heights can take a bool past 1."""
-    return np.uint8 if x.dtype.kind == "b" else None
