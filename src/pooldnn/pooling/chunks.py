@@ -60,18 +60,8 @@ class RowChunks:
         """`sizes` are the chunk and the step, and so many pixels are irregular at either end."""
         (size, step), (first, margin) = sizes, irregular
         head, tail = round_up(first, step), round_up(margin, step)
-        segment = max(1, segment // size) * size
-        return cls(
-            RunTime(total),
-            head + size + tail,
-            size,
-            head,
-            tail,
-            margin,
-            segment,
-            step,
-            size == step,
-        )
+        model, segment = head + size + tail, max(1, segment // size) * size
+        return cls(RunTime(total), model, size, head, tail, margin, segment, step, size == step)
 
     @property
     def fits(self) -> bool:
@@ -122,9 +112,8 @@ class Segment:
         if isinstance(self.has_head, bool) or isinstance(self.has_tail, bool):
             return 0, self.row.total
         first, stop = self.row.head + self.first, self.row.head + self.stop
-        return self.b.select(self.has_head, 0, first), self.b.select(
-            self.has_tail, self.row.total, stop
-        )
+        select = self.b.select
+        return select(self.has_head, 0, first), select(self.has_tail, self.row.total, stop)
 
     def chunks(self) -> Iterator[Chunk]:
         """Yield each chunk with the builder inside the loop or branch that it belongs to."""

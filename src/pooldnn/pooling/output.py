@@ -20,6 +20,7 @@ from pooldnn.pooling.windows import Span
 
 # Up to here n * (1 / n) is 1 in f32, so a flat region keeps its value without a division.
 _RECIPROCAL_TAPS = 40
+_OPERATIONS_A_FUNCTION = 6
 
 Spans = Sequence[Span]  # of a window's three axes; only the last may differ between lanes
 Operands = Callable[[int], Value]
@@ -86,10 +87,15 @@ def only_compares(problem: Problem) -> bool:
 
 
 def cycles(problem: Problem) -> float:
-    """To write one vector."""
-    return (
-        (1 if only_compares(problem) else 2) + 2 * problem.has_workspace + 6 * problem.alg.is_spread
-    )
+    """An estimate of what it takes to finish and store one vector of outputs."""
+    value = 1 if only_compares(problem) else 2
+    index, variance = 2 * problem.has_workspace, 6 * problem.alg.is_spread
+    return value + index + variance
+
+
+def post_op_operations(problem: Problem) -> int:
+    """Roughly how much code the post-ops add for each vector."""
+    return _OPERATIONS_A_FUNCTION * problem.stage.formula.function_count
 
 
 def divisor(problem: Problem, spans: Spans, kind: Type) -> Operand:

@@ -1,6 +1,13 @@
 """Small and middling windows: down the columns first, then along the row.
 
-`tiling` sizes the tiles, and `tile` or `staged` emits one.
+A 3×3 maximum, in a tile of two output rows. Both need rows 1 and 2, which are combined once:
+
+    row 0   1 5 2 0              down the columns    along the row
+    row 1   4 0 3 1    rows 0-2      4 5 3 6             5 6
+    row 2   2 1 0 6    rows 1-3      4 2 7 6             7 7
+    row 3   0 2 7 1
+
+`tiling` sizes the tiles. `tile` keeps the reduced columns in registers, and `staged` in scratch.
 """
 
 from __future__ import annotations
@@ -26,7 +33,7 @@ class Sweep(Tiling):
             segment = self.row.segment_at(b, number)
             with covering(b, *self.bands.bounds(b, band), self.height, self.bands.total) as oh:
                 for is_redo in reduction.attempts(b, self.packing.shape):
-                    if self.rows and not is_redo:
+                    if self.rows.are_unrolled and not is_redo:
                         tile(self, plane, reduction, od, oh).emit(segment)
                     else:
                         with b.loop(0, self.height) as i:

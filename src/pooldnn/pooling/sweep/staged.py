@@ -53,16 +53,15 @@ class LoopedStagedTile(LoopedTile):
         b, row = self.b, self.plan.row
         if not self.plan.pads_its_stage or chunk.pixels.start < row.model - row.tail:
             return super()._width(chunk, lanes)
-        outputs = b.value(chunk.shift, I64).to(I32) + b.value(
-            per_lane(b, lanes, int), self.packing.shape
-        )
+        first = b.value(chunk.shift, I64).to(I32)
+        outputs = first + b.value(per_lane(b, lanes, int), self.packing.shape)
         return clip(b, self.problem.axes[2], outputs)
 
     def _prefetch_columns(self, x: Int, channel: Int) -> None:
         """Rows that are looped over are left to the hardware."""
 
     def _prefetch_next_tile(self, row: Int, chunk: Chunk) -> None:
-        """So are those of the next tile."""
+        """The next tile's rows are left to the hardware too."""
 
     def _stage(self, first: Int, x: Int, pixels: int, base: Int, channel: Int) -> None:
         """Reduce and keep the columns of some pixels, `x` after the segment's first."""
@@ -95,21 +94,20 @@ class LoopedStagedTile(LoopedTile):
     def _staged(self, origins: list[Value], number: int) -> list[State]:
         assert self.plan.stage
         pairs = zip(origins, self.rows.identity, strict=True)
-        at = number * (
-            self.packing.lanes if self.packing.spans_pixels else self.plan.stage.channels
-        )
+        pitch = self.packing.lanes if self.packing.spans_pixels else self.plan.stage.channels
+        at = number * pitch
         return [tuple(self.b.load(to.at(at, like.type.element), like.type) for to, like in pairs)]
 
 
 class StagedTile(LoopedStagedTile, UnrolledTile):
-    """Several output rows."""
+    """A staged tile of several output rows, whose input rows are unrolled."""
 
     def _prefetch_columns(self, x: Int, channel: Int) -> None:
         with self.b.when(self.b.compare("ne", self.problem.is_far, 0)):
             self._prefetch_pixels(x, self.packing.period, channel, level=2)
 
     def _prefetch_next_tile(self, row: Int, chunk: Chunk) -> None:
-        """Memory would stand idle while this tile goes along its rows."""
+        """Fetch the next tile's rows, or memory would idle while this one goes along its own."""
         (depth, height, across), src, packing = self.problem.axes, self.problem.src, self.packing
         if packing.group > 1 or not packing.spans_pixels:
             return  # it only slows pixels of several channels

@@ -52,7 +52,7 @@ class _Kept(NamedTuple):
 
 
 class LoopedTile:
-    """One output row, which loops over its window's rows."""
+    """A tile of one output row, which loops over its window's rows."""
 
     def __init__(self, plan: Tiling, plane: Plane, reduction: Reduction, od: Int, oh: Int) -> None:
         self.b, self.plan, self.plane, self.reduction = plane.b, plan, plane, reduction
@@ -66,14 +66,12 @@ class LoopedTile:
 
     def emit(self, segment: Segment) -> None:
         rows = [self._output_row(i) for i in range(self.height)]
-        kept = self._shared_columns(segment)
+        kept, stride = self._shared_columns(segment), self.problem.axes[2].stride
         for chunk in segment.chunks():
             with self.plan.each_channel_group(self.b) as channel:
                 self._look_ahead(chunk, channel, rows)
-                x = chunk.shift * (stride := self.problem.axes[2].stride)
-                own = self.packing.vectors(
-                    range(chunk.pixels.start * stride, chunk.pixels.stop * stride)
-                )
+                x, pixels = chunk.shift * stride, chunk.pixels
+                own = self.packing.vectors(range(pixels.start * stride, pixels.stop * stride))
                 columns = self._columns(self._inputs(chunk), self._in_row(x, channel), own)
                 if chunk.is_in_stride:
                     columns = kept.before(columns)
@@ -133,7 +131,7 @@ class LoopedTile:
         return span_per_lane(self.b, self.plan.across, lanes)
 
     def _load(self, rows: list[Value], lanes: list[Lanes]) -> list[State]:
-        """Every one of these vectors, from every one of these rows."""
+        """Load every one of these vectors from every one of these rows."""
         offsets = [offsets_of(self.problem.src, each) for each in lanes]
         loads = [self.b.load_lanes(row, self.element, at) for row in rows for at in offsets]
         return self.reduction.lift(self.b, loads)
@@ -165,12 +163,15 @@ class _Tap(NamedTuple):
 
 
 class UnrolledTile(LoopedTile):
-    """Several output rows, wholly in registers."""
+    """A tile of several output rows, wholly in registers."""
 
     def __init__(self, plan: Tiling, plane: Plane, reduction: Reduction, od: Int, oh: Int) -> None:
         super().__init__(plan, plane, reduction, od, oh)
         (depth, height, _), strides = self.problem.axes, self.problem.src.strides
-        self.corner, self.height = plane.src.at(0, depth.start(od), height.start(oh), 0), plan.rows
+        self.corner, self.height = (
+            plane.src.at(0, depth.start(od), height.start(oh), 0),
+            plan.height,
+        )
         slabs = list(self._taps(depth, od, 1, strides[DEPTH]))
         rows = self._taps(height, oh, self.height, strides[HEIGHT])
         self.sources = [(slab, row) for row in rows for slab in slabs]
@@ -232,18 +233,13 @@ class UnrolledTile(LoopedTile):
             if self.plane.workspace:
                 taps = (at.number * height.kernel + tap.number for at, tap in self.sources[taken])
                 pairs = zip(states, taps, strict=True)
-                states = [
-                    reduction.at_offset(b, state, tap * across.kernel) for state, tap in pairs
-                ]
+                states = [reduction.at_offset(b, x, tap * across.kernel) for x, tap in pairs]
             return reduction.merge(b, states, ordered=True)
 
         @cache
         def column(number: int) -> list[State]:
-            if (
-                self.plan.prefetch == Prefetch.ALWAYS
-                and self.plan.channel_groups == 1
-                and (number in own or across.adaptive)
-            ):
+            fetches = self.plan.prefetch == Prefetch.ALWAYS and self.plan.channel_groups == 1
+            if fetches and (number in own or across.adaptive):
                 self._prefetch_vector(along, inputs[number], number)
             reduced = sliding(partial(through_depth, inputs[number]), windows, combine)
             return [reduced(i) for i in range(len(windows))]
@@ -292,7 +288,7 @@ class UnrolledTile(LoopedTile):
             look_ahead(self.b, Tensor(src, start), pixels, channel, group, level=level)
 
     def _prefetch_vector(self, along: Int, lanes: Lanes, number: int) -> None:
-        """Once a cache line, and among the loads: a burst at a chunk's start is a little slower."""
+        """Prefetch once a cache line, among the loads: a burst at a chunk's start is slower."""
         if number * self.packing.lanes * self.element.size % CACHE_LINE == 0:
             at = next(at for at in offsets_of(self.problem.src, lanes) if at is not None)
             for start in self._unread_rows(along):

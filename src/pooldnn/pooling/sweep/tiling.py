@@ -21,25 +21,34 @@ from pooldnn.pooling.problem import Problem
 from pooldnn.pooling.reduction import reduction_for
 from pooldnn.pooling.windows import is_long, most_overhang, overhang, usual_taps
 
-_MOST_UNROLLED_ROWS = 32
-_WIDEST_KERNEL = 64
-_SPARSEST_ROW = 8
-_CACHE_WAYS = 12  # more rows than this, read side by side, evict one another
-_ROWS_IN_REGISTERS = 3  # of an overlapping window; the columns of a taller one are staged
-# Sizes of code, in vector operations. They bound the time to compile.
+# These bound the time to compile. Operations are on vectors.
+_MOST_UNROLLED_ROWS, _WIDEST_KERNEL = 32, 64
 _CHUNK_OPERATIONS, _ROW_OPERATIONS, _MOST_OPERATIONS = 200, 600, 2500
-_ITEM_BYTES, _SEGMENT_ELEMENTS = 32768, 32768
-_POST_OP_OPERATIONS = 6
-_FEWEST_WHOLE_CHUNKS = 5
 _MOST_KERNELS, _FEWEST_LONG_OUTPUTS = 8, 8  # for all sizes, and in a vector of any of them
-_SMALL_PIXEL, _SHORT_ROW = 4 * CACHE_LINE, 8 * CACHE_LINE  # bytes
-_STAGED_PIXELS, _STAGE_BYTES = 48, 128 * 1024
+
+_ITEM_BYTES, _SEGMENT_ELEMENTS = 32768, 32768  # of src, in an item's band and in each of its rows
+_STAGED_PIXELS, _STAGE_BYTES = 48, 128 * 1024  # a staged segment's outputs, and its scratch
+_SPARSEST_ROW = 8  # the span of a row of zeros, over the elements that are read from it
+_FEWEST_WHOLE_CHUNKS = 5  # in a row whose last chunk may back up
+_ROWS_IN_REGISTERS = 3  # of an overlapping window; the columns of a taller one are staged
+_CACHE_WAYS = 12  # more rows than this, read side by side, evict one another
+_SMALL_PIXEL, _SHORT_ROW = 4 * CACHE_LINE, 8 * CACHE_LINE  # bytes that the hardware fetches ahead
 
 
 class Prefetch(Enum):
     NEVER = auto()
     FAR = auto()  # only in a problem too large for the caches
     ALWAYS = auto()
+
+
+class TileRows(NamedTuple):
+    """A tile's output rows, and whether the input rows that they read are unrolled or a loop."""
+
+    height: int
+    are_unrolled: bool = True
+
+
+_ONE_LOOPED_ROW = TileRows(1, are_unrolled=False)
 
 
 class Stage(NamedTuple):
@@ -51,13 +60,11 @@ class Stage(NamedTuple):
 
 @dataclass(frozen=True)
 class Tiling(PackedPlan):
-    rows: int  # of a tile; 0 is one row, whose window's rows are looped over instead of unrolled
+    rows: TileRows
     row: RowChunks
     stage: Stage | None
     across: Axis  # the row, or the model of a long one
-    zeros: (
-        tuple[int, int] | None
-    )  # the start and length of a row of them that stands in for padding
+    zeros: tuple[int, int] | None  # the start and length of a row that stands in for padding
 
     @classmethod
     def fitted(cls, problem: Problem) -> Self | Refusal:
@@ -76,7 +83,7 @@ class Tiling(PackedPlan):
                 break
         else:
             return "Its rows have too few windows clear of the padding."
-        code = _operations(problem, packing, 0 if stage else rows, row.emitted_pixels)
+        code = _operations(problem, packing, _ONE_LOOPED_ROW if stage else rows, row.emitted_pixels)
         if code > _MOST_OPERATIONS:
             return "Its code would take too long to compile."
         is_open = stage and _pads_its_stage(problem, packing)
@@ -88,20 +95,22 @@ class Tiling(PackedPlan):
         problem, (depth, height, across) = self.problem, self.problem.axes
         pixels = across.out if self.stage else min(self.row.size, across.out)
         loaded, stored, along = _chunk_vectors(problem, self.packing, pixels)
-        rows = _rows_read(problem, self.rows) if self.rows else usual_taps(depth, height)
-        if not self.rows:
-            hops = self.channel_groups > 1
-            down = rows * (2.5 + hops + 3 / loaded)
-        elif self.stage:
-            down = 1.5 * rows + 4 * self.height
-        else:
-            down = 1.5 * rows + 3 * max(rows - _CACHE_WAYS, 0)
-        shuffles = 0.6 * across.kernel * self.packing.spans_pixels
         written = stored * self.height
-        steps = loaded * down + written * (0.4 * along + shuffles)
-        chunk = steps * reduction_for(problem).step_cycles + 1.5 * written * output.cycles(problem)
+        combining, shuffling = 0.4 * along, 0.6 * across.kernel * self.packing.spans_pixels
+        steps = loaded * self._column_steps(loaded) + written * (combining + shuffling)
+        writing = 1.5 * written * output.cycles(problem)
+        chunk = steps * reduction_for(problem).step_cycles + writing
         tiles = depth.out * ceil_div(height.out, self.height)
         return tiles * self.channel_groups * across.out / pixels * chunk
+
+    def _column_steps(self, vectors: int) -> float:
+        """The reduction's steps that it costs to go down one of a chunk's `vectors`."""
+        if not self.rows.are_unrolled:
+            loading, hopping, looping = 2.5, self.channel_groups > 1, 3 / vectors
+            return usual_taps(*self.problem.axes[:2]) * (loading + hopping + looping)
+        rows = _rows_read(self.problem, self.height)
+        loading, staging, evicting = 1.5 * rows, 4 * self.height, 3 * max(rows - _CACHE_WAYS, 0)
+        return loading + (staging if self.stage else evicting)
 
     @property
     def grid(self) -> list[int]:
@@ -110,7 +119,7 @@ class Tiling(PackedPlan):
 
     @property
     def height(self) -> int:
-        return max(self.rows, 1)
+        return self.rows.height
 
     @property
     def bands(self) -> Split:
@@ -121,7 +130,7 @@ class Tiling(PackedPlan):
 
     @property
     def prefetch(self) -> Prefetch:
-        """Of src."""
+        """When the tiles prefetch src."""
         if self.channel_groups == 1 and not self.stage:
             # Where a pixel is a whole line, each load would come with a prefetch.
             is_dear = self.problem.pixel_bytes >= CACHE_LINE and self.problem.axes[0].kernel == 1
@@ -134,9 +143,10 @@ class Tiling(PackedPlan):
 
     @property
     def keeps_columns(self) -> bool:
-        """In registers, from one chunk of the loop to the next."""
+        """Whether one chunk of the loop leaves its last columns in registers for the next."""
         is_looped = self.row.step and not self.row.only_steps and self.across.dilation == 1
-        return bool(self.rows and not self.stage and is_looped and self.packing.spans_pixels)
+        in_registers = self.rows.are_unrolled and not self.stage
+        return bool(in_registers and is_looped and self.packing.spans_pixels)
 
     @property
     def pads_its_stage(self) -> bool:
@@ -149,7 +159,7 @@ class Tiling(PackedPlan):
 
     @property
     def stage_bytes(self) -> int:
-        return self.rows * len(reduction_for(self.problem).types) * self.stage_row_bytes
+        return self.height * len(reduction_for(self.problem).types) * self.stage_row_bytes
 
     @property
     def scratch_bytes(self) -> int:
@@ -157,7 +167,7 @@ class Tiling(PackedPlan):
 
 
 def _model(across: Axis, row: RowChunks) -> Axis:
-    """Inputs that no window reads are left out, so that more sizes share it."""
+    """A short row that ends as a long one does. It omits unread inputs, so more sizes share it."""
     if not is_long(across):
         return across
     past = max(overhang(across), 0)
@@ -167,7 +177,7 @@ def _model(across: Axis, row: RowChunks) -> Axis:
 
 
 def _pads_its_stage(problem: Problem, packing: Packing) -> bool:
-    """With the identity past the row's end, one kernel serves wherever the last window stops."""
+    """Whether the identity is staged past the row's end, so that one kernel serves every ending."""
     is_open = is_long(problem.axes[2]) and packing.spans_pixels and problem.has_small_positions
     return is_open and not problem.has_workspace
 
@@ -177,8 +187,8 @@ def _endless_model(across: Axis, row: RowChunks, packing: Packing) -> Axis:
     return Axis(size, row.model, across.kernel, across.stride, across.dilation, across.before)
 
 
-def _zeros(problem: Problem, rows: int) -> tuple[int, int] | None:
-    is_padded = rows and any(axis.is_clipped for axis in problem.axes[:2])
+def _zeros(problem: Problem, rows: TileRows) -> tuple[int, int] | None:
+    is_padded = rows.are_unrolled and any(axis.is_clipped for axis in problem.axes[:2])
     if not is_padded or reduction_for(problem).idempotent:
         return None
     start, length = _row_span(problem)
@@ -186,7 +196,6 @@ def _zeros(problem: Problem, rows: int) -> tuple[int, int] | None:
 
 
 def _is_worth_staging(problem: Problem, packing: Packing) -> bool:
-    """Registers share a short row's columns as well, and a pixel's few taps in each slab."""
     _, height, across = problem.axes
     if not _can_unroll(problem):
         return False
@@ -197,17 +206,18 @@ def _is_worth_staging(problem: Problem, packing: Packing) -> bool:
             return True
     if not _overlaps(across):
         return False
+    # Registers share a short row's columns as well, and a pixel's few taps in each slab.
     if packing.group == 1 and not is_long(across) and across.size <= 4 * packing.lanes:
         return height.kernel > _ROWS_IN_REGISTERS + 2
     is_one_vector = problem.channels == packing.lanes
     return (height.kernel if is_one_vector else _rows_read(problem, 1)) > _ROWS_IN_REGISTERS
 
 
-def _in_registers(problem: Problem, packing: Packing) -> tuple[int, RowChunks, None]:
+def _in_registers(problem: Problem, packing: Packing) -> tuple[TileRows, RowChunks, None]:
     across = problem.axes[2]
     # Large pixels fall into few of the cache's sets, where many rows would evict one another.
     tallest = 4 if packing.spans_pixels or CACHE_LINE < problem.pixel_bytes <= _SMALL_PIXEL else 2
-    rows = _tile_rows(problem, tallest) if _can_unroll(problem) else 0
+    rows = _tile_rows(problem, tallest) if _can_unroll(problem) else _ONE_LOOPED_ROW
     segment = _SEGMENT_ELEMENTS // (problem.channels * across.stride)
     if across.adaptive:
         return rows, RowChunks.unrolled(across.out), None
@@ -218,24 +228,24 @@ def _in_registers(problem: Problem, packing: Packing) -> tuple[int, RowChunks, N
     return rows, _row_chunks(problem, packing, size, segment), None
 
 
-def _staged(problem: Problem, packing: Packing) -> tuple[int, RowChunks, Stage]:
+def _staged(problem: Problem, packing: Packing) -> tuple[TileRows, RowChunks, Stage]:
     across, channels, period = problem.axes[2], problem.channels, packing.period
     # Rows of many channels lie far apart, often in the same cache sets, so fewer go in a tile.
     fewest = 2 if problem.has_workspace else 4
     tallest = 10 if channels == packing.group else min(max(problem.axes[1].kernel - 1, fewest), 10)
     rows = _tile_rows(problem, tallest)
-    columns = _STAGE_BYTES // (rows * reduction_for(problem).state_bytes)
+    columns = _STAGE_BYTES // (rows.height * reduction_for(problem).state_bytes)
     if packing.spans_pixels:
-        row = _row_in_registers(problem, packing, 0, columns // (4 * channels * across.stride))
+        segment = columns // (4 * channels * across.stride)
+        row = _row_in_registers(problem, packing, _ONE_LOOPED_ROW, segment)
         row = _with_open_end(problem, row) if _pads_its_stage(problem, packing) else row
     else:
         row = _row_chunks(problem, packing, min(max(across.kernel - 1, 6), 12), _STAGED_PIXELS)
     reach = (row.widest_segment - 1) * across.stride + across.extent + period - 1
-    reach = (
-        reach + 2 * period + max(most_overhang(across), 0)
-        if is_long(across)
-        else min(reach, across.size)
-    )
+    if is_long(across):
+        reach += 2 * period + max(most_overhang(across), 0)
+    else:
+        reach = min(reach, across.size)
     pixels, group = round_up(reach, period), packing.group
     # Even slices, since a short last one would overlap its neighbour and redo its work.
     slices = Split.evenly(channels, max(columns // pixels, 2 * group))
@@ -243,14 +253,14 @@ def _staged(problem: Problem, packing: Packing) -> tuple[int, RowChunks, Stage]:
 
 
 def _reads_in_order(problem: Problem) -> bool:
-    """Or so nearly that the hardware fetches ahead as well as we could."""
+    """Whether src is read so nearly in order that the hardware fetches ahead as well as we can."""
     depth, height, across = problem.axes
     is_short = not is_long(across) and across.size * problem.pixel_bytes <= _SHORT_ROW
     return depth.kernel == 1 and (height.kernel == 1 or (is_short and not _overlaps(height)))
 
 
 def _with_open_end(problem: Problem, row: RowChunks) -> RowChunks:
-    """Its tail is only there to count the taps of the windows that may be cut short."""
+    """The row with a tail whose only task is to count the taps of windows that may be cut short."""
     across = problem.axes[2]
     margin = 0 if problem.alg.is_extremum else ceil_div(most_overhang(across), across.stride)
     tail = round_up(margin, row.step)
@@ -287,14 +297,15 @@ def _can_unroll(problem: Problem) -> bool:
     return has_stand_in or not (depth.is_clipped or height.is_clipped)
 
 
-def _tile_rows(problem: Problem, most: int) -> int:
+def _tile_rows(problem: Problem, most: int) -> TileRows:
     """The tile height that does least work, given that the last tile overlaps its neighbour."""
     height = problem.axes[1]
     heights = range(1, min(most if _overlaps(height) else 1, height.out) + 1)
     allowed = [n for n in heights if _rows_read(problem, n) <= _MOST_UNROLLED_ROWS]
     if is_long(height):
-        return allowed[-1]
-    return min(allowed, key=lambda n: ceil_div(height.out, n) * (_rows_read(problem, n) + n))
+        return TileRows(allowed[-1])
+    best = min(allowed, key=lambda n: ceil_div(height.out, n) * (_rows_read(problem, n) + n))
+    return TileRows(best)
 
 
 def _chunk_vectors(problem: Problem, packing: Packing, pixels: int) -> tuple[int, int, int]:
@@ -303,7 +314,8 @@ def _chunk_vectors(problem: Problem, packing: Packing, pixels: int) -> tuple[int
     stride = ceil_div(across.size, across.out) if across.adaptive else across.stride
     shuffles = min(stride, packing.lanes) if packing.spans_pixels else 0
     columns = min((pixels - 1) * stride + across.extent, pixels * across.kernel * packing.period)
-    along = min(across.kernel, 6) * (1 + bool(shuffles)) + 2 * shuffles
+    taps, striding = min(across.kernel, 6), 2 * shuffles  # wider windows share their taps
+    along = taps * (1 + bool(shuffles)) + striding
     if across.adaptive or across.dilation > 1 or (stride % 2 and stride > 1):
         along = across.kernel * (1 + shuffles)
     columns = columns if is_long(across) else min(columns, across.size)
@@ -311,13 +323,13 @@ def _chunk_vectors(problem: Problem, packing: Packing, pixels: int) -> tuple[int
     return loaded, stored, along
 
 
-def _operations(problem: Problem, packing: Packing, rows: int, pixels: int) -> int:
-    """Roughly how much code a chunk of a tile takes. No rows means a loop over them."""
-    (loaded, stored, along), tall = _chunk_vectors(problem, packing, pixels), max(rows, 1)
+def _operations(problem: Problem, packing: Packing, rows: TileRows, pixels: int) -> int:
+    """Roughly how much code a chunk of a tile takes."""
+    loaded, stored, along = _chunk_vectors(problem, packing, pixels)
     load = 2 * packing.lanes if is_scattered(problem) else 2
-    column = (_rows_read(problem, rows) if rows else 1) * load + tall
-    along += _POST_OP_OPERATIONS * problem.stage.formula.function_count
-    return (loaded * column + stored * tall * along) * len(reduction_for(problem).types)
+    column = (_rows_read(problem, rows.height) if rows.are_unrolled else 1) * load + rows.height
+    along += output.post_op_operations(problem)
+    return (loaded * column + stored * rows.height * along) * len(reduction_for(problem).types)
 
 
 def _row_chunks(
@@ -340,14 +352,16 @@ def _row_chunks(
     return RowChunks.of(across.out, size, regular, segment_pixels)
 
 
-def _row_in_registers(problem: Problem, packing: Packing, rows: int, segment: int) -> RowChunks:
+def _row_in_registers(
+    problem: Problem, packing: Packing, rows: TileRows, segment: int
+) -> RowChunks:
     """A whole row if its code is short, and else chunks that are."""
     across, period = problem.axes[2], packing.period
     if not is_long(across) and _operations(problem, packing, rows, across.out) <= _ROW_OPERATIONS:
         return RowChunks.unrolled(across.out)
     one, two = (_operations(problem, packing, rows, n * period) for n in (1, 2))
     size = period * max(1, min(_CHUNK_OPERATIONS // max(1, two - one), 8))
-    if rows and is_long(across) and _shares_inputs(across) and across.dilation == 1:
+    if rows.are_unrolled and is_long(across) and _shares_inputs(across) and across.dilation == 1:
         # Each chunk hands its last columns to the next, so short ones redo nothing.
         row = _row_chunks(problem, packing, min(size, 2 * period), segment, in_steps=True)
         return replace(row, only_steps=False)
@@ -357,5 +371,5 @@ def _row_in_registers(problem: Problem, packing: Packing, rows: int, segment: in
 
 
 def _goes_in_whole_chunks(across: Axis, size: int) -> bool:
-    """At stride 1 a chunk of one vector shares nothing, which is worse than backing up far."""
+    """Whether the last chunk backs up: at stride 1, single vectors would share nothing."""
     return across.stride == 1 and across.out >= _FEWEST_WHOLE_CHUNKS * size
