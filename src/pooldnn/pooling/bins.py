@@ -2,6 +2,13 @@
 
 An output row's columns are reduced into a line of scratch. A bin has one of three lengths, so all
 three are reduced from every pixel of the line on, and each output picks its own by a permutation.
+The maxima of 8 pixels in 3 bins, which are 0-2, 2-5 and 5-7:
+
+    the line     3   1   4   1   5   2   0   6
+    length 2     3   4   4   5   5   2   6
+    length 3    [4]  4   5   5   5  [6]
+    length 4     4   5  [5]  5   6
+
 Sums of integers are exact, so there a long bin is the difference of two running totals instead.
 """
 
@@ -66,7 +73,7 @@ class Bins(PackedPlan):
                     )
 
     def entry(self, b: KernelBuilder, table: int, element: Int) -> Value:
-        """Table 2 is the line."""
+        """The address of an element of a table in scratch. Table 2 is the line."""
         return b.scratch.at(table * self.table_bytes).at(element, I32)
 
     @classmethod
@@ -96,8 +103,9 @@ class Bins(PackedPlan):
     def busy_cycles(self) -> float:
         depth, height, across = self.problem.axes
         line, written = (len(self.packing.vectors(range(n))) for n in (across.size, across.out))
-        each = 6 if self.subtracts else across.kernel + 4
-        along = (line + written) * each + written * 4 * output.cycles(self.problem)
+        combining, picking = 2 if self.subtracts else across.kernel, 4
+        writing = written * 4 * output.cycles(self.problem)
+        along = (line + written) * (combining + picking) + writing
         down = len(self.columns.vectors(range(across.size))) * usual_taps(depth, height)
         return depth.out * height.out * (down + along)
 
@@ -111,7 +119,7 @@ class Bins(PackedPlan):
 
     @property
     def scratch_bytes(self) -> int:
-        """With room for the last bins' vectors to run over."""
+        """The tables and the line, with room for the last bins' vectors to run over."""
         line = (self.problem.axes[2].size + _LENGTHS + 2 * self.packing.lanes) * self.packing.group
         return 2 * self.table_bytes + line * _SLOT
 
@@ -176,7 +184,7 @@ class _Row:
                 b.store(address, total.value - column)
 
     def write(self, ow: Int, lanes: Lanes) -> None:
-        """One vector of outputs."""
+        """Pick one vector of outputs from the line, and write it."""
         b, plan, group = self.b, self.plan, self.packing.group
         pixel, channel = next(filter(None, lanes))
         element = (ow + pixel) * group + channel

@@ -1,7 +1,13 @@
 """Any window, one output pixel at a time, reading its rows as streams through memory.
 
 It is the quick way for global and other large windows that do not overlap. With few channels a
-vector holds several of a window's pixels.
+vector holds several of a window's pixels. The sum of a row of ten, in four lanes:
+
+     1  2  3  4
+     5  6  7  8     a run: up to eight vectors, of which the last may be masked
+     9 10  .  .
+    15 18 10 12     the running total, which takes in each run of each row
+    25 30  →  55    folded in halves, once for the window
 """
 
 from __future__ import annotations
@@ -68,10 +74,12 @@ class Direct(PackedPlan):
         # A row whose length varies ends in a run for each binary digit of it.
         digits = min(most_taps(across), across.kernel, _VECTORS_A_STEP * each).bit_length()
         runs = runs + digits / 2 if across.is_clipped else math.ceil(runs)
-        stores = rows * runs + 1 if self.scratch_bytes else 0
-        steps = rows * (0.75 * vectors + 2.5 * runs) + 0.5 * stores + 1.25 * math.log2(each)
-        group = steps * reduction_for(problem).step_cycles + 2.5 * output.cycles(problem)
-        return problem.outputs * (self.channel_groups * group + 3 * rows + 2)
+        loading, joining, folding = 0.75 * vectors, 2.5 * runs, 1.25 * math.log2(each)
+        spilling = 0.5 * (rows * runs + 1) if self.scratch_bytes else 0
+        steps = rows * (loading + joining) + spilling + folding
+        writing, finding_rows, finding_window = 2.5 * output.cycles(problem), 3 * rows, 2
+        group = steps * reduction_for(problem).step_cycles + writing
+        return problem.outputs * (self.channel_groups * group + finding_rows + finding_window)
 
     @property
     def grid(self) -> list[int]:
@@ -83,7 +91,7 @@ class Direct(PackedPlan):
 
     @property
     def scratch_bytes(self) -> int:
-        """For the running totals, unless registers hold them."""
+        """The room for the running totals, unless registers hold them."""
         if self.channel_groups <= _TOTALS_IN_REGISTERS:
             return 0
         channels = min(self.problem.channels, 2 * self.slices.size) + self.packing.lanes
@@ -133,10 +141,8 @@ class _Window:
                 (b.scratch.at(index * part_bytes).at(slot, part.type.element), part)
                 for index, part in enumerate(self.identity)
             ]
-            yield (
-                _StoredTotal(b, parts),
-                b.min(first + slot, last) if last % group else first + slot,
-            )
+            channel = b.min(first + slot, last) if last % group else first + slot
+            yield _StoredTotal(b, parts), channel
 
     def runs(self, count: Int) -> Iterator[tuple[Int, Vectors]]:
         """Cut a window's row into runs of known length: the first tap, and the vectors."""
@@ -156,15 +162,11 @@ class _Window:
             with b.loop(0, done, size) as tap:
                 yield tap, adjacent(size)
         else:
-            apart = part, each, part
-            stop, step, pitch = (
-                apart
-                if in_streams is True
-                else (
-                    b.select(in_streams, *pair)
-                    for pair in zip(apart, (done, size, each), strict=True)
-                )
-            )
+            stop, pitch = part, part
+            step: Int = each
+            if in_streams is not True:
+                pairs = (part, done), (each, size), (part, each)
+                stop, step, pitch = (b.select(in_streams, *pair) for pair in pairs)
             with b.loop(0, stop, step) as tap:
                 yield tap, [(i * pitch if i else 0, each) for i in range(size // each)]
         if not isinstance(count, int):
@@ -191,7 +193,7 @@ class _Window:
         return [*used, *[None] * (self.packing.lanes - len(used))]
 
     def reduce(self, at: Place, vectors: Vectors, offset: Int) -> State:
-        """A run, whose first tap is `offset` into the window."""
+        """Reduce a run, whose first tap is `offset` into the window."""
         b, reduction, gap = self.b, self.reduction, self.across.dilation
         src = self.plane.src.shifted(*at)
         places = (
@@ -201,9 +203,8 @@ class _Window:
         states = reduction.lift(b, [place.load(src) for place in places])
         for i, (first, taps) in enumerate(vectors if self.plane.workspace else ()):
             numbers = per_lane(b, self.lanes(taps), lambda pixel: pixel // gap)
-            states[i] = reduction.at_offset(
-                b, reduction.at_offset(b, states[i], offset + first), numbers
-            )
+            state = reduction.at_offset(b, states[i], offset + first)
+            states[i] = reduction.at_offset(b, state, numbers)
         reduction.settle(b)
         if (taps := vectors[-1][1]) < self.plan.pixels_a_vector:
             kept = [lane is not None for lane in self.lanes(taps)]

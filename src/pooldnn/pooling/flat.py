@@ -1,7 +1,13 @@
 """Stride-1 windows that keep a small planar picture's size, with the picture as one long row.
 
 Row by row, a width of 17 would leave 15 of 32 lanes idle. Here every vector is full: the pixel
-above is a width earlier, and what would wrap around the picture's side is masked.
+above is a width earlier, and what would wrap around the picture's side is masked. A 3×3 sum:
+
+    the picture      1  2  3 |  4  5  6 |  7  8  9
+    down, by ±3      5  7  9 | 12 15 18 | 11 13 15
+    its left         .  5  7 |  . 12 15 |  . 11 13     . is masked
+    its right        7  9  . | 15 18  . | 13 15  .
+    all three       12 21 16 | 27 45 33 | 24 39 28
 """
 
 from __future__ import annotations
@@ -23,7 +29,6 @@ from pooldnn.pooling.rows import Row, Rows
 from pooldnn.pooling.windows import Span, clip, is_long
 
 _MOST_OPERATIONS = 800  # of a picture; it bounds the time to compile
-_POST_OP_OPERATIONS = 6
 
 Steps = list[list[int]]  # in each, a pixel takes in its neighbours at these distances
 
@@ -44,25 +49,18 @@ class Flat(PackedPlan):
         if problem.channels > 1 or not all(map(_keeps_size, (height, across))):
             return "It takes small planar pictures, and stride-1 windows that keep their size."
         rows_adjoin = (v.strides[HEIGHT] == across.size * v.strides[WIDTH] for v in problem.views)
-        if (
-            problem.src.strides[WIDTH] != 1
-            or problem.dst.strides[WIDTH] != 1
-            or not all(rows_adjoin)
-        ):
+        is_dense = problem.src.strides[WIDTH] == problem.dst.strides[WIDTH] == 1
+        if not (is_dense and all(rows_adjoin)):
             return "It needs each row to start where the last one ends."
         if problem.has_workspace:
             return "It keeps no index."
         repeats_slabs = reduction.idempotent and depth.dilation == 1 and not depth.adaptive
-        if depth.is_clipped and not (
-            repeats_slabs and depth.kernel > max(depth.before, depth.after)
-        ):
+        has_real_slab = depth.kernel > max(depth.before, depth.after)
+        if depth.is_clipped and not (repeats_slabs and has_real_slab):
             return "It pads the depth only by reading a slab twice."
         plan = cls(problem, Packing.of(problem, reduction.element_bytes, height.size * across.size))
-        each = (
-            2 * plan.shifts
-            + depth.kernel
-            + _POST_OP_OPERATIONS * problem.stage.formula.function_count
-        )
+        shifting = 2 * plan.shifts  # a shuffle and a step
+        each = shifting + depth.kernel + output.post_op_operations(problem)
         if len(plan.vectors) * each * len(reduction.types) > _MOST_OPERATIONS:
             return "Its code would take too long to compile."
         return plan
@@ -77,28 +75,29 @@ class Flat(PackedPlan):
 
     @property
     def repeats_edges(self) -> bool:
-        """In place of a mask, where one permutation can. None moves single bytes."""
+        """Whether one permutation repeats the edges, in place of a mask. None moves bytes."""
         reduction = reduction_for(self.problem)
         return reduction.idempotent and reduction.element_bytes > 1
 
     @property
     def steps(self) -> tuple[Steps, Steps]:
-        """Down the columns, and along the rows."""
+        """The steps down the columns, and those along the rows."""
         _, height, across = self.problem.axes
         down = _doubling if reduction_for(self.problem).idempotent else _tap_by_tap
         return down(height), (_doubling if self.repeats_edges else _tap_by_tap)(across)
 
     @property
     def shifts(self) -> int:
-        """For each vector."""
+        """How many shifted neighbours each vector takes in."""
         return sum(len(step) for steps in self.steps for step in steps)
 
     @property
     def busy_cycles(self) -> float:
         problem, reduction = self.problem, reduction_for(self.problem)
         is_one_shuffle = reduction.element_bytes > 1 and not problem.isa.tuning.shuffles_in_halves
-        steps = problem.axes[0].kernel + self.shifts * (1.4 if is_one_shuffle else 2)
-        each = steps * reduction.step_cycles + 1.5 * output.cycles(problem)
+        loading, shifting = problem.axes[0].kernel, self.shifts * (1.4 if is_one_shuffle else 2)
+        writing = 1.5 * output.cycles(problem)
+        each = (loading + shifting) * reduction.step_cycles + writing
         return problem.axes[0].out * len(self.vectors) * each
 
     @property
@@ -117,7 +116,7 @@ def _tap_by_tap(axis: Axis) -> Steps:
 
 
 def _doubling(axis: Axis) -> Steps:
-    """For reductions that may count an element twice."""
+    """Steps that each up to double the window, for reductions that may count an element twice."""
     left, right, steps = axis.before, axis.kernel - 1 - axis.before, []
     while left or right:
         width = axis.kernel - left - right
@@ -143,7 +142,7 @@ class _Picture:
                 row = self.rows.merge([row, *(moved(row, distance) for distance in step)])
         for number in self.plan.vectors:
             lanes = self._lanes(number)
-            real = self._count(lanes, lambda axis, o: axis.real_taps(o))
+            real = self._count(lanes, Axis.real_taps)
             spans = self.slabs, Span(1, 1), Span(real, self._count(lanes, Axis.padded_taps))
             place = VectorPlace(self.plane, (0, self.od, 0, 0), lanes)
             output.write(self.reduction, row(number) or self.rows.identity, place, spans)

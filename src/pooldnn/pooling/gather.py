@@ -1,6 +1,14 @@
 """Gradients as a gather: each element of diff_src adds up the windows that hold it.
 
-So every element is written once, in f32 until the end, and no workspace can steer a write.
+Sums of 3 taps with a stride of 2, whose outputs have the gradients 10, 20 and 30:
+
+    input               0   1   2   3   4   5   6
+    its last window    10  10  20  20  30  30  30
+    the one before      .   .  10   .  20   .   .
+    diff_src           10  10  30  20  50  30  30
+
+Each of those rows is a shuffle of diff_dst. A maximum's term counts only where the workspace names
+that tap. Every element is written once, in f32 until the end, so no workspace can steer a write.
 """
 
 from __future__ import annotations
@@ -39,6 +47,7 @@ from pooldnn.pooling.windows import (
 _CHUNK_VECTORS = 6
 _MOST_TERMS = 400  # unrolled along a row; it bounds the time to compile
 _ITEM_ELEMENTS = 4096
+_CYCLES_AN_ADDITION, _CYCLES_A_ROUTED_TERM, _CYCLES_A_LOOPED_TERM = 1.25, 2.5, 8
 
 
 @dataclass(frozen=True)
@@ -81,13 +90,12 @@ class Gather(PackedPlan):
     def busy_cycles(self) -> float:
         problem, (depth, height, across) = self.problem, self.problem.axes
         vectors = self.channel_groups * len(self.packing.vectors(range(problem.extents[2])))
-        rows, visits = (
-            math.prod(problem.extents[:2]),
-            depth.out * height.out * usual_taps(depth, height),
-        )
+        rows = math.prod(problem.extents[:2])
+        visits = depth.out * height.out * usual_taps(depth, height)  # to rows of diff_dst
         if problem.has_workspace or not self.row:
-            return vectors * (visits * most_windows(across) * (2.5 if self.row else 8) + rows)
-        return vectors * (visits + rows * most_windows(across)) * 1.25
+            term = _CYCLES_A_ROUTED_TERM if self.row else _CYCLES_A_LOOPED_TERM
+            return vectors * (visits * most_windows(across) * term + rows)
+        return vectors * (visits + rows * most_windows(across)) * _CYCLES_AN_ADDITION
 
     @property
     def grid(self) -> list[int]:
@@ -97,9 +105,8 @@ class Gather(PackedPlan):
     @property
     def _bands(self) -> Split:
         _, height, width = self.problem.extents
-        return Split(
-            height, ceil_div(_ITEM_ELEMENTS, width * self.problem.channels), long_last=True
-        )
+        rows = ceil_div(_ITEM_ELEMENTS, width * self.problem.channels)
+        return Split(height, rows, long_last=True)
 
 
 def _rows(problem: Problem, widest: Packing) -> Iterator[tuple[Packing, RowChunks, Axis]]:
@@ -132,7 +139,7 @@ def _fixed_row(problem: Problem, packing: Packing) -> RowChunks:
 
 
 def _long_row(problem: Problem, packing: Packing, sizes: tuple[int, int]) -> tuple[RowChunks, Axis]:
-    """And its model. Chunks move by whole strides, so the tail takes what those leave over."""
+    """A long row's chunks and its model. Chunks move by whole strides; the tail takes the rest."""
     across, segment = problem.axes[2], 4 * _ITEM_ELEMENTS // problem.channels
     width, stride = across.size, across.stride
     if across.adaptive:
@@ -201,7 +208,7 @@ class _Row:
         return self._spread(totals, sources, chunk)
 
     def _routed_by_tap(self, chunk: Chunk, channel: Int) -> Row:
-        """Likewise with a sum for each tap. Those rows of sums are numbered as if end to end."""
+        """The rows are added into a row of sums for each tap, numbered as if end to end."""
         ranks, pitch = self._ranks(chunk), round_up(self.across.out, self.packing.period)
         sources = [{x: tap * pitch + o for x, (o, tap) in rank.items()} for rank in ranks]
         totals = self._totals(at for source in sources for at in source.values())
@@ -228,7 +235,7 @@ class _Row:
         return lambda number: (totals[number].value,)
 
     def _totals(self, pixels: Iterable[int]) -> dict[int, Var]:
-        """By the numbers of the vectors that hold these."""
+        """A zeroed sum for each vector that holds some of these pixels, by its number."""
         numbers = {n for x in pixels for n in self.packing.vectors(range(x, x + 1))}
         return {number: self.b.var(self.zero) for number in sorted(numbers)}
 
@@ -294,7 +301,7 @@ class _Row:
         ]
 
     def _windows_holding(self, x: int) -> list[tuple[int, int]]:
-        """Last first."""
+        """The output and the tap of each window that holds input `x`, the last window first."""
         across = self.across
         first, stop = windows_over(self.b, across, x) if x < across.size else (0, 0)
         assert isinstance(first, int) and isinstance(stop, int)

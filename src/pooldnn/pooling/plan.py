@@ -43,7 +43,7 @@ class PoolingPlan(Plan):
     @property
     @abstractmethod
     def busy_cycles(self) -> float:
-        """For one plane, if memory kept up. `tools.bench choices` checks the constants."""
+        """The time of one plane if memory kept up. `tools.bench choices` checks the constants."""
 
     @cached_property
     def cycles(self) -> float:

@@ -1,7 +1,12 @@
 """Gradients of max and min where many windows overlap: each output adds to its one winner.
 
 The sums of a tile of diff_src are kept in scratch. A winner outside the tile adds to a spare
-slot, so items stay disjoint and no workspace can steer a write.
+slot, so items stay disjoint and no workspace can steer a write. With 3 taps, for inputs 0 to 3:
+
+    output          0   1   2   3
+    gradient       10  20  30  40        input    0   1   2   3   spare
+    winning tap     0   1   0   2        sum     10   0  50   0      40
+    its input       0   2   2   5
 """
 
 from __future__ import annotations
@@ -26,6 +31,7 @@ _CHAINS = 4  # neighbours often share a winner, so they add to different copies 
 _TILE_BYTES = 256 * 1024
 _TILE_PIXELS = 128  # of a row
 _FARTHEST = 2**28  # positions are worked out in 32 bits
+_CYCLES_AN_ADDITION, _CYCLES_A_TILE_VECTOR = 6, 8  # the latter to clear, add up and store it
 
 
 @dataclass(frozen=True)
@@ -85,7 +91,7 @@ class Scatter(PackedPlan):
         problem = self.problem
         added = problem.outputs * most_taps(problem.axes[0]) * problem.channels
         vectors = math.prod(problem.extents) * problem.channels / self.packing.lanes
-        return 6 * added + 8 * vectors
+        return _CYCLES_AN_ADDITION * added + _CYCLES_A_TILE_VECTOR * vectors
 
     @property
     def grid(self) -> list[int]:
@@ -93,7 +99,7 @@ class Scatter(PackedPlan):
 
     @property
     def copy_elements(self) -> int:
-        """The tile, then room for a vector to run over."""
+        """The size of one copy: the tile, then room for a vector to run over."""
         size, packing = self.problem.stage.real.size, self.packing
         elements = self.rows.last * self.columns.last * packing.group + packing.lanes
         return spread(elements * size) // size
@@ -106,13 +112,13 @@ class Scatter(PackedPlan):
 
 
 def _nearly_equal(total: int, most: int, multiple: int) -> Split:
-    """Since each block clears as much scratch as the last, which is the longest."""
+    """A split into nearly equal blocks, since each clears as much scratch as the longest."""
     size = total // ceil_div(total, most) // multiple * multiple
     return Split(total, max(size, multiple), long_last=True)
 
 
 def _outputs(b: KernelBuilder, axis: Axis, inputs: tuple[Int, Int]) -> tuple[Int, Int]:
-    """The range of those whose windows reach over a range of inputs."""
+    """The range of outputs whose windows reach over a range of inputs."""
     first, last = (b.min(x, axis.size - 1) for x in (inputs[0], inputs[1] - 1))
     return windows_over(b, axis, first)[0], windows_over(b, axis, last)[1]
 
@@ -144,7 +150,7 @@ class _Tile:
         return copy * self._spread(plan.copy_elements) + first
 
     def add(self, outputs: VectorPlace, kd: Int, repeated: Int) -> None:
-        """Lanes go through memory, which is cheaper than taking them out of a register."""
+        """Add gradients to their winners. Lanes go through memory, which beats extracting them."""
         b, real, lanes = self.b, self.real, self.packing.lanes
         winners = self._slots(outputs, kd, repeated)
         gradients, slots = (b.scratch.at(n * lanes, real) for n in (0, 1))
@@ -158,7 +164,6 @@ class _Tile:
         """Each lane's element of scratch. This slab is tap `kd` of the windows."""
         b, (_, height, across) = self.b, self.plan.problem.axes
         assert outputs.plane.workspace
-
         narrow, each = self._spread, self._each
         lanes = [lane or (0, 0) for lane in outputs.lanes]
         pixel, (_, _, oh, ow) = each([lane[0] for lane in lanes]), outputs.at
@@ -177,9 +182,8 @@ class _Tile:
         b, plan, real, (_, _, h, w) = self.b, self.plan, self.real, inputs.at
         pixel, channel = next(filter(None, inputs.lanes))
         at = ((h - self.top) * plan.columns.last + (w - self.left)) * self.packing.group
-        start = self.sums.at(at, real).at(
-            self.packing.lanes + pixel * self.packing.group + channel, real
-        )
+        lane = pixel * self.packing.group + channel
+        start = self.sums.at(at, real).at(self.packing.lanes + lane, real)
         kind = real.like(self.packing.shape)
         first, *others = (
             b.load(start.at(copy * plan.copy_elements, real), kind) for copy in range(plan.copies)

@@ -1,7 +1,13 @@
 """Any forward problem with no shuffle, and so on fixed and scalable vectors alike.
 
 Lanes run along one axis, by unit or strided loads: the channels, the outputs of a spatial axis
-(masked where a tap is padding), or the taps of a long window's rows.
+(masked where a tap is padding), or the taps of a long window's rows. Along the outputs, 3 taps
+with a stride of 2 and a padding of 1 are three strided loads, of these inputs:
+
+    output    0  1  2  3
+    tap 0     .  1  3  5     . is masked
+    tap 1     0  2  4  6
+    tap 2     1  3  5  7
 """
 
 from __future__ import annotations
@@ -41,6 +47,7 @@ _LONG_WINDOW = 64  # taps in a row that repay a reduction across lanes
 _UNROLLED_TAPS = 32
 _TAPS_A_STEP = 4  # of a loop too long to unroll
 _ITEM_LANES = 512
+_STEPS_A_TAP, _CYCLES_A_LONE_LANE = 5, 0.75  # the latter where lanes are loaded one by one
 
 
 @dataclass(frozen=True)
@@ -76,19 +83,14 @@ class Strips(PoolingPlan):
         if self.along == TAPS:
             yield item, Strip(b, self.shape, 1)
             return
-        band = self._bands.bounds(b, item[self.along])
-        for first, strip in (
-            self._backing_up(b, *band) if self._is_long else strips(b, self.shape, *band)
-        ):
-            yield [first if index == self.along else n for index, n in enumerate(item)], strip
-
-    def _backing_up(self, b: KernelBuilder, start: Int, stop: Int) -> Iterator[tuple[Int, Strip]]:
-        with covering(b, start, stop, self.shape.lanes, stop) as first:
-            yield first, Strip(b, self.shape, self.shape.lanes)
-
-    @property
-    def _is_long(self) -> bool:
-        return self.along in self.axes and is_long(self.axes[self.along])
+        start, stop = self._bands.bounds(b, item[self.along])
+        before, after = item[: self.along], item[self.along + 1 :]
+        if self.along in self.axes and is_long(self.axes[self.along]):  # the last strip backs up
+            with covering(b, start, stop, self.shape.lanes, stop) as first:
+                yield (*before, first, *after), Strip(b, self.shape, self.shape.lanes)
+        else:
+            for first, strip in strips(b, self.shape, start, stop):
+                yield (*before, first, *after), strip
 
     @classmethod
     def fitted(cls, problem: Problem) -> Strips:
@@ -118,9 +120,8 @@ class Strips(PoolingPlan):
         size = max(reduction_for(problem).element_bytes, problem.dst.dtype.size, least)
         count = _extents(problem)[along]
         if DEPTH <= along <= WIDTH and is_long(problem.axes[along - DEPTH]):
-            count = floor_power_of_two(
-                min(count, problem.isa.vector_bytes)
-            )  # so that the last vector can back up
+            # So that the last vector can back up.
+            count = floor_power_of_two(min(count, problem.isa.vector_bytes))
         return cls(problem, along, shape_for(problem.isa, size, count))
 
     @property
@@ -128,22 +129,21 @@ class Strips(PoolingPlan):
         problem, isa, count = self.problem, self.problem.isa, _extents(self.problem)[self.along]
         rows, taps = usual_taps(*problem.axes[:2]), usual_taps(problem.axes[2])
         lanes, elements = least_lanes(isa, self.shape), problem.outputs * problem.channels
-        tap = 5 * reduction_for(problem).step_cycles
+        tap = _STEPS_A_TAP * reduction_for(problem).step_cycles
         is_masked = self.along in self.axes and self.axes[self.along].is_clipped
         has_masks = isa.scalable or problem.src.element.bits >= (isa.tuning.masked_load_bits or 128)
         if self.src_step != 1 or (is_masked and not has_masks):
-            tap += 0.75 * lanes  # they are loaded one by one
+            tap += _CYCLES_A_LONE_LANE * lanes
+        writing, folding, finding_window = 0.5 * output.cycles(problem), 20, 2
         if self.along == TAPS:
-            return elements * (rows * math.ceil(taps / lanes) * tap + 20)
-        vector = rows * taps * tap + 0.5 * output.cycles(problem)
-        return elements / count * (ceil_div(count, lanes) * vector + 2)
+            return elements * (rows * math.ceil(taps / lanes) * tap + folding)
+        vector = rows * taps * tap + writing
+        return elements / count * (ceil_div(count, lanes) * vector + finding_window)
 
     @property
     def grid(self) -> list[int]:
-        counts = [
-            self._bands.count if i == self.along else n
-            for i, n in enumerate(_extents(self.problem))
-        ]
+        counts = _extents(self.problem)
+        counts[self.along] = self._bands.count
         return [*counts[DEPTH:TAPS], counts[CHANNELS]]
 
     @property
@@ -152,7 +152,7 @@ class Strips(PoolingPlan):
 
     @property
     def src_step(self) -> int:
-        """From one lane's element to the next."""
+        """The distance in src from one lane's element to the next."""
         strides = self.problem.src.strides
         if self.along == TAPS:
             return strides[WIDTH] * self.axes[WIDTH].dilation
@@ -164,12 +164,12 @@ class Strips(PoolingPlan):
 
 
 def _extents(problem: Problem) -> list[int]:
-    """Of all that lanes may run along."""
+    """The length of each axis that lanes may run along."""
     return [problem.channels, *(axis.out for axis in problem.axes), most_taps(problem.axes[2])]
 
 
 def _can_mask(axis: Axis) -> bool:
-    """Lanes along an axis step evenly and visit every tap, so few taps may be padding."""
+    """Whether lanes may run along an axis. They step evenly, and skip no tap in the padding."""
     return not axis.adaptive and axis.kernel <= 4 * most_taps(axis)
 
 
@@ -263,7 +263,7 @@ class _Outputs:
         return self._over_taps(axis.kernel, others, slab)
 
     def _reduce(self, address: Value, offset: Int, axes: list[int], mask: Value | None) -> State:
-        """The real taps of `axes`. `offset` is where `address` lies in the window."""
+        """Reduce the real taps of `axes`. `offset` is where `address` lies in the window."""
         if not axes:
             loaded = self.strip.load(address, self.src.element, self.src_step, mask)
             (state,) = self.reduction.lift(self.b, [loaded])
@@ -327,11 +327,11 @@ class _Outputs:
         self.strip.store(tensor.at(*self.at), x, self._step(tensor))
 
     def _step(self, tensor: Tensor) -> int:
-        """From one lane's output to the next."""
+        """The distance from one lane's output to the next."""
         return 1 if self.along == TAPS else tensor.view.strides[self.along]
 
     def _real_lanes(self) -> Strip:
-        """Those before the ragged end of a channel block."""
+        """The lanes before the ragged end of a channel block."""
         b, strip = self.b, self.strip
         if self.plane.channels_left is None:
             return strip

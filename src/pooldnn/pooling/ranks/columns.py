@@ -2,6 +2,13 @@
 
 Each column of a tile has a histogram, which takes in one row and gives up one. A window's is the
 sum of its columns'. All are cumulative, so a rank's key is the number of bins that do not pass it.
+A 3×3 median, which is rank 4, if there were only four keys:
+
+    keys up to       0  1  2  3
+    column 0 2 2     1  1  3  3
+    column 1 2 3     0  1  2  3
+    column 0 3 3     1  1  1  3
+    the window       2  3  6  9     two bins do not pass 4, so the median is 2
 """
 
 from __future__ import annotations
@@ -19,6 +26,7 @@ _BINS = 256
 _COLUMN, _WINDOW = U8.vector(_BINS), U16.vector(_BINS)
 _STEPS_BYTES = 2 * _BINS  # zeros and then ones, of which a slice is one element's histogram
 _TILE_SIDE, _EXTENTS_A_TILE = 256, 6
+_PASSES = 10  # over the bins for each pixel: to update its column and window, and to find the rank
 
 
 @dataclass(frozen=True)
@@ -36,10 +44,8 @@ class Columns(Plan):
         b.store(b.scratch.at(_BINS), b.constant(_COLUMN, 1))
         with self.work_items(b) as item:
             (src, dst), (band, segment) = item.tensors, item.coordinates
-            (first, stop), (left, right) = (
-                self.bands.bounds(b, band),
-                self.segments.bounds(b, segment),
-            )
+            first, stop = self.bands.bounds(b, band)
+            left, right = self.segments.bounds(b, segment)
             top, width = height.start(first), span(across, right - left)
             b.zero_bytes(_column(b, 0), width * _BINS)
             with b.loop(0, span(height, stop - first)) as h:
@@ -73,7 +79,7 @@ class Columns(Plan):
     @property
     def cycles(self) -> float:
         spans = map(span, self.problem.axes[1:], (self.bands.size, self.segments.size))
-        return math.prod((*self.grid, *spans)) * 10 * _BINS / self.problem.isa.vector_bytes
+        return math.prod((*self.grid, *spans)) * _PASSES * _BINS / self.problem.isa.vector_bytes
 
     @property
     def grid(self) -> list[int]:
@@ -86,12 +92,10 @@ class Columns(Plan):
     def _histogram(
         self, b: KernelBuilder, src: Tensor, h: Int, w: Int, wanted: Value | bool
     ) -> Value:
-        """Of one element. That of a gap is empty."""
+        """The cumulative histogram of one element. That of a gap is empty."""
         problem, (_, height, across) = self.problem, self.problem.axes
-        (row, has_row), (column, has_column) = (
-            problem.source(b, height, h),
-            problem.source(b, across, w),
-        )
+        row, has_row = problem.source(b, height, h)
+        column, has_column = problem.source(b, across, w)
         key, is_value = problem.keys.of(b, b.load(src.at(0, 0, row, column), src.view.element))
         code = key.to(I64) - key.type.bounds[0]
         start = b.select(is_value & has_row & has_column & wanted, _BINS - code, 0)

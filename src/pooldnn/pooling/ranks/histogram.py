@@ -1,5 +1,12 @@
 """Large windows: a histogram that slides along a row, taking in and giving up only what changes.
 
+Medians of five along 2 3 0 3 1 3 0. A pivot walks from each median's bin to the next one's:
+
+    window                     counts of 0  1  2  3
+    2 3 0 3 1                            1  1 [1] 2
+      3 0 3 1 3       -2 +3              1  1  0 [3]
+        0 3 1 3 0     -3 +0              2 [1] 0  2
+
 It counts codes. Up to 16 bits, an element's key is its code. Wider keys are sorted once for a whole
 tile of windows, and a code is the rank among the tile's distinct keys.
 
@@ -87,9 +94,11 @@ class Histogram(Plan):
     def cycles(self) -> float:
         problem = self.problem
         moved = 2 * (self.runs or self.taps * self.changing / problem.axes[2].kernel)
-        found = min(problem.taps, self.bins) if problem.keys.is_mode else 30 * self.levels
-        coded = self.capacity * (4 + 6 * problem.keys.dtype.size * self.has_ranks)
-        return problem.outputs * (moved * (1 + self.levels) + found) + math.prod(self.grid) * coded
+        counting = moved * (1 + self.levels)  # each level, and what lies below the pivot
+        finding = min(problem.taps, self.bins) if problem.keys.is_mode else 30 * self.levels
+        coding, sorting = 4, 6 * problem.keys.dtype.size * self.has_ranks
+        filling = math.prod(self.grid) * self.capacity * (coding + sorting)
+        return problem.outputs * (counting + finding) + filling
 
     @property
     def grid(self) -> list[int]:
@@ -101,7 +110,7 @@ class Histogram(Plan):
 
     @property
     def arrays(self) -> list[tuple[Type, int]]:
-        """In scratch, each with its bytes: the levels, the codes, runs' ends and the sort's."""
+        """The type and bytes of each array in scratch: levels, codes, runs' ends, the sort's."""
         lengths = [(U32, (self.bins >> i * LEVEL_BITS) + 2) for i in range(self.levels)]
         lengths += (U32, self.capacity), (U32, 0 if self.runs is None else 2 * self.runs)
         if self.has_ranks:
@@ -115,7 +124,7 @@ class Histogram(Plan):
 
 
 class _Taps(Enum):
-    """Some of a window's, by what they share with the windows before and after it along W."""
+    """Some of a window's taps, by what they share with the windows before and after it along W."""
 
     kept = auto()  # from the one before
     entering = auto()
@@ -124,7 +133,7 @@ class _Taps(Enum):
 
 
 def _share_kept(problem: Ranks, axis: StridedAxis) -> float:
-    """It grows with what a window keeps as it slides along that axis."""
+    """A score that grows with what a window keeps as it slides along that axis."""
     others = [each for each in problem.sliding if each is not axis]
     if footprint := problem.footprint_over([*others, axis]):
         return footprint.taps / len(footprint.runs)
@@ -137,7 +146,7 @@ def _changing(axis: Axis) -> int:
 
 
 def _tile_outputs(axes: Sequence[Axis]) -> list[int]:
-    """Enough that what tiles share costs little, and then longer rows up to the usual size."""
+    """A tile's outputs on each axis: enough that overlaps cost little, and then longer rows."""
     counts = [
         min(int(a.out), _EXTENTS_A_TILE * a.extent // a.stride if a.extent > a.stride else 1)
         for a in axes
@@ -222,7 +231,7 @@ class _Tile:
             self.tally.add(code, step)
 
     def runs_counter(self, table: Tensor) -> Callable[[Sequence[Int], _Taps, int], None]:
-        """The same function for a footprint. It first finds each run's first and last tap."""
+        """A `count_in_box` for a footprint. It first finds each run's first and last tap."""
         b, runs, ends = self.b, self.plan.runs, self.ends
         assert runs is not None
 
@@ -259,7 +268,7 @@ class _Tile:
         return self.problem.result(b, low.value, low.value if is_one else high.value, count)
 
     def _mode(self, output: Sequence[Int]) -> Value:
-        """Looks through the bins in use or through the window, whichever has fewer."""
+        """The commonest code, sought in the bins in use or in the window, whichever has fewer."""
         b, counts, best = self.b, self.tally.levels[0], self.b.var(0)
 
         def consider(code: Int) -> None:
@@ -275,6 +284,5 @@ class _Tile:
 
     def _key(self, code: Value) -> Value:
         element = self.keys.element
-        return (code if self.distinct is None else self.distinct[code]).to(
-            element
-        ) ^ element.bounds[0]
+        key = code if self.distinct is None else self.distinct[code]
+        return key.to(element) ^ element.bounds[0]

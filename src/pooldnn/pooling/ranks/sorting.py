@@ -1,4 +1,13 @@
-"""Small windows: a sorting network, with a window in each lane and a few rows of them at a time."""
+"""Small windows: a sorting network, with a window in each lane and a few rows of them at a time.
+
+Two 3×3 medians, one above the other, in one lane. Rows 1 and 2 are merged once for both, and the
+least and the greatest of those six are dropped, since neither can be the fifth of nine:
+
+    row 0   7 1 4  →  1 4 7  ─────────────┬─  5
+    row 1   2 9 5  →  2 5 9  ─┬─ 3 5 6 8 ─┤
+    row 2   8 3 6  →  3 6 8  ─┘           │
+    row 3   0 2 1  →  0 1 2  ─────────────┴─  3
+"""
 
 from __future__ import annotations
 
@@ -71,23 +80,21 @@ class Sorting(Plan):
         pixels = ceil_div(row_bytes, channels * problem.keys.dtype.size)
         if Lines(problem, rows, pixels).nbytes > _MOST_SCRATCH:
             return "Its windows reach too far for the rows to be kept."
-        bands, segments = (
-            Split.evenly(height.out, _BAND_ROWS, rows),
-            Split.evenly(across.out, pixels),
-        )
+        bands = Split.evenly(height.out, _BAND_ROWS, rows)
+        segments = Split.evenly(across.out, pixels)
         return cls(problem, rows, pixels, bands.at_any_size(), segments.at_any_size())
 
     @property
     def cycles(self) -> float:
         problem, (depth, height, across) = self.problem, self.problem.axes
-        steps = len(_network_for(problem, self.rows).steps) / self.rows
-        steps += problem.taps * (6 * problem.keys.is_mode + 3 * problem.has_holes)
-        vectors = (
-            depth.out * height.out * ceil_div(across.out * problem.channels, self._lines.lanes)
-        )
+        sorting, writing = len(_network_for(problem, self.rows).steps) / self.rows, 10
+        finding_runs, counting_values = 6 * problem.keys.is_mode, 3 * problem.has_holes
+        vector = sorting + problem.taps * (finding_runs + counting_values) + writing
+        in_a_row = ceil_div(across.out * problem.channels, self._lines.lanes)
         filled = problem.outputs * depth.kernel * height.stride * across.stride
         is_quick = across.stride == 1 and type(problem.views[0].strides[-1]) is int
-        return vectors * (steps + 10) + filled * (0.1 if is_quick else 1.5)
+        filling = filled * (0.1 if is_quick else 1.5)
+        return depth.out * height.out * in_a_row * vector + filling
 
     @property
     def grid(self) -> list[int]:
@@ -103,14 +110,14 @@ class Sorting(Plan):
 
     @property
     def _spare_bytes(self) -> int:
-        """Of a row of results that cannot go straight to dst."""
+        """The room for a row of results that cannot go straight to dst."""
         elements = self.pixels * self.problem.channels + self._lines.lanes
         return round_up(elements * self.problem.keys.stage.dtype.size, CACHE_LINE)
 
     def _write_rows(
         self, b: KernelBuilder, top: Int, tensors: tuple[Tensor, Tensor], rows: Int, pixels: Int
     ) -> None:
-        """Meanwhile the next rows are fetched, so that memory does not wait for the network."""
+        """Run the network along some output rows, and prefetch the next so that memory is busy."""
         (ahead, dst), (_, height, across) = tensors, self.problem.axes
         lines, channels, element = self._lines, self.problem.channels, dst.view.element
         count, spare = pixels * channels, b.scratch.at(lines.nbytes)
@@ -155,11 +162,8 @@ class Sorting(Plan):
             if problem.has_holes
         }
         for ordered, window in zip(ranked, _windows(problem, self.rows), strict=True):
-            count = (
-                reduce(operator.add, (counts[row] for row, _, _ in sorted(window)))
-                if counts
-                else None
-            )
+            in_rows = (counts[row] for row, _, _ in sorted(window))
+            count = reduce(operator.add, in_rows) if counts else None
             least = ordered.pop() if keys.keeps_nan else None
             low, high = (
                 _mode(b, ordered, count) if keys.is_mode else self._around(b, ordered, count)
@@ -173,7 +177,7 @@ class Sorting(Plan):
     def _around(
         self, b: KernelBuilder, ordered: list[Value], count: Value | None
     ) -> tuple[Value, Value]:
-        """Gaps sort last, so a window with some has its ranks further down."""
+        """The keys around the wanted rank. Gaps sort last, so they move that rank further down."""
         if count is None:
             return ordered[0], ordered[-1]
         pair = [ordered[0]] * 2
@@ -186,7 +190,7 @@ class Sorting(Plan):
 
 
 def _mode(b: KernelBuilder, ordered: list[Value], count: Value | None) -> tuple[Value, Value]:
-    """The first of the longest runs."""
+    """The key of the first of the longest runs of equal keys."""
     best, kind = ordered[0], ordered[0].type
     repeats = most = b.constant(Type("u", kind.bits).like(kind), 0)
     for rank, key in enumerate(ordered[1:], 1):

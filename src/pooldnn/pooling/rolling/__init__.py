@@ -1,8 +1,15 @@
 """Windows at every step of one axis, at a cost that does not grow with the window.
 
 Outputs go in chunks. A window is a suffix of its chunk's first inputs, the totals of some whole
-chunks, and a prefix of the chunk's last inputs (van Herk). Chunks are longer than the root of the
-window, so adding up those totals costs less than a step an output. Nothing is subtracted.
+chunks, and a prefix of the chunk's last inputs (van Herk). With 11 taps and chunks of 4:
+
+    inputs      0 1 2 3 4 5 | 6 7 8 9 | 10 11 12 13
+    output 0    ----------- |  total  | --
+    output 1      --------- |  total  | -----
+    output 3          ----- |  total  | -----------
+
+Chunks are longer than the root of the window, so adding up those totals costs less than a step an
+output. Nothing is subtracted.
 
 `chunking` sizes the chunks, `tracks` says what the lanes stand for, and `scan` emits the walk.
 """

@@ -23,13 +23,14 @@ _LIGHT_VECTOR_BYTES = 32
 _FEWEST_COLUMNS = 4
 _VECTORS_A_STEP = 8  # over all parts of the states
 _PREFIX_BYTES = 16 * 1024  # they stay in the first-level cache
-_ROUND_STEPS = 4  # what starting a round costs
+_ROUND_STEPS, _STEPS_A_TOTAL = 4, 0.5  # what it costs to start a round, and to add a chunk's total
+_LOAD_CYCLES = 0.5
 _WINDOWS_AN_ITEM, _CHUNKS_AN_ITEM = 8, 256  # an item first reads one window, to no output
 
 
 @dataclass(frozen=True)
 class Chunking(PackedPlan):
-    """A round is one chunk for each lane: the same one in a table, and the next in a series.
+    """The sizes of a rolling kernel, in the words that `tracks` draws.
 
     Scratch holds a round's prefixes, an item's totals, and a series' copies of src and dst.
     """
@@ -73,7 +74,7 @@ class Chunking(PackedPlan):
 
     @property
     def whole_chunks(self) -> int:
-        """Between a chunk's suffixes and its prefixes."""
+        """How many chunks lie between a chunk's suffixes and its prefixes."""
         return (self.problem.axes[2].kernel - 1) // self.chunk - 1
 
     @property
@@ -84,19 +85,17 @@ class Chunking(PackedPlan):
     @property
     def busy_cycles(self) -> float:
         problem, (depth, height, axis) = self.problem, self.problem.axes
-        combine = 0.5 + reduction_for(problem).step_cycles
+        combine = _LOAD_CYCLES + reduction_for(problem).step_cycles
         is_dense = problem.src.strides[WIDTH if self.is_series else CHANNELS] in (0, 1)
-        read = combine + math.log2(self.block) / 2 + (0 if is_dense else 1.5 * self.packing.lanes)
-        steps = (2 * self.chunk + self.rest + _ROUND_STEPS) * read + self.whole_chunks * combine
-        steps += self.chunk * (read + output.cycles(problem))
-        track = ceil_div(axis.out, self.round_outputs) * steps
-        track += (
-            self.segments.count
-            * round_up(self.whole_chunks, self.block)
-            * self.chunk
-            * read
-            / self.block
-        )
+        transposing = math.log2(self.block) / 2
+        copying = 0 if is_dense else 1.5 * self.packing.lanes
+        read = combine + transposing + copying
+        scanning = (2 * self.chunk + self.rest + _ROUND_STEPS) * read  # prefixes and suffixes
+        writing = self.chunk * (read + output.cycles(problem))
+        one_round = scanning + self.whole_chunks * combine + writing
+        first_windows = self.segments.count * round_up(self.whole_chunks, self.block) * self.chunk
+        track = ceil_div(axis.out, self.round_outputs) * one_round
+        track += first_windows * read / self.block
         return depth.out * height.out * self.channel_groups * track
 
     @property
@@ -106,7 +105,7 @@ class Chunking(PackedPlan):
 
     @property
     def parts(self) -> int:
-        """Of the states of all vectors."""
+        """How many vectors hold the states of one step."""
         return self.vectors * len(reduction_for(self.problem).types)
 
     @property
@@ -119,7 +118,7 @@ class Chunking(PackedPlan):
 
     @property
     def totals_bytes(self) -> int:
-        """Of one part. The last item may be twice as long as the others."""
+        """The room for one part of an item's totals. The last item may be twice as long."""
         chunks = 2 * self.segments.size // self.chunk + self.whole_chunks + self.block
         return spread(chunks * self.vector_bytes // self.block)
 
@@ -129,7 +128,7 @@ class Chunking(PackedPlan):
 
     @property
     def copy_bytes(self) -> int:
-        """For a round of src with its rest, or of dst."""
+        """The room for a round of src with its rest, or of dst."""
         size = max(view.dtype.size for view in self.problem.views)
         return spread((self.round_outputs + round_up(self.rest, self.block)) * size)
 
@@ -141,11 +140,9 @@ class Chunking(PackedPlan):
 def _lanes(problem: Problem) -> tuple[Packing, int]:
     """What the lanes of a vector stand for, and how many vectors go side by side."""
     reduction = reduction_for(problem)
-    is_light = reduction.step_cycles < 2  # so that the shuffles of a wider square would dominate
-    widest = (
-        min(problem.isa.vector_bytes, _LIGHT_VECTOR_BYTES) if is_light else problem.isa.vector_bytes
-    )
-    lanes = min(widest // reduction.element_bytes, _MOST_STRETCHES)
+    lanes = min(problem.isa.vector_bytes // reduction.element_bytes, _MOST_STRETCHES)
+    if reduction.step_cycles < 2:  # the shuffles of a wider square would dominate
+        lanes = min(lanes, _LIGHT_VECTOR_BYTES // reduction.element_bytes)
     if problem.channels < min(_FEWEST_COLUMNS, lanes) and problem.ragged_channels is None:
         return Packing(lanes, 1), 1
     packing = Packing.within_a_pixel(problem, reduction.element_bytes)
@@ -161,4 +158,4 @@ def _chunk(problem: Problem, packing: Packing, vectors: int) -> int:
     if block > 1:  # a short series must still fill its lanes
         longest = min(longest, floor_power_of_two(ceil_div(axis.out, block)))
     lengths = range(block, max(longest, block) + 1, block)
-    return min(lengths, key=lambda n: (taps % n + taps // n / 2 + _ROUND_STEPS) / n)
+    return min(lengths, key=lambda n: (taps % n + taps // n * _STEPS_A_TOTAL + _ROUND_STEPS) / n)

@@ -1,4 +1,15 @@
-"""What a rolling kernel's lanes walk along: the columns of a table, or stretches of a series."""
+"""What a rolling kernel's lanes walk along: the columns of a table, or stretches of a series.
+
+The outputs of a series, in two lanes and chunks of 4:
+
+               round 0          round 1          A round takes one chunk for each lane.
+    step     0  1 | 2  3      0  1 |  2  3       A step moves every lane on by one.
+    lane 0   0  1 | 2  3      8  9 | 10 11       A stretch is one lane's chunk.
+    lane 1   4  5 | 6  7     12 13 | 14 15       A block is the steps that are read or written
+            block   block    block   block       together: a square, which is transposed.
+
+In a table the lanes are columns, which all walk the same chunk, and a block is one step.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +39,7 @@ Writer = Callable[[Int, Sequence[States]], None]
 
 
 class Tracks(ABC):
-    """Steps count from the start of a lane's chunk."""
+    """Reads and writes a round's blocks. Steps count from the start of a lane's chunk."""
 
     def __init__(self, plan: Chunking, plane: Plane, at: Place) -> None:
         (depth, height, self.axis), (channel, od, oh) = plan.problem.axes, at
@@ -40,11 +51,11 @@ class Tracks(ABC):
 
     @abstractmethod
     def reader(self, first: Int, steps: int) -> Reader:
-        """For a round's taps, from this one."""
+        """A function that reads a round's taps, which start at `first`, a block at a time."""
 
     @abstractmethod
     def writer(self, first: Int, stop: Value) -> AbstractContextManager[Writer]:
-        """For a round's outputs, from this one, of which none lies at `stop` or past it."""
+        """A function that writes a round's outputs, from `first` on and only before `stop`."""
 
     def _is_real(self, x: Value) -> Value | None:
         return x.view(U64) < self.axis.size if self.axis.is_clipped else None
@@ -128,10 +139,8 @@ class Stretches(Tracks):
 
         def read(step: Int) -> list[Taps]:
             runs = self._runs(row.value, view.element, step, write=False)
-            square, x = (
-                transpose(b, [b.load(run, kind) for run in runs]),
-                self._each_lane(origin + step),
-            )
+            square = transpose(b, [b.load(run, kind) for run in runs])
+            x = self._each_lane(origin + step)
             if self.reduction.absent is not None:  # the copy has it for padding
                 return [[(stored, None)] for stored in square]
             return [[(stored, self._is_real(x + i))] for i, stored in enumerate(square)]
@@ -143,11 +152,9 @@ class Stretches(Tracks):
         b, view, end = self.b, self.dst.view, self.b.value(first + self.plan.round_outputs, I64)
         copy = b.scratch.at(self.plan.states_bytes + self.plan.copy_bytes)
         is_copied = view.strides[WIDTH] != 1 or end > stop
-        row = (
-            copy
-            if isinstance(is_copied, bool)
-            else b.select(is_copied, copy, self.dst.at(0, 0, 0, first))
-        )
+        row = copy
+        if not isinstance(is_copied, bool):
+            row = b.select(is_copied, copy, self.dst.at(0, 0, 0, first))
 
         def write(step: Int, block: Sequence[States]) -> None:
             square, numbers = _Collected(self.plane), self._each_lane(first + step)
@@ -171,7 +178,7 @@ class Stretches(Tracks):
         return self.b.constant(I64.vector(self.lanes), starts) + first
 
     def _runs(self, row: Value, element: Type, step: Int, *, write: bool) -> list[Value]:
-        """Each lane's place. Over a round's steps, all of the next round is asked for."""
+        """Each lane's address at a step. Over a round's steps, it prefetches the next round."""
         start, plan = row.at(step, element), self.plan
         ahead = row.at(step * self.lanes + plan.round_outputs, element)
         for at in range(0, self.lanes**2 * element.size, CACHE_LINE):
