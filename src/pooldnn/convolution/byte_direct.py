@@ -1,5 +1,10 @@
 """Direct convolution that multiplies 8-bit numbers as they are, four to a lane.
 
+One lane on x86, for the weights 1 -2 4 3 and u8 inputs whose zero point is 3:
+
+    narrow    10 20 3 5 as they are     10 - 40 + 12 + 15, and a packed -3 × (1 - 2 + 4 + 3) = -21
+    wide       7 17 0 2 in 16 bits       7 - 34, and then 0 + 6                              = -21
+
 Only packing sees whether the weights allow it, so the kernel also holds the 16-bit way, and the
 packed weights say which to take. Both give the exact sum.
 """

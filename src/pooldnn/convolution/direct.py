@@ -1,4 +1,13 @@
-"""Direct convolution: a patch of inputs stays in the cache while panels of weights pass over it."""
+"""Direct convolution: a patch of inputs stays in the cache while panels of weights pass over it.
+
+A 3×3 layer from 16 channels to 64, with items of 3×6 positions and tiles of 5 by 32 channels:
+
+    A A A A A B     copy the item's patch of 5×8×16 inputs, with its padding
+    B B B B C C     for each of 2 panels, of 32 channels:
+    C C C D D D         for each tile A to D, whose sums are in registers:
+                            for each of 9 taps and 16 inputs:
+                                5×32 sums += 5 broadcast inputs × 32 weights
+"""
 
 from __future__ import annotations
 
@@ -43,6 +52,8 @@ _Position = tuple[Int, Int]  # a row and a column within an item
 
 
 class _Slice(NamedTuple):
+    """A share of a panel's input channels, whose weights fit the cache."""
+
     number: Int
     inputs: Value
     weights: Value
@@ -89,7 +100,7 @@ class Direct(ConvolutionPlan):
 
     @classmethod
     def around(cls, problem: Problem, tile: MatrixTile, *, reads_pixels: bool) -> Self:
-        """With `reads_pixels`, the tile takes one pixel at a time, and only from a patch."""
+        """The plan for a tile. With `reads_pixels`, it takes single pixels, only from a patch."""
         inputs, row = problem.inputs, problem.axes[2]
         groups = Panels.of(problem, tile).groups.size
         windows = _item_windows(problem, tile, groups * inputs * tile.input.size)
@@ -176,7 +187,7 @@ class Direct(ConvolutionPlan):
         return self.panels, self.slices, self.joined_taps
 
     def in_runs(self, filters: Array) -> Array:
-        """(groups, outputs, 1, runs, inputs), where the runs are (slices, taps)."""
+        """The filters as (groups, outputs, 1, runs, inputs), where the runs are (slices, taps)."""
         channels, inputs = filters.shape[:2], self.problem.inputs // self.slices
         by_slice = filters.reshape(*channels, self.slices, inputs, -1).swapaxes(3, 4)
         return by_slice.reshape(*channels, 1, -1, self.joined_taps * inputs)
@@ -250,7 +261,7 @@ class Direct(ConvolutionPlan):
     def _each_tile(
         self, b: KernelBuilder, rows: Int, columns: Int
     ) -> Iterator[tuple[Int, list[_Position]]]:
-        """The rows that the last tile has to spare repeat the last position."""
+        """Emit the body for each tile's positions. The last tile's spare rows repeat the last."""
         count, (_, down, right) = rows * columns, self.windows
         for first, height in self.panels.tile.each(b, count):
             is_line = 1 in (down.count, right.count)

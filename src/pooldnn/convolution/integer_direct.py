@@ -1,4 +1,12 @@
-"""Direct convolution of floats in 16-bit integers. Each pixel has its own scales, and each tap."""
+"""Direct convolution of floats in 16-bit integers. Each pixel has its own scales, and each tap.
+
+Once the patch is copied, each block of a pixel's channels is scaled in place to a norm of 32700:
+
+    floats         3   0      -4   0     whose norm is 5
+    integers   19620   0  -26160   0     with the scale 5 / 32700
+
+A tile sums a block's products in 32 bits, multiplies by both scales, and adds that up in f32.
+"""
 
 from __future__ import annotations
 
@@ -30,9 +38,8 @@ class IntegerDirect(Direct):
     def variants(cls, problem: Problem) -> list[Self] | Refusal:
         if refusal := why_too_few(problem.inputs):
             return refusal
-        tile = BlockTile.of(
-            problem.isa, Blocks.of_words(problem.inputs), I16, problem.outputs, MOST_ROWS
-        )
+        blocks = Blocks.of_words(problem.inputs)
+        tile = BlockTile.of(problem.isa, blocks, I16, problem.outputs, MOST_ROWS)
         return [cls.around(problem, tile, reads_pixels=True)]
 
     def gather(self, image: Image, patch: Patch, origin: Sequence[Int], channels: Channels) -> None:

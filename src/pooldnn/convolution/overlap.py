@@ -1,7 +1,12 @@
 """Deconvolution as it is defined: a matrix product, and an overlap-add of its rows.
 
 Vectors hold a row's taps together with the outputs, so a few outputs still fill them, and only real
-inputs are multiplied, however far a dilation spreads them.
+inputs are multiplied, however far a dilation spreads them. The taps 1 10 100, at a stride of 2:
+
+    input 1     1  10  100
+    input 2              2  20  200
+    input 3                       3  30  300
+    outputs     1  10  102  20  203  30  300
 """
 
 from __future__ import annotations
@@ -35,7 +40,7 @@ _MOST_ROWS, _MOST_VECTORS = 8, 4  # each row of a tile keeps its address in a re
 _UNROLL = 2
 # Fitted to timings. An addition stalls where it partly overlaps the one before.
 _CYCLES_OVER_DIRECT, _CYCLES_AN_ADDITION, _CYCLES_A_STALL, _CYCLES_A_ROW = 1.05, 1.2, 8, 2.5
-_CYCLES_A_VISIT = 6
+_CYCLES_A_VISIT = 6  # of one group to one pixel of dst
 
 
 class _Pass(NamedTuple):
@@ -144,7 +149,7 @@ class OverlapAdd(ConvolutionPlan):
         return self.tile.width, self.run_taps
 
     def pack(self, filters: Array) -> list[Array]:
-        """(groups, runs, panels, inputs, width). A run is its taps by the outputs."""
+        """The filters as (groups, runs, panels, inputs, width). A run is taps by outputs."""
         groups, _, inputs = filters.shape[:3]
         runs = filters.transpose(0, 2, 3, 4, 5, 1).reshape(groups, inputs, -1, self._panels.total)
         padded = np.pad(runs, [(0, 0)] * 3 + [(0, self.tile.width - self._panels.last)])
@@ -152,24 +157,24 @@ class OverlapAdd(ConvolutionPlan):
 
     @property
     def _runs(self) -> int:
-        """Of one row of taps."""
+        """How many runs one row of taps has."""
         return self.problem.kernel[2] // self.run_taps
 
     @property
     def _panels(self) -> Split:
-        """The lanes of one run."""
+        """The lanes of one run, cut into panels."""
         return Split(self.run_taps * self.problem.outputs, self.tile.width)
 
     @property
     def _staged(self) -> StagedSums:
-        """A panel may hang over either end of a row."""
+        """An item's sums, with margins, since a panel may hang over either end of a row."""
         outputs = self.problem.outputs
         margin = ceil_div(self.tile.width, outputs) + 1
         return StagedSums(self.rows.size, self.columns.size, outputs, self.problem.real, margin)
 
     @property
     def _spare_bytes(self) -> int:
-        """Before the sums: the first row's margin, which also takes a tile's spare rows."""
+        """The room before the sums: the first row's margin, where a tile's spare rows go too."""
         return round_up(self._staged.margin * self._staged.pitch * self.tile.sum.size, ALIGNMENT)
 
     def _each_pass(self, image: Image, group: Int, corner: Sequence[Int]) -> Iterator[_Pass]:
@@ -221,7 +226,7 @@ class OverlapAdd(ConvolutionPlan):
         positions: Sequence[tuple[Int, Int]],
         count: Int,
     ) -> None:
-        """The first `count` rows. A panel's unused lanes hold NaN if an input was not finite."""
+        """Add the first `count` rows to the sums, without the unused lanes, which may be NaN."""
         (_, down, right), real, lanes = self.problem.axes, self.problem.real, self.tile.lanes
         kind = real.vector(lanes)
         for index, (row, (h, w)) in enumerate(zip(products.rows, positions, strict=True)):

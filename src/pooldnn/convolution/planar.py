@@ -1,6 +1,12 @@
 """Direct convolution with vectors along the row and broadcast weights, which transposes nothing.
 
 Planar layers with few inputs or few outputs have too little arithmetic to repay a transposition.
+A tile of 2 vectors of 4 lanes by 3 channels, for a row of 3 taps:
+
+    tap    loads inputs    broadcasts          and adds to 6 sums
+    0      0-3 and 4-7     w[0..2, tap 0]      each vector × each weight
+    1      1-4 and 5-8     w[0..2, tap 1]      likewise
+    2      2-5 and 6-9     w[0..2, tap 2]      likewise, and so on for each row and input channel
 """
 
 from __future__ import annotations
@@ -65,7 +71,7 @@ class _Tile:
 
     @classmethod
     def best(cls, problem: Problem) -> _Tile:
-        """The picture has no say, so that packed weights fit one of any size."""
+        """The quickest tile whatever the picture's size, so that packed weights fit any."""
         tiles = [
             cls(vectors, Split.evenly(problem.outputs, most).size)
             for vectors in range(1, _MOST_VECTORS + 1)
@@ -111,16 +117,14 @@ class Planar(ConvolutionPlan):
                 f"It unrolls at most {_MOST_PHASES} phases and {_MOST_PHASED_TAPS} taps of a row."
             )
         tile, length = _Tile.best(problem), min(lanes, right.positions)
-        splits = (split.at_any_size() for split in _item_shape(problem, tile))
+        rows, columns = (split.at_any_size() for split in _item_shape(problem, tile))
         is_pointwise = all(problem.windows(axis).is_pointwise for axis in range(3))
         is_dense = problem.transposed or right.axis.stride == 1
         in_place = is_pointwise and is_dense and problem.is_readable(WIDTH)
         # Planes that collide are evicted before a second panel could read them.
         in_place = in_place and (tile.channels == problem.outputs or not problem.collides(CHANNELS))
         missing = -right.outputs % right.phases
-        plan = cls(
-            problem.at_any_size(), tile, next(splits), next(splits), length, missing, in_place
-        )
+        plan = cls(problem.at_any_size(), tile, rows, columns, length, missing, in_place)
         if plan.scratch_bytes > _LARGEST_PATCH_BYTES:
             return "Its patch would not fit the cache."
         return [plan]
@@ -161,8 +165,8 @@ class Planar(ConvolutionPlan):
         products = row * rows * tiles * deep.positions
         vectors = math.prod(problem.dst_sizes) * problem.outputs / self.length
         shuffles = vectors * (right.phases - 1) * _CYCLES_A_SHUFFLE
-        step = self._patch.bands[2].step
-        copies = math.prod(self.grid) * self.scratch_bytes / isa.vector_bytes * (1 + step)
+        loads_and_stores = 1 + self._patch.bands[2].step  # for each vector of the patch
+        copies = math.prod(self.grid) * self.scratch_bytes / isa.vector_bytes * loads_and_stores
         return (_CYCLES_OVER_DIRECT * products + shuffles) * problem.groups + copies
 
     @property
@@ -178,7 +182,7 @@ class Planar(ConvolutionPlan):
         return self.tile.channels
 
     def pack(self, filters: Array) -> list[Array]:
-        """(groups, panels, inputs and taps, channels)."""
+        """The filters as (groups, panels, inputs and taps, channels)."""
         (groups, outputs), panels = filters.shape[:2], self._panels
         missing = (0, 0), (0, panels.size - panels.last), (0, 0)
         padded = np.pad(filters.reshape(groups, outputs, -1), missing)
@@ -203,7 +207,7 @@ class Planar(ConvolutionPlan):
 
     @property
     def _strides(self) -> tuple[int, ...]:
-        """Between the inputs' channels, and between the elements of each band."""
+        """The strides between the inputs' channels, and between the elements of each band."""
         if self.reads_in_place:
             return self.problem.src.strides[CHANNELS], *self.problem.src_steps(self._windows)
         return self._patch.plane_bytes // self.problem.real.size, *self._patch.strides
@@ -300,7 +304,7 @@ def _uses_by_column(along: Windows) -> dict[int, list[tuple[int, Int]]]:
 
 
 def _item_shape(problem: Problem, tile: _Tile) -> tuple[Split, Split]:
-    """Its rows are enough that those which two items both read are at most half of the patch."""
+    """An item's rows and columns. The rows that two items both read are at most half the patch."""
     across, width = problem.axes[2], tile.vectors * problem.lanes
     runs = 1 if problem.transposed else min(across.stride, across.extent)
     line_bytes = problem.windows(0).band.total * runs * problem.inputs * problem.real.size
@@ -313,9 +317,7 @@ def _item_shape(problem: Problem, tile: _Tile) -> tuple[Split, Split]:
     columns = Split.evenly(positions, most, width).with_last(min(positions, problem.lanes))
     overlap = ceil_div(lines, each) - 1
     most = _PATCH_BYTES // (each * line_bytes * columns.size) - overlap
-    most, vectors = (
-        greatest(most, max(2 * overlap, 1)),
-        ceil_div(typical(columns.size), problem.lanes),
-    )
+    most = greatest(most, max(2 * overlap, 1))
+    vectors = ceil_div(typical(columns.size), problem.lanes)
     whole_tiles = tile.vectors // math.gcd(tile.vectors, vectors)
     return Split.evenly(down.positions, round_up(most, whole_tiles), whole_tiles), columns

@@ -1,4 +1,13 @@
-"""The product in tiles, for weights in blocks: those that came so, or floats that are rounded."""
+"""The product in tiles, for weights in blocks: those that came so, or floats that are rounded.
+
+One output's sum over two blocks of two weights. Each block is summed apart, and then scaled:
+
+    inputs      1  2  |  3  4
+    weights     5 -1  |  2  0     as integers, with the scales 0.5 and 0.25
+    the sum     3 × 0.5  +  6 × 0.25  =  3
+
+`IntegerTiles` rounds the inputs too, so each of their blocks brings a second scale.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,11 @@
-"""Depthwise deconvolution: each phase is a small convolution, with vectors along the channels."""
+"""Depthwise deconvolution: each phase is a small convolution, with vectors along the channels.
+
+One channel, with the inputs 1 2 3, the taps 1 10 100 and a stride of 2. No zero is multiplied:
+
+    output                      0    1    2    3    4    5    6
+    phase 0, taps 1 and 100     1       102       203       300
+    phase 1, tap 10                 10        20        30
+"""
 
 from __future__ import annotations
 
@@ -48,7 +55,7 @@ class Phases(ConvolutionPlan):
 
     @property
     def _splits(self) -> tuple[Split, ...]:
-        """Of the rows, the columns and the channels."""
+        """How items share the rows, the columns and the channels."""
         return *(Split(along.positions, along.count) for along in self.windows[1:]), self.channels
 
     @property
@@ -95,9 +102,8 @@ class Phases(ConvolutionPlan):
         with self.work_items(b) as item:
             image, (plane, band, strip, piece) = Image(b, problem, item), item.coordinates
             channels = Channels(piece * slices.size, slices.length(b, piece), slices.last)
-            corner = list(
-                zip(windows, (plane, band * rows.size, strip * columns.size), strict=True)
-            )
+            firsts = plane, band * rows.size, strip * columns.size
+            corner = list(zip(windows, firsts, strict=True))
             self._patch.gather(image, b.scratch, [s.origin(at) for s, at in corner], channels)
             top, left = (at * along.phases for along, at in corner[1:])
             for d, depth_taps in windows[0].each_output(b, plane):
@@ -117,11 +123,8 @@ class Phases(ConvolutionPlan):
     def _tile(
         self, b: KernelBuilder, inputs: Value, weights: Value, taps: Sequence[Taps], to: Value
     ) -> None:
-        problem, real, kind = (
-            self.problem,
-            self.problem.real,
-            self.problem.real.vector(self.problem.lanes),
-        )
+        problem, real = self.problem, self.problem.real
+        kind = real.vector(problem.lanes)
         totals = [b.var(0, kind) for _ in range(_TILE)]
         tap_strides = [math.prod(problem.kernel[axis + 1 :]) * problem.groups for axis in range(3)]
         with each_tap(b, taps, self._patch.strides, tap_strides) as (element, tap):

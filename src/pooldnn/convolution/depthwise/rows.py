@@ -1,4 +1,13 @@
-"""Depthwise convolution with vectors along the row, for planar layouts."""
+"""Depthwise convolution with vectors along the row, for planar layouts.
+
+Each column of the window slides down a block of output rows, which share its loads. With the taps
+a, b and c in a column and a block of three, five loads serve nine products:
+
+    input row     0  1  2  3  4
+    output 0      a  b  c
+    output 1         a  b  c
+    output 2            a  b  c
+"""
 
 from __future__ import annotations
 

@@ -28,9 +28,8 @@ _LATENCY, _TAPS_IN_FLIGHT = 4, 40  # with few sums, only a short window hides be
 
 def _taps_held(problem: Problem, axis: Axis) -> int:
     """The taps whose weights are in registers together."""
-    return Split.evenly(
-        axis.kernel, min(_MOST_TAPS_HELD, max(2, problem.isa.registers // 2 - 1))
-    ).size
+    most = min(_MOST_TAPS_HELD, max(2, problem.isa.registers // 2 - 1))
+    return Split.evenly(axis.kernel, most).size
 
 
 def most_sums(problem: Problem, axis: Axis) -> int:
@@ -41,7 +40,7 @@ def most_sums(problem: Problem, axis: Axis) -> int:
 
 @dataclass(frozen=True)
 class Sliding(ConvolutionPlan):
-    """8-bit products are summed as f32 too, which is exact while the sums stay below 2**24."""
+    """What both depthwise strategies share. 8-bit products are summed as f32, exact below 2**24."""
 
     block: int  # the outputs whose sums are in registers together
 
@@ -74,7 +73,7 @@ class Sliding(ConvolutionPlan):
         load: Callable[[int], Value | None],
         weight: Callable[[int], Value],
     ) -> None:
-        """`load(i)` is the i-th input from the first window's start, or None for padding."""
+        """Add each tap's products. `load(i)` is the block's i-th input, or None for padding."""
         axis = self.sliding_axis
         held = _taps_held(self.problem, axis)
         for first in range(0, axis.kernel, held):

@@ -1,5 +1,10 @@
 """Winograd's products in 16-bit integers. Each point of each tile has its own scales.
 
+Two points of one transformed tile, over four input channels, each scaled to a norm of 32700:
+
+    point 0      3      0    -4  0   →   19620  0  -26160  0   ×   5 / 32700
+    point 1    300  0.004  -400  0   →   19620  0  -26160  0   × 500 / 32700, and 0.004 is lost
+
 The rounding of a product follows its factors' scales, even where the largest input meets a weight
 of zero. So those give a tile's noise floor, and its products do not.
 """
@@ -36,7 +41,7 @@ _UNITS, _MOST_STEP = (4, 6), 4  # the inputs along a side of a tile, and its out
 
 @dataclass(frozen=True)
 class IntegerWinograd(Winograd):
-    """The pixels that are redone are summed in floats."""
+    """Winograd with a tile of integers. The pixels that are redone are summed in floats."""
 
     name, rounds_inputs = "integer_winograd", True
 
@@ -49,9 +54,8 @@ class IntegerWinograd(Winograd):
         units = [unit for unit in _UNITS if 1 < unit - taps + 1 <= _MOST_STEP]
         if not units or problem.winograd_unit not in (None, *units):
             return "Its tile would magnify the rounding of integers too much."
-        tile = BlockTile.of(
-            problem.isa, Blocks.of_words(inputs, _MOST_BLOCK), I16, problem.outputs, _MOST_ROWS
-        )
+        blocks = Blocks.of_words(inputs, _MOST_BLOCK)
+        tile = BlockTile.of(problem.isa, blocks, I16, problem.outputs, _MOST_ROWS)
         return cls.around(problem, tile, units)
 
     @property
@@ -67,12 +71,11 @@ class IntegerWinograd(Winograd):
 
     @property
     def _redo(self) -> Redo:
-        return replace(
-            super()._redo, panels=replace(self.panels, tile=self.panels.block_tile.floats)
-        )
+        in_floats = replace(self.panels, tile=self.panels.block_tile.floats)
+        return replace(super()._redo, panels=in_floats)
 
     def pack(self, filters: Array) -> list[Part]:
-        """They end in the noise that each block causes, for an input's scale of 1."""
+        """Winograd's parts, and then the noise that each block causes at an input's scale of 1."""
         panel, shape = self.panels.block_tile.panel, self._noise_shape
         factors = largest_factors((self.down.transforms.output, self.right.transforms.output))
 
@@ -114,9 +117,8 @@ class IntegerWinograd(Winograd):
                 noise = b.load(noises.at((run + j * taps.step) * blocks + block, F32), F32)
                 noise *= b.load(own.at(block * size + INPUT_SCALE, F32), F32)
                 total.value = b.fma(noise, noise, total.value)
-        return b.intrinsic("sqrt", sum((each.value for each in squares[1:]), squares[0].value)) * (
-            1 / _TOLERANCE
-        )
+        variance = sum((each.value for each in squares[1:]), squares[0].value)
+        return b.intrinsic("sqrt", variance) * (1 / _TOLERANCE)
 
     def _write(self, transformed: Array, out: Array) -> None:
         tile = self.panels.block_tile

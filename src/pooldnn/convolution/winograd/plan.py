@@ -1,6 +1,13 @@
-"""The loops of a Winograd convolution.
+"""Winograd convolution: transform tiles of inputs, multiply point by point, and transform back.
 
-The phases of a deconvolution share one transformed input. Depth is summed directly.
+On one axis, a tile of 4 inputs gives 2 outputs of 3 taps with 4 products instead of 6:
+
+    inputs   1 2 3 4   →    2   5  1  2
+    taps     1 2 3     →   -1   3  1  3     when the weights are packed
+    products               -2  15  1  6  →  -2 + 15 + 1 = 14 and 15 - 1 + 6 = 20
+
+With channels, each point's product is one of matrices: tiles × inputs, by inputs × outputs. The
+phases of a deconvolution share one transformed input. Depth is summed directly.
 """
 
 from __future__ import annotations
@@ -47,7 +54,7 @@ _TRANSFORMED_BYTES = 192 << 10
 # To transform a vector, with 16 registers and with 32. Large tiles spill.
 _CYCLES_A_POINT = {4: (2.6, 2.0), 6: (3.4, 2.4), 8: (5.2, 3.6)}
 _NEAR_BYTES, _WAIT_A_BYTE = 512 << 10, 1 / 60  # each item fetches larger weights anew
-_MEMORY_BYTES_A_CYCLE = 10
+_MEMORY_BYTES_A_CYCLE, _CYCLES_A_COPY = 10, 0.5  # the latter of a vector, into the patch
 # In cycles, for the memory that weights take. Networks lose nothing up to this, and some gain.
 _PRICE_OF_A_BYTE = 1 / 16
 _MOST_GROWTH, _LARGE_BYTES = 8, 16 << 20  # of transformed weights; the smallest tile grows less
@@ -57,7 +64,7 @@ _FEWEST_TILES, _MOST_TILES = 24, 36  # of an item; fewer do not repay fetching t
 
 
 def _at_any_pitch(problem: Problem) -> Problem:
-    """Layers that differ only in the buffers which they are slices of share a kernel."""
+    """The problem with run-time strides between pixels, so slices of any buffer share a kernel."""
     views = list(problem.views)
     # Narrow pixels of src are copied as one run, if they are known to be adjacent.
     for index in range(problem.inputs < _WIDE_PIXEL, len(views) - 1):
@@ -88,9 +95,8 @@ class Winograd(ConvolutionPlan):
     @classmethod
     def variants(cls, problem: Problem) -> Iterable[Self] | Refusal:
         shape = Shape(problem.outputs, 1, dealt_inputs(problem))
-        return cls.around(
-            problem, MatrixTile.best(problem.isa, problem.real, shape), WINOGRAD_UNITS
-        )
+        tile = MatrixTile.best(problem.isa, problem.real, shape)
+        return cls.around(problem, tile, WINOGRAD_UNITS)
 
     @classmethod
     def around(cls, problem: Problem, tile: MatrixTile, units: Sequence[int]) -> Iterator[Self]:
@@ -172,13 +178,13 @@ class Winograd(ConvolutionPlan):
         _, rows, columns = self._patch.bands
         copying = count * rows.total * columns.total * channels[0] / self._runs / problem.lanes
         each_point = _CYCLES_A_POINT[self.right.side][problem.isa.registers > 16]
-        slab = multiplying + transforming * each_point + copying / 2
+        slab = multiplying + transforming * each_point + copying * _CYCLES_A_COPY
         holding = weights_bytes * _PRICE_OF_A_BYTE
         return (depth.positions * slab + staging_cycles(problem)) * _LEAST_GAIN + holding
 
     @property
     def _idle_steps(self) -> float:
-        """What it costs to start and to store a tile."""
+        """What it costs to start and to store a tile, in its steps."""
         return 3
 
     @property
@@ -221,7 +227,7 @@ class Winograd(ConvolutionPlan):
         return [taps, Derived(shape, np.dtype(np.uint8), transform)]
 
     def _write(self, transformed: Array, out: Array) -> None:
-        """One item's weights, which are in the order of the plain taps, as bytes."""
+        """Write one item's weights, which are in the order of the plain taps, as bytes."""
         out[...] = transformed.view(np.uint8)
 
     @property
@@ -283,7 +289,7 @@ class Winograd(ConvolutionPlan):
 
     @property
     def _vector(self) -> Type:
-        """A transform holds a tile's worth, so a scalable one is a single register."""
+        """The transforms' vector. They hold a tile's worth, so a scalable one is one register."""
         return self.problem.real.like(self.problem.shape(grouped=1))
 
     def _transform_inputs(self, b: KernelBuilder, tiles: tuple[Int, Int], channels: Int) -> None:
@@ -308,7 +314,7 @@ class Winograd(ConvolutionPlan):
     def _each_input_vector(
         self, b: KernelBuilder, channels: Int
     ) -> Iterator[tuple[Int, Int, Strip]]:
-        """Its offsets in the patch and among a tile's channels. The next replaces its excess."""
+        """Each vector's offsets in the patch and in a tile. The next one replaces its excess."""
         inputs, (_, line, pixel) = self.problem.inputs, self._patch.strides
         if self._runs == 1:
             for c, strip in padded_strips(b, self._vector, channels):
@@ -348,7 +354,7 @@ class Winograd(ConvolutionPlan):
     def _transform_products(
         self, b: KernelBuilder, phase: tuple[Int, Int], tiles: tuple[Int, Int], channels: Int
     ) -> None:
-        """Each tile's energies take the place of its first products."""
+        """Transform products into sums. Each tile's energies replace its first products."""
         real, down, right, staged = self.problem.real, self.down, self.right, self._staged
         point = self._point_bytes(staged.pitch)
         sums = staged.at(self._sums(b), *phase)
