@@ -17,7 +17,7 @@ from pooldnn.dot_attention.problem import KEY, VALUE, Problem
 from pooldnn.kernel.dots import COLUMNS, dot_products, dot_shape
 from pooldnn.kernel.packing import SPARE_ROWS, load_reals
 from pooldnn.kernel.plan import Item, KernelBuilder
-from pooldnn.kernel.rows.passes import Fold
+from pooldnn.kernel.reducer import Fold
 from pooldnn.kernel.split import Split
 from pooldnn.kernel.view import Tensor
 
@@ -120,12 +120,13 @@ class _Item(Queries):
             strip.padded.store(self.scores.at(key, real), score)
             most.value = strip.over(b.max(score, most.value), most.value)
         peak, before = self.state.at(query, 0), self.state.at(query, 1)
-        state = self.raised(b.load(peak, real), Fold(b, "peak", real).of_lanes(most.value))
+        highest = Fold("max", real, minds_nan=False).of_lanes(b, most.value)
+        state = self.raised(b.load(peak, real), highest)
         for key, strip in strips(b, self.kind, 0, count):
             weight = self.weight(strip.padded.load(self.scores.at(key, real), real), state.base)
             strip.padded.store(self.scores.at(key, real), self.factor(weight))
             total.value = strip.over(total.value + weight, total.value)
-        added = Fold(b, "add", real).of_lanes(total.value)
+        added = Fold("add", real).of_lanes(b, total.value)
         b.store(peak, state.peak)
         b.store(before, b.fma(b.load(before, real), state.fading, added))
         return self.factor(state.fading)

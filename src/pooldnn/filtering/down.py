@@ -5,10 +5,10 @@ No way costs more for a longer window, but for a weighted sum.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, partial, reduce
+from functools import partial
 from itertools import accumulate
 
 from pooldnn.codegen.conversions import to_float
@@ -17,6 +17,9 @@ from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.filtering.problem import Problem
 from pooldnn.filtering.weighted import weighted_sums
 from pooldnn.kernel import borders
+from pooldnn.kernel.reducer import Scratch
+from pooldnn.kernel.running.down import EMPTY, growths
+from pooldnn.kernel.running.unrolled import sliding
 
 _MOST_DIRECT_TAPS = 5
 _MOST_ROWS_IN_REGISTERS = 10
@@ -54,6 +57,10 @@ class Columns:
     constants: Value  # a row of constant padding
     lines: Value
     pitch: Int  # in bytes, of the lines
+
+    @property
+    def scratch(self) -> Scratch:
+        return Scratch(self.b, self.problem.fold, self.kind)
 
     def row(self, position: Int) -> Value:
         """The row that the first tap of this output reads."""
@@ -94,7 +101,9 @@ class Columns:
                 if self.problem.reduction == "weighted":
                     results = weighted_sums(b, down, weights, load, range(together), 1)
                 else:
-                    results = self._overlapping(cache(partial(load, 0)), together)
+                    windows = [range(i, i + down.taps) for i in range(together)]
+                    reduced = sliding(partial(load, 0), windows, partial(self.problem.fold, b))
+                    results = list(map(reduced, range(together)))
                 self._store(results, at)
             yield from self._each_line(top, b.min(together, stop - top))
 
@@ -128,8 +137,7 @@ class Columns:
     def running(self, rows: tuple[Int, Int]) -> Iterator[tuple[Int, Value]]:
         """Two lines take turns, because the last vector of a line overlaps the one before."""
         b, taps, (first, stop) = self.b, self.problem.down.taps, rows
-        with self._vectors() as (_, at):
-            b.store(self.line(1, at), b.constant(self.kind, 0))
+        self.scratch.clear(self.line(1), 0, self.count)
         with b.loop(0, taps) as tap:
             row = self.row(first + (tap - 1))
             with self._vectors() as (_, at):
@@ -148,47 +156,45 @@ class Columns:
     def in_blocks(
         self, rows: tuple[Int, Int], together: int, kept: Value, pitch: Int
     ) -> Iterator[tuple[Int, Value]]:
-        """A window is the end of one block of rows and the start of the next (van Herk).
+        """As running windows, whose outputs are groups of `together` lines, with slots in `kept`.
 
-        `kept` has a row for the start so far, and one for the end after each group of `together`
-        lines. Within a group, both grow in registers, since stores bound the speed.
+        What a group's lines do not share is added in registers, since stores bound the speed.
         """
         b, taps, (first, stop) = self.b, self.problem.down.taps, rows
-        combine, element = partial(self.problem.combine, b), self.kind.element
-        groups = (taps - 1) // together
+        fold, groups = partial(self.problem.fold, b), taps // together
 
-        def group(position: Int, count: int = together) -> list[Value]:
-            return [self.row(position + i) for i in range(count)]
+        def slot(number: Int) -> Value:
+            return kept.at(number * pitch)
 
-        def grown(x: Value, by: list[Value], at: Int) -> list[Value]:
-            return list(accumulate((self._load(row, at) for row in by), combine, initial=x))
+        def grown(line: Value, own: Int, by: list[Value], at: Int) -> list[Value]:
+            so_far = b.reload(line.at(own, self.kind.element), self.kind)
+            return list(accumulate((self._load(row, at) for row in by), fold, initial=so_far))
 
-        with b.loop(first, stop, groups * together, never_empty=True) as top:
-            needed = b.min(groups, (stop - top + (together - 1)) // together)
-
-            def end(index: Int) -> Value:
-                return kept.at((b.min(index, needed) + 1) * pitch)
-
-            last, *others = group(top + groups * together, taps - groups * together)
-            ending = end(groups - 1)
+        def grow(to: Value, so_far: Value, by: list[Value]) -> None:
             with self._vectors() as (own, at):
-                b.store(ending.at(own, element), grown(self._load(last, at), others, at)[-1])
-                b.store(kept.at(own, element), b.constant(self.kind, self.problem.neutral))
-            with b.loop(1, groups) as back:
-                index = groups - back
-                added, old, new = group(top + index * together), end(index), end(index - 1)
-                with self._vectors() as (own, at):
-                    x = b.reload(old.at(own, element), self.kind)
-                    b.store(new.at(own, element), grown(x, added, at)[-1])
-            with b.loop(0, needed, never_empty=True) as index:
-                y, ending = top + index * together, end(index)
-                above, below = group(y)[::-1], group(y + taps)
-                with self._vectors() as (own, at):
-                    ends = grown(b.load(ending.at(own, element), self.kind), above, at)[:0:-1]
-                    *starts, start = grown(b.reload(kept.at(own, element), self.kind), below, at)
-                    self._store(list(map(combine, starts, ends)), at)
-                    b.store(kept.at(own, element), start)
-                yield from self._each_line(y, b.min(together, stop - y))
+                b.store(to.at(own, self.kind.element), grown(so_far, own, by, at)[-1])
+
+        self.scratch.clear(slot(EMPTY), 0, self.count)
+        with b.loop(first, stop, groups * together, never_empty=True) as top:
+            count = b.min(groups, (stop - top + (together - 1)) // together)
+            origin = top + (together - 1)  # of the windows of each group's last line
+            for step in growths(b, count, taps, together):
+                to, so_far, shared = slot(step.to), b.var(slot(step.so_far)), step.stop - together
+                with b.loop(step.first, shared) as tap:
+                    grow(to, so_far.value, [self.row(origin + tap)])
+                    so_far.value = to
+                below = [self.row(origin + shared + i) for i in range(together)]
+                with b.when(step.output < 0):
+                    grow(to, so_far.value, below)
+                with b.when(step.output >= 0):
+                    y, suffix = top + step.output * together, slot(step.suffix)
+                    above = [self.row(y + i) for i in reversed(range(together - 1))]
+                    with self._vectors() as (own, at):
+                        ends = grown(suffix, own, above, at)[::-1]
+                        starts = grown(so_far.value, own, below, at)[1:]
+                        self._store(list(map(fold, starts, ends)), at)
+                        b.store(to.at(own, self.kind.element), starts[-1])
+                    yield from self._each_line(y, b.min(together, stop - y))
 
     def _listed(self, table: Value, index: Int, offset: int) -> Value:
         return self.b.load(table.at(index, I64).at(offset, I64), PTR)
@@ -200,16 +206,6 @@ class Columns:
     def _each_line(self, top: Int, count: Int) -> Iterator[tuple[Int, Value]]:
         with self.b.loop(0, count, never_empty=True) as line:
             yield top + line, self.line(line)
-
-    def _overlapping(self, load: Callable[[int], Value], together: int) -> list[Value]:
-        """Two neighbouring windows share all but one row each."""
-        taps, combine = self.problem.down.taps, partial(self.problem.combine, self.b)
-        results = []
-        for index in range(together):
-            shared = range(index | 1, (index & ~1) + taps)
-            own = [tap for tap in range(index, index + taps) if tap not in shared]
-            results.append(reduce(combine, map(load, [*shared, *own])))
-        return results
 
     @contextmanager
     def _vectors(self) -> Iterator[tuple[Int, Int]]:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from pooldnn.codegen.builder import Builder
 from pooldnn.codegen.conversions import divide_exactly, from_float, round_to_integer, storage
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.values import F32, F64, I32, I64, Type, Value
@@ -15,6 +13,7 @@ from pooldnn.core.dtypes import DType
 from pooldnn.core.precision import Rounding
 from pooldnn.core.window import PaddingMode
 from pooldnn.filtering.desc import Anchor, Reduction
+from pooldnn.kernel.reducer import Fold
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.view import View
 
@@ -84,9 +83,8 @@ class Problem:
         return self.views[0].dtype == DType.f64 and not self.reduction.is_extremum
 
     @property
-    def neutral(self) -> float:
-        least, greatest = (-math.inf, math.inf) if self.element.is_float else self.element.bounds
-        return {"max": least, "min": greatest}.get(self.reduction, 0)
+    def fold(self) -> Fold:
+        return Fold(self.reduction.value if self.reduction.is_extremum else "add", self.element)
 
     def with_run_time(self, *fields: str) -> Problem:
         """With these numbers of both windows left to run time."""
@@ -96,9 +94,6 @@ class Problem:
             return replace(window, **numbers)
 
         return replace(self, down=loosened(self.down), across=loosened(self.across))
-
-    def combine(self, b: Builder, x: Value, y: Value) -> Value:
-        return b.extreme_or_nan(self.reduction, x, y) if self.reduction.is_extremum else x + y
 
     def finish(self, b: VectorBuilder, x: Value) -> Value:
         """As dst stores it. An integer is rounded, and wraps if it does not fit."""

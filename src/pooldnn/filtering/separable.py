@@ -7,13 +7,16 @@ from dataclasses import dataclass
 
 from pooldnn.codegen.caches import spread
 from pooldnn.codegen.values import I64, Int, Value
-from pooldnn.filtering.across import Climb, Ladder, running_sums, runs_along
+from pooldnn.core.window import ceil_div
 from pooldnn.filtering.down import has_ring, is_direct, is_running
+from pooldnn.filtering.integer_sums import running_sums, runs_along
 from pooldnn.filtering.problem import WEIGHTS, Problem
 from pooldnn.filtering.row import Row
 from pooldnn.filtering.tiling import Tile, TiledPlan, Tiling, bands_of, bytes_read, strips_of
 from pooldnn.filtering.weighted import weighted_sums
 from pooldnn.kernel.plan import KernelBuilder
+from pooldnn.kernel.running.along import Ladder
+from pooldnn.kernel.running.down import slots_for
 from pooldnn.kernel.sizes import RunTime
 
 _LINES_BYTES = 48 << 10  # of the lines and the rungs; shorter runs of src are slow to fetch
@@ -34,7 +37,11 @@ class Separable(TiledPlan):
 
     @classmethod
     def of(cls, problem: Problem) -> Separable:
-        down, lanes, ladder = problem.down, problem.lanes, Ladder.of(problem)
+        down, lanes = problem.down, problem.lanes
+        climbed = (
+            1 if problem.reduction == "weighted" or runs_along(problem) else problem.across.taps
+        )
+        ladder = Ladder.of(problem.fold, climbed, problem.channels, lanes)
         # Floats that are summed in f64 need twice the vectors, and room, for the same run of src.
         room = 2 if problem.views[0].dtype == "f32" and problem.partial == "f64" else 1
         many = problem.isa.registers // 4 if problem.reduction == "weighted" else 2 * room
@@ -45,8 +52,8 @@ class Separable(TiledPlan):
             lines, kept, rows = 2, 0, 2
         else:
             lines = _LINES_A_GROUP
-            groups = (down.taps - 1) // lines
-            kept, rows = min(groups, down.out) + 2, groups * lines
+            groups = down.taps // lines
+            kept, rows = slots_for(min(groups, ceil_div(down.out, lines))), groups * lines
         with_rungs = lines + len(ladder.spans) - 1
         line_bytes = room * min(_LINES_BYTES // with_rungs, _KEPT_BYTES // max(kept, 1))
         strips = strips_of(problem, line_bytes, many * lanes)
@@ -85,8 +92,7 @@ class Separable(TiledPlan):
                 row.store_strip(at, strip, total)
             return
         rungs = (tile.columns.line(self.lines + i) for i in range(len(self.ladder.spans) - 1))
-        climb = Climb(b, problem, kind, self.ladder, [line, *rungs])
-        climb.fill_rungs(tile.pixels)
+        terms = self.ladder.climb(scratch := tile.columns.scratch, [line, *rungs], row.count)
         with row.blocks(starts) as (at, results):
 
             def load(taps: Int, offset: int) -> Value:
@@ -97,7 +103,7 @@ class Separable(TiledPlan):
                 weights = tile.numbers.at(WEIGHTS + problem.down.taps * kind.size)
                 results += weighted_sums(b, problem.across, weights, load, starts, problem.channels)
             else:
-                results += [climb.window(at, start) for start in starts]
+                results += [scratch.merged(terms, at, start)[0] for start in starts]
 
     @property
     def cycles(self) -> float:

@@ -87,7 +87,7 @@ class Stencil(TiledPlan):
 
     def _enter(self, tile: Tile, position: Int, slot: Value) -> Value:
         """Put a row of src into the ring. Each rung has a ring of its own."""
-        b, problem, kind = tile.b, self.problem, tile.columns.kind
+        b, problem, scratch = tile.b, self.problem, tile.columns.scratch
         line = tile.bordered(tile.columns.copy(position, slot))
         if problem.has_numbers:
             return line
@@ -95,11 +95,7 @@ class Stencil(TiledPlan):
         with b.loop(1, problem.rungs):
             above = below.value.at(problem.down.taps * self.tiling.pitch)
             count = (tile.pixels + problem.across.taps) * problem.channels - 2 * step.value
-            with b.loop(0, count, kind.lanes, never_empty=True) as at:
-                halves = (
-                    b.load(below.value.at(at + k, kind.element), kind) for k in (0, step.value)
-                )
-                b.store(above.at(at, kind.element), problem.combine(b, *halves))
+            scratch.join(above, [below.value, scratch.at(below.value, step.value)], count)
             below.value, step.value = above, step.value * 2
         return line
 
@@ -114,7 +110,7 @@ class Stencil(TiledPlan):
 
     def _reduce(self, tile: Tile, addresses: Value, at: Int) -> list[Value]:
         b, problem, kind, element = tile.b, self.problem, tile.columns.kind, self.problem.element
-        totals = [b.var(problem.neutral, kind) for _ in self.starts]
+        totals = [b.var(problem.fold.neutral, kind) for _ in self.starts]
 
         def first_of(term: Int) -> Value:
             return b.load(addresses.at(term, I64), PTR).at(at, element)
@@ -131,7 +127,7 @@ class Stencil(TiledPlan):
                     total.value = b.fma(x - origins[index] if anchor else x, number, total.value)
                 else:
                     raised = x + number if problem.has_numbers else x
-                    total.value = problem.combine(b, raised, total.value)
+                    total.value = problem.fold(b, raised, total.value)
 
         anchor = problem.anchor
         origins = [origin(b, x) for x in loaded(anchor.tap)] if anchor else []

@@ -67,10 +67,10 @@ class Tiling:
     def of(
         cls, problem: Problem, items: tuple[Split, Split], lines: int, overrun: int = 0
     ) -> Tiling:
-        """`overrun` pixels past a line's end may be read and written."""
+        """`overrun` elements past a line's end may be read and written."""
         down, across, pixel = problem.down, problem.across, problem.pixel_bytes
         read, (src, dst) = bytes_read(problem, items[1]), (v.dtype.size for v in problem.views[:2])
-        pitch = spread(read + (across.taps + overrun) * pixel + 2 * CACHE_LINE)
+        pitch = spread(read + across.taps * pixel + overrun * problem.element.size + 2 * CACHE_LINE)
         moved = math.prod(problem.planes) * down.out * problem.row * (src + dst)
         parts = (
             round_up(across.taps * pixel, CACHE_LINE) + CACHE_LINE,  # the first line's border

@@ -20,13 +20,14 @@ from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.values import Int, Value
 from pooldnn.codegen.vectors import ceil_power_of_two, floor_power_of_two
 from pooldnn.kernel.plan import KernelBuilder
+from pooldnn.kernel.reducer import State, Total
 from pooldnn.kernel.split import Split
 from pooldnn.kernel.view import Place
 from pooldnn.pooling import output
 from pooldnn.pooling.packing import Lanes, Packing, VectorPlace, per_lane
 from pooldnn.pooling.plan import PackedPlan
 from pooldnn.pooling.problem import Plane, Problem
-from pooldnn.pooling.reduction import Reduction, State, Total, reduction_for
+from pooldnn.pooling.reduction import Reduction, reduction_for
 from pooldnn.pooling.windows import clip, is_long, most_taps, real_rows, usual_taps
 
 _VECTORS_A_STEP = 8  # of the window, added together before they meet the running total

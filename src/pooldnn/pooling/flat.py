@@ -19,12 +19,13 @@ from functools import cache
 from pooldnn.codegen.values import Int
 from pooldnn.core.window import Axis
 from pooldnn.kernel.plan import KernelBuilder, Refusal
+from pooldnn.kernel.reducer import State
 from pooldnn.kernel.view import HEIGHT, WIDTH
 from pooldnn.pooling import output
 from pooldnn.pooling.packing import Lanes, Packing, VectorPlace, per_lane
 from pooldnn.pooling.plan import PackedPlan
 from pooldnn.pooling.problem import Plane, Problem
-from pooldnn.pooling.reduction import Reduction, State, reduction_for
+from pooldnn.pooling.reduction import Reduction, reduction_for
 from pooldnn.pooling.rows import Row, Rows
 from pooldnn.pooling.windows import Span, clip, is_long
 

@@ -26,13 +26,13 @@ from pooldnn.codegen.values import I32, I64, Int
 from pooldnn.core.window import Axis, ceil_div, round_up
 from pooldnn.kernel.plan import KernelBuilder
 from pooldnn.kernel.prefetch import look_ahead
+from pooldnn.kernel.reducer import State
 from pooldnn.kernel.split import Split
 from pooldnn.pooling import output
 from pooldnn.pooling.chunks import Chunk, RowChunks
 from pooldnn.pooling.packing import Packing, VectorPlace, per_lane, span_per_lane
 from pooldnn.pooling.plan import PackedPlan
 from pooldnn.pooling.problem import Plane, Problem
-from pooldnn.pooling.reduction import State
 from pooldnn.pooling.rows import Row, Rows
 from pooldnn.pooling.windows import (
     Span,

@@ -12,9 +12,10 @@ from pooldnn.codegen.values import F64, I32, I64, U16, Int, Operand, Type, Value
 from pooldnn.core.dtypes import DType
 from pooldnn.core.output_stage import Arithmetic, OutputStage
 from pooldnn.kernel.output import Result, finish
+from pooldnn.kernel.reducer import State
 from pooldnn.kernel.view import Tensor
 from pooldnn.pooling.problem import Plane, Problem
-from pooldnn.pooling.reduction import Reduction, State, reduction_for
+from pooldnn.pooling.reduction import Reduction, reduction_for
 from pooldnn.pooling.reserved import off_nodata
 from pooldnn.pooling.windows import Span
 

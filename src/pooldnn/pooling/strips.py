@@ -22,13 +22,14 @@ from pooldnn.codegen.values import I16, I32, I64, U64, Int, Type, Value
 from pooldnn.codegen.vectors import floor_power_of_two
 from pooldnn.core.window import Axis, ceil_div
 from pooldnn.kernel.plan import KernelBuilder
+from pooldnn.kernel.reducer import State, Total
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
 from pooldnn.kernel.view import CHANNELS, DEPTH, HEIGHT, WIDTH, Place, Tensor, View
 from pooldnn.pooling import output
 from pooldnn.pooling.plan import PoolingPlan
 from pooldnn.pooling.problem import Plane, Problem
-from pooldnn.pooling.reduction import State, Total, reduction_for
+from pooldnn.pooling.reduction import reduction_for
 from pooldnn.pooling.windows import (
     LongAxis,
     Span,

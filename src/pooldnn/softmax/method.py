@@ -12,7 +12,7 @@ from pooldnn.kernel.rows.problem import Method
 
 @dataclass(frozen=True)
 class Softmax(Method):
-    """src is read once. The maximum skips NaN, which reaches every output through the sum."""
+    """src is read once. The maximum may skip NaN, which reaches every output through the sum."""
 
     keeps, vector_cycles = True, 10
 

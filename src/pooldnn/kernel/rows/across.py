@@ -15,7 +15,8 @@ from pooldnn.core.checks import LIMIT
 from pooldnn.core.symbols import greatest, least, typical
 from pooldnn.core.window import ceil_div, round_up
 from pooldnn.kernel.plan import Item, KernelBuilder, Refusal
-from pooldnn.kernel.rows.passes import Fold, Piece, RowPlan, Rows, Statistic, Term
+from pooldnn.kernel.reducer import Fold
+from pooldnn.kernel.rows.passes import Piece, RowPlan, Rows, Statistic, Term
 from pooldnn.kernel.rows.problem import AXIS, ROWS, Problem
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
@@ -77,15 +78,15 @@ class AcrossRows(Rows):
     plan: Across
 
     def _fold(self, fold: Fold, term: Term, totals: Statistic) -> None:
-        self._fill(totals, fold.identity)
+        self._fill(totals, fold.neutral)
         for row, strip, steps in self._chunks():
-            part = self.b.var(fold.identity, fold.element.like(strip.shape))
+            part = self.b.var(fold.neutral, fold.element.like(strip.shape))
             with steps() as piece:
                 # Steps along the axis jump between pages, which no hardware foresees.
                 self.b.prefetch(self.tensors.src.at(*_ahead(piece.place)))
-                part.value = fold(term(piece), part.value)
+                part.value = fold(self.b, term(piece), part.value)
             total = strip.padded.load(totals.of(row), fold.element)
-            strip.padded.store(totals.of(row), fold(part.value, total))
+            strip.padded.store(totals.of(row), fold(self.b, part.value, total))
 
     def write(self, result: Term) -> None:
         for _, _, steps in self._chunks():

@@ -13,7 +13,8 @@ from pooldnn.core.checks import LIMIT
 from pooldnn.core.symbols import greatest, least, typical
 from pooldnn.core.window import ceil_div, round_up
 from pooldnn.kernel.plan import Item, KernelBuilder, Refusal
-from pooldnn.kernel.rows.passes import Fold, Piece, RowPlan, Rows, Statistic, Term
+from pooldnn.kernel.reducer import Fold
+from pooldnn.kernel.rows.passes import Piece, RowPlan, Rows, Statistic, Term
 from pooldnn.kernel.rows.problem import AXIS, Problem
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
@@ -77,10 +78,10 @@ class _Rows(Rows):
 
     def _fold(self, fold: Fold, term: Term, totals: Statistic) -> None:
         with self.b.loop(0, self.count, never_empty=True) as row:
-            total = self.b.var(fold.identity, fold.element.like(self.plan.shape))
+            total = self.b.var(fold.neutral, fold.element.like(self.plan.shape))
             for piece in self._pieces(row):
-                total.value = piece.strip.over(fold(term(piece), total.value), total.value)
-            self.b.store(totals.of(row), fold.of_lanes(total.value))
+                total.value = piece.strip.over(fold(self.b, term(piece), total.value), total.value)
+            self.b.store(totals.of(row), fold.of_lanes(self.b, total.value))
 
     def write(self, result: Term) -> None:
         problem = self.problem

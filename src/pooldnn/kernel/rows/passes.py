@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pooldnn.codegen.conversions import to_float
-from pooldnn.codegen.strips import Strip, across_lanes, strips
+from pooldnn.codegen.strips import Strip, strips
 from pooldnn.codegen.values import F64, I32, I64, Int, Type, Value
 from pooldnn.core.formula import Argument
 from pooldnn.core.window import round_up
@@ -18,6 +18,7 @@ from pooldnn.kernel.formula import emit
 from pooldnn.kernel.output import Destination
 from pooldnn.kernel.plan import Item, KernelBuilder, Plan
 from pooldnn.kernel.real import RealTensors
+from pooldnn.kernel.reducer import Fold
 from pooldnn.kernel.rows.problem import AXIS, ROWS, Problem
 from pooldnn.kernel.split import Split
 from pooldnn.kernel.view import Place
@@ -139,11 +140,12 @@ class Rows(ABC):
         ).to(F64)
 
     def fold(self, operation: str, element: Type, term: Term) -> Statistic:
-        """The `add`, `mul`, `max` or `min` of each row. A `peak` is a `max` that skips NaN."""
-        totals = self.new_statistic(element)
-        self._fold(Fold(self.b, operation, element), term, totals)
+        """The `add`, `mul`, `max` or `min` of each row. A `peak` is a `max` that may skip NaN."""
+        is_peak, totals = operation == "peak", self.new_statistic(element)
+        fold = Fold("max" if is_peak else operation, element, minds_nan=not is_peak)
+        self._fold(fold, term, totals)
         if (group := self.problem.method.group) > 1:
-            self._join_groups(Fold(self.b, operation, element), totals, group)
+            self._join_groups(fold, totals, group)
         return totals
 
     def derive(self, function: Callable[..., Value], *statistics: Statistic) -> Statistic:
@@ -216,37 +218,8 @@ class Rows(ABC):
     def _join_groups(self, fold: Fold, totals: Statistic, group: int) -> None:
         b = self.b
         with b.loop(0, self.count, group) as first:
-            total = b.var(fold.identity, fold.element)
+            total = b.var(fold.neutral, fold.element)
             with b.loop(first, first + group) as row:
-                total.value = fold(b.load(totals.of(row), fold.element), total.value)
+                total.value = fold(b, b.load(totals.of(row), fold.element), total.value)
             with b.loop(first, first + group) as row:
                 b.store(totals.of(row), total.value)
-
-
-class Fold(NamedTuple):
-    """A way to make one number of two."""
-
-    b: KernelBuilder
-    operation: str
-    element: Type
-
-    @property
-    def identity(self) -> float:
-        low, high = (-math.inf, math.inf) if self.element.is_float else self.element.bounds
-        return {"add": 0, "mul": 1, "min": high}.get(self.operation, low)
-
-    def __call__(self, x: Value, total: Value) -> Value:
-        x = x.to(total.type)
-        if self.operation in ("add", "mul"):
-            return self.b.binary(self.operation, total, x)
-        if self.operation == "peak":
-            return self.b.max(x, total)
-        return self.b.extreme_or_nan(self.operation, x, total)
-
-    def of_lanes(self, x: Value) -> Value:
-        b = self.b
-        if x.type.scalable:
-            return across_lanes(b, "max" if self.operation == "peak" else self.operation, x)
-        while half := x.type.lanes // 2:
-            x = self(b.shuffle(x, None, range(half)), b.shuffle(x, None, range(half, 2 * half)))
-        return b.bitcast(x, x.type.element)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from pooldnn.pooling.problem import Problem
-from pooldnn.pooling.reduction.base import Reduction, State, Total, load_state, store_state
+from pooldnn.pooling.reduction.base import Reduction
 from pooldnn.pooling.reduction.counted import Counted
 from pooldnn.pooling.reduction.extremum import Extremum, HalfExtremum, SkippingExtremum
 from pooldnn.pooling.reduction.long_sum import LongSum
 from pooldnn.pooling.reduction.norm import Norm
 from pooldnn.pooling.reduction.variance import Variance
 
-__all__ = ["Reduction", "State", "Total", "load_state", "reduction_for", "store_state"]
+__all__ = ["Reduction", "reduction_for"]
 
 
 def reduction_for(problem: Problem) -> Reduction:

@@ -8,25 +8,11 @@ import operator
 from collections.abc import Iterator, Sequence
 
 from pooldnn.codegen.conversions import to_float
-from pooldnn.codegen.values import F32, F64, I16, I32, I64, U16, Int, Operand, Type, Value
+from pooldnn.codegen.values import F32, F64, I16, I32, I64, U16, Operand, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.core.dtypes import DType
+from pooldnn.kernel.reducer import Reducer, State
 from pooldnn.pooling.problem import F32_SUM_ROWS, F32_SUM_TAPS, Problem
-
-State = tuple[Value, ...]
-
-
-def store_state(b: VectorBuilder, address: Value, state: State, pitch: Int) -> None:
-    """Its parts lie `pitch` bytes apart."""
-    for index, part in enumerate(state):
-        b.store(address.at(index * pitch), part)
-
-
-def load_state(
-    b: VectorBuilder, address: Value, like: State, pitch: Int, *, to_update: bool = False
-) -> State:
-    load = b.reload if to_update else b.load
-    return tuple(load(address.at(index * pitch), part.type) for index, part in enumerate(like))
 
 
 def where(b: VectorBuilder, mask: Value | None, state: State, others: Sequence[float]) -> State:
@@ -36,28 +22,9 @@ def where(b: VectorBuilder, mask: Value | None, state: State, others: Sequence[f
     return tuple(b.select(mask, *pair) for pair in zip(state, others, strict=False))
 
 
-class Total:
-    """A state that is carried through loops and branches."""
+class Reduction(Reducer):
+    """A reducer that also lifts src's elements to states, and makes a state into a result."""
 
-    def __init__(self, b: VectorBuilder, initial: State) -> None:
-        self._parts = [b.var(part) for part in initial]
-
-    @property
-    def state(self) -> State:
-        return tuple(part.value for part in self._parts)
-
-    @state.setter
-    def state(self, state: State) -> None:
-        for part, value in zip(self._parts, state, strict=True):
-            part.value = value
-
-
-class Reduction:
-    """A sum, unless a subclass says otherwise. A state is one vector of each of `types`."""
-
-    types: tuple[Type, ...]
-    identities: tuple[float, ...] = (0,)
-    idempotent = False  # an element may be counted twice
     zero_is_neutral = True  # a stored 0 may stand in for padding
     across_lanes: str | None = "add"  # the one operation that combines each part, if there is one
 
@@ -72,14 +39,6 @@ class Reduction:
         self.types = (next(fitting, I64),)
 
     @property
-    def element_bytes(self) -> int:
-        return max(kind.size for kind in self.types)
-
-    @property
-    def state_bytes(self) -> int:
-        return len(self.types) * self.element_bytes
-
-    @property
     def step_cycles(self) -> float:
         """To combine one vector with another."""
         return 0.5 if len(self.types) == 1 else 1.5
@@ -91,10 +50,6 @@ class Reduction:
         if gaps.in_src:
             return math.nan if gaps.skips_nan else gaps.nodata
         return 0 if self.zero_is_neutral else None
-
-    def identity(self, b: VectorBuilder, shape: Type) -> State:
-        parts = zip(self.types, self.identities, strict=True)
-        return tuple(b.constant(kind.like(shape), number) for kind, number in parts)
 
     def lift(self, b: VectorBuilder, loads: Sequence[Value]) -> list[State]:
         """Stored vectors as states, less any index."""
@@ -122,20 +77,6 @@ class Reduction:
         """With one more element in each lane where it is real."""
         (new,) = self.lift(b, [stored])
         return self.combine(b, state, where(b, is_real, new, self.identities))
-
-    def combine(
-        self, b: VectorBuilder, first: State, second: State, ordered: bool = False
-    ) -> State:
-        """`ordered` promises that every tap of `first` comes before those of `second`."""
-        return tuple(left + right for left, right in zip(first, second, strict=True))
-
-    def merge(self, b: VectorBuilder, states: Sequence[State], ordered: bool = False) -> State:
-        """Combine as a tree, so that the steps overlap."""
-        if len(states) == 1:
-            return states[0]
-        half = (len(states) + 1) // 2
-        first, second = self.merge(b, states[:half], ordered), self.merge(b, states[half:], ordered)
-        return self.combine(b, first, second, ordered)
 
     def at_offset(self, b: VectorBuilder, state: State, offset: Operand) -> State:
         """The state with `offset` added to its index, if this reduction keeps one."""

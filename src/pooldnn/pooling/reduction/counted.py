@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from pooldnn.codegen.values import Operand, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
-from pooldnn.pooling.reduction.base import Reduction, State, where
+from pooldnn.kernel.reducer import State
+from pooldnn.pooling.reduction.base import Reduction, where
 
 
 class Counted(Reduction):

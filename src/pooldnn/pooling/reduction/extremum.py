@@ -10,8 +10,9 @@ from pooldnn.codegen.conversions import storage
 from pooldnn.codegen.values import BOOL, F32, I16, I32, U16, Operand, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.core.dtypes import DType
+from pooldnn.kernel.reducer import Fold, State
 from pooldnn.pooling.problem import Problem
-from pooldnn.pooling.reduction.base import Reduction, State
+from pooldnn.pooling.reduction.base import Reduction
 from pooldnn.pooling.windows import is_long
 
 _LOWEST_NANS = {DType.f16: 0x3FF, DType.bf16: 0x7F}  # how many bit patterns lie below -inf
@@ -29,9 +30,8 @@ class Extremum(Reduction):
         kind = storage(self.dtype)
         if kind.bits < least_bits:
             kind = F32 if self.dtype.is_float else I32
-        extremes = (-math.inf, math.inf) if kind.is_float else kind.bounds
         self.types = (kind, I32)[: 1 + self.indexed]
-        self.identities = (extremes[not self.is_max], I32.bounds[1])[: 1 + self.indexed]
+        self.identities = (Fold(problem.alg.value, kind).neutral, I32.bounds[1])[: 1 + self.indexed]
         self.across_lanes = problem.alg.value
         self._meets_nan = kind.is_float and not problem.gaps.skips_nan
         self._nan_seen: Var | None = None
@@ -61,11 +61,7 @@ class Extremum(Reduction):
         left, right = first[0], second[0]
         minds_nan = self._meets_nan and self._nan_seen is None
         if not self.indexed:
-            if left.type.is_float and b.isa.max_keeps_nan:
-                return (b.intrinsic("maximum" if self.is_max else "minimum", left, right),)
-            if minds_nan:
-                return (b.extreme_or_nan(self.problem.alg.value, left, right),)
-            return (b.max(left, right) if self.is_max else b.min(left, right),)
+            return (Fold(self.problem.alg.value, left.type, minds_nan=minds_nan)(b, left, right),)
         wins = right > left if self.is_max else right < left
         if not ordered:
             wins |= right.eq(left) & (second[1] < first[1])

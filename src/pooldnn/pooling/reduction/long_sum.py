@@ -6,8 +6,9 @@ from pooldnn.codegen.conversions import divide_exactly, round_quotient
 from pooldnn.codegen.values import F64, I64, Operand, Value
 from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.core.precision import Rounding
+from pooldnn.kernel.reducer import State
 from pooldnn.pooling.problem import Problem
-from pooldnn.pooling.reduction.base import Reduction, State
+from pooldnn.pooling.reduction.base import Reduction
 
 _HALF = 32
 _LOW_HALF = 2**_HALF - 1

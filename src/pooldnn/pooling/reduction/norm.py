@@ -8,8 +8,9 @@ from pooldnn.codegen.conversions import to_float
 from pooldnn.codegen.values import F64, Value
 from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.core.dtypes import DType
+from pooldnn.kernel.reducer import State
 from pooldnn.pooling.problem import Problem
-from pooldnn.pooling.reduction.base import Reduction, State
+from pooldnn.pooling.reduction.base import Reduction
 
 
 class Norm(Reduction):

@@ -5,8 +5,9 @@ from __future__ import annotations
 from pooldnn.codegen.conversions import to_float
 from pooldnn.codegen.values import F64, Value
 from pooldnn.codegen.vectors import VectorBuilder
+from pooldnn.kernel.reducer import State
 from pooldnn.pooling.problem import Problem
-from pooldnn.pooling.reduction.base import Reduction, State, where
+from pooldnn.pooling.reduction.base import Reduction, where
 
 _UNROLLED_TAPS = 64
 

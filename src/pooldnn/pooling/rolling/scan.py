@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from pooldnn.codegen.values import I64, Int, Value
-from pooldnn.pooling.reduction import Total, load_state, store_state
+from pooldnn.kernel.reducer import Scratch, Total
 from pooldnn.pooling.rolling.chunking import Chunking
 from pooldnn.pooling.rolling.tracks import States, Taps, Tracks
 
-Slots = tuple[list[Value], int]  # each vector's address, and the bytes between its state's parts
+Slots = tuple[list[Value], Scratch]  # each vector's address, and how its state lies there
 
 
 class Scan:
@@ -84,14 +84,15 @@ class Scan:
 
     def _slots(self, start: Value, pitch: int) -> Slots:
         parts = range(0, self.plan.parts, len(self.tracks.identity))
-        return [start.at(part * pitch) for part in parts], pitch
+        scratch = Scratch(self.b, self.reduction, self.plan.packing.shape, pitch)
+        return [start.at(part * pitch) for part in parts], scratch
 
     def _load(self, slots: Slots) -> States:
-        return [load_state(self.b, address, self.tracks.identity, slots[1]) for address in slots[0]]
+        return list(map(slots[1].load, slots[0]))
 
     def _store(self, slots: Slots, states: States) -> None:
         for address, state in zip(slots[0], states, strict=True):
-            store_state(self.b, address, state, slots[1])
+            slots[1].store(address, state)
 
 
 class _Totals:

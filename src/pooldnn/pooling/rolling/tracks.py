@@ -24,11 +24,12 @@ from pooldnn.codegen.loops import pieces
 from pooldnn.codegen.transpose import transpose
 from pooldnn.codegen.values import I64, U64, Int, Type, Value
 from pooldnn.core.window import round_up
+from pooldnn.kernel.reducer import State
 from pooldnn.kernel.view import CHANNELS, WIDTH, Place, Tensor
 from pooldnn.pooling import output
 from pooldnn.pooling.packing import VectorPlace
 from pooldnn.pooling.problem import Plane
-from pooldnn.pooling.reduction import State, reduction_for
+from pooldnn.pooling.reduction import reduction_for
 from pooldnn.pooling.rolling.chunking import Chunking
 from pooldnn.pooling.windows import Span, clip
 

@@ -8,10 +8,10 @@ from functools import partial
 from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.loops import covering
 from pooldnn.codegen.values import I32, I64, Int, Value
+from pooldnn.kernel.reducer import State
 from pooldnn.kernel.view import Tensor
 from pooldnn.pooling.chunks import Chunk, Segment
 from pooldnn.pooling.packing import Lanes, offsets_of, per_lane
-from pooldnn.pooling.reduction import State
 from pooldnn.pooling.sweep.tile import LoopedTile, UnrolledTile
 from pooldnn.pooling.windows import Span, clip, is_long, most_overhang
 

@@ -14,13 +14,15 @@ from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.values import I64, Int, Value
 from pooldnn.core.window import Axis
 from pooldnn.kernel.prefetch import AHEAD_BYTES, look_ahead
+from pooldnn.kernel.reducer import State, Total
+from pooldnn.kernel.running.unrolled import sliding
 from pooldnn.kernel.view import DEPTH, HEIGHT, WIDTH, Tensor
 from pooldnn.pooling import output
 from pooldnn.pooling.chunks import Chunk, Segment
 from pooldnn.pooling.packing import Lanes, VectorPlace, offsets_of, per_lane, span_per_lane
 from pooldnn.pooling.problem import Plane
-from pooldnn.pooling.reduction import Reduction, State, Total
-from pooldnn.pooling.rows import Row, Rows, sliding
+from pooldnn.pooling.reduction import Reduction
+from pooldnn.pooling.rows import Row, Rows
 from pooldnn.pooling.sweep.tiling import Prefetch, Tiling
 from pooldnn.pooling.windows import Span, clip, most_overhang, real_rows
 

@@ -1,9 +1,8 @@
 """Large windows that overlap, at a cost that barely grows with the window.
 
-Down the columns, a block of output rows is suffixes of the rows above one pivot and prefixes of
-those below it (van Herk), and so is a block of slabs in depth. Along the row, each pass makes
-windows four times as wide as the last. Nothing is ever subtracted, so a NaN or a huge value stays
-in its own windows.
+A 20×20 maximum goes in blocks of 20 output rows. Running windows down the columns make a line for
+each of those from about two rows of src, and a ladder along that line gives its outputs. In depth,
+the same runs over pooled slabs. `kernel.running` has a diagram of both steps.
 
 `blocking` sizes the blocks, and `block` emits one.
 """
@@ -11,7 +10,9 @@ in its own windows.
 from __future__ import annotations
 
 from pooldnn.kernel.plan import KernelBuilder
-from pooldnn.pooling.reduction import reduction_for, store_state
+from pooldnn.kernel.reducer import Scratch
+from pooldnn.kernel.running.down import EMPTY
+from pooldnn.pooling.reduction import reduction_for
 from pooldnn.pooling.wide.block import Block
 from pooldnn.pooling.wide.blocking import Blocking
 
@@ -21,11 +22,12 @@ class Wide(Blocking):
 
     def emit(self, b: KernelBuilder) -> None:
         reduction = reduction_for(self.problem)
-        identity = reduction.identity(b, self.packing.shape)
-        with b.loop(0, self.line_bytes, self.packing.lanes * reduction.element_bytes) as at:
-            store_state(b, b.scratch.at(at), identity, self.part_bytes)
+        scratch = Scratch(b, reduction, self.packing.shape, self.part_bytes)
+        scratch.clear(
+            b.scratch.at(EMPTY * self.line_bytes), 0, self.line_bytes // reduction.element_bytes
+        )
         with self.planes(b) as (plane, item), self.each_channel_group(b) as channel:
             corner = [number * size for number, size in zip(item, self.shape, strict=True)]
             pixels = self.columns.length(b, item[2]) if self.columns.long_last else self.pixels
             for _ in reduction.attempts(b, self.packing.shape):
-                Block(self, plane, reduction, (channel, *corner), pixels).emit()
+                Block(self, plane, scratch, (channel, *corner), pixels).emit()

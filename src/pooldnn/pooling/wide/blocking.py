@@ -9,6 +9,8 @@ from typing import Self
 from pooldnn.codegen.caches import CACHE_LINE, spread
 from pooldnn.core.window import Axis, ceil_div, round_up
 from pooldnn.kernel.plan import Refusal
+from pooldnn.kernel.running.along import Ladder
+from pooldnn.kernel.running.down import slots_for
 from pooldnn.kernel.split import Split
 from pooldnn.pooling import output
 from pooldnn.pooling.packing import Packing
@@ -17,14 +19,16 @@ from pooldnn.pooling.problem import Problem
 from pooldnn.pooling.reduction import reduction_for
 from pooldnn.pooling.windows import is_long, most_windows, usual_taps
 
-RADIX = 4  # each pass along a row makes windows this many times as wide
-UNROLL = 4
+UNROLL = 4  # vectors of a row of src
 
 _LINE_BYTES = 8192  # a few lines stay in the first-level cache
 _SUFFIX_BYTES = 320 * 1024  # and a block's suffixes in the second
 _SLABS_BYTES = 2 * 2**20
 _FEWEST_SLABS = 7  # sharing costs a second pass over each slab, which fewer do not repay
 _WIDEST_STRIDE = 32
+_FEW_TERMS = 4  # more cost as much as another rung
+# Cycles, where a combination takes half of one: for a vector of src or of a rung, and for a line.
+_ADDING, _CLIMBING, _STARTING_A_ROW, _STARTING_A_LINE = 0.75, 4, 10, 12
 
 
 def _sharing(axis: Axis) -> int:
@@ -34,9 +38,9 @@ def _sharing(axis: Axis) -> int:
 
 @dataclass(frozen=True)
 class Blocking(PackedPlan):
-    """Scratch holds lines: the identity, the prefix, one for each width, then the suffixes.
+    """Scratch holds lines: the slots of the running windows, then the rungs of the ladder.
 
-    Blocks of several slabs keep pooled slabs after those: the suffixes, then the prefix.
+    Blocks of several slabs have slots for pooled slabs after those, but for the empty one.
     All this is there once for each part of a state.
     """
 
@@ -81,11 +85,12 @@ class Blocking(PackedPlan):
         slabs = min(usual_taps(depth) + 2 * (self.slabs - 1) * depth.stride, 2 * depth.size)
         rows = min(usual_taps(height) + (self.rows - 1) * height.stride, height.size)
         real = min(line, len(packing.vectors(range(across.size))))
-        # Where vectors span pixels, the passes' loads straddle cache lines.
-        passes = line * len(self.widths) * (5 if packing.spans_pixels else 4)
-        along = passes + written * (2 * across.stride + output.cycles(self.problem))
-        down = slabs * rows * (0.75 * real + 10)
-        block = down + (2 * self.slabs - 1) * self.rows * (along + 12)
+        straddling = packing.spans_pixels  # a rung's loads then cross cache lines
+        rungs = len(self.ladder.spans) + (len(self.ladder.terms) > _FEW_TERMS)
+        climbing = line * rungs * (_CLIMBING + straddling)
+        writing = written * (2 * across.stride + output.cycles(self.problem))
+        down = slabs * rows * (_ADDING * real + _STARTING_A_ROW)
+        block = down + (2 * self.slabs - 1) * self.rows * (climbing + writing + _STARTING_A_LINE)
         blocks = math.prod(self.grid) * height.out / round_up(height.out, self.rows)
         return blocks * self.channel_groups * block * 2 * reduction_for(self.problem).step_cycles
 
@@ -120,23 +125,20 @@ class Blocking(PackedPlan):
 
     @property
     def line_bytes(self) -> int:
-        """With room for passes to run over."""
-        elements = (
-            self.line_pixels(self.pixels) * self.packing.group + 2 * UNROLL * self.packing.lanes
-        )
+        """With room for the ladder, and a vector, to run over."""
+        real = self.line_pixels(self.pixels) * self.packing.group
+        elements = real + self.ladder.overrun + 2 * self.packing.lanes
         return spread(elements * reduction_for(self.problem).element_bytes)
 
     @property
-    def widths(self) -> list[int]:
-        """The windows, in taps, that the passes along a row leave behind; 1 is the row itself."""
-        widths = [1]
-        while widths[-1] * RADIX < self.problem.axes[2].kernel:
-            widths.append(widths[-1] * RADIX)
-        return widths
+    def ladder(self) -> Ladder:
+        across, packing = self.problem.axes[2], self.packing
+        step = across.dilation * packing.group
+        return Ladder.of(reduction_for(self.problem), across.kernel, step, packing.lanes)
 
     @property
     def lines_bytes(self) -> int:
-        return (2 + len(self.widths) + self.rows) * self.line_bytes
+        return (slots_for(self.rows) + len(self.ladder.spans)) * self.line_bytes
 
     @property
     def pooled_row_bytes(self) -> int:
@@ -144,7 +146,7 @@ class Blocking(PackedPlan):
 
     @property
     def part_bytes(self) -> int:
-        kept = self.slabs + 1 if self.slabs > 1 else 0
+        kept = slots_for(self.slabs) - 1 if self.slabs > 1 else 0
         return round_up(self.lines_bytes + kept * self.rows * self.pooled_row_bytes, CACHE_LINE)
 
     @property
