@@ -241,8 +241,8 @@ class Patch:
                     across = image.problem.axes[2]
                     reach = across.start(across.out - 1) + across.extent
                     needed = steps_below(b, w, columns.step, columns.length, reach)
-                    for start, end in borders.runs(b, (first, stop), needed):
-                        at = borders.source(b, border, w + start * columns.step, sizes[2])
+                    count = b.max(needed, stop)
+                    for start, end, at in borders.runs(b, border, w, count, sizes[2], columns.step):
                         yield to, source.at(0, d, h, at - start * columns.step), start, end
 
     def _lines(

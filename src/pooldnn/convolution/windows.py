@@ -90,7 +90,7 @@ class Windows:
 
     @classmethod
     def of(cls, axis: Axis, count: int) -> Windows:
-        span = (count - 1) * axis.stride + axis.extent
+        span = axis.reach(count)
         return cls(axis, count, span > axis.kernel * count)
 
     def at_any_size(self, axis: Axis) -> Windows:
@@ -140,7 +140,7 @@ class Windows:
         axis = self.axis
         if self.is_sparse:
             return Band(self.count, axis.stride, axis.kernel, axis.dilation)
-        return Band((self.count - 1) * axis.stride + axis.extent)
+        return Band(axis.reach(self.count))
 
     @property
     def advance(self) -> int:

@@ -71,6 +71,10 @@ class Axis:
         """For an integer, an array of them or a kernel's run-time value."""
         return o * self.size // self.out if self.adaptive else o * self.stride - self.before
 
+    def reach(self, outputs: Position) -> Position:
+        """How many positions the windows of so many neighbouring outputs span together."""
+        return (outputs - 1) * self.stride + self.extent
+
     def taps(self, o: int) -> range:
         """The taps of output `o` that read a real element."""
         first = 0 if self.adaptive else max(0, ceil_div(-self.start(o), self.dilation))

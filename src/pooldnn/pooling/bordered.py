@@ -1,6 +1,7 @@
 """Pooling over padding that holds values: a tile is gathered with its border, and then pooled.
 
-The tile has no padding, so any other strategy can pool it, for any algorithm.
+For `reflect` and a window of 3, the row 1 2 3 4 becomes 2 1 2 3 4 3 in scratch. That tile has no
+padding, so any other strategy can pool it, for any algorithm.
 """
 
 from __future__ import annotations
@@ -11,9 +12,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from pooldnn.codegen.isa import Isa
-from pooldnn.codegen.loops import pieces, steps_within
-from pooldnn.codegen.strips import Strip
-from pooldnn.codegen.values import Int, Value
+from pooldnn.codegen.values import Int
 from pooldnn.codegen.vectors import floor_power_of_two
 from pooldnn.core.attributes import with_operands
 from pooldnn.core.descriptor import axes_of, tensors_of
@@ -25,13 +24,14 @@ from pooldnn.kernel import borders
 from pooldnn.kernel.plan import KernelBuilder, Plan, Refusal
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
-from pooldnn.kernel.view import CHANNELS, DEPTH, HEIGHT, WIDTH, Tensor, View, moving_strides
+from pooldnn.kernel.view import CHANNELS, DEPTH, HEIGHT, Tensor, View, moving_strides
 from pooldnn.pooling.desc import PoolingDesc
 from pooldnn.pooling.problem import problem_of
 
 _TILE_BYTES = 128 << 10
 _LONGEST_ROW_BYTES = 16 << 10  # of a tile with several rows
 _OUTPUTS_A_WINDOW = 3  # at least, so that gathering what tiles share costs little
+_GATHERING = 2  # cycles a vector
 
 TilePlanner = Callable[[PoolingDesc, Isa], Plan | Refusal]
 
@@ -92,10 +92,6 @@ class Tiles:
         )
 
 
-def _span(axis: Axis, outputs: int) -> int:
-    return (outputs - 1) * axis.stride + axis.extent
-
-
 def _tile_outputs(axes: Sequence[Axis], pixel_bytes: int) -> list[int]:
     """Long rows first. The counts of rows are powers of two, so that few kernels serve all."""
     counts: list[int] = []
@@ -105,7 +101,7 @@ def _tile_outputs(axes: Sequence[Axis], pixel_bytes: int) -> list[int]:
         fitting = max(most // inner, _OUTPUTS_A_WINDOW * axis.extent) // axis.stride
         count = floor_power_of_two(max(1, fitting)) if counts else max(1, fitting)
         counts.insert(0, min(count, axis.out))
-        inner, most = inner * _span(axis, counts[0]), _TILE_BYTES
+        inner, most = inner * axis.reach(counts[0]), _TILE_BYTES
     return counts
 
 
@@ -119,7 +115,7 @@ def _tile_desc(
         own = [extent if stride else 1 for extent, stride in zip(dims, strides, strict=True)]
         return MemoryDesc(own, view.dtype, strides=strides)
 
-    spans = map(_span, axes, dims[2:])
+    spans = map(Axis.reach, axes, dims[2:])
     tag = format_tag(3, channels_last=dims[1] > 1)
     fields = {name: [getattr(a, name) for a in axes] for name in ("kernel", "stride", "dilation")}
     return desc.model_copy(
@@ -164,7 +160,8 @@ class Bordered(Plan):
     def cycles(self) -> float:
         tiles = math.prod(ceil_div(split.total, split.size) for split in self.problem.splits)
         pooling = self._tile.cycles * math.prod(self._tile.problem.planes)
-        return tiles * (pooling + 2 * self._staged_bytes / self.problem.isa.vector_bytes)
+        gathering = _GATHERING * self._staged_bytes / self.problem.isa.vector_bytes
+        return tiles * (pooling + gathering)
 
     @property
     def grid(self) -> list[int]:
@@ -181,7 +178,9 @@ class Bordered(Plan):
 
     @property
     def _spans(self) -> list[int]:
-        return list(map(_span, self.problem.axes, (split.size for split in self.problem.splits)))
+        return list(
+            map(Axis.reach, self.problem.axes, (split.size for split in self.problem.splits))
+        )
 
     @property
     def _staged_bytes(self) -> int:
@@ -192,27 +191,10 @@ class Bordered(Plan):
         problem, (depth, height, width) = self.problem, self._spans
         front, top, left = (axis.start(at) for axis, at in zip(problem.axes, corner, strict=True))
         deep, down, across = (axis.size for axis in problem.axes)
-        real = steps_within(b, left, 1, width, across)
         with b.loop(0, depth) as d, b.loop(0, height) as h:
             slab = borders.source(b, problem.mode, front + d, deep)
             row = borders.source(b, problem.mode, top + h, down)
-            for first, stop in borders.runs(b, real, width):
-                column = borders.source(b, problem.mode, first + left, across)
-                pixel = first + (d * height + h) * width
-                to = b.scratch.at(pixel * problem.channels, src.view.element)
-                self._copy(b, to, src.shifted(0, slab, row, column), stop - first)
-
-    def _copy(self, b: KernelBuilder, to: Value, run: Tensor, pixels: Value) -> None:
-        channels, element, strides = self.problem.channels, run.view.element, run.view.strides
-        lanes = b.isa.vector_bytes // element.size
-        if strides[WIDTH] == channels and (channels == 1 or strides[CHANNELS] == 1):
-            narrow = floor_power_of_two(channels)
-            for at, width in pieces(b, 0, pixels * channels, lanes, narrow):
-                x = b.load(run.address.at(at, element), element.vector(width))
-                b.store(to.at(at, element), x)
-            return
-        with b.loop(0, pixels) as w:
-            for c, width in pieces(b, 0, channels, lanes):
-                strip = Strip(b, element.vector(lanes), width)
-                x = strip.load(run.at(c, 0, 0, w), element, strides[CHANNELS])
-                strip.store(to.at(w * channels + c, element), x)
+            line = b.scratch.at((d * height + h) * width * problem.channels, src.view.element)
+            for run in borders.runs(b, problem.mode, left, width, across):
+                for at, x in borders.loads(b, src.shifted(0, slab, row, 0), run, problem.channels):
+                    b.store(line.at(at, src.view.element), x)

@@ -1,4 +1,12 @@
-"""Depthwise convolution with vectors along the channels, which reads src in place."""
+"""Depthwise convolution with vectors along the channels, which reads src in place.
+
+With 16 lanes, 3 taps a row and a block of 4 outputs, each row of the window takes 6 loads of 16
+channels and 12 multiply-adds:
+
+    input      0   1   2   3   4   5
+    output 0   w0  w1  w2
+    output 1       w0  w1  w2              and so on, with the 4 sums in registers
+"""
 
 from __future__ import annotations
 
@@ -150,7 +158,7 @@ class AlongChannels(Sliding):
         b, problem, real = image.b, self.problem, self.problem.real
         (depth, height, axis), channels, scalable = problem.axes, self._channels, b.isa.scalable
         start, lanes = axis.start(w), channels.total if scalable else problem.lanes
-        span = (self.block - 1) * axis.stride + axis.extent
+        span = axis.reach(self.block)
         overhang = axis.after if isinstance(start, int) else self.overhang
         slabs, rows = (
             steps_within(b, along.start(o), along.dilation, along.kernel, along.size)

@@ -127,7 +127,7 @@ class AlongRows(Sliding):
     def _patch(self) -> Patch:
         problem, height = self.problem, self.sliding_axis
         rows = round_up(self.rows.size, self.block)
-        lines = Band((rows - 1) * height.stride + height.extent)
+        lines = Band(height.reach(rows))
         row, size = problem.dealt_row(self.columns.size), problem.real.size
         # Rows whose lengths are such multiples would compete for a few sets of the cache.
         collides = ((row.length * size - 1) % _COLLIDING_BYTES + 1) // _COLLIDING_BYTES

@@ -16,6 +16,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import floordiv
 
 from pooldnn.codegen.builder import Var
 from pooldnn.codegen.values import F64, Int, Type, Value
@@ -38,7 +39,8 @@ class Ladder:
     @classmethod
     def of(cls, reducer: Reducer, taps: int, step: int, lanes: int) -> Ladder:
         spans = [1]
-        while (count := taps // spans[-1]) > MOST_TERMS:
+        while (ceil_div if reducer.idempotent else floordiv)(taps, spans[-1]) > MOST_TERMS:
+            count = taps // spans[-1]
             # In a block each step waits for the one before, which takes long with several parts.
             takes_blocks = spans[-1] * step % lanes == 0 and len(reducer.types) == 1
             is_block = takes_blocks and count > _RADIX**2

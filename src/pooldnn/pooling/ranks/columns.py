@@ -17,10 +17,11 @@ import math
 from dataclasses import dataclass
 
 from pooldnn.codegen.values import I64, U8, U16, Int, Type, Value
+from pooldnn.core.window import Axis
 from pooldnn.kernel.plan import KernelBuilder, Plan, Refusal
 from pooldnn.kernel.split import Split
 from pooldnn.kernel.view import Tensor
-from pooldnn.pooling.ranks.problem import Ranks, of_any_length, span
+from pooldnn.pooling.ranks.problem import Ranks, of_any_length
 
 _BINS = 256
 _COLUMN, _WINDOW = U8.vector(_BINS), U16.vector(_BINS)
@@ -46,9 +47,9 @@ class Columns(Plan):
             (src, dst), (band, segment) = item.tensors, item.coordinates
             first, stop = self.bands.bounds(b, band)
             left, right = self.segments.bounds(b, segment)
-            top, width = height.start(first), span(across, right - left)
+            top, width = height.start(first), across.reach(right - left)
             b.zero_bytes(_column(b, 0), width * _BINS)
-            with b.loop(0, span(height, stop - first)) as h:
+            with b.loop(0, height.reach(stop - first)) as h:
                 with b.loop(0, width) as w:
                     at = across.start(left) + w
                     entering = self._histogram(b, src, top + h, at, True)
@@ -78,7 +79,7 @@ class Columns(Plan):
 
     @property
     def cycles(self) -> float:
-        spans = map(span, self.problem.axes[1:], (self.bands.size, self.segments.size))
+        spans = map(Axis.reach, self.problem.axes[1:], (self.bands.size, self.segments.size))
         return math.prod((*self.grid, *spans)) * _PASSES * _BINS / self.problem.isa.vector_bytes
 
     @property
@@ -87,7 +88,7 @@ class Columns(Plan):
 
     @property
     def scratch_bytes(self) -> int:
-        return _STEPS_BYTES + int(span(self.problem.axes[2], self.segments.size)) * _BINS
+        return _STEPS_BYTES + int(self.problem.axes[2].reach(self.segments.size)) * _BINS
 
     def _histogram(
         self, b: KernelBuilder, src: Tensor, h: Int, w: Int, wanted: Value | bool

@@ -31,7 +31,7 @@ from pooldnn.kernel.plan import KernelBuilder, Plan, Refusal
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
 from pooldnn.kernel.view import StridedAxis, Tensor, View
-from pooldnn.pooling.ranks.problem import Ranks, of_any_length, span
+from pooldnn.pooling.ranks.problem import Ranks, of_any_length
 from pooldnn.pooling.ranks.tally import DIGITS, LEVEL_BITS, Numbers, Tally, radix_sort
 
 _TILE_ELEMENTS, _MOST_TILE_ELEMENTS = 1 << 14, 1 << 26
@@ -73,7 +73,7 @@ class Histogram(Plan):
     def of(cls, problem: Ranks) -> Histogram | Refusal:
         problem = problem.arranged(sorted(problem.sliding, key=partial(_share_kept, problem)))
         counts = _tile_outputs(problem.axes)
-        capacity = math.prod(map(span, problem.axes, counts))
+        capacity = math.prod(map(Axis.reach, problem.axes, counts))
         if capacity > _MOST_TILE_ELEMENTS:
             return f"Its tiles hold at most {_MOST_TILE_ELEMENTS} elements."
         size = problem.keys.dtype.size
@@ -151,7 +151,7 @@ def _tile_outputs(axes: Sequence[Axis]) -> list[int]:
         min(int(a.out), _EXTENTS_A_TILE * a.extent // a.stride if a.extent > a.stride else 1)
         for a in axes
     ]
-    width = _TILE_ELEMENTS // math.prod(map(span, axes[:2], counts)) // axes[2].stride
+    width = _TILE_ELEMENTS // math.prod(map(Axis.reach, axes[:2], counts)) // axes[2].stride
     return [*counts[:2], min(int(axes[2].out), max(counts[2], width))]
 
 
@@ -160,7 +160,7 @@ class _Tile:
 
     def __init__(self, b: KernelBuilder, plan: Histogram, outputs: Sequence[Int]) -> None:
         self.b, self.plan, self.problem, self.keys = b, plan, plan.problem, plan.problem.keys
-        self.spans = list(map(span, self.problem.axes, outputs))
+        self.spans = list(map(Axis.reach, self.problem.axes, outputs))
         starts = list(accumulate((nbytes for _, nbytes in plan.arrays), initial=0))
         arrays = [
             Numbers(b, b.scratch.at(start), kind)

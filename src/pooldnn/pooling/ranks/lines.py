@@ -8,14 +8,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from pooldnn.codegen.caches import CACHE_LINE
-from pooldnn.codegen.loops import pieces, steps_within
 from pooldnn.codegen.values import Int, Type, Value
-from pooldnn.codegen.vectors import WIDEST_SPAN, ceil_power_of_two, floor_power_of_two
+from pooldnn.codegen.vectors import WIDEST_SPAN, ceil_power_of_two
 from pooldnn.core.window import ceil_div, round_up
 from pooldnn.kernel import borders
 from pooldnn.kernel.plan import KernelBuilder
-from pooldnn.kernel.view import WIDTH, Tensor
-from pooldnn.pooling.ranks.problem import Ranks, span
+from pooldnn.kernel.view import Tensor
+from pooldnn.pooling.ranks.problem import Ranks
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Lines:
     @property
     def slots(self) -> int:
         """For one tap along D."""
-        return ceil_power_of_two(span(self.problem.axes[1], self.rows))
+        return ceil_power_of_two(self.problem.axes[1].reach(self.rows))
 
     @property
     def phases(self) -> int:
@@ -77,30 +76,19 @@ class Lines:
         self, b: KernelBuilder, line: Value, row: Tensor, is_held: Value, outputs: tuple[Int, Int]
     ) -> None:
         problem, across, element = self.problem, self.problem.axes[2], self.problem.keys.element
-        left, width = across.start(outputs[0]), span(across, outputs[1] - outputs[0])
+        left, width = across.start(outputs[0]), across.reach(outputs[1] - outputs[0])
         keys = line if across.stride == 1 else b.scratch.at(self.ring_bytes)
         flags = keys.at(across.stride * self.part_bytes)
 
-        def put(at: Int, stored: Value, is_inside: Value) -> None:
-            key, is_value = problem.keys.of(b, stored)
-            if problem.has_holes:
-                is_value = is_value & is_inside
-                key = b.select(is_value, key, element.bounds[1])
-                b.store(flags.at(at, element), is_value.to(element))
-            b.store(keys.at(at, element), key)
-
-        channels, stored = problem.channels, row.view.element
-        for first, stop in borders.runs(b, steps_within(b, left, 1, width, across.size), width):
-            column, is_inside = problem.source(b, across, first + left)
-            run, is_inside = row.shifted(0, 0, 0, column), is_inside & is_held
-            if is_dense(row):
-                count = (stop - first) * channels
-                for at, lanes in pieces(b, 0, count, self.lanes, floor_power_of_two(channels)):
-                    x = b.load(run.address.at(at, stored), stored.vector(lanes))
-                    put(first * channels + at, x, is_inside)
-            else:
-                with b.loop(0, stop - first) as w, b.loop(0, channels) as c:
-                    put((first + w) * channels + c, b.load(run.at(c, 0, 0, w), stored), is_inside)
+        for run in borders.runs(b, problem.read_mode, left, width, across.size):
+            is_inside = problem.holds(b, across, run.first + left) & is_held
+            for at, stored in borders.loads(b, row, run, problem.channels):
+                key, is_value = problem.keys.of(b, stored)
+                if problem.has_holes:
+                    is_value = is_value & is_inside
+                    key = b.select(is_value, key, element.bounds[1])
+                    b.store(flags.at(at, element), is_value.to(element))
+                b.store(keys.at(at, element), key)
         if across.stride > 1:
             for index, whole in enumerate([keys, flags][: 1 + problem.has_holes]):
                 parts = line.at(index * self.phases * self.part_bytes)
@@ -120,9 +108,3 @@ class Lines:
             else:
                 x = b.load(at, element.vector(ceil_power_of_two(channels)))
             b.store(parts.at(phase * self.part_bytes).at(pixel * channels, element), x)
-
-
-def is_dense(tensor: Tensor) -> bool:
-    """Whether a row's elements are adjacent, in which case alone their stride is a constant."""
-    stride = tensor.view.strides[WIDTH]
-    return isinstance(stride, int) and stride > 0

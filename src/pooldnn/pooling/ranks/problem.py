@@ -118,18 +118,21 @@ class Ranks:
     def outputs(self) -> int:
         return self.channels * math.prod(axis.out for axis in self.axes)
 
-    def source(self, b: KernelBuilder, axis: Axis, position: Int) -> tuple[Value, Value]:
-        """An element that may be read for a position, and whether the position holds it."""
+    @property
+    def read_mode(self) -> PaddingMode:
+        """For constant padding, a kernel reads the nearest element and drops it."""
+        return PaddingMode.edge if self.mode == "constant" else self.mode
+
+    def holds(self, b: KernelBuilder, axis: Axis, position: Int) -> Value:
+        """Whether a position holds the element that is read for it."""
         at = b.value(position, I64)
         if self.mode == "constant":
-            return borders.source(b, PaddingMode.edge, at, axis.size), at.view(U64) < axis.size
-        is_held = at < axis.size + axis.after if self.has_holes else b.constant(BOOL, True)
-        return borders.source(b, self.mode, at, axis.size), is_held
+            return at.view(U64) < axis.size
+        return at < axis.size + axis.after if self.has_holes else b.constant(BOOL, True)
 
-
-def span(axis: Axis, outputs: Any) -> Any:
-    """The positions that neighbouring outputs reach over, as an integer or a run-time value."""
-    return (outputs - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1
+    def source(self, b: KernelBuilder, axis: Axis, position: Int) -> tuple[Value, Value]:
+        """The element that is read for a position, and whether it holds that."""
+        return borders.source(b, self.read_mode, position, axis.size), self.holds(b, axis, position)
 
 
 def of_any_length(problem: Ranks) -> Ranks:

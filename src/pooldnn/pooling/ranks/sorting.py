@@ -19,12 +19,13 @@ from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.values import BOOL, Int, Type, Value
 from pooldnn.core.cache import memoized
 from pooldnn.core.window import ceil_div, round_up
+from pooldnn.kernel import borders
 from pooldnn.kernel.plan import KernelBuilder, Plan, Refusal
 from pooldnn.kernel.split import Split
 from pooldnn.kernel.view import Tensor
-from pooldnn.pooling.ranks.lines import Lines, is_dense
+from pooldnn.pooling.ranks.lines import Lines
 from pooldnn.pooling.ranks.networks import Network, Window
-from pooldnn.pooling.ranks.problem import Ranks, span
+from pooldnn.pooling.ranks.problem import Ranks
 
 _MOST_TAPS = 254  # so that a byte counts them
 _MOST_STEPS = 4000  # which take about a second to compile
@@ -53,7 +54,7 @@ class Sorting(Plan):
             filled = b.var(height.start(first))
             with b.loop(first, stop, self.rows) as oh:
                 top = height.start(oh)
-                start, filled.value = b.max(filled.value, top), top + span(height, self.rows)
+                start, filled.value = b.max(filled.value, top), top + height.reach(self.rows)
                 with b.loop(start, filled.value) as h, b.loop(0, depth.kernel) as tap:
                     d, has_slab = problem.source(b, depth, depth.start(od) + tap * depth.dilation)
                     row, has_row = problem.source(b, height, h)
@@ -121,7 +122,8 @@ class Sorting(Plan):
         (ahead, dst), (_, height, across) = tensors, self.problem.axes
         lines, channels, element = self._lines, self.problem.channels, dst.view.element
         count, spare = pixels * channels, b.scratch.at(lines.nbytes)
-        is_direct = b.compare("ge", count, lines.lanes) if is_dense(dst) else b.constant(BOOL, 0)
+        is_dense = borders.is_dense(dst, self.problem.channels)
+        is_direct = b.compare("ge", count, lines.lanes) if is_dense else b.constant(BOOL, 0)
         targets = [
             b.select(
                 is_direct & b.compare("lt", row, rows),
@@ -130,7 +132,7 @@ class Sorting(Plan):
             )
             for row in range(self.rows)
         ]
-        reach = span(height, self.rows)
+        reach = height.reach(self.rows)
         sources = {
             row: lines.line(b, row // reach, top + row % reach)
             for row, _, _ in sorted(frozenset().union(*_windows(self.problem, self.rows)))
@@ -138,7 +140,8 @@ class Sorting(Plan):
         last = b.max(count - lines.lanes, 0)
         with b.loop(0, count, lines.lanes) as index:
             at = b.min(index, last)
-            if is_dense(ahead) and height.stride == across.stride == 1:
+            is_dense = borders.is_dense(ahead, self.problem.channels)
+            if is_dense and height.stride == across.stride == 1:
                 for row in range(self.rows):
                     b.prefetch(ahead.at(0, 0, row, 0).at(at, ahead.view.element), level=2)
                     b.prefetch(dst.at(0, 0, self.rows + row, 0).at(at, element), level=2)
@@ -214,7 +217,7 @@ def _windows(problem: Ranks, rows: int) -> tuple[Window, ...]:
     depth, height, across = problem.axes
     box = ((d, h, 0, across.kernel) for d in range(depth.kernel) for h in range(height.kernel))
     runs = problem.footprint.runs.tolist() if problem.footprint else list(box)
-    reach = span(height, rows)
+    reach = height.reach(rows)
     return tuple(
         frozenset(
             (d * reach + row * height.stride + h * height.dilation, start, stop)

@@ -241,7 +241,7 @@ def _staged(problem: Problem, packing: Packing) -> tuple[TileRows, RowChunks, St
         row = _with_open_end(problem, row) if _pads_its_stage(problem, packing) else row
     else:
         row = _row_chunks(problem, packing, min(max(across.kernel - 1, 6), 12), _STAGED_PIXELS)
-    reach = (row.widest_segment - 1) * across.stride + across.extent + period - 1
+    reach = across.reach(row.widest_segment) + period - 1
     if is_long(across):
         reach += 2 * period + max(most_overhang(across), 0)
     else:
