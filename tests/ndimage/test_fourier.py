@@ -69,3 +69,26 @@ def test_what_a_direct_sum_gives_exactly_stays_exact():
     flat[40, 50] = 1e4
     blurred = ndimage.correlate(flat, BELL)
     assert blurred.min() == 0 and not blurred[:35].any()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("corner", [0, 1e-30], ids=["hole", "faint"])
+def test_fill_values_that_are_in_every_box_but_not_in_every_window(dtype, corner):
+    x, weights = RNG.uniform(1, 2, (100, 130)).astype(dtype), WEIGHTS.copy()
+    x[::9, ::12], weights[:3, :4] = 1e20, corner
+    assert_allclose(ndimage.correlate(x, weights), scipy.ndimage.correlate(x, weights), 1e-6)
+
+
+def test_integers_keep_exact_sums_and_ties():
+    x, ones = RNG.integers(0, 2**44, (100, 130)), np.ones((8, 16))
+    assert_array_equal(ndimage.correlate(x, ones), scipy.ndimage.correlate(x, ones))
+    x = RNG.integers(0, 256, (100, 130), np.int32)
+    means = scipy.ndimage.correlate(x, ones / 128, float)
+    assert_array_equal(ndimage.correlate(x, ones / 128), np.rint(means))
+
+
+def test_the_error_follows_the_variation_and_not_the_offset():
+    variation, weights = RNG.integers(0, 1024, (100, 130)) / 1024, np.ones((9, 12))
+    weights[4, 6] = -107
+    expected = scipy.ndimage.correlate(variation, weights)
+    assert_allclose(ndimage.correlate(1e12 + variation, weights), expected, atol=1e-12)

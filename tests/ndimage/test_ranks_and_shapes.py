@@ -103,6 +103,21 @@ def test_binary_morphology(step, options):
     assert_array_equal(*both(f"binary_{step}", x, **options), strict=True)
 
 
+@pytest.mark.parametrize("step", ["erosion", "dilation"])
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((60, 90), {}),
+        ((60, 90), {"structure": [[1, 1, 0, 0], [0, 1, 1, 1]], "origin": (0, -1)}),
+        ((3, 40, 50), {"axes": (1, 2), "border_value": 1}),
+    ],
+)
+def test_a_flood_reaches_what_many_steps_would(step, shape, options):
+    x = (RNG.random(shape) < 0.003) ^ (step == "erosion")
+    options = options | {"iterations": -1, "mask": RNG.random(shape) < 0.8}
+    assert_array_equal(*both(f"binary_{step}", x, **options), strict=True)
+
+
 @pytest.mark.parametrize("rank", range(4))
 @pytest.mark.parametrize("connectivity", [0, 1, 2])
 def test_binary_structures(rank, connectivity):
@@ -116,6 +131,7 @@ def test_binary_structures(rank, connectivity):
         ("rank_filter", {"rank": -10, "size": 3}, RuntimeError),
         ("rank_filter", {"rank": 1.5, "size": 3}, TypeError),
         ("percentile_filter", {"percentile": 101, "size": 3}, RuntimeError),
+        ("percentile_filter", {"percentile": "50", "size": 3}, (TypeError, ValueError)),
         ("median_filter", {"footprint": np.zeros((3, 3))}, RuntimeError),
         ("binary_erosion", {"structure": np.ones(3)}, RuntimeError),
         ("binary_closing", {"mask": np.ones(3)}, RuntimeError),

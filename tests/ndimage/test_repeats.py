@@ -36,6 +36,13 @@ def test_a_repeat_reads_no_argument_and_gives_a_new_array(name, dtype, given, or
     assert not np.shares_memory(again, first)
 
 
+def test_a_tensor_that_was_changed_in_place_counts():
+    x, weights = picture("f4"), pytest.importorskip("torch").ones(3, 3)
+    first = ndimage.correlate(x, weights)
+    weights *= 2
+    assert_array_equal(ndimage.correlate(x, weights), 2 * first)
+
+
 def test_weights_that_were_changed_in_place_count():
     x, weights = picture("f4"), np.ones((3, 3))
     for centre in 1, 5:

@@ -118,6 +118,19 @@ def test_quantiles_agree_with_numpy(dtype, quantile, gaps):
     assert_array_equal(dnn.quantile_pool(x, **options), got)
 
 
+@pytest.mark.parametrize(("dtype", "offset"), [("i8", 2**62), ("i8", -(2**62)), ("u8", 2**63 + 2)])
+def test_quantiles_of_long_integers_keep_their_last_digits(dtype, offset):
+    small = np.random.default_rng(0).integers(0, 30, (1, 1, 90))
+    windows = np.lib.stride_tricks.sliding_window_view(small, 4, 2)
+    wanted = np.rint(np.quantile(windows, 0.25, -1))
+    x = small.astype(dtype) + offset
+    src = dnn.MemoryDesc(x.shape, x.dtype, "ncw")
+    desc = dnn.PoolingDesc(alg="median", src=src, kernel=4, stride=1, quantile=0.25)
+    pds = [dnn.PrimitiveDesc(desc, engine_for(isa), strategy=s) for isa in ISAS for s in STRATEGIES]
+    for pd in *pds, dnn.PrimitiveDesc(desc, impl="ref"):
+        assert_array_equal(run_once(pd, {"src": x})["dst"] - offset, wanted, repr(pd))
+
+
 @pytest.mark.parametrize(("alg", "quantile"), [("median", 1.5), ("median", -0.1), ("max", 0.2)])
 def test_a_quantile_is_a_medians_and_lies_from_0_to_1(alg, quantile):
     with pytest.raises(dnn.InvalidArguments, match=f"quantile={quantile}"):

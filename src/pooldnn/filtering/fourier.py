@@ -31,7 +31,9 @@ _TILE_ELEMENTS, _TAPS_A_TILE = 100_000, 4  # which the second cache holds; and o
 _A_TRANSFORM, _AN_ELEMENT, _A_TILE = 2.7, 1.0, 60_000
 _A_VECTOR = 0.33  # of a direct sum, for each weight
 _ROUNDINGS = 8 * np.finfo(np.float64).eps  # of the largest sum that a tile could make
-_WIDEST_RANGE = {True: 2.0**8, False: 2.0**22}  # of a tile's windows, by whether results are f64
+_F32_RANGE, _F64_RANGE = 2.0**22, 2.0**8  # of the sizes of a tile's windows, for such results
+_FAINT = 2.0**-24  # of the largest weight: what lies under smaller ones gives a window no size
+_INTEGER_NOISE = 1 / 16
 _SAFE = 2.0**-400, 2.0**400  # magnitudes
 
 
@@ -40,9 +42,7 @@ def is_quicker(what: Filter, shape: Sequence[int], lanes: int) -> bool:
     weights, *others = what.factors or [()]
     if what.reduction != "weighted" or others or len(weights) * _A_VECTOR < _A_TRANSFORM * lanes:
         return False
-    lengths = _lengths(
-        what.spans, [n + span.taps - 1 for span in what.spans for n in [shape[span.axis]]]
-    )
+    lengths = _lengths(what.spans, shape)
     elements = free = math.prod(shape) / math.prod(shape[span.axis] for span in what.spans)
     for span, length in zip(what.spans, lengths, strict=True):
         elements *= ceil_div(shape[span.axis], length - span.taps + 1) * length
@@ -57,7 +57,7 @@ def apply(what: Filter, x: Array, out: Array, read: Any, direct: Direct, threads
     """`read` is a dtype that holds x and the constant padding. `out` may be `x`."""
     tiles, overflows = _Tiles(what, out.dtype, direct), [False]
     first = what.spans[0]
-    rows = _lengths(what.spans, [x.shape[s.axis] + s.taps - 1 for s in what.spans])[0]
+    rows = _lengths(what.spans, x.shape)[0]
     bands = pieces.padded_pieces(x, out, what.spans, what.fill, read, rows - first.taps + 1)
     for piece, band in bands:
         work = list(tiles.of(piece, band))
@@ -67,23 +67,23 @@ def apply(what: Filter, x: Array, out: Array, read: Any, direct: Direct, threads
 
 @cache
 def _quick_lengths() -> list[int]:
-    """Those whose only factors are 2, 3 and 5."""
+    """Even ones whose only other factors are 3 and 5, and few of those."""
     powers = itertools.product(range(1, 40), range(3), range(2))
     return sorted(2**a * 3**b * 5**c for a, b, c in powers)
 
 
-def _lengths(spans: Sequence[Span], sizes: Sequence[int]) -> list[int]:
-    """A tile's, on each axis of a padded array of these sizes: the least work that fits a cache."""
+def _lengths(spans: Sequence[Span], shape: Sequence[int]) -> list[int]:
+    """A tile's on each span's axis, for such a result: the least work that fits a cache."""
     side = _TILE_ELEMENTS ** (1 / len(spans))
 
-    def length(span: Span, size: int) -> int:
-        most, outputs = max(side, 2 * _TAPS_A_TILE * span.taps), size - span.taps + 1
+    def length(span: Span) -> int:
+        most, outputs = max(side, 2 * _TAPS_A_TILE * span.taps), shape[span.axis]
         fitting = (n for n in _quick_lengths() if span.taps <= n <= most)
         return min(
             fitting, key=lambda n: ceil_div(outputs, n - span.taps + 1) * n * (8 + math.log(n))
         )
 
-    return list(map(length, spans, sizes))
+    return list(map(length, spans))
 
 
 class _Tiles:
@@ -93,18 +93,22 @@ class _Tiles:
         self._axes, (weights,) = [span.axis for span in inside], what.factors
         self._places = [span.places or range(span.taps) for span in inside]
         self._weights = np.zeros([span.taps for span in inside])
-        self._weights[tuple(self._places)] = weights
+        self._footprint = np.zeros(self._weights.shape, bool)
+        self._weights[tuple(self._places)], self._footprint[tuple(self._places)] = weights, True
         self._gain, self._is_whole = sum(map(abs, weights)), not (self._weights % 1).any()
-        self._is_dense, self._is_wide = len(weights) == self._weights.size, dtype.itemsize == 8
-        anchor = Anchor.of(weights)
-        self._anchor = anchor if anchor and anchor.total and self._is_wide else None
+        self._is_wide = dtype.itemsize == 8
+        self._range = _F64_RANGE if self._is_wide else _F32_RANGE
+        # The ties of narrower integers may go either way.
+        self._has_ties = dtype.kind in "iu" and dtype.itemsize > 2
+        self._anchor = Anchor.of(weights) if self._is_wide else None
+        self._total = self._anchor.total if self._anchor else math.fsum(weights)
         self._spectra: dict[tuple[int, ...], Array] = {}
         self._own = threading.local()
 
     def of(self, piece: Array, band: Array) -> Iterator[tuple[Array, Array, list[int]]]:
         """What each tile of a band reads, what it writes, and the lengths of its transforms."""
         spans = self._what.spans
-        lengths = _lengths(spans, [piece.shape[axis] for axis in self._axes])
+        lengths = _lengths(spans, band.shape)
         steps = {span.axis: n - span.taps + 1 for span, n in zip(spans, lengths, strict=True)}
         room = _TILE_ELEMENTS // math.prod(lengths)
         for axis in sorted({*range(band.ndim)} - steps.keys(), reverse=True):
@@ -120,55 +124,68 @@ class _Tiles:
     @np.errstate(all="ignore")
     def run(self, tile: tuple[Array, Array, list[int]]) -> bool:
         src, dst, lengths = tile
-        cut, top = tuple(map(slice, dst.shape)), max(-float(src.min()), float(src.max()))
-        # Every window holds one of these.
-        sample = src[
-            tuple(slice(None, None, n - m + 1) for n, m in zip(src.shape, dst.shape, strict=True))
-        ]
-        least, gaps = np.abs(sample, dtype=_F64).min(), None
-        if not least * _WIDEST_RANGE[self._is_wide] >= top:
-            least, top, gaps = self._ranges(src, cut)
-        if top and not (_SAFE[0] < top < _SAFE[1] and least * _WIDEST_RANGE[self._is_wide] >= top):
-            overflows = self._direct(self._what, src, whole := pieces.blank(src.shape, _F64))
-            pieces.store(dst, whole[cut], rounds=True)
-            return overflows
-        y = self._transformed(src if gaps is None else np.nan_to_num(src), lengths)[cut]
-        for exact in self._exact_values(src, y):
-            distances = np.abs(y if exact is None else y - exact)
-            if (are_near := distances <= _ROUNDINGS * top * self._gain).any():
-                np.copyto(y, 0.0 if exact is None else exact, where=are_near)
+        if (y := self._by_transforms(src, dst.shape, lengths)) is not None:
+            pieces.store(dst, y, rounds=True)
+            return False
+        overflows = self._direct(self._what, src, y := pieces.blank(src.shape, _F64))
+        pieces.store(dst, y[tuple(map(slice, dst.shape))], rounds=True)
+        return overflows
+
+    def _by_transforms(self, src: Array, shape: Sequence[int], lengths: list[int]) -> Array | None:
+        """The tile's results, or None if the rounding of its largest element would show."""
+        cut, low, high, gaps = tuple(map(slice, shape)), float(src.min()), float(src.max()), None
+        if math.isnan(low):
+            gaps = np.isnan(src)
+            src = np.where(gaps, 0, src)
+            low, high = float(src.min()), float(src.max())
+        # Far from zero, the differences from one element are exact, and much smaller.
+        is_offset = self._is_wide and 0 < high - low < min(abs(low), abs(high)) / 2
+        offset, top = (low, high - low) if is_offset else (0.0, max(-low, high))
+        noise = _ROUNDINGS * top * self._gain
+        if (top and not _SAFE[0] < top < _SAFE[1]) or (self._has_ties and noise > _INTEGER_NOISE):
+            return None
+        y = self._transformed(src, offset, lengths)[cut]
+        large = top * self._gain / self._range  # a result that only a large window can have
+        has_small = is_offset or (y.min() < large and np.abs(y).min() < large)
+        if has_small and not is_offset and self._has_a_small_window(src, top, cut):
+            return None
+        if is_offset:
+            y += offset * self._total
+        for exact in self._exact_values(src, y, has_small):
+            np.copyto(y, exact, where=np.abs(y - exact) <= 2 * noise)
         if gaps is not None:
-            y[gaps] = np.nan
-        pieces.store(dst, y, rounds=True)
-        return False
+            y[self._greatest(gaps.view(np.uint8), self._footprint)[cut] > 0] = np.nan
+        return y
 
-    def _ranges(self, src: Array, cut: tuple[slice, ...]) -> tuple[float, float, Array | None]:
-        """The least and the greatest size of a window that is not all 0, and those with a NaN."""
-        box = tuple(span._replace(weights=(), places=()) for span in self._what.spans)
-        sizes, magnitudes = pieces.blank(src.shape, _F64), np.abs(src, dtype=_F64)
-        self._direct(Filter(Reduction.max, box, 0), magnitudes, sizes)
-        sizes, gaps = sizes[cut], np.isnan(sizes[cut])
-        if gaps.any() and not self._is_dense:
-            return 0, math.inf, None
-        least = np.min(sizes, initial=math.inf, where=sizes > 0)
-        return (
-            float(least),
-            float(np.fmax.reduce(magnitudes, None, initial=0)),
-            gaps if gaps.any() else None,
+    def _has_a_small_window(self, src: Array, top: float, cut: tuple[slice, ...]) -> bool:
+        """Whether one holds more than zeros, but nothing that is within range of `top`."""
+        is_large = np.abs(src, dtype=np.promote_types(src.dtype, np.float32)) >= top / self._range
+        sizes, weights = np.add(src != 0, is_large, dtype=np.uint8), np.abs(self._weights)
+        return bool((self._greatest(sizes, weights > _FAINT * weights.max())[cut] == 1).any())
+
+    def _greatest(self, flags: Array, footprint: Array) -> Array:
+        places = [() if footprint.all() else tuple(at.tolist()) for at in np.nonzero(footprint)]
+        spans = (
+            span._replace(weights=(), places=at)
+            for span, at in zip(self._what.spans, places, strict=True)
         )
+        self._direct(Filter(Reduction.max, tuple(spans), 0), flags, y := np.empty_like(flags))
+        return y
 
-    def _exact_values(self, src: Array, y: Array) -> Iterator[Any]:
-        """What a direct sum gives with no rounding: on zeros, whole numbers, and flat regions."""
-        yield np.rint(y) if self._is_whole else None  # for 0
-        if self._anchor:
-            starts = {
+    def _exact_values(self, src: Array, y: Array, has_small: bool) -> Iterator[Any]:
+        """What a direct sum gives with no rounding: ties, whole numbers, 0, and flat regions."""
+        if self._is_whole or self._has_ties:
+            yield np.rint(2 * y) / 2
+        elif has_small:
+            yield 0.0
+        if self._anchor and self._anchor.total:
+            starts = dict.fromkeys(range(y.ndim), 0)
+            starts |= {
                 a: at[self._anchor.tap] for a, at in zip(self._axes, self._places, strict=True)
             }
-            yield src[
-                tuple(slice(starts.get(a, 0), starts.get(a, 0) + n) for a, n in enumerate(y.shape))
-            ]
+            yield src[tuple(slice(at, at + y.shape[axis]) for axis, at in starts.items())]
 
-    def _transformed(self, src: Array, lengths: list[int]) -> Array:
+    def _transformed(self, src: Array, offset: float, lengths: list[int]) -> Array:
         """In this thread's buffers, since fresh memory would take as long as a transform."""
         *others, last = self._axes
         given = dict(zip(self._axes, lengths, strict=True))
@@ -180,7 +197,7 @@ class _Tiles:
         real, spectrum, spare = self._own.buffers  # a transform in place would make a copy
         if src.shape != shape:
             real.fill(0)
-        real[tuple(map(slice, src.shape))] = src
+        real[tuple(map(slice, src.shape))] = np.subtract(src, offset, dtype=_F64) if offset else src
         np.fft.rfft(real, axis=last, out=spectrum)
         for axis in others:
             spectrum, spare = np.fft.fft(spectrum, axis=axis, out=spare), spectrum

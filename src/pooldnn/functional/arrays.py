@@ -104,8 +104,11 @@ def _spelling(value: Any, depth: int = 2) -> Any:
         return tuple(_spelling(item, depth - 1) for item in value)
     if type(value) is np.ndarray and value.size <= _LONGEST_ARGUMENT and not value.dtype.hasobject:
         return value.dtype, value.shape, value.tobytes()
-    value = plain(value, 0)  # a tensor can change, and its hash does not follow it
-    return type(value), value
+    kind = type(value := plain(value, 0))
+    holds_others = hasattr(kind, "__array__") or hasattr(kind, "__getitem__")
+    if holds_others and not isinstance(value, str | range | np.generic | np.dtype):
+        return [value]  # which has no hash: a tensor can change, and its own would not follow
+    return kind, value
 
 
 def key_of(values: Collection[Any]) -> Hashable:

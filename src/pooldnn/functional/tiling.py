@@ -39,7 +39,9 @@ class Span:
 def kernels_lack_border(options: Options) -> bool:
     """Whether a call needs its padding read for it. With these options, kernels take none."""
     mode = options.get("padding_mode", "constant")
-    asks = options.get("return_indices") is True or options.get("ceil_mode") is True
+    stride = options.get("stride")
+    rounds_up = options.get("ceil_mode") is True and not (type(stride) is int and stride == 1)
+    asks = rounds_up or options.get("return_indices") is True
     return asks and isinstance(mode, str) and mode != "constant"
 
 

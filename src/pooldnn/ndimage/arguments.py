@@ -96,6 +96,8 @@ def axes_of(x: Array, axes: Any, field: str = "axes") -> list[int]:
     if axes is None:
         return list(range(x.ndim))
     listed = plain(list(axes) if np.iterable(axes) else [axes])
+    if listed and not x.ndim:
+        raise invalid(field, axes, "the input has no axes")
     if any(isinstance(axis, float) for axis in listed):
         raise _NoInteger(f"{field}={quoted(axes)}: an axis must be an integer")
     named = [checks.integer(field, axis, -x.ndim, x.ndim - 1) % x.ndim for axis in listed]
@@ -167,13 +169,13 @@ def with_terms(spans: Sequence[Span], used: Array) -> tuple[Span, ...]:
     return tuple(span._replace(places=tuple(places[span.axis].tolist())) for span in needed)
 
 
-def fill_of(cval: Any, field: str = "cval") -> float:
-    if isinstance(cval := plain(cval), complex | np.complexfloating):
-        raise Unimplemented(f"{field}={cval} is complex, which no filter here covers")
+def real_number(field: str, given: Any) -> float:
+    if isinstance(given := plain(given), complex | np.complexfloating):
+        raise Unimplemented(f"{field}={given} is complex, which no filter here covers")
     try:
-        return float(cval)
+        return float(given + 0)  # text allows no sum
     except (TypeError, ValueError, OverflowError):
-        raise invalid(field, cval, "must be a number") from None
+        raise invalid(field, given, "must be a number") from None
 
 
 def whole_number(field: str, given: Any) -> int:
@@ -210,7 +212,7 @@ def run(
     numbers: Sequence[float] = (),
 ) -> Array:
     x, out, spans = in_memory_order(*tensors, spans)
-    what = Filter(reduction, spans, fill_of(cval), tuple(numbers))
+    what = Filter(reduction, spans, real_number("cval", cval), tuple(numbers))
     if (
         x.dtype == out.dtype == bool
         and reduction.is_extremum

@@ -9,16 +9,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pooldnn.core.dtypes import Array
-from pooldnn.filtering.desc import Reduction
+from pooldnn.filtering.calls import isa_of
+from pooldnn.filtering.desc import Reduction, Span
+from pooldnn.filtering.flood import flood
+from pooldnn.functional import arrays
 from pooldnn.ndimage import arguments
 from pooldnn.ndimage.arguments import axes_of, input_and_output, real_array, whole_number
 from pooldnn.ndimage.repeats import repeatable
+
+_STEPS_BEFORE_A_FLOOD = 8  # whole passes are quicker while much changes
 
 
 def generate_binary_structure(rank: int, connectivity: int) -> Array:
     """A cube of side 3, true where at most `connectivity` coordinates are off its centre."""
     offsets = np.indices([3] * max(whole_number("rank", rank), 0)) != 1
-    return np.asarray(offsets.sum(0) <= max(connectivity, 1))
+    return np.asarray(offsets.sum(0) <= max(arguments.real_number("connectivity", connectivity), 1))
 
 
 @repeatable
@@ -118,27 +123,40 @@ class _Element(NamedTuple):
         usual = generate_binary_structure(len(axes), 1)
         structure = usual if self.structure is None else _flags("structure", self.structure)
         used = arguments.over_all_axes("structure", structure, y, axes)
-        step = self._step(reduction, used, axes)
+        flipped = reduction == Reduction.max
+        spans = arguments.window_spans(used.shape, axes, self.origin, "constant", flipped=flipped)
+        used = np.flip(used) if flipped else used
+        step = self._step(reduction, used, spans)
         if iterations == 1 and mask is None:
             return step(y, out)
-        for _ in range(iterations) if iterations > 0 else count():
+        own = {span.axis: span.before for span in spans}
+        moves = [own.get(axis, 0) for axis in range(y.ndim)] - np.argwhere(used)
+        # An element that reads itself never changes back.
+        only_spreads = iterations < 1 and not moves.any(1).all()
+        isa = isa_of(arrays.default_engine())
+        for number in range(iterations) if iterations > 0 else count():
             before, y = y, step(y, np.empty_like(y))
             if mask is not None:
                 y = before ^ ((before ^ y) & mask)
             if np.array_equal(before, y):
                 break
+            if only_spreads and isa and number == _STEPS_BEFORE_A_FLOOD:
+                is_open = y != flipped if mask is None else (y != flipped) & mask
+                y ^= flood(before != y, is_open, moves, isa)
+                break
         out[...] = y
         return out
 
     def _step(
-        self, reduction: Reduction, used: Array, axes: list[int]
+        self, reduction: Reduction, used: Array, spans: tuple[Span, ...]
     ) -> Callable[[Array, Array], Array]:
-        flipped, border = reduction == Reduction.max, bool(arguments.fill_of(self.border_value))
-        spans = arguments.window_spans(used.shape, axes, self.origin, "constant", flipped=flipped)
+        border = bool(arguments.real_number("border_value", self.border_value))
         if not used.any():
-            return lambda _, out: np.equal(flipped, False, out=out, casting="unsafe")
+            return lambda _, out: np.equal(
+                reduction == Reduction.min, True, out=out, casting="unsafe"
+            )
         if not used.all():
-            spans = arguments.with_terms(spans, np.flip(used) if flipped else used)
+            spans = arguments.with_terms(spans, used)
         spans = tuple(span for span in spans if span.taps > 1)
         return lambda x, out: arguments.run(reduction, (x, out), spans, border)
 

@@ -206,7 +206,7 @@ def _over_axes(
     if (used := np.abs(weights) > np.finfo(np.float64).eps).any():
         spans = arguments.with_terms(spans, used)
         return run(Reduction.weighted, tensors, spans, cval, weights[used].tolist())
-    arguments.fill_of(cval)
+    arguments.real_number("cval", cval)
     out[...] = 0
     return out
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from pooldnn.core.dtypes import Array
 from pooldnn.filtering import pieces, ranking
+from pooldnn.filtering.desc import Reduction
 from pooldnn.functional import arrays
 from pooldnn.ndimage import arguments
 from pooldnn.ndimage.arguments import input_and_output
@@ -77,7 +78,7 @@ def _rank_among(given: Any, count: int) -> int:
 
 
 def _percentile_among(given: Any, count: int) -> int:
-    if not -100 <= (percentile := arguments.fill_of(given, "percentile")) <= 100:
+    if not -100 <= (percentile := arguments.real_number("percentile", given)) <= 100:
         raise arguments.refused("percentile", percentile, "must be from -100 to 100")
     return min(int(count * (percentile + 100 * (percentile < 0)) / 100), count - 1)
 
@@ -99,10 +100,15 @@ def _filter(
             raise arguments.refused("footprint", footprint, "needs an element that is not zero")
     used, rank = arguments.over_all_axes("footprint", used, x, axes), among(count)
     spans = arguments.window_spans(used.shape, axes, origin, mode)
-    spans, fill = tuple(span for span in spans if span.taps > 1), arguments.fill_of(cval)
+    spans, fill = (
+        tuple(span for span in spans if span.taps > 1),
+        arguments.real_number("cval", cval),
+    )
     if not (spans and out.size):
         pieces.store(out, x, rounds=False)
         return out
     spans = spans if count == used.size else arguments.with_terms(spans, used)
+    if rank in (0, count - 1):
+        return arguments.run(Reduction.max if rank else Reduction.min, (x, out), spans, fill)
     ranking.apply(*arguments.in_memory_order(x, out, spans), (rank, fill), arrays.default_engine())
     return out

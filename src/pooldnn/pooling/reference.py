@@ -182,7 +182,11 @@ class ReferenceKernel:
             mixed = low.astype(np.float64) * (1 - weight) + high.astype(np.float64) * weight
             if self.desc.src.dtype.is_float:
                 return np.where(low == high, low, mixed), 1
-            in_parts = np.frompyfunc(int, 1, 1)(mixed * _PARTS)
+            whole = np.frompyfunc(int, 1, 1)
+            if self.desc.src.dtype.size == 8:  # f64 holds their difference better than them
+                low = low.astype(object)
+                return low * _PARTS + whole((high - low).astype(float) * weight * _PARTS), _PARTS
+            in_parts = whole(mixed * _PARTS)
             return np.where(low == high, low.astype(object) * _PARTS, in_parts), _PARTS
         if not self.desc.src.dtype.is_float:
             return low + high, 2

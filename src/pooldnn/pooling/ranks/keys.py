@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from pooldnn.codegen.conversions import from_float, saturate, storage, to_float
-from pooldnn.codegen.values import BOOL, F64, Type, Value
+from pooldnn.codegen.values import BOOL, F64, U64, Type, Value
 from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.core.dtypes import DType
 from pooldnn.core.output_stage import OutputStage
@@ -87,7 +87,14 @@ class Keys:
     def _between(
         self, weight: Value, b: VectorBuilder, low: Value, high: Value, stage: OutputStage
     ) -> Value:
-        """It takes no difference, which might overflow."""
+        """Floats take no difference, which might overflow. That of integers is unsigned."""
+        if self.dtype.size == 8 and not (self.dtype.is_float or stage.dtype.is_float):  # past f64
+            distance = (high - low).view(U64).to(F64) * weight
+            whole = b.intrinsic("floor", distance)
+            below, rest = low + whole.to(U64).view(low.type.element), distance - whole
+            if stage.rounding != Rounding.floor:
+                below += (rest > 0.5).to(low.type)
+            return _rounded(b, below, rest.eq(0.5).to(low.type), stage)
         pair = (self._flipped(key) if self.dtype.is_float else key for key in (low, high))
         x, y = (to_float(b, each.view(storage(self.dtype)), self.dtype, F64) for each in pair)
         part = b.value(weight, x.type)
@@ -106,17 +113,22 @@ class Keys:
 
     def _integer_mean(self, b: VectorBuilder, low: Value, high: Value, stage: OutputStage) -> Value:
         """With no sum, which the type might not hold."""
-        dst, rounding = stage.dtype, stage.rounding
+        dst = stage.dtype
         below = low if low is high else (low & high) + ((low ^ high) >> 1)
         half = (low ^ high) & 1
         if dst.is_float:
             real = storage(stage.real)
             return from_float(b, below.to(real) + half.to(real) * 0.5, dst)
-        if low is high or rounding == Rounding.floor:
-            return saturate(b, below, dst)
-        if rounding != Rounding.half_up:
-            half = half & (below if rounding == Rounding.half_even else (below >= 0).to(low.type))
-        return saturate(b, below + half, dst)
+        return saturate(b, below, dst) if low is high else _rounded(b, below, half, stage)
+
+
+def _rounded(b: VectorBuilder, below: Value, half: Value, stage: OutputStage) -> Value:
+    """An integer, and a half more where `half` is 1, as dst stores it."""
+    if stage.rounding == Rounding.floor:
+        return saturate(b, below, stage.dtype)
+    if stage.rounding != Rounding.half_up:
+        half &= below if stage.rounding == Rounding.half_even else (below >= 0).to(below.type)
+    return saturate(b, below + half, stage.dtype)
 
 
 def _bits(dtype: DType, number: float) -> int:
