@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pooldnn as dnn
 from pooldnn import ndimage
-from pooldnn.filtering import fourier
+from pooldnn.filtering import fourier, spectra
 from pooldnn.functional import arrays
 from tools.fuzz.ndimage import assert_as_scipy
 
@@ -16,15 +16,17 @@ WEIGHTS = RNG.random((9, 12))
 BELL = np.exp(-(np.hypot(*np.ogrid[-5:6, -5:6]) ** 2))
 
 
-@pytest.fixture(autouse=True)
-def transforms(monkeypatch):
+@pytest.fixture(autouse=True, params=[0, 9], ids=["every axis", "all but the first"])
+def transforms(monkeypatch, request):
     """Small weights and tiles stand for large ones."""
-    done, transformed = [], fourier._Tiles._transformed
+    done, transformed = [], spectra.Correlation.__call__
+    monkeypatch.setattr(spectra, "_MOST_TAPS_A_LANE", request.param)
     monkeypatch.setattr(arrays, "default_engine", lambda: dnn.Engine(threads=2))
     for name, number in {"_A_VECTOR": 8, "_A_TILE": 0, "_TILE_ELEMENTS": 3000}.items():
         monkeypatch.setattr(fourier, name, number)
+    monkeypatch.setattr(fourier, "_length", fourier._length.__wrapped__)
     monkeypatch.setattr(
-        fourier._Tiles, "_transformed", lambda *a: done.append(1) or transformed(*a)
+        spectra.Correlation, "__call__", lambda *a: done.append(1) or transformed(*a)
     )
     yield
     assert done
@@ -37,6 +39,7 @@ def transforms(monkeypatch):
         ("correlate", (150, 210), "f4", {"weights": WEIGHTS, "origin": (-2, 3)}),
         ("convolve", (70, 100, 3), "u1", {"weights": WEIGHTS / 99, "axes": (0, 1)}),
         ("convolve", (20, 30, 40), "f8", {"weights": RNG.normal(size=(5, 6, 5))}),
+        ("correlate", (7, 14, 2, 19), "f8", {"weights": WEIGHTS, "axes": (1, 3)}),
         ("convolve1d", (20_000,), "f8", {"weights": RNG.normal(size=301), "origin": 7}),
         ("correlate1d", (3, 900, 50), "i2", {"weights": RNG.normal(size=100), "axis": 1}),
         ("gaussian_filter", (30, 700), "f4", {"sigma": (1, 30), "order": (1, 0)}),

@@ -50,10 +50,11 @@ def _run(what: Filter, x: Array, out: Array, engine: Engine) -> bool:
         return _directly(what, x, out, engine)
     read, written = _dtypes(what, x, out)
     real = what.real_dtype(parse_dtype(read), parse_dtype(written))
-    is_quicker = partial(fourier.is_quicker, shape=x.shape, lanes=isa.vector_bytes // real.size)
+    lanes = isa.vector_bytes // real.size
+    is_quicker = partial(fourier.is_quicker, shape=x.shape, isa=isa, lanes=lanes)
     if is_quicker(in_order := what._replace(spans=tuple(sorted(what.spans)))):
         direct = partial(_directly, engine=engine)
-        return fourier.apply(in_order, x, out, read, direct, engine.threads)
+        return fourier.apply(in_order, x, out, read, direct, engine)
     each_axis = [] if what.is_stencil else [what._replace(spans=(span,)) for span in what.spans]
     if not any(map(is_quicker, each_axis)):
         return _directly(what, x, out, engine)

@@ -2,21 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cache
-from typing import ClassVar
-
 import numpy as np
 
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.values import I64, U8
-from pooldnn.core.dtypes import Array, DType
-from pooldnn.core.pointers import address_of
-from pooldnn.kernel.plan import KernelBuilder, Plan
-from pooldnn.kernel.program import KernelProgram
-from pooldnn.kernel.view import View
-from pooldnn.runtime.call import KernelCall, Launch, Place
-from pooldnn.runtime.native import load
+from pooldnn.core.dtypes import Array
+from pooldnn.filtering.routine import Routine
+from pooldnn.kernel.plan import KernelBuilder
 
 
 def flood(seeds: Array, is_open: Array, moves: Array, isa: Isa) -> Array:
@@ -30,33 +22,18 @@ def flood(seeds: Array, is_open: Array, moves: Array, isa: Isa) -> Array:
     stack = np.empty(len(starts) + np.count_nonzero(is_open), np.int64)
     stack[: len(starts)] = starts
     numbers = np.array([len(starts), len(moves), *moves @ cells.strides], np.int64)
-    _call(isa)(*map(address_of, (cells, stack, numbers)))
+    _Flood.run(isa, cells, stack, numbers)
     return np.asarray(is_open ^ cells[inside])
 
 
-@dataclass(frozen=True)
-class _Problem:
-    """`numbers` has the height of the stack, the count of the moves, and the moves."""
-
-    isa: Isa
-    label: ClassVar = "filter_bool"
-    planes: ClassVar = (1,)
-    views: ClassVar = View("cells", DType.u8), View("stack", DType.s64), View("numbers", DType.s64)
-
-
-@dataclass(frozen=True)
-class _Flood(Plan):
+class _Flood(Routine):
     """It closes each cell that it reaches. A margin of closed ones keeps it inside."""
 
-    name, cycles, grid = "flood", 0, ()
-
-    @classmethod
-    def of(cls, problem: _Problem) -> _Flood:
-        return cls(problem)
+    name, tensors = "flood", ("cells", "stack", "numbers")
 
     def emit(self, b: KernelBuilder) -> None:
-        cells, stack, numbers = b.tensors
-        height, moves = b.var(b.load(numbers, I64)), b.load(numbers.at(1, I64), I64)
+        (cells, stack, numbers), (seeds, moves) = b.tensors, self.sizes(b, 2)
+        height = b.var(seeds)
         with b.when(height.value > 0), b.repeat() as again:
             height.value -= 1
             cell = b.load(stack.at(height.value, I64), I64)
@@ -67,10 +44,3 @@ class _Flood(Plan):
                     b.store(stack.at(height.value, I64), neighbour)
                     height.value += 1
             again.value = height.value > 0
-
-
-@cache
-def _call(isa: Isa) -> KernelCall:
-    (kernel,) = load([KernelProgram.of(_Flood.of(_Problem(isa)), isa)])
-    places = {view.name: Place(number) for number, view in enumerate(_Problem.views)}
-    return KernelCall([Launch(kernel, places)], 1, buffers=len(places))

@@ -11,16 +11,21 @@ import itertools
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
 
+from pooldnn.codegen.isa import Isa
+from pooldnn.core.cache import memoized
 from pooldnn.core.cpus import shared_out
 from pooldnn.core.dtypes import Array
 from pooldnn.core.window import PaddingMode, ceil_div
 from pooldnn.filtering import pieces
+from pooldnn.filtering.calls import isa_of
 from pooldnn.filtering.desc import Anchor, Filter, Reduction, Span
+from pooldnn.filtering.pieces import Index
+from pooldnn.filtering.spectra import Correlation, transforms_of
+from pooldnn.runtime.engine import Engine
 from pooldnn.runtime.float_mode import default_mode
 
 Direct = Callable[[Filter, Array, Array], bool]  # it tells whether a sum may have overflowed
@@ -33,11 +38,12 @@ _A_VECTOR = 0.33  # of a direct sum, for each weight
 _ROUNDINGS = 8 * np.finfo(np.float64).eps  # of the largest sum that a tile could make
 _F32_RANGE, _F64_RANGE = 2.0**22, 2.0**8  # of the sizes of a tile's windows, for such results
 _FAINT = 2.0**-24  # of the largest weight: what lies under smaller ones gives a window no size
+_QUICK_FACTORS, _LENGTHS_KEPT = (1, 3, 5, 9, 15, 45), 256
 _INTEGER_NOISE = 1 / 16
 _SAFE = 2.0**-400, 2.0**400  # magnitudes
 
 
-def is_quicker(what: Filter, shape: Sequence[int], lanes: int) -> bool:
+def is_quicker(what: Filter, shape: Sequence[int], isa: Isa, lanes: int) -> bool:
     """Whether it beats a direct sum in vectors of that many lanes. It takes one set of weights."""
     weights, *others = what.factors or [()]
     if what.reduction != "weighted" or others or len(weights) * _A_VECTOR < _A_TRANSFORM * lanes:
@@ -47,15 +53,19 @@ def is_quicker(what: Filter, shape: Sequence[int], lanes: int) -> bool:
     for span, length in zip(what.spans, lengths, strict=True):
         elements *= ceil_div(shape[span.axis], length - span.taps + 1) * length
     tiles = elements / min(free * math.prod(lengths), _TILE_ELEMENTS)
-    ours = elements * (_A_TRANSFORM * max(len(lengths), 2) + _AN_ELEMENT) + tiles * _A_TILE
+    # On one axis, a tile's transforms are long and few, which takes as much as two axes.
+    axes = transforms_of([span.taps for span in what.spans], isa) if len(lengths) > 1 else 2
+    ours = elements * (_A_TRANSFORM * axes + _AN_ELEMENT) + tiles * _A_TILE
     is_safe = _SAFE[0] < sum(map(abs, weights)) < _SAFE[1]
     return is_safe and ours < math.prod(shape) * len(weights) * _A_VECTOR / lanes
 
 
 @default_mode()
-def apply(what: Filter, x: Array, out: Array, read: Any, direct: Direct, threads: int) -> bool:
+def apply(what: Filter, x: Array, out: Array, read: Any, direct: Direct, engine: Engine) -> bool:
     """`read` is a dtype that holds x and the constant padding. `out` may be `x`."""
-    tiles, overflows = _Tiles(what, out.dtype, direct), [False]
+    isa, threads = isa_of(engine), engine.threads
+    assert isa
+    tiles, overflows = _Tiles(what, out.dtype, direct, isa), [False]
     first = what.spans[0]
     rows = _lengths(what.spans, x.shape)[0]
     bands = pieces.padded_pieces(x, out, what.spans, what.fill, read, rows - first.taps + 1)
@@ -65,31 +75,24 @@ def apply(what: Filter, x: Array, out: Array, read: Any, direct: Direct, threads
     return any(overflows)
 
 
-@cache
-def _quick_lengths() -> list[int]:
-    """Even ones whose only other factors are 3 and 5, and few of those."""
-    powers = itertools.product(range(1, 40), range(3), range(2))
-    return sorted(2**a * 3**b * 5**c for a, b, c in powers)
-
-
 def _lengths(spans: Sequence[Span], shape: Sequence[int]) -> list[int]:
-    """A tile's on each span's axis, for such a result: the least work that fits a cache."""
-    side = _TILE_ELEMENTS ** (1 / len(spans))
+    """A tile's on each span's axis, for a result of that shape."""
+    return [_length(span.taps, shape[span.axis], len(spans)) for span in spans]
 
-    def length(span: Span) -> int:
-        most, outputs = max(side, 2 * _TAPS_A_TILE * span.taps), shape[span.axis]
-        fitting = (n for n in _quick_lengths() if span.taps <= n <= most)
-        return min(
-            fitting, key=lambda n: ceil_div(outputs, n - span.taps + 1) * n * (8 + math.log(n))
-        )
 
-    return list(map(length, spans))
+@memoized(_LENGTHS_KEPT)
+def _length(taps: int, outputs: int, axes: int) -> int:
+    """The least work that fits a cache."""
+    most = max(_TILE_ELEMENTS ** (1 / axes), 2 * _TAPS_A_TILE * taps)
+    quick = (odd << a for a in range(1, 40) for odd in _QUICK_FACTORS)
+    fitting = sorted(n for n in quick if taps <= n <= most)
+    return min(fitting, key=lambda n: ceil_div(outputs, n - taps + 1) * n * (8 + math.log(n)))
 
 
 class _Tiles:
-    def __init__(self, what: Filter, dtype: np.dtype[Any], direct: Direct) -> None:
+    def __init__(self, what: Filter, dtype: np.dtype[Any], direct: Direct, isa: Isa) -> None:
         inside = tuple(span._replace(before=0, mode=PaddingMode.edge) for span in what.spans)
-        self._what, self._direct = what._replace(spans=inside), direct
+        self._what, self._direct, self._isa = what._replace(spans=inside), direct, isa
         self._axes, (weights,) = [span.axis for span in inside], what.factors
         self._places = [span.places or range(span.taps) for span in inside]
         self._weights = np.zeros([span.taps for span in inside])
@@ -102,8 +105,7 @@ class _Tiles:
         self._has_ties = dtype.kind in "iu" and dtype.itemsize > 2
         self._anchor = Anchor.of(weights) if self._is_wide else None
         self._total = self._anchor.total if self._anchor else math.fsum(weights)
-        self._spectra: dict[tuple[int, ...], Array] = {}
-        self._own = threading.local()
+        self._correlations: dict[tuple[int, tuple[int, ...]], Correlation] = {}
 
     def of(self, piece: Array, band: Array) -> Iterator[tuple[Array, Array, list[int]]]:
         """What each tile of a band reads, what it writes, and the lengths of its transforms."""
@@ -144,7 +146,7 @@ class _Tiles:
         noise = _ROUNDINGS * top * self._gain
         if (top and not _SAFE[0] < top < _SAFE[1]) or (self._has_ties and noise > _INTEGER_NOISE):
             return None
-        y = self._transformed(src, offset, lengths)[cut]
+        y = self._correlation(src, lengths)(src, offset, cut)
         large = top * self._gain / self._range  # a result that only a large window can have
         has_small = is_offset or (y.min() < large and np.abs(y).min() < large)
         if has_small and not is_offset and self._has_a_small_window(src, top, cut):
@@ -157,7 +159,7 @@ class _Tiles:
             y[self._greatest(gaps.view(np.uint8), self._footprint)[cut] > 0] = np.nan
         return y
 
-    def _has_a_small_window(self, src: Array, top: float, cut: tuple[slice, ...]) -> bool:
+    def _has_a_small_window(self, src: Array, top: float, cut: Index) -> bool:
         """Whether one holds more than zeros, but nothing that is within range of `top`."""
         is_large = np.abs(src, dtype=np.promote_types(src.dtype, np.float32)) >= top / self._range
         sizes, weights = np.add(src != 0, is_large, dtype=np.uint8), np.abs(self._weights)
@@ -185,29 +187,10 @@ class _Tiles:
             }
             yield src[tuple(slice(at, at + y.shape[axis]) for axis, at in starts.items())]
 
-    def _transformed(self, src: Array, offset: float, lengths: list[int]) -> Array:
-        """In this thread's buffers, since fresh memory would take as long as a transform."""
-        *others, last = self._axes
+    def _correlation(self, src: Array, lengths: list[int]) -> Correlation:
+        """This thread's, since fresh memory would take as long as a transform."""
         given = dict(zip(self._axes, lengths, strict=True))
         shape = tuple(given.get(axis, size) for axis, size in enumerate(src.shape))
-        if getattr(self._own, "shape", None) != shape:
-            halved = [n // 2 + 1 if axis == last else n for axis, n in enumerate(shape)]
-            self._own.buffers = np.empty(shape), *np.empty((2, *halved), complex)
-            self._own.shape = shape
-        real, spectrum, spare = self._own.buffers  # a transform in place would make a copy
-        if src.shape != shape:
-            real.fill(0)
-        real[tuple(map(slice, src.shape))] = np.subtract(src, offset, dtype=_F64) if offset else src
-        np.fft.rfft(real, axis=last, out=spectrum)
-        for axis in others:
-            spectrum, spare = np.fft.fft(spectrum, axis=axis, out=spare), spectrum
-        spectrum *= self._spectrum(tuple(lengths), src.ndim)
-        for axis in others:
-            spectrum, spare = np.fft.ifft(spectrum, None, axis, "forward", spare), spectrum
-        return np.fft.irfft(spectrum, shape[last], last, "forward", real)
-
-    def _spectrum(self, lengths: tuple[int, ...], rank: int) -> Array:
-        if lengths not in self._spectra:
-            own = np.fft.rfftn(self._weights, lengths, range(len(lengths)), "forward").conj()
-            self._spectra[lengths] = np.expand_dims(own, [*{*range(rank)} - {*self._axes}])
-        return self._spectra[lengths]
+        if (key := (threading.get_ident(), shape)) not in self._correlations:
+            self._correlations[key] = Correlation(self._weights, self._axes, shape, self._isa)
+        return self._correlations[key]
