@@ -86,7 +86,13 @@ def _length(taps: int, outputs: int, axes: int) -> int:
     most = max(_TILE_ELEMENTS ** (1 / axes), 2 * _TAPS_A_TILE * taps)
     quick = (odd << a for a in range(1, 40) for odd in _QUICK_FACTORS)
     fitting = sorted(n for n in quick if taps <= n <= most)
-    return min(fitting, key=lambda n: ceil_div(outputs, n - taps + 1) * n * (8 + math.log(n)))
+
+    def work(n: int) -> float:
+        """This axis's share. Starting a tile takes as long as some thousands of its elements."""
+        starting = math.pow(1 + _A_TILE / (2 * _A_TRANSFORM) / n**axes, 1 / axes)
+        return ceil_div(outputs, n - taps + 1) * n * (8 + math.log(n)) * starting
+
+    return min(fitting, key=work)
 
 
 class _Tiles:
