@@ -6,7 +6,7 @@ and the bottom of a plane.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.values import I64, Int, Value
 from pooldnn.core.window import Axis
 from pooldnn.kernel.prefetch import AHEAD_BYTES, look_ahead
-from pooldnn.kernel.reducer import State, Total
+from pooldnn.kernel.reducer import Scratch, State, Total
 from pooldnn.kernel.running.unrolled import sliding
 from pooldnn.kernel.view import DEPTH, HEIGHT, WIDTH, Tensor
 from pooldnn.pooling import output
@@ -23,13 +23,12 @@ from pooldnn.pooling.packing import Lanes, VectorPlace, offsets_of, per_lane, sp
 from pooldnn.pooling.problem import Plane
 from pooldnn.pooling.reduction import Reduction
 from pooldnn.pooling.rows import Row, Rows
+from pooldnn.pooling.sweep.kept import Columns, InRegisters, InScratch, Kept
 from pooldnn.pooling.sweep.tiling import Prefetch, Tiling
 from pooldnn.pooling.windows import Span, clip, most_overhang, real_rows
 
 _MOST_PREFETCHED_PIXELS = 8
 _VECTORS_AHEAD_BYTES = 4096
-
-Columns = Callable[[int], list[State]]  # from a vector's number to its state in each output row
 
 
 class _OutputRow(NamedTuple):
@@ -38,19 +37,8 @@ class _OutputRow(NamedTuple):
     span: Span
 
 
-class _Kept(NamedTuple):
-    """The columns that one chunk of the loop leaves in registers for the next."""
-
-    totals: dict[int, list[Total]]  # by the vector's number
-
-    def before(self, others: Columns) -> Columns:
-        states = {n: [total.state for total in column] for n, column in self.totals.items()}
-        return lambda number: states.get(number) or others(number)
-
-    def keep(self, columns: Columns, further: int = 0) -> None:
-        for number, column in self.totals.items():
-            for total, state in zip(column, columns(number + further), strict=True):
-                total.state = state
+def _either(taken: dict[int, list[State]], others: Columns) -> Columns:
+    return lambda number: taken.get(number) or others(number)
 
 
 class LoopedTile:
@@ -74,17 +62,25 @@ class LoopedTile:
                 self._look_ahead(chunk, channel, rows)
                 x, pixels = chunk.shift * stride, chunk.pixels
                 own = self.packing.vectors(range(pixels.start * stride, pixels.stop * stride))
-                columns = self._columns(self._inputs(chunk), self._in_row(x, channel), own)
-                if chunk.is_in_stride:
-                    columns = kept.before(columns)
+                taken = kept.take(chunk, channel)
+                inputs = {n: lanes for n, lanes in self._inputs(chunk).items() if n not in taken}
+                columns = _either(taken, self._columns(inputs, self._in_row(x, channel), own))
                 self._along_the_row(chunk, channel, columns, rows)
-                if chunk.is_in_stride:
-                    kept.keep(columns, len(own))
-                elif chunk.pixels.stop == self.plan.row.head:
-                    kept.keep(columns)
+                kept.leave(chunk, channel, columns)
 
-    def _shared_columns(self, segment: Segment) -> _Kept:
-        return _Kept({})
+    def _shared_columns(self, segment: Segment) -> Kept:
+        b, plan, across = self.b, self.plan, self.problem.axes[2]
+        if not plan.kept_taps:
+            return Kept()
+        pitch = self.packing.lanes * self.reduction.element_bytes
+        scratch = Scratch(b, self.reduction, self.packing.shape, pitch)
+        kept, first = InScratch(plan, scratch, b.scratch, self.height), segment.pixels()[0]
+        with b.loop(0, plan.kept_taps) as tap, plan.each_channel_group(b) as channel:
+            x = b.min(b.max(across.start(first) + tap, 0), across.size - 1)  # none takes padding
+            column = self._columns({0: self.packing.lanes_of(0)}, self._in_row(x, channel))(0)
+            kept.store(channel, tap, column)
+            self.reduction.settle(b)
+        return kept
 
     def _in_row(self, x: Int, channel: Int = 0) -> Int:
         """An element's offset in its row of src."""
@@ -178,18 +174,19 @@ class UnrolledTile(LoopedTile):
         rows = self._taps(height, oh, self.height, strides[HEIGHT])
         self.sources = [(slab, row) for row in rows for slab in slabs]
 
-    def _shared_columns(self, segment: Segment) -> _Kept:
+    def _shared_columns(self, segment: Segment) -> Kept:
         b, row, stride = self.b, self.plan.row, self.problem.axes[2].stride
         if not self.plan.keeps_columns:
-            return _Kept({})
+            return super()._shared_columns(segment)
         inputs = self._inputs(Chunk(range(row.head, row.head + row.size)))
         further = len(self.packing.vectors(range(row.size * stride)))
         shared = (number for number in inputs if number + further in inputs)
         identity = self.rows.identity
-        kept = _Kept({n: [Total(b, identity) for _ in range(self.height)] for n in shared})
+        totals = {n: [Total(b, identity) for _ in range(self.height)] for n in shared}
+        kept = InRegisters(totals, further, row.head)
         assert isinstance(segment.has_head, Value)  # the row is long
         with b.when(not row.head or ~segment.has_head):
-            kept.keep(self._columns(inputs, self._in_row(segment.first * stride)))
+            kept.fill(self._columns(inputs, self._in_row(segment.first * stride)))
             self.reduction.settle(b)
         return kept
 

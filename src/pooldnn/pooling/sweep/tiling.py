@@ -28,6 +28,8 @@ _MOST_KERNELS, _FEWEST_LONG_OUTPUTS = 8, 8  # for all sizes, and in a vector of 
 
 _ITEM_BYTES, _SEGMENT_ELEMENTS = 32768, 32768  # of src, in an item's band and in each of its rows
 _STAGED_PIXELS, _STAGE_BYTES = 48, 128 * 1024  # a staged segment's outputs, and its scratch
+_MOST_KEPT_TAPS, _KEPT_BYTES = 2, 32 * 1024  # for each row of a tile
+_LARGE_PIXEL = 12 * CACHE_LINE
 _SPARSEST_ROW = 8  # the span of a row of zeros, over the elements that are read from it
 _FEWEST_WHOLE_CHUNKS = 5  # in a row whose last chunk may back up
 _ROWS_IN_REGISTERS = 3  # of an overlapping window; the columns of a taller one are staged
@@ -65,6 +67,7 @@ class Tiling(PackedPlan):
     stage: Stage | None
     across: Axis  # the row, or the model of a long one
     zeros: tuple[int, int] | None  # the start and length of a row that stands in for padding
+    kept_taps: int  # of each window's columns, those that the window before leaves in scratch
 
     @classmethod
     def fitted(cls, problem: Problem) -> Self | Refusal:
@@ -76,7 +79,9 @@ class Tiling(PackedPlan):
         if problem.has_workspace and problem.taps > 2**24:
             return "Its indices would overflow."
         widest = Packing.of(problem, size, greatest(across.size, across.out))
+        kept = _kept_taps(problem, widest)
         tiled = _staged if _is_worth_staging(problem, widest) else _in_registers
+        tiled = _pixel_by_pixel if kept else tiled
         for packing in widest.and_narrower():
             rows, row, stage = tiled(problem, packing)
             if row.fits:
@@ -88,16 +93,18 @@ class Tiling(PackedPlan):
             return "Its code would take too long to compile."
         is_open = stage and _pads_its_stage(problem, packing)
         model = _endless_model(across, row, packing) if is_open else _model(across, row)
-        return cls(problem, packing, rows, row, stage, model, _zeros(problem, rows))
+        return cls(problem, packing, rows, row, stage, model, _zeros(problem, rows), kept)
 
     @property
     def busy_cycles(self) -> float:
         problem, (depth, height, across) = self.problem, self.problem.axes
         pixels = across.out if self.stage else min(self.row.size, across.out)
         loaded, stored, along = _chunk_vectors(problem, self.packing, pixels)
-        written = stored * self.height
+        loaded, written = max(loaded - self.kept_taps, 1), stored * self.height
         combining, shuffling = 0.4 * along, 0.6 * across.kernel * self.packing.spans_pixels
-        steps = loaded * self._column_steps(loaded) + written * (combining + shuffling)
+        steps = loaded * self._column_steps(loaded) + written * (
+            combining + shuffling + self.kept_taps
+        )
         writing = 1.5 * written * output.cycles(problem)
         chunk = steps * reduction_for(problem).step_cycles + writing
         tiles = depth.out * ceil_div(height.out, self.height)
@@ -135,7 +142,7 @@ class Tiling(PackedPlan):
             # Where a pixel is a whole line, each load would come with a prefetch.
             is_dear = self.problem.pixel_bytes >= CACHE_LINE and self.problem.axes[0].kernel == 1
             return Prefetch.FAR if is_dear or _reads_in_order(self.problem) else Prefetch.ALWAYS
-        if _overlaps(self.problem.axes[2]):
+        if self.kept_taps or _overlaps(self.problem.axes[2]):
             return Prefetch.FAR
         # One pixel at a time, the hardware follows short hops better than we do.
         hops_far = self.problem.pixel_bytes > _SMALL_PIXEL
@@ -159,7 +166,10 @@ class Tiling(PackedPlan):
 
     @property
     def stage_bytes(self) -> int:
-        return self.height * len(reduction_for(self.problem).types) * self.stage_row_bytes
+        """Of the columns in scratch, staged or kept."""
+        reduction, channels = reduction_for(self.problem), self.channel_groups * self.packing.group
+        kept = round_up(self.kept_taps * channels * reduction.state_bytes, CACHE_LINE)
+        return self.height * (len(reduction.types) * self.stage_row_bytes + kept)
 
     @property
     def scratch_bytes(self) -> int:
@@ -213,10 +223,33 @@ def _is_worth_staging(problem: Problem, packing: Packing) -> bool:
     return (height.kernel if is_one_vector else _rows_read(problem, 1)) > _ROWS_IN_REGISTERS
 
 
+def _kept_taps(problem: Problem, packing: Packing) -> int:
+    """Chunks of several wide pixels hop through memory, and single ones read each row in order.
+
+    That repays keeping a few columns in scratch, unless many outputs share them in registers.
+    """
+    (_, height, across), state_bytes = problem.axes, reduction_for(problem).state_bytes
+    taps = across.kernel - across.stride
+    if not (_shares_inputs(across) and across.dilation == 1 and height.kernel > 1):
+        return 0
+    is_light = taps <= _MOST_KEPT_TAPS and taps * problem.channels * state_bytes <= _KEPT_BYTES
+    is_wide = problem.pixel_bytes >= _LARGE_PIXEL and not problem.has_workspace
+    repays = problem.channels >= 2 * packing.lanes and (is_wide or across.stride > 1)
+    return taps if is_light and repays else 0
+
+
+def _pixel_by_pixel(problem: Problem, packing: Packing) -> tuple[TileRows, RowChunks, None]:
+    tallest = 4 if _overlaps(problem.axes[1]) else 2
+    rows = _tile_rows(problem, tallest) if _can_unroll(problem) else _ONE_LOOPED_ROW
+    segment = _SEGMENT_ELEMENTS // (problem.channels * problem.axes[2].stride)
+    return rows, _row_chunks(problem, packing, 1, max(segment, _STAGED_PIXELS)), None
+
+
 def _in_registers(problem: Problem, packing: Packing) -> tuple[TileRows, RowChunks, None]:
     across = problem.axes[2]
     # Large pixels fall into few of the cache's sets, where many rows would evict one another.
     tallest = 4 if packing.spans_pixels or CACHE_LINE < problem.pixel_bytes <= _SMALL_PIXEL else 2
+    tallest = tallest if _overlaps(problem.axes[1]) else 1
     rows = _tile_rows(problem, tallest) if _can_unroll(problem) else _ONE_LOOPED_ROW
     segment = _SEGMENT_ELEMENTS // (problem.channels * across.stride)
     if across.adaptive:
@@ -233,7 +266,7 @@ def _staged(problem: Problem, packing: Packing) -> tuple[TileRows, RowChunks, St
     # Rows of many channels lie far apart, often in the same cache sets, so fewer go in a tile.
     fewest = 2 if problem.has_workspace else 4
     tallest = 10 if channels == packing.group else min(max(problem.axes[1].kernel - 1, fewest), 10)
-    rows = _tile_rows(problem, tallest)
+    rows = _tile_rows(problem, tallest if _overlaps(problem.axes[1]) else 1)
     columns = _STAGE_BYTES // (rows.height * reduction_for(problem).state_bytes)
     if packing.spans_pixels:
         segment = columns // (4 * channels * across.stride)
@@ -300,7 +333,8 @@ def _can_unroll(problem: Problem) -> bool:
 def _tile_rows(problem: Problem, most: int) -> TileRows:
     """The tile height that does least work, given that the last tile overlaps its neighbour."""
     height = problem.axes[1]
-    heights = range(1, min(most if _overlaps(height) else 1, height.out) + 1)
+    most = most if _shares_inputs(height) and height.dilation == 1 else 1
+    heights = range(1, min(most, height.out) + 1)
     allowed = [n for n in heights if _rows_read(problem, n) <= _MOST_UNROLLED_ROWS]
     if is_long(height):
         return TileRows(allowed[-1])
