@@ -153,10 +153,17 @@ def _own_scratch(b: PoolBuilder, size: Value) -> Value:
 
 
 def emit_share(b: Builder, items: Int, part: Value, parts: Value) -> tuple[Value, Value]:
-    """The items of one of `parts` even, contiguous shares."""
+    """The items of one of `parts` even, contiguous shares.
+
+    The shorter ones lie in the middle, where the threads meet, so that those end together.
+    """
     each, extra = b.value(items, I64) // parts, b.value(items, I64) % parts
-    begin = part * each + b.min(part, extra)
-    return begin, begin + each + (part < extra).to(I64)
+    late = extra >> 1
+
+    def start(number: Value) -> Value:
+        return number * each + b.min(number, extra - late) + b.max(number + late - parts, 0)
+
+    return start(part), start(part + 1)
 
 
 def _part(host: Host) -> Builder:

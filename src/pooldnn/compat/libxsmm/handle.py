@@ -27,6 +27,7 @@ from pooldnn.core.errors import invalid
 from pooldnn.runtime.engine import Engine
 
 Result = TypeVar("Result")
+Share = Callable[[], None]
 
 
 class Pooling:
@@ -39,7 +40,7 @@ class Pooling:
         self._has_scratch = False
         self._given: dict[TensorType, Any] = {}
         self._tensors: dict[TensorType, Tensor] = {}
-        self._shares: dict[tuple[ComputeKind, int], Callable[[], None]] = {}
+        self._shares: dict[tuple[ComputeKind, int, int], Share] = {}
 
     def create_tensor_datalayout(self, type: TensorType) -> TensorDatalayout:
         """The layout that a slot expects."""
@@ -102,17 +103,23 @@ class Pooling:
 
         No barrier follows, so the shares may run in any order or all at once.
         """
-        problem, kind = _live(self), _pass(kind)
-        first = checks.integer("start_thread", start_thread, 0)
-        thread = checks.integer("tid", tid, first, first + problem.desc.threads - 1) - first
-        share = self._shares.get((kind, thread))
-        if share is None:
-            self._require_runnable(problem, kind)
-            with reported_as(Err.INVALID_TENSOR):
-                share = self._shares[kind, thread] = problem.share(kind, thread, self._tensors)
+        problem, share = _live(self), None
+        # Checking them again would take as long as a small layer.
+        if type(kind) is ComputeKind and type(start_thread) is type(tid) is int:
+            share = self._shares.get((kind, start_thread, tid))
+        share = share or self._share(problem, _pass(kind), start_thread, tid)
         if not self._has_scratch:
             raise NativeError(Err.SCRATCH_NOT_ALLOCED, "no scratch is bound")
         share()
+
+    def _share(self, problem: Problem, kind: ComputeKind, first: int, tid: int) -> Share:
+        first = checks.integer("start_thread", first, 0)
+        tid = checks.integer("tid", tid, first, first + problem.desc.threads - 1)
+        if (share := self._shares.get((kind, first, tid))) is None:
+            self._require_runnable(problem, kind)
+            with reported_as(Err.INVALID_TENSOR):
+                share = problem.share(kind, tid - first, self._tensors)
+        return self._shares.setdefault((kind, first, tid), share)
 
     def _require_runnable(self, problem: Problem, kind: ComputeKind) -> None:
         with reported_as(Err.INVALID_FORMAT_FUSEDBN):
