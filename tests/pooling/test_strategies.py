@@ -58,6 +58,36 @@ def test_each_walk(isa, window, alg, layout, family):
     check_on_random_data(desc, isa, family, strategy)
 
 
+@pytest.mark.parametrize(
+    ("alg", "dtype", "dims", "fields"),
+    [
+        ("max", "f32", (1, 197, 9, 7), {"stride": 1, "padding": 1}),
+        ("max", "f32", (2, 35, 7, 1500), {"padding": 1, "prop": "forward_training"}),
+        ("min", "u8", (1, 130, 5, 6, 9), {"padding": 2, "ceil_mode": True}),
+        ("avg_exclude_padding", "bf16", (1, 40, 11, 40), {"kernel": 5, "stride": 3, "padding": 2}),
+        ("var", "f32", (1, 20, 8, 9), {"padding": 1, "dilation": (2, 1)}),
+    ],
+)
+@pytest.mark.parametrize("isa", ISAS)
+def test_wide_pixels_leave_their_columns_for_the_next(isa, alg, dtype, dims, fields):
+    src, fields = tensor(dims, dtype, "channels_last"), {"kernel": 3, "stride": 2} | fields
+    desc = dnn.PoolingDesc(alg=alg, src=src, **fields)
+    assert program(desc, isa, "sweep").plan.kept_taps
+    check_on_random_data(desc, isa, "jit_blocked", "sweep")
+
+
+@pytest.mark.parametrize(
+    ("channels", "kernel", "dilation"), [(1, 9000, 1), (3, 700, 1), (17, 1100, 1), (16, 40, 3)]
+)
+@pytest.mark.parametrize("alg", ["min", "avg_exclude_padding"])
+def test_a_ladder_takes_long_windows_in_blocks(alg, channels, kernel, dilation):
+    src = tensor((1, channels, 2 * kernel * dilation + 37), "f32", "channels_last")
+    desc = dnn.PoolingDesc(alg=alg, src=src, kernel=kernel, stride=3, dilation=dilation, padding=9)
+    spans = program(desc, BEST_ISA, "wide").plan.ladder.spans
+    assert max(np.divide(spans[1:], spans[:-1])) > 4
+    check_on_random_data(desc, BEST_ISA, "jit_blocked", "wide")
+
+
 @pytest.mark.parametrize("isa", ISAS)
 def test_every_strategy_forced_on_random_problems(isa):
     runs, seeds = {strategy.name: 0 for strategy in registry.STRATEGIES}, iter(range(1000, 2000))
