@@ -7,7 +7,7 @@ from pooling_checks import tensor
 import pooldnn as dnn
 from tools.fuzz.comparing import require_equal
 from tools.fuzz.problem import Problem
-from tools.fuzz.running import ISAS, engine_for, exercise, run_reference
+from tools.fuzz.running import ISAS, engine_for, exercise, run_once, run_reference
 
 # The algorithm, src, the mode, and the window.
 CASES = [
@@ -31,6 +31,19 @@ class Expected:
 
     def check(self, outputs, name):
         require_equal(name, outputs["dst"], self.values)
+
+
+@pytest.mark.parametrize("turn", [0, 2, 3])
+def test_tiles_save_their_parts_of_the_workspace(turn):
+    alg, src, mode, window = CASES[turn]
+    fields = {"alg": alg, "prop": "forward_training", "stride": 1} | window
+    desc = dnn.PoolingDesc(src=tensor(*src), padding_mode=mode, **fields)
+    x = np.random.default_rng(turn).integers(0, 200, desc.src.dims).astype(desc.src.dtype.numpy)
+    padded = np.pad(x, [(0, 0), (0, 0), *desc.padding], mode)
+    plain = dnn.PoolingDesc(src=tensor(padded.shape, x.dtype), **fields | {"padding": 0})
+    got = run_once(dnn.PrimitiveDesc(desc, strategy="bordered"), {"src": x})
+    for name, values in run_reference(plain, {"src": padded}).items():
+        require_equal(name, got[name], values)
 
 
 @pytest.mark.parametrize("turn", range(len(CASES)))

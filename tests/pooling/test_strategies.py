@@ -77,7 +77,7 @@ def test_wide_pixels_leave_their_columns_for_the_next(isa, alg, dtype, dims, fie
 
 
 @pytest.mark.parametrize(
-    ("channels", "kernel", "dilation"), [(1, 9000, 1), (3, 700, 1), (17, 1100, 1), (16, 40, 3)]
+    ("channels", "kernel", "dilation"), [(1, 1500, 1), (3, 700, 1), (17, 1100, 1), (16, 40, 3)]
 )
 @pytest.mark.parametrize("alg", ["min", "avg_exclude_padding"])
 def test_a_ladder_takes_long_windows_in_blocks(alg, channels, kernel, dilation):

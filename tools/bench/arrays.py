@@ -148,10 +148,15 @@ def sizes(low: int, high: int) -> Iterator[Job]:
         tolerance=None,
         once=True,
     )
+
+    def one_pixel_of_each(blur):
+        """Whichever side kept its results whole first would pay for a gigabyte of fresh memory."""
+        return np.array([blur(x)[9, 9].copy() for x in photographs])
+
     yield Job(
         "sizes: box 15",
-        lambda: [filtered("uniform_filter", x, 15, mode="mirror")() for x in photographs][-1],
-        lambda: [cv2.blur(x, (15, 15)) for x in photographs][-1],
+        lambda: one_pixel_of_each(lambda x: filtered("uniform_filter", x, 15, mode="mirror")()),
+        lambda: one_pixel_of_each(lambda x: cv2.blur(x, (15, 15))),
         tolerance=1,
         once=True,
     )

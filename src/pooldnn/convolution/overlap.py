@@ -21,6 +21,7 @@ import numpy as np
 from pooldnn.codegen.loops import blocks, steps_below, steps_within
 from pooldnn.codegen.strips import Strip
 from pooldnn.codegen.values import I64, U64, Int, Value
+from pooldnn.convolution.direct import MOST_ROWS
 from pooldnn.convolution.image import Image
 from pooldnn.convolution.plan import ConvolutionPlan
 from pooldnn.convolution.problem import Problem
@@ -36,7 +37,7 @@ from pooldnn.kernel.tile import MatrixTile, Sums, most_rows
 
 _SUMS_BYTES = 128 << 10
 _MOST_POSITIONS = 192  # inputs whose first taps land in one item
-_MOST_ROWS, _MOST_VECTORS = 8, 4  # each row of a tile keeps its address in a register
+_MOST_VECTORS = 4
 _UNROLL = 2
 # Fitted to timings. An addition stalls where it partly overlaps the one before.
 _CYCLES_OVER_DIRECT, _CYCLES_AN_ADDITION, _CYCLES_A_STALL, _CYCLES_A_ROW = 1.05, 1.2, 8, 2.5
@@ -75,7 +76,7 @@ class OverlapAdd(ConvolutionPlan):
         needed = ceil_div(run_taps * problem.outputs, problem.lanes)
         most = _MOST_VECTORS if problem.isa.registers > 16 else _MOST_VECTORS // 2
         vectors = Split.evenly(needed, most).size
-        height = min(_MOST_ROWS, most_rows(problem.isa, problem.real, vectors))
+        height = min(MOST_ROWS, most_rows(problem.isa, problem.real, vectors))
         tile = MatrixTile(problem.real, problem.lanes, 1, vectors, height, 1, problem.shape())
         pixels = _SUMS_BYTES // (problem.outputs * problem.real.size)
         columns = Split.evenly(right.size, min(pixels, _MOST_POSITIONS * right.stride))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,9 @@ def _result_dtype(dtype: DType, alg: str, asked: object) -> DType:
     if alg in ("var", "std") and not dtype.is_float:
         return DType.f64
     return DType.f64 if dtype == DType.boolean and alg not in _KEEP_BOOL else dtype
+
+
+_FEW_CHANNELS = 16
 
 
 class PoolingPlan:
@@ -130,16 +133,22 @@ def _write_indices(offsets: Array, desc: PoolingDesc, indices: Array) -> None:
     """A winner in the padding has the index of the element that it repeats, and a gap has -1."""
     axes, sizes, mode = axes_of(desc), desc.src.dims[2:], desc.padding_mode
     won = np.maximum(offsets, 0) if gaps_of(desc).fewest else offsets
-    if mode == "constant":
-        write_positions(won, axes, sizes, indices)
-    else:
-        taps = np.unravel_index(won, [axis.kernel for axis in axes])
-        starts = np.ix_(*(axis.start(np.arange(axis.out)) for axis in axes))
+    write_positions(won, axes, sizes, indices)
+    for edge in _edges(axes) if mode != "constant" else ():
+        taps = np.unravel_index(won[:, :, *edge], [axis.kernel for axis in axes])
+        starts = np.ix_(*(a.start(np.arange(a.out)[at]) for a, at in zip(axes, edge, strict=True)))
         parts = zip(axes, starts, taps, strict=True)
-        at = [mode.source(start + tap * a.dilation, a.size) for a, start, tap in parts]
-        indices[...] = np.ravel_multi_index(at, sizes)
+        at = [mode.source(start + tap * axis.dilation, axis.size) for axis, start, tap in parts]
+        indices[:, :, *edge] = np.ravel_multi_index(at, sizes)
     if won is not offsets:
         indices[offsets < 0] = -1
+
+
+def _edges(axes: Sequence[Axis]) -> Iterator[list[slice]]:
+    """Blocks of outputs that hold all whose windows reach the padding."""
+    for number, own in enumerate(axes):
+        for end in slice(own.interior.start), slice(own.interior.stop, None):
+            yield [end if other == number else slice(None) for other in range(len(axes))]
 
 
 def write_positions(offsets: Array, axes: Sequence[Axis], sizes: Ints, positions: Array) -> None:
@@ -151,13 +160,19 @@ def write_positions(offsets: Array, axes: Sequence[Axis], sizes: Ints, positions
     within = sum(t * a.dilation * s for t, a, s in zip(taps, axes, steps, strict=True))
     starts = np.ix_(*(a.start(np.arange(a.out)) * s for a, s in zip(axes, steps, strict=True)))
     order = memory_order(positions.shape, positions.strides)  # `take` works in C order
-    corners = np.broadcast_to(sum(starts), positions.shape).transpose(order)
     in_order = positions.transpose(order)
     if use_table:
         np.take(within, offsets.transpose(order), out=in_order, mode="clip")
     else:
         positions[...] = within
-    in_order += corners
+    if order[-1] != 1 or not 1 < positions.shape[1] < _FEW_CHANNELS:
+        positions += sum(starts)
+        return
+    # NumPy would loop over a pixel's few channels, unless it is given whole rows.
+    row = np.empty_like(positions[(slice(1), slice(None), *[slice(1)] * (len(axes) - 1))])
+    row[...] = starts[-1]
+    positions += row
+    positions += sum(starts[:-1])
 
 
 plan_for = arrays.remembered(PoolingPlan)

@@ -37,12 +37,10 @@ class Span:
 
 
 def kernels_lack_border(options: Options) -> bool:
-    """Whether a call needs its padding read for it. With these options, kernels take none."""
-    mode = options.get("padding_mode", "constant")
-    stride = options.get("stride")
-    rounds_up = options.get("ceil_mode") is True and not (type(stride) is int and stride == 1)
-    asks = rounds_up or options.get("return_indices") is True
-    return asks and isinstance(mode, str) and mode != "constant"
+    """Whether a call needs its padding read for it, as when `ceil_mode` overhangs that."""
+    mode, stride = options.get("padding_mode", "constant"), options.get("stride")
+    overhangs = options.get("ceil_mode") is True and not (type(stride) is int and stride == 1)
+    return overhangs and isinstance(mode, str) and mode != "constant"
 
 
 class Tiling:

@@ -17,6 +17,7 @@ from pooldnn.codegen.vectors import floor_power_of_two
 from pooldnn.core.attributes import with_operands
 from pooldnn.core.descriptor import axes_of, tensors_of
 from pooldnn.core.layouts import format_tag
+from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory import ALIGNMENT
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.window import Axis, PaddingMode, ceil_div, round_up
@@ -42,8 +43,8 @@ def has_border(desc: PoolingDesc) -> bool:
 
 def why_no_tiles(desc: PoolingDesc) -> Refusal | None:
     mode = f"With {desc.padding_mode} padding"
-    if desc.prop == "backward_data" or desc.workspace_desc:
-        return f"{mode} it has no backward, and saves no workspace for one."
+    if desc.prop == "backward_data":
+        return f"{mode} it has no backward."
     if any(axis.padded_taps(axis.out - 1) < axis.kernel for axis in axes_of(desc)):
         return f"{mode} it takes no window that ceil_mode leaves short."
     blocks = {md.block for md in tensors_of(desc).values()} - {None}
@@ -69,10 +70,11 @@ class Tiles:
     @classmethod
     def of(cls, planner: TilePlanner, desc: PoolingDesc, isa: Isa) -> Tiles:
         whole, missing = problem_of(desc, isa), 3 - len(axes_of(desc))
-        tensors = tensors_of(desc).values()
+        named = {"workspace": desc.workspace_desc, **tensors_of(desc)}
         views = [
             replace(view, strides=(view.strides[CHANNELS], *[0] * missing, *moving_strides(md)[2:]))
-            for view, md in zip(whole.views, tensors, strict=True)
+            for view in whole.views
+            if (md := named[view.name])
         ]
         axes = (*[Axis()] * missing, *axes_of(desc))
         counts = _tile_outputs(axes, whole.pixel_bytes)
@@ -118,12 +120,25 @@ def _tile_desc(
     spans = map(Axis.reach, axes, dims[2:])
     tag = format_tag(3, channels_last=dims[1] > 1)
     fields = {name: [getattr(a, name) for a in axes] for name in ("kernel", "stride", "dilation")}
-    return desc.model_copy(
-        update=fields
+    operands = views[3 if desc.workspace_desc else 2 :]
+    return _TileDesc.model_validate(
+        {name: getattr(desc, name) for name in PoolingDesc.model_fields}
+        | fields
         | {"src": MemoryDesc((*dims[:2], *spans), desc.src.dtype, tag), "dst": part(views[1])}
         | {"padding": 0, "padding_mode": "constant", "ceil_mode": False}
-        | {"attr": with_operands(desc.attr, map(part, views[2:]))}
+        | {"attr": with_operands(desc.attr, map(part, operands))}
+        | {"workspace": part(views[2]) if desc.workspace_desc else None}
     )
+
+
+class _TileDesc(PoolingDesc):
+    """Its workspace is a part of a larger one, as its dst is."""
+
+    workspace: MemoryDesc | None
+
+    @cached_property
+    def workspace_desc(self) -> MemoryDesc | None:
+        return self.workspace
 
 
 @dataclass(frozen=True)
