@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from pooldnn.codegen.isa import Isa
 from pooldnn.core.cache import memoized
@@ -52,8 +53,9 @@ def is_quicker(what: Filter, shape: Sequence[int], isa: Isa, lanes: int) -> bool
     elements = free = math.prod(shape) / math.prod(shape[span.axis] for span in what.spans)
     for span, length in zip(what.spans, lengths, strict=True):
         elements *= ceil_div(shape[span.axis], length - span.taps + 1) * length
-    tiles = elements / min(free * math.prod(lengths), _TILE_ELEMENTS)
-    # On one axis, a tile's transforms are long and few, which takes as much as two axes.
+    together = free * math.prod(lengths) if len(lengths) > 1 else elements
+    tiles = elements / min(together, _TILE_ELEMENTS)
+    # Direct sums along one axis share more loads, as if its transforms took twice as long.
     axes = transforms_of([span.taps for span in what.spans], isa) if len(lengths) > 1 else 2
     ours = elements * (_A_TRANSFORM * axes + _AN_ELEMENT) + tiles * _A_TILE
     is_safe = _SAFE[0] < sum(map(abs, weights)) < _SAFE[1]
@@ -65,19 +67,36 @@ def apply(what: Filter, x: Array, out: Array, read: Any, direct: Direct, engine:
     """`read` is a dtype that holds x and the constant padding. `out` may be `x`."""
     isa, threads = isa_of(engine), engine.threads
     assert isa
-    tiles, overflows = _Tiles(what, out.dtype, direct, isa), [False]
-    first = what.spans[0]
-    rows = _lengths(what.spans, x.shape)[0]
-    bands = pieces.padded_pieces(x, out, what.spans, what.fill, read, rows - first.taps + 1)
-    for piece, band in bands:
-        work = list(tiles.of(piece, band))
+    first, is_line = what.spans[0], len(what.spans) == 1
+    step = _lengths(what.spans, x.shape)[0] - first.taps + 1
+    stacked = what._replace(spans=(first._replace(axis=first.axis + 1),)) if is_line else what
+    tiles, overflows = _Tiles(stacked, out.dtype, direct, isa), [False]
+    for band in pieces.padded_pieces(x, out, what.spans, what.fill, read, step):
+        parts = _stacked(*band, first.axis, step) if is_line else [band]
+        work = [tile for part in parts for tile in tiles.of(*part)]
         shared_out(tiles.run, work, min(threads, len(work)), lambda _, y: overflows.append(y))
     return any(overflows)
 
 
+def _stacked(piece: Array, band: Array, axis: int, step: int) -> Iterator[tuple[Array, Array]]:
+    """Segments of `step` outputs on a new first axis: NumPy is quickest at many short ones."""
+    count, lead = band.shape[axis] // step, (slice(None),) * axis
+
+    def segments(x: Array) -> Array:
+        shape = list(x.shape)
+        shape[axis] += step - band.shape[axis]
+        return as_strided(x, (count, *shape), (step * x.strides[axis], *x.strides))
+
+    if count:
+        yield segments(piece), segments(band)
+    if band.shape[axis] % step:
+        rest = None, *lead, slice(count * step, None)
+        yield piece[rest], band[rest]
+
+
 def _lengths(spans: Sequence[Span], shape: Sequence[int]) -> list[int]:
     """A tile's on each span's axis, for a result of that shape."""
-    return [_length(span.taps, shape[span.axis], len(spans)) for span in spans]
+    return [_length(span.taps, shape[span.axis], max(len(spans), 2)) for span in spans]
 
 
 @memoized(_LENGTHS_KEPT)
@@ -154,12 +173,13 @@ class _Tiles:
             return None
         y = self._correlation(src, lengths)(src, offset, cut)
         large = top * self._gain / self._range  # a result that only a large window can have
-        has_small = is_offset or (y.min() < large and np.abs(y).min() < large)
-        if has_small and not is_offset and self._has_a_small_window(src, top, cut):
+        least = y.min()
+        least = least if least >= large else np.abs(y).min()
+        if least < large and not is_offset and self._has_a_small_window(src, top, cut):
             return None
         if is_offset:
             y += offset * self._total
-        for exact in self._exact_values(src, y, has_small):
+        for exact in self._exact_values(src, y, is_offset or least <= 2 * noise):
             np.copyto(y, exact, where=np.abs(y - exact) <= 2 * noise)
         if gaps is not None:
             y[self._greatest(gaps.view(np.uint8), self._footprint)[cut] > 0] = np.nan
@@ -168,6 +188,8 @@ class _Tiles:
     def _has_a_small_window(self, src: Array, top: float, cut: Index) -> bool:
         """Whether one holds more than zeros, but nothing that is within range of `top`."""
         is_large = np.abs(src, dtype=np.promote_types(src.dtype, np.float32)) >= top / self._range
+        if is_large.all():
+            return False
         sizes, weights = np.add(src != 0, is_large, dtype=np.uint8), np.abs(self._weights)
         return bool((self._greatest(sizes, weights > _FAINT * weights.max())[cut] == 1).any())
 
@@ -180,11 +202,11 @@ class _Tiles:
         self._direct(Filter(Reduction.max, tuple(spans), 0), flags, y := np.empty_like(flags))
         return y
 
-    def _exact_values(self, src: Array, y: Array, has_small: bool) -> Iterator[Any]:
+    def _exact_values(self, src: Array, y: Array, may_hold_zero: bool) -> Iterator[Any]:
         """What a direct sum gives with no rounding: ties, whole numbers, 0, and flat regions."""
         if self._is_whole or self._has_ties:
             yield np.rint(2 * y) / 2
-        elif has_small:
+        elif may_hold_zero:
             yield 0.0
         if self._anchor and self._anchor.total:
             starts = dict.fromkeys(range(y.ndim), 0)
