@@ -85,6 +85,9 @@ def test_fill_values_that_are_in_every_box_but_not_in_every_window(dtype, corner
 def test_integers_keep_exact_sums_and_ties():
     x, ones = RNG.integers(0, 2**44, (100, 130)), np.ones((8, 16))
     assert_array_equal(ndimage.correlate(x, ones), scipy.ndimage.correlate(x, ones))
+    weights = RNG.integers(1, 9, (8, 16)) / 64  # no rounding may be taken for a tie
+    exact = np.rint(scipy.ndimage.correlate(x >> 6, weights, float))
+    assert_array_equal(ndimage.correlate(x >> 6, weights), exact)
     x = RNG.integers(0, 256, (100, 130), np.int32)
     means = scipy.ndimage.correlate(x, ones / 128, float)
     assert_array_equal(ndimage.correlate(x, ones / 128), np.rint(means))

@@ -40,7 +40,7 @@ _ROUNDINGS = 8 * np.finfo(np.float64).eps  # of the largest sum that a tile coul
 _F32_RANGE, _F64_RANGE = 2.0**22, 2.0**8  # of the sizes of a tile's windows, for such results
 _FAINT = 2.0**-24  # of the largest weight: what lies under smaller ones gives a window no size
 _QUICK_FACTORS, _LENGTHS_KEPT = (1, 3, 5, 9, 15, 45), 256
-_INTEGER_NOISE = 1 / 16
+_WHOLE_NOISE, _TIE_NOISE = 1 / 16, 2.0**-16  # the most in integer results, by their weights
 _SAFE = 2.0**-400, 2.0**400  # magnitudes
 
 
@@ -169,7 +169,8 @@ class _Tiles:
         is_offset = self._is_wide and 0 < high - low < min(abs(low), abs(high)) / 2
         offset, top = (low, high - low) if is_offset else (0.0, max(-low, high))
         noise = _ROUNDINGS * top * self._gain
-        if (top and not _SAFE[0] < top < _SAFE[1]) or (self._has_ties and noise > _INTEGER_NOISE):
+        is_noisy = self._has_ties and noise > (_WHOLE_NOISE if self._is_whole else _TIE_NOISE)
+        if is_noisy or (top and not _SAFE[0] < top < _SAFE[1]):
             return None
         y = self._correlation(src, lengths)(src, offset, cut)
         large = top * self._gain / self._range  # a result that only a large window can have
