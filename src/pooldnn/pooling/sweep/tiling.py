@@ -140,7 +140,8 @@ class Tiling(PackedPlan):
         """When the tiles prefetch src."""
         if self.channel_groups == 1 and not self.stage:
             # Where a pixel is a whole line, each load would come with a prefetch.
-            is_dear = self.problem.pixel_bytes >= CACHE_LINE and self.problem.axes[0].kernel == 1
+            shares_slabs = _shares_inputs(self.problem.axes[0])
+            is_dear = self.problem.pixel_bytes >= CACHE_LINE and not shares_slabs
             return Prefetch.FAR if is_dear or _reads_in_order(self.problem) else Prefetch.ALWAYS
         if self.kept_taps or _overlaps(self.problem.axes[2]):
             return Prefetch.FAR
@@ -257,7 +258,9 @@ def _in_registers(problem: Problem, packing: Packing) -> tuple[TileRows, RowChun
     if packing.spans_pixels:
         return rows, _row_in_registers(problem, packing, rows, segment), None
     # Each pixel of a chunk is a stream through memory, and many of them evict one another.
-    size = 8 if problem.pixel_bytes <= CACHE_LINE else 4 if _shares_inputs(across) else 1
+    size = 4 if _shares_inputs(across) else 1
+    if problem.pixel_bytes <= CACHE_LINE:
+        size = 8 if _shares_inputs(across) or problem.axes[0].kernel == 1 else 4
     return rows, _row_chunks(problem, packing, size, segment), None
 
 
