@@ -211,9 +211,8 @@ class _Tiles:
             yield 0.0
         if self._anchor and self._anchor.total:
             starts = dict.fromkeys(range(y.ndim), 0)
-            starts |= {
-                a: at[self._anchor.tap] for a, at in zip(self._axes, self._places, strict=True)
-            }
+            for axis, places in zip(self._axes, self._places, strict=True):
+                starts[axis] = places[self._anchor.tap]
             yield src[tuple(slice(at, at + y.shape[axis]) for axis, at in starts.items())]
 
     def _correlation(self, src: Array, lengths: list[int]) -> Correlation:

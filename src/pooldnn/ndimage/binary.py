@@ -152,9 +152,8 @@ class _Element(NamedTuple):
     ) -> Callable[[Array, Array], Array]:
         border = bool(arguments.real_number("border_value", self.border_value))
         if not used.any():
-            return lambda _, out: np.equal(
-                reduction == Reduction.min, True, out=out, casting="unsafe"
-            )
+            is_erosion = reduction == Reduction.min
+            return lambda _, out: np.equal(is_erosion, True, out=out, casting="unsafe")
         if not used.all():
             spans = arguments.with_terms(spans, used)
         spans = tuple(span for span in spans if span.taps > 1)

@@ -100,10 +100,8 @@ def _filter(
             raise arguments.refused("footprint", footprint, "needs an element that is not zero")
     used, rank = arguments.over_all_axes("footprint", used, x, axes), among(count)
     spans = arguments.window_spans(used.shape, axes, origin, mode)
-    spans, fill = (
-        tuple(span for span in spans if span.taps > 1),
-        arguments.real_number("cval", cval),
-    )
+    spans = tuple(span for span in spans if span.taps > 1)
+    fill = arguments.real_number("cval", cval)
     if not (spans and out.size):
         pieces.store(out, x, rounds=False)
         return out

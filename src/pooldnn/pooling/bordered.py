@@ -193,9 +193,8 @@ class Bordered(Plan):
 
     @property
     def _spans(self) -> list[int]:
-        return list(
-            map(Axis.reach, self.problem.axes, (split.size for split in self.problem.splits))
-        )
+        pairs = zip(self.problem.axes, self.problem.splits, strict=True)
+        return [axis.reach(split.size) for axis, split in pairs]
 
     @property
     def _staged_bytes(self) -> int:

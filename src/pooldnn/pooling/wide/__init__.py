@@ -23,9 +23,8 @@ class Wide(Blocking):
     def emit(self, b: KernelBuilder) -> None:
         reduction = reduction_for(self.problem)
         scratch = Scratch(b, reduction, self.packing.shape, self.part_bytes)
-        scratch.clear(
-            b.scratch.at(EMPTY * self.line_bytes), 0, self.line_bytes // reduction.element_bytes
-        )
+        elements = self.line_bytes // reduction.element_bytes
+        scratch.clear(b.scratch.at(EMPTY * self.line_bytes), 0, elements)
         with self.planes(b) as (plane, item), self.each_channel_group(b) as channel:
             corner = [number * size for number, size in zip(item, self.shape, strict=True)]
             pixels = self.columns.length(b, item[2]) if self.columns.long_last else self.pixels

@@ -72,9 +72,8 @@ class Block:
         """Hand `sink` the block's rows, pooled over these slabs."""
         b, plan, height = self.b, self.plan, self.problem.axes[1]
         count, elements = b.min(height.out - self.oh, plan.rows), self._elements(self.line_pixels)
-        lowest, *rungs = (
-            self._line(slots_for(plan.rows) + i) for i in range(len(plan.ladder.spans))
-        )
+        slots = slots_for(plan.rows)
+        lowest, *rungs = map(self._line, range(slots, slots + len(plan.ladder.spans)))
         self._fill_padding(slots_for(count))
         for step in growths(b, count, height.kernel, height.stride):
             line = self._line(step.to)
