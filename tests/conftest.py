@@ -56,3 +56,17 @@ def lacking(monkeypatch):
 @pytest.fixture
 def without_curves(lacking):
     lacking("Atan", "Cosh", "Sinh")
+
+
+@pytest.fixture(scope="session")
+def minilm():
+    """The published model of the README and the demo, in the local cache."""
+    try:
+        from tools.downloads import FAILURES, fetch
+    except ImportError:
+        pytest.skip("this host has no client for Hugging Face")
+    try:
+        for name in "onnx/model.onnx", "tokenizer.json":
+            fetch("Xenova/all-MiniLM-L6-v2", name)
+    except FAILURES:
+        pytest.skip("this host cannot reach Hugging Face")

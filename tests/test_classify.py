@@ -55,7 +55,7 @@ def test_it_prints_the_classes_that_pytorch_finds(tmp_path, monkeypatch, capsys)
     save_file(weights, tmp_path / "model.safetensors")
     config = {"depths": DEPTHS, "id2label": {index: f"class {index}" for index in range(7)}}
     (tmp_path / "config.json").write_text(json.dumps(config))
-    monkeypatch.setattr(classify, "fetch", tmp_path.joinpath)
+    monkeypatch.setattr(classify, "fetch", lambda _, name: tmp_path / name)
 
     classify.classify(photograph)
     percentages, classes = zip(

@@ -55,8 +55,10 @@ def compile_c(text):
 
 
 @each_page([page for page, text in PAGES.items() if "```" in text])
-def test_the_code_runs(page, tmp_path, monkeypatch):
+def test_the_code_runs(page, tmp_path, monkeypatch, request):
     """A page's blocks run in order, in one folder and one namespace."""
+    if "hf_hub_download" in PAGES[page]:
+        request.getfixturevalue("minilm")
     monkeypatch.chdir(tmp_path)
     text, namespace = PAGES[page], {"__name__": "__main__"}
     if "pooldnn cache clear" in text:  # and not the kernels of the other tests
@@ -76,6 +78,7 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
             assert language in ("sh", "text")
 
 
+@pytest.mark.usefixtures("minilm")
 def test_the_readme_runs_in_a_new_process(tmp_path):
     """Here no other test has imported or registered anything for it."""
     blocks = BLOCK.findall(PAGES[ROOT / "README.md"])

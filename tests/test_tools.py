@@ -7,7 +7,7 @@ import tomllib
 import huggingface_hub.constants
 import pytest
 
-from tools import demo, lowest
+from tools import demo, embed, lowest
 from tools.bench.figures import Figure
 from tools.bench.medians import medians
 from tools.fuzz import __main__ as fuzzer, running
@@ -22,7 +22,14 @@ def test_the_demo_pools_the_photograph_with_no_way_to_download(tmp_path, capsys,
     assert demo.io.imread(tmp_path / "pooled.png").shape == (100, 150, 3)
     printed = capsys.readouterr().out
     assert printed.count("same result") == 6
-    assert "microsoft/resnet-50 could not be downloaded" in printed
+    assert printed.count("could not be downloaded") == 2
+
+
+@pytest.mark.usefixtures("minilm")
+def test_the_demo_pairs_sentences_by_their_meaning(capsys):
+    embed.embed()
+    nearest = re.findall(r"\d\.\d\d  (.*)", capsys.readouterr().out)
+    assert list(map(embed.SENTENCES.index, nearest)) == [2, 3, 0, 1]
 
 
 def test_a_short_run_of_the_fuzzer_meets_every_kind(capsys):

@@ -2,30 +2,19 @@
 
 import json
 import timeit
-from pathlib import Path
 
-import httpx2
 import numpy as np
-from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
 from safetensors.numpy import load_file
 from skimage import data, transform
 
 import pooldnn as dnn
 from pooldnn import post_op
+from tools.downloads import FAILURES, fetch
 
 MODEL = "microsoft/resnet-50"
 SIDE, CROP = 224, 0.875
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 EPSILON = 1e-5
-
-
-def fetch(name):
-    """One of the model's files, from the local cache if it is there."""
-    try:
-        return Path(hf_hub_download(MODEL, name, local_files_only=True))
-    except FileNotFoundError:
-        get_hf_file_metadata(hf_hub_url(MODEL, name), timeout=5)  # a download retries for long
-        return Path(hf_hub_download(MODEL, name))
 
 
 def resnet(weights, depths):
@@ -84,9 +73,9 @@ def prepared(photograph):
 
 def classify(photograph, engine=None):
     try:
-        config = json.loads(fetch("config.json").read_text(encoding="utf-8"))
-        weights = load_file(fetch("model.safetensors"))
-    except (OSError, httpx2.HTTPError) as error:
+        config = json.loads(fetch(MODEL, "config.json").read_text(encoding="utf-8"))
+        weights = load_file(fetch(MODEL, "model.safetensors"))
+    except FAILURES as error:
         print(f"No classification: {MODEL} could not be downloaded ({error}).")
         return
     network = dnn.Network(resnet(weights, config["depths"]), engine)

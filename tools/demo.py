@@ -1,4 +1,4 @@
-"""Pool a photograph in three layouts, beside NumPy, write the result, and classify it."""
+"""Pool a photograph in three layouts, beside NumPy, classify it, and embed a few sentences."""
 
 import argparse
 import functools
@@ -11,6 +11,7 @@ from skimage import data, io
 
 import pooldnn as dnn
 from tools.classify import classify
+from tools.embed import embed
 
 LAYOUTS = {"planar": "nchw", "channels-last": "nhwc", "blocked": "nChw8c"}
 # Algorithm, kernel and stride. The last one makes the picture.
@@ -72,6 +73,8 @@ def main(arguments=None):
     io.imsave(output, np.rint(pooled[0].transpose(1, 2, 0)).astype(np.uint8))
     print(f"\nWrote the {pooled.shape[3]}×{pooled.shape[2]} pooled picture to {output}.\n")
     classify(photograph, engine)
+    print()
+    embed(engine)
 
 
 if __name__ == "__main__":

@@ -15,8 +15,7 @@ import pooldnn as dnn
 from pooldnn.cli.shell import app
 from pooldnn.codegen import llvm
 from pooldnn.codegen.builder import module
-from pooldnn.core import cpus, files, lazy, progress
-from pooldnn.core.privacy import lets_others_write
+from pooldnn.core import cpus, files, lazy, privacy, progress
 from pooldnn.kernel.program import KernelProgram
 from pooldnn.runtime import disk, fingerprint
 from pooldnn.runtime.cache import kernels
@@ -147,19 +146,24 @@ def test_the_folder_is_private_and_one_that_others_can_write_is_not_read(folder,
     assert compiles()
 
 
+@pytest.mark.skipif(sys.platform != "win32", reason="needs a Windows host")
 @pytest.mark.parametrize(
-    ("descriptor", "is_shared"),
+    ("text", "is_shared"),
     [
-        ("O:S-1-5-7D:AI(A;OICIID;FA;;;SY)(A;OICIID;FA;;;BA)(A;OICIID;FA;;;S-1-5-7)", False),
+        ("O:{me}D:AI(A;OICIID;FA;;;SY)(A;OICIID;FA;;;BA)(A;OICIID;FA;;;{me})", False),
         ("O:BAD:P(A;;FA;;;OW)(A;;0x1200a9;;;BU)(A;;GXGR;;;WD)(D;;FA;;;AN)", False),
         ("O:BAD:(A;;FA;;;SY)(A;ID;0x1301bf;;;AU)", True),
         ("O:BAD:(A;CI;LC;;;BU)", True),
-        ("O:S-1-5-8D:(A;;FA;;;S-1-5-7)", True),
-        ("O:BAD:NO_ACCESS_CONTROL", True),
+        ("O:S-1-5-8D:(A;;FA;;;{me})", True),
+        ("O:BA", True),
     ],
 )
-def test_windows_access_lists(descriptor, is_shared):
-    assert lets_others_write(descriptor, "S-1-5-7") == is_shared
+def test_windows_access_lists(text, is_shared):
+    security = privacy.security
+    token = security.OpenProcessToken(-1, security.TOKEN_QUERY)
+    me = security.ConvertSidToStringSid(security.GetTokenInformation(token, security.TokenUser)[0])
+    descriptor = security.ConvertStringSecurityDescriptorToSecurityDescriptor(text.format(me=me), 1)
+    assert privacy._lets_others_write(descriptor) == is_shared
 
 
 def test_the_least_recently_used_entry_goes_first(folder, monkeypatch):

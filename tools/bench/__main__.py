@@ -68,7 +68,10 @@ def _measure(options):
 def _published(options):
     from tools.bench.published import race
 
-    raise SystemExit(race.main(options))
+    figures, missed = race.main(options)
+    options.suite += f" {options.job}"
+    _save(options, threads=options.threads, figures=[figure._asdict() for figure in figures])
+    raise SystemExit(int(missed))
 
 
 def _chart(options):
@@ -103,14 +106,15 @@ def main(arguments=None):
         command.add_argument("--threads", type=int, default=1)
         command.add_argument("--match", default="", help="only networks whose name holds this text")
         command.set_defaults(run=_measure)
-    command = commands.add_parser("published", help="published models' jobs, beside both peers")
+    summary = "published models' jobs, beside both peers"
+    command = commands.add_parser("published", parents=[saving], help=summary)
     command.add_argument("job", choices=["takes", "f32", "fast", "narrow", "start"])
     command.add_argument("--threads", type=int, default=1)
     command.add_argument("--match", default="", help="only models whose name holds this text")
     command.set_defaults(run=_published)
     command = commands.add_parser("chart", help="draw saved races of layers, networks or arrays")
     command.add_argument("results", type=Path, nargs="+", help="files that --save wrote")
-    command.add_argument("--output", type=Path, default=Path("docs/networks.svg"))
+    command.add_argument("--output", type=Path, default=Path("docs/models.svg"))
     command.set_defaults(run=_chart)
     command = commands.add_parser("median", help="each figure's median over saved runs of a suite")
     command.add_argument("results", type=Path, nargs="+", help="files that --save wrote")

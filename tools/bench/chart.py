@@ -42,10 +42,12 @@ def _cases(results):
     """Several runs of one suite give their median."""
     runs = {}
     for result in results:
-        kind = ", int8" * result["suite"].endswith("int8")
+        kind = "".join(f", {name}" for name in ("int8", "fast") if result["suite"].endswith(name))
         threads = f", {result['threads']} threads" * (result["threads"] > 1)
         for case in (case for case in result["figures"] if case["name"] != MEAN):
             runs.setdefault((case["name"], kind + threads), []).append(case["value"])
+    names = [name for name, _ in runs]
+    runs = dict(sorted(runs.items(), key=lambda run: names.index(run[0][0])))
     kinds = list(dict.fromkeys(kind for _, kind in runs))
     colours = [list(_COLOURS.values())[kinds.index(kind) % len(_COLOURS)] for _, kind in runs]
     figure = Figure(figsize=(8, 0.9 + 0.24 * len(runs)), layout="constrained")

@@ -13,10 +13,11 @@ class Architecture:
 
     abi: str = ""
     reserved: tuple[str, ...] = ()  # registers that the code leaves alone
+    unchecked: tuple[str, ...] = ()  # features that a `Tuning.cpu` brings, and no `Isa` asks for
 
 
 ARCHITECTURES = {
-    "x86_64": Architecture(),
+    "x86_64": Architecture(unchecked=("lzcnt", "movbe", "sahf", "cx16", "avx512cd")),
     "aarch64": Architecture(reserved=("x18",)),  # Android, Apple and Windows keep it
     "riscv64": Architecture(abi="lp64d"),
 }
@@ -57,7 +58,7 @@ class Isa:
 
 
 _SSE41 = ("sse3", "ssse3", "sse4.1")
-_AVX2 = (*_SSE41, "avx2", "fma", "f16c", "bmi", "bmi2")
+_AVX2 = (*_SSE41, "avx2", "popcnt", "fma", "f16c", "bmi", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 _RV64GC = tuple("mafdc")
 

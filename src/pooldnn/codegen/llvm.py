@@ -76,10 +76,11 @@ def _elf_triple(isa: Isa) -> str:
 def _new_machine(isa: Isa, triple: str) -> Any:
     architecture = ARCHITECTURES[isa.arch]
     features = *isa.features, *(f"reserve-{register}" for register in architecture.reserved)
+    switches = *(f"-{name}" for name in architecture.unchecked), *(f"+{name}" for name in features)
     together = system.loads_in_one_piece(triple)
     return binding.Target.from_triple(triple).create_target_machine(
         cpu=isa.tuning.cpu,
-        features=",".join(f"+{feature}" for feature in features),
+        features=",".join(switches),
         abiname=architecture.abi,
         opt=2,
         reloc="pic" if together else "static",

@@ -1,4 +1,7 @@
-"""The address of an array's first element, at a fifth of the cost of `array.ctypes.data`."""
+"""The address of an array's first element.
+
+`array.ctypes.data` takes five times as long, which would add half to the call of a tiny network.
+"""
 
 from __future__ import annotations
 
