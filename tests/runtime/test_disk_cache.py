@@ -89,6 +89,14 @@ def test_the_digest_follows_the_source(tmp_path):
     assert len(digests) == 2
 
 
+@pytest.mark.parametrize("package", ["pooling", "compat", "cli"])
+def test_a_plan_has_a_key_only_if_the_digest_follows_its_source(package, tmp_path):
+    (tmp_path / package).mkdir()
+    (tmp_path / package / "plan.py").write_text("emit")
+    plan = type("Plan", (), {"__module__": f"pooldnn.{package}.plan"})
+    assert bool(fingerprint.fingerprint(plan)) == bool(fingerprint.source_digest(tmp_path))
+
+
 def test_a_key_tells_apart_what_only_compares_equal_and_refuses_foreign_code():
     assert len({fingerprint.fingerprint((x,)) for x in (0, 0.0, -0.0, False, "0", (0,))}) == 6
     assert fingerprint.fingerprint(dataclass(type("Theirs", (), {}))()) is None

@@ -155,7 +155,7 @@ class Builder:
     @overload
     def max(self, left: Int, right: Int) -> Int: ...
     def max(self, left: Operand, right: Operand) -> Operand:
-        """For floats this is x86's instruction: a NaN on either side gives `right`."""
+        """The greater. For floats this is x86's instruction: a NaN on either side gives `right`."""
         return self._extreme("max", left, right)
 
     @overload
@@ -179,7 +179,7 @@ class Builder:
         return self.intrinsic(left.type.kind + which, left, right)
 
     def load(self, address: Value, kind: Type, alignment: int = 0) -> Value:
-        """It is aligned to its element, unless less is given."""
+        """A value from memory, aligned to its element unless less is given."""
         return self.effect(kind, f"load {kind}, {address}, align {alignment or kind.size}")
 
     def reload(self, address: Value, kind: Type) -> Value:

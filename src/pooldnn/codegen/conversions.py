@@ -71,7 +71,7 @@ def from_float(
 
 
 def _to_s32(b: VectorBuilder, whole: Value) -> Value:
-    """On x86, LLVM's saturating conversion takes one lane at a time."""
+    """Whole floats as saturated integers. On x86, LLVM's own way takes one lane at a time."""
     low, high = I32.bounds
     inside = b.select(whole < high + 1, b.max(whole, low), 0).to(I32)
     return b.select(whole >= high + 1, high, inside)

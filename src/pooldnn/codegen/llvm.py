@@ -220,7 +220,7 @@ def compile_for_host(
 
 
 class Linker:
-    """It keeps 9 KB of every library that it ever loaded, so only those of one batch share one."""
+    """What loads object files. It keeps 9 KB of each for ever, so only one batch shares one."""
 
     def __init__(self) -> None:
         with _compiling():

@@ -28,7 +28,7 @@ def shape_for(isa: Isa, element_bytes: int, count: int, grouped: int = GROUPED_R
 
 
 def least_lanes(isa: Isa, shape: Type) -> int:
-    """On any machine with this ISA."""
+    """The lanes that a shape has on any machine with this ISA."""
     return shape.lanes * (isa.vector_bytes // _VSCALE_BYTES if shape.scalable else 1)
 
 
@@ -42,7 +42,7 @@ class Strip:
 
     @property
     def padded(self) -> Strip:
-        """For memory that has room for a whole fixed vector, which is quicker than a masked one."""
+        """A whole fixed vector, for memory that has room. It is quicker than a masked one."""
         return self if self.shape.scalable else Strip(self.b, self.shape, self.shape.lanes)
 
     def lane_numbers(self, element: Type) -> Value:
@@ -151,7 +151,7 @@ def strips(b: VectorBuilder, shape: Type, start: Int, stop: Int) -> Iterator[tup
 def overlapping_strips(
     b: VectorBuilder, shape: Type, start: Int, stop: Int, narrow: int = 1
 ) -> Iterator[tuple[Int, Strip]]:
-    """The same with no masks: a last fixed vector backs up, as in `pieces`."""
+    """Strips with no masks: a last fixed vector backs up, as in `pieces`."""
     if not shape.scalable:
         for at, length in pieces(b, start, stop, shape.lanes, narrow):
             yield at, Strip(b, shape, length)
@@ -161,7 +161,7 @@ def overlapping_strips(
 
 
 def padded_strips(b: VectorBuilder, shape: Type, count: Int) -> Iterator[tuple[Int, Strip]]:
-    """The same for scratch, where a last fixed vector may run past `count`."""
+    """Strips over scratch, where a last fixed vector may run past `count`."""
     if shape.scalable:
         yield from strips(b, shape, 0, count)
         return

@@ -115,7 +115,7 @@ class VectorBuilder(Builder):
         return left * right + addend
 
     def reciprocal(self, x: Value) -> Value:
-        """Of a finite number other than 0, to a rounding. That of a power of two is exact.
+        """`1 / x` to a rounding, for a finite x other than 0. That of a power of two is exact.
 
         Eight f64 keep the divider busy for longer than refining an estimate takes.
         """
@@ -215,7 +215,7 @@ class VectorBuilder(Builder):
         self.call_void("llvm.memset.p0.i64", address, zero, self.value(count, I64), volatile)
 
     def keep_order(self) -> None:
-        """No instruction, but LLVM moves no load or store across it."""
+        """A barrier that LLVM moves no load or store across. It is no instruction."""
         self.statement('fence syncscope("singlethread") seq_cst')
 
     def prefetch(self, address: Value, *, write: bool = False, level: int = 1) -> None:

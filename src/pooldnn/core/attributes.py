@@ -239,13 +239,13 @@ def weights_fit(attr: Attributes) -> DType | None:
 
 
 def prologue_inputs(attr: Attributes) -> dict[str, MemoryDesc]:
-    """By their argument names."""
+    """The prologue's further tensors, by their argument names."""
     descs = attr.inputs if isinstance(attr, FormulaAttributes) else ()
     return {f"inputs[{index}]": md for index, md in enumerate(descs)}
 
 
 def with_operands(attr: Attributes, descs: Iterable[MemoryDesc]) -> Attributes:
-    """With these in the places of the post-ops' operands, in order."""
+    """The attributes with these in the places of the post-ops' operands, in order."""
     if isinstance(attr, FormulaAttributes):
         return attr.model_copy(update={"operands": tuple(descs)})
     new = iter(descs)
@@ -265,7 +265,7 @@ def require_broadcastable(attr: Attributes, dst: MemoryDesc) -> None:
 def output_stage(
     attr: Attributes, dtype: DType, real: DType, quant: tuple[float, int]
 ) -> OutputStage:
-    """For a result whose unit is 1. `quant` is dst's scale and zero point."""
+    """The stage for a result whose unit is 1. `quant` is dst's scale and zero point."""
     formula = formula_of(attr, real)
     stage = OutputStage(Arithmetic.real, dtype, real, formula, 1.0, *quant, attr.rounding)
     if not (fixed := fixed_point_of(attr)):

@@ -40,7 +40,7 @@ class Blocks:
 
     @np.errstate(all="ignore")
     def reals(self, stored: Array, numbers: Array) -> Array:
-        """In f32, of blocks along the last axis."""
+        """The weights in f32, from blocks along the last axis."""
         zero_point = numbers[..., 1:] if self.zero_point is None else self.zero_point
         reals: Array = unpacked(stored, self.bits).astype(np.float32)
         reals -= zero_point
@@ -49,7 +49,7 @@ class Blocks:
 
 
 def unpacked(stored: Array, bits: int) -> Array:
-    """Along the last axis. A byte that holds several integers has the first in its lowest bits."""
+    """The integers of the last axis, one to a byte. A byte has its first in its lowest bits."""
     if bits >= 8:
         return stored
     parts = [stored >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)]

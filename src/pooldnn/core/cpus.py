@@ -22,7 +22,7 @@ _FAILED = -1  # in the place of an item's number
 
 
 def usable_cpus() -> int:
-    """Those of its affinity mask, or fewer under a container's quota, which is rounded up."""
+    """The CPUs of the affinity mask, or fewer under a container's quota, which is rounded up."""
     return min([system.allowed_cpus(), *_quotas_at(int(time.monotonic()))])
 
 

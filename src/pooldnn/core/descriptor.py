@@ -45,7 +45,7 @@ class Descriptor(Versioned, ABC):
 
     @property
     def _other_inputs(self) -> dict[str, MemoryDesc]:
-        """Those beside src and the operands, by their argument names."""
+        """The inputs beside src and the operands, by their argument names."""
         return {}
 
     @property
@@ -54,7 +54,7 @@ class Descriptor(Versioned, ABC):
 
 
 class ExtendedDescriptor(Descriptor):
-    """One of format 1 that has gained fields. It stays in that format until one is used."""
+    """A descriptor of format 1 that has gained fields. It stays in that until one is used."""
 
     _added_fields: ClassVar[tuple[str, ...]]
 

@@ -27,7 +27,7 @@ _capsule_pointer = ct.PYFUNCTYPE(ct.c_void_p, ct.py_object, ct.c_char_p)(
 
 
 def is_torch_tensor(value: object) -> bool:
-    """Without importing PyTorch: whoever has a tensor has done that."""
+    """Whether it is one. This imports no PyTorch: whoever has a tensor has done that."""
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 

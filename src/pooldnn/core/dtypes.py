@@ -74,7 +74,7 @@ def _name_of(dtype: np.dtype[Any]) -> str:
 
 
 def parse_dtype(value: object, field: str = "dtype") -> DType:
-    """From our name, a NumPy dtype or scalar type, or NumPy's long name."""
+    """The dtype of our name, a NumPy dtype or scalar type, or NumPy's long name."""
     name = value
     if isinstance(value, type) and (value in np.ScalarType or value.__name__ in _BY_NAME):
         name = np.dtype(value).name

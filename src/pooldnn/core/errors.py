@@ -104,7 +104,7 @@ class Fault(NamedTuple):
     entries: int  # how many an index can name
 
     def error(self, index: int) -> InvalidArguments:
-        """For that index."""
+        """The error for that index."""
         if self.complaint:
             return InvalidArguments(self.complaint)
         return out_of_range(index, self.entries)

@@ -39,7 +39,7 @@ class Formula:
         return Apply(dtype, function, (self, *map(self._beside, others)))
 
     def cast(self, dtype: DType) -> Formula:
-        """As in C: integers wrap, and floats are cut toward zero. One out of range saturates."""
+        """A conversion as in C: integers wrap, and floats are cut toward zero or saturate."""
         return self if dtype == self.dtype else Apply(dtype, "cast", (self,))
 
     def dequantized(self, dtype: DType, scale: float, zero_point: int) -> Formula:
@@ -77,7 +77,7 @@ class Formula:
 
     @property
     def arguments(self) -> list[Argument]:
-        """In the order of their first use."""
+        """The arguments that it reads, in the order of their first use."""
         return [term for term in self.terms if isinstance(term, Argument)]
 
     @cached_property
@@ -98,7 +98,7 @@ class Formula:
         return self.function in ("cast", "dequantize") and isinstance(self.operands[0], Argument)
 
     def rewritten(self, rule: Callable[[Formula], Formula | None]) -> Formula:
-        """With the rule's answer in the place of each part that it answers for, from below."""
+        """A copy with the rule's answer in the place of each part that has one, from below."""
         new: dict[Formula, Formula] = {}
         for term in self.terms:
             operands, rebuilt = tuple(new[each] for each in term.operands), term
@@ -108,7 +108,7 @@ class Formula:
         return new[self]
 
     def with_arguments(self, given: Mapping[int, Formula]) -> Formula:
-        """With these in the places of the arguments of their numbers."""
+        """A copy with these in the places of the arguments of their numbers."""
         return self.rewritten(lambda x: given.get(x.index) if isinstance(x, Argument) else None)
 
     @np.errstate(all="ignore")

@@ -16,10 +16,8 @@ from pooldnn.core import system
 # Importing, building a validator and compiling each take locks of their own, which a forked child
 # would inherit held by a thread that it does not have. So a fork waits for these.
 lock = threading.RLock()  # for short work, such as describing a problem
-compiling = (
-    threading.RLock()
-)  # and for late imports. Its holder may take `lock`, but not the reverse
-importing = threading.RLock()  # and its holder may take either
+compiling = threading.RLock()  # also for late imports. Its holder may take `lock`
+importing = threading.RLock()  # its holder may take either of those, and not the reverse
 for _each in lock, compiling, importing:  # a fork takes the last first
     system.at_fork(
         before=_each.acquire, after_in_parent=_each.release, after_in_child=_each.release

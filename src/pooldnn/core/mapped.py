@@ -23,7 +23,7 @@ _LEAST_RELEASED = 1 << 16
 
 
 class _Mapping:
-    """One of ours, whose pages can always be read again. NumPy makes a read-only array of it."""
+    """A mapped file, whose pages can always be read again. NumPy makes a read-only array of it."""
 
     def __init__(self, descriptor: int) -> None:
         length = os.fstat(descriptor).st_size
@@ -62,7 +62,7 @@ def let_go(arrays: Iterable[Array]) -> None:
 
 
 def chunks_of(file: IO[bytes], length: int = 2**63) -> Iterator[Bytes]:
-    """Its next bytes, each lot in the same buffer. Unlike a mapping, that takes no memory."""
+    """A file's next bytes, each lot in the same buffer. Unlike a mapping, that takes no memory."""
     buffer = memoryview(bytearray(min(length, _CHUNK_BYTES)))
     while count := file.readinto(buffer[:length]):  # type: ignore[attr-defined]
         length -= count

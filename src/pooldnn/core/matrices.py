@@ -99,7 +99,7 @@ def batch_of(batches: Mapping[str, tuple[int, ...]]) -> tuple[int, ...]:
 
 
 def broadcast(*shapes: tuple[int, ...]) -> tuple[int, ...] | None:
-    """Of shapes of one rank, in which only a size that is spelt as 1 repeats."""
+    """What shapes of one rank broadcast to, or None. Only a size that is spelt as 1 repeats."""
     result = []
     for extents in zip(*shapes, strict=True):
         long = [extent for extent in extents if not same(extent, 1)] or [1]

@@ -162,7 +162,7 @@ class Memory:
 
 
 def uninitialized(md: MemoryDesc) -> Memory:
-    """For an output that a kernel fills. A strided one is zeroed, for the sake of its gaps."""
+    """Memory for an output that a kernel fills. A strided one is zeroed, for its gaps' sake."""
     return Memory(md, aligned_bytes(md.nbytes, zeroed=md.tag is None))
 
 

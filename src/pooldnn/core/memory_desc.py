@@ -161,7 +161,7 @@ def matches_tag(md: MemoryDesc, tag: str) -> bool:
 
 @memoized(_DESCS_KEPT)
 def tagged(dims: tuple[int, ...], dtype: DType, tag: str) -> MemoryDesc:
-    """For arguments of our own. A network describes the same few tensors many times."""
+    """A remembered descriptor, of trusted arguments. A network describes a few many times."""
     return MemoryDesc(dims, dtype, tag)
 
 

@@ -49,9 +49,8 @@ def cast(x: Array, dtype: DType, rounding: str = "half_even") -> Array:
         return x.astype(dtype.numpy)
     low, high = dtype.bounds
     if x.dtype.kind in "iubO":
-        return np.asarray(np.clip(x.view(np.uint8) if x.dtype == bool else x, low, high)).astype(
-            dtype.numpy
-        )
+        whole = x.view(np.uint8) if x.dtype == bool else x
+        return np.asarray(np.clip(whole, low, high)).astype(dtype.numpy)
     x = round_float(np.nan_to_num(x.astype(np.float64)), rounding)
     inside = np.where(x >= high, 0, np.maximum(x, low)).astype(dtype.numpy)
     return np.where(x >= high, dtype.numpy.type(high), inside)

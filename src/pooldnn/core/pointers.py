@@ -13,5 +13,5 @@ OBJECT_HEADER, _word_at = object.__basicsize__, ct.c_size_t.from_address
 
 
 def address_of(array: Array) -> int:
-    """In CPython an id is an address, and NumPy's C interface puts the pointer first."""
+    """It reads NumPy's C struct, which puts the pointer first. In CPython an id is an address."""
     return _word_at(id(array) + OBJECT_HEADER).value

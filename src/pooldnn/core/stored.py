@@ -28,7 +28,7 @@ class _LeftOut:
 
 
 class Stored:
-    """Its pickle leaves out the attributes that `without` names."""
+    """An object whose pickle leaves out the attributes that `without` names."""
 
     _left_out: tuple[str, ...]
 

@@ -1,4 +1,4 @@
-"""Open sizes: integers that are expressions over symbols. `core.scope` shows their use.
+"""Open sizes: integers that are expressions over symbols. `core.trace` shows their use.
 
 Arithmetic on one gives another. A comparison is answered from the value that it has in the case at
 hand, and is kept as a guard.
@@ -93,7 +93,7 @@ class Scope:
 
 
 def _remembered(operation: Callable[..., Any]) -> Callable[..., Any]:
-    """For arithmetic that takes no guard: a network's layers do the same sums over and over."""
+    """Cache arithmetic that takes no guard: a network's layers do the same sums over and over."""
 
     @wraps(operation)
     def recall(size: Expression, *others: Any) -> Any:
@@ -131,7 +131,7 @@ class Expression:
         return [each for each in self.operands if isinstance(each, Expression)]
 
     def spelt(self, name_of: Callable[[Any], str], function: str) -> str:
-        """As Python, over these names for its operands and for a call's function."""
+        """The expression in Python, over these names for its operands and for a call's function."""
         if self.kind == "sum":
             (constant, *pairs), each = self.operands, self.scope.expressions
             terms = [f"{n} * " * (n != 1) + name_of(each[number]) for number, n in pairs]
@@ -143,7 +143,7 @@ class Expression:
 
     @property
     def text(self) -> str:
-        """For people, by its symbols' names. A long one is a question mark."""
+        """The expression for people, by its symbols' names. A long one is a question mark."""
 
         def name_of(part: Any, depth: int = 3) -> str:
             if not isinstance(part, Expression) or part.kind == "symbol":
@@ -259,7 +259,7 @@ class Expression:
         return float(int(self))
 
     def bit_count(self) -> int:
-        """As an integer's."""
+        """The set bits of its value, which it guards."""
         return int(self).bit_count()
 
     def __pow__(self, exponent: Any) -> Any:
@@ -275,7 +275,7 @@ class Expression:
         return self * (1 << bits)
 
     def bit_length(self) -> int:
-        """As an integer's, of one that is not negative."""
+        """The bits of a size that is not negative. It guards the range that has so many."""
         bits = self.value.bit_length()
         self.scope.guard(self, 1 << bits >> 1, (1 << bits) - 1)
         return bits
@@ -326,7 +326,7 @@ def _is_negative(size: Any) -> bool:
 
 
 def _quotient(dividend: Any, divisor: Any) -> Any:
-    """It takes no guard, which would keep the sums of every plan that was weighed and dropped.
+    """Floor division, with no guard, which would keep the sums of every plan that was dropped.
 
     So where another size would make the divisor 0, the result is some number and no error.
     """
@@ -367,28 +367,26 @@ def exact_quotient(dividend: Any, divisor: Any) -> Any:
     return dividend.scope.product(top // bottom, factors) if factors else top // bottom
 
 
-def _extreme(kind: str, pick: Callable[[Any, Any], Any], first: Any, second: Any) -> Any:
+def _extreme(kind: str, pick: Callable[[Any, Any], Any], first: Any, second: Any) -> int:
     if not is_open(difference := first - second):
-        return +(first if pick(difference, 0) == difference else second)
-    return difference.scope.applied(kind, pick, first, second)
+        result: int = +(first if pick(difference, 0) == difference else second)
+    else:
+        result = difference.scope.applied(kind, pick, first, second)
+    return result
 
 
 def least(first: int, second: int) -> int:
     """The lesser of two sizes, with no guard."""
-    return (
-        int(first if first < second else second)
-        if _are_plain(first, second)
-        else _extreme("min", min, first, second)
-    )
+    if _are_plain(first, second):
+        return int(first if first < second else second)
+    return _extreme("min", min, first, second)
 
 
 def greatest(first: int, second: int) -> int:
     """The greater of two sizes, with no guard."""
-    return (
-        int(first if first > second else second)
-        if _are_plain(first, second)
-        else _extreme("max", max, first, second)
-    )
+    if _are_plain(first, second):
+        return int(first if first > second else second)
+    return _extreme("max", max, first, second)
 
 
 def _are_plain(first: object, second: object) -> bool:
@@ -418,13 +416,13 @@ def same(first: object, second: object) -> bool:
 
 
 def value_of(size: Any) -> int:
-    """Its value in the case that is traced. No choice may rest on that without a guard."""
+    """A size's value in the case that is traced. No choice may rest on that without a guard."""
     result: int = size.value if isinstance(size, Expression) else size
     return result
 
 
 def typical(size: Any) -> int:
-    """Its value at the symbols' typical ones, which is the same in every case."""
+    """A size's value at the symbols' typical ones, which is the same in every case."""
     result: int = size.typical if isinstance(size, Expression) else size
     return result
 

@@ -101,7 +101,7 @@ if sys.platform == "win32":
         return ours.value.bit_count() if ours.value != everyones.value else os.cpu_count() or 1
 
     def release_pages(start: int, length: int) -> None:
-        """Of a read-only mapping. Unlocking pages that are not locked does that."""
+        """Drop a read-only mapping's pages from memory. Unlocking unlocked pages does that."""
         _kernel32.VirtualUnlock(ct.c_void_p(start), ct.c_size_t(length))
 
     def installed_memory() -> int:
@@ -149,7 +149,7 @@ else:
 
 
 def has_arm_dot_product() -> bool:
-    """Of an AArch64 host. Only Linux is asked."""
+    """Whether this AArch64 host has the dot product instructions. Only Linux is asked."""
     hardware_capabilities, dot_product = 16, 1 << 20  # AT_HWCAP and HWCAP_ASIMDDP
     return sys.platform == "linux" and bool(libc.getauxval(hardware_capabilities) & dot_product)
 

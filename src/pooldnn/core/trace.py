@@ -54,13 +54,13 @@ class Trace(Scope):
         return [index for index, each in enumerate(self.symbols) if each.number in needed]
 
     def function(self, results: Sequence[Dim], *, guarded: bool = True) -> Callable[..., Any]:
-        """From the symbols' values to a tuple of the results', or to None where a guard fails."""
+        """A function from the symbols' values to the results', or to None where a guard fails."""
         if not self.symbols:
             return partial(tuple, results)
         return self._compiled(results, _spelt_tuple(results), self.guards if guarded else {})
 
     def in_groups(self, groups: Sequence[Sequence[Dim]]) -> Callable[..., list[tuple[Any, ...]]]:
-        """From the symbols' values to a tuple of values for each group. It checks no guard."""
+        """A function from the symbols' values to a tuple for each group. It checks no guard."""
         if not self.symbols:
             return partial(list, list(map(tuple, groups)))
         spelt = f"[{', '.join(map(_spelt_tuple, groups))}]"

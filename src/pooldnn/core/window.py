@@ -42,7 +42,7 @@ Count = TypeVar("Count")
 
 
 def ceil_div(numerator: Count, denominator: Count | int) -> Count:
-    """Of sizes, which may be open, or of values in a kernel."""
+    """The quotient rounded up, of sizes, which may be open, or of values in a kernel."""
     return (numerator + (denominator - 1)) // denominator  # type: ignore[operator, return-value]
 
 
@@ -68,7 +68,7 @@ class Axis:
         return (self.kernel - 1) * self.dilation + 1
 
     def start(self, o: Position) -> Position:
-        """For an integer, an array of them or a kernel's run-time value."""
+        """Where output `o`'s window begins. It may be an array, or a kernel's run-time value."""
         return o * self.size // self.out if self.adaptive else o * self.stride - self.before
 
     def reach(self, outputs: Position) -> Position:
@@ -81,7 +81,7 @@ class Axis:
         return range(first, first + self.real_taps(o))
 
     def real_taps(self, o: int) -> int:
-        """How many those are. Unlike a range's length, it may be open."""
+        """How many taps of output `o` read a real element. The count may be open."""
         start: int = self.start(o)
         if self.adaptive:
             return ceil_div((o + 1) * self.size, self.out) - start
@@ -111,7 +111,7 @@ class Axis:
 
     @property
     def fewest_taps(self) -> int:
-        """No window has fewer real taps."""
+        """A lower bound on the real taps of a window."""
         at_the_ends = least(self.real_taps(0), self.real_taps(self.out - 1))
         may_skip = self.dilation > 1 and self.out > 2  # else the ends have the fewest
         return least(at_the_ends, self.size // self.dilation) if may_skip else at_the_ends

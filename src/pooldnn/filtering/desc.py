@@ -77,7 +77,7 @@ class Filter(NamedTuple):
         return [each for each in (self.numbers, *(span.weights for span in self.spans)) if each]
 
     def dense_axis(self, shape: Sequence[int]) -> int | None:
-        """From which axis on one kernel needs its arrays dense. None if one is too few."""
+        """The axis from which one kernel needs its arrays dense. None if one is too few."""
         last = self.spans[-1].axis
         is_along = math.prod(shape[last + 1 :]) <= _MOST_CHANNELS
         return None if len(self.spans) > 1 + is_along else last + (not is_along)
@@ -110,7 +110,7 @@ class Filter(NamedTuple):
         return gain < 2**20 and not any(each % 1 for weights in self.factors for each in weights)
 
     def anchor(self, weights: Sequence[float], src: DType, dst: DType) -> Anchor | None:
-        """For one of its sums, where rounding to dst would not hide f64's error on equal elements.
+        """The anchor of one of its sums, if dst would show f64's error on equal elements.
 
         After a blur, a derivative may set that error against the constant padding.
         """

@@ -135,7 +135,7 @@ class Columns:
             yield from self._each_line(top, b.min(together, stop - top))
 
     def running(self, rows: tuple[Int, Int]) -> Iterator[tuple[Int, Value]]:
-        """Two lines take turns, because the last vector of a line overlaps the one before."""
+        """Make each line from the one before. Two take turns, as a last vector overlaps."""
         b, taps, (first, stop) = self.b, self.problem.down.taps, rows
         self.scratch.clear(self.line(1), 0, self.count)
         with b.loop(0, taps) as tap:
@@ -156,7 +156,7 @@ class Columns:
     def in_blocks(
         self, rows: tuple[Int, Int], together: int, kept: Value, pitch: Int
     ) -> Iterator[tuple[Int, Value]]:
-        """As running windows, whose outputs are groups of `together` lines, with slots in `kept`.
+        """Make lines by running windows, whose outputs are groups of `together` lines.
 
         What a group's lines do not share is added in registers, since stores bound the speed.
         """

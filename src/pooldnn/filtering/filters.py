@@ -138,7 +138,7 @@ def _viewed_bands(span: Span, x: Array, out: Array, itemsize: int) -> Iterator[B
 
 
 def _separable(what: Filter, x: Array, out: Array, engine: Engine) -> bool:
-    """If one kernel is too few, the outermost axis goes first, into a band that the others read."""
+    """Run a separable filter. If one kernel is too few, the outermost axis goes first."""
     if (dense := what.dense_axis(x.shape)) is not None:
         return _in_one_kernel(what, x, out, dense, engine)
     (read, written), (first, *others) = _dtypes(what, x, out), what.spans

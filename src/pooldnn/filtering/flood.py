@@ -27,7 +27,7 @@ def flood(seeds: Array, is_open: Array, moves: Array, isa: Isa) -> Array:
 
 
 class _Flood(Routine):
-    """It closes each cell that it reaches. A margin of closed ones keeps it inside."""
+    """A walk that closes each cell that it reaches. A margin of closed ones keeps it inside."""
 
     name, tensors = "flood", ("cells", "stack", "numbers")
 

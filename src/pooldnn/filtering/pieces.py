@@ -28,7 +28,7 @@ def stored_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def own_numbers(numbers: Sequence[float], dtype: np.dtype[Any]) -> list[Any]:
-    """As an array of this dtype holds them, in a kernel."""
+    """The numbers as a kernel holds them, for an array of this dtype."""
     return list(_converted(np.array(numbers, np.float64), stored_dtype(dtype)).tolist())
 
 
@@ -118,7 +118,7 @@ def _padded(x: Array, band: Index, spans: Sequence[Span], fill: Any, dtype: np.d
 
 @np.errstate(all="ignore")
 def _converted(values: Array, dtype: np.dtype[Any]) -> Array:
-    """As C does it on a 64-bit machine: toward zero, and wrapping around."""
+    """A cast as C does it on a 64-bit machine: toward zero, and wrapping around."""
     if values.dtype.kind == "f" and dtype.kind in "iub":
         is_huge = dtype.kind == "u" and dtype.itemsize == 8
         whole = values.astype(np.int64)

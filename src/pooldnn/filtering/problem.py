@@ -79,7 +79,7 @@ class Problem:
 
     @property
     def can_overflow(self) -> bool:
-        """If so, the kernel sets its last tensor to 1 where a result may not be finite."""
+        """Whether the kernel has a last tensor, to set to 1 if a result may not be finite."""
         return self.views[0].dtype == DType.f64 and not self.reduction.is_extremum
 
     @property
@@ -87,7 +87,7 @@ class Problem:
         return Fold(self.reduction.value if self.reduction.is_extremum else "add", self.element)
 
     def with_run_time(self, *fields: str) -> Problem:
-        """With these numbers of both windows left to run time."""
+        """The problem with these numbers of both windows left to run time."""
 
         def loosened(window: Window) -> Window:
             numbers: dict[str, Any] = {name: RunTime(getattr(window, name)) for name in fields}
@@ -96,7 +96,7 @@ class Problem:
         return replace(self, down=loosened(self.down), across=loosened(self.across))
 
     def finish(self, b: VectorBuilder, x: Value) -> Value:
-        """As dst stores it. An integer is rounded, and wraps if it does not fit."""
+        """A total as dst stores it. An integer is rounded, and wraps if it does not fit."""
         dtype, count = self.views[1].dtype, self.down.taps * self.across.taps
         if self.reduction.is_extremum:
             return x
@@ -128,7 +128,7 @@ class Problem:
 
 
 def _as_long(b: VectorBuilder, x: Value, dtype: DType) -> Value:
-    """In f64 the greatest 64-bit integer is one too large, and must not wrap around for that."""
+    """An f64 as a 64-bit integer. The greatest is one too large in f64, and must not wrap."""
     greatest = dtype.bounds[1]
     # The upper half of u64 has the bits of negative numbers.
     signed = b.select(x < 2.0**63, x, x - 2.0**64)

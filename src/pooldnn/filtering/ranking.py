@@ -134,7 +134,7 @@ def _plan(problem: Ranks) -> Plan | None:
 
 
 def _selected(piece: Array, spans: Sequence[Span], rank: int) -> Array:
-    """With no kernel, from each window's own copy. A NaN sorts last, and is then the result."""
+    """The ranks by NumPy, from each window's own copy. A NaN sorts last, and is then the result."""
     windows = sliding_window_view(piece, [s.taps for s in spans], tuple(s.axis for s in spans))
     results, taps = np.empty(windows.shape[: piece.ndim], piece.dtype), _places(spans)
     step = max(1, _MOST_GATHERED // len(taps[0]))

@@ -27,7 +27,7 @@ class _Problem:
 
 @dataclass(frozen=True)
 class Routine(Plan):
-    """Its last tensor is a table of int64, which begins with its sizes."""
+    """A kernel of one item. Its last tensor is a table of int64, which begins with its sizes."""
 
     tensors: ClassVar[tuple[str, ...]]
     cycles, grid = 0, ()

@@ -30,7 +30,7 @@ def transforms_of(taps: Sequence[int], isa: Isa) -> float:
 
 
 class Correlation:
-    """For one thread, and tiles of up to `shape`. The weights lie along `axes`, in order."""
+    """One thread's correlation of tiles of up to `shape`, with weights that lie along `axes`."""
 
     def __init__(self, weights: Array, axes: Sequence[int], shape: Sequence[int], isa: Isa) -> None:
         self.shape, self._isa, (*self._others, self._last) = shape, isa, axes
@@ -73,7 +73,7 @@ class Correlation:
         return np.fft.irfft(spectrum[lines], real.shape[last], last, "forward", real[lines])[cut]
 
     def _buffer(self, shape: Sequence[int]) -> Array:
-        """For the kernel, its rows are whole vectors, and more follow the last."""
+        """Room for a spectrum. For the kernel, its rows are whole vectors, and more follow."""
         if self._direct is None:
             return np.empty(shape, _COMPLEX)
         rows, width = math.prod(shape[: self._direct + 1]), math.prod(shape[self._direct + 1 :])

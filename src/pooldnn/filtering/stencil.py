@@ -54,7 +54,7 @@ def _repays_shuffles(problem: Problem) -> bool:
 
 @dataclass(frozen=True)
 class Stencil(TiledPlan):
-    """Its one table lists the terms. Its own scratch has their addresses, for one row."""
+    """A kernel whose one table lists the terms. Its own scratch has their addresses for a row."""
 
     name = "stencil"
 

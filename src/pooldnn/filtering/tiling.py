@@ -30,7 +30,7 @@ _WINDOWS_A_BAND, _WINDOWS_A_STRIP = 8, 6  # at least, so that what items share c
 
 
 def strips_of(problem: Problem, line_bytes: int, block: int) -> Split:
-    """With lines of about so many bytes, and room for a `block` of elements."""
+    """The strips of columns, with lines of about so many bytes and room for a `block`."""
     across, lanes = problem.across, problem.lanes
     columns = max(line_bytes // problem.pixel_bytes, _WINDOWS_A_STRIP * across.taps, block)
     count = 1 if across.mode == "wrap" else max(1, (across.out + columns // 2) // columns)

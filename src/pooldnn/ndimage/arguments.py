@@ -37,11 +37,11 @@ _MODES = {
 
 
 class _Refused(InvalidArguments, RuntimeError):
-    """For what SciPy answers with a RuntimeError, which its users may be catching."""
+    """An error where SciPy raises a RuntimeError, which its users may be catching."""
 
 
 class _NoInteger(InvalidArguments, TypeError):
-    """The same for its TypeError."""
+    """An error where SciPy raises a TypeError."""
 
 
 def refused(field: str, value: object, complaint: str) -> InvalidArguments:
@@ -152,7 +152,7 @@ def over_all_axes(field: str, window: Array, x: Array, axes: Sequence[int]) -> A
 def window_spans(
     shape: Sequence[int], axes: Sequence[int], origin: Any, mode: Any, *, flipped: bool = False
 ) -> tuple[Span, ...]:
-    """For a window of x's rank. Where every axis is filtered, SciPy ignores their order."""
+    """The spans of a window of x's rank. If all axes are filtered, SciPy ignores their order."""
     if not isinstance(mode, str):
         raise refused("mode", mode, "a window that is not separable takes one mode for all axes")
     axes = range(len(shape)) if len(axes) == len(shape) else axes

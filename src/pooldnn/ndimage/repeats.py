@@ -20,7 +20,7 @@ _CALLS_KEPT = 64  # for each function
 
 
 def repeatable(function: Callable[Arguments, Array]) -> Callable[Arguments, Array]:
-    """For a filter that makes its output first, and leaves a kernel's result as it is.
+    """Speed up a filter that makes its output first, and leaves a kernel's result as it is.
 
     It remembers a call in which one kernel read the whole input and wrote a whole new array.
     """

@@ -110,7 +110,7 @@ def _tile_outputs(axes: Sequence[Axis], pixel_bytes: int) -> list[int]:
 def _tile_desc(
     desc: PoolingDesc, dims: tuple[int, ...], axes: Sequence[Axis], views: Sequence[View]
 ) -> PoolingDesc:
-    """From dense scratch to a part of dst."""
+    """The problem of one tile, from dense scratch to a part of dst."""
 
     def part(view: View) -> MemoryDesc:
         strides = 0, *map(int, view.strides)
@@ -132,7 +132,7 @@ def _tile_desc(
 
 
 class _TileDesc(PoolingDesc):
-    """Its workspace is a part of a larger one, as its dst is."""
+    """A tile's problem, whose workspace is a part of a larger one, as its dst is."""
 
     workspace: MemoryDesc | None
 

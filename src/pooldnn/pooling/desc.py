@@ -328,5 +328,5 @@ def src_quant_of(desc: PoolingDesc) -> tuple[float, int]:
 
 
 def taps_of(desc: PoolingDesc) -> int:
-    """Of one window, padding included."""
+    """The taps of one window, padding included."""
     return desc._taps  # noqa: SLF001

@@ -52,7 +52,7 @@ class Packing:
         return cls(lanes, lanes)
 
     def and_narrower(self) -> Iterator[Packing]:
-        """For long rows, which must have room for a few whole vectors."""
+        """This packing and ever narrower ones: a long row needs room for a few vectors."""
         lanes = self.lanes
         while lanes > self.group:
             yield Packing(lanes, self.group)

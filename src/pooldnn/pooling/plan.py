@@ -52,7 +52,7 @@ class PoolingPlan(Plan):
 
     @property
     def _is_depth_innermost(self) -> bool:
-        """So that the slabs which windows share are still in the cache."""
+        """Whether items go down the depth first, to find the slabs that they share cached."""
         depth = self.problem.axes[0]
         return depth.adaptive or depth.extent > depth.stride
 
@@ -78,7 +78,7 @@ class PackedPlan(PoolingPlan):
 
     @contextmanager
     def streamed_planes(self, b: KernelBuilder) -> Iterator[tuple[Plane, list[Int]]]:
-        """For a strategy that writes each pixel's channels in order.
+        """`planes`, for a strategy that writes each pixel's channels in order.
 
         A store that goes past the caches need not read its line from memory first.
         """

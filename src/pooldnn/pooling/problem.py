@@ -98,7 +98,7 @@ class Problem:
         return self.channels * self.src.dtype.size
 
     def with_fixed_row(self) -> Problem:
-        """For code that has the row's length built in."""
+        """The problem for code that has the row's length built in."""
         *outer, across = self.axes
         size, out, kernel = int(across.size), int(across.out), int(across.kernel)
         rest = across.stride, across.dilation, across.before, across.after, across.adaptive
@@ -231,7 +231,7 @@ def _merged_axes(desc: PoolingDesc, tensors: Sequence[MemoryDesc]) -> list[Strid
 
 
 def _normalized(axis: StridedAxis) -> StridedAxis:
-    """Without what a lone window makes no use of."""
+    """The axis without what a lone window makes no use of."""
     if axis.is_whole:
         return replace(axis, window=Axis(axis.extent, 1, axis.extent))
     return replace(axis, window=replace(axis.window, stride=1)) if axis.window.out == 1 else axis

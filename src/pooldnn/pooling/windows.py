@@ -17,7 +17,7 @@ from pooldnn.core.window import Axis, ceil_div
 
 @dataclass(frozen=True)
 class LongAxis(Axis):
-    """Its size and outputs are `RunTime` numbers, and so is the kernel of an adaptive one.
+    """An axis whose size and outputs are `RunTime` numbers, as is an adaptive one's kernel.
 
     Sliding windows fit into it twice, and none lies wholly in the padding.
     """

@@ -38,7 +38,7 @@ class _Field(IntEnum):
 
 
 class _Builtin(Builder):
-    """Its `self` is an array of words: the addresses of the functions and objects that it needs."""
+    """A built-in function. Its `self` is an array of the addresses of all that it needs."""
 
     def __init__(self, name: str) -> None:
         super().__init__(name, [PTR, PTR, I64])
@@ -137,7 +137,7 @@ def runner(
 
 @compiled_once
 def layouts_reader() -> Callable[..., bytes]:
-    """It gives a key of its arguments: of arrays' shapes and strides, and others' identities.
+    """A function that gives a key of its arguments: arrays' layouts, and others' identities.
 
     The key holds for as long as those others and the arrays' dtypes live.
     """

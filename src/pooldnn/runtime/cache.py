@@ -27,7 +27,7 @@ class KernelCache(Cache[llvm.Library]):
     compilations = 0  # what came from the disk does not count
 
     def libraries(self, programs: Sequence[KernelProgram]) -> list[llvm.Library]:
-        """Only a miss waits for another thread's compilation."""
+        """Each program's loaded code. Only a miss waits for another thread's compilation."""
         keys = [(program.name, program.isa, program.code) for program in programs]
         found = [self.get(key) for key in keys]
         missing = {key: p for key, p, hit in zip(keys, programs, found, strict=True) if not hit}

@@ -38,9 +38,7 @@ class Place(NamedTuple):
 
 class Launch(NamedTuple):
     kernel: NativeKernel
-    tensors: Mapping[
-        str, Place | Array
-    ]  # by `KernelProgram.tensors`; an array is the same on every run
+    tensors: Mapping[str, Place | Array]  # by their names; an array is the same on every run
 
 
 class KernelCall:
@@ -65,7 +63,7 @@ class KernelCall:
 
     @classmethod
     def of_table(cls, table: Array, held: object, threads: int, buffers: int) -> Self:
-        """From `table_of` its jobs. It keeps `held` alive, which must hold kernels and arrays."""
+        """A call of what `table_of` gave. It keeps `held` alive, which holds its kernels."""
         call = cls.__new__(cls)
         call._set_up(table, held, threads, buffers)  # noqa: SLF001
         return call
@@ -97,7 +95,7 @@ class KernelCall:
 
     @property
     def on_arrays(self) -> Callable[..., None]:
-        """The same as a function of arrays, which takes the least time: for one-line calls."""
+        """The call as a function of arrays, which takes the least time: for one-line calls."""
         return runner(self._address, self._threads, raise_out_of_memory, self)
 
     def bound(self, *addresses: int) -> partial[int]:

@@ -37,7 +37,7 @@ class Entry(NamedTuple):
 
 
 def configured_folder() -> Path | None:
-    """None if the cache is turned off."""
+    """The cache's folder, or None if it is turned off."""
     named = os.environ.get("POOLDNN_CACHE_DIR")
     if named is None:
         import platformdirs  # takes longer than a hit

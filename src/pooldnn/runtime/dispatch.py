@@ -208,10 +208,8 @@ class PrimitiveDesc:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """The same implementation if it still accepts, and otherwise the first that does."""
-        chosen, options = (
-            state["chosen"],
-            {"impl": state["_filter"], "strategy": state["_strategy"]},
-        )
+        chosen = state["chosen"]
+        options = {"impl": state["_filter"], "strategy": state["_strategy"]}
         PrimitiveDesc.__init__(self, state["_desc"], state["_engine"], **options)
         if self.impl_name != chosen:
             later = self._answers(self._rank + 1)
@@ -231,7 +229,7 @@ def ranking_of(pd: PrimitiveDesc) -> list[Implementation]:
 
 
 def program_of(pd: PrimitiveDesc) -> KernelProgram | None:
-    """None unless the kernel is generated."""
+    """The kernel's program, or None unless it is generated."""
     return pd._program  # noqa: SLF001
 
 

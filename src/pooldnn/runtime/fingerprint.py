@@ -16,17 +16,17 @@ from pooldnn.codegen import llvm
 from pooldnn.core.mapped import digest_of
 
 _PACKAGE = Path(__file__).parents[1]
-_GENERATES_NOTHING = frozenset({"__pycache__", "cli", "compat", "torch"})
+_GENERATES_NOTHING = frozenset({"__pycache__", "cli", "torch"})
 _PLAIN = frozenset({bool, bytes, float, int, range, str, type(None)})
 _NUMPY_NUMBERS = np.number, np.bool_
 
 
 class _UnknownPart(Exception):
-    """Its text might not tell it from another, or its source is not ours."""
+    """A value whose text might not tell it from another, or whose source is not in the digest."""
 
 
 def source_digest(package: Path) -> str | None:
-    """None where there is no source to read, as in a frozen application."""
+    """A digest of the code that kernels depend on. A frozen application has none to read."""
     parts = list[bytes]()
     try:
         for folder, inner, names in os.walk(package):
@@ -50,7 +50,8 @@ def _toolchain() -> str:
 
 
 def _class_name(kind: type) -> str:
-    if not kind.__module__.startswith("pooldnn."):
+    package, *folders = kind.__module__.split(".")
+    if package != "pooldnn" or not _GENERATES_NOTHING.isdisjoint(folders):
         raise _UnknownPart
     return f"{kind.__module__}.{kind.__qualname__}"
 
@@ -80,7 +81,7 @@ def _spelling(node: Any) -> str:
 
 
 def fingerprint(subject: object) -> str | None:
-    """For a tree of pooldnn's own frozen values. Anything else has none, and stays off the disk."""
+    """The key of a tree of pooldnn's frozen values. Anything else has none, and is not stored."""
     try:
         text = f"{SOURCE} {_toolchain()} {_spelling(subject)}"
     except _UnknownPart:

@@ -77,7 +77,7 @@ def _exchange() -> Callable[[int], int]:
 
 @contextmanager
 def default_mode() -> Iterator[None]:
-    """The same for Python's own arithmetic: a kernel's constants, packed weights, a reference."""
+    """Run Python's own arithmetic in the default mode: constants, packing, a reference."""
     arch = llvm.host_arch()
     if arch not in _DEFAULTS:
         yield

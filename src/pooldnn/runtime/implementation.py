@@ -62,7 +62,7 @@ class Argument:
 
 
 def arguments_for(tensors: Mapping[str, MemoryDesc]) -> dict[str, Argument]:
-    """For a primitive whose only output is dst."""
+    """The arguments of a primitive whose only output is dst."""
     return {name: Argument(md, output=name == "dst") for name, md in tensors.items()}
 
 

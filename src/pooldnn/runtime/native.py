@@ -35,7 +35,7 @@ class NativeKernel(Stored, without="program entry"):
 
 
 def load(programs: Sequence[KernelProgram]) -> list[NativeKernel]:
-    """From the caches, or compiled. Many at once are quicker than one by one."""
+    """The programs' kernels, from the caches or compiled. Many at once are the quickest."""
     for isa in {program.isa for program in programs}:
         if not llvm.host_runs(isa):
             raise Unimplemented(

@@ -65,7 +65,7 @@ class Address(int):
 
 
 def pickled(network: object) -> bytes:
-    """For this source of pooldnn only. It raises `PicklingError` for what would not come back."""
+    """A pickle for this source only. It raises `PicklingError` for what would not come back."""
     with compiling:
         import cloudpickle  # functions of sizes are generated, and have no names
 

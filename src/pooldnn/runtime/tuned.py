@@ -84,7 +84,7 @@ class Tuned:
         return {each.name: _plan(each, problem) for each in self.family.strategies_for(desc)}
 
     def choice(self, desc: Any) -> Plan | Refusal:
-        """For a problem that passed the gate."""
+        """The cheapest plan, or why there is none, for a problem that passed the gate."""
         key = id(desc), self
         return (_choices.get(key) or _choices.put(key, (desc, self._choose(desc))))[1]
 

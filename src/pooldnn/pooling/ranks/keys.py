@@ -56,7 +56,7 @@ class Keys:
         return b.select(is_number, self._flipped(x), self.nan), is_value
 
     def _flipped(self, x: Value) -> Value:
-        """From a float's bits to its key, and back. The key of NaN comes back as a NaN."""
+        """A float's bits as its key, or the reverse. The key of NaN comes back as a NaN."""
         return x ^ ((x >> self.element.bits - 1) & self.element.bounds[1])
 
     def result(
@@ -112,7 +112,7 @@ class Keys:
         return from_float(b, x, stage.dtype, stage.rounding)
 
     def _integer_mean(self, b: VectorBuilder, low: Value, high: Value, stage: OutputStage) -> Value:
-        """With no sum, which the type might not hold."""
+        """The mean of two integers, with no sum, which the type might not hold."""
         dst = stage.dtype
         below = low if low is high else (low & high) + ((low ^ high) >> 1)
         half = (low ^ high) & 1

@@ -31,7 +31,7 @@ class Lines:
 
     @property
     def slots(self) -> int:
-        """For one tap along D."""
+        """The lines of the ring, for one tap along D."""
         return ceil_power_of_two(self.problem.axes[1].reach(self.rows))
 
     @property

@@ -40,7 +40,7 @@ class Ranks:
 
     @classmethod
     def of(cls, axes: Iterable[StridedAxis], **fields: Any) -> Ranks:
-        """From all the axes of src. A `footprint` is over those that slide, in this order."""
+        """The problem on all the axes of src. A `footprint` is over those that slide."""
         moving = [axis for axis in axes if not (axis.is_pointwise and axis.extent == 1)]
         loose = sorted(moving, key=lambda axis: -abs(axis.strides[0]))
         problem = cls(loose=tuple(moving), **fields)
@@ -52,7 +52,7 @@ class Ranks:
         return [axis for axis in self.loose if not axis.is_pointwise]
 
     def footprint_over(self, axes: Sequence[StridedAxis]) -> Footprint | None:
-        """With its axes in that order. They include all that slide."""
+        """The footprint with its axes in that order. They include all that slide."""
         if not self.footprint:
             return None
         order = [n for axis in axes for n, own in enumerate(self.sliding) if own is axis]
@@ -60,7 +60,7 @@ class Ranks:
         return Footprint.of(self.footprint.array.transpose(order).reshape(shape))
 
     def arranged(self, axes: Sequence[StridedAxis], channels: StridedAxis = SINGLE) -> Ranks:
-        """With these as the last of D, H and W. The other axes count planes."""
+        """The problem with these as the last of D, H and W. The other axes count planes."""
         planes = [a for a in self.loose if not any(a is used for used in (*axes, channels))]
         inner = channels, *[SINGLE] * (3 - len(axes)), *axes
 
@@ -97,7 +97,7 @@ class Ranks:
         return math.floor(position), math.ceil(position)
 
     def ranks_at(self, b: KernelBuilder, count: Value) -> tuple[Value, Value]:
-        """The same in a running kernel. They are one object if they cannot differ."""
+        """`ranks_among` in a running kernel. They are one object if they cannot differ."""
         if self.rank is not None:
             return (rank := b.value(self.rank, I64)), rank
         if self.quantile == 0.5:
@@ -107,7 +107,7 @@ class Ranks:
         return low, low + (low.to(F64) < position).to(I64)
 
     def result(self, b: KernelBuilder, low: Value, high: Value, count: Value | None) -> Value:
-        """From the keys of those two ranks. `count` is None if it is that of the taps."""
+        """The output, from the keys of the two ranks. `count` is None if it is the taps'."""
         if low is high or self.quantile == 0.5:
             return self.keys.result(b, low, high, count)
         values = b.value(self.taps, I64) if count is None else count
@@ -120,7 +120,7 @@ class Ranks:
 
     @property
     def read_mode(self) -> PaddingMode:
-        """For constant padding, a kernel reads the nearest element and drops it."""
+        """How padding is read. For a constant, a kernel reads the nearest and drops it."""
         return PaddingMode.edge if self.mode == "constant" else self.mode
 
     def holds(self, b: KernelBuilder, axis: Axis, position: Int) -> Value:
@@ -136,7 +136,7 @@ class Ranks:
 
 
 def of_any_length(problem: Ranks) -> Ranks:
-    """With the windows, the padding and the rank as run-time numbers too."""
+    """The problem with the windows, the padding and the rank as run-time numbers too."""
 
     def loosened(axis: Axis) -> Axis:
         before, after = RunTime(axis.before), RunTime(axis.after)

@@ -74,7 +74,7 @@ class Reduction(Reducer):
         return functools.reduce(operator.and_, tests) if tests else None
 
     def extend(self, b: VectorBuilder, state: State, stored: Value, is_real: Value | None) -> State:
-        """With one more element in each lane where it is real."""
+        """The state with one more element in each lane where that is real."""
         (new,) = self.lift(b, [stored])
         return self.combine(b, state, where(b, is_real, new, self.identities))
 

@@ -31,7 +31,7 @@ class LongSum(Reduction):
         return stored.view(I64), (stored >> _HALF).view(I64)
 
     def result(self, b: VectorBuilder, state: State) -> Value:
-        """As a float."""
+        """The sum as a float."""
         high, low = _digits(state)
         return high.to(F64) * 2.0**_HALF + low.to(F64)
 

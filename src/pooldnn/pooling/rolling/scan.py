@@ -77,7 +77,7 @@ class Scan:
         return self._slots(self.b.scratch.at(step * size).at(later * size), self.plan.vector_bytes)
 
     def _total(self, number: Int) -> Slots:
-        """In a series the lanes have this chunk and those after it."""
+        """Where a chunk's total lies. In a series the lanes have it and those after it."""
         plan = self.plan
         start = self.b.scratch.at(number * (plan.vector_bytes // plan.block))
         return self._slots(start.at(plan.prefixes_bytes), plan.totals_bytes)

@@ -14,10 +14,10 @@ Columns = Callable[[int], list[State]]  # from a vector's number to its state in
 
 
 class Kept:
-    """None of them."""
+    """Columns that pass from chunk to chunk. This base passes none."""
 
     def take(self, chunk: Chunk, channel: Int) -> dict[int, list[State]]:
-        """Those that the chunk before has left, by their vectors' numbers in this one."""
+        """The columns that the chunk before has left, by their vectors' numbers in this one."""
         return {}
 
     def leave(self, chunk: Chunk, channel: Int, columns: Columns) -> None:
@@ -25,7 +25,7 @@ class Kept:
 
 
 class InRegisters(Kept):
-    """For the loop over a long row whose vectors span pixels. Each pass goes `further` vectors."""
+    """Kept columns of a long row whose vectors span pixels. A chunk goes `further` vectors."""
 
     def __init__(self, totals: dict[int, list[Total]], further: int, head: int) -> None:
         self._totals, self._further, self._head = totals, further, head
@@ -47,7 +47,7 @@ class InRegisters(Kept):
 
 
 class InScratch(Kept):
-    """For chunks of one pixel with many channels, so that each row of src is read in order."""
+    """Kept columns of single pixels with many channels, so that src's rows are read in order."""
 
     def __init__(self, plan: Tiling, scratch: Scratch, start: Value, height: int) -> None:
         self._plan, self._scratch, self._start, self._height = plan, scratch, start, height

@@ -167,7 +167,7 @@ class Tiling(PackedPlan):
 
     @property
     def stage_bytes(self) -> int:
-        """Of the columns in scratch, staged or kept."""
+        """The room for the columns in scratch, staged or kept."""
         reduction, channels = reduction_for(self.problem), self.channel_groups * self.packing.group
         kept = round_up(self.kept_taps * channels * reduction.state_bytes, CACHE_LINE)
         return self.height * (len(reduction.types) * self.stage_row_bytes + kept)

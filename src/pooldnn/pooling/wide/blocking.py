@@ -109,7 +109,7 @@ class Blocking(PackedPlan):
 
     @property
     def pixels(self) -> int:
-        """Of the widest block."""
+        """The outputs along a row of the widest block."""
         columns = self.columns
         return round_up(columns.last, self.packing.period) if columns.long_last else columns.size
 
@@ -125,7 +125,7 @@ class Blocking(PackedPlan):
 
     @property
     def line_bytes(self) -> int:
-        """With room for the ladder, and a vector, to run over."""
+        """The pitch of the lines, with room for the ladder and a vector to run over."""
         real = self.line_pixels(self.pixels) * self.packing.group
         elements = real + self.ladder.overrun + 2 * self.packing.lanes
         return spread(elements * reduction_for(self.problem).element_bytes)
