@@ -95,6 +95,34 @@ def test_a_run_in_the_background_calls_back(path):
     assert (picked.shape, data, failure, nothing) == ((1, 3), "mine", "", []) and "missing" in cause
 
 
+def test_a_run_in_the_background_reports_any_exception(path):
+    answers = queue.Queue()
+    ort.InferenceSession(path).run_async(None, FEED, lambda *all_: answers.put(all_), 0, "options")
+    assert "terminate" in answers.get(timeout=60)[2]
+
+
+def test_a_binding_needs_an_output_and_forgets_the_results_of_those_it_clears(path):
+    session = ort.InferenceSession(path)
+    binding = session.io_binding()
+    for name, x in FEED.items():
+        binding.bind_cpu_input(name, x)
+    binding.bind_output("y")
+    session.run_with_iobinding(binding)
+    binding.clear_binding_outputs()
+    assert binding.copy_outputs_to_cpu() == []
+    with pytest.raises(dnn.InvalidArguments, match="no output is bound"):
+        session.run_with_iobinding(binding)
+
+
+def test_a_value_is_updated_from_as_many_elements():
+    value = ort.OrtValue.ortvalue_from_numpy(np.zeros((2, 2), "f"))
+    value.update_inplace(np.arange(4, dtype="f"))
+    assert value.numpy().tolist() == [[0, 1], [2, 3]]
+    for wrong in np.ones(2, "f"), np.ones(4):
+        with pytest.raises(dnn.InvalidArguments, match="4 elements of float32"):
+            value.update_inplace(wrong)
+
+
 def test_a_seed_repeats_a_model_that_has_none_and_a_scalar_may_have_an_axis(monkeypatch):
     text = """<ir_version: 8, opset_import: ["": 18]> g (float x) => (float[9] y)
         { r = RandomNormal<shape=[9]>() y = Add(r, x) }"""
@@ -136,6 +164,8 @@ def test_other_options_are_refused_by_name(path, change, name):
     ("names", "feed", "cause"),
     [
         (["z"], FEED, "no output 'z'"),
+        ("picked", FEED, "a list of names"),
+        (None, [*FEED.values()], "input_feed="),
         (None, {"x": FEED["x"]}, "'ids' is missing"),
         (None, FEED | {"z": 1}, "no input 'z'"),
         (None, FEED | {"ids": ["a"]}, "'ids'"),

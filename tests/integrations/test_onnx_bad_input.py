@@ -12,6 +12,13 @@ from pooldnn.integrations import onnx as backend
 
 X = normal(1, 4, 6, 6)
 CONSTANTS = {"w": normal(4, 4, 3, 3), "b": normal(4), "c5": normal(5), "seven": ints(7)}
+CONSTANTS |= {
+    "ones": ints(1, 1),
+    "twos": ints(2, 2, 2),
+    "fours": ints(4, 4),
+    "zeros": ints(*[0] * 5),
+}
+CONSTANTS |= {"pads": ints(1, 1, 1, 1), "q": normal(1, 6, 6)}
 CONSTANTS["vast"] = ints(2**20, 2**20, 1, 1, 1, 1)
 
 
@@ -45,6 +52,31 @@ def prepared(model, feed=None):
 def test_bad_models(run, body, kind, message):
     with pytest.raises(kind, match=f"(?s){message}"):
         run(model_of(body))
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("y, z = Split<axis=2>(x, twos)", "2 outputs for 3 parts"),
+        ("y, z = Split<axis=2, num_outputs=3>(x)", "2 outputs for 3 parts"),
+        ("y = Slice(x, ones, fours, ones)", "must be distinct"),
+        ("y = Slice(x, ones, twos)", "differ in length"),
+        ("y = Pad(x, pads, , ones)", "must be distinct"),
+        ("y = Reshape(x, zeros)", "a 0 copies an axis"),
+        ("y = Cast<to=99>(x)", "no element type 99"),
+        ('y = Resize<mode="area">(x, , , pads)', "mode='area'.*nearest, linear, cubic"),
+        ("y = com.microsoft.MultiHeadAttention(q, q, x)", "'num_heads' is missing"),
+    ],
+)
+def test_load_says_what_is_wrong_with_a_node(body, message):
+    with pytest.raises(dnn.InvalidArguments, match=f"node 'y': .*{message}"):
+        backend.load(model_of(body))
+
+
+def test_sizes_may_be_reduced_along_an_axis_that_is_named_twice():
+    model = parsed("s = Shape(x) y = ReduceMax(s, axes)", {"x": X}, {"axes": ints(0, -1)})
+    model.graph.input[0].CopyFrom(declaration("x", X, ["N", 4, 6, 6]))
+    assert loaded(model).tolist() == [6]
 
 
 @pytest.mark.parametrize("run", [loaded, prepared])

@@ -29,10 +29,9 @@ def _array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:
 
 
 def _dtype(element_type: Any) -> np.dtype[Any]:
-    from onnx import helper
+    from pooldnn.integrations.onnx.declarations import numpy_dtype
 
-    is_code = isinstance(element_type, int)
-    return np.dtype(helper.tensor_dtype_to_np_dtype(element_type) if is_code else element_type)
+    return numpy_dtype(element_type) if isinstance(element_type, int) else np.dtype(element_type)
 
 
 class OrtValue:
@@ -47,7 +46,7 @@ class OrtValue:
     ) -> Self:
         """A value over the array's own memory."""
         _require_cpu(device_type)
-        return cls(numpy_obj)
+        return cls(checks.instance("numpy_obj", numpy_obj, np.ndarray))
 
     @classmethod
     def ortvalue_from_shape_and_type(
@@ -82,8 +81,11 @@ class OrtValue:
         return "cpu"
 
     def update_inplace(self, np_arr: Array) -> None:
-        """Copy other elements in."""
-        np.copyto(self._array, np_arr, "no")
+        """Copy in an array of the same dtype and number of elements."""
+        own = self._array
+        if (np_arr.size, np_arr.dtype) != (own.size, own.dtype):
+            raise InvalidArguments(f"np_arr must have {own.size} elements of {own.dtype}")
+        own[...] = np_arr.reshape(own.shape)
 
 
 class IOBinding:
@@ -142,12 +144,13 @@ class IOBinding:
         return [each.numpy().copy() for each in self._results]
 
     def clear_binding_inputs(self) -> None:
-        """Forget those that were bound."""
+        """Forget the inputs that were bound."""
         self._inputs.clear()
 
     def clear_binding_outputs(self) -> None:
-        """Forget those that were bound."""
+        """Forget the outputs that were bound, and their results."""
         self._outputs.clear()
+        self._results.clear()
 
     def synchronize_inputs(self) -> None:
         """A CPU has nothing to wait for."""
@@ -157,8 +160,11 @@ class IOBinding:
 
 
 def run_bound(binding: IOBinding, run: Callable[[list[str], dict[str, Any]], list[Array]]) -> None:
+    """Call `run` with the binding's outputs' names and its inputs, and give it the results."""
     inputs, outputs = binding._inputs, binding._outputs  # noqa: SLF001
-    results = dict(zip(outputs, run(list(outputs), inputs), strict=False))
+    if not outputs:
+        raise InvalidArguments("no output is bound")
+    results = dict(zip(outputs, run(list(outputs), inputs), strict=True))
     bound = {name: own for name, own in outputs.items() if own}
     for name, own in bound.items():
         if (own.numpy().shape, own.numpy().dtype) != ((y := results[name]).shape, y.dtype):

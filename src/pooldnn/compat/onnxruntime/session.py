@@ -15,7 +15,7 @@ from pooldnn.compat.onnxruntime.binding import IOBinding, OrtValue, run_bound
 from pooldnn.compat.onnxruntime.metadata import ModelMetadata, NodeArg
 from pooldnn.compat.onnxruntime.options import RunOptions, SessionOptions, refuse
 from pooldnn.core import checks
-from pooldnn.core.errors import Error, InvalidArguments, Unimplemented, invalid, quoted
+from pooldnn.core.errors import InvalidArguments, Unimplemented, invalid, quoted
 from pooldnn.core.lazy import cached_property, compiling
 from pooldnn.graph.network import OwnCopy
 from pooldnn.integrations.onnx.inputs import Declared
@@ -70,10 +70,14 @@ class InferenceSession(OwnCopy):
         """The outputs of those names, or all of them."""
         if run_options and run_options.terminate:
             raise invalid("terminate", True, "the run was told to stop")
-        if unknown := [name for name in output_names or () if name not in self._places]:
-            raise InvalidArguments(
-                f"there is no output {quoted(unknown[0])}, only {quoted(list(self._places))}"
-            )
+        if isinstance(output_names, str):
+            raise invalid("output_names", output_names, "must be a list of names")
+        for name in output_names or ():
+            if name not in self._places:
+                known = quoted(list(self._places))
+                raise InvalidArguments(f"there is no output {quoted(name)}, only {known}")
+        if not hasattr(input_feed, "items"):
+            raise invalid("input_feed", input_feed, "must map inputs' names to arrays")
         feed = {
             name: x if type(x) is np.ndarray else self._converted(name, x)
             for name, x in input_feed.items()
@@ -100,7 +104,7 @@ class InferenceSession(OwnCopy):
         def run() -> None:
             try:
                 results, failure = self.run(output_names, input_feed, run_options), ""
-            except Error as error:
+            except Exception as error:  # or the caller would wait for ever
                 results, failure = [], str(error)
             callback(results, user_data, failure)
 
@@ -179,9 +183,8 @@ class InferenceSession(OwnCopy):
         try:
             return np.array(given, dtype) if dtype and isinstance(given, list) else given
         except (ValueError, TypeError, OverflowError) as error:
-            raise InvalidArguments(
-                f"the input {quoted(name)} is no array of {dtype}: {error}"
-            ) from None
+            complaint = f"is no array of {dtype}: {error}"
+            raise InvalidArguments(f"the input {quoted(name)} {complaint}") from None
 
     def _results(self, feed: dict[str, Any]) -> Sequence[Any]:
         is_overriding = len(feed) > len(self._about.required)
@@ -206,10 +209,10 @@ class InferenceSession(OwnCopy):
         return Prepared(self._model, self._making).run
 
     def _fall_back(self, refusal: Unimplemented) -> None:
+        """Run through `prepare` from now on. If that refuses the model too, it raises here."""
         self._network, _ = None, self._prepared
-        warnings.warn(
-            f"ONNX's slow evaluator runs part of this model, since {refusal}", stacklevel=3
-        )
+        message = f"ONNX's slow evaluator runs part of this model, since {refusal}"
+        warnings.warn(message, stacklevel=3)
 
 
 def _described(declarations: Sequence[Declared]) -> list[NodeArg]:

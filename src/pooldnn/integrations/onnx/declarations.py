@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from onnx import TensorProto, TypeProto, ValueInfoProto, helper
 
 from pooldnn.core.dtypes import DType
-from pooldnn.core.errors import Unimplemented
+from pooldnn.core.errors import InvalidArguments, Unimplemented
 from pooldnn.integrations.onnx.inputs import UNNAMED, Declared, Input, plain_dtype
 
 
@@ -58,8 +59,15 @@ def _spelt(kind: Any) -> str:
     return f"tensor({element(kind.tensor_type.elem_type)})"
 
 
+def numpy_dtype(code: int) -> np.dtype[Any]:
+    """The dtype that ONNX numbers so."""
+    if code not in helper.get_all_tensor_dtypes():
+        raise InvalidArguments(f"ONNX has no element type {code}")
+    return helper.tensor_dtype_to_np_dtype(code)
+
+
 def held_dtype(code: int) -> DType:
-    """The one that ONNX numbers so, if networks hold it."""
-    if not (dtype := plain_dtype(wanted := helper.tensor_dtype_to_np_dtype(code))):
+    """The dtype that ONNX numbers so, which must be one that networks hold."""
+    if not (dtype := plain_dtype(wanted := numpy_dtype(code))):
         raise Unimplemented(f"networks do not cast to {wanted}")
     return dtype

@@ -6,14 +6,14 @@ Each function takes the input's shape and `attributes_of(node)`.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 from pooldnn.core import checks
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.window import split_same
+from pooldnn.graph.ir.values import Shape
+from pooldnn.integrations.onnx.attributes import Attributes, chosen, required
 
-Shape = tuple[int, ...]
 Fields = dict[str, Any]
 
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
@@ -25,12 +25,13 @@ def spatial_rank(shape: Shape) -> int:
     return len(shape) - 2
 
 
-def window_fields(shape: Shape, attributes: Mapping[str, Any]) -> Fields:
+def window_fields(shape: Shape, attributes: Attributes) -> Fields:
     """`stride`, `dilation` and `padding`."""
-    rank, auto_pad = spatial_rank(shape), attributes.get("auto_pad") or "NOTSET"
+    rank = spatial_rank(shape)
+    auto_pad = (
+        chosen(attributes, "auto_pad", _AUTO_PADS) if attributes.get("auto_pad") else "NOTSET"
+    )
     pads = attributes.get("pads") or [0] * (2 * rank)
-    if auto_pad not in _AUTO_PADS:
-        raise invalid("auto_pad", auto_pad, f"must be one of {', '.join(_AUTO_PADS)}")
     if len(pads) != 2 * rank:
         raise invalid("pads", pads, f"needs two values for each of the {rank} spatial axes")
     pairs = tuple(zip(pads[:rank], pads[rank:], strict=True))
@@ -41,7 +42,7 @@ def window_fields(shape: Shape, attributes: Mapping[str, Any]) -> Fields:
     }
 
 
-def pooling_fields(op_type: str, shape: Shape, attributes: Mapping[str, Any]) -> Fields:
+def pooling_fields(op_type: str, shape: Shape, attributes: Attributes) -> Fields:
     """A `Pool`'s, for MaxPool, AveragePool, LpPool and their global forms."""
     fields = window_fields(shape, attributes)
     if op_type.startswith("Global"):
@@ -50,7 +51,7 @@ def pooling_fields(op_type: str, shape: Shape, attributes: Mapping[str, Any]) ->
         # `same` padding fixes the output's size, so there is nothing to round.
         rounds = fields["padding"] not in ("same_upper", "same_lower")
         fields["ceil_mode"] = rounds and bool(attributes.get("ceil_mode"))
-        fields["kernel"] = tuple(attributes["kernel_shape"])
+        fields["kernel"] = tuple(required(attributes, "kernel_shape"))
     if op_type.endswith("MaxPool"):
         return fields | {"alg": "max"}
     if op_type.endswith("LpPool"):
@@ -65,7 +66,7 @@ def pooling_fields(op_type: str, shape: Shape, attributes: Mapping[str, Any]) ->
     return fields | {"alg": "avg_include_padding"}
 
 
-def convolution_fields(shape: Shape, w_shape: Shape, attributes: Mapping[str, Any]) -> Fields:
+def convolution_fields(shape: Shape, w_shape: Shape, attributes: Attributes) -> Fields:
     """The window and the groups of Conv, ConvInteger and QLinearConv."""
     kernel = w_shape[2:]
     if len(kernel) != spatial_rank(shape):
@@ -75,7 +76,7 @@ def convolution_fields(shape: Shape, w_shape: Shape, attributes: Mapping[str, An
     return window_fields(shape, attributes) | {"groups": attributes.get("group", 1)}
 
 
-def deconvolution_fields(shape: Shape, w_shape: Shape, attributes: Mapping[str, Any]) -> Fields:
+def deconvolution_fields(shape: Shape, w_shape: Shape, attributes: Attributes) -> Fields:
     """The same of ConvTranspose, and its `output_padding`."""
     fields, rank = convolution_fields(shape, w_shape, attributes), spatial_rank(shape)
     extra = checks.integers("output_padding", attributes.get("output_padding") or 0, rank, 0)
@@ -90,7 +91,14 @@ def deconvolution_fields(shape: Shape, w_shape: Shape, attributes: Mapping[str, 
     return fields | {"output_padding": extra}
 
 
-def unpooled_shape(shape: Shape, attributes: Mapping[str, Any]) -> Shape:
+def flattened_shape(shape: Shape, attributes: Attributes) -> Shape:
+    """The shape of Flatten's result."""
+    if abs(axis := attributes.get("axis", 1)) > len(shape):
+        raise invalid("axis", axis, f"the input has {len(shape)} axes")
+    return math.prod(shape[:axis]), math.prod(shape[axis:])
+
+
+def unpooled_shape(shape: Shape, attributes: Attributes) -> Shape:
     """That of MaxUnpool's result, unless an input gives it."""
     options, rank = window_fields(shape, attributes), spatial_rank(shape)
     kernel = checks.integers("kernel_shape", attributes["kernel_shape"], rank)

@@ -7,7 +7,6 @@ finds sizes and nearest neighbours in f64, where 5 pixels times the f32 scale 1.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +16,7 @@ from pooldnn.core import checks
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import invalid
 from pooldnn.core.symbols import called, same
+from pooldnn.integrations.onnx.attributes import Attributes, chosen
 from pooldnn.resampling.geometry import AxisMap, Coordinates, NearestMode
 
 _RADII = {"nearest": 0, "linear": 1, "cubic": 2}
@@ -61,17 +61,13 @@ class ResizedAxis:
         """Whether its scale is below 1."""
         return self.given_scale < 1 if self.given_scale else self.out < self.size
 
-    def tap_count(self, attributes: Mapping[str, Any]) -> int:
+    def tap_count(self, attributes: Attributes) -> int:
         """The pixels that each output reads."""
-        radius = _chosen(attributes, "mode", "nearest", _RADII)
-        return 2 * math.ceil(radius / self._squeeze(attributes)) or 1
+        return 2 * math.ceil(_radius(attributes) / self._squeeze(attributes)) or 1
 
-    def taps(self, attributes: Mapping[str, Any]) -> tuple[Array, Array, Array]:
+    def taps(self, attributes: Attributes) -> tuple[Array, Array, Array]:
         """Those pixels and their weights, one row a tap, and which outputs lie outside a crop."""
-        radius, reach = (
-            _chosen(attributes, "mode", "nearest", _RADII),
-            self.tap_count(attributes) // 2,
-        )
+        radius, reach = _radius(attributes), self.tap_count(attributes) // 2
         rounding = checks.choice("nearest_mode", attributes["nearest_mode"], NearestMode)
         transformation = attributes["coordinate_transformation_mode"]
         positions = self._positions(transformation, DType.f64 if radius else DType.f32)
@@ -81,20 +77,15 @@ class ResizedAxis:
             nearest = rounding.pixels(positions, DType.f32).clip(0, self.size - 1)
             return nearest[None], np.ones((1, self.out)), outside
         pixels = np.floor(positions).astype(np.intp) + np.arange(1 - reach, reach + 1)[:, None]
-        d, a = np.abs(pixels - positions) * self._squeeze(attributes), attributes["cubic_coeff_a"]
-        if radius == 1:
-            weights = 1 - d
-        else:  # Keys's kernel
-            weights = np.where(
-                d < 1, (d - 1) * ((a + 2) * d * d - d - 1), a * (d - 1) * (d - 2) ** 2
-            )
+        d = np.abs(pixels - positions) * self._squeeze(attributes)
+        weights = 1 - d if radius == 1 else _keys_kernel(d, attributes["cubic_coeff_a"])
         weights[d >= radius] = 0
         if attributes["exclude_outside"]:
             weights[(pixels < 0) | (pixels >= self.size)] = 0
         totals = weights.sum(0)
         return pixels.clip(0, self.size - 1), weights / np.where(totals == 0, 1, totals), outside
 
-    def _squeeze(self, attributes: Mapping[str, Any]) -> float:
+    def _squeeze(self, attributes: Attributes) -> float:
         return min(self.scale, 1) if attributes["antialias"] and self.out else 1
 
     def _positions(self, transformation: str, precision: DType) -> Array:
@@ -108,8 +99,13 @@ class ResizedAxis:
         return np.asarray(start * last + steps * (end - start) * last / max(self.out - 1, 1))
 
 
+def _keys_kernel(d: Array, a: float) -> Array:
+    """The cubic weights of pixels at these distances, which are below 2."""
+    return np.where(d < 1, (d - 1) * ((a + 2) * d * d - d - 1), a * (d - 1) * (d - 2) ** 2)
+
+
 def resized_axes(
-    shape: tuple[int, ...], roi: Any, scales: Any, sizes: Any, attributes: Mapping[str, Any]
+    shape: tuple[int, ...], roi: Any, scales: Any, sizes: Any, attributes: Attributes
 ) -> list[ResizedAxis]:
     """Every axis, from the node's optional inputs. The shape and `sizes` may be open."""
     roi, scales, sizes = ([] if x is None else np.ravel(x).tolist() for x in (roi, scales, sizes))
@@ -121,7 +117,7 @@ def resized_axes(
     ins = [shape[axis] for axis in axes]
     if not sizes:
         sizes = list(map(_scaled, ins, scales))
-    elif pick := _chosen(attributes, "keep_aspect_ratio_policy", "stretch", _POLICIES):
+    elif pick := _POLICIES[chosen(attributes, "keep_aspect_ratio_policy", _POLICIES)]:
         common = pick(out / size if size else 1.0 for size, out in zip(ins, sizes, strict=True))
         scales, sizes = [common] * len(axes), [int(size * common + 0.5) for size in ins]
     else:
@@ -149,17 +145,14 @@ def _product_in_f32(size: int, scale: float) -> int:
     return int(min(float(np.float32(size) * np.float32(scale)), _BEYOND_ANY_SIZE))
 
 
-def _chosen(attributes: Mapping[str, Any], name: str, default: str, table: dict[str, Any]) -> Any:
-    if (choice := attributes.get(name, default)) not in table:
-        raise invalid(name, choice, f"must be one of {', '.join(table)}")
-    return table[choice]
+def _radius(attributes: Attributes) -> int:
+    """How many pixels on each side of its position an output reads. It is 0 for `nearest`."""
+    return _RADII[chosen(attributes, "mode", _RADII)]
 
 
-def count_of_taps(axis: ResizedAxis, given: Mapping[str, Any], size: int, out: int) -> int:
+def count_of_taps(axis: ResizedAxis, given: Attributes, size: int, out: int) -> int:
     return replace(axis, size=size, out=out).tap_count(given)
 
 
-def part_of_taps(
-    axis: ResizedAxis, given: Mapping[str, Any], number: int, size: int, out: int
-) -> Array:
+def part_of_taps(axis: ResizedAxis, given: Attributes, number: int, size: int, out: int) -> Array:
     return replace(axis, size=size, out=out).taps(given)[number]

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import helper
 
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array
@@ -14,6 +13,7 @@ from pooldnn.core.errors import InvalidArguments, Unimplemented
 from pooldnn.core.window import ceil_div
 from pooldnn.graph.ir.values import Quantized, Value, resized
 from pooldnn.graph.operators import blocks
+from pooldnn.integrations.onnx.declarations import numpy_dtype
 from pooldnn.integrations.onnx.inputs import Form
 
 INTEGERS = tuple(map(np.dtype, ("uint8", "int8", "uint16", "int16", "int32")))
@@ -77,7 +77,7 @@ def in_bytes(x: Any) -> Any:
 def quantized_dtype(attributes: Mapping[str, Any], zero_point: Array | None) -> np.dtype[Any]:
     """The type that QuantizeLinear gives."""
     if named := attributes.get("output_dtype"):
-        return helper.tensor_dtype_to_np_dtype(named)
+        return numpy_dtype(named)
     return np.dtype(np.uint8) if zero_point is None else zero_point.dtype
 
 

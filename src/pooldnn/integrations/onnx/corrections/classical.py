@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from pooldnn.core.dtypes import Array
-from pooldnn.core.errors import Unimplemented, invalid
+from pooldnn.core.errors import Unimplemented
+from pooldnn.integrations.onnx.attributes import chosen
 from pooldnn.integrations.onnx.corrections.operation import Correction, Operation, Outputs
 
 _NORMS = {
@@ -32,9 +33,7 @@ def _trees(op: Operation, x: Array) -> Outputs:
 
 
 def _normalizer(op: Operation, x: Array) -> Outputs:
-    if (norm := op.get("norm", "MAX")) not in _NORMS:
-        raise invalid("norm", norm, f"must be one of {', '.join(_NORMS)}")
-    divisor = _NORMS[norm](x.astype(np.float64))
+    divisor = _NORMS[chosen(op.attributes, "norm", _NORMS)](x.astype(np.float64))
     return ((x / np.where(divisor == 0, 1, divisor)).astype(np.float32),)
 
 

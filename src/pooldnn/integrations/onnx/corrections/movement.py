@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.integrations.onnx.corrections.operation import Correction, Operation, Outputs
+from pooldnn.integrations.onnx.fields import flattened_shape
 
 
 def _slice(
@@ -18,12 +18,6 @@ def _slice(
     """Going backwards from before the first element, Python takes nothing and ONNX that one."""
     sizes = np.array(x.shape)[slice(starts.size) if axes is None else axes]
     return op.uncorrected(x, np.maximum(starts, -sizes), ends, axes, *steps)
-
-
-def _flatten(op: Operation, x: Array) -> Outputs:
-    if abs(axis := op.get("axis", 1)) > x.ndim:
-        raise invalid("axis", axis, f"the input has {x.ndim} axes")
-    return (x.reshape(prod(x.shape[:axis]), prod(x.shape[axis:])),)
 
 
 def _one_hot(op: Operation, indices: Array, depth: Array, values: Array) -> Outputs:
@@ -52,7 +46,7 @@ def _element(op: Operation, optional: Any) -> Outputs:
 
 
 CORRECTIONS: dict[str, Correction] = {
-    "Flatten": _flatten,
+    "Flatten": lambda op, x: (x.reshape(flattened_shape(x.shape, op.attributes)),),
     "OneHot": _one_hot,
     "SequenceInsert": _sequence_insert,
     "Slice": _slice,

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import TensorProto
 from onnx.numpy_helper import saturate_cast
 
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import Unimplemented
 from pooldnn.integrations.onnx.corrections.operation import Correction, Operation, Outputs
+from pooldnn.integrations.onnx.declarations import numpy_dtype
 from pooldnn.integrations.onnx.scales import along, quantized_dtype, require_finite, shaped
 
 _MOST_PRODUCTS = 2**31 // 255**2
@@ -27,7 +28,7 @@ def _quantize(op: Operation, x: Array, scale: Array, zero_point: Array | None = 
     if "int" not in dtype.name:
         return op.uncorrected(x, scale, zero_point)
     usual = TensorProto.DOUBLE if x.dtype in (np.int32, np.float64) else TensorProto.FLOAT
-    precision = helper.tensor_dtype_to_np_dtype(op.get("precision", 0) or usual)
+    precision = numpy_dtype(op.get("precision", 0) or usual)
     units = np.rint(x.astype(precision) / divisor.astype(precision)).astype(np.float32)
     return (saturate_cast(np.fmax(units, -np.inf) + offset.astype(np.float32), dtype),)
 

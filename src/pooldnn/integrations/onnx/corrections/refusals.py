@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from onnx import numpy_helper
 
+from pooldnn.integrations.onnx.attributes import Attributes
 from pooldnn.integrations.onnx.protos import all_nodes
-
-Attributes = Mapping[str, Any]
 
 _SLIDING = "AveragePool Conv ConvInteger ConvTranspose LpPool MaxPool QLinearConv"
 

@@ -8,11 +8,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from onnx import helper
 
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import Unimplemented, invalid
+from pooldnn.integrations.onnx.attributes import chosen
 from pooldnn.integrations.onnx.corrections.operation import Correction, Operation, Outputs
+from pooldnn.integrations.onnx.declarations import numpy_dtype
 
 _CASES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
 
@@ -27,7 +28,7 @@ def _spelt(number: Any) -> str:
 
 
 def _cast(op: Operation, x: Array, *like: Array) -> Outputs:
-    target = like[0].dtype if like else helper.tensor_dtype_to_np_dtype(op.attributes["to"])
+    target = like[0].dtype if like else numpy_dtype(op.attributes["to"])
     if target.kind == "O" and x.dtype.kind != "O":
         return (np.array([_spelt(each) for each in x.ravel().tolist()], object).reshape(x.shape),)
     if target.kind == "b" and x.dtype.kind == "O":  # to NumPy, "0" is true
@@ -37,13 +38,12 @@ def _cast(op: Operation, x: Array, *like: Array) -> Outputs:
 
 def _normalize(op: Operation, x: Array) -> Outputs:
     """ONNX's own also strips accents, drops words within strings, and sets the process's locale."""
-    if (action := op.get("case_change_action", "NONE")) not in _CASES:
-        raise invalid("case_change_action", action, f"must be one of {', '.join(_CASES)}")
+    recased = _CASES[chosen(op.attributes, "case_change_action", _CASES)]
     if x.shape not in ((x.size,), (1, x.size)):
         raise invalid("shape", x.shape, "must be one row")
     compared: Callable[[str], str] = str if op.get("is_case_sensitive", 0) else str.lower
     stopwords = {compared(each.decode()) for each in op.get("stopwords", ())}
-    kept = [_CASES[action](each) for each in x.flat if compared(each) not in stopwords]
+    kept = [recased(each) for each in x.flat if compared(each) not in stopwords]
     return (np.array(kept or [""], object, ndmin=x.ndim),)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pooldnn.core.dtypes import DType
-from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.formula import Argument, Constant, Formula, select
 from pooldnn.graph.ir import recipes
 from pooldnn.graph.ir.values import Shape, Value
@@ -94,10 +94,9 @@ def _relu(x: Formula) -> Formula:
     return x.then("relu") if x.dtype.is_float else x.then("maximum", 0)
 
 
-def _gelu(x: Formula, approximate: Any) -> Formula:
-    if approximate not in ("none", "tanh"):
-        raise invalid("approximate", approximate, "must be none or tanh")
-    return x.then("gelu" if approximate == "none" else "gelu_tanh")
+def _gelu(call: Call) -> Value:
+    function = "gelu" if call.choice("approximate", ("none", "tanh")) == "none" else "gelu_tanh"
+    return mapped(call.graph, lambda x: x.then(function), call.x)
 
 
 def _selu(x: Formula, alpha: float, gamma: float) -> Formula:
@@ -182,7 +181,7 @@ def _sign(x: Formula) -> Formula:
 
 
 def _cast(call: Call) -> Value:
-    return cast(call.graph, call.data, held_dtype(call.attributes["to"]))
+    return cast(call.graph, call.data, held_dtype(call.required("to")))
 
 
 def _cast_like(call: Call) -> Value:
@@ -220,7 +219,7 @@ IMPORTERS: dict[str, Importer] = {
     "Sqrt": _curve("sqrt"),
     "Tanh": _curve("tanh"),
     "Celu": _unary(activations.celu, alpha=1.0),
-    "Gelu": _unary(_gelu, approximate="none"),
+    "Gelu": _gelu,
     "Mish": _unary(activations.mish),
     "Reciprocal": _unary(lambda x: x.then("pow", -1)),
     "Selu": _unary(_selu, alpha=1.6732632423543772, gamma=1.0507009873554805),

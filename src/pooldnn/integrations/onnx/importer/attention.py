@@ -42,8 +42,8 @@ def _after(call: Call, index: int, new: Value) -> Value:
 def _attention(call: Call) -> list[Value]:
     graph, (q, k, v) = call.graph, map(call.floats, range(3))
     if is_joined := len(q.shape) == 3:
-        q = split_heads(graph, q, call.attributes["q_num_heads"])
-        k, v = (split_heads(graph, x, call.attributes["kv_num_heads"]) for x in (k, v))
+        q = split_heads(graph, q, call.required("q_num_heads"))
+        k, v = (split_heads(graph, x, call.required("kv_num_heads")) for x in (k, v))
     if any(len(x.shape) != 4 for x in (q, k, v)) or call.has(4) != call.has(5):
         raise InvalidArguments(
             "it takes tensors of 3 or 4 axes, and a past of both keys and values"
@@ -161,7 +161,7 @@ def attend_projections(call: Call, joined: Value) -> list[Value]:
     """ONNX Runtime's `Attention`, from its queries, keys and values side by side."""
     graph, widths = call.graph, call.get("qkv_hidden_sizes", [joined.shape[-1] // 3] * 3)
     parts = views.split(graph, joined, 2, widths)
-    q, *own = (split_heads(graph, x, call.attributes["num_heads"]) for x in parts)
+    q, *own = (split_heads(graph, x, call.required("num_heads")) for x in parts)
     present = [views.with_rank(graph, x, 5) for x in own]
     if call.has(4):
         pasts = views.split(graph, call.floats(4), 0, [1, 1])
@@ -175,7 +175,7 @@ def _multi_head_attention(call: Call) -> list[Value]:
     call.take_only(8, "num_heads mask_filter_value scale unidirectional")
     if not call.has(2) or len(call.x.shape) != 3:
         raise Unimplemented("networks take its queries, keys and values only as three tensors")
-    graph, heads, given = call.graph, call.attributes["num_heads"], list(map(call.floats, range(3)))
+    graph, heads, given = call.graph, call.required("num_heads"), list(map(call.floats, range(3)))
     if call.has(3):  # keys and values that come in heads have their bias already
         width, bias = call.x.shape[-1], call.floats(3)
         parts = views.split(graph, bias, 0, [width, width, bias.size - 2 * width])
@@ -233,7 +233,7 @@ def _group_query_attention(call: Call) -> list[Value]:
 
 
 def _grouped_heads(call: Call) -> list[Value]:
-    own, shared = call.attributes["num_heads"], call.attributes["kv_num_heads"]
+    own, shared = call.required("num_heads"), call.required("kv_num_heads")
     counts = own, shared, shared
     if call.has(1):
         return [split_heads(call.graph, call.floats(i), n) for i, n in enumerate(counts)]

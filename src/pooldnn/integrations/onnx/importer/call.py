@@ -15,6 +15,7 @@ from pooldnn.graph.ir import recipes
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.options import MEMORY_LIMIT
+from pooldnn.integrations.onnx.attributes import chosen, required
 
 _ORDINALS = "first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth"
 
@@ -129,8 +130,16 @@ class Call:
         return self.numbers(index)
 
     def get(self, attribute: str, default: Any) -> Any:
-        """An attribute."""
+        """An optional attribute."""
         return self.attributes.get(attribute, default)
+
+    def required(self, attribute: str) -> Any:
+        """An attribute with no default."""
+        return required(self.attributes, attribute)
+
+    def choice(self, attribute: str, choices: Collection[str]) -> str:
+        """An attribute that names one of the choices. The first is its default."""
+        return chosen(self.attributes, attribute, choices)
 
     def take_only(self, inputs: int, attributes: str, **harmless: Collection[Any]) -> None:
         """Refuse later inputs, and other attributes unless they are 0 or have these values.

@@ -75,7 +75,7 @@ def _joined(graph: Builder, stack: Value, join: Join) -> Value:
 
 def _scan(call: Call) -> Sequence[Value]:
     graph, inputs = call.graph, list(map(call.value, range(len(call.inputs))))
-    if not 0 <= (kept := len(inputs) - call.attributes["num_scan_inputs"]) < len(inputs):
+    if not 0 <= (kept := len(inputs) - call.required("num_scan_inputs")) < len(inputs):
         raise invalid("num_scan_inputs", len(inputs) - kept, f"it has {len(inputs)} inputs")
 
     scanned = [

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from pooldnn.core.dtypes import DType
-from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.formula import select
 from pooldnn.graph.ir import recipes
 from pooldnn.graph.ir.values import Value, resized
@@ -42,13 +42,10 @@ def _trilu(call: Call) -> Value:
 
 
 def _combining(call: Call) -> str | None:
-    if (reduction := call.get("reduction", "none")) not in _COMBINING:
-        raise invalid("reduction", reduction, f"must be one of {', '.join(_COMBINING)}")
-    if call.data.dtype != call.value(2).dtype:
-        raise InvalidArguments(
-            f"its updates are {call.value(2).dtype.numpy}, not {call.data.dtype.numpy}"
-        )
-    is_logic = call.data.dtype == DType.boolean and reduction == "add"
+    reduction, dtype = call.choice("reduction", _COMBINING), call.data.dtype
+    if (given := call.value(2).dtype) != dtype:
+        raise InvalidArguments(f"its updates are {given.numpy}, not {dtype.numpy}")
+    is_logic = dtype == DType.boolean and reduction == "add"
     return "or" if is_logic else _COMBINING[reduction]
 
 

@@ -112,7 +112,7 @@ IMPORTERS: dict[str, Importer] = {
     "GlobalAveragePool": partial(_global_pool, "mean"),
     "GlobalLpPool": partial(_global_pool, "norm"),
     "GlobalMaxPool": partial(_global_pool, "max"),
-    "Einsum": lambda call: einsum(call.graph, call.attributes["equation"], alike(call)),
+    "Einsum": lambda call: einsum(call.graph, call.required("equation"), alike(call)),
     "Gemm": _gemm,
     "MatMul": _matmul,
     "MaxUnpool": _unpool,

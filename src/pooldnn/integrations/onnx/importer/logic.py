@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pooldnn.core.dtypes import DType
-from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.formula import Formula, select
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators.elementwise import mapped
@@ -50,9 +50,8 @@ def _bitwise(function: Callable[..., Formula]) -> Importer:
 
 
 def _shift(call: Call) -> Any:
-    if (direction := call.get("direction", None)) not in ("LEFT", "RIGHT"):
-        raise invalid("direction", direction, "must be LEFT or RIGHT")
-    return _bitwise(lambda x, y: x.then(f"shift_{direction.lower()}", y))(call)
+    function = f"shift_{call.choice('direction', ('LEFT', 'RIGHT')).lower()}"
+    return _bitwise(lambda x, y: x.then(function, y))(call)
 
 
 IMPORTERS: dict[str, Importer] = {

@@ -2,61 +2,58 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import starmap, zip_longest
-from math import prod
 
 import numpy as np
 from onnx import numpy_helper
 
-from pooldnn.core.errors import Unimplemented, invalid
+from pooldnn.core.errors import InvalidArguments, Unimplemented, invalid
 from pooldnn.core.symbols import greatest, same
 from pooldnn.core.window import ceil_div
 from pooldnn.graph.ir import recipes
 from pooldnn.graph.ir.values import Shape, Value
 from pooldnn.graph.operators import rearranging, views
+from pooldnn.integrations.onnx.fields import flattened_shape
 from pooldnn.integrations.onnx.importer.call import Call, Importer
 from pooldnn.integrations.onnx.inputs import plain_dtype
 
 
 def _reshape(call: Call) -> Value:
-    x, copies = call.data, not call.get("allowzero", 0)
-    shape = [x.shape[i] if copies and n == 0 else n for i, n in enumerate(call.sizes(1))]
+    x, sizes, copies = call.data, call.sizes(1), not call.get("allowzero", 0)
+    if copies and 0 in sizes[len(x.shape) :]:
+        raise invalid("shape", sizes, f"a 0 copies an axis that the shape {x.shape} lacks")
+    shape = [x.shape[i] if copies and n == 0 else n for i, n in enumerate(sizes)]
     return views.reshape(call.graph, x, shape)
 
 
 def _flatten(call: Call) -> Value:
-    shape = call.data.shape
-    if not -len(shape) <= (axis := call.get("axis", 1)) <= len(shape):
-        raise invalid("axis", axis, f"the input has {len(shape)} axes")
-    return views.reshape(call.graph, call.data, (prod(shape[:axis]), prod(shape[axis:])))
+    return views.reshape(call.graph, call.data, flattened_shape(call.data.shape, call.attributes))
 
 
-def _distinct_axes(call: Call, rank: int) -> set[int]:
-    given = call.integers(1)
-    if len(axes := {axis % rank for axis in given if -rank <= axis < rank}) < len(given):
-        raise invalid("axes", given, f"must be distinct, among {rank} axes")
-    return axes
+def _distinct(axes: Sequence[int], rank: int) -> list[int]:
+    """The axes, counted from the front."""
+    if len({axis % rank for axis in axes if -rank <= axis < rank}) < len(axes):
+        raise invalid("axes", axes, f"must be distinct, among {rank} axes")
+    return [axis % rank for axis in axes]
 
 
 def _squeeze(call: Call) -> Value:
     shape = call.data.shape
-    axes = _distinct_axes(call, len(shape)) if call.has(1) else _axes_of_one(shape)
+    if call.has(1):
+        axes = _distinct(call.integers(1), len(shape))
+    else:
+        axes = [axis for axis, extent in enumerate(shape) if extent == 1]
     if any(shape[axis] != 1 for axis in axes):
         raise invalid("axes", sorted(axes), f"must have one element each, in the shape {shape}")
     return views.reshape(call.graph, call.data, [n for i, n in enumerate(shape) if i not in axes])
 
 
-def _axes_of_one(shape: Shape) -> set[int]:
-    return {axis for axis, extent in enumerate(shape) if extent == 1}
-
-
 def _unsqueeze(call: Call) -> Value:
-    rank, old = len(call.data.shape) + len(call.integers(1)), iter(call.data.shape)
-    axes = _distinct_axes(call, rank)
-    return views.reshape(
-        call.graph, call.data, [1 if i in axes else next(old) for i in range(rank)]
-    )
+    shape, axes = list(call.data.shape), call.integers(1)
+    for axis in sorted(_distinct(axes, len(shape) + len(axes))):
+        shape.insert(axis, 1)
+    return views.reshape(call.graph, call.data, shape)
 
 
 def _transpose(call: Call) -> Value:
@@ -68,7 +65,7 @@ def _concat(call: Call) -> Value:
     parts = [part for part in call.inputs if part]
     # Exporters join on an empty vector to tensors of any rank.
     parts = [x for x in parts if not (len(x.shape) == 1 and same(x.size, 0))] or parts
-    return views.concat(call.graph, parts, call.attributes["axis"])
+    return views.concat(call.graph, parts, call.required("axis"))
 
 
 def _split(call: Call) -> list[Value]:
@@ -76,27 +73,33 @@ def _split(call: Call) -> list[Value]:
     axis = views.axis_of(x, call.get("axis", 0))
     part = ceil_div(x.shape[axis], count)
     even = [part] * (count - 1) + [x.shape[axis] - part * (count - 1)]
-    return views.split(call.graph, x, axis, call.sizes(1) or even)
+    sizes = call.sizes(1) or even
+    for parts in {len(sizes), call.get("num_outputs", count)} - {count}:
+        raise InvalidArguments(f"it has {count} outputs for {parts} parts")
+    return views.split(call.graph, x, axis, sizes)
 
 
 def _slice(call: Call) -> Value:
     x, starts, stops = call.data, call.sizes(1), call.sizes(2)
     axes, steps = call.integers(3, range(len(starts))), call.integers(4, [1] * len(starts))
+    if not len(starts) == len(stops) == len(axes) == len(steps):
+        raise InvalidArguments("its starts, ends, axes and steps differ in length")
+    axes = _distinct(axes, len(x.shape))
     for axis, start, stop, step in zip(axes, starts, stops, steps, strict=True):
         if step < 0 and start < 0:  # from before the first element, Python takes nothing
-            start = greatest(start + x.shape[views.axis_of(x, axis)], 0)
+            start = greatest(start + x.shape[axis], 0)
         x = views.sliced(call.graph, x, axis, start, stop, step)
     return x
 
 
 def _pad(call: Call) -> Value:
     x, pads = call.data, call.sizes(1)
-    axes = call.integers(3, range(len(x.shape)))
+    axes = _distinct(call.integers(3, range(len(x.shape))), len(x.shape))
     if len(pads) != 2 * len(axes):
         raise invalid("pads", pads, f"needs two values for each of {len(axes)} axes")
     widths = [(0, 0)] * len(x.shape)
     for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
-        widths[views.axis_of(x, axis)] = before, after
+        widths[axis] = before, after
     fill = np.ravel(call.constant_or(2, 0))
     mode = call.get("mode", "constant")
     return rearranging.pad(call.graph, x, widths, mode, fill.item() if fill.size else 0)
@@ -135,9 +138,7 @@ def _range(call: Call) -> Value:
 
 def _blocks(builder: Callable[..., Value]) -> Importer:
     def importer(call: Call) -> Value:
-        if (mode := call.get("mode", "DCR")) not in ("DCR", "CRD"):
-            raise invalid("mode", mode, "must be DCR or CRD")
-        block = call.attributes["blocksize"]
+        mode, block = call.choice("mode", ("DCR", "CRD")), call.required("blocksize")
         return builder(call.graph, call.data, block, channels_first=mode == "CRD")
 
     return importer

@@ -9,7 +9,6 @@ from operator import truediv
 from typing import Any
 
 import numpy as np
-from onnx import helper
 
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import Unimplemented
@@ -18,6 +17,7 @@ from pooldnn.graph.ir.values import Quantized, Value
 from pooldnn.graph.operators import indexing, normalization, views
 from pooldnn.graph.operators.elementwise import cast, computed_in, mapped
 from pooldnn.graph.operators.quantization import dequantize, in_units, quantize
+from pooldnn.integrations.onnx.declarations import numpy_dtype
 from pooldnn.integrations.onnx.importer import arithmetic, layers, movement
 from pooldnn.integrations.onnx.importer.call import Call, Importer
 from pooldnn.integrations.onnx.inputs import Form, plain_dtype
@@ -33,7 +33,7 @@ def _linear_scales(call: Call, form: Form) -> Scales:
 
 def _named_dtype(call: Call, attribute: str, default: np.dtype[Any]) -> np.dtype[Any]:
     named = call.get(attribute, 0)
-    return helper.tensor_dtype_to_np_dtype(named) if named else default
+    return numpy_dtype(named) if named else default
 
 
 def _at_run_time(call: Call) -> list[Value] | None:

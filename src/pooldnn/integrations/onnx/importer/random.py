@@ -28,7 +28,7 @@ def _drawn(draw: Callable[..., Array], call: Call) -> InNumPy:
     if call.has(0):
         shape, dtype = call.data.shape, _dtype(call, call.data.dtype)
     else:
-        shape = tuple(checks.integer("shape", n, 0) for n in call.attributes["shape"])
+        shape = tuple(checks.integer("shape", n, 0) for n in call.required("shape"))
         dtype = _dtype(call, DType.f32)
     numbers = partial(draw, call.attributes, call.generator())
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from pooldnn.core import checks
 from pooldnn.core.dtypes import DType
-from pooldnn.core.errors import InvalidArguments, invalid
+from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.formula import Constant, Formula, select
 from pooldnn.core.symbols import called, exact_quotient, is_open
 from pooldnn.graph.ir import kernels
@@ -34,7 +34,8 @@ from pooldnn.integrations.onnx.resize import (
 
 def _resize(call: Call) -> Value:
     x, given = call.data, DEFAULTS | call.attributes
-    mode, coordinates = given["mode"], given["coordinate_transformation_mode"]
+    mode = call.choice("mode", ("nearest", "linear", "cubic"))
+    coordinates = given["coordinate_transformation_mode"]
     region = call.constant_or(1, None) if coordinates == "tf_crop_and_resize" else None
     axes = resized_axes(x.shape, region, call.constant_or(2, None), call.sizes(3), given)
     if all(not is_open(axis.out - axis.size) and axis.is_kept for axis in axes):
@@ -118,12 +119,6 @@ def _blended_along(graph: Builder, x: Value, axis: int, taps: sampling.Taps, rea
     )
 
 
-def _chosen(call: Call, name: str, choices: tuple[str, ...]) -> str:
-    if (choice := call.get(name, choices[0])) not in choices:
-        raise invalid(name, choice, f"must be one of {', '.join(choices)}")
-    return str(choice)
-
-
 def _pictures(call: Call) -> Value:
     if prod(call.x.shape[2:]) == 0:
         raise InvalidArguments(f"the shape {call.x.shape} has no pixel to read")
@@ -132,10 +127,10 @@ def _pictures(call: Call) -> Value:
 
 def _grid_sample(call: Call) -> Value:
     x, grid = _pictures(call), call.floats(1)
-    rank, mode = len(x.shape), _chosen(call, "mode", ("linear", "nearest", "cubic"))
+    rank, mode = len(x.shape), call.choice("mode", ("linear", "nearest", "cubic"))
     if not 3 <= rank == len(grid.shape) or grid.shape[:: rank - 1] != (x.shape[0], rank - 2):
         raise InvalidArguments(f"a grid of the shape {grid.shape} does not fit {x.shape}")
-    border, corners = _chosen(call, "padding_mode", sampling.BORDERS), call.get("align_corners", 0)
+    border, corners = call.choice("padding_mode", sampling.BORDERS), call.get("align_corners", 0)
     return sampling.grid_sample(call.graph, x, grid, mode, border, corners=bool(corners))
 
 
@@ -145,14 +140,14 @@ def _roi_align(call: Call) -> Value:
         raise InvalidArguments(
             f"the shapes {x.shape}, {regions.shape} and {images.shape} do not fit"
         )
-    placing = _chosen(call, "coordinate_transformation_mode", ("half_pixel", "output_half_pixel"))
+    placing = call.choice("coordinate_transformation_mode", ("half_pixel", "output_half_pixel"))
     return sampling.align_regions(
         call.graph,
         *(x, regions, images),
         [checks.integer(name, call.get(name, 1)) for name in ("output_height", "output_width")],
         scale=call.get("spatial_scale", 1.0),
         ratio=call.get("sampling_ratio", 0),
-        is_max=_chosen(call, "mode", ("avg", "max")) == "max",
+        is_max=call.choice("mode", ("avg", "max")) == "max",
         is_aligned=placing == "half_pixel",
     )
 

@@ -45,9 +45,9 @@ def _reduce(
     axes, keep = call.integers(1) or every, bool(call.get("keepdims", 1))
     is_exact = kind in ("max", "min") or not (x.dtype.is_float or before)
     if recipes.is_listed(x) and kind in _OF_SIZES and is_exact:
-        return recipes.listed(
-            _OF_SIZES[kind](recipes.elements_of(x), tuple(axes), keepdims=keep), x.dtype
-        )
+        distinct = tuple({views.axis_of(x, axis) for axis in axes})
+        sizes = _OF_SIZES[kind](recipes.elements_of(x), distinct, keepdims=keep)
+        return recipes.listed(sizes, x.dtype)
     wide = computed_in(x) if x.dtype.is_float else x.dtype
     terms = mapped(graph, before, x, dtype=wide) if before else x
     y = reduce(graph, kind, terms, axes, keep=keep, dtype=wide if after else x.dtype)
@@ -121,7 +121,7 @@ def _layer(alg: str, call: Call) -> Value:
 
 def _lrn(call: Call) -> Value:
     terms = call.get("alpha", 1e-4), call.get("beta", 0.75), call.get("bias", 1.0)
-    return normalization.local_response_norm(call.graph, call.x, call.attributes["size"], *terms)
+    return normalization.local_response_norm(call.graph, call.x, call.required("size"), *terms)
 
 
 def _softmax(call: Call, *, log: bool) -> Value:
