@@ -86,16 +86,16 @@ def get_device() -> str:
 
 
 def set_default_logger_severity(level: int) -> None:
-    """Nothing is logged."""
+    """Do nothing, since nothing is logged."""
 
 
 def set_default_logger_verbosity(level: int) -> None:
-    """Nothing is logged."""
+    """Do nothing, since nothing is logged."""
 
 
 def disable_telemetry_events() -> None:
-    """Nothing is ever sent."""
+    """Do nothing, since nothing is ever sent."""
 
 
 def preload_dlls(*libraries: object, **named: object) -> None:
-    """No library needs loading."""
+    """Do nothing, since no library needs loading."""

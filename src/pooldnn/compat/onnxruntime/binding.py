@@ -35,7 +35,7 @@ def _dtype(element_type: Any) -> np.dtype[Any]:
 
 
 class OrtValue:
-    """An array, which it shares."""
+    """A tensor over a NumPy array, which it shares."""
 
     def __init__(self, array: Array) -> None:
         self._array = array
@@ -153,10 +153,10 @@ class IOBinding:
         self._results.clear()
 
     def synchronize_inputs(self) -> None:
-        """A CPU has nothing to wait for."""
+        """Do nothing, since a CPU has nothing to wait for."""
 
     def synchronize_outputs(self) -> None:
-        """A CPU has nothing to wait for."""
+        """Do nothing, since a CPU has nothing to wait for."""
 
 
 def run_bound(binding: IOBinding, run: Callable[[list[str], dict[str, Any]], list[Array]]) -> None:

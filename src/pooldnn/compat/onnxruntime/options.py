@@ -98,15 +98,15 @@ class SessionOptions(_Options):
         """Accept the hint. The size stays open."""
 
     def register_custom_ops_library(self, path: str) -> NoReturn:
-        """Refused."""
+        """Raise `Unimplemented`: there are no custom operators."""
         refuse("register_custom_ops_library")
 
     def add_initializer(self, name: str, value: object) -> NoReturn:
-        """Refused."""
+        """Raise `Unimplemented`: weights come only from the model."""
         refuse("add_initializer")
 
     def add_external_initializers(self, names: object, values: object) -> NoReturn:
-        """Refused."""
+        """Raise `Unimplemented`: weights come only from the model."""
         refuse("add_external_initializers")
 
 

@@ -120,7 +120,7 @@ class InferenceSession(OwnCopy):
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
-        """`run`, with results of that class."""
+        """`run`, with inputs and results that are `OrtValue`s."""
         return list(map(OrtValue, self.run(output_names, input_dict_ort_values, run_options)))
 
     def io_binding(self) -> IOBinding:
@@ -170,13 +170,13 @@ class InferenceSession(OwnCopy):
             warnings.warn(f"pooldnn has only {PROVIDER}, and not {quoted(others)}", stacklevel=3)
 
     def disable_fallback(self) -> None:
-        """There is no other provider to fall back to."""
+        """Do nothing, since there is no other provider to fall back to."""
 
     def enable_fallback(self) -> None:
-        """There is no other provider to fall back to."""
+        """Do nothing, since there is no other provider to fall back to."""
 
     def _converted(self, name: str, given: Any) -> Any:
-        """A list takes its input's dtype."""
+        """An input as an array. A list takes the dtype that the model declares."""
         if isinstance(given, OrtValue):
             return given.numpy()
         dtype = getattr(self._about.inputs.get(name), "dtype", None)

@@ -16,7 +16,7 @@ from pooldnn.graph.network import OwnCopy
 from pooldnn.graph.options import Options
 from pooldnn.integrations.onnx.evaluator import Evaluator
 from pooldnn.integrations.onnx.inputs import by_name, form_of
-from pooldnn.integrations.onnx.model import Model, described, read
+from pooldnn.integrations.onnx.model import Model, model_of, read
 from pooldnn.integrations.onnx.options import options_of, refuse_options
 from pooldnn.integrations.onnx.protos import checked_node
 from pooldnn.integrations.onnx.staging import first_stage
@@ -28,7 +28,7 @@ _OVERRIDES_KEPT = 4
 
 
 def _declaration(name: str, value: Any) -> ValueInfoProto:
-    """Sequences and optionals go without a type."""
+    """The graph input for a value. Sequences and optionals go without a type."""
     if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind not in "biuf":
         return ValueInfoProto(name=name)
     element_type = helper.np_dtype_to_tensor_dtype(value.dtype.newbyteorder("="))
@@ -36,7 +36,7 @@ def _declaration(name: str, value: Any) -> ValueInfoProto:
 
 
 def _options(given: dict[str, Any], own: str) -> Options:
-    """From a call's keywords, less its `own`, and the tolerances that ONNX's test runner adds."""
+    """The options among a call's keywords, other than its `own` and the tests' tolerances."""
     return options_of(**{k: v for k, v in given.items() if k not in (own, "rtol", "atol")})
 
 
@@ -76,7 +76,7 @@ class Backend(base.Backend):
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        """Only the CPU."""
+        """Whether the device is the CPU."""
         return device.partition(":")[0] == "CPU"
 
     @classmethod
@@ -117,7 +117,7 @@ class Backend(base.Backend):
         graph = helper.make_graph([node], "node", declared, outputs)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
         options = _options(kwargs, "opset_version")
-        return Prepared(described(model, {}, len(feed)), options).run(feed)
+        return Prepared(model_of(model, {}, len(feed)), options).run(feed)
 
     @classmethod
     def _require(cls, device: str) -> None:

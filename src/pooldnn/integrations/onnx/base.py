@@ -1,4 +1,4 @@
-"""What all the operators share."""
+"""The base class of pooldnn's operators for ONNX's `ReferenceEvaluator`."""
 
 from __future__ import annotations
 
@@ -10,6 +10,6 @@ from pooldnn.graph.options import Options
 
 
 class Operator(OpRun):
-    """The evaluator finds an operator by its class's name."""
+    """An operator with pooldnn's options. The evaluator finds it by its class's name."""
 
     options: ClassVar[Options]

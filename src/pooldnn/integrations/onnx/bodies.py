@@ -34,7 +34,7 @@ class Walker(Protocol):
     needs_fixed_sizes: bool
 
     def value(self, name: str) -> Value: ...
-    def declared(self, name: str) -> Input: ...
+    def as_input(self, name: str) -> Input: ...
     def inner(
         self, work: Work, inputs: dict[str, Value], graph: Builder, caller: str
     ) -> Walker: ...
@@ -66,7 +66,7 @@ def imported(
 def inlined(outer: Walker, node: Node) -> list[Value | None]:
     """The results of the function that ONNX defines a node by."""
     constants = {name: outer.constants[name] for name in node.reads if name in outer.constants}
-    body = body_of(node, {name: outer.declared(name) for name in node.reads}, constants)
+    body = body_of(node, {name: outer.as_input(name) for name in node.reads}, constants)
     work = Work.of(body, Evaluator(body, outer.work.evaluator.options))
     inputs = {name: outer.value(name) for name in work.variables}
     inner = outer.inner(work, inputs, outer.graph, outer.caller or name_of(node.proto))
@@ -78,7 +78,7 @@ def inlined(outer: Walker, node: Node) -> list[Value | None]:
 
 
 def _need_among(inputs: Iterable[Value], reason: str) -> Unimplemented:
-    """What a definition waits for: it is taken to be a small input, of integers if any is."""
+    """The error for a definition that waits. It blames a small input, of integers if any is."""
     small = [x for x in inputs if not x.is_constant and typical(x.size) <= MOST_LISTED]
     if not small:
         return Unimplemented(reason)

@@ -32,7 +32,7 @@ class Join(NamedTuple):
 
     @classmethod
     def of(cls, attributes: Mapping[str, Any], from_last: int) -> Join:
-        """That of a loop's output, counted back from its last, which is 0."""
+        """The join of a loop's output, counted back from its last, which is 0."""
         return cls(*attributes.get(f"{JOIN}{from_last}", ()))
 
 

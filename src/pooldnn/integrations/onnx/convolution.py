@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from pooldnn.core.dtypes import Array, parse_dtype
+from pooldnn.core.memory import as_array
 from pooldnn.core.trace import Trace
-from pooldnn.functional.arrays import as_array
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.values import Value, constant
 from pooldnn.graph.network import BySizes, Network, network_of
@@ -30,7 +30,7 @@ _NO_LIMIT = 2**63 - 1  # `memory_limit` does not cover the evaluator
 
 
 def _contents(array: Array | None) -> Hashable:
-    """Equal for equal arrays. An initializer views immutable bytes, which compare by identity."""
+    """A key that is equal for equal arrays. An initializer's bytes compare by identity."""
     if array is None:
         return None
     owner = array
@@ -41,18 +41,13 @@ def _contents(array: Array | None) -> Hashable:
     return array.shape, array.dtype, data
 
 
-def _native(name: str, array: Any) -> Array:
-    array = as_array(name, array)
-    return np.asarray(array, array.dtype.newbyteorder("="))
-
-
 class _Convolution(Operator):
     _latest: tuple[Hashable, BySignature[Template], BySizes[Network]] | None = None
 
     def _run(self, x: Array, *others: Array | None, **attributes: Any) -> tuple[Array]:
-        x, key, latest = _native("X", x), tuple(map(_contents, others)), self._latest
+        x, key, latest = as_array("X", x), tuple(map(_contents, others)), self._latest
         if not latest or latest[0] != key:
-            fixed = [None if each is None else constant(_native("W", each)) for each in others]
+            fixed = [None if each is None else constant(as_array("W", each)) for each in others]
             given = {name: value for name, value in attributes.items() if value is not None}
             templates = BySignature([Input("x", None, None)], partial(self._template, given, fixed))
             self._latest = latest = key, templates, BySizes()

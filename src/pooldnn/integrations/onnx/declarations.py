@@ -21,24 +21,23 @@ def input_of(value: ValueInfoProto) -> Input:
 
 
 def type_of(given: Input) -> TypeProto:
-    """As ONNX's shape inference takes it."""
+    """An input's type, as ONNX's shape inference takes it."""
     assert given.dtype is not None
     dims = given.dims and [None if each == UNNAMED else each for each in given.dims]
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(given.dtype), dims)
 
 
 def declaration(name: str, *types: Any) -> Declared:
-    """From the first of these `TypeProto`s that tells each thing."""
-    kind = next((each for each in types if each and each.WhichOneof("value")), None)
-    shapes = (
-        each.tensor_type.shape for each in types if each and each.tensor_type.HasField("shape")
-    )
+    """A value's type and shape, each from the first of these `TypeProto`s that tells it."""
+    types = tuple(filter(None, types))
+    kind = next((each for each in types if each.WhichOneof("value")), None)
+    shapes = (each.tensor_type.shape for each in types if each.tensor_type.HasField("shape"))
     dims = next((shape.dim for shape in shapes), ())
     return Declared(name, _spelt(kind) if kind else "", tuple(map(_size, dims)))
 
 
 def _size(dim: Any) -> int | str | None:
-    """Paddle writes an open size as -1."""
+    """A declared size: a number, a name, or None. Paddle writes an open size as -1."""
     if dim.HasField("dim_value") and dim.dim_value >= 0:
         return int(dim.dim_value)
     return str(dim.dim_param) or None

@@ -16,11 +16,7 @@ from onnx import defs, helper, numpy_helper
 from onnx.checker import ValidationError
 from onnx.shape_inference import InferenceError, infer_node_outputs
 
-from pooldnn.core.errors import (
-    OutOfMemory,
-    Unimplemented,
-    printable,
-)
+from pooldnn.core.errors import OutOfMemory, Unimplemented, printable
 from pooldnn.core.lazy import cached_property, compiling
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.values import Blocked, Quantized, Value
@@ -31,7 +27,7 @@ from pooldnn.integrations.onnx.corrections import CORRECTIONS
 from pooldnn.integrations.onnx.corrections.operation import Operation, Outputs
 from pooldnn.integrations.onnx.corrections.refusals import refusal
 from pooldnn.integrations.onnx.declarations import input_of, type_of
-from pooldnn.integrations.onnx.inputs import Form, Input, declared
+from pooldnn.integrations.onnx.inputs import Form, Input, as_input
 from pooldnn.integrations.onnx.model import LARGEST_SHAPE_DATA, RANDOM, Model, Node
 from pooldnn.integrations.onnx.protos import all_nodes, attributes_of, literal_of, subgraphs
 from pooldnn.integrations.onnx.runners import (
@@ -82,7 +78,7 @@ class Evaluator:
         return [*classes_with(options), Resize]
 
     def require(self, nodes: Iterable[Node]) -> None:
-        """`Unimplemented` names every one of the nodes that cannot run."""
+        """Make the nodes ready. `Unimplemented` names every one that cannot run."""
         refusals = []
         for node in nodes:
             try:
@@ -97,7 +93,7 @@ class Evaluator:
         return self._runner(node)({name: plain(values[name]) for name in node.reads})
 
     def fold(self, node: Node, constants: Mapping[str, Any]) -> dict[str, Any]:
-        """`run`, once and for all. A few bytes of a model can ask for a constant of any size."""
+        """The outputs of a node that reads only constants, if they fit in the memory limit."""
         if (literal := literal_of(node.proto)) is not None:
             return {node.outputs[0]: numpy_helper.to_array(literal)}
         if node.proto.op_type == "DequantizeLinear":
@@ -109,13 +105,13 @@ class Evaluator:
         if node.operator in _VIEWS and isinstance(first := constants[node.inputs[0]], Value):
             return self._viewed(node, first, constants)
         if node.operator not in _NEVER_GROWING:
-            known = {name: declared(name, constants[name]) for name in node.reads}
+            known = {name: as_input(name, constants[name]) for name in node.reads}
             forms = (each.form for each in self.inferred(node, known, constants).values())
             self._spend(node, filter(None, forms))
         return self.run(node, constants)
 
     def _viewed(self, node: Node, x: Value, constants: Mapping[str, Any]) -> dict[str, Any]:
-        """Quantized weights stay quantized."""
+        """Fold a node that only moves elements, so that quantized weights stay quantized."""
         if isinstance(x.contents, Blocked) and node.operator == "Transpose":
             with blaming_node(node):
                 axes = attributes_of(node.proto).get("perm", (1, 0))
@@ -127,6 +123,7 @@ class Evaluator:
         return {name: Value.of(moved)}
 
     def _spend(self, node: Node, forms: Iterable[Form]) -> None:
+        """Count a folded node's results. A few bytes of a model can ask for any size."""
         self._folded_bytes[node] = sum(prod(f.shape) * f.dtype.itemsize for f in forms)
         if (total := sum(self._folded_bytes.values())) > self.options.memory_limit:
             del self._folded_bytes[node]

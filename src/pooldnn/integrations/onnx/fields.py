@@ -26,7 +26,7 @@ def spatial_rank(shape: Shape) -> int:
 
 
 def window_fields(shape: Shape, attributes: Attributes) -> Fields:
-    """`stride`, `dilation` and `padding`."""
+    """The `stride`, `dilation` and `padding` of a sliding window."""
     rank = spatial_rank(shape)
     auto_pad = (
         chosen(attributes, "auto_pad", _AUTO_PADS) if attributes.get("auto_pad") else "NOTSET"
@@ -43,7 +43,7 @@ def window_fields(shape: Shape, attributes: Attributes) -> Fields:
 
 
 def pooling_fields(op_type: str, shape: Shape, attributes: Attributes) -> Fields:
-    """A `Pool`'s, for MaxPool, AveragePool, LpPool and their global forms."""
+    """The fields of a `Pool`, for MaxPool, AveragePool, LpPool and their global forms."""
     fields = window_fields(shape, attributes)
     if op_type.startswith("Global"):
         fields = {"kernel": shape[2:]}
@@ -77,7 +77,7 @@ def convolution_fields(shape: Shape, w_shape: Shape, attributes: Attributes) -> 
 
 
 def deconvolution_fields(shape: Shape, w_shape: Shape, attributes: Attributes) -> Fields:
-    """The same of ConvTranspose, and its `output_padding`."""
+    """The window, the groups and the `output_padding` of ConvTranspose."""
     fields, rank = convolution_fields(shape, w_shape, attributes), spatial_rank(shape)
     extra = checks.integers("output_padding", attributes.get("output_padding") or 0, rank, 0)
     if attributes.get("output_shape"):
@@ -99,7 +99,7 @@ def flattened_shape(shape: Shape, attributes: Attributes) -> Shape:
 
 
 def unpooled_shape(shape: Shape, attributes: Attributes) -> Shape:
-    """That of MaxUnpool's result, unless an input gives it."""
+    """The shape of MaxUnpool's result, unless an input gives it."""
     options, rank = window_fields(shape, attributes), spatial_rank(shape)
     kernel = checks.integers("kernel_shape", attributes["kernel_shape"], rank)
     stride = checks.integers("strides", options["stride"], rank)

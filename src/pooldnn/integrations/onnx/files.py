@@ -53,7 +53,7 @@ class ModelFiles:
     def of(
         cls, source: Any, cache: DiskCache | None = None, meanwhile: Callable[[], object] = tuple
     ) -> ModelFiles:
-        """Of a path, or of a file's bytes. The rest is as for `MappedSnapshot`."""
+        """The files of a path or of bytes. `cache` and `meanwhile` are `MappedSnapshot`'s."""
         if isinstance(source, bytes | bytearray | memoryview):
             return cls(Snapshot(np.frombuffer(bytes(source), np.uint8)))
         if not isinstance(source, str | os.PathLike):
@@ -97,7 +97,7 @@ class ModelFiles:
         self.external, self.spans = MappedSnapshot(partial(_read, parts), self.cache), spans
 
     def bytes_of(self, piece: Piece) -> Array:
-        """Of one that was fetched."""
+        """The bytes of a piece that was fetched."""
         return self.external.data[slice(*self.spans[piece])]
 
     def _length(self, piece: Piece) -> int:

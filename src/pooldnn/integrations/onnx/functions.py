@@ -16,7 +16,7 @@ from pooldnn.core.errors import Unimplemented, message_of
 from pooldnn.integrations.onnx.declarations import type_of
 from pooldnn.integrations.onnx.importer import IMPORTERS
 from pooldnn.integrations.onnx.inputs import Input
-from pooldnn.integrations.onnx.model import Model, Node, described
+from pooldnn.integrations.onnx.model import Model, Node, model_of
 from pooldnn.integrations.onnx.upgrade import OPSET
 
 _LEFT_OUT = {"SequenceMap"}  # networks hold no sequences
@@ -40,16 +40,13 @@ def body_of(node: Node, inputs: Mapping[str, Input], constants: Mapping[str, Any
     declared = [helper.make_value_info(name, type_of(each)) for name, each in inputs.items()]
     outputs = [ValueInfoProto(name=name) for name in node.outputs if name]
     graph = helper.make_graph([node.proto], "function", declared, outputs)
-    model = helper.make_model(
-        graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION
-    )
+    opsets, selected = [helper.make_opsetid("", OPSET)], [("", node.operator)]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
     try:
-        model = inline_selected_functions(
-            model, [("", node.operator)], inline_schema_functions=True
-        )
+        model = inline_selected_functions(model, selected, inline_schema_functions=True)
     except (InferenceError, ValidationError, RuntimeError, ValueError) as error:
         raise Unimplemented(f"ONNX gives no body for it: {message_of(error)}") from None
     if any(inner.op_type == node.operator for inner in model.graph.node):
         raise Unimplemented("ONNX gives no body for it")
-    body = described(model, {}, len(declared))
+    body = model_of(model, {}, len(declared))
     return replace(body, constants=body.constants | dict(constants))

@@ -1,4 +1,4 @@
-"""What NumPy computes between networks. A warm start needs it, and so it stands apart."""
+"""What NumPy computes between networks. A warm start needs it, so it imports no `onnx`."""
 
 from __future__ import annotations
 
@@ -21,9 +21,8 @@ class Unseeded(np.random.Generator):
 
 
 def normal(given: dict[str, Any], rng: np.random.Generator, shape: Any, real: Any) -> Array:
-    return np.asarray(
-        rng.standard_normal(shape, real) * given.get("scale", 1) + given.get("mean", 0)
-    )
+    scale, mean = given.get("scale", 1), given.get("mean", 0)
+    return np.asarray(rng.standard_normal(shape, real) * scale + mean)
 
 
 def uniform(given: dict[str, Any], rng: np.random.Generator, shape: Any, real: Any) -> Array:

@@ -30,7 +30,7 @@ class InStages:
         return results[0] if len(results) == 1 else tuple(results)
 
     def bind(self, model: Callable[..., Any], tensors: dict[str, Any]) -> Callable[[], None]:
-        """The results' shapes show only when `model` is called, so a run then copies them."""
+        """A run that calls `model` and copies its results, whose shapes show only then."""
         names = [*(each.name for each in self.inputs), *self.outputs]
         given = zip(map(quoted, names), in_order(names, (), tensors), strict=True)
         arrays = {field: shared_array(field, tensor) for field, tensor in given}

@@ -30,7 +30,7 @@ class Form(NamedTuple):
 
 
 def plain_dtype(dtype: np.dtype[Any]) -> DType | None:
-    """None for what networks do not hold, such as strings and 4-bit numbers."""
+    """The `DType`, or None for what networks do not hold, such as strings and 4-bit numbers."""
     try:
         return parse_dtype(dtype.newbyteorder("="))
     except InvalidArguments:
@@ -38,8 +38,13 @@ def plain_dtype(dtype: np.dtype[Any]) -> DType | None:
 
 
 def form_of(value: Any) -> Form | None:
-    """None for ONNX's sequences, maps and absent optionals."""
+    """An array's form, or None for ONNX's sequences, maps and absent optionals."""
     return Form(value.shape, value.dtype) if isinstance(value, np.ndarray | np.generic) else None
+
+
+def hollow(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    """An array that takes no memory, for where only its shape and dtype are read."""
+    return np.broadcast_to(np.empty((), dtype), shape)
 
 
 def as_tensor(value: Any) -> Any:
@@ -61,7 +66,7 @@ class Input:
 
     @property
     def form(self) -> Form | None:
-        """None if the model leaves anything open."""
+        """Its shape and dtype, or None if the model leaves anything open."""
         sizes = tuple(size for size in self.dims or () if isinstance(size, int))
         return Form(sizes, self.dtype) if self.dtype is not None and sizes == self.dims else None
 
@@ -69,7 +74,7 @@ class Input:
     def hollow(self) -> Any:
         """An array of its form, which takes no memory."""
         assert self.form
-        return np.broadcast_to(np.empty((), self.form.dtype), self.form.shape)
+        return hollow(*self.form)
 
     def with_shape(self, shape: Sequence[int]) -> Input:
         """The input with all its sizes fixed, to a shape that the model allows."""
@@ -78,7 +83,7 @@ class Input:
         return fixed
 
     def converted(self, given: Any) -> Any:
-        """Other libraries' tensors become arrays. Sequences and maps stay as they are."""
+        """A caller's value for it, as an array. Sequences and maps stay as they are."""
         if self.dtype is None or type(given) is np.ndarray:
             return as_tensor(given)
         try:
@@ -133,7 +138,7 @@ def checked_shapes(shapes: Mapping[str, Sequence[int]] | None) -> dict[str, tupl
     return {name: sizes(f"shapes[{quoted(name)}]", each) for name, each in (shapes or {}).items()}
 
 
-def declared(name: str, known: Any) -> Input:
+def as_input(name: str, known: Any) -> Input:
     """What is known of an array, a form or a value. An open size is named after its expression."""
     form = Form.of(known) if isinstance(known, Value) else known
     if not isinstance(form, Form) and not (form := form_of(known)):
@@ -145,7 +150,7 @@ def declared(name: str, known: Any) -> Input:
 
 
 def named(sizes: Iterable[Any]) -> tuple[int | str, ...]:
-    """None is a size that is not known."""
+    """Sizes as `Input.dims` holds them. None is a size that is not known."""
     return tuple(UNNAMED if n is None else name_of_size(n) if is_open(n) else n for n in sizes)
 
 
@@ -165,7 +170,7 @@ def require_known(names: Collection[str], known: Collection[str]) -> None:
 
 
 def by_name(inputs: Any, required: Sequence[str], known: Collection[str]) -> dict[str, Any]:
-    """From a mapping, a sequence in the order of `required`, or one array."""
+    """The inputs by name, from a mapping, a sequence in the order of `required`, or an array."""
     if isinstance(inputs, np.ndarray):
         inputs = [inputs]
     if isinstance(inputs, list | tuple):

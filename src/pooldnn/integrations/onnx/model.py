@@ -36,6 +36,7 @@ from pooldnn.integrations.onnx.declarations import declaration, input_of
 from pooldnn.integrations.onnx.files import ModelFiles
 from pooldnn.integrations.onnx.in_numpy import Unseeded
 from pooldnn.integrations.onnx.inputs import About, Input, checked_shapes, require_known
+from pooldnn.integrations.onnx.parsing import parsed
 from pooldnn.integrations.onnx.protos import (
     all_graphs,
     all_tensors,
@@ -50,7 +51,7 @@ from pooldnn.integrations.onnx.protos import (
     subgraphs,
 )
 from pooldnn.integrations.onnx.sequences import join_sequences
-from pooldnn.integrations.onnx.tensors import array_of, fetch, message_of_files
+from pooldnn.integrations.onnx.tensors import array_of, fetch
 from pooldnn.integrations.onnx.tidying import tidy
 from pooldnn.integrations.onnx.upgrade import upgraded
 
@@ -71,7 +72,7 @@ class Node:
 
     @cached_property
     def bodies(self) -> dict[str, Body]:
-        """Its graphs, by their attributes' names."""
+        """The node's graphs, by their attributes' names."""
         graphs = self.proto.attribute if subgraphs(self.proto) else ()
         return {each.name: Body.of(each.g) for each in graphs if each.HasField("g")}
 
@@ -117,6 +118,8 @@ class Body(NamedTuple):
 
 @dataclass(frozen=True)
 class Model:
+    """A valid model at one opset, with its functions inlined and its nodes in order."""
+
     nodes: list[Node]
     constants: dict[str, Array]
     inputs: dict[str, Input]  # with those that have a default among the constants
@@ -164,12 +167,12 @@ def read(source: Any, memory_limit: int) -> Model:
         proto, files = source, None
     else:
         files = source if isinstance(source, ModelFiles) else ModelFiles.of(source)
-        proto = message_of_files(files)
+        proto = parsed(files)
     _require_shallow(proto)
     light, weights = _without_weights(proto)
     graphs = all_graphs(light)
     _require_text(light, nodes_of(graphs))
-    _require_bytes(proto.graph)
+    _require_bytes_in_range(proto.graph)
     tensors = all_tensors(graphs)
     _require_room([*weights.values(), *tensors], memory_limit)
     fetch([*weights.items(), *((each.name, each) for each in tensors)], files)
@@ -179,19 +182,19 @@ def read(source: Any, memory_limit: int) -> Model:
     tidy(light, graphs)
     require_valid(light, nodes_of(all_graphs(light)))
     metadata = {_text(each.key): _text(each.value) for each in proto.metadata_props}
-    model = described(light, constants, len(proto.graph.input))
+    model = model_of(light, constants, len(proto.graph.input))
     return replace(model, metadata=metadata, header=_header(proto))
 
 
 def _header(proto: ModelProto) -> ModelProto:
+    """A copy with only the texts, the version and the outputs, for `Model.about`."""
     graph = proto.graph
-    outline = GraphProto(
-        name=_text(graph.name), doc_string=_text(graph.doc_string), output=graph.output
-    )
+    name, description = _text(graph.name), _text(graph.doc_string)
+    bare = GraphProto(name=name, doc_string=description, output=graph.output)
     texts: dict[str, Any] = {
         name: _text(getattr(proto, name)) for name in ("producer_name", "domain", "doc_string")
     }
-    return ModelProto(graph=outline, model_version=proto.model_version, **texts)
+    return ModelProto(graph=bare, model_version=proto.model_version, **texts)
 
 
 def _text(field: str | bytes) -> str:
@@ -199,8 +202,8 @@ def _text(field: str | bytes) -> str:
     return field if isinstance(field, str) else field.decode(errors="replace")
 
 
-def described(proto: ModelProto, weights: dict[str, Array], inputs: int) -> Model:
-    """Of a valid model. Its graph's inputs beyond the first few stand for `weights`."""
+def model_of(proto: ModelProto, weights: dict[str, Array], inputs: int) -> Model:
+    """The `Model` of a valid message. Inputs after the first `inputs` stand for `weights`."""
     proto = upgraded(proto)
     graph = proto.graph
     try:
@@ -263,7 +266,7 @@ def _require_shallow(model: ModelProto) -> None:
 
 
 def _require_room(tensors: Iterable[TensorProto], limit: int) -> None:
-    """Before any is read, since external weights may be far larger than the model's file."""
+    """Check the weights' size before any is read: external ones may be far beyond the file's."""
     total, known = 0, helper.get_all_tensor_dtypes()
     for tensor in tensors:
         if tensor.data_type in known:
@@ -273,17 +276,16 @@ def _require_room(tensors: Iterable[TensorProto], limit: int) -> None:
             raise OutOfMemory(f"{subject}, above memory_limit={limit}")
 
 
-def _require_bytes(graph: GraphProto) -> None:
-    """A file may list bytes, such as zero points, as 32-bit numbers. ONNX's reader wraps those."""
+def _require_bytes_in_range(graph: GraphProto) -> None:
+    """Check the bytes that a file lists as 32-bit numbers, which ONNX's reader would wrap."""
     constants = ((n.output[0], t) for n in graph.node if (t := literal_of(n)) is not None)
     for name, tensor in (*((each.name, each) for each in graph.initializer), *constants):
         if (dtype := _BYTES.get(tensor.data_type)) and tensor.int32_data:
             low, high = dtype.bounds
             if outside := [number for number in tensor.int32_data if not low <= number <= high]:
                 reader = next((f"{label(n)}: " for n in graph.node if name in n.input), "")
-                raise InvalidArguments(
-                    f"{reader}{quoted(name)} holds {outside[0]}, outside {dtype.numpy}"
-                )
+                complaint = f"holds {outside[0]}, outside {dtype.numpy}"
+                raise InvalidArguments(f"{reader}{quoted(name)} {complaint}")
 
 
 def _require_text(model: ModelProto, nodes: list[NodeProto]) -> None:

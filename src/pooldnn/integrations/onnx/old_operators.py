@@ -1,6 +1,7 @@
 """The old operators that ONNX's version converter gets wrong or cannot take, one rule each.
 
-A rule that adds no node leaves the old one to the converter.
+Each rule's docstring says what the operator meant then, or what the converter gets wrong. A rule
+that adds no node leaves the old one to the converter.
 """
 
 from __future__ import annotations

@@ -51,10 +51,8 @@ class OpenNetwork(OwnCopy):
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """Run on inputs given in order or by name."""
         arrays = self._arrays(inputs, named)
-        if (
-            type(network := self._networks.get(shapes := tuple([x.shape for x in arrays])))
-            is Network
-        ):
+        shapes = tuple([x.shape for x in arrays])
+        if type(network := self._networks.get(shapes)) is Network:
             self._latest, self._latest_shapes = network, shapes
             return network(*arrays)
         return self._on(arrays, lambda network: network(*arrays))
@@ -89,12 +87,12 @@ class OpenNetwork(OwnCopy):
 
     @property
     def inputs(self) -> list[TensorInfo]:
-        """Each one's `name`, `dtype` and `shape`, in which an open size is text."""
+        """Each input's `name`, `dtype` and `shape`, in which an open size is text."""
         return [TensorInfo(each.name, each.dtype, each.dims) for each in self._inputs]
 
     @property
     def outputs(self) -> list[TensorInfo]:
-        """The same of the results, in the order that a call returns them."""
+        """Each result's `name`, `dtype` and `shape`, in the order that a call returns them."""
         return list(self._outline.outputs)
 
     @property
@@ -104,17 +102,17 @@ class OpenNetwork(OwnCopy):
 
     @property
     def input_names(self) -> list[str]:
-        """In the order that a call takes them."""
+        """The inputs' names, in the order that a call takes them."""
         return [each.name for each in self._inputs]
 
     @property
     def output_names(self) -> list[str]:
-        """In the order that a call returns them."""
+        """The results' names, in the order that a call returns them."""
         return list(self._outline.results)
 
     @property
     def memory_bytes(self) -> int:
-        """Activations and scratch for the latest shapes, and 0 before the first."""
+        """The bytes of activations and scratch for the latest shapes, and 0 before the first."""
         return self._latest.memory_bytes if self._latest else 0
 
     def __repr__(self) -> str:
@@ -170,12 +168,11 @@ class OpenNetwork(OwnCopy):
             pairs = zip(self._inputs, arrays, strict=True)
             if not (given := [f"{quoted(x.name)} {y.shape}" for x, y in pairs if not x.form]):
                 raise
-            raise InvalidArguments(
-                f"the model does not take {' and '.join(given)}: {error}"
-            ) from None
+            message = f"the model does not take {' and '.join(given)}: {error}"
+            raise InvalidArguments(message) from None
 
 
 def fixed_network(model: OpenNetwork) -> Network | None:
-    """Its one network, if it has no open size and no second stage. It must not have run."""
+    """The one network of a model that has not run, if it has no open size and no second stage."""
     latest = model._latest  # noqa: SLF001
     return latest if isinstance(latest, Network) else None

@@ -61,7 +61,7 @@ class Origin:
 
     @own_memory_errors()
     def loaded(self) -> Network | OpenNetwork:
-        """Its one network if it has no open size and no second stage."""
+        """The model, ready to call: a `Network` if it has no open size and no second stage."""
         outline = self._stored() or self.planned()
         self.about, model = outline.about, OpenNetwork(outline, self)
         self.keep(outline)
@@ -108,7 +108,7 @@ class Origin:
             _keep_snapshots(files, shelf)
 
     def _stored(self) -> Outline | None:
-        """A first entry says which other files the key of the second covers."""
+        """The disk cache's outline. A first entry lists the other files that its key covers."""
         if not ((shelf := self._shelf) and shelf.cache and (files := self._files)):
             return None
         with suppress(OSError, ValueError):  # reading the model will say what is wrong
@@ -141,7 +141,7 @@ class Origin:
 
     @property
     def _engine(self) -> Engine | None:
-        """None if the caller gave none. The receiver then takes its own default."""
+        """The engine to pickle. None, if the caller gave none, is the receiver's default."""
         return None if self._options.engine is default_engine() else self._options.engine
 
     def reduced(self) -> tuple[Any, ...]:
@@ -160,7 +160,7 @@ def _keep_snapshots(files: ModelFiles, shelf: Shelf) -> None:
 
 
 def _outliner() -> Callable[[Model, Options, Shelf | None], Outline]:
-    """It takes longer to import than a warm start does in all."""
+    """Import `outline_of`, which takes longer than a warm start does in all."""
     with planning():
         from pooldnn.integrations.onnx.outlining import outline_of
 
@@ -169,14 +169,14 @@ def _outliner() -> Callable[[Model, Options, Shelf | None], Outline]:
 
 @own_memory_errors()
 def source_of(given: Any, options: Options) -> ModelFiles | Model:
-    """Of a path, bytes or a `ModelProto`. Nothing that its owner does later can change it."""
+    """A copy of a path's files, of bytes or of a `ModelProto`, which their owner cannot change."""
     if isinstance(given, str | os.PathLike):
         return ModelFiles.of(given, disk.usable_cache(disk.NETWORKS), _outliner)
     if isinstance(given, bytes | bytearray | memoryview):
         return ModelFiles.of(given)
     _outliner()
     from pooldnn.integrations.onnx.model import read
-    from pooldnn.integrations.onnx.tensors import serialized
+    from pooldnn.integrations.onnx.parsing import serialized
 
     data = serialized(given)
     return read(given, options.memory_limit) if data is None else ModelFiles.of(data)

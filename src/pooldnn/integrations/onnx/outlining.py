@@ -33,7 +33,7 @@ from pooldnn.runtime.shelf import Shelf
 
 
 def outline_of(model: Model, options: Options, shelf: Shelf | None = None) -> Outline:
-    """`Unimplemented` names every node that cannot go into a network."""
+    """Import a model. `Unimplemented` names every node that cannot go into a network."""
     inputs, work = tensor_inputs(model), Work.of(model, Evaluator(model, options))
     templates = BySignature(inputs, partial(_first_part, replace(work, shelf=shelf)))
     names = distinct_outputs([each.name for each in inputs], model.outputs)
@@ -56,11 +56,11 @@ def outline_of(model: Model, options: Options, shelf: Shelf | None = None) -> Ou
 
 def _first_part(work: Work, inputs: dict[str, Known], trace: Trace) -> Template | Part:
     require_no_refusal(walk := walked(work, inputs, trace, strict=True))
-    return (part_of if walk.left else whole_template)(work, inputs, walk, trace)
+    return part_of(work, inputs, walk, trace) if walk.left else whole_template(work, inputs, walk)
 
 
 def _output(model: Model, typical: Template | None, name: str, distinct: str) -> TensorInfo:
-    """As importing found it. If that had to fix a size, as ONNX's shape inference did."""
+    """An output as importing found it, or as ONNX infers it if importing fixed a size."""
     inferred = input_of(ValueInfoProto(name=name, type=model.types.get(name)))
     if not typical:
         return TensorInfo(distinct, inferred.dtype, inferred.dims)

@@ -37,9 +37,8 @@ class _Pooling(Operator):
     def _pool(self, x: Array, attributes: dict[str, Any], **options: Any) -> Any:
         fields = pooling_fields(self.op_type, x.shape, attributes)
         pool = _CALLS[fields.pop("alg")]
-        return pool(
-            x, axes=tuple(range(2, x.ndim)), engine=self.options.engine, **fields, **options
-        )
+        axes = tuple(range(2, x.ndim))
+        return pool(x, axes=axes, engine=self.options.engine, **fields, **options)
 
 
 class _GlobalPooling(_Pooling):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
@@ -21,7 +21,7 @@ from onnx import (
 from pooldnn.core import checks
 from pooldnn.core.errors import InvalidArguments, message_of, printable, quoted
 
-Body = GraphProto | FunctionProto
+AnyGraph = GraphProto | FunctionProto
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 # The checker rejects these operators at these opsets, though released exporters write them.
@@ -31,7 +31,7 @@ UNCHECKED = "pooldnn.unchecked"  # the checker passes any node of a domain that 
 
 
 def attributes_of(node: NodeProto) -> dict[str, Any]:
-    """Those that the node spells out, with text decoded."""
+    """The attributes that the node spells out, with text decoded."""
     values = {each.name: helper.get_attribute_value(each) for each in node.attribute}
     return {
         name: value.decode(errors="replace") if isinstance(value, bytes) else value
@@ -48,6 +48,12 @@ def opsets_of(owner: ModelProto | FunctionProto) -> dict[str, int]:
     return {"" if i.domain in STANDARD_DOMAINS else i.domain: i.version for i in owner.opset_import}
 
 
+def set_opsets(owner: ModelProto | FunctionProto, opsets: Mapping[str, int]) -> None:
+    """Make it import these versions, by domain, and no others."""
+    del owner.opset_import[:]
+    owner.opset_import.extend(helper.make_opsetid(*each) for each in opsets.items())
+
+
 def literal_of(node: NodeProto) -> TensorProto | None:
     """The tensor that a Constant node holds."""
     is_constant = operator_of(node) == "Constant" and len(node.output) == len(node.attribute) == 1
@@ -55,7 +61,7 @@ def literal_of(node: NodeProto) -> TensorProto | None:
 
 
 def name_of(node: NodeProto) -> str:
-    """Many nodes have no name, so their first output stands in."""
+    """A node's name. Many have none, so their first output stands in."""
     return node.name or next(filter(None, node.output), "")
 
 
@@ -81,28 +87,28 @@ def names_read(node: NodeProto) -> list[str]:
     return names
 
 
-def all_nodes(graph: Body) -> Iterator[NodeProto]:
-    """Those of branches and loop bodies too, each before the node that holds it."""
+def all_nodes(graph: AnyGraph) -> Iterator[NodeProto]:
+    """A graph's nodes, with those of branches and loop bodies before the node that holds them."""
     for node in graph.node:
         for subgraph in subgraphs(node):
             yield from all_nodes(subgraph)
         yield node
 
 
-def all_graphs(model: ModelProto) -> list[Body]:
+def all_graphs(model: ModelProto) -> list[AnyGraph]:
     """The main graph, the functions, and their branches and loop bodies at any depth."""
-    graphs: list[Body] = [model.graph, *model.functions]
+    graphs: list[AnyGraph] = [model.graph, *model.functions]
     for graph in graphs:
         graphs += [inner for node in graph.node for inner in subgraphs(node)]
     return graphs
 
 
-def nodes_of(graphs: Iterable[Body]) -> list[NodeProto]:
+def nodes_of(graphs: Iterable[AnyGraph]) -> list[NodeProto]:
     return [node for graph in graphs for node in graph.node]
 
 
-def all_tensors(graphs: list[Body]) -> list[TensorProto]:
-    """Initializers and attributes. A sparse one gives its parts, and an outline of the whole."""
+def all_tensors(graphs: list[AnyGraph]) -> list[TensorProto]:
+    """The tensors of initializers and attributes. A sparse one gives its parts and its shape."""
     attributes = [each for node in nodes_of(graphs) for each in node.attribute]
     tensors = [each.t for each in attributes if each.HasField("t")]
     sparse = [each.sparse_tensor for each in attributes if each.HasField("sparse_tensor")]
@@ -111,10 +117,8 @@ def all_tensors(graphs: list[Body]) -> list[TensorProto]:
             tensors += graph.initializer
             sparse += graph.sparse_initializer
     for each in sparse:
-        outline = TensorProto(
-            name=each.values.name, data_type=each.values.data_type, dims=each.dims
-        )
-        tensors += each.values, each.indices, outline
+        dense = TensorProto(name=each.values.name, data_type=each.values.data_type, dims=each.dims)
+        tensors += each.values, each.indices, dense
     return tensors
 
 

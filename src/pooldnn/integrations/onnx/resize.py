@@ -35,6 +35,8 @@ _POLICIES = {"stretch": None, "not_larger": min, "not_smaller": max}
 
 @dataclass(frozen=True)
 class ResizedAxis:
+    """One axis of a Resize: its place, and its sizes before and after."""
+
     index: int
     size: int
     out: int
@@ -43,7 +45,7 @@ class ResizedAxis:
 
     @property
     def scale(self) -> float:
-        """The given one, or else the ratio of the sizes."""
+        """The given scale, or else the ratio of the sizes."""
         return self.given_scale or (self.out / self.size if self.size else 1.0)
 
     @property
@@ -53,7 +55,7 @@ class ResizedAxis:
 
     @property
     def is_surely_kept(self) -> bool:
-        """The same for all values of the open sizes."""
+        """Whether nothing changes along it, whatever the open sizes are."""
         return same(self.out, self.size) and self.is_kept
 
     @property
@@ -62,11 +64,11 @@ class ResizedAxis:
         return self.given_scale < 1 if self.given_scale else self.out < self.size
 
     def tap_count(self, attributes: Attributes) -> int:
-        """The pixels that each output reads."""
+        """How many pixels each output reads."""
         return 2 * math.ceil(_radius(attributes) / self._squeeze(attributes)) or 1
 
     def taps(self, attributes: Attributes) -> tuple[Array, Array, Array]:
-        """Those pixels and their weights, one row a tap, and which outputs lie outside a crop."""
+        """The pixels read and their weights, a row a tap, and which outputs lie outside a crop."""
         radius, reach = _radius(attributes), self.tap_count(attributes) // 2
         rounding = checks.choice("nearest_mode", attributes["nearest_mode"], NearestMode)
         transformation = attributes["coordinate_transformation_mode"]
@@ -101,7 +103,8 @@ class ResizedAxis:
 
 def _keys_kernel(d: Array, a: float) -> Array:
     """The cubic weights of pixels at these distances, which are below 2."""
-    return np.where(d < 1, (d - 1) * ((a + 2) * d * d - d - 1), a * (d - 1) * (d - 2) ** 2)
+    near, far = (d - 1) * ((a + 2) * d * d - d - 1), a * (d - 1) * (d - 2) ** 2
+    return np.asarray(np.where(d < 1, near, far))
 
 
 def resized_axes(
@@ -133,7 +136,7 @@ def resized_axes(
 
 
 def _scaled(size: int, scale: float) -> int:
-    """Their product in f32, cut to an integer. Where f32 is exact, it stays a plain expression."""
+    """A size times a scale in f32, cut to an integer. If that is exact, a plain expression."""
     top, bottom = float(scale).as_integer_ratio()
     if top <= _SMALL_FACTOR and size * top <= _EXACT_IN_F32:
         return size * top // bottom

@@ -18,7 +18,7 @@ UPGRADED = "pooldnn.upgraded"  # the converter leaves alone the nodes of a domai
 
 
 class Names:
-    """The values of a whole model."""
+    """The names of a whole model's values, and a source of unused ones."""
 
     def __init__(self, graph: GraphProto) -> None:
         nodes = list(all_nodes(graph))
@@ -44,7 +44,7 @@ class Scope:
     constants: ChainMap[str, TensorProto]
 
     def element_type(self, name: str) -> int:
-        """`TensorProto.UNDEFINED` where inference could not tell."""
+        """A value's element type, or `TensorProto.UNDEFINED` where inference could not tell."""
         return self.types.get(name, TypeProto()).tensor_type.elem_type
 
     def rank(self, name: str) -> int | None:

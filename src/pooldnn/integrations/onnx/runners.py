@@ -44,7 +44,7 @@ def blaming_node(node: object) -> Iterator[None]:
 
 
 def runner_of(node: Node, compute: Callable[..., Sequence[Any]]) -> Runner:
-    """`compute` takes all the values, and then the node's inputs."""
+    """The runner of a node. `compute` takes all the values, and then the node's inputs."""
     return partial(_run, str(node), (node.inputs, node.outputs), compute)
 
 

@@ -17,10 +17,13 @@ from pooldnn.integrations.onnx.declarations import numpy_dtype
 from pooldnn.integrations.onnx.inputs import Form
 
 INTEGERS = tuple(map(np.dtype, ("uint8", "int8", "uint16", "int16", "int32")))
+MOST_PRODUCTS = 2**31 // 255**2  # of bytes less their zero points, whose sum fits in 32 bits
 _BELOW_BYTES = "int4", "uint4", "int2", "uint2"
 
 
 class Scales(NamedTuple):
+    """A scale and a zero point that broadcast against their tensor."""
+
     scale: Array
     zero_point: Array
 
@@ -28,7 +31,7 @@ class Scales(NamedTuple):
     def of(
         cls, form: Form, scale: Array, zero_point: Array | None, axis: int | None, block: int = 0
     ) -> Scales:
-        """`form` is the integers'. With no `axis` there is one of each for the whole tensor."""
+        """The scales of integers of that form. With no `axis`, one of each serves the tensor."""
         if form.dtype not in INTEGERS or scale.dtype.kind != "f":
             raise Unimplemented(f"networks take no {form.dtype} with a {scale.dtype} scale")
         require_finite(scale)
@@ -52,21 +55,15 @@ def dequantized(inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Value |
     if x.dtype not in INTEGERS or scale.dtype.kind != "f" or attributes.get("output_dtype"):
         return None
     axis, block = along(attributes)
-    if (
-        block
-        and not block % blocks.SIZE_MULTIPLE
-        and x.itemsize == 1
-        and x.ndim == 2
-        and scale.size > 1
-    ):
+    is_byte_matrix = x.itemsize == 1 and x.ndim == 2
+    if block and not block % blocks.SIZE_MULTIPLE and is_byte_matrix and scale.size > 1:
         axis = checks.axis("axis", axis, x.ndim)
         if (count := ceil_div(x.shape[axis], checks.integer("block_size", block))) > 1:
             each = Form(resized(x.shape, axis, count), x.dtype)
             numbers = np.broadcast_arrays(*Scales.of(each, scale, zero_point, axis, 1))
             return blocks.from_integers(x, numbers[0], numbers[1], axis, block)
-    return Value.of(
-        Quantized(x, *Scales.of(Form(x.shape, x.dtype), scale, zero_point, axis, block))
-    )
+    scales = Scales.of(Form(x.shape, x.dtype), scale, zero_point, axis, block)
+    return Value.of(Quantized(x, *scales))
 
 
 def in_bytes(x: Any) -> Any:
@@ -106,8 +103,8 @@ def shaped(
     axis = checks.axis("axis", axis, rank)
     wanted: tuple[int, ...] = (shape[axis],)
     if block:
-        blocks = ceil_div(shape[axis], checks.integer("block_size", block))
-        wanted = resized(shape, axis, blocks)
+        count = ceil_div(shape[axis], checks.integer("block_size", block))
+        wanted = resized(shape, axis, count)
     if numbers.shape != wanted:
         needs = f"axis {axis} of the shape {shape} needs {wanted}"
         raise InvalidArguments(f"its {name} has the shape {numbers.shape}, but {needs}")

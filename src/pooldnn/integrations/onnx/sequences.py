@@ -29,15 +29,11 @@ def _take_list(graph: GraphProto, loop: NodeProto, body: GraphProto, index: int)
     """Make one of a loop's inputs its last output, if it is such a list."""
     if not len(loop.input) == len(body.input) <= len(body.output) + 1 == len(loop.output) + 2:
         return None
-    before, after, last = (
-        body.input[index].name,
-        body.output[index - 1].name,
-        loop.output[index - 2],
-    )
+    before, after = body.input[index].name, body.output[index - 1].name
+    last = loop.output[index - 2]
     empty = [n for n in _all(graph, "SequenceEmpty") if n.output[0] == loop.input[index]]
-    inserts = [
-        n for n in _all(body, "SequenceInsert") if [before, after] == [n.input[0], *n.output]
-    ]
+    inserts = _all(body, "SequenceInsert")
+    inserts = [n for n in inserts if [before, after] == [n.input[0], *n.output]]
     joins = [n for n in _all(graph, "ConcatFromSequence") if n.input[0] == last]
     if not (empty and inserts and joins) or any(inserts[0].input[2:]):
         return None

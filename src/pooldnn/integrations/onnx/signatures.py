@@ -19,14 +19,14 @@ from pooldnn.core.trace import Trace
 from pooldnn.graph.ir.recipes import listed
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.variants import Size, Variants
-from pooldnn.integrations.onnx.inputs import UNNAMED, Form, Input
+from pooldnn.integrations.onnx.inputs import UNNAMED, Form, Input, hollow
 
 Built = TypeVar("Built")
 Known = Form | Value | None  # of an input: a value if it lists sizes, and None if it is no tensor
 _SIGNATURES_KEPT = 64
 
 
-class _Outline(NamedTuple):
+class _Assumed(NamedTuple):
     """What a variant assumes of one input. A symbol is its number as text."""
 
     dtype: Any = None  # None if it is no tensor
@@ -34,7 +34,7 @@ class _Outline(NamedTuple):
     elements: tuple[int | str, ...] | bytes | None = None  # the sizes that it lists, or else bytes
 
 
-Signature = tuple[_Outline, ...]
+Signature = tuple[_Assumed, ...]
 
 
 class BySignature(Stored, Generic[Built], without="_build _usual"):
@@ -72,10 +72,8 @@ class BySignature(Stored, Generic[Built], without="_build _usual"):
         return self._of(signature, symbols).at(symbols.values), symbols.values
 
     def try_typical(self) -> Built | None:
-        """As `Variants.try_typical`. It needs the rank of every input."""
-        if any(
-            each.dims is None or each.dtype is None or each.is_constant for each in self._inputs
-        ):
+        """The variant for typical sizes, or None if there is none or an input has no rank."""
+        if any(x.dims is None or x.dtype is None or x.is_constant for x in self._inputs):
             return None
         symbols = _Symbols()
         return self._of(tuple(map(symbols.as_declared, self._inputs)), symbols).try_typical()
@@ -99,9 +97,8 @@ class BySignature(Stored, Generic[Built], without="_build _usual"):
             return build(dict(zip(names, known, strict=True)), trace)
 
         with compiling:
-            return self._variants.get(signature) or self._variants.put(
-                signature, Variants(sizes, traced)
-            )
+            found = self._variants.get(signature)
+            return found or self._variants.put(signature, Variants(sizes, traced))
 
 
 class _Symbols:
@@ -112,21 +109,21 @@ class _Symbols:
         self.values: list[int] = []
         self._numbers: dict[tuple[str, int], str] = {}
 
-    def of_array(self, declared: Input, array: Any) -> _Outline:
+    def of_array(self, declared: Input, array: Any) -> _Assumed:
         if not isinstance(array, np.ndarray | np.generic):
-            return _Outline()
+            return _Assumed()
         hints, shape = declared.dims, array.shape
         dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
         if declared.is_constant:
-            return _Outline(dtype, shape, np.asarray(array, dtype).tobytes())
+            return _Assumed(dtype, shape, np.asarray(array, dtype).tobytes())
         hints = hints if hints and len(hints) == len(shape) else (UNNAMED,) * len(shape)
         elements = declared.elements and self._named(declared.elements, array.ravel().tolist(), 0)
-        return _Outline(dtype, self._named(hints, shape, len(shape)), elements)
+        return _Assumed(dtype, self._named(hints, shape, len(shape)), elements)
 
-    def as_declared(self, declared: Input) -> _Outline:
+    def as_declared(self, declared: Input) -> _Assumed:
         dims = declared.dims or ()
         elements = declared.elements and self._named(declared.elements, declared.elements, 0)
-        return _Outline(declared.dtype, self._named(dims, dims, len(dims)), elements)
+        return _Assumed(declared.dtype, self._named(dims, dims, len(dims)), elements)
 
     def _named(
         self, hints: Iterable[int | str], values: Iterable[Any], rank: int
@@ -156,7 +153,7 @@ def _known(symbols: Sequence[Any], dtype: Any, dims: Any, elements: Any) -> Know
 
 
 def key_of(inputs: Iterable[Input], arrays: Iterable[Any]) -> tuple[Any, ...]:
-    """What is equal for arrays that have one signature and one set of sizes."""
+    """A key that is equal for arrays that have one signature and one set of sizes."""
     return tuple(
         (
             getattr(x, "shape", None),
@@ -168,10 +165,8 @@ def key_of(inputs: Iterable[Input], arrays: Iterable[Any]) -> tuple[Any, ...]:
 
 
 def arrays_with(key: Iterable[tuple[Any, Any, Any]]) -> list[Any]:
-    """Arrays of which that is the `key_of`. They take no memory."""
+    """Arrays whose `key_of` is that key. They take no memory."""
     return [
-        np.frombuffer(contents, dtype).reshape(shape)
-        if contents
-        else np.broadcast_to(np.empty((), dtype), shape or ())
-        for shape, dtype, contents in key
+        np.frombuffer(data, dtype).reshape(shape) if data else hollow(shape or (), dtype)
+        for shape, dtype, data in key
     ]

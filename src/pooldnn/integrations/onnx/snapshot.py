@@ -41,7 +41,7 @@ class Snapshot:
         return digest_of(_chunks(self._data))
 
     def let_go(self) -> None:
-        """Until it is next read."""
+        """Give back its pages, until it is next read."""
         let_go([self._data])
 
     def keep(self) -> None:
@@ -72,7 +72,7 @@ class MappedSnapshot(Snapshot):
 
     @classmethod
     def of_bytes(cls, data: Array, cache: DiskCache | None) -> MappedSnapshot:
-        """It does not hold them."""
+        """A snapshot of bytes in memory, which keeps no reference to them."""
         snapshot = cls(lambda: [data.data], cache)
         _ = snapshot.data
         return snapshot
@@ -96,7 +96,7 @@ class MappedSnapshot(Snapshot):
                 self._cache.add(file, self.digest)
 
     def _copied(self, read: Callable[[], Iterable[Bytes]]) -> tuple[Array, str]:
-        """Its digest is that of the copy, since the original may change meanwhile."""
+        """A copy of the bytes, and the copy's digest: the original may change meanwhile."""
         with suppress(OSError, ValueError), ExitStack() as stack:  # the latter is for no bytes
             file = stack.enter_context(new_file(self._cache))
             digest, data = digest_of(_written(read(), file)), mapped(file)

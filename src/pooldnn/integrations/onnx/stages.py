@@ -62,9 +62,8 @@ class Part(Stored, without="taken waiting"):
         for name in values.keys() - self.needed:  # so that the next stage reuses their memory
             del values[name]
         for name, constant in self.constants.items():
-            values[name] = (
-                np.array(constant) if type(constant) is np.ndarray else deepcopy(constant)
-            )
+            is_array = type(constant) is np.ndarray
+            values[name] = np.array(constant) if is_array else deepcopy(constant)
 
     def catch_up(self, stored: Part) -> None:
         """Plan all that a stored one of the same model can run."""
@@ -148,7 +147,7 @@ class Stage(Stored, without="_rest"):
 
     @property
     def memory_bytes(self) -> int:
-        """The most that it or a later one took, for the latest shapes."""
+        """The most bytes that it or a later stage took, for the latest shapes."""
         _, part, network = self._latest or (None, None, None)
         others = [*self._within, network, part and part.following]
         return max((each.memory_bytes for each in others if each), default=0)

@@ -13,13 +13,12 @@ from onnx import TensorProto, TypeProto
 
 from pooldnn.core.errors import Unimplemented
 from pooldnn.core.trace import Trace
-from pooldnn.graph.template import Template
 from pooldnn.integrations.onnx.corrections.refusals import slides_too_widely
 from pooldnn.integrations.onnx.errands import Computed, Surroundings
 from pooldnn.integrations.onnx.evaluator import Evaluator
 from pooldnn.integrations.onnx.functions import is_importable
 from pooldnn.integrations.onnx.importer import integers, quantized
-from pooldnn.integrations.onnx.inputs import Input, declared, name_of_size
+from pooldnn.integrations.onnx.inputs import Input, as_input, name_of_size
 from pooldnn.integrations.onnx.model import Body, Model, Node
 from pooldnn.integrations.onnx.protos import attributes_of, name_of
 from pooldnn.integrations.onnx.runners import Runner, plain
@@ -41,18 +40,16 @@ def first_stage(model: Model, evaluator: Evaluator, fed: Collection[str]) -> Sta
 
 
 def _reason(node: Node, model: Model) -> str | None:
-    """Why it needs the evaluator, if that shows without any shape."""
-    if node.operator in MEASURING:
+    """Why a node needs the evaluator, if that shows without any shape."""
+    if (operator := node.operator) in MEASURING:
         return None
-    if not is_importable(node.operator) or slides_too_widely(
-        node.operator, attributes_of(node.proto)
-    ):
+    if not is_importable(operator) or slides_too_widely(operator, attributes_of(node.proto)):
         return UNKNOWN
     for inner in (each for body in node.bodies.values() for each in body.nodes):
         if inner.operator != "Constant" and (reason := _reason(inner, model)):
             return f"in its graph, {inner}: {reason}"
     result = model.types.get(node.outputs[0], TypeProto()).tensor_type.elem_type
-    if node.operator == "Softmax" and result == TensorProto.FLOAT16:
+    if operator == "Softmax" and result == TensorProto.FLOAT16:
         return "ONNX's conformance tests round each of its steps to f16, as networks do not"
     return None
 
@@ -64,11 +61,8 @@ def part_of(work: Work, inputs: Collection[str], walk: Walk, trace: Trace) -> Pa
         work, nodes=walk.left, constants=walk.constants, reasons=reasons, errands=walk.errands
     )
     walk.graph.outputs |= {n: walk.values[n] for n in rest.variables if n not in inputs}
-    program, options = walk.graph.program, work.evaluator.options
-    template = (
-        Template(program, trace, options, wide=True, shelf=work.shelf) if program.outputs else None
-    )
-    known = {name: walk.declared(name) for name in rest.variables}
+    template = walk.template() if walk.graph.outputs else None
+    known = {name: walk.as_input(name) for name in rest.variables}
     following = stage_of(rest, known, trace, strict=walk.is_strict) if rest.nodes else None
     constants = {n: plain(walk.constants[n]) for n in work.outputs if n in walk.constants}
     return Part(template, walk.taken, following, constants, frozenset(rest.variables), walk.waiting)
@@ -77,7 +71,7 @@ def part_of(work: Work, inputs: Collection[str], walk: Walk, trace: Trace) -> Pa
 def stage_of(
     work: Work, known: Mapping[str, Input], before: Trace | None = None, *, strict: bool
 ) -> Stage:
-    """`known` tells of what the work reads, whose open sizes are named after those of `before`."""
+    """The first stage of some work. `known` describes what it reads, in the sizes of `before`."""
     ready, rest, known = {*work.variables, *work.constants}, [], dict(known)
     first, within = list[Apart](), list[Stage]()
 
@@ -94,20 +88,17 @@ def stage_of(
             continue
         ready.update(node.outputs)
         fixed = {name: work.constants[name] for name in node.reads if name in work.constants}
-        known |= {name: declared(name, x) for name, x in fixed.items()}
+        known |= {name: as_input(name, x) for name, x in fixed.items()}
         reads = [name for name in node.reads if name not in fixed]
         if errand:
             limit = work.evaluator.options.memory_limit
-            run = errand.runner(
-                node, Surroundings(known, work.read, limit, partial(compiled, node))
-            )
+            around = Surroundings(known, work.read, limit, partial(compiled, node))
+            run = errand.runner(node, around)
             fixed = {name: fixed[name] for name in node.inputs if name in fixed}  # not its bodies'
             note = f"between networks: {node}: {errand.reason}"
         else:
-            run, note = (
-                partial(work.evaluator.run, node),
-                f"evaluator: {node}: {work.reasons[node]}",
-            )
+            run = partial(work.evaluator.run, node)
+            note = f"evaluator: {node}: {work.reasons[node]}"
         first.append(Apart(name_of(node.proto), note, reads, fixed, run))
         if isinstance(errand, Computed):
             known |= errand.results(node)

@@ -7,7 +7,6 @@ from graphlib import CycleError, TopologicalSorter
 import numpy as np
 from onnx import (
     IR_VERSION,
-    FunctionProto,
     GraphProto,
     ModelProto,
     NodeProto,
@@ -21,16 +20,17 @@ from onnx import (
 from pooldnn.core.errors import InvalidArguments, message_of, quoted
 from pooldnn.integrations.onnx.protos import (
     UNCHECKED,
-    Body,
+    AnyGraph,
     all_nodes,
     label,
     names_read,
     opsets_of,
+    set_opsets,
 )
 from pooldnn.integrations.onnx.upgrade import OPSET, is_settled
 
 
-def tidy(model: ModelProto, graphs: list[Body]) -> None:
+def tidy(model: ModelProto, graphs: list[AnyGraph]) -> None:
     """Change a model with these graphs in place, and keep its meaning."""
     domains = {UNCHECKED}
     for graph in reversed(graphs):  # sorting copies nodes, so what they hold must be done first
@@ -40,27 +40,22 @@ def tidy(model: ModelProto, graphs: list[Body]) -> None:
     model.ir_version = max(model.ir_version, IR_VERSION)  # later ones only allow more
     for owner in *model.functions, model:
         opsets |= opsets_of(owner)
-    _import(model, opsets)
+    set_opsets(model, opsets)
     for function in model.functions:
         own = opsets | opsets_of(function)
         if all(_means_the_same(node, own[""], opsets[""]) for node in all_nodes(function)):
             own[""] = opsets[""]
-        _import(function, own)
-
-
-def _import(owner: ModelProto | FunctionProto, opsets: dict[str, int]) -> None:
-    del owner.opset_import[:]
-    owner.opset_import.extend(helper.make_opsetid(*each) for each in opsets.items())
+        set_opsets(function, own)
 
 
 def _means_the_same(node: NodeProto, *opsets: int) -> bool:
-    """The checker wants one version of an operator, even if the later only takes more types."""
+    """Whether a node means the same at these opsets. The checker allows it only one version."""
     name = node.op_type
     versions = {defs.get_schema(name, n).since_version for n in opsets if defs.has(name, n)}
     return len(versions) < 2 or is_settled(node, min(opsets))
 
 
-def _tidy(graph: Body) -> set[str]:
+def _tidy(graph: AnyGraph) -> set[str]:
     """Mend one graph, and give the domains of its nodes."""
     if not graph.name:
         graph.name = "graph"
@@ -94,7 +89,7 @@ def _dense(sparse: SparseTensorProto) -> TensorProto:
         raise InvalidArguments(f"cannot read the tensor {quoted(name)}: {reason}") from None
 
 
-def _sort(graph: Body, nodes: list[NodeProto]) -> None:
+def _sort(graph: AnyGraph, nodes: list[NodeProto]) -> None:
     """Put each node after those that it reads. An order that will do is kept."""
     makers = {name: index for index, node in enumerate(nodes) for name in node.output[:] if name}
     needs = [[makers[name] for name in names_read(node) if name in makers] for node in nodes]

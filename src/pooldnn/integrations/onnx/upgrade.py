@@ -21,6 +21,7 @@ from pooldnn.integrations.onnx.protos import (
     label,
     literal_of,
     opsets_of,
+    set_opsets,
     subgraphs,
 )
 from pooldnn.integrations.onnx.rewriting import UPGRADED, Names, Scope
@@ -57,13 +58,11 @@ def _copy(model: ModelProto, opsets: dict[str, int]) -> ModelProto:
     # Stated shapes are often stale, and inference stops where it disagrees with one.
     outputs = [ValueInfoProto(name=value.name) for value in graph.output]
     light = helper.make_graph(graph.node, graph.name, graph.input, outputs, graph.initializer)
-    imports = [helper.make_opsetid(*each) for each in opsets.items()]
-    ir_version = max(model.ir_version, _IR_VERSION)
-    copy = helper.make_model(light, opset_imports=imports, ir_version=ir_version)
+    copy = helper.make_model(light, ir_version=max(model.ir_version, _IR_VERSION))
     copy.functions.extend(model.functions)
-    for function in copy.functions:  # in a valid model, their operators mean the same at its opset
-        function.ClearField("opset_import")
-        function.opset_import.extend(imports)
+    # In a valid model, the functions' operators mean the same at its own opset.
+    for owner in copy, *copy.functions:
+        set_opsets(owner, opsets)
     return copy
 
 
@@ -72,7 +71,7 @@ def _declaration(tensor: TensorProto) -> ValueInfoProto:
 
 
 def _inlined(model: ModelProto) -> ModelProto:
-    """The inliner forgets attributes' defaults, so each level of calls is given them first."""
+    """The model without functions. Calls get their default attributes, which the inliner drops."""
     while any(function.attribute_proto for function in model.functions):
         functions = {(each.domain, each.name, each.overload): each for each in model.functions}
         for node in all_nodes(model.graph):
@@ -99,9 +98,8 @@ def _converted(model: ModelProto, opset: int) -> ModelProto:
     except Unimplemented:
         raise
     except _FAILURES as error:
-        raise Unimplemented(
-            f"{_culprit(model)} cannot be converted from opset {opset}: {_reason(error)}"
-        ) from None
+        complaint = f"cannot be converted from opset {opset}: {_reason(error)}"
+        raise Unimplemented(f"{_culprit(model)} {complaint}") from None
     for node in all_nodes(model.graph):
         if node.domain in (UPGRADED, *STANDARD_DOMAINS):
             node.domain = ""
@@ -140,7 +138,7 @@ def _rewrite(graph: GraphProto, outer: Scope) -> None:
 
 
 def _culprit(model: ModelProto) -> str:
-    """The converter seldom says which node stopped it, so try ever shorter models."""
+    """The node that stops the converter, which seldom names it. It is found by bisection."""
     nodes, trial = list(model.graph.node), ModelProto()
     passes, fails = 0, len(nodes)
     while fails - passes > 1:

@@ -19,6 +19,7 @@ from pooldnn.graph.ir.builder import Builder, NeedsFixedSizes, RunsApart
 from pooldnn.graph.ir.recipes import listed
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators.control import Uncounted
+from pooldnn.graph.template import Template
 from pooldnn.integrations.onnx import bodies
 from pooldnn.integrations.onnx.errands import Computed, Errand, Pinned, Steered
 from pooldnn.integrations.onnx.evaluator import can_fold
@@ -30,7 +31,7 @@ from pooldnn.integrations.onnx.inputs import (
     UNNAMED,
     Form,
     Input,
-    declared,
+    as_input,
     form_of,
     plain_dtype,
 )
@@ -92,7 +93,6 @@ class Walk:
         self.constants |= {name: x for name, x in self.values.items() if x.is_constant}
         self._holding_sizes: dict[str, tuple[int, ...]] = {}  # with their shapes
         self._forms = {name: x for name, x in inputs.items() if not isinstance(x, Value)}
-        self._evaluator = work.evaluator
         self._of_sizes = {name for name, x in self.values.items() if x.contents is not None}
         for name in inputs if strict else ():  # in their order, and whether or not they are read
             self.value(name)
@@ -100,7 +100,7 @@ class Walk:
             if not all(map(self._knows, node.reads)):
                 self.left.append(node)
             elif all(name in self.constants for name in node.reads) and can_fold(node):
-                self.constants |= self._evaluator.fold(node, self.constants)
+                self.constants |= self.work.evaluator.fold(node, self.constants)
             elif node in work.reasons:
                 self.left.append(node)
             else:
@@ -124,16 +124,21 @@ class Walk:
                 self.values[name] = Value.of(np.asarray(known, dtype.numpy))
         return self.values[name]
 
-    def declared(self, name: str) -> Input:
+    def as_input(self, name: str) -> Input:
         """What is known of one of the inputs, or of a result."""
         known = self.values.get(name) or self._forms.get(name, self.constants.get(name))
         if (shape := self._holding_sizes.get(name)) is not None:
-            return replace(declared(name, known), dims=shape, elements=(UNNAMED,) * prod(shape))
-        return declared(name, known)
+            return replace(as_input(name, known), dims=shape, elements=(UNNAMED,) * prod(shape))
+        return as_input(name, known)
 
     def inner(self, work: Work, inputs: Mapping[str, Value], graph: Builder, caller: str) -> Walk:
         """The walk of a body, which adds to `graph`."""
         return Walk(work, inputs, self._trace, strict=False, within=(graph, caller))
+
+    def template(self) -> Template:
+        """The template of its graph, whose outputs must be set."""
+        options, shelf = self.work.evaluator.options, self.work.shelf
+        return Template(self.graph.program, self._trace, options, wide=True, shelf=shelf)
 
     def _knows(self, name: str) -> bool:
         return name in self.values or name in self.constants or name in self._forms
@@ -175,7 +180,7 @@ class Walk:
             bodies={n: partial(bodies.imported, self, node, b) for n, b in node.bodies.items()},
             invariants=node.invariants,
             generator=lambda: node.generator,
-            memory_limit=self._evaluator.options.memory_limit,
+            memory_limit=self.work.evaluator.options.memory_limit,
         )
         with self.graph.naming(self.caller or name_of(node.proto)):
             made = IMPORTERS[node.operator](call) if node.operator in IMPORTERS else []
@@ -249,8 +254,8 @@ class Walk:
             self._guess_outputs(node)
 
     def _guess_outputs(self, node: Node) -> None:
-        known = {name: self.declared(name) for name in node.reads}
-        for name, each in self._evaluator.inferred(node, known, self.constants).items():
+        known = {name: self.as_input(name) for name in node.reads}
+        for name, each in self.work.evaluator.inferred(node, known, self.constants).items():
             if each.dtype is not None and each.dims is not None:
                 shape = tuple(1 if isinstance(size, str) else size for size in each.dims)
                 self._forms[name] = Form(shape, each.dtype)

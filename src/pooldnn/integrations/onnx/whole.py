@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 from pooldnn.core.errors import Unimplemented, printable, quoted
-from pooldnn.core.trace import Trace
 from pooldnn.graph.template import Template
 from pooldnn.integrations.onnx.inputs import Input
 from pooldnn.integrations.onnx.model import Model, Node
@@ -29,13 +28,11 @@ def require_no_refusal(walk: Walk) -> None:
         raise refusal_of(reasons)
 
 
-def whole_template(work: Work, inputs: Collection[str], walk: Walk, trace: Trace) -> Template:
+def whole_template(work: Work, inputs: Collection[str], walk: Walk) -> Template:
     """The template of a walk that took every node."""
-    for name, distinct in zip(
-        work.outputs, distinct_outputs(list(inputs), work.outputs), strict=True
-    ):
-        walk.graph.outputs[distinct] = walk.value(name)
-    return Template(walk.graph.program, trace, work.evaluator.options, wide=True, shelf=work.shelf)
+    names = distinct_outputs(list(inputs), work.outputs)
+    walk.graph.outputs.update(zip(names, map(walk.value, work.outputs), strict=True))
+    return walk.template()
 
 
 def distinct_outputs(inputs: Sequence[str], outputs: Sequence[str]) -> list[str]:
@@ -49,9 +46,8 @@ def distinct_outputs(inputs: Sequence[str], outputs: Sequence[str]) -> list[str]
 
 
 def refusal_of(reasons: Mapping[Node, str]) -> Unimplemented:
-    return Unimplemented(
-        f"a network cannot take these nodes, which `prepare` may run:{grouped(reasons)}"
-    )
+    complaint = "a network cannot take these nodes, which `prepare` may run"
+    return Unimplemented(f"{complaint}:{grouped(reasons)}")
 
 
 def grouped(reasons: Mapping[Node, str]) -> str:

@@ -63,12 +63,12 @@ class Work:
 
     @cached_property
     def read(self) -> dict[str, None]:
-        """All that the nodes and the outputs read."""
+        """The names that the nodes and the outputs read."""
         return _read(self.nodes, self.outputs)
 
     @cached_property
     def variables(self) -> list[str]:
-        """What they need from outside."""
+        """The names that the nodes and the outputs need from outside, other than constants."""
         made = {name for node in self.nodes for name in node.outputs}
         return [name for name in self.read if name not in made and name not in self.constants]
 

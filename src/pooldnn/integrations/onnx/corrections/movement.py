@@ -15,7 +15,7 @@ from pooldnn.integrations.onnx.fields import flattened_shape
 def _slice(
     op: Operation, x: Array, starts: Array, ends: Array, axes: Array | None = None, *steps: Any
 ) -> Outputs:
-    """Going backwards from before the first element, Python takes nothing and ONNX that one."""
+    """Slice that takes the first element going backwards from before it, as Python does not."""
     sizes = np.array(x.shape)[slice(starts.size) if axes is None else axes]
     return op.uncorrected(x, np.maximum(starts, -sizes), ends, axes, *steps)
 
@@ -32,7 +32,7 @@ def _top_k(op: Operation, x: Array, k: Array) -> Outputs:
 
 
 def _sequence_insert(op: Operation, sequence: list[Array], x: Array, at: Any = None) -> Outputs:
-    """ONNX's own takes the place at the end for the one at the start."""
+    """SequenceInsert that can insert at the end, which ONNX's own takes for the start."""
     index = len(sequence) if at is None else at.item()
     if abs(index) > len(sequence):
         raise invalid("position", index, f"the sequence has {len(sequence)} tensors")

@@ -35,7 +35,7 @@ def is_half(x: Array | None) -> bool:
 
 
 def in_f32(correction: Correction) -> Correction:
-    """The same, but 16-bit floats are widened first and the results are rounded once."""
+    """The correction, with 16-bit floats widened first and the results rounded once."""
 
     def widened(op: Operation, *inputs: Array | None) -> Outputs:
         x = inputs[0]

@@ -10,9 +10,13 @@ from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import Unimplemented
 from pooldnn.integrations.onnx.corrections.operation import Correction, Operation, Outputs
 from pooldnn.integrations.onnx.declarations import numpy_dtype
-from pooldnn.integrations.onnx.scales import along, quantized_dtype, require_finite, shaped
-
-_MOST_PRODUCTS = 2**31 // 255**2
+from pooldnn.integrations.onnx.scales import (
+    MOST_PRODUCTS,
+    along,
+    quantized_dtype,
+    require_finite,
+    shaped,
+)
 
 
 def _scales(op: Operation, x: Array, scale: Array, zero_point: Array | None) -> Outputs:
@@ -44,16 +48,16 @@ def _convolution(op: Operation, *inputs: Array) -> Outputs:
 
 
 def _by_rows(a: Array, numbers: Array) -> Array:
-    """A vector of scales or zero points has one for each row of `a`, not for each column."""
+    """Scales or zero points, shaped so that a vector has one for each row of `a`."""
     return numbers[:, None] if numbers.ndim == 1 and a.ndim > 1 else numbers
 
 
 def _integer_product(
     op: Operation, a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None
 ) -> Outputs:
-    if a.shape[-1] > _MOST_PRODUCTS:
+    if a.shape[-1] > MOST_PRODUCTS:
         raise Unimplemented(
-            f"a sum of over {_MOST_PRODUCTS} products could pass 32 bits, "
+            f"a sum of over {MOST_PRODUCTS} products could pass 32 bits, "
             "and only a constant matrix is multiplied in more"
         )
     # f64 holds every such sum exactly, and NumPy multiplies it far faster than integers.

@@ -13,7 +13,7 @@ from pooldnn.recurrent.cells import Cell
 
 
 def _as_imported(op: Operation, *inputs: Array | None) -> Outputs:
-    """By the NumPy models of the ops that a network would have."""
+    """A recurrent layer, computed by the NumPy models of the ops that a network would have."""
     graph, constants = Builder(), [None if x is None else Value.of(x) for x in inputs]
     results = imported(Cell(op.name.lower()), Call(graph, op.name, dict(op.attributes), constants))
     return tuple(computed(graph.program.nodes, results))

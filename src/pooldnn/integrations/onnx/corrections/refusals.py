@@ -48,7 +48,7 @@ def _transform(given: Attributes) -> Any:
 
 
 def _scores_one_class_oddly(given: Attributes) -> bool:
-    """It rightly takes one score for two classes only as a logit, or as a probability."""
+    """Whether trees give one score that is neither a logit nor a probability of two classes."""
     if len(scored := set(given.get("class_ids", ()))) != 1:
         return False
     is_probability = _transform(given) == "NONE" and min(given.get("class_weights", [0])) >= 0
@@ -57,7 +57,7 @@ def _scores_one_class_oddly(given: Attributes) -> bool:
 
 
 def _picks_among_targets(given: Attributes) -> bool:
-    """A target that no tree scores comes out as the largest float."""
+    """Whether trees pick an extreme of several targets. An unscored one is the largest float."""
     return given.get("n_targets", 1) > 1 and given.get("aggregate_function") in (2, 3, "MIN", "MAX")
 
 

@@ -37,7 +37,7 @@ def _cast(op: Operation, x: Array, *like: Array) -> Outputs:
 
 
 def _normalize(op: Operation, x: Array) -> Outputs:
-    """ONNX's own also strips accents, drops words within strings, and sets the process's locale."""
+    """StringNormalizer. ONNX's own strips accents, drops inner words, and sets the locale."""
     recased = _CASES[chosen(op.attributes, "case_change_action", _CASES)]
     if x.shape not in ((x.size,), (1, x.size)):
         raise invalid("shape", x.shape, "must be one row")
@@ -48,7 +48,7 @@ def _normalize(op: Operation, x: Array) -> Outputs:
 
 
 def _split(op: Operation, x: Array) -> Outputs:
-    """Python leaves white space at the end of the last part."""
+    """StringSplit without the white space that Python leaves at the end of the last part."""
     stripped = np.vectorize(str.strip, [object])
     return op.uncorrected(x if op.get("delimiter", "") else np.asarray(stripped(x)))
 

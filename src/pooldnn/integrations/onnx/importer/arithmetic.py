@@ -37,7 +37,7 @@ def _numbers(call: Call) -> list[Value]:
 
 
 def _unary(function: Callable[..., Formula], **defaults: object) -> Importer:
-    """For a formula of a float, and then of the node's attributes in this order."""
+    """The importer of a formula of a float, and then of the node's attributes in this order."""
 
     def importer(call: Call) -> Value:
         given = list(map(call.get, defaults, defaults.values()))
@@ -47,22 +47,22 @@ def _unary(function: Callable[..., Formula], **defaults: object) -> Importer:
 
 
 def _curve(name: str, **defaults: float) -> Importer:
-    """For one of `core.functions`' curves, whose numbers are these attributes."""
+    """The importer of one of `core.functions`' curves, whose numbers are these attributes."""
     return _unary(lambda x, *numbers: x.then(name, *numbers), **defaults)
 
 
 def _of_numbers(function: Callable[..., Formula]) -> Importer:
-    """For a formula of all inputs, which may be integers too."""
+    """The importer of a formula of all inputs, which may be integers too."""
     return lambda call: mapped(call.graph, function, *_numbers(call))
 
 
 def _chained(function: str, call: Call) -> Value:
-    """Over two operands, or any number."""
+    """A function of two operands, applied over any number of inputs."""
     return reduce(partial(applied, call.graph, function), _numbers(call))
 
 
 def _sum(call: Call, *, mean: bool = False) -> Value:
-    """Of any number of operands, rounded once."""
+    """The sum or the mean of any number of inputs, rounded once."""
     if len(call.inputs) <= 2 and not mean:
         return _chained("add", call)
     terms = [cast(call.graph, x, computed_in(call.x)) for x in alike(call)]
@@ -74,13 +74,11 @@ def _mod(call: Call) -> Value | InNumPy:
     (x, y), is_floored = _numbers(call), not call.get("fmod", 0)
     if x.dtype.is_float:
         shape = applied(call.graph, "add", x, y).shape
-        return _in_numpy(
-            "kernels have it for no floats", np.mod if is_floored else np.fmod, shape, x, y
-        )
+        function = np.mod if is_floored else np.fmod
+        return _in_numpy("kernels have it for no floats", function, shape, x, y)
     if is_floored and recipes.is_listed(x) and y.is_constant and y.constant.all():
-        return recipes.listed(
-            recipes.elements_of(x) % recipes.elements_of(y), x.dtype
-        )  # with no guard
+        rests = recipes.elements_of(x) % recipes.elements_of(y)  # with no guard
+        return recipes.listed(rests, x.dtype)
 
     def remainder(x: Formula, y: Formula) -> Formula:
         rest = x - x / y * y
@@ -127,7 +125,7 @@ def _pow(call: Call) -> Value:
 
 
 def _exact_power(call: Call, x: Value, y: Value, rounded: Value) -> Value:
-    """By squaring. Past that, a power is 0, 1, -1 or too large, and `rounded` serves."""
+    """An integer power by squaring. Past 63 it is 0, 1, -1 or too large, and `rounded` serves."""
 
     def times(bit: int, product: Formula, square: Formula, exponent: Formula) -> Formula:
         return select(exponent.then("and", 1 << bit).then("equal", 0), product, product * square)
@@ -151,7 +149,7 @@ def _multiplied(x: Formula, count: int) -> Formula:
 
 
 def _of_angle(exact: np.ufunc, *functions: Callable[[Formula], Formula]) -> Importer:
-    """For formulas that are applied in turn, and are only as exact as f32."""
+    """The importer of formulas that apply in turn in f32. NumPy's `exact` serves for f64."""
 
     def importer(call: Call) -> Value | InNumPy:
         if (x := call.x).dtype == DType.f64:
@@ -168,11 +166,10 @@ def _in_numpy(reason: str, function: Callable[..., Any], shape: Shape, *inputs: 
 
 
 def _determinant(call: Call) -> InNumPy:
-    if len(shape := call.x.shape) < 2 or shape[-1] != shape[-2]:
+    x, shape = call.x, call.x.shape
+    if len(shape) < 2 or shape[-1] != shape[-2]:
         raise InvalidArguments(f"the shape {shape} holds no square matrices")
-    return _in_numpy(
-        "no kernel has it", lambda x: np.linalg.det(x.astype(float)), shape[:-2], call.x
-    )
+    return _in_numpy("no kernel has it", lambda x: np.linalg.det(x.astype(float)), shape[:-2], x)
 
 
 def _sign(x: Formula) -> Formula:

@@ -44,10 +44,10 @@ def _attention(call: Call) -> list[Value]:
     if is_joined := len(q.shape) == 3:
         q = split_heads(graph, q, call.required("q_num_heads"))
         k, v = (split_heads(graph, x, call.required("kv_num_heads")) for x in (k, v))
-    if any(len(x.shape) != 4 for x in (q, k, v)) or call.has(4) != call.has(5):
-        raise InvalidArguments(
-            "it takes tensors of 3 or 4 axes, and a past of both keys and values"
-        )
+    if any(len(x.shape) != 4 for x in (q, k, v)):
+        raise InvalidArguments("it takes tensors of 3 or 4 axes")
+    if call.has(4) != call.has(5):
+        raise InvalidArguments("it takes a past of both keys and values, or of neither")
     if call.outputs > 3 and call.get("scale", 1.0) < 0:  # its definition takes the scale's root
         raise Unimplemented("networks give no scores for a negative scale")
     if call.get("softmax_precision", 0) == TensorProto.DOUBLE and q.dtype != DType.f64:
@@ -80,7 +80,7 @@ def _attention(call: Call) -> list[Value]:
 
 
 def _rotated(call: Call, angles: Sequence[Value], heads: int) -> Value:
-    """The first input, with three axes or four."""
+    """The first input, of three axes or four, rotated by these cosines and sines."""
     graph, x, width = call.graph, call.x, call.get("rotary_embedding_dim", 0)
     apart = x if len(x.shape) == 4 else split_heads(graph, x, heads)
     pairs = (width or apart.shape[-1]) // 2
@@ -104,7 +104,7 @@ def _angles(call: Call, first: int, positions: Value) -> list[Value]:
 
 
 def _positions_from(call: Call, starts: Value, length: int) -> Value:
-    """(batch, length)."""
+    """The positions that count on from each start, as (batch, length)."""
     column = views.reshape(call.graph, cast(call.graph, starts, DType.s64), (starts.size, 1))
     return applied(call.graph, "add", column, recipes.evenly_spaced(0, length, 1, DType.s64))
 
@@ -121,7 +121,7 @@ def _rotary_by_offset(call: Call) -> Value:
 def _padded_attention(
     call: Call, tensors: Sequence[Value], mask: int, bias: int, past: int
 ) -> Value:
-    """A mask adds a finite number, and so a row that it hides whole is not zeros."""
+    """ONNX Runtime's attention. A mask adds a finite number, so a hidden row is not zeros."""
     graph, scores = call.graph, Scores(call.graph, *tensors)
     fill, batch = call.get("mask_filter_value", -10000.0), scores.shape[0]
     given = call.value(mask) if call.has(mask) else None
@@ -133,13 +133,11 @@ def _padded_attention(
     if given and len(given.shape) == 1:
         if given.size not in (batch, 2 * batch):
             raise Unimplemented(f"its mask of the shape {given.shape} is no list of lengths")
-        ends, starts = (
-            views.sliced(graph, given, 0, *part) for part in ((0, batch), (batch, None))
-        )
-        last = applied(graph, "sub", _by_batch(call, ends), _number(1))
-        scores.show_keys(
-            least=_by_batch(call, starts) if starts.size else None, most=last, fill=fill
-        )
+        ends = _by_batch(call, views.sliced(graph, given, 0, 0, batch))
+        starts = views.sliced(graph, given, 0, batch, None)
+        last = applied(graph, "sub", ends, _number(1))
+        first = _by_batch(call, starts) if starts.size else None
+        scores.show_keys(least=first, most=last, fill=fill)
     elif given:
         if len(given.shape) > 3:
             raise Unimplemented(f"its mask has the shape {given.shape}")
@@ -190,7 +188,7 @@ def _multi_head_attention(call: Call) -> list[Value]:
 
 
 def _group_query_attention(call: Call) -> list[Value]:
-    """Each member of the batch has a past of its own length, after which its new keys go."""
+    """GroupQueryAttention. Each member of the batch has a past of its own length."""
     known = "num_heads kv_num_heads scale softcap local_window_size do_rotary rotary_interleaved"
     call.take_only(11, known, causal=[1], smooth_softmax=[-1, 0])
     graph, (q, k, v) = call.graph, _grouped_heads(call)
@@ -209,7 +207,7 @@ def _group_query_attention(call: Call) -> list[Value]:
     places = views.reshape(graph, recipes.evenly_spaced(0, total, 1, DType.s64), (1, 1, total, 1))
 
     def source(place: Formula, start: Formula, held: Formula, count: Formula) -> Formula:
-        """Among the past, the new keys and a row of zeros."""
+        """Which row goes to a place, among the past, the new keys and a row of zeros."""
         new = (place - start).then("minimum", count) + held
         return select(place.then("less", start), place, new)
 
@@ -217,10 +215,9 @@ def _group_query_attention(call: Call) -> list[Value]:
     present = []
     for index, x in (3, k), (4, v):
         zeros = views.filled(graph, resized(x.shape, _LENGTH, 1), np.zeros((), x.dtype.numpy))
-        parts = [*[call.floats(index) for _ in range(call.has(index))], x, zeros]
-        present.append(
-            indexing.take_along(graph, views.concat(graph, parts, _LENGTH), picks, _LENGTH)
-        )
+        parts = [call.floats(index), x, zeros] if call.has(index) else [x, zeros]
+        every = views.concat(graph, parts, _LENGTH)
+        present.append(indexing.take_along(graph, every, picks, _LENGTH))
     scores = Scores(graph, q, *present)
     scores.cap(call.get("softcap", 0.0))
     if call.has(10):
@@ -241,7 +238,7 @@ def _grouped_heads(call: Call) -> list[Value]:
 
 
 def _zero_if_equal(call: Call, given: Value, size: int) -> Value:
-    """A length that is data cannot size a result, so the run stops unless it is the usual one."""
+    """A zero, whose step stops the run unless a length that is data equals that size."""
     graph, zero = call.graph, Value.of(np.zeros(1, np.int64))
     excess = mapped(graph, lambda x, n: (x.cast(DType.s64) - n).then("abs"), given, _number(size))
     with graph.naming("total_sequence_length, less the lengths of the past and of the keys"):

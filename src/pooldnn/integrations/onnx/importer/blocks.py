@@ -27,7 +27,7 @@ _ROUNDINGS: dict[int, dict[str, Any]] = {
 
 
 def _sized(name: str, array: Array, shape: tuple[int, ...], kinds: str) -> Array:
-    """Exporters give these flat, or in any of their shapes."""
+    """A constant in that shape, and of those dtype kinds. Exporters give it in any shape."""
     if array.dtype.kind not in kinds or (kinds == "u" and array.itemsize > 1):
         raise InvalidArguments(f"its {name} cannot be {array.dtype}")
     if array.size != np.prod(shape, dtype=object):
@@ -51,7 +51,7 @@ def _scales(call: Call, shape: tuple[int, ...]) -> Array:
 
 
 def _zero_points(call: Call, shape: tuple[int, ...], bits: int, default: int) -> Array:
-    """Bytes are packed along the last axis, as the weights are."""
+    """The blocks' zero points. Bytes are packed along the last axis, as the weights are."""
     if not call.has(3):
         return np.broadcast_to(np.uint8(default), shape)
     if (given := call.constant(3)).dtype != np.uint8:
@@ -80,7 +80,7 @@ def _matmul(call: Call) -> Value:
 
 
 def _gather(call: Call) -> Value:
-    """Data of 4-bit types has come as int8. In uint8 it is packed along its last axis."""
+    """GatherBlockQuantized. 4-bit data has come as int8; uint8 is packed along its last axis."""
     call.take_only(4, "bits block_size gather_axis quantize_axis")
     (bits, size), data = _bits_and_size(call), call.constant(0)
     if not (is_packed := data.dtype == np.uint8) and data.dtype != np.int8:

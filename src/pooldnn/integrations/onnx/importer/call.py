@@ -1,4 +1,4 @@
-"""What an operator's function is given."""
+"""What an importer is given, and what it may give back or raise."""
 
 from __future__ import annotations
 
@@ -21,11 +21,11 @@ _ORDINALS = "first", "second", "third", "fourth", "fifth", "sixth", "seventh", "
 
 
 class NeedsElements(Unimplemented):
-    """Importing needs a value's elements, which only a run shows. Sizes may stay open."""
+    """The error of an importer that needs a value's elements, which only a run shows."""
 
     def __init__(self, reason: str, value: Value | None = None, *, are_sizes: bool = False) -> None:
         super().__init__(reason)
-        self.value, self.are_sizes = value, are_sizes
+        self.value, self.are_sizes = value, are_sizes  # sizes may stay open
 
 
 class InNumPy(NamedTuple):
@@ -96,7 +96,7 @@ class Call:
         raise NeedsElements(f"its {_ordinal(index)} is not a constant", value)
 
     def are_constant(self, *indices: int) -> bool:
-        """Whether these optional inputs are."""
+        """Whether these inputs are constants, or are left out."""
         return all(not self.has(index) or self.value(index).is_constant for index in indices)
 
     def constant(self, index: int) -> Array:
@@ -104,7 +104,7 @@ class Call:
         return self.fixed(index).constant
 
     def constant_or(self, index: int, default: Any) -> Any:
-        """The same of an optional input."""
+        """The elements of an optional input that must be a constant."""
         return self.constant(index) if self.has(index) else default
 
     def integers(self, index: int, default: Sequence[int] = ()) -> list[int]:
@@ -112,17 +112,16 @@ class Call:
         return [int(each) for each in np.ravel(self.constant_or(index, default))]
 
     def numbers(self, index: int) -> list[Any]:
-        """An input that is a constant, or is worked out from open sizes."""
+        """The elements of an input that is a constant, or is worked out from open sizes."""
         value = self.value(index)
         is_unknown = not (value.is_constant or recipes.is_listed(value) or value.dtype.is_float)
         if is_unknown and 0 < value.size <= recipes.MOST_LISTED:
             raise NeedsElements(f"its {_ordinal(index)} depends on data", value, are_sizes=True)
-        return list(
-            recipes.elements_of(value if recipes.is_listed(value) else self.fixed(index)).flat
-        )
+        known = value if recipes.is_listed(value) else self.fixed(index)
+        return list(recipes.elements_of(known).flat)
 
     def sizes(self, index: int, default: Sequence[int] = ()) -> list[int]:
-        """The same of an optional input of integers."""
+        """The `numbers` of an optional input of integers."""
         if not self.has(index):
             return list(default)
         if (value := self.value(index)).dtype.is_float and value.size:

@@ -60,9 +60,8 @@ def _loop(call: Call) -> Sequence[Value] | InNumPy:
 
     types: list[Any] = [(y.shape, y.dtype) for y in lasts]
     types += [((None, *y.shape[1:]), y.dtype) for y in stacks]
-    return InNumPy(
-        "the length of its results depends on data", cut, [turns, *lasts, *stacks], types
-    )
+    reason = "the length of its results depends on data"
+    return InNumPy(reason, cut, [turns, *lasts, *stacks], types)
 
 
 def _joined(graph: Builder, stack: Value, join: Join) -> Value:

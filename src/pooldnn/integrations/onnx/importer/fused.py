@@ -23,10 +23,9 @@ def _sum(call: Call, *terms: Value | None) -> Value:
 
 
 def _gelu(function: str, call: Call) -> Value:
-    """Of the input and any bias."""
-    return mapped(
-        call.graph, lambda x: x.then(function), _sum(call, call.x, call.floats_if_given(1))
-    )
+    """That form of GELU, of the input plus any bias."""
+    biased = _sum(call, call.x, call.floats_if_given(1))
+    return mapped(call.graph, lambda x: x.then(function), biased)
 
 
 def _quick_gelu(call: Call) -> Value:
@@ -45,7 +44,7 @@ def _embed_norm(call: Call) -> list[Value]:
     graph, words = call.graph, call.value(0)
     batch, length = words.shape
     positions = call.value(8) if call.has(8) else recipes.evenly_spaced(0, length, 1, DType.s64)
-    pairs = [(2, words), (3, positions), *[(4, call.value(1)) for _ in range(call.has(1))]]
+    pairs = [(2, words), (3, positions)] + ([(4, call.value(1))] if call.has(1) else [])
     total = _sum(call, *(indexing.take(graph, call.floats(table), ids, 0) for table, ids in pairs))
     affine = Affine(call.floats(5), call.floats(6), call.get("epsilon", _EPSILON))
     lengths = views.filled(graph, (batch,), np.zeros((), np.int32))

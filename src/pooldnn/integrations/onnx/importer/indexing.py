@@ -61,10 +61,9 @@ def _scatter_nd(call: Call) -> Value:
 
 
 def _reverse_sequences(call: Call) -> Value:
-    graph, x, batch = call.graph, call.data, call.get("batch_axis", 1)
-    if {batch, time := call.get("time_axis", 0)} != {0, 1} or call.value(1).shape != (
-        x.shape[batch],
-    ):
+    graph, x = call.graph, call.data
+    batch, time = call.get("batch_axis", 1), call.get("time_axis", 0)
+    if {batch, time} != {0, 1} or call.value(1).shape != (x.shape[batch],):
         raise InvalidArguments(f"lengths of the shape {call.value(1).shape} do not fit {x.shape}")
     complaint = "its sequence_lens must lie between 0 and the number of steps"
     lengths = indexing.up_to(graph, cast(graph, call.value(1), DType.s64), x.shape[time], complaint)

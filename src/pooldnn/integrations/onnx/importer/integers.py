@@ -26,10 +26,10 @@ from pooldnn.integrations.onnx import fields
 from pooldnn.integrations.onnx.importer.attention import attend_projections
 from pooldnn.integrations.onnx.importer.call import Call, Importer
 from pooldnn.integrations.onnx.importer.quantized import as_operator, dequantized_input
+from pooldnn.integrations.onnx.scales import MOST_PRODUCTS
 
 _ONE = np.ones((), np.float32)
 _X, _WEIGHTS, _ZERO, _WEIGHTS_ZERO = range(4)
-_MOST_PRODUCTS = 2**31 // 255**2  # whose sum fits, before the zero point is taken off too
 
 
 def _has_one_zero(call: Call, index: int) -> bool:
@@ -45,9 +45,8 @@ def _require_bytes(call: Call) -> None:
 def _as_layer(operator: str, call: Call, axes: tuple[int | None, int]) -> Value:
     """The float operator between conversions, which the passes make into a layer of bytes."""
     factors = [dequantized_input(call, i, _ONE, i + 2, axis) for i, axis in enumerate(axes)]
-    return mapped(
-        call.graph, lambda y: rounded(y, DType.s32), as_operator(operator, call, *factors)
-    )
+    sums = as_operator(operator, call, *factors)
+    return mapped(call.graph, lambda y: rounded(y, DType.s32), sums)
 
 
 def _less_zero(call: Call, sums: Value, zero: Value, totals: Array) -> Value:
@@ -56,7 +55,7 @@ def _less_zero(call: Call, sums: Value, zero: Value, totals: Array) -> Value:
 
 
 def _weight_sums(call: Call, axis: int) -> Array:
-    """For each output along that axis, less their zero points."""
+    """The sum of the weights less their zero point, for each output along that axis."""
     by_output = np.moveaxis(call.constant(_WEIGHTS), axis, 0)
     zeros = np.ravel(call.constant_or(_WEIGHTS_ZERO, 0)).astype(np.int32)
     sums = by_output.sum(tuple(range(1, by_output.ndim)), np.int32)
@@ -75,7 +74,7 @@ def _matmul(call: Call) -> Value:
     if is_plain and len(b.shape) == 2 and call.are_constant(_WEIGHTS, _WEIGHTS_ZERO):
         if _has_one_zero(call, _ZERO):
             return _as_layer("MatMul", call, (-2, -1))
-        if b.shape[0] <= _MOST_PRODUCTS:
+        if b.shape[0] <= MOST_PRODUCTS:
             sums = _as_layer("MatMul", _without_zero(call, a), (-2, -1))
             return _less_zero(call, sums, _zero_point(call, _X), _weight_sums(call, 1))
     is_left = len(a.shape) == 2 and not b.is_constant and call.are_constant(_X, _ZERO)
@@ -85,13 +84,12 @@ def _matmul(call: Call) -> Value:
     for index in filter(lambda index: call.has(index + 2), (_X, _WEIGHTS)):
         zero = cast(call.graph, _zero_point(call, index), DType.f64)
         factors[index] = applied(call.graph, "sub", factors[index], zero)
-    return mapped(
-        call.graph, lambda y: y.cast(DType.s64).cast(DType.s32), matmul(call.graph, *factors)
-    )
+    sums = matmul(call.graph, *factors)
+    return mapped(call.graph, lambda y: y.cast(DType.s64).cast(DType.s32), sums)
 
 
 def _zero_point(call: Call, factor: int) -> Value:
-    """Shaped to broadcast: there is one, or one for each row on the left or column on the right."""
+    """A factor's zero point, to broadcast: one, or one a row on the left or column on the right."""
     zero, shape = call.value(factor + 2), call.value(factor).shape
     if same(zero.size, 1):
         return views.reshape(call.graph, zero, ())
@@ -108,10 +106,9 @@ def _convolution(call: Call) -> Value:
         raise Unimplemented("its input has several zero points")
     if call.are_constant(_ZERO):
         return _as_layer("Conv", call, (None, 0))
-    if np.prod(weights.shape[1:]) > _MOST_PRODUCTS:
-        raise Unimplemented(
-            f"with a zero point at run time, it sums at most {_MOST_PRODUCTS} products"
-        )
+    if np.prod(weights.shape[1:]) > MOST_PRODUCTS:
+        complaint = f"with a zero point at run time, it sums at most {MOST_PRODUCTS} products"
+        raise Unimplemented(complaint)
     zero = views.reshape(graph, call.value(_ZERO), ())
     window = fields.convolution_fields(x.shape, weights.shape, call.attributes)
     for axis, along in enumerate(windows_of(Convolution, x, weights, **window), 2):
@@ -129,17 +126,14 @@ def _convolution(call: Call) -> Value:
 
 
 def _scaled(call: Call, a: list[Value | None], b: list[Value | None], bias: int) -> Value:
-    """Each factor is its bytes, its scale and its zero point."""
+    """A product in floats, plus any bias. Each factor is its bytes, scale and zero point."""
     graph, (a_scale, b_scale) = call.graph, (a[1], b[1])
     if not (a_scale and b_scale):
         raise InvalidArguments("a scale is missing")
     sums = _matmul(replace(call, inputs=[a[0], b[0], a[2], b[2]]))
-    for name, scale, axis in ("a_scale", a_scale, -2), ("b_scale", b_scale, -1):
-        if (
-            len(scale.shape) == 1
-            and scale.size != 1
-            and (axis == -2 or scale.size != sums.shape[-1])
-        ):
+    for name, scale in ("a_scale", a_scale), ("b_scale", b_scale):
+        is_vector = len(scale.shape) == 1 and scale.size != 1
+        if is_vector and (name == "a_scale" or scale.size != sums.shape[-1]):
             raise InvalidArguments(f"its {name} has the shape {scale.shape}, beside {sums.shape}")
     y = applied(graph, "mul", cast(graph, sums, DType.f32), applied(graph, "mul", a_scale, b_scale))
     y = applied(graph, "add", y, call.floats(bias)) if call.has(bias) else y
@@ -154,6 +148,10 @@ def dynamic_matmul(call: Call) -> Value:
     return _scaled(call, [*quantize_by_range(call.graph, call.x)], _given(call, 1, 2, 3), 4)
 
 
+def _matmul_to_float(call: Call) -> Value:
+    return _scaled(call, _given(call, 0, 2, 4), _given(call, 1, 3, 5), 6)
+
+
 def _attention(call: Call) -> list[Value]:
     call.take_only(9, "num_heads mask_filter_value scale unidirectional")
     joined = _scaled(call, _given(call, 0, 3, 6), _given(call, 1, 4, 7), 2)
@@ -165,8 +163,6 @@ IMPORTERS: dict[str, Importer] = {
     "DynamicQuantizeLinear": lambda call: quantize_by_range(call.graph, call.x),
     "MatMulInteger": _matmul,
     "com.microsoft.DynamicQuantizeMatMul": dynamic_matmul,
-    "com.microsoft.MatMulIntegerToFloat": lambda call: _scaled(
-        call, _given(call, 0, 2, 4), _given(call, 1, 3, 5), 6
-    ),
+    "com.microsoft.MatMulIntegerToFloat": _matmul_to_float,
     "com.microsoft.QAttention": _attention,
 }

@@ -36,11 +36,10 @@ def _convolution(
     window = fields_of(x.shape, tuple(map(int, weights.shape)), call.attributes)
     if call.are_constant(1, 2):
         return convolve(graph, kind, x, weights, call.floats_if_given(2), **window)
-    y = (
-        convolve(graph, kind, x, weights, None, **window)
-        if weights.is_constant
-        else convolve_by_tensor(graph, kind, *alike(call)[:2], **window)
-    )
+    if weights.is_constant:
+        y = convolve(graph, kind, x, weights, None, **window)
+    else:
+        y = convolve_by_tensor(graph, kind, *alike(call)[:2], **window)
     if not call.has(2):
         return y
     bias = views.reshape(graph, call.floats(2), (y.shape[1], *[1] * len(y.shape[2:])))
@@ -64,9 +63,8 @@ def _unpool(call: Call) -> Value:
     given = call.sizes(2) or fields.unpooled_shape(x.shape, call.attributes)
     shape = checks.integers("output_shape", given, len(x.shape), 0)
     zeros = views.filled(graph, (prod(shape),), np.zeros((), x.dtype.numpy))
-    places = indexing.up_to(
-        graph, places, prod(shape) - 1, "its indices must lie within the result"
-    )
+    complaint = "its indices must lie within the result"
+    places = indexing.up_to(graph, places, prod(shape) - 1, complaint)
     places, x = (views.reshape(graph, each, (x.size,)) for each in (places, x))
     return views.reshape(graph, indexing.put_elements(graph, zeros, places, x, 0), shape)
 

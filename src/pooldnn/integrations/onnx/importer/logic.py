@@ -30,14 +30,17 @@ def _logical(function: Callable[..., Formula]) -> Importer:
 
 
 def _is_infinite(call: Call) -> Value:
-    wanted = (call.get(f"detect_{name}", 1) for name in ("positive", "negative"))
-    # Nothing equals NaN.
-    high, low = (
-        sign * math.inf if on else math.nan for sign, on in zip((1, -1), wanted, strict=True)
-    )
-    return mapped(
-        call.graph, lambda x: x.then("equal", high).then("or", x.then("equal", low)), call.x
-    )
+    high = math.inf if call.get("detect_positive", 1) else math.nan  # nothing equals NaN
+    low = -math.inf if call.get("detect_negative", 1) else math.nan
+
+    def is_either(x: Formula) -> Formula:
+        return x.then("equal", high).then("or", x.then("equal", low))
+
+    return mapped(call.graph, is_either, call.x)
+
+
+def _is_nan(call: Call) -> Value:
+    return mapped(call.graph, lambda x: x.then("equal", x).then("xor", True), call.x)
 
 
 def _bitwise(function: Callable[..., Formula]) -> Importer:
@@ -70,8 +73,6 @@ IMPORTERS: dict[str, Importer] = {
     "BitwiseOr": _bitwise(lambda x, y: x.then("or", y)),
     "BitwiseXor": _bitwise(lambda x, y: x.then("xor", y)),
     "IsInf": _is_infinite,
-    "IsNaN": lambda call: mapped(
-        call.graph, lambda x: x.then("equal", x).then("xor", True), call.x
-    ),
+    "IsNaN": _is_nan,
     "Where": lambda call: mapped(call.graph, select, _condition(call), *alike(call, 1)),
 }

@@ -111,7 +111,7 @@ def _expand(call: Call) -> Value:
 
 
 def _broadcast(own: int, wanted: int) -> int:
-    """It asks whether an open size is 1 only where the two differ."""
+    """The size that two broadcast to. It asks whether an open one is 1 only if they differ."""
     if same(own, 1):
         return wanted
     return own if same(wanted, 1) or own == wanted or wanted == 1 else wanted

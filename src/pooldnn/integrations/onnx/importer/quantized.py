@@ -44,21 +44,19 @@ def _at_run_time(call: Call) -> list[Value] | None:
     scale, zero = call.floats(1), call.value(2) if call.has(2) else Value.of(np.zeros((), np.uint8))
     if x.dtype == DType.s32 or zero.dtype.numpy not in INTEGERS:
         return None
-    is_divisor, numbers = "Dequantize" not in call.operator, []
+    is_divisor = "Dequantize" not in call.operator
 
     def is_usable(scale: Formula) -> Formula:
         return (scale / scale if is_divisor else scale * 0 + 1).then("equal", 1)
 
-    complaint = "its scale is " + "zero or " * is_divisor + "not finite"
-    scale = indexing.required(call.graph, scale, is_usable, complaint)
-    for each in scale, zero:
-        shape = (
-            ()
-            if each.size == 1
-            else (x.shape[views.axis_of(x, axis)], *[1] * len(x.shape[axis:][1:]))
-        )
-        numbers.append(views.reshape(call.graph, each, shape))
-    return numbers
+    def shaped(numbers: Value) -> Value:
+        if numbers.size == 1:
+            return views.reshape(call.graph, numbers, ())
+        length, *after = x.shape[views.axis_of(x, axis) :]
+        return views.reshape(call.graph, numbers, (length, *[1] * len(after)))
+
+    complaint = "its scale is zero or not finite" if is_divisor else "its scale is not finite"
+    return [shaped(indexing.required(call.graph, scale, is_usable, complaint)), shaped(zero)]
 
 
 def _quantize_linear(call: Call) -> Value:
@@ -76,15 +74,14 @@ def _quantize_linear(call: Call) -> Value:
     return quantize(call.graph, cast(call.graph, units, x.dtype), _ONE, zero_point)
 
 
+def _in_reals(x: Formula, unit: Formula, zero: Formula) -> Formula:
+    return (x.cast(unit.dtype) - zero.cast(unit.dtype)) * unit
+
+
 def _dequantize_linear(call: Call) -> Value:
     if numbers := _at_run_time(call):
         wanted = parse_dtype(_named_dtype(call, "output_dtype", numbers[0].dtype.numpy))
-        return mapped(
-            call.graph,
-            lambda x, unit, zero: (x.cast(unit.dtype) - zero.cast(unit.dtype)) * unit,
-            *(call.data, *numbers),
-            dtype=wanted,
-        )
+        return mapped(call.graph, _in_reals, call.data, *numbers, dtype=wanted)
     scale, zero_point = _linear_scales(call, Form.of(call.data))
     if (dtype := _named_dtype(call, "output_dtype", scale.dtype)).kind != "f":
         raise Unimplemented(f"networks do not dequantize to {dtype}")
@@ -92,7 +89,7 @@ def _dequantize_linear(call: Call) -> Value:
 
 
 def _real(call: Call, index: int, axis: int | None = None) -> Value:
-    """An input that is followed by its scale and its zero point."""
+    """An input, dequantized by the scale and the zero point that follow it."""
     return dequantized_input(call, index, call.constant(index + 1), index + 2, axis)
 
 
@@ -102,9 +99,9 @@ def dequantized_input(call: Call, index: int, scale: Array, zero: int, axis: int
     return dequantize(call.graph, call.value(index), *scales)
 
 
-def _stored(call: Call, y: Value, index: int, like: int = 0) -> Value:
-    """Quantized by the scale at `index`. Without a zero point it has the type of input `like`."""
-    form = Form(y.shape, call.value(index + 1 if call.has(index + 1) else like).dtype.numpy)
+def _stored(call: Call, y: Value, index: int) -> Value:
+    """A result, quantized by the scale at `index`. With no zero point it has input 0's type."""
+    form = Form(y.shape, call.value(index + 1 if call.has(index + 1) else 0).dtype.numpy)
     scale = call.constant(index).astype(np.float32)
     scales = Scales.of(form, scale, call.constant_or(index + 1, None), None)
     return quantize(call.graph, y, *scales)
@@ -119,7 +116,7 @@ def as_operator(operator: str, call: Call, *inputs: Value | None) -> Value:
 
 
 def _bias(call: Call, index: int, *scales: Array | float) -> Value | None:
-    """Its unit is the product of the scales."""
+    """An optional bias of integers, whose unit is the product of the scales."""
     if not call.has(index):
         return None
     bias, unit = call.constant(index), np.ravel(prod(scales, start=_ONE)).astype(np.float32)
@@ -135,14 +132,10 @@ def _convolution(call: Call) -> Value:
     return _stored(call, as_operator("Conv", call, x, weights, bias), 6)
 
 
-def _factors(call: Call, *numbers: int) -> None:
-    """ONNX lets a matrix have a scale for each row or column in each of its batches."""
-    if any(np.size(each := call.constant_or(i, 0)) > 1 and each.ndim > 1 for i in numbers):
-        raise Unimplemented("its scales or zero points have several axes")
-
-
 def _matmul(call: Call) -> Value:
-    _factors(call, 1, 2, 4, 5)
+    # ONNX lets a matrix have a scale for each row or column in each of its batches.
+    if any(np.size(each := call.constant_or(i, 0)) > 1 and each.ndim > 1 for i in (1, 2, 4, 5)):
+        raise Unimplemented("its scales or zero points have several axes")
     return _stored(call, as_operator("MatMul", call, _real(call, 0, -2), _real(call, 3, -1)), 6)
 
 
@@ -169,9 +162,8 @@ def _concat(call: Call) -> Value:
 def _pool(operator: str, call: Call) -> Value:
     channels = -1 if call.get("channels_last", 0) else 1
     x = views.move_axis(call.graph, _real(call, 0), channels, 1)
-    return _stored(
-        call, views.move_axis(call.graph, as_operator(operator, call, x), 1, channels), 3
-    )
+    y = views.move_axis(call.graph, as_operator(operator, call, x), 1, channels)
+    return _stored(call, y, 3)
 
 
 def _softmax(call: Call) -> Value:

@@ -24,7 +24,7 @@ def _dtype(call: Call, default: DType) -> DType:
 
 
 def _drawn(draw: Callable[..., Array], call: Call) -> InNumPy:
-    """Of an input, it reads only the shape."""
+    """A tensor that `draw` fills, of the input's shape or the attribute's."""
     if call.has(0):
         shape, dtype = call.data.shape, _dtype(call, call.data.dtype)
     else:

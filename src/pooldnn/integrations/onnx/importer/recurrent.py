@@ -62,19 +62,16 @@ def imported(
     def state(index: int) -> Value:
         if not call.has(index):
             return zero_states(graph, (1, batch, sides * size), x.dtype)
-        given = _shaped(
-            call, index, (batch, sides, size) if is_batch_first else (sides, batch, size)
-        )
-        given = views.move_axis(graph, given, 1 - is_batch_first, 0)
+        shape = (batch, sides, size) if is_batch_first else (sides, batch, size)
+        given = views.move_axis(graph, _shaped(call, index, shape), 1 - is_batch_first, 0)
         return views.reshape(graph, given, (1, batch, sides * size))
 
     states = views.concat(graph, [state(_STATES + each) for each in range(kind.states)], 0)
     lengths = whole_lengths(graph, batch)
     if call.has(_LENGTHS):
         lengths = views.reshape(graph, _shaped(call, _LENGTHS, (batch,)), (1, batch))
-        lengths = indexing.up_to(
-            graph, lengths, steps, "its sequence_lens must lie between 0 and the number of steps"
-        )
+        complaint = "its sequence_lens must lie between 0 and the number of steps"
+        lengths = indexing.up_to(graph, lengths, steps, complaint)
     fields = {name: bool(call.get(name, 0)) for name in ("input_forget", "linear_before_reset")}
     y = recur(
         graph,
@@ -121,10 +118,8 @@ def _quantized_lstm(call: Call) -> list[Value]:
         require_finite(scale)
         allowed = {integers.shape[:1], integers.shape[::2]}
         if integers.ndim != 3 or {scale.shape, zero.shape} - allowed:
-            shapes = f"{integers.shape}, {scale.shape} and {zero.shape}"
-            raise InvalidArguments(
-                f"its {_NAMES[index]}, scale and zero point have the shapes {shapes}"
-            )
+            shapes = f"the shapes {integers.shape}, {scale.shape} and {zero.shape}"
+            raise InvalidArguments(f"its {_NAMES[index]}, scale and zero point have {shapes}")
         scale, zero = (each.reshape(len(each), -1, 1) for each in (scale, zero))
         inputs[index] = Value.of((integers.swapaxes(1, 2).astype(scale.dtype) - zero) * scale)
     sides, features, rows = (integers := call.constant(_W)).shape

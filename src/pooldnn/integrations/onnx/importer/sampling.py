@@ -17,7 +17,7 @@ from pooldnn.core.formula import Constant, Formula, select
 from pooldnn.core.symbols import called, exact_quotient, is_open
 from pooldnn.graph.ir import kernels
 from pooldnn.graph.ir.builder import Builder
-from pooldnn.graph.ir.values import Recipe, Value, inverse
+from pooldnn.graph.ir.values import Recipe, Shape, Value, inverse
 from pooldnn.graph.operators import indexing, sampling, views
 from pooldnn.graph.operators.elementwise import computed_in, mapped
 from pooldnn.graph.operators.quantization import rounded
@@ -66,7 +66,7 @@ def _resize(call: Call) -> Value:
 
 
 def _fixed_scale(axis: ResizedAxis) -> float | None:
-    """None where it changes with the open sizes."""
+    """An axis's scale, or None where it changes with the open sizes."""
     if axis.given_scale or not (is_open(axis.out) or is_open(axis.size)):
         return axis.scale
     whole = exact_quotient(axis.out, axis.size)
@@ -74,31 +74,19 @@ def _fixed_scale(axis: ResizedAxis) -> float | None:
 
 
 def _by_taps(call: Call, axes: list[ResizedAxis], given: Mapping[str, Any]) -> Value:
-    """An axis at a time, each output weighs the pixels that it reads."""
+    """Resize an axis at a time, with each output a weighted sum of the pixels that it reads."""
     graph, x, dtype = call.graph, call.data, call.data.dtype
     real, outside = computed_in(x) if dtype.size < 4 or dtype.is_float else DType.f64, []
     for axis in axes:
         if axis.size == 0:
             raise InvalidArguments(f"axis {axis.index} has no element to resize")
-        own = replace(axis, size=1, out=1)  # with no open size
-        own.taps(given)  # which checks the attributes now
-        shape = called(partial(count_of_taps, own, given), axis.size, axis.out), axis.out
-        after = (1,) * (len(x.shape) - 1 - axis.index)
-        pixels, weights, is_outside = (
-            Value(
-                form,
-                kind,
-                contents=Recipe(partial(part_of_taps, own, given, i), (axis.size, axis.out)),
-            )
-            for i, (form, kind) in enumerate(
-                (((1, *shape), DType.s32), ((1, *shape), real), ((axis.out, *after), DType.boolean))
-            )
-        )
-        outside += [is_outside] * (given["coordinate_transformation_mode"] == "tf_crop_and_resize")
+        taps, is_outside = _taps_of(axis, given, real, len(x.shape))
+        if given["coordinate_transformation_mode"] == "tf_crop_and_resize":
+            outside.append(is_outside)
         if given["mode"] == "nearest":
-            x = indexing.take(graph, x, views.reshape(graph, pixels, (axis.out,)), axis.index)
+            x = indexing.take(graph, x, views.reshape(graph, taps.indices, (axis.out,)), axis.index)
         else:
-            x = _blended_along(graph, x, axis.index, sampling.Taps(pixels, weights), real)
+            x = _blended_along(graph, x, axis.index, taps, real)
 
     def finished(y: Formula, *are_outside: Formula) -> Formula:
         for each in are_outside:
@@ -108,15 +96,31 @@ def _by_taps(call: Call, axes: list[ResizedAxis], given: Mapping[str, Any]) -> V
     return mapped(graph, finished, x, *outside, dtype=dtype if dtype.is_float else None)
 
 
+def _taps_of(
+    axis: ResizedAxis, given: Mapping[str, Any], real: DType, rank: int
+) -> tuple[sampling.Taps, Value]:
+    """`ResizedAxis.taps`, as values that are worked out anew for each set of sizes."""
+    own, sizes = replace(axis, size=1, out=1), (axis.size, axis.out)  # `own` has no open size
+    own.taps(given)  # which checks the attributes now
+
+    def part(number: int, shape: Shape, dtype: DType) -> Value:
+        recipe = Recipe(partial(part_of_taps, own, given, number), sizes)
+        return Value(shape, dtype, contents=recipe)
+
+    shape = 1, called(partial(count_of_taps, own, given), *sizes), axis.out
+    along = axis.out, *(1,) * (rank - 1 - axis.index)
+    taps = sampling.Taps(part(0, shape, DType.s32), part(1, shape, real))
+    return taps, part(2, along, DType.boolean)
+
+
 def _blended_along(graph: Builder, x: Value, axis: int, taps: sampling.Taps, real: DType) -> Value:
-    """The axes after it are the channels. If there are none, those before it are."""
+    """Blend along one axis. The channels are the axes after it, or else those before it."""
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     y = views.reshape(graph, x, (prod(before), x.shape[axis], prod(after)))
     order = (0, 2, 1) if after else (2, 0, 1)
     y = sampling.blended(graph, views.transpose(graph, y, order), taps, real)
-    return views.reshape(
-        graph, views.transpose(graph, y, inverse(order)), (*before, y.shape[2], *after)
-    )
+    shape = *before, y.shape[2], *after
+    return views.reshape(graph, views.transpose(graph, y, inverse(order)), shape)
 
 
 def _pictures(call: Call) -> Value:
@@ -137,9 +141,8 @@ def _grid_sample(call: Call) -> Value:
 def _roi_align(call: Call) -> Value:
     x, regions, images = _pictures(call), call.floats(1), call.value(2)
     if len(x.shape) != 4 or len(images.shape) != 1 or regions.shape != (*images.shape, 4):
-        raise InvalidArguments(
-            f"the shapes {x.shape}, {regions.shape} and {images.shape} do not fit"
-        )
+        shapes = f"{x.shape}, {regions.shape} and {images.shape}"
+        raise InvalidArguments(f"the shapes {shapes} do not fit")
     placing = call.choice("coordinate_transformation_mode", ("half_pixel", "output_half_pixel"))
     return sampling.align_regions(
         call.graph,

@@ -12,7 +12,7 @@ from pooldnn.core.formula import Argument, Formula, select
 from pooldnn.core.symbols import greatest, least
 from pooldnn.graph.ir import recipes
 from pooldnn.graph.ir.picking import Suppress
-from pooldnn.graph.ir.values import Value
+from pooldnn.graph.ir.values import Value, resized
 from pooldnn.graph.operators import indexing, views
 from pooldnn.graph.operators.elementwise import applied, cast, mapped
 from pooldnn.graph.operators.reduction import reduce
@@ -45,11 +45,16 @@ def _non_zero(call: Call) -> InNumPy:
     return InNumPy(_SIZED_BY_DATA, compute, [call.data], [((rank, None), DType.s64)])
 
 
-def _compress(call: Call) -> InNumPy:
+def _along_axis(call: Call) -> tuple[Value, int, tuple[int | None, ...]]:
+    """The input, flat if no axis is given, the axis, and the shape with that axis unknown."""
     x, axis = call.data, call.get("axis", None)
     x = views.reshape(call.graph, x, (x.size,)) if axis is None else x
     axis = views.axis_of(x, axis or 0)
-    shape = (*x.shape[:axis], None, *x.shape[axis + 1 :])
+    return x, axis, (*x.shape[:axis], None, *x.shape[axis + 1 :])
+
+
+def _compress(call: Call) -> InNumPy:
+    x, axis, shape = _along_axis(call)
 
     def compute(x: Array, kept: Array) -> list[Array]:
         return [x.compress(kept[: x.shape[axis]], axis)]
@@ -58,28 +63,19 @@ def _compress(call: Call) -> InNumPy:
 
 
 def _unique(call: Call) -> InNumPy:
-    x, axis = call.data, call.get("axis", None)
-    x = views.reshape(call.graph, x, (x.size,)) if axis is None else x
-    axis = views.axis_of(x, axis or 0)
-    counts = ((None,), DType.s64)
-    results = (
-        ((*x.shape[:axis], None, *x.shape[axis + 1 :]), x.dtype),
-        counts,
-        ((x.shape[axis],), DType.s64),
-        counts,
-    )
-    return InNumPy(
-        _SIZED_BY_DATA, partial(in_numpy.distinct, axis, call.get("sorted", 1)), [x], results
-    )
+    x, axis, shape = _along_axis(call)
+    per_distinct, per_element = ((None,), DType.s64), ((x.shape[axis],), DType.s64)
+    results = (shape, x.dtype), per_distinct, per_element, per_distinct
+    compute = partial(in_numpy.distinct, axis, call.get("sorted", 1))
+    return InNumPy(_SIZED_BY_DATA, compute, [x], results)
 
 
 def _suppression(call: Call) -> InNumPy:
     graph = call.graph
     boxes, scores = (cast(graph, call.floats(i), DType.f32) for i in (0, 1))
     if len(scores.shape) != 3 or boxes.shape != (scores.shape[0], scores.shape[2], 4):
-        raise InvalidArguments(
-            f"boxes of the shape {boxes.shape} do not fit scores of {scores.shape}"
-        )
+        complaint = f"do not fit scores of {scores.shape}"
+        raise InvalidArguments(f"boxes of the shape {boxes.shape} {complaint}")
     (most,), (first, second) = call.sizes(2, [0]), views.split(graph, boxes, 2, [2, 2])
     if call.get("center_point_box", 0):
         corners = [
@@ -87,17 +83,17 @@ def _suppression(call: Call) -> InNumPy:
         ]
     else:
         corners = [applied(graph, each, first, second) for each in ("minimum", "maximum")]
-    limits = [
-        views.reshape(graph, call.floats(index), (1, 1))
-        if call.has(index)
-        else Value.of(np.full((1, 1), usual, np.float32))
-        for index, usual in ((4, -np.inf), (3, 0))
-    ]
+
+    def threshold(index: int, default: float) -> Value:
+        if call.has(index):
+            return views.reshape(graph, call.floats(index), (1, 1))
+        return Value.of(np.full((1, 1), default, np.float32))
+
+    score, overlap = threshold(4, -np.inf), threshold(3, 0)
     op = Suppress(formula=Argument(0, DType.s64), count=least(greatest(most, 0), scores.shape[2]))
-    kept = graph.add(op, scores, views.concat(graph, corners, 2), views.concat(graph, limits, 1))
-    return InNumPy(
-        _SIZED_BY_DATA, in_numpy.chosen_boxes, [kept, limits[1]], [((None, 3), DType.s64)]
-    )
+    limits = views.concat(graph, [score, overlap], 1)
+    kept = graph.add(op, scores, views.concat(graph, corners, 2), limits)
+    return InNumPy(_SIZED_BY_DATA, in_numpy.chosen_boxes, [kept, overlap], [((None, 3), DType.s64)])
 
 
 def _one_hot(call: Call) -> Value:
@@ -107,16 +103,11 @@ def _one_hot(call: Call) -> Value:
         raise invalid("depth", depth, "must be at least 1")
     axis = views.axis_of(Value((*indices.shape, 1), DType.s64), call.get("axis", -1))
     indices = views.reshape(graph, indices, (*indices.shape[:axis], 1, *indices.shape[axis:]))
-    places = indexing.places(
-        graph, (*indices.shape[:axis], depth, *indices.shape[axis + 1 :]), axis
-    )
+    places = indexing.places(graph, resized(indices.shape, axis, depth), axis)
 
-    def chosen(
-        index: Formula, place: Formula, depth: Formula, off: Formula, on: Formula
-    ) -> Formula:
-        return select(
-            index.then("equal", place).then("or", (index + depth).then("equal", place)), on, off
-        )
+    def chosen(index: Formula, place: Formula, n: Formula, off: Formula, on: Formula) -> Formula:
+        is_on = index.then("equal", place).then("or", (index + n).then("equal", place))
+        return select(is_on, on, off)
 
     values = views.split(graph, views.reshape(graph, call.value(2), (2,)), 0, [1, 1])
     return mapped(graph, chosen, indices, places, recipes.listed(depth, DType.s64), *values)

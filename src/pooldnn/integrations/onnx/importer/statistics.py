@@ -39,7 +39,7 @@ _OF_SIZES |= {"max": partial(_extreme, max), "min": partial(_extreme, min)}
 def _reduce(
     kind: str, call: Call, before: Curve | None = None, after: Curve | None = None
 ) -> Value:
-    """A function of each element may come `before`, and one of each result `after`."""
+    """A reduction, with any function of each element `before`, and of each result `after`."""
     graph, x = call.graph, call.x if kind in ("norm", "log_sum_exp") or after else call.data
     every = () if call.get("noop_with_empty_axes", 0) else range(len(x.shape))
     axes, keep = call.integers(1) or every, bool(call.get("keepdims", 1))
@@ -68,7 +68,7 @@ def _running_sum(call: Call) -> Value:
 
 
 def _unit_length(call: Call) -> Value:
-    """A vector of zeros stays one."""
+    """LpNormalization, which leaves a vector of zeros as it is."""
     graph, x, p = call.graph, call.x, call.get("p", 2)
     if p not in (1, 2):
         raise invalid("p", p, "must be 1 or 2")
@@ -85,21 +85,23 @@ def _batch(call: Call) -> Value:
     if call.get("training_mode", 0):
         raise Unimplemented("it is in training mode")
     if not call.are_constant(1, 2, 3, 4):
-        shape = -1, *[1] * (len(call.x.shape) - 2)
-        scale, bias, mean, variance = (
-            views.reshape(call.graph, call.floats(i), shape) for i in range(1, 5)
-        )
-        factor = mapped(
-            call.graph,
-            lambda k, v: k / (v + _epsilon(call)).then("sqrt"),
-            scale,
-            variance,
-            dtype=computed_in(call.x),
-        )
-        return mapped(call.graph, lambda x, m, k, b: (x - m) * k + b, call.x, mean, factor, bias)
+        return _batch_by_tensors(call)
     gain, shift, *moments = map(call.constant, range(1, 5))
     affine = normalization.Affine(gain, shift, _epsilon(call))
     return normalization.batch_norm(call.graph, call.x, moments[0], moments[1], affine)
+
+
+def _batch_by_tensors(call: Call) -> Value:
+    """BatchNormalization whose parameters are not all constants."""
+    graph, x, epsilon = call.graph, call.x, _epsilon(call)
+    shape = -1, *[1] * (len(x.shape) - 2)
+    scale, bias, mean, variance = (views.reshape(graph, call.floats(i), shape) for i in range(1, 5))
+
+    def over_deviation(scale: Formula, variance: Formula) -> Formula:
+        return scale / (variance + epsilon).then("sqrt")
+
+    factor = mapped(graph, over_deviation, scale, variance, dtype=computed_in(x))
+    return mapped(graph, lambda x, m, k, b: (x - m) * k + b, x, mean, factor, bias)
 
 
 def _affine(call: Call) -> normalization.Affine:
