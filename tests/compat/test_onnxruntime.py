@@ -103,7 +103,7 @@ def test_a_run_in_the_background_reports_any_exception(path):
 
 def test_a_binding_needs_an_output_and_forgets_the_results_of_those_it_clears(path):
     session = ort.InferenceSession(path)
-    binding = session.io_binding()
+    binding = ort.IOBinding(session)
     for name, x in FEED.items():
         binding.bind_cpu_input(name, x)
     binding.bind_output("y")

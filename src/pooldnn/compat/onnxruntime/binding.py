@@ -91,7 +91,7 @@ class OrtValue:
 class IOBinding:
     """The inputs and outputs of `run_with_iobinding`. Results are copied into bound outputs."""
 
-    def __init__(self) -> None:
+    def __init__(self, session: object) -> None:  # any session can run it
         self._inputs: dict[str, Any] = {}
         self._outputs: dict[str, OrtValue | None] = {}
         self._results: list[OrtValue] = []

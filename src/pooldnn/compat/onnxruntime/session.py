@@ -125,7 +125,7 @@ class InferenceSession(OwnCopy):
 
     def io_binding(self) -> IOBinding:
         """A binding with no tensors yet."""
-        return IOBinding()
+        return IOBinding(self)
 
     def run_with_iobinding(
         self, iobinding: IOBinding, run_options: RunOptions | None = None
