@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,20 +9,15 @@ import numpy as np
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.integrations.onnx.corrections.operation import Correction, Operation, Outputs
+from pooldnn.integrations.onnx.fields import flattened_shape
 
 
 def _slice(
     op: Operation, x: Array, starts: Array, ends: Array, axes: Array | None = None, *steps: Any
 ) -> Outputs:
-    """Going backwards from before the first element, Python takes nothing and ONNX that one."""
+    """Slice that takes the first element going backwards from before it, as Python does not."""
     sizes = np.array(x.shape)[slice(starts.size) if axes is None else axes]
     return op.uncorrected(x, np.maximum(starts, -sizes), ends, axes, *steps)
-
-
-def _flatten(op: Operation, x: Array) -> Outputs:
-    if abs(axis := op.get("axis", 1)) > x.ndim:
-        raise invalid("axis", axis, f"the input has {x.ndim} axes")
-    return (x.reshape(prod(x.shape[:axis]), prod(x.shape[axis:])),)
 
 
 def _one_hot(op: Operation, indices: Array, depth: Array, values: Array) -> Outputs:
@@ -38,7 +32,7 @@ def _top_k(op: Operation, x: Array, k: Array) -> Outputs:
 
 
 def _sequence_insert(op: Operation, sequence: list[Array], x: Array, at: Any = None) -> Outputs:
-    """ONNX's own takes the place at the end for the one at the start."""
+    """SequenceInsert that can insert at the end, which ONNX's own takes for the start."""
     index = len(sequence) if at is None else at.item()
     if abs(index) > len(sequence):
         raise invalid("position", index, f"the sequence has {len(sequence)} tensors")
@@ -52,7 +46,7 @@ def _element(op: Operation, optional: Any) -> Outputs:
 
 
 CORRECTIONS: dict[str, Correction] = {
-    "Flatten": _flatten,
+    "Flatten": lambda op, x: (x.reshape(flattened_shape(x.shape, op.attributes)),),
     "OneHot": _one_hot,
     "SequenceInsert": _sequence_insert,
     "Slice": _slice,

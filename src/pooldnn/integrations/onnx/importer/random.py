@@ -24,11 +24,11 @@ def _dtype(call: Call, default: DType) -> DType:
 
 
 def _drawn(draw: Callable[..., Array], call: Call) -> InNumPy:
-    """Of an input, it reads only the shape."""
+    """A tensor that `draw` fills, of the input's shape or the attribute's."""
     if call.has(0):
         shape, dtype = call.data.shape, _dtype(call, call.data.dtype)
     else:
-        shape = tuple(checks.integer("shape", n, 0) for n in call.attributes["shape"])
+        shape = tuple(checks.integer("shape", n, 0) for n in call.required("shape"))
         dtype = _dtype(call, DType.f32)
     numbers = partial(draw, call.attributes, call.generator())
 
