@@ -277,3 +277,12 @@ def test_each_chunk_is_read_once(pooldnn, monkeypatch, target):
     pooldnn("run", "in.zarr", target, *HALVE, "--axes=1,2")
     assert sum(key.startswith("c/") for key in keys) == 15
     assert_array_equal((np.load if "npy" in target else tifffile.imread)(target), blocks(x).max(-1))
+
+
+@pytest.mark.parametrize("dims", [("day", "station"), ("x", "y")])
+def test_a_zarr_array_that_is_no_image_becomes_netcdf(pooldnn, dims):
+    zarr.create_array("in.zarr", data=GREY, dimension_names=dims, attributes={"seed": 2**70})
+    pooldnn("run", "in.zarr", "out.nc", *HALVE)
+    with xr.open_dataarray("out.nc") as result:
+        assert (result.dims, result.attrs) == (dims, {"seed": str(2**70)})
+        assert_array_equal(result, dnn.max_pool(GREY, 2))

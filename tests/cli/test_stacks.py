@@ -153,3 +153,18 @@ def test_an_ome_zarr_group_is_not_left_with_a_wrong_voxel_size(pooldnn, version)
     for name in "in.zarr/0", "in.npy":
         assert "level" in pooldnn("run", name, "in.zarr/1", *HALVE, code=2)
     assert_array_equal(zarr.load("in.zarr/1"), GREY[::4, ::4])
+
+
+@pytest.mark.parametrize("target", ["out.tif", "out.png"])
+def test_a_pixel_size_of_zero_is_unknown(pooldnn, target):
+    tifffile.imwrite("in.ome.tif", GREY, metadata={"PhysicalSizeX": 0.0, "PhysicalSizeY": 0.0})
+    pooldnn("run", "in.ome.tif", target, *HALVE)
+    with Image.open(target) as picture:
+        assert_array_equal(picture, halved(GREY))
+
+
+def test_a_depth_of_zero_is_unknown(pooldnn):
+    metadata = {"axes": "TZCYX", "unit": "um", "spacing": 0, "zorigin": 1}
+    tifffile.imwrite("in.tif", TZCYX, imagej=True, metadata=metadata)
+    pooldnn("run", "in.tif", "out.tif", *CUBE)
+    assert_array_equal(tifffile.imread("out.tif"), BINNED)

@@ -28,12 +28,17 @@ def spacing_of(resolution: tuple[float, float], unit: str, orientation: int) -> 
     return {letter: Step(1 / count, unit) for letter, count in pairs if count > 0}
 
 
+def resolution_of(spacing: dict[str, Step]) -> list[float] | None:
+    """The pixels in one unit, across and down. Programs write a size of 0 for an unknown one."""
+    sizes = [spacing[letter].size if letter in spacing else 0 for letter in "XY"]
+    return [1 / size for size in sizes] if min(sizes) > 0 else None
+
+
 def dots_per_inch(spacing: dict[str, Step]) -> tuple[float, ...] | None:
-    """Across and down, if both are in a unit of length."""
-    steps = [spacing.get(letter, Step(1, "")) for letter in "XY"]
-    if any(step.unit not in _PER_INCH for step in steps):
+    """The resolution across and down, if both are known in a unit of length."""
+    if not resolution_of(spacing) or any(spacing[at].unit not in _PER_INCH for at in "XY"):
         return None
-    return tuple(_PER_INCH[step.unit] / step.size for step in steps)
+    return tuple(_PER_INCH[spacing[at].unit] / spacing[at].size for at in "XY")
 
 
 def opaque(colours: Array) -> Array:

@@ -67,7 +67,7 @@ def coordinates_of(path: Path, result: Result) -> Any:
             if variable.dtype.kind == "f" and not np.isnan(variable.values).any():
                 variable.encoding["_FillValue"] = None
         return coords
-    dims = dict(zip(meaning.letters, cf.dims_of(meaning), strict=True))
+    dims = dict(zip(meaning.letters, cf.dims_of(meaning), strict=False))
     counts = dict(zip(meaning.letters, map(np.arange, result.shape), strict=False))
     for letter, step in meaning.spacing.items():
         if letter in dims:

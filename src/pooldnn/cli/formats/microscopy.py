@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from pooldnn.cli.formats.base import Result
+from pooldnn.cli.formats.colours import resolution_of
 from pooldnn.cli.formats.grid import is_pooled
 from pooldnn.cli.formats.meaning import Meaning, Packing, Step
 from pooldnn.core.errors import InvalidArguments
@@ -83,9 +84,8 @@ def options(name: str, result: Result) -> dict[str, Any]:
     metadata = (_for_imagej if name == IMAGEJ else _for_ome)(result, pooled)
     if letters and set(letters) <= set("TZCYXS"):
         metadata["axes"] = letters
-    spacing = result.meaning.spacing
     if name == IMAGEJ and "unit" in metadata:  # which is that of the resolution
-        resolution = [1 / spacing[letter].size for letter in "XY"]
+        resolution = resolution_of(result.meaning.spacing)
         return {"metadata": metadata, "resolution": resolution, "resolutionunit": "none"}
     return {"metadata": metadata}
 
@@ -104,7 +104,7 @@ def _for_imagej(result: Result, pooled: set[str]) -> dict[str, Any]:
     for letter, step in meaning.spacing.items():
         if size := {"Z": "spacing", "T": "finterval"}.get(letter):
             metadata[size] = step.size
-        if (origin := f"{letter.lower()}origin") in metadata:
+        if (origin := f"{letter.lower()}origin") in metadata and step.size:
             metadata[origin] = 0.5 - step.start / step.size
     return {name: _escaped(x) if name.islower() else x for name, x in metadata.items()}
 

@@ -106,11 +106,15 @@ def _write_variable(file: Any, result: Result) -> None:
 
 
 def _storable(attrs: dict[Any, Any]) -> dict[Any, Any]:
-    """An attribute is text or a row of numbers, so anything else of a Zarr store's becomes JSON."""
+    """The attributes, with JSON for each that is neither text nor numbers, as Zarr's may be."""
+
+    def fits(item: Any) -> bool:
+        if type(item) is int:
+            return -(2**63) <= item < 2**64
+        return not isinstance(item, bool | list | dict | None)
 
     def is_plain(x: Any) -> bool:
         items = x if isinstance(x, list) else [x]
-        kinds = {isinstance(item, str) for item in items}
-        return len(kinds) == 1 and not any(isinstance(i, bool | list | dict | None) for i in items)
+        return len({isinstance(item, str) for item in items}) == 1 and all(map(fits, items))
 
     return {name: x if is_plain(x) else json.dumps(x) for name, x in attrs.items()}

@@ -14,7 +14,7 @@ import numpy as np
 from pooldnn.cli.formats import coordinates, meaning as parts, microscopy
 from pooldnn.cli.formats.base import Result, cannot_store, only
 from pooldnn.cli.formats.cf import as_json
-from pooldnn.cli.formats.colours import dots_per_inch
+from pooldnn.cli.formats.colours import dots_per_inch, resolution_of
 from pooldnn.cli.formats.meaning import Source
 from pooldnn.cli.formats.sidecars import replacing_image
 from pooldnn.cli.formats.values import Holds
@@ -157,9 +157,8 @@ def _layout(result: Result) -> dict[str, Any]:
         options["extratags"].append((NODATA_TAG, "s", 0, str(marker), True))
     if dpi := dots_per_inch(meaning.spacing):
         options |= {"resolution": dpi, "resolutionunit": "inch"}
-    elif {"X", "Y"} <= meaning.spacing.keys():
-        counts = [1 / meaning.spacing[letter].size for letter in "XY"]
-        options |= {"resolution": counts, "resolutionunit": "none"}
+    elif resolution := resolution_of(meaning.spacing):
+        options |= {"resolution": resolution, "resolutionunit": "none"}
     return options | {"iccprofile": meaning.profile}
 
 
