@@ -134,3 +134,9 @@ def test_an_output_too_large_to_allocate_is_out_of_memory(side):
         with pytest.raises(dnn.Error) as caught:
             call()
         assert caught.value.status == dnn.Status.out_of_memory
+
+
+def test_a_convolution_names_the_dtype_of_a_narrow_out():
+    x, w = np.ones((1, 2, 5, 5), np.float32), np.ones((3, 2, 3, 3), np.float32)
+    with pytest.raises(dnn.InvalidArguments, match="dtype float16, but the result has"):
+        dnn.conv(x, w, out=np.empty((1, 3, 3, 3), np.float16))

@@ -76,3 +76,11 @@ def test_out_is_checked_and_filled(monkeypatch):
 def test_a_mapped_file_is_not_copied_whole(tmp_path, dtype):
     x = np.memmap(tmp_path / "frame.raw", dtype, "w+", shape=(4096, 4096))
     assert peak_bytes(dnn.max_pool, x, 8) < x.nbytes / 4
+
+
+@pytest.mark.parametrize("ceil_mode", [True, 1, np.True_, np.array(True)])
+def test_a_border_is_read_for_the_kernels_however_ceil_mode_is_spelt(monkeypatch, ceil_mode):
+    options = {"padding_mode": "edge", "axes": (1, 2), "engine": REFERENCE}
+    expected = dnn.max_pool(X, 3, 3, 1, ceil_mode=True, **options)
+    monkeypatch.delattr(pieces, "pool_whole")  # which would run on the slow reference
+    assert_array_equal(dnn.max_pool(X, 3, 3, 1, ceil_mode=ceil_mode, **options), expected)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -42,6 +43,13 @@ def readable(field: str, given: Any) -> Array:
     """Any array-like, as an array that a kernel can read."""
     is_ready = type(given) is np.ndarray and given.dtype.isnative and given.flags.aligned
     return given if is_ready else as_array(field, given)
+
+
+layout_of: Callable[[Array], Layout] = attrgetter("shape", "strides", "dtype")
+
+
+def has_form(layout: Layout, shape: tuple[int, ...], dtype: DType) -> bool:
+    return layout[0] == shape and layout[2] == dtype.numpy
 
 
 def empty(shape: tuple[int, ...], dtype: DType) -> Array:

@@ -87,14 +87,18 @@ def _coefficients(
 ) -> Array:
     """A list has no dtype of its own, so it takes the first that loses no integer of it."""
     array = arrays.readable(field, given)
-    for dtype in allowed(parse_dtype(x.dtype)) if isinstance(given, list | tuple) else ():
+    for dtype in (
+        allowed(parse_dtype(x.dtype, "x.dtype")) if isinstance(given, list | tuple) else ()
+    ):
         converted = cast(array, dtype)
         if dtype.is_float or np.array_equal(converted, array):
             return converted
     return array
 
 
-def _describe(shape: Ints, byte_strides: Ints, dtype: DType) -> MemoryDesc:
+def _describe(layout: arrays.Layout) -> MemoryDesc:
+    shape, byte_strides, numpy_dtype = layout
+    dtype = parse_dtype(numpy_dtype, "x.dtype")
     each_axis_alone = Folding(tuple((axis,) for axis in range(len(shape))), looped=0)
     return each_axis_alone.desc(shape, tuple(step // dtype.size for step in byte_strides), dtype)
 
@@ -109,19 +113,17 @@ class _Call:
         kind: type[BaseConvolutionDesc],
         x_layout: arrays.Layout,
         w_shape: Ints,
-        out_layout: tuple[Ints, Ints] | None,
+        out_layout: arrays.Layout | None,
     ) -> None:
-        options, (shape, strides, numpy_dtype) = dict(options), x_layout
+        options, shape = dict(options), x_layout[0]
         if not 3 <= len(shape) <= 5 or len(w_shape) != len(shape):
             raise InvalidArguments(
                 f"x has shape {shape} and w has {w_shape}, but both need two leading axes "
                 "and then the same one to three spatial axes"
             )
-        src = _describe(shape, strides, parse_dtype(numpy_dtype, "x.dtype"))
-        asked, options["attr"] = (
-            options.pop("dtype"),
-            Attributes(precision=options.pop("precision")),
-        )
+        src = _describe(x_layout)
+        options["attr"] = Attributes(precision=options.pop("precision"))
+        asked = options.pop("dtype")
         self.dtype = src.dtype if asked is None else parse_dtype(asked)
         groups = checks.integer("groups", options["groups"])
         channels = w_shape[1] * groups if kind is DeconvolutionDesc else w_shape[0]
@@ -129,8 +131,8 @@ class _Call:
         dst = dense_like(src, desc.dst_desc.dims, self.dtype)
         self.shape, order = dst.dims, memory_order(dst.dims, dst.strides)
         self.new_result = arrays.allocator(self.shape, order, self.dtype)
-        if out_layout and out_layout[0] == self.shape:  # a wrong `out` is refused before the run
-            dst = _describe(*out_layout, self.dtype)
+        if out_layout and arrays.has_form(out_layout, self.shape, self.dtype):
+            dst = _describe(out_layout)  # any other is refused before the run
         self.pd = PrimitiveDesc(desc.model_copy(update={"dst": dst}), engine)
 
     @cached_property
@@ -165,7 +167,7 @@ def _run(
     elif bias is not None:
         bias = _coefficients("bias", bias, x, bias_dtypes)
     y = None if out is None else arrays.as_output(out)
-    layouts = (x.shape, x.strides, x.dtype), w.shape, None if y is None else (y.shape, y.strides)
+    layouts = arrays.layout_of(x), w.shape, None if y is None else arrays.layout_of(y)
     call = _call(options, arrays.engine_or_default(engine), kind, *layouts)
     if y is None:
         out = y = call.new_result()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from operator import attrgetter, is_
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from pooldnn.core.layouts import DESCRIBED_RANKS, dense_strides, require_distinc
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.dot_attention.desc import AttentionDesc
 from pooldnn.functional import arrays
-from pooldnn.functional.arrays import Layout
+from pooldnn.functional.arrays import Layout, layout_of
 from pooldnn.matrix_product.desc import MatMulDesc
 from pooldnn.runtime.array_calls import layouts_reader
 from pooldnn.runtime.call import KernelCall, Launch, Place
@@ -41,7 +41,7 @@ def matmul(
     given = a, b
     a, b = arrays.readable("a", a), arrays.readable("b", b)
     y = None if out is None else arrays.as_output(out)
-    layouts = _layout(a), _layout(b), None if y is None else _layout(y)
+    layouts = layout_of(a), layout_of(b), None if y is None else layout_of(y)
     call = _matmul({"precision": precision}, arrays.engine_or_default(engine), *layouts)
     if y is not None:
         arrays.check_output(y, call.shape, call.dtype, a=a, b=b)
@@ -78,14 +78,11 @@ def attention(
     if mask is not None:
         given.append(arrays.readable("mask", mask))
     options = {"causal": causal, "scale": scale, "precision": precision}
-    call = _attention(options, arrays.engine_or_default(engine), *map(_layout, given))
+    call = _attention(options, arrays.engine_or_default(engine), *map(layout_of, given))
     call.run(y := call.new_result(), *given)
     if all(map(is_, given, arguments)) and type(causal) is bool and isinstance(scale, float | None):
         call.remember(*arguments)
     return y
-
-
-_layout: Callable[[Array], Layout] = attrgetter("shape", "strides", "dtype")
 
 
 class _Matrices:
@@ -196,7 +193,7 @@ def _matmul(options: dict[str, Any], engine: Engine, *layouts: Any) -> _Call:
     batch = _batch({each.name: each.shape[:-2] for each in factors}, factors)
     shape, dtype = batch + a.shape[-2:-1] + b.shape[1:][-1:], _promoted(factors)
     # A wrong `out` is refused before the run.
-    is_given = layouts[2] and layouts[2][::2] == (shape, dtype.numpy) and 0 not in shape
+    is_given = layouts[2] and arrays.has_form(layouts[2], shape, dtype) and 0 not in shape
     y = _Matrices("out", layouts[2] if is_given else _dense(shape, dtype))
     if len(b.axes) == 1:
         b.axes.append((1, 0))

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from pooldnn.core import checks
 from pooldnn.core.descriptor import axes_of
 from pooldnn.core.dtypes import Array
 from pooldnn.core.layouts import dense_strides
@@ -39,8 +40,9 @@ class Span:
 def kernels_lack_border(options: Options) -> bool:
     """Whether a call needs its padding read for it, as when `ceil_mode` overhangs that."""
     mode, stride = options.get("padding_mode", "constant"), options.get("stride")
-    overhangs = options.get("ceil_mode") is True and not (type(stride) is int and stride == 1)
-    return overhangs and isinstance(mode, str) and mode != "constant"
+    if not isinstance(mode, str) or mode == "constant" or (type(stride) is int and stride == 1):
+        return False
+    return checks.flag("ceil_mode", arrays.plain(options["ceil_mode"]))
 
 
 class Tiling:
