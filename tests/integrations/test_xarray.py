@@ -160,3 +160,20 @@ def test_a_rolling_quantile_is_numpys(chunks):
     wanted = series.rolling(time=7).construct("window").quantile(0.9, "window")
     given = series.chunk(time=chunks) if chunks else series
     np.testing.assert_allclose(given.dnn.rolling(time=7, min_periods=1).quantile(0.9), wanted)
+
+
+def test_a_quantile_of_no_numbers():
+    data = ocean(np.random.default_rng(0))
+    assert data.dnn.coarsen(lat=7, boundary="trim").quantile(0.5).shape == (7, 0, 9)
+    assert data[:0].dnn.rolling(lat=2).quantile(0.5).shape == (0, 6, 9)
+    for windows in data.time.dnn.rolling(time=2), data.time.dnn.coarsen(time=7):
+        with pytest.raises(dnn.InvalidArguments, match=r"datetime64.* has no quantile"):
+            windows.quantile(0.5)
+
+
+def test_a_reductions_own_arguments_are_checked():
+    windows = ocean(np.random.default_rng(0)).dnn.rolling(lat=2)
+    with pytest.raises(dnn.InvalidArguments, match="q=None"):
+        windows.quantile(None)
+    with pytest.raises(dnn.InvalidArguments, match="min_count='2'"):
+        windows.sum(min_count="2")

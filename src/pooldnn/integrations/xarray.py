@@ -76,7 +76,9 @@ class Windows(ABC):
         self, q: float, keep_attrs: bool | None = None, *, skipna: bool | None = None
     ) -> Any:
         """Each window's quantile `q`, from 0 to 1, interpolated as in NumPy."""
-        return self._reduce("quantile", keep_attrs, skipna=skipna, quantile=q)
+        return self._reduce(
+            "quantile", keep_attrs, skipna=skipna, quantile=checks.real("q", plain(q))
+        )
 
     def var(
         self, keep_attrs: bool | None = None, *, skipna: bool | None = None, ddof: int = 0
@@ -93,6 +95,7 @@ class Windows(ABC):
     def _reduce(self, name: str, keep_attrs: bool | None, **given: Any) -> Any:
         data, options = self._data, {key: plain(x) for key, x in given.items() if x is not None}
         checks.flag("skipna", options.get("skipna", True))
+        checks.integer("min_count", options.get("min_count", 0), 0)
         keeps = xr.get_options()["keep_attrs"] if keep_attrs is None else keep_attrs
 
         def reduced(variable: Any) -> Any:
@@ -160,6 +163,7 @@ class _Coarsen(Windows):
             elif rest := length % size:
                 kept = kept.isel({dim: slice(length - rest) if is_left else slice(rest, None)})
         if not _holds_numbers(kept):
+            name, options = _for_xarray(name, kept, options)
             return variable.coarsen(sizes, name, self._boundary, self._side, **options).data
         dtype, is_padded = variable.dtype, any(map(any, padding.values()))
         if dtype.kind != "f" and is_padded:  # as xarray makes room for NaN
@@ -192,6 +196,7 @@ class _Rolling(Windows):
 
     def _values(self, name: str, variable: Any, sizes: dict[Any, int], options: Options) -> Any:
         if not _holds_numbers(variable):
+            name, options = _for_xarray(name, variable, options)
             rolling = xr.DataArray(variable).rolling(sizes, self._fewest, self._center)
             return getattr(rolling, name)(**options).data
         windows = {}
@@ -207,6 +212,15 @@ class _Rolling(Windows):
 def _holds_numbers(variable: Any) -> bool:
     dtype = variable.dtype
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf" and variable.size > 0
+
+
+def _for_xarray(name: str, variable: Any, options: Options) -> tuple[str, Options]:
+    """The reduction to leave to xarray. It has no quantile, but of nothing that is the median."""
+    if name != "quantile":
+        return name, options
+    if variable.size:
+        raise InvalidArguments(f"a variable of {variable.dtype} has no quantile; drop it first")
+    return "median", {}
 
 
 def _pooled(
