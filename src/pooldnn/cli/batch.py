@@ -10,7 +10,8 @@ from pathlib import Path
 
 from pooldnn.cli import report
 from pooldnn.cli.benchdnn import Problem, parse_problem, read_batch
-from pooldnn.cli.output import destination, progress_bar, replacing
+from pooldnn.cli.output import destination, replacing
+from pooldnn.cli.progress import progress_bar
 from pooldnn.cli.settings import Settings
 from pooldnn.core import checks
 from pooldnn.core.errors import InvalidArguments, invalid
@@ -19,7 +20,7 @@ from pooldnn.runtime.engine import Engine
 
 
 def gathered(texts: Sequence[str], files: Sequence[Path], batch_size: int) -> list[Problem]:
-    """A `batch_size` of 0 leaves each problem its own."""
+    """The problems of the command line and of its files. A `batch_size` of 0 keeps their own."""
     problems = [*map(_listed_problem, texts), *(p for path in files for p in read_batch(path))]
     if not problems:
         raise InvalidArguments("give a problem, such as mb1ic64_ih112kh3sh2ph1, or --batch FILE")
@@ -38,7 +39,7 @@ def _listed_problem(text: str) -> Problem:
 
 
 def require_implementation(impl: str, engine: Engine) -> None:
-    """A misspelt name must not pass as a run in which every problem is skipped."""
+    """Refuse a misspelt `--impl`, which would pass as a run in which every problem is skipped."""
     desc = Settings.parse("max", "abx", "f32").describe(parse_problem("ic1iw1kw1"))
     names = [candidate.name for candidate in candidates(desc, engine)]
     if not any(impl in name for name in names):
@@ -47,12 +48,12 @@ def require_implementation(impl: str, engine: Engine) -> None:
 
 def measure_all(
     problems: Sequence[Problem],
-    measure: Callable[[Problem], report.Result],
+    measure: Callable[[Problem], report.Measurement],
     csv: Path | None,
     json: Path | None,
     inputs: Sequence[Path],
 ) -> Counter[str]:
-    """Print a line for each, write the reports, and count the problems by their status."""
+    """Print a line for each problem, write the reports, and count the problems by their status."""
     if csv and json and destination(csv) == destination(json):
         raise InvalidArguments(f"--csv and --json both name {csv}")
     results = []
@@ -65,11 +66,9 @@ def measure_all(
         ]
         print(report.HEADING, flush=True)
         with progress_bar() as progress:
-            task = progress.add_task("", total=len(problems))
-            for problem in problems:
+            for problem in progress.track(problems):
                 results.append(measure(problem))
                 print(report.as_line(results[-1]), flush=True)  # rich keeps this above its bar
-                progress.update(task, advance=1, refresh=True)
         for file, render in reports:
             file.write(render(results).encode())
     return Counter(result.status for result in results)

@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from pooldnn.cli.benchdnn import Problem
-from pooldnn.cli.report import Result
+from pooldnn.cli.report import Measurement
 from pooldnn.cli.settings import Settings
 from pooldnn.cli.timing import durations
 from pooldnn.core import system
@@ -29,10 +29,10 @@ _F32_EPSILON = float(np.finfo(np.float32).eps)
 
 def measure(
     problem: Problem, settings: Settings, engine: Engine, impl: str | None, seconds: float
-) -> Result:
+) -> Measurement:
     dt = ":".join(dict.fromkeys((settings.src_dtype, settings.dst_dtype)))
     what = problem.text, problem.name, problem.repeats, settings.alg, settings.tag(problem), dt
-    result = Result(*what, engine.threads)
+    result = Measurement(*what, engine.threads)
     try:
         desc = settings.describe(problem)
         pd = PrimitiveDesc(desc, engine, impl=impl)
@@ -62,14 +62,14 @@ def measure(
 
 
 def _require_memory(nbytes: int) -> None:
-    """The system would grant more than it has, and kill the process when that is touched."""
+    """Refuse more than is installed, which the system would grant, and then kill the process."""
     installed = system.installed_memory()
     if nbytes > installed:
         raise OutOfMemory(f"the check needs {nbytes} bytes, and this machine has {installed}")
 
 
 def _random(md: MemoryDesc) -> Memory:
-    """Integers over their whole range, or floats between -1 and 1."""
+    """A tensor of integers over their whole range, or of floats between -1 and 1."""
     memory, rng = Memory(md), np.random.default_rng(0)
     flat = memory.array.reshape(-1)
     for first in range(0, flat.size, _ELEMENTS_AT_A_TIME):

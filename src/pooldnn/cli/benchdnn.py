@@ -19,7 +19,7 @@ _WORD = re.compile(r'#.*|(?:"[^"]*"?|[^\s"#]|\s+(?=\*))+')
 _UNSET = {"i": 0, "o": 0, "k": 0, "s": 1, "p": 0}
 
 
-class Window(NamedTuple):
+class ProblemAxis(NamedTuple):
     """One axis of a problem, in pooldnn's terms: a dilation of 1 is dense."""
 
     size: int
@@ -31,12 +31,14 @@ class Window(NamedTuple):
 
 @dataclass(frozen=True)
 class Problem:
+    """The sizes of a pooling, as a problem string gives them."""
+
     text: str  # as it was written, less the name and the repeat count
     name: str
     repeats: int  # how often a network has this layer
     batch: int
     channels: int
-    windows: tuple[Window, ...]
+    windows: tuple[ProblemAxis, ...]
 
     def with_batch(self, batch: int) -> Problem:
         return replace(self, batch=batch, text=f"mb{batch}" + re.sub(r"mb[0-9]+_?", "", self.text))
@@ -65,13 +67,12 @@ def _problem(text: str) -> Problem:
         given = f", not {' and '.join(named)}" if named else ""
         raise InvalidArguments(f"give the axes w, h (a square), h and w, d (a cube) or all{given}")
     windows = tuple(_window(values, axis) for axis in axes)
-    return Problem(
-        text[:end].rstrip("_"), name, repeats, values.get("mb", 2), values["ic"], windows
-    )
+    batch, channels = values.get("mb", 2), values["ic"]
+    return Problem(text[:end].rstrip("_"), name, repeats, batch, channels, windows)
 
 
 def _is_given(values: dict[str, int], axis: str) -> bool:
-    """A dilation alone makes no axis: oneDNN's lists write a square as `ih3kh3_dh2dw2`."""
+    """Whether a problem has this axis. oneDNN's lists write a square as `ih3kh3_dh2dw2`."""
     return any(values.get(kind + axis, unset) != unset for kind, unset in _UNSET.items())
 
 
@@ -83,7 +84,7 @@ def _number(key: str, digits: str, least: int) -> int:
 
 
 def _name_and_repeats(rest: str) -> tuple[str, int]:
-    """What follows the numbers. The repeat count may stand inside the quotes or after them."""
+    """The name and the repeat count, which may stand inside the name's quotes or after them."""
     name, repeats = _without_repeats(rest)
     if name and not name.startswith("n"):
         token = re.findall(r"_*[A-Za-z]*[^A-Za-z_]*", name)[0]
@@ -109,12 +110,11 @@ def _truncated(numerator: int, denominator: int) -> int:
     return abs(numerator) // denominator * (-1 if numerator < 0 else 1)
 
 
-def _window(values: dict[str, int], axis: str) -> Window:
+def _window(values: dict[str, int], axis: str) -> ProblemAxis:
     for key in "i" + axis, "k" + axis:
         if not values.get(key):
-            raise InvalidArguments(
-                f"{key} is missing or 0: each axis that is mentioned needs i and k"
-            )
+            rule = "each axis that is mentioned needs i and k"
+            raise InvalidArguments(f"{key} is missing or 0: {rule}")
     size, kernel, stride = values["i" + axis], values["k" + axis], values.get("s" + axis, 1)
     dilation = values.get("d" + axis, 0) + 1
     extent = (kernel - 1) * dilation + 1
@@ -126,7 +126,7 @@ def _window(values: dict[str, int], axis: str) -> Window:
             raise invalid("token", f"k{axis}{kernel}", f"leaves no output from i{axis}{size}")
     total = (out - 1) * stride - size + extent
     before = _truncated(total, 2) if before is None else before
-    return Window(size, kernel, stride, dilation, (before, total - before))
+    return ProblemAxis(size, kernel, stride, dilation, (before, total - before))
 
 
 def read_batch(path: Path) -> list[Problem]:

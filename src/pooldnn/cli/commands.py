@@ -75,9 +75,8 @@ def explain(
     desc = Settings.parse(alg, tag, dt).describe(parse_problem(problem))
     table = PrimitiveDesc(desc, engine_for(isa)).explain()
     typer.echo(f"{desc.alg}: {desc.src} -> {desc.dst_desc}")
-    typer.echo(
-        f"kernel={desc.kernel} stride={desc.stride} dilation={desc.dilation} padding={desc.padding}"
-    )
+    window = "kernel", "stride", "dilation", "padding"
+    typer.echo(" ".join(f"{name}={getattr(desc, name)}" for name in window))
     typer.echo(f"\n{table}")
 
 
@@ -152,12 +151,14 @@ def export(
 
 
 def _is_model(text: str) -> bool:
-    """A problem stays a problem, even where a file has its name."""
+    """Whether `export` was given a model. A problem stays one, even where a file has its name."""
+    if text.lower().endswith(".onnx"):
+        return True
     try:
         parse_problem(text)
     except InvalidArguments:
-        return text.lower().endswith(".onnx") or os.path.isfile(text)
-    return text.lower().endswith(".onnx")
+        return os.path.isfile(text)
+    return False
 
 
 def _refuse_options(purpose: str, **is_given: object) -> None:
@@ -242,7 +243,6 @@ def model(
     """Run an ONNX model on random inputs or your own, and time it."""
     require_duration(seconds)
     options = Options(engine_for(isa, threads), precision=precision.lower())
-    for line in run_model(
-        file, shape or [], given or [], options, seconds, explain=explain, profile=profile
-    ):
+    shapes, inputs = shape or [], given or []
+    for line in run_model(file, shapes, inputs, options, seconds, explain=explain, profile=profile):
         typer.echo(line)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pooldnn.cli.model import described, require_onnx
+from pooldnn.cli.model import described, listed
 from pooldnn.cli.model_inputs import opened
 from pooldnn.codegen import llvm
 from pooldnn.core.errors import Unimplemented
@@ -33,14 +33,13 @@ def export_model(
 ) -> Iterator[str]:
     """Write the files, and then give the lines of the report."""
     check_name(name)
-    require_onnx()
     source, inputs = opened(path, shapes)
     network = ExportedNetwork(_fixed_network(source, options), name)
     code, header = network.files()
     files = {f"{name}.o": code, f"{name}.h": header}
     if with_main:
         results = _fixed_network(source, replace(options, engine=Engine()))(*inputs)
-        files |= checker_files(network, inputs, results if type(results) is tuple else [results])
+        files |= checker_files(network, inputs, listed(results))
     write_together(folder, files)
 
     for role, ports in ("input", network.inputs), ("output", network.outputs):
@@ -53,7 +52,7 @@ def export_model(
 
 
 def _fixed_network(source: Model, options: Options) -> Network:
-    """It refuses a model that runs in stages."""
+    """The model as one network. One that runs in stages is refused."""
     from pooldnn.integrations.onnx.origin import Origin
 
     if not isinstance(network := Origin(source, options, {}).loaded(), Network):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 import statistics
 import time
@@ -42,13 +41,12 @@ def run_model(
     profile: bool,
 ) -> Iterator[str]:
     """The lines of the report, each as soon as it is known."""
-    require_onnx()
     started = time.perf_counter()
     source, inputs = opened(path, shapes, given)
     runner, run = _runner(source, options, inputs, must_be_whole=profile)
     if not hasattr(runner, "profile"):
         yield "Some nodes run on ONNX's evaluator, which is slow. --explain lists them."
-    outputs = _listed(run())
+    outputs = listed(run())
     ready = time.perf_counter() - started
     yield from map(partial(described, "input"), source.required, inputs)
     yield from map(partial(described, "output"), source.outputs, outputs)
@@ -66,7 +64,7 @@ def run_model(
     )
     if options.precision != Precision.full:
         _, in_full = _runner(source, replace(options, precision=Precision.full), inputs)
-        for name, y, exact in zip(source.outputs, outputs, _listed(in_full()), strict=True):
+        for name, y, exact in zip(source.outputs, outputs, listed(in_full()), strict=True):
             yield f"{printable(name)}: {_distance(y, exact)} --precision full"
 
 
@@ -87,13 +85,13 @@ def _runner(
     return network, partial(network, *inputs)
 
 
-def _listed(results: Any) -> Sequence[Any]:
+def listed(results: Any) -> Sequence[Any]:
     return results if isinstance(results, tuple) else [results]
 
 
 @np.errstate(all="ignore")
 def _distance(y: Any, exact: Any) -> str:
-    """The words that come before what it is compared with."""
+    """How far `y` is from `exact`, in words that the name of `exact` completes."""
     if not (isinstance(y, np.ndarray) and y.dtype.kind in "biufV" and y.shape == exact.shape):
         return "cannot be compared with"
     differs = (y != exact) & ((y == y) | (exact == exact))
@@ -104,14 +102,6 @@ def _distance(y: Any, exact: Any) -> str:
     errors = y[differs].astype(float) - exact[differs].astype(float)
     share = np.linalg.norm(errors) / np.linalg.norm(exact[np.isfinite(exact)].astype(float))
     return f"{share:.1e} of its norm, and at most {abs(errors).max():.1e}, from"
-
-
-def require_onnx() -> None:
-    """It is an extra, and slow to import."""
-    try:
-        importlib.import_module("pooldnn.integrations.onnx")
-    except ModuleNotFoundError as error:
-        raise Unimplemented(str(error)) from None
 
 
 def described(role: str, name: str, x: Any) -> str:
@@ -141,7 +131,7 @@ def _profile(network: Any, inputs: Sequence[Array], seconds: float) -> Iterator[
 
 
 def products(desc: object) -> int:
-    """Those of the definition: Winograd does fewer, and so may seem to pass the CPU's peak."""
+    """A step's multiplications by its definition. Winograd does fewer, so may seem too fast."""
     if isinstance(desc, InnerProductDesc):
         return math.prod(desc.src.dims) * desc.out_channels
     if isinstance(desc, MatMulDesc):

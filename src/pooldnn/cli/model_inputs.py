@@ -61,7 +61,7 @@ def _filled(declared: Input, given: Array | None) -> Array:
 
 
 def _sample(form: Form) -> Array:
-    """Integers are often indices, and 0 is always a valid one."""
+    """A made-up input: random floats, or else zeros, since integers are often indices."""
     if form.dtype.kind != "f":
         return np.zeros(*form)
     return np.asarray(np.random.default_rng(0).standard_normal(form.shape, np.float32), form.dtype)

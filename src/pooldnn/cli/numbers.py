@@ -11,7 +11,7 @@ from pooldnn.core.errors import invalid, quoted
 
 
 def parse_number(option: str, text: str | None) -> float | None:
-    """An integer stays one, since a float would round the longest."""
+    """An integer if the text is one, since a float would round the longest, and else a float."""
     if text is None:
         return None
     for kind in int, float:

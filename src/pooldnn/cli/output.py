@@ -1,4 +1,4 @@
-"""What the commands write: files that appear whole or not at all, and progress."""
+"""The commands' output files, which appear whole or not at all, and never replace an input."""
 
 from __future__ import annotations
 
@@ -8,9 +8,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
-
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
 from pooldnn.core import files
 from pooldnn.core.errors import InvalidArguments
@@ -38,7 +35,7 @@ def replacing(path: Path, inputs: Sequence[Path]) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def replacing_by_name(path: Path, inputs: Sequence[Path]) -> Iterator[Path]:
-    """As `replacing`, for a library that must create the file itself."""
+    """A name that takes the place of `path` as in `replacing`, for a library that creates files."""
     _require_replaceable(path, inputs)
     with _staged(path) as new:
         yield new
@@ -109,19 +106,3 @@ def _lies_in(path: Path, folder: Path) -> bool:
 def _is_standard_output(path: Path) -> bool:
     """Whether messages go to `path`: `/dev/stdout` may lead to a log, which must not be lost."""
     return any(os.path.samestat(path.stat(), os.fstat(fd)) for fd in (1, 2))
-
-
-def progress_bar(*, wanted: bool = True) -> Progress:
-    """A bar on standard error, if that is a terminal. It has no thread to disturb a timing."""
-    console = Console(stderr=True)
-    console.quiet = not (wanted and console.is_terminal)  # a disabled bar may still end its line
-    return Progress(
-        BarColumn(),
-        TaskProgressColumn(),
-        TimeRemainingColumn(),
-        console=console,
-        disable=console.quiet,
-        transient=True,
-        auto_refresh=False,
-        redirect_stdout=os.isatty(1),
-    )

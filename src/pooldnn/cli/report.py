@@ -14,7 +14,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 @dataclass(frozen=True)
-class Result:
+class Measurement:
     """One row of a report."""
 
     problem: str
@@ -32,7 +32,7 @@ class Result:
     reason: str | None = None
 
 
-def as_line(result: Result) -> str:
+def as_line(result: Measurement) -> str:
     timing = f"{result.median_us:10.1f}  {result.gb_per_s:6.1f}" if result.median_us else ""
     repeats = f"×{result.repeats}" if result.repeats > 1 else ""
     label = "  ".join(filter(None, (result.problem, result.name, repeats)))
@@ -40,15 +40,15 @@ def as_line(result: Result) -> str:
     return f"{line}\n{'':10}{result.reason}" if result.reason else line
 
 
-def as_json(results: Sequence[Result]) -> str:
+def as_json(results: Sequence[Measurement]) -> str:
     return json.dumps([asdict(result) for result in results], indent=2, ensure_ascii=False) + "\n"
 
 
-def as_csv(results: Sequence[Result]) -> str:
+def as_csv(results: Sequence[Measurement]) -> str:
     text = io.StringIO()
     # Quoting all text keeps a name whole in a spreadsheet that splits at semicolons too.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    text.write(",".join(field.name for field in fields(Result)) + "\n")
+    text.write(",".join(field.name for field in fields(Measurement)) + "\n")
     for result in results:
         is_formula = result.name.lstrip().startswith(_FORMULA_STARTS)
         writer.writerow(asdict(replace(result, name="'" * is_formula + result.name)).values())

@@ -9,9 +9,9 @@ from typing import Any
 
 from pooldnn.cli.formats import coordinates, format_of, npy
 from pooldnn.cli.formats.base import Format, Result, reading
-from pooldnn.cli.formats.colours import with_colours
 from pooldnn.cli.formats.grid import is_moved, is_pooled
 from pooldnn.cli.formats.meaning import Meaning, Source, variable_words
+from pooldnn.cli.formats.palettes import with_colours
 from pooldnn.cli.formats.values import SELECTING, Values
 from pooldnn.cli.windows import along_shared_dims, with_axes
 from pooldnn.core.errors import InvalidArguments
@@ -28,7 +28,7 @@ _OF_THE_ENCODING = re.compile(
 
 
 def pool_file(path: Path, target: Path, engine: Engine, options: Options) -> tuple[str, list[str]]:
-    """Returns the results' dtypes and shapes, and the labels that the new file lacks."""
+    """Write `target`, and return the results' dtypes and shapes, and the labels that it lacks."""
     reader, writer = format_of(path), format_of(target, is_output=True)
     with reader.read(path) as sources:
         # NPY can keep Fortran's order, in which such a source is read far faster.
@@ -60,7 +60,7 @@ def _calls(sources: list[Source], options: Options) -> list[tuple[Source, Option
 
 
 def _pools_indices(meaning: Meaning, options: Options) -> bool:
-    """A palette with a no-data index is a map's, and its indices are classes."""
+    """Whether a palette's indices are classes, as in a map with a no-data index."""
     is_map = options["nodata"] is not None or bool(meaning.missing)
     return bool(options["alg"] == "mode" or (is_map and options["alg"] in SELECTING))
 
@@ -91,13 +91,12 @@ def _result(
         valid_range=None,
         packing=values.packing,
     )
-    return Result(
-        source, values, _squared(meaning) if options["alg"] == "var" else meaning, is_turned
-    )
+    meaning = _squared(meaning) if options["alg"] == "var" else meaning
+    return Result(source, values, meaning, is_turned)
 
 
 def _without_samples(meaning: Meaning) -> Meaning:
-    """Samples that are pooled together are no longer colours, or bands with labels."""
+    """The meaning of samples that are pooled together: no longer colours, or labelled bands."""
     return replace(meaning, colour="", alpha=None, is_premultiplied=False, profile=None, bands=())
 
 
@@ -133,7 +132,7 @@ def _moved(meaning: Meaning, values: Values) -> Meaning:
 
 
 def _squared(meaning: Meaning) -> Meaning:
-    """A variance is in the square of its values' units."""
+    """The meaning of a variance, which is in the square of its values' units."""
 
     def square(units: Any) -> Any:
         return units and (f"{units}^2" if str(units).isalpha() else f"({units})^2")

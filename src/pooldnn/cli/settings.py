@@ -64,7 +64,7 @@ class Settings:
         return format_tag(len(problem.windows), channels_last=self.channels_last, block=self.block)
 
     def describe(self, problem: Problem) -> PoolingDesc:
-        """Raises `InvalidArguments` for a problem that has no meaning in pooldnn."""
+        """The problem's descriptor, or `InvalidArguments` if it has no meaning in pooldnn."""
         sizes, kernel, stride, dilation, padding = zip(*problem.windows, strict=True)
         dims = problem.batch, problem.channels, *sizes
         src = MemoryDesc(dims, self.src_dtype, self.tag(problem))
@@ -73,6 +73,5 @@ class Settings:
         )
         if self.dst_dtype == self.src_dtype:
             return desc
-        return desc.model_copy(
-            update={"dst": MemoryDesc(desc.dst_desc.dims, self.dst_dtype, "any")}
-        )
+        dst = MemoryDesc(desc.dst_desc.dims, self.dst_dtype, "any")
+        return desc.model_copy(update={"dst": dst})

@@ -20,9 +20,10 @@ _NAMELESS = "", ".dat"  # extensions that promise no format
 
 
 def format_of(path: Path, *, is_output: bool = False) -> Format:
-    """A name within a Zarr store or a netCDF file is one of its arrays.
+    """The module that reads or writes `path`.
 
-    An input of any other extension is tried as NPY, which its first bytes must confirm.
+    A name within a Zarr store or a netCDF file is one of its arrays. An input of an unknown
+    extension is tried as NPY, which its first bytes must confirm.
     """
     name = _MODULES.get(path.suffix.lower())
     for folder in path.parents:

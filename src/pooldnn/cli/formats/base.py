@@ -14,7 +14,7 @@ import numpy as np
 
 from pooldnn.cli.formats.meaning import Meaning, Source, Where
 from pooldnn.cli.formats.values import Holds, Values
-from pooldnn.cli.output import progress_bar
+from pooldnn.cli.progress import progress_bar
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import Error, InvalidArguments
 from pooldnn.core.layouts import dense_strides
@@ -43,12 +43,11 @@ class Result:
     def tiles(
         self, spans: Sequence[Sequence[Span]] | None = None, mask: Array | None = None
     ) -> Iterator[tuple[Where, Array]]:
-        """Each with its place. A gap that no number marks is set in `mask`, or else refused."""
+        """Each tile's place and values. A gap that no number marks is set in `mask`, or refused."""
         spans = spans or self.blocks(TILE_BYTES)
         count = math.prod(map(len, spans))
         with progress_bar(wanted=count > 1) as progress:
-            task = progress.add_task("", total=count)
-            for tile in product(*spans):
+            for tile in progress.track(product(*spans), count):
                 with reading(self.source.path, "array"):
                     y = self.values.of(tile)
                 if np.ma.is_masked(y) and mask is not None:
@@ -60,7 +59,6 @@ class Result:
                         f"in {self.dtype}; pass --dt f32 for NaN, or --nodata {marker} to fill them"
                     )
                 yield place_of(tile), np.asarray(y)
-                progress.update(task, advance=1, refresh=True)
 
     def blocks(self, nbytes: int = _CHUNK_BYTES) -> list[list[Span]]:
         """Tiles of whole chunks of the source, or of about `nbytes` if it has none."""
@@ -87,7 +85,7 @@ class Result:
 
 
 class Format(Protocol):
-    """A module of this package."""
+    """What the module of each file format offers."""
 
     def read(self, path: Path) -> AbstractContextManager[list[Source]]:
         """The file's arrays, which can be read until the block ends."""
@@ -96,7 +94,7 @@ class Format(Protocol):
         """What a file at `path` could say about the values of this source."""
 
     def write(self, path: Path, results: Sequence[Result]) -> set[str]:
-        """Returns the words for the parts of their meanings that the file keeps."""
+        """Write the file, and return the words for the parts of their meanings that it keeps."""
 
 
 def cannot_store(path: Path, what: str, instead: str) -> InvalidArguments:
@@ -116,7 +114,7 @@ def only(path: Path, results: Sequence[Result]) -> Result:
 
 @contextmanager
 def reading(path: Path, kind: str) -> Iterator[None]:
-    """Decoders raise all manner of things for a damaged file."""
+    """Turn whatever a decoder raises for a damaged file into `InvalidArguments`."""
     try:
         yield
     except (Error, MemoryError):

@@ -11,8 +11,17 @@ import numpy as np
 
 from pooldnn.cli.formats import meaning as parts
 from pooldnn.cli.formats.base import Result
-from pooldnn.cli.formats.meaning import Lazy, Meaning, Packing, Source, letter_of, markers
+from pooldnn.cli.formats.meaning import (
+    Lazy,
+    Meaning,
+    ScaleOffset,
+    Source,
+    Where,
+    letter_of,
+    markers,
+)
 from pooldnn.cli.formats.values import Holds
+from pooldnn.core.dtypes import Array
 
 _NAMES = {"T": "time", "Z": "z", "C": "channel", "S": "band", "Y": "y", "X": "x"}
 USUAL_NAME = "data"  # of a variable that had none
@@ -37,18 +46,13 @@ def source(
 
     packing = None
     if attrs.keys() & {"scale_factor", "add_offset"}:
-        scale, offset = (
-            attrs.pop("scale_factor", np.float32(1)),
-            attrs.pop("add_offset", np.float32(0)),
-        )
-        packing = Packing(*(_floating(each) for each in (scale, offset)))
+        scale = _floating(attrs.pop("scale_factor", np.float32(1)))
+        offset = _floating(attrs.pop("add_offset", np.float32(0)))
+        packing = ScaleOffset(scale, offset)
     low, high = numbers("valid_min") or [-math.inf], numbers("valid_max") or [math.inf]
     limits = numbers("valid_range") or [*low, *high]
-    if (
-        packing
-        and dtype.kind != "f"
-        and any(isinstance(x, float) and math.isfinite(x) for x in limits)
-    ):
+    has_real_limit = any(isinstance(x, float) and math.isfinite(x) for x in limits)
+    if packing and has_real_limit and dtype.kind != "f":
         # Against CF, but common: the range is that of the unpacked values.
         limits = sorted(np.rint((np.array(limits) - packing.offset) / packing.scale).tolist())
     attrs.pop("actual_range", None)
@@ -64,10 +68,11 @@ def source(
     )
     encoding = getattr(data, "encoding", {})  # which xarray's arrays have, and Zarr's lack
     chunks = data.chunks or encoding.get("chunks") or encoding.get("chunksizes")
-    lazy = Lazy(
-        data.shape, dtype, lambda at: np.asarray(data[at]).astype(dtype, copy=False), chunks
-    )
-    return Source(path, lazy, meaning)
+
+    def fetch(where: Where) -> Array:
+        return np.asarray(data[where]).astype(dtype, copy=False)
+
+    return Source(path, Lazy(data.shape, dtype, fetch, chunks), meaning)
 
 
 def _floating(number: Any) -> Any:
@@ -85,14 +90,14 @@ def letters_of(dims: tuple[str, ...]) -> str:
 
 
 def dims_of(meaning: Meaning) -> tuple[str, ...]:
-    """Its dimensions' names, or names for its letters."""
+    """The names of an array's dimensions: its own, or names for its letters."""
     letters = meaning.letters
     named = (_NAMES.get(letter, f"dim_{n}") for n, letter in enumerate(letters))
     return meaning.dims or tuple(named)
 
 
 def holds(path: Path, source: Source) -> Holds:
-    """CF has one scale and one offset for a whole variable."""
+    """What CF can say of the values. It has one scale and one offset for a whole variable."""
     is_even = all(np.unique(numbers).size == 1 for numbers in source.meaning.packing or ())
     return Holds(marker=True, packing=is_even, decodes=True)
 
@@ -112,7 +117,7 @@ def attributes(result: Result) -> dict[str, Any]:
 
 
 def kept(result: Result) -> set[str]:
-    """The words for the parts of its meaning that a dataset keeps."""
+    """The words for the parts of a result's meaning that a dataset keeps."""
     has_tags = any(band.tags for band in result.meaning.bands)
     words = {parts.PLACE, parts.SPACING, parts.NAMES, parts.ATTRIBUTES}
     if result.meaning.coords is not None:
@@ -121,7 +126,7 @@ def kept(result: Result) -> set[str]:
 
 
 def declared_marker(result: Result) -> float | None:
-    """xarray reads integers that declare a fill value as floats, so a default stays undeclared."""
+    """The `_FillValue` to write. A default gets none, or xarray would read integers as floats."""
     meaning = result.meaning
     is_default = not meaning.is_marker_declared and meaning.marker == result.source.meaning.marker
     return None if is_default and result.dtype.kind != "f" else meaning.marker

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +11,8 @@ import numpy as np
 
 from pooldnn.cli.formats import cf
 from pooldnn.cli.formats.base import Result, cannot_store
-from pooldnn.cli.formats.coordinates import geotransform
+from pooldnn.cli.formats.coordinates import BOUNDS
+from pooldnn.cli.formats.grid import as_geotransform
 from pooldnn.cli.formats.meaning import Source
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.integrations.extras import requiring
@@ -24,11 +23,9 @@ with requiring("xarray", "a dataset with coordinates"):
 _AS_NUMBERS: dict[str, Any] = {"decode_times": False, "decode_timedelta": False}
 
 
-@contextmanager
-def opened(path: Path, **options: Any) -> Iterator[Any]:
+def opened(path: Path, **options: Any) -> Any:
     """The dataset as it is stored. Nothing is read until it is sliced."""
-    with xr.open_dataset(path, decode_cf=False, cache=False, **options) as dataset:
-        yield dataset
+    return xr.open_dataset(path, decode_cf=False, cache=False, **options)
 
 
 def sources(path: Path, stored: Any, name: str | None) -> list[Source]:
@@ -47,14 +44,10 @@ def sources(path: Path, stored: Any, name: str | None) -> list[Source]:
         labels = [key for key in stored.variables if key not in arrays]
     else:
         arrays, labels = [name], [key for key in linked[name].coords if key != name]
-        labels += [
-            stored[key].attrs.get(link) for key in labels for link in ("bounds", "climatology")
-        ]
+        labels += [stored[key].attrs.get(link) for key in labels for link in BOUNDS]
     coords = decoded.drop_vars([key for key in decoded.variables if key not in labels])
-    first, *others = (
-        cf.source(path, str(key), x, x.dims, x.attrs)
-        for key, x in ((key, stored.variables[key]) for key in arrays)
-    )
+    variables = {str(key): stored.variables[key] for key in arrays}
+    first, *others = (cf.source(path, key, x, x.dims, x.attrs) for key, x in variables.items())
     return [replace(first, meaning=replace(first.meaning, coords=coords)), *others]
 
 
@@ -81,5 +74,5 @@ def coordinates_of(path: Path, result: Result) -> Any:
             variables["y"] = "y", f + e * (counts["Y"] + 0.5), {"axis": "Y"}
             variables["x"] = "x", c + a * (counts["X"] + 0.5), {"axis": "X"}
         crs = {"crs_wkt": grid.crs, "spatial_ref": grid.crs} if grid.crs else {}
-        variables["spatial_ref"] = (), 0, crs | {"GeoTransform": geotransform(grid)}
+        variables["spatial_ref"] = (), 0, crs | {"GeoTransform": as_geotransform(grid)}
     return xr.Dataset(variables)

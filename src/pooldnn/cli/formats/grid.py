@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
+from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.window import Axis
 
 
@@ -49,3 +50,20 @@ class Grid:
             for row, column, *place in self.control_points
         )
         return replace(self, transform=transform, control_points=points, rpcs=rpcs)
+
+
+def from_geotransform(attribute: Any) -> tuple[float, ...]:
+    """A `Grid`'s transform, from a GeoTransform attribute of text or of numbers."""
+    numbers = attribute.replace(",", " ").split() if isinstance(attribute, str) else attribute
+    try:
+        c, a, b, f, d, e = map(float, numbers)
+    except (TypeError, ValueError):
+        raise InvalidArguments(f"the GeoTransform {attribute} is not six numbers") from None
+    return a, b, c, d, e, f
+
+
+def as_geotransform(grid: Grid) -> str:
+    """The GeoTransform attribute that GDAL and rioxarray put into a grid mapping."""
+    assert grid.transform
+    a, b, c, d, e, f = map(float, grid.transform)
+    return " ".join(map(repr, (c, a, b, f, d, e)))

@@ -37,16 +37,16 @@ _LETTERS = {
 }
 
 
-class Step(NamedTuple):
+class Spacing(NamedTuple):
     """The distance between neighbours along an axis, and where the first one's centre is."""
 
     size: float
     unit: str
     start: float = 0
 
-    def moved(self, axis: Axis) -> Step:
+    def moved(self, axis: Axis) -> Spacing:
         start = self.start + self.size * ((axis.extent - 1) / 2 - axis.before)
-        return Step(self.size * axis.stride, self.unit, start)
+        return Spacing(self.size * axis.stride, self.unit, start)
 
 
 class Band(NamedTuple):
@@ -58,7 +58,7 @@ class Band(NamedTuple):
     tags: dict[str, str]
 
 
-class Packing(NamedTuple):
+class ScaleOffset(NamedTuple):
     """A stored number stands for `number * scale + offset`. Either may vary by sample."""
 
     scale: Array
@@ -76,7 +76,7 @@ class Meaning:
     missing: tuple[float, ...] = ()  # the stored numbers that mark a gap; a result has at most one
     is_marker_declared: bool = True  # and not just the format's default
     valid_range: tuple[float, float] | None = None  # of stored numbers; the rest are gaps
-    packing: Packing | None = None
+    packing: ScaleOffset | None = None
     holds_classes: bool = False
 
     colour: str = ""  # grey, rgb or cmyk, if the file says what its first samples are
@@ -87,7 +87,7 @@ class Meaning:
     profile: bytes | None = None
 
     grid: Grid | None = None
-    spacing: dict[str, Step] = field(default_factory=dict)  # by letter
+    spacing: dict[str, Spacing] = field(default_factory=dict)  # by letter
     coords: Any = None  # an xarray Dataset of the variables that label the array
 
     bands: tuple[Band, ...] = ()
@@ -104,6 +104,10 @@ class Meaning:
         return self.missing[0] if self.missing else None
 
     @property
+    def has_band_labels(self) -> bool:
+        return any(band.name or band.units or band.tags for band in self.bands)
+
+    @property
     def coordinate_words(self) -> set[str]:
         return set() if self.coords is None else set(map(variable_words, self.coords.variables))
 
@@ -114,7 +118,7 @@ class Meaning:
             HEADER: self.coords is not None and self.coords.attrs,
             SPACING: self.spacing,
             NAMES: self.dims,
-            BANDS: any(band.name or band.units or band.tags for band in self.bands),
+            BANDS: self.has_band_labels,
             PALETTE: self.palette is not None,
             PROFILE: self.profile,
             INKS: self.colour == "cmyk",

@@ -11,9 +11,9 @@ from xml.etree import ElementTree
 import numpy as np
 
 from pooldnn.cli.formats.base import Result
-from pooldnn.cli.formats.colours import resolution_of
+from pooldnn.cli.formats.display import resolution_of
 from pooldnn.cli.formats.grid import is_pooled
-from pooldnn.cli.formats.meaning import Meaning, Packing, Step
+from pooldnn.cli.formats.meaning import Meaning, ScaleOffset, Spacing
 from pooldnn.core.errors import InvalidArguments
 
 IMAGEJ, OME = "ImageJ's metadata", "OME's names and channels"
@@ -31,25 +31,25 @@ _OME_SYMBOLS |= {"micron": "µm", "um": "µm", "\\u00B5m": "µm", "sec": "s", "i
 
 
 def flavour(path: Path, meaning: Meaning) -> str | None:
-    """The description that a TIFF at `path` gets, if it is one of these two."""
+    """The description that a TIFF at `path` gets, if it is ImageJ's or OME's."""
     if ".ome." in path.name.lower():
         return OME
     return next((name for name in (IMAGEJ, OME) if name in meaning.native), None)
 
 
 def with_imagej(meaning: Meaning, metadata: dict[str, Any]) -> Meaning:
-    """A palette only tints ImageJ's display, and the numbers under it are intensities."""
+    """The meaning with ImageJ's metadata. A palette only tints the display of its intensities."""
     metadata, spacing, packing = dict(metadata), dict(meaning.spacing), None
     unit = str(metadata.get("unit", ""))
     for letter in "XYZ" if unit else "":
         size = metadata.get("spacing", 1) if letter == "Z" else spacing.get(letter, (1,))[0]
         start = (0.5 - metadata.get(f"{letter.lower()}origin", 0)) * size
         if letter in meaning.letters:
-            spacing[letter] = Step(size, metadata.get(f"{letter.lower()}unit", unit), start)
+            spacing[letter] = Spacing(size, metadata.get(f"{letter.lower()}unit", unit), start)
     if "finterval" in metadata:
-        spacing["T"] = Step(metadata["finterval"], metadata.get("tunit", "sec"))
+        spacing["T"] = Spacing(metadata["finterval"], metadata.get("tunit", "sec"))
     if metadata.get("cf") == _STRAIGHT_LINE:
-        packing = Packing(*(np.array(metadata[name], np.float32) for name in ("c1", "c0")))
+        packing = ScaleOffset(*(np.array(metadata[name], np.float32) for name in ("c1", "c0")))
     elif "c0" in metadata:
         raise InvalidArguments("ImageJ has calibrated the values by a curve; save them as 32-bit")
     if meaning.palette is not None:
@@ -64,7 +64,7 @@ def with_ome(meaning: Meaning, text: str, index: int) -> Meaning:
     image = root.findall("{*}Image")[index]
     (pixels,) = image.findall("{*}Pixels")
     spacing = {
-        letter: Step(float(pixels.attrib[name]), pixels.get(f"{name}Unit", unit))
+        letter: Spacing(float(pixels.attrib[name]), pixels.get(f"{name}Unit", unit))
         for letter, (name, unit) in _OME_STEPS.items()
         if name in pixels.attrib
     }
@@ -78,7 +78,7 @@ def with_ome(meaning: Meaning, text: str, index: int) -> Meaning:
 
 
 def options(name: str, result: Result) -> dict[str, Any]:
-    """For tifffile, to write the result with this flavour of description."""
+    """tifffile's options to write the result with this flavour of description."""
     letters, axes = result.meaning.letters, result.values.tiling.axes
     pooled = {letter for letter, axis in zip(letters, axes, strict=False) if is_pooled(axis)}
     metadata = (_for_imagej if name == IMAGEJ else _for_ome)(result, pooled)
@@ -110,7 +110,7 @@ def _for_imagej(result: Result, pooled: set[str]) -> dict[str, Any]:
 
 
 def _escaped(value: Any) -> Any:
-    """ImageJ's description is ASCII."""
+    """Text in ASCII, as ImageJ's description needs. Any other value stays."""
     if not isinstance(value, str):
         return value
     return re.sub(r"[^\0-\x7f]", lambda letter: f"\\u{ord(letter[0]):04X}", value)

@@ -30,7 +30,7 @@ __all__ = ["holds", "read", "write"]
 
 @contextmanager
 def read(path: Path) -> Iterator[list[Source]]:
-    """`path` is a file, or goes on within one to a group or a variable."""
+    """The variables at `path`, which is a file, or goes on within one to a group or a variable."""
     file = next((each for each in (path, *path.parents) if each.is_file()), path)
     file.stat()
     with ExitStack() as stack:
@@ -56,7 +56,7 @@ def _group_and_variable(file: Path, names: Sequence[str]) -> tuple[str, str | No
 
 
 def _with_default_fill(source: Source) -> Source:
-    """What was never written holds netCDF's default, unless the variable declares its own.
+    """The source with netCDF's default fill value for a gap, unless it declares its own.
 
     Real data reach the default of a short or an unsigned integer, so that is a value, as in xarray.
     """

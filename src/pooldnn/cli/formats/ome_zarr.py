@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pooldnn.cli.formats import cf
-from pooldnn.cli.formats.meaning import Meaning, Step
+from pooldnn.cli.formats.meaning import Meaning, Spacing
 
 GROUP = "the OME-Zarr attributes"
 
@@ -22,7 +22,7 @@ def levels(attrs: dict[str, Any]) -> list[str]:
 
 
 def with_group(meaning: Meaning, attrs: dict[str, Any]) -> Meaning | None:
-    """None unless the array is a level of the image that its group's `attrs` describe."""
+    """The meaning with what its group's `attrs` say of it, or None if it is no image's level."""
     own = attrs.get("ome", attrs)
     for image in own.get("multiscales", []):
         for level in image["datasets"]:
@@ -42,17 +42,17 @@ def with_group(meaning: Meaning, attrs: dict[str, Any]) -> Meaning | None:
     return None
 
 
-def _spacing(letters: str, image: dict[str, Any], level: dict[str, Any]) -> dict[str, Step]:
+def _spacing(letters: str, image: dict[str, Any], level: dict[str, Any]) -> dict[str, Spacing]:
     sizes, starts = np.ones(len(letters)), np.zeros(len(letters))
     for each in level["coordinateTransformations"] + image.get("coordinateTransformations", []):
         scale = each.get("scale", 1)
         sizes, starts = sizes * scale, starts * scale + each.get("translation", 0)
     steps = zip(letters, image["axes"], sizes.tolist(), starts.tolist(), strict=True)
-    return {at: Step(size, axis.get("unit", ""), start) for at, axis, size, start in steps}
+    return {at: Spacing(size, axis.get("unit", ""), start) for at, axis, size, start in steps}
 
 
 def group_attributes(meaning: Meaning) -> dict[str, Any]:
-    """Those of a group whose only level is the result."""
+    """The attributes of a group whose only level is the result."""
     attrs, image = meaning.native[GROUP]
     sizes, _, starts = zip(*(meaning.spacing[letter] for letter in meaning.letters), strict=True)
     place = [{"type": "scale", "scale": sizes}, {"type": "translation", "translation": starts}]

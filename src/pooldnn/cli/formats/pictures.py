@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pooldnn.cli.formats import coordinates, meaning as parts, png
+from pooldnn.cli.formats import georeferencing, meaning as parts, png
 from pooldnn.cli.formats.base import Result, cannot_store, only, reading
-from pooldnn.cli.formats.colours import dots_per_inch, spacing_of, upright
+from pooldnn.cli.formats.display import dots_per_inch, spacing_of, upright
 from pooldnn.cli.formats.meaning import FULL_SCALE, Meaning, Source
 from pooldnn.cli.formats.sidecars import has_sidecar, replacing_image
 from pooldnn.cli.formats.values import Holds
@@ -125,7 +125,7 @@ def _without_inks(picture: Any, profile: bytes | None) -> Array:
 
 
 def holds(path: Path, source: Source) -> Holds:
-    """A PNG can name one transparent colour."""
+    """What a picture can say of the values. A PNG can name one transparent colour."""
     shape, axis = source.data.shape, source.meaning.samples_axis
     has_one_colour = len(shape) == 2 or (axis is not None and shape[axis] == 3)
     return Holds(marker=_KINDS[path.suffix.lower()] is _PNG and has_one_colour, brightness=True)
@@ -133,7 +133,7 @@ def holds(path: Path, source: Source) -> Holds:
 
 def write(path: Path, results: Sequence[Result]) -> set[str]:
     result, kind = only(path, results), _KINDS[path.suffix.lower()]
-    meaning, kept = coordinates.as_image(path, result)
+    meaning, kept = georeferencing.as_image(path, result)
     order, bands = _arrangement(path, kind, result)
     sidecar = _sidecar(path, meaning)
     with replacing_image(path, result.source.path, sidecar, bool(meaning.grid)) as file:

@@ -50,7 +50,7 @@ def info(parts: dict[str, Any]) -> PngImagePlugin.PngInfo:
 
 
 def of_deep_colour(y: Array, options: dict[str, Any]) -> bytes:
-    """imagecodecs' file, with the chunks that Pillow makes of `options` for one pixel."""
+    """A PNG of 16-bit colour by imagecodecs, with the chunks that Pillow makes of `options`."""
     sample = io.BytesIO()
     Image.new("RGB", (1, 1)).save(sample, "PNG", **options)
     chunks = sample.getvalue()[_HEADER_END : sample.getvalue().rindex(b"IDAT") - 4]

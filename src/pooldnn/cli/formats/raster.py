@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from pooldnn.cli.formats.grid import Grid
-from pooldnn.cli.formats.meaning import Band, Lazy, Meaning, Packing, Source, Where, markers
+from pooldnn.cli.formats.meaning import Band, Lazy, Meaning, ScaleOffset, Source, Where, markers
 from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.integrations.extras import requiring
@@ -76,8 +76,8 @@ def _deepened(source: Source, bits: int, is_picture: bool) -> Source:
 def says_more(source: Source) -> bool:
     """Whether GDAL knows more than the image's own format. Many a sidecar has only statistics."""
     meaning = source.meaning
-    has_labels = any(band.name or band.units or band.tags for band in meaning.bands)
-    return bool(meaning.grid or meaning.missing or meaning.packing or source.mask or has_labels)
+    has_gaps = meaning.missing or source.mask
+    return bool(meaning.grid or meaning.packing or meaning.has_band_labels or has_gaps)
 
 
 def unit_of(crs: str) -> tuple[str, float | None]:
@@ -117,7 +117,7 @@ def _meaning(raster: Any, letters: str) -> Meaning:
     return Meaning(
         letters=letters,
         missing=markers(np.dtype(raster.dtypes[0]), {raster.nodata} - {None}),
-        packing=Packing(scale, offset) if (scale != 1).any() or offset.any() else None,
+        packing=ScaleOffset(scale, offset) if (scale != 1).any() or offset.any() else None,
         colour="rgb" if roles[:3] == ["red", "green", "blue"] else "grey",
         alpha=roles.index("alpha") if "alpha" in roles[1:] else None,
         is_premultiplied=structure.get("ALPHA") == "PREMULTIPLIED",
@@ -187,6 +187,6 @@ def _label(raster: Any, meaning: Meaning) -> None:
 
 
 def _tag(raster: Any, band: int, tags: dict[str, Any]) -> None:
-    """rasterio takes tags as keywords, so the two names that it uses itself become capitals."""
+    """Add tags. rasterio takes them as keywords, so two names that it uses become capitals."""
     named = {name.upper() if name in ("bidx", "ns") else name: x for name, x in tags.items()}
     raster.update_tags(band, **named)

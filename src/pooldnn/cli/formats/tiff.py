@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from pooldnn.cli.formats import base, microscopy
-from pooldnn.cli.formats.colours import opaque, spacing_of, upright
-from pooldnn.cli.formats.meaning import Lazy, Meaning, Source, Step, Where, markers
+from pooldnn.cli.formats.display import spacing_of, upright
+from pooldnn.cli.formats.meaning import Lazy, Meaning, Source, Spacing, Where, markers
+from pooldnn.cli.formats.palettes import opaque
 from pooldnn.cli.formats.sidecars import has_sidecar
 from pooldnn.cli.formats.tiff_writer import GDAL_TAGS, NODATA_TAG, SPACING_KEY, holds, write
 from pooldnn.core.dtypes import Array
@@ -116,7 +117,7 @@ def _source(path: Path, file: Any, image: Any) -> Source:
 
 @lru_cache(maxsize=2)
 def _recent(decoded: Callable[[], Array]) -> Array:
-    """A small image is in memory, not mapped, and a file may have thousands."""
+    """A small image's pixels. They are in memory, and a file may have thousands of images."""
     return decoded()
 
 
@@ -156,7 +157,7 @@ def _with_description(meaning: Meaning, file: Any, image: Any) -> Meaning:
         return microscopy.with_ome(meaning, file.ome_metadata, file.series.index(image))
     if kind == "shaped":
         attrs = dict(file.shaped_metadata[file.series.index(image)])
-        spacing = {letter: Step(*step) for letter, step in attrs.pop(SPACING_KEY, {}).items()}
+        spacing = {letter: Spacing(*step) for letter, step in attrs.pop(SPACING_KEY, {}).items()}
         attrs = {name: x for name, x in attrs.items() if name not in ("shape", "axes", "truncated")}
         return replace(meaning, attrs=attrs, spacing=meaning.spacing | spacing)
     if image.keyframe.description:
@@ -173,7 +174,7 @@ def _is_for_pillow(page: Any) -> bool:
 
 
 def _in_rgb(path: Path, index: int, samples: int) -> Array:
-    """Pillow turns a TIFF upright as it loads it."""
+    """One page as RGB or RGBA, through Pillow, which turns it upright as it loads it."""
     from pooldnn.cli.formats.pictures import Image
 
     with Image.open(path, formats=["TIFF"]) as picture:

@@ -11,10 +11,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from pooldnn.cli.formats import coordinates, meaning as parts, microscopy
+from pooldnn.cli.formats import georeferencing, meaning as parts, microscopy
 from pooldnn.cli.formats.base import Result, cannot_store, only
 from pooldnn.cli.formats.cf import as_json
-from pooldnn.cli.formats.colours import dots_per_inch, resolution_of
+from pooldnn.cli.formats.display import dots_per_inch, resolution_of
 from pooldnn.cli.formats.meaning import Source
 from pooldnn.cli.formats.sidecars import replacing_image
 from pooldnn.cli.formats.values import Holds
@@ -59,7 +59,7 @@ def write(path: Path, results: Sequence[Result]) -> set[str]:
     first = results[0]
     kept = {parts.PLACE, parts.SPACING, parts.BANDS, parts.ATTRIBUTES, parts.PROFILE, parts.INKS}
     if first.meaning.dims:
-        meaning, places = coordinates.as_image(path, only(path, results))
+        meaning, places = georeferencing.as_image(path, only(path, results))
         first = replace(first, meaning=meaning)
         results, kept = [first], kept | places
     flavour, sidecar = microscopy.flavour(path, first.meaning), b""
@@ -113,7 +113,7 @@ def _write_images(
 
 
 def _write_masked(file: IO[bytes], writer: Any, result: Result, end: int) -> None:
-    """The pixels, and then from `end` the page in which GDAL looks for their mask."""
+    """Write the pixels, and then from `end` the page in which GDAL looks for their mask."""
     with TemporaryFile() as scratch:
         gaps = np.memmap(scratch, bool, "w+", shape=result.shape)
         result.write_raw(file, gaps)
@@ -180,10 +180,8 @@ def _as_raster(path: Path, result: Result) -> tuple[dict[str, Any], bytes]:
     shape, meaning, options = result.shape, result.meaning, _layout(result)
     rows, columns = (shape[meaning.letters.index(letter)] for letter in "YX")
     count = math.prod(shape) // (rows * columns)
-    if (
-        sum(n > 1 for n, letter in zip(shape, meaning.letters, strict=True) if letter not in "YX")
-        > 1
-    ):
+    others = [n for n, letter in zip(shape, meaning.letters, strict=True) if letter not in "YX"]
+    if sum(n > 1 for n in others) > 1:
         raise cannot_store(path, f"a map with the axes {meaning.letters}", "write a .nc file")
     if count == 1 or "S" not in meaning.letters:  # a dataset's times or levels become the bands
         options["shape"] = (rows, columns) if count == 1 else (count, rows, columns)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pooldnn.cli.formats.meaning import FULL_SCALE, Packing, Source
+from pooldnn.cli.formats.meaning import FULL_SCALE, ScaleOffset, Source
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.functional.axes import Options
@@ -52,8 +52,9 @@ class Values:
         if given is not None:
             given = held_by(parse_dtype(stored, "x.dtype"), "nodata", given)
             self._missing = (given, *(number for number in meaning.missing if number != given))
-        self.has_gaps = bool(self._missing or meaning.valid_range or source.mask)
+        self._has_gaps = bool(self._missing or meaning.valid_range or source.mask)
 
+        # The result's dtype, and how it marks a gap.
         self.packing, self._unpacking = meaning.packing, None
         if meaning.packing and not (holds.packing and self._commutes(meaning.packing, options)):
             self.packing, self._unpacking = None, meaning.packing
@@ -69,47 +70,49 @@ class Values:
             holds.marker or given is not None or is_nan(self.marker)
         )
 
+        # A picture that changes its depth keeps its white, and its full opacity.
         scales = FULL_SCALE.get(self.dtype.name), FULL_SCALE.get(stored.name)
         self._deepening = scales[0] / scales[1] if scales[0] and scales[1] else 1
         is_brightness = meaning.is_picture and holds.brightness and not self._unpacking
         is_label = meaning.palette is not None or (self._alg == "mode" and stored.kind != "b")
         is_brightness &= not (self.is_derived or is_label)
-        self.gain = self._deepening if is_brightness else 1
+        self._gain = self._deepening if is_brightness else 1
         self._opaque = scales[0] or scales[1] or 1
         self._alpha = None if meaning.is_premultiplied else meaning.alpha
         self._saturates = holds.saturated or not (asked or self.is_derived)
         # Whether a stored number stands for the same in the result as in the source.
         self.keeps_encoding = self.marker == meaning.marker and not (
-            self.is_derived or self._unpacking or self.gain != 1
+            self.is_derived or self._unpacking or self._gain != 1
         )
 
+        # Whether the kernels can take the stored numbers, or need them decoded into floats.
         numbers = [number for number in self._missing if not is_nan(number)]
         options = options | {"skipna": options["skipna"] or len(numbers) < len(self._missing)}
         # The kernels move a result off `nodata`, but not off another marker.
         new_marker = self.marker if numbers and self.marker != numbers[0] else None
         fits = self._always_fits(stored, windows, new_marker)
         # Floats would round such a sum, so the kernels take it, and an extreme tells an overflow.
-        self._is_long_sum = self._alg == "sum" and not (fits or asked or self.has_gaps)
+        self._is_long_sum = self._alg == "sum" and not (fits or asked or self._has_gaps)
         self._is_direct = (
             len(numbers) <= 1
             and not (meaning.valid_range or source.mask or self._unpacking)
             and not (numbers and self.marker is not None and is_nan(self.marker))
             and self._alpha is None
-            and self.gain == 1
+            and self._gain == 1
             and (fits or self._is_long_sum or (self._saturates and new_marker is None))
         )
         if self._is_direct:
             own: Options = {"nodata": numbers[0] if numbers else None, "dtype": asked}
             if numbers and self.marker != own["nodata"]:
                 own["fill_value"] = self.marker
-            self.work, options = stored, options | own
+            self._work, options = stored, options | own
         else:
             is_narrow = stored.itemsize == 1 or stored == np.float32
-            self.work = np.dtype(np.float32 if is_narrow and not self._unpacking else np.float64)
+            self._work = np.dtype(np.float32 if is_narrow and not self._unpacking else np.float64)
             hides = self._alpha is not None and not self._alg.is_average
             options |= {"nodata": None, "skipna": self._may_skip(options) or hides}
             options["dtype"] = DType.f64 if self.is_derived else None
-        self.tiling = Tiling(source.data.shape, self.work, options)
+        self.tiling = Tiling(source.data.shape, self._work, options)
 
     def of(self, tile: Tile) -> Array:
         """A tile's values. They are masked where there is a gap and no number to mark it."""
@@ -122,15 +125,15 @@ class Values:
         with np.errstate(all="ignore"):
             x = self._decoded(x, tile)
             y = self._pool(x, tile) if self._alpha is None else self._pool_visible(x, tile)
-            return self._encoded(y if self.gain == 1 else y * self.gain)
+            return self._encoded(y if self._gain == 1 else y * self._gain)
 
     def _pool(self, x: Array, tile: Tile) -> Any:
         return self.tiling.pool(x, tile, self._engine)
 
     def _may_skip(self, options: Options) -> bool:
-        return bool(options["skipna"] or self.has_gaps)
+        return bool(options["skipna"] or self._has_gaps)
 
-    def _commutes(self, packing: Packing, options: Options) -> bool:
+    def _commutes(self, packing: ScaleOffset, options: Options) -> bool:
         """Whether the result of the stored numbers stands for the result of the values."""
         counts_zeros = (
             self._alg == "avg_include_padding"
@@ -150,7 +153,7 @@ class Values:
         dtype, meaning = parse_dtype(self.dtype), self._source.meaning
         if given is not None and not is_nan(given):
             return held_by(dtype, "nodata", given)
-        if not self.has_gaps:
+        if not self._has_gaps:
             return None
         is_alike = not (self.is_derived or self._unpacking)
         own = meaning.marker if is_alike else None
@@ -177,12 +180,11 @@ class Values:
             least, most = least * taps, max(most, -least) * taps
         elif self.is_derived:
             least, most = 0, (most - least) ** (2 if self._alg == "var" else 1)
-        return (
-            result.bounds[0] <= least and most <= result.bounds[1] and marker not in (least, most)
-        )
+        low, high = result.bounds
+        return low <= least and most <= high and marker not in (least, most)
 
     def _decoded(self, stored: Array, tile: Tile) -> Array:
-        x, source = stored.astype(self.work), self._source
+        x, source = stored.astype(self._work), self._source
         if self._unpacking:
             x *= self._by_sample(self._unpacking.scale, tile)
             x += self._by_sample(self._unpacking.offset, tile)
@@ -203,7 +205,7 @@ class Values:
         return np.reshape(own, (-1, *[1] * (len(tile) - 1 - axis)))
 
     def _pool_visible(self, x: Array, tile: Tile) -> Array:
-        """A mean weighs each colour by its opacity. The others pass over what is transparent."""
+        """Pool pixels with an alpha. A mean weighs them by it, and the others skip clear ones."""
         axis, alpha = self._source.meaning.samples_axis, self._alpha
         assert axis is not None and alpha is not None
         only = Span(range(alpha, alpha + 1), range(alpha, alpha + 1))
@@ -211,8 +213,8 @@ class Values:
         samples = np.arange(self._source.data.shape[axis])[place_of(tile)[axis]]
         own = (*[slice(None)] * axis, samples == alpha)
         if self._alg.is_average:
-            weights = opacity.astype(self.work)
-            weights = np.where(np.isnan(x), x, weights) if self.has_gaps else weights
+            weights = opacity.astype(self._work)
+            weights = np.where(np.isnan(x), x, weights) if self._has_gaps else weights
             x *= weights
             y, total = self._pool(x, tile), self._pool(weights, tile)
             y /= np.where(total == 0, 1, total)
@@ -226,7 +228,7 @@ class Values:
                 y[own] = np.where(np.isnan(y[own]), 0, self._opaque / self._deepening)
             if self.marker is None:
                 y[np.isnan(y)] = 0
-        y[own] *= self._deepening / self.gain
+        y[own] *= self._deepening / self._gain
         return np.asarray(y)
 
     def _encoded(self, exact: Array) -> Array:

@@ -52,9 +52,8 @@ def _array(stack: ExitStack, path: Path, array: Any) -> Source:
     if isinstance(text := attrs.get("_FillValue"), str) and text.endswith("="):
         (attrs["_FillValue"],) = struct.unpack("<d", base64.b64decode(text))  # as xarray has it
     group = _group_at(destination(path).parent)
-    alone = _with_fill(
-        cf.source(path, None if group is None else name, array, _dims(array), attrs), array
-    )
+    source = cf.source(path, None if group is None else name, array, _dims(array), attrs)
+    alone = _with_fill(source, array)
     if group is None:
         return alone
     if meaning := ome_zarr.with_group(alone.meaning, dict(group.attrs)):
@@ -62,9 +61,8 @@ def _array(stack: ExitStack, path: Path, array: Any) -> Source:
     linked = " ".join(str(attrs.get(key, "")) for key in ("coordinates", "grid_mapping")).split()
     if _dims(array) and any(key != name and key in group for key in [*_dims(array), *linked]):
         return replace(_variables(stack, destination(path).parent, group, name)[0], path=path)
-    return replace(
-        alone, meaning=replace(alone.meaning, native={HEADER: None} if group.attrs else {})
-    )
+    native = {HEADER: None} if group.attrs else {}
+    return replace(alone, meaning=replace(alone.meaning, native=native))
 
 
 def _variables(stack: ExitStack, path: Path, group: Any, name: str | None) -> list[Source]:
@@ -82,16 +80,14 @@ def _variables(stack: ExitStack, path: Path, group: Any, name: str | None) -> li
 
 
 def _with_fill(source: Source, array: Any) -> Source:
-    """Every array has a fill value. That of `zarr.zeros` or `zarr.ones` marks no gap.
+    """The source with its fill value for a gap, unless it is that of `zarr.zeros` or `zarr.ones`.
 
     But xarray's version 2, which has the dimensions' names, gives one only to mark gaps.
     """
     fill, meaning = array.fill_value, source.meaning
-    if (
-        fill is None
-        or array.dtype.kind not in "iuf"
-        or (fill in (0, 1) and _DIMS not in array.attrs)
-    ):
+    if fill is None or array.dtype.kind not in "iuf":
+        return source
+    if fill in (0, 1) and _DIMS not in array.attrs:
         return source
     stored = array.dtype.type(fill).astype(source.data.dtype).item()
     missing = markers(source.data.dtype, [*meaning.missing, stored])
@@ -116,7 +112,7 @@ def _group_at(path: Path) -> Any:
 
 
 def write(path: Path, results: Sequence[Result]) -> set[str]:
-    """One array, or a group where there are coordinates to go with it."""
+    """Write one array, or a group where there are coordinates to go with it."""
     first = results[0] if results[0].meaning.dims else only(path, results)
     meaning, source = first.meaning, first.source.path
     if any(result.dtype == DType.bf16.numpy for result in results):
@@ -146,7 +142,7 @@ def write(path: Path, results: Sequence[Result]) -> set[str]:
 
 
 def _is_printed(result: Result) -> bool:
-    """Whether its pixel size is a picture's dots per inch, which are not worth a group."""
+    """Whether a result's pixel size is only dots per inch, which are not worth a group."""
     return all(step.unit in ("inch", "cm", "") for step in result.meaning.spacing.values())
 
 
@@ -176,7 +172,7 @@ def _version_within_group(path: Path, result: Result, is_group: bool) -> Any:
 
 
 def _require_nothing_lost(path: Path, names: Sequence[str]) -> None:
-    """An earlier array is replaced, and so is a group of no more than the result's `names`."""
+    """Refuse to replace anything but an array, or a group of no more than the result's `names`."""
     if path.is_dir() and any(path.iterdir()):
         with reading(path, "Zarr array, so it is not replaced"):
             old = _opened(path)
@@ -195,10 +191,8 @@ def _write_array(folder: Path, result: Result, version: Any) -> None:
     if version == 2 and dims and ome_zarr.GROUP not in result.meaning.native:
         attrs[_DIMS] = dims
     elif marker is not None:
-        is_float = result.dtype.kind == "f"
-        attrs["_FillValue"] = (
-            base64.b64encode(struct.pack("<d", marker)).decode() if is_float else marker
-        )
+        text = base64.b64encode(struct.pack("<d", marker)).decode()  # as xarray has a float
+        attrs["_FillValue"] = text if result.dtype.kind == "f" else marker
     array = zarr.create_array(
         LocalStore(folder),
         shape=result.shape,
