@@ -49,6 +49,7 @@ layout_of: Callable[[Array], Layout] = attrgetter("shape", "strides", "dtype")
 
 
 def has_form(layout: Layout, shape: tuple[int, ...], dtype: DType) -> bool:
+    """Whether an array of this layout has that shape and dtype."""
     return layout[0] == shape and layout[2] == dtype.numpy
 
 
@@ -63,7 +64,7 @@ def empty(shape: tuple[int, ...], dtype: DType) -> Array:
 
 
 def allocator(shape: tuple[int, ...], order: Sequence[int], dtype: DType) -> Callable[[], Array]:
-    """Makes dense arrays of `shape` whose axes lie in `order`, outermost first."""
+    """A function that makes dense arrays of `shape` whose axes lie in `order`, outermost first."""
     in_memory, unorder = tuple(shape[axis] for axis in order), np.argsort(order).tolist()
     if unorder != sorted(unorder):
         return lambda: empty(in_memory, dtype).transpose(unorder)
@@ -72,6 +73,7 @@ def allocator(shape: tuple[int, ...], order: Sequence[int], dtype: DType) -> Cal
 
 
 def as_output(out: Any) -> Array:
+    """The `out` argument as an ndarray over the same memory."""
     if not isinstance(out, Memory):
         return shared_array("out", out)
     if out.desc.block:
@@ -120,7 +122,7 @@ def _spelling(value: Any, depth: int = 2) -> Any:
 
 
 def key_of(values: Collection[Any]) -> Hashable:
-    """Of arguments as the user wrote them. Hashing it fails if one is too large or is mutable."""
+    """A key for arguments as written. Hashing it fails if one is too large or is mutable."""
     kinds = tuple(map(type, values))
     if _SCALARS.issuperset(kinds):
         return kinds, tuple(values)

@@ -73,19 +73,15 @@ def conv_transpose(
 ) -> Any:
     """The transpose of `conv`, for x (N, C, *spatial) and w (C, out channels / groups, *kernel)."""
     options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-    options |= {
-        "output_padding": output_padding,
-        "alg": alg,
-        "precision": precision,
-        "dtype": dtype,
-    }
+    options |= {"alg": alg, "precision": precision, "dtype": dtype}
+    options["output_padding"] = output_padding
     return _run(DeconvolutionDesc, (x, w, bias), out, engine, options)
 
 
 def _coefficients(
     field: str, given: Any, x: Array, allowed: Callable[[DType], list[DType]]
 ) -> Array:
-    """A list has no dtype of its own, so it takes the first that loses no integer of it."""
+    """Weights or a bias as an array. A list takes the first dtype that loses no integer of it."""
     array = arrays.readable(field, given)
     for dtype in (
         allowed(parse_dtype(x.dtype, "x.dtype")) if isinstance(given, list | tuple) else ()
@@ -137,7 +133,7 @@ class _Call:
 
     @cached_property
     def _primitive(self) -> Primitive:
-        """Made last, so that a call with a wrong argument compiles nothing."""
+        """The primitive. It is made last, so that a call with a wrong argument compiles nothing."""
         return Primitive(self.pd)
 
     def prepare(self, weights: PackedWeights) -> Runner:

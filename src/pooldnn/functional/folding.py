@@ -48,7 +48,7 @@ class Folding:
         return array.transpose(order).reshape(self.shape(array.shape), copy=False)
 
     def desc(self, shape: Ints, strides: Ints, dtype: DType) -> MemoryDesc:
-        """One looped slice, by its tag if it has one. `strides` count elements."""
+        """One looped slice's descriptor, by its tag if it has one. `strides` count elements."""
         dims = self.shape(shape)[self.looped :]
         steps = [strides[group[-1]] if group else 0 for group in self.groups[self.looped :]]
         steps = [step if extent > 1 else 0 for extent, step in zip(dims, steps, strict=True)]

@@ -36,7 +36,7 @@ _kept: Cache[_Entry] = Cache(_MOST_BYTES)
 
 @memoized(_MOST_ENTRIES)
 def _form(pd: PrimitiveDesc) -> Hashable:
-    """Shared by the problems that read weights alike. Unlike their key, it is quick to hash."""
+    """A token that the problems share which read weights alike. It is quick to hash."""
     return _token(arguments_of(pd)["weights"])
 
 

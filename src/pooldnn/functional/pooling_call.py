@@ -31,17 +31,15 @@ def masked_output(x: Any, out: Any, shape: Ints, dtype: DType) -> Any:
 
 
 def _on_masked(x: Any, out: Any, options: Options, engine: Engine) -> Any:
-    data = arrays.as_array("x", x.data)
-    result, indices = pool_masked(
-        data, np.ma.getmaskarray(x), arrays.plain_options(options), engine
-    )
+    data, mask = arrays.as_array("x", x.data), np.ma.getmaskarray(x)
+    result, indices = pool_masked(data, mask, arrays.plain_options(options), engine)
     out = masked_output(x, out, result.shape, parse_dtype(result.dtype))
     out[...] = result
     return out if indices is None else (out, indices)
 
 
 def _with_ones_for_true(flags: Array) -> Array:
-    """Any byte but 0 is true to NumPy, and Pillow's one-bit images hold 255."""
+    """Flags whose bytes are 0 or 1. Pillow's one-bit images hold 255, which NumPy takes too."""
     stored = flags.view(np.uint8)
     return flags if stored.max(initial=0) <= 1 else stored != 0
 

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from pooldnn.core import checks
 from pooldnn.core.attributes import Attributes
-from pooldnn.core.descriptor import axes_of
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.layouts import dense_strides, format_tag, memory_order
 from pooldnn.core.lazy import cached_property
 from pooldnn.core.memory import Memory, logical
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.precision import Rounding
-from pooldnn.core.window import Axis
 from pooldnn.functional import arrays
 from pooldnn.functional.axes import Options, for_axes, with_named_axes
 from pooldnn.functional.folding import Folding, Ints
+from pooldnn.functional.indices import write_indices
 from pooldnn.pooling.desc import PoolingDesc, gaps_of
 from pooldnn.runtime.dispatch import PrimitiveDesc
 from pooldnn.runtime.engine import Engine
@@ -30,7 +28,7 @@ _KEEP_BOOL = ("max", "min", "median", "mode")
 
 
 def _algorithm(options: Options) -> str:
-    """Takes `count_include_pad` out of `options`: it says which average "avg" is."""
+    """The descriptor's `alg`. For "avg" it takes `count_include_pad` out of `options`."""
     if options["alg"] != "avg":
         return str(options["alg"])
     include = checks.flag("count_include_pad", options.pop("count_include_pad"))
@@ -47,10 +45,9 @@ def _result_dtype(dtype: DType, alg: str, asked: object) -> DType:
     return DType.f64 if dtype == DType.boolean and alg not in _KEEP_BOOL else dtype
 
 
-_FEW_CHANNELS = 16
-
-
 class PoolingPlan:
+    """A call's checked options, its result's shape and dtype, and the primitive that runs it."""
+
     def __init__(
         self,
         options: Options,
@@ -66,7 +63,6 @@ class PoolingPlan:
         self.dtype = _result_dtype(dtype, alg, options.pop("dtype", None))
         if dtype == DType.boolean and alg not in _KEEP_BOOL:
             dtype = DType.u8
-        self.src_dtype = dtype
         self.with_indices = checks.flag("return_indices", options.pop("return_indices", False))
         rounding = checks.choice("rounding", options.pop("rounding", "half_even"), Rounding)
         strides = tuple(stride // dtype.size for stride in byte_strides)
@@ -101,7 +97,7 @@ class PoolingPlan:
 
     @cached_property
     def primitive(self) -> Primitive:
-        """Made after the output is allocated, so that one too large compiles nothing."""
+        """The primitive. It is made after the output, so that one too large compiles nothing."""
         src, dst = self.folding.desc(*self._src), self.folding.desc(*self._dst)
         return Primitive(PrimitiveDesc(PoolingDesc(src=src, dst=dst, **self.options), self.engine))
 
@@ -125,54 +121,8 @@ class PoolingPlan:
             self.primitive.bind(src=src[where], dst=dst[where], workspace=workspace)()
             if indices is not None and workspace is not None:
                 offsets = logical(workspace.array, workspace.desc)
-                _write_indices(offsets, desc, folding.view(indices)[where])
+                write_indices(offsets, desc, folding.view(indices)[where])
         return indices
-
-
-def _write_indices(offsets: Array, desc: PoolingDesc, indices: Array) -> None:
-    """A winner in the padding has the index of the element that it repeats, and a gap has -1."""
-    axes, sizes, mode = axes_of(desc), desc.src.dims[2:], desc.padding_mode
-    won = np.maximum(offsets, 0) if gaps_of(desc).fewest else offsets
-    write_positions(won, axes, sizes, indices)
-    for edge in _edges(axes) if mode != "constant" else ():
-        taps = np.unravel_index(won[:, :, *edge], [axis.kernel for axis in axes])
-        starts = np.ix_(*(a.start(np.arange(a.out)[at]) for a, at in zip(axes, edge, strict=True)))
-        parts = zip(axes, starts, taps, strict=True)
-        at = [mode.source(start + tap * axis.dilation, axis.size) for axis, start, tap in parts]
-        indices[:, :, *edge] = np.ravel_multi_index(at, sizes)
-    if won is not offsets:
-        indices[offsets < 0] = -1
-
-
-def _edges(axes: Sequence[Axis]) -> Iterator[list[slice]]:
-    """Blocks of outputs that hold all whose windows reach the padding."""
-    for number, own in enumerate(axes):
-        for end in slice(own.interior.start), slice(own.interior.stop, None):
-            yield [end if other == number else slice(None) for other in range(len(axes))]
-
-
-def write_positions(offsets: Array, axes: Sequence[Axis], sizes: Ints, positions: Array) -> None:
-    """From a workspace's offsets within windows to positions within the pooled axes."""
-    kernel = [axis.kernel for axis in axes]
-    use_table = math.prod(kernel) <= offsets.size
-    taps = np.unravel_index(np.arange(math.prod(kernel)) if use_table else offsets, kernel)
-    steps = dense_strides(sizes)
-    within = sum(t * a.dilation * s for t, a, s in zip(taps, axes, steps, strict=True))
-    starts = np.ix_(*(a.start(np.arange(a.out)) * s for a, s in zip(axes, steps, strict=True)))
-    order = memory_order(positions.shape, positions.strides)  # `take` works in C order
-    in_order = positions.transpose(order)
-    if use_table:
-        np.take(within, offsets.transpose(order), out=in_order, mode="clip")
-    else:
-        positions[...] = within
-    if order[-1] != 1 or not 1 < positions.shape[1] < _FEW_CHANNELS:
-        positions += sum(starts)
-        return
-    # NumPy would loop over a pixel's few channels, unless it is given whole rows.
-    row = np.empty_like(positions[(slice(1), slice(None), *[slice(1)] * (len(axes) - 1))])
-    row[...] = starts[-1]
-    positions += row
-    positions += sum(starts[:-1])
 
 
 plan_for = arrays.remembered(PoolingPlan)

@@ -91,9 +91,7 @@ class _Matrices:
     def __init__(self, name: str, layout: Layout) -> None:
         shape, strides, dtype = layout
         self.name, self.dtype = name, parse_dtype(dtype, f"{name}.dtype")
-        self.axes = [
-            (n, stride // dtype.itemsize) for n, stride in zip(shape, strides, strict=True)
-        ]
+        self.axes = [(n, step // dtype.itemsize) for n, step in zip(shape, strides, strict=True)]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -110,7 +108,7 @@ class _Matrices:
         return np.broadcast_to(x.reshape(self.shape), outer + self.shape[-_MOST_AXES:])
 
     def described(self, rank: int) -> MemoryDesc:
-        """Its last axes, as many as a descriptor holds."""
+        """The descriptor of its last axes, once axes of 1 in front have brought it to `rank`."""
         self.axes[:0] = [(1, 0)] * (rank - len(self.axes))
         dims, strides = zip(*self.axes[-_MOST_AXES:], strict=True)
         return MemoryDesc(dims, self.dtype, strides=strides)
@@ -134,11 +132,11 @@ class _Call:
         self._is_native = False
 
     def is_current(self) -> bool:
-        """A choice made before `register` is stale after it."""
+        """Whether no implementation was registered since this call chose one."""
         return registered_on(self._engine) is self._registered
 
     def remember(self, *arguments: Any) -> None:
-        """Be found by arguments of these layouts. All but the arrays must be immutable."""
+        """Enter `_recent`, for arguments of these layouts. All but arrays must be immutable."""
         if self._is_native:
             if len(_recent) >= _MOST_RECENT:
                 _recent.clear()
@@ -146,7 +144,7 @@ class _Call:
             _recent[layouts_reader()(*arguments)] = self, identities
 
     def _first_run(self, *given: Array) -> None:
-        """So that a call with a wrong `out` compiles nothing."""
+        """Compile, and then run. It is put off so that a wrong `out` compiles nothing."""
         self._primitive, engine = Primitive(self._pd), self._pd.engine
         if (kernel := native_kernel(self._primitive)) and not (logged_by(engine) or self._outer):
             places = {name: Place(index) for index, name in enumerate(self._tensors)}
@@ -170,9 +168,10 @@ def _promoted(factors: Sequence[_Matrices]) -> DType:
     return dtypes.pop() if len(dtypes) == 1 else DType.f64 if DType.f64 in dtypes else DType.f32
 
 
-def _batch(shapes: dict[str, tuple[int, ...]], tensors: Sequence[_Matrices]) -> tuple[int, ...]:
+def _batch(tensors: Sequence[_Matrices], inner: int) -> tuple[int, ...]:
+    """The shape to which all but the last `inner` axes of each broadcast."""
     try:
-        return np.broadcast_shapes(*shapes.values())
+        return np.broadcast_shapes(*(each.shape[:-inner] for each in tensors))
     except ValueError:
         given = " and ".join(f"{each.name} {each.shape}" for each in tensors)
         raise InvalidArguments(f"the batches of {given} do not broadcast") from None
@@ -190,7 +189,7 @@ def _matmul(options: dict[str, Any], engine: Engine, *layouts: Any) -> _Call:
         each.require_floats(1)
     if a.shape[-1] != b.shape[max(-2, -len(b.shape))]:
         raise InvalidArguments(f"the shapes of a {a.shape} and b {b.shape} do not multiply")
-    batch = _batch({each.name: each.shape[:-2] for each in factors}, factors)
+    batch = _batch(factors, 2)
     shape, dtype = batch + a.shape[-2:-1] + b.shape[1:][-1:], _promoted(factors)
     # A wrong `out` is refused before the run.
     is_given = layouts[2] and arrays.has_form(layouts[2], shape, dtype) and 0 not in shape
@@ -216,11 +215,10 @@ def _attention(options: dict[str, Any], engine: Engine, *layouts: Layout) -> _Ca
     if masks and len(masks[0].axes) > rank:
         raise invalid("mask.shape", masks[0].shape, f"must have at most {rank} axes")
     described = [each.described(rank) for each in tensors]
-    outer = _batch({each.name: each.shape[:-_MOST_AXES] for each in tensors}, tensors)
+    outer = _batch(tensors, _MOST_AXES)
     desc = AttentionDesc(*described, causal=options["causal"], scale=options["scale"], attr=attr)
     shape = outer + desc.dst_desc.dims
     y = _Matrices("out", _dense(shape, _promoted([q, k, v])))
     pd = PrimitiveDesc(desc.model_copy(update={"dst": y.described(rank)}), engine)
-    return _Call(
-        pd, dict(zip(("dst", "src", "key", "value", "mask"), (y, *tensors), strict=False)), shape
-    )
+    names = "dst", "src", "key", "value", "mask"
+    return _Call(pd, dict(zip(names, (y, *tensors), strict=False)), shape)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -46,7 +47,7 @@ def kernels_lack_border(options: Options) -> bool:
 
 
 class Tiling:
-    """A call on an array of `shape`, checked as the one-line call would. It holds no data."""
+    """A checked one-line call on an array of `shape`, to run tile by tile. It holds no data."""
 
     def __init__(
         self, shape: tuple[int, ...], dtype: np.dtype[Any], options: Options, masked: bool = False
@@ -147,14 +148,12 @@ class Tiling:
             return result[wanted]
         values, indices = (each[wanted] for each in result)
         places = np.ix_(*(np.asarray(self.sources(axis, tile[axis])) for axis in self.pooled))
-        in_whole = sum(
-            at * step for at, step in zip(places, dense_strides(self._sizes), strict=True)
-        )
+        in_whole = sum(map(operator.mul, places, dense_strides(self._sizes)))
         return values, np.append(in_whole, -1).take(indices)  # the last is for a gap
 
 
 def _taken(x: Array, places: Array, axis: int) -> Array:
-    """As `take`, but the longest run of places is a slice, which is copied many times as fast."""
+    """`x.take(places, axis)`, with the longest run as a slice, which is many times as fast."""
     ends = np.concatenate([[0], np.flatnonzero(np.diff(places) != 1) + 1, [len(places)]])
     first, stop = ends[np.diff(ends).argmax() :][:2]
     before, lead = (slice(None),) * axis, places[first]

@@ -143,7 +143,7 @@ def _tasks(
     tiling: Tiling,
     engine: Engine | None,
 ) -> dict[Any, Any]:
-    """A halo is cut by a task of its own, so no worker fetches or holds a whole chunk for it."""
+    """A task for each tile, and one for each piece of halo, so that no whole chunk is fetched."""
     tasks: dict[Any, Any] = {}
     for index in np.ndindex(*map(len, spans)):
         tile = tuple(along[i] for along, i in zip(spans, index, strict=True))
@@ -178,7 +178,7 @@ def _cut_apart(
 
 
 def _cut_each(where: Sequence[Part], result: Any) -> Any:
-    """It may be a pair, of values and indices."""
+    """`_cut` of a tile's result, which may be a pair of values and indices."""
     return tuple(_cut(where, x) for x in result) if type(result) is tuple else _cut(where, result)
 
 
@@ -199,7 +199,7 @@ def _pieces(cuts: Sequence[int], inputs: range | Array) -> list[tuple[int, Part]
 
 
 def _cut(where: Sequence[Part], chunk: Array) -> Array:
-    """A copy, unless it is most of the chunk: a view would keep the rest in memory."""
+    """A part of a chunk. A small one is copied, since a view would keep the rest in memory."""
     cut = chunk[tuple(part if isinstance(part, slice) else _WHOLE for part in where)]
     for axis, part in enumerate(where):
         cut = cut if isinstance(part, slice) else cut.take(part, axis)

@@ -32,19 +32,14 @@ _EXTREMES = "min", "max"
 class Windows(ABC):
     """What `coarsen` and `rolling` return. NaN takes no part, unless `skipna` is False."""
 
-    def __init__(self, data: Any, sizes: Mapping[Any, int] | None, named: dict[str, int]) -> None:
-        if sizes is not None and (named or not isinstance(sizes, Mapping)):
-            raise invalid("dim", sizes, "give the windows as one mapping, or as keywords")
-        windows: Mapping[Any, int] = named if sizes is None else sizes
+    def __init__(self, data: Any, windows: dict[Any, int]) -> None:
         for dim in windows:
             if dim not in data.dims:
                 raise invalid("dim", dim, f"is none of the dimensions {tuple(data.dims)}")
         if not windows:
             raise InvalidArguments(f"give a window on one of the dimensions {tuple(data.dims)}")
         self._data = data
-        self._sizes = {
-            dim: checks.integer(str(dim), plain(size), 1) for dim, size in windows.items()
-        }
+        self._sizes = {dim: checks.integer(str(dim), plain(size)) for dim, size in windows.items()}
 
     def sum(
         self,
@@ -120,7 +115,7 @@ class Windows(ABC):
         """The coordinates that go with the `result` of a DataArray, or with None for a Dataset."""
 
     def _for_each(self, field: str, value: Any, allowed: tuple[Any, ...]) -> dict[Hashable, Any]:
-        """One value for all dimensions, or a mapping. The first of `allowed` is the default."""
+        """Each dimension's choice, from a mapping or one for all. `allowed[0]` is the default."""
         each = value if isinstance(value, Mapping) else dict.fromkeys(self._sizes, value)
         for dim, choice in each.items():
             if dim not in self._data.dims:
@@ -131,7 +126,10 @@ class Windows(ABC):
 
 
 class _Coarsen(Windows):
-    def at(self, boundary: Any, side: Any, coord_func: Any) -> Windows:
+    def __init__(
+        self, data: Any, windows: dict[Any, int], boundary: Any, side: Any, coord_func: Any
+    ) -> None:
+        super().__init__(data, windows)
         self._boundary = self._for_each("boundary", boundary, ("exact", "trim", "pad"))
         self._side = self._for_each("side", side, ("left", "right"))
         is_each = isinstance(coord_func, Mapping)
@@ -140,7 +138,6 @@ class _Coarsen(Windows):
             if self._boundary[dim] == "exact" and (length := self._data.sizes[dim]) % size:
                 complaint = f"does not divide the length {length}; pass boundary='trim' or 'pad'"
                 raise invalid(str(dim), size, complaint)
-        return self
 
     def _coords(self, keep_attrs: bool, result: Any) -> Any:
         coords = {}
@@ -178,18 +175,16 @@ class _Coarsen(Windows):
             dtype = dtype if options["min_count"] <= math.prod(sizes.values()) else np.dtype(float)
         elif is_padded and not options["skipna"]:  # xarray's padding is NaN, and spoils its block
             options |= {"skipna": True, "min_count": math.prod(sizes.values())}
-        return _pooled(
-            name, kept, {d: (n, n, padding[d]) for d, n in sizes.items()}, dtype, options
-        )
+        windows = {dim: (size, size, padding[dim]) for dim, size in sizes.items()}
+        return _pooled(name, kept, windows, dtype, options)
 
 
 class _Rolling(Windows):
-    def at(self, min_periods: int | None, center: Any) -> Windows:
-        self._fewest = (
-            None if min_periods is None else checks.integer("min_periods", plain(min_periods), 1)
-        )
+    def __init__(self, data: Any, windows: dict[Any, int], min_periods: Any, center: Any) -> None:
+        super().__init__(data, windows)
+        min_periods = plain(min_periods)
+        self._fewest = None if min_periods is None else checks.integer("min_periods", min_periods)
         self._center = self._for_each("center", center, (False, True))
-        return self
 
     def _coords(self, keep_attrs: bool, result: Any) -> Any:
         return self._data.coords
@@ -226,7 +221,7 @@ def _for_xarray(name: str, variable: Any, options: Options) -> tuple[str, Option
 def _pooled(
     name: str, variable: Any, windows: dict[Any, Any], dtype: np.dtype[Any], options: Options
 ) -> Any:
-    """`windows` has the kernel, the stride and the padding of each dimension."""
+    """The variable's pooled data. `windows` has each dimension's kernel, stride and padding."""
     moving = {dim: window for dim, window in windows.items() if window[0] > 1}
     windows = moving or dict([windows.popitem()])
     x, dtype = variable.data, dtype.newbyteorder("=")
@@ -239,9 +234,14 @@ def _pooled(
     is_lazy = variable.chunks is not None
     calls = importlib.import_module("pooldnn.integrations.dask") if is_lazy else pooling
     axes = variable.get_axis_num(list(windows))
-    return getattr(calls, f"{name}_pool")(
-        x, *zip(*windows.values(), strict=True), axes=axes, **options
-    )
+    kernel, stride, padding = zip(*windows.values(), strict=True)
+    return getattr(calls, f"{name}_pool")(x, kernel, stride, padding, axes=axes, **options)
+
+
+def _windows(dim: Mapping[Any, int] | None, keywords: dict[str, int]) -> dict[Any, int]:
+    if dim is not None and (keywords or not isinstance(dim, Mapping)):
+        raise invalid("dim", dim, "give the windows as one mapping, or as keywords")
+    return keywords if dim is None else dict(dim)
 
 
 class Accessor:
@@ -259,7 +259,7 @@ class Accessor:
         **window_kwargs: int,
     ) -> Windows:
         """Blocks that do not overlap, as in xarray's `coarsen`."""
-        return _Coarsen(self._data, dim, window_kwargs).at(boundary, side, coord_func)
+        return _Coarsen(self._data, _windows(dim, window_kwargs), boundary, side, coord_func)
 
     def rolling(
         self,
@@ -269,7 +269,7 @@ class Accessor:
         **window_kwargs: int,
     ) -> Windows:
         """A window that ends on each element, or lies around it, as in xarray's `rolling`."""
-        return _Rolling(self._data, dim, window_kwargs).at(min_periods, center)
+        return _Rolling(self._data, _windows(dim, window_kwargs), min_periods, center)
 
 
 xr.register_dataarray_accessor("dnn")(Accessor)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from pooldnn.core.descriptor import axes_of
-from pooldnn.functional.pooling_plan import write_positions
+from pooldnn.functional.indices import write_positions
 from pooldnn.integrations.torch import plans, transforms
 from pooldnn.integrations.torch.plans import Window
 
@@ -29,7 +29,7 @@ def _hashable(window: Sequence[Any]) -> Window:
 
 
 def _winners_dtype(window: Window) -> torch.dtype:
-    """Adaptive bins grow with the input, and a compiled graph has one dtype for every size."""
+    """The workspace's dtype. Adaptive bins grow with the input, but a graph's dtypes cannot."""
     return torch.int32 if window.output_size else plans.workspace_dtype(window.kernel)
 
 
@@ -146,7 +146,7 @@ def _define(name: str, leading: str, returns: str, kernel: Any, fake: Any) -> An
 
 
 def _differentiate(operator: Any, function: Any, transformed: Any) -> None:
-    """In place of `torch.library.register_autograd`, which drops tangents in silence."""
+    """Give an operator its gradient. `register_autograd` would drop tangents in silence."""
 
     def kernel(x: Tensor, *arguments: Any) -> Any:
         if transforms.are_active():
