@@ -21,13 +21,13 @@ from pooldnn.integrations.torch.plans import Window
 @pytest.fixture
 def ran(monkeypatch):
     """The names of the implementations that run."""
-    names, run = [], torch_threads.Runner.__call__
+    names, run = [], torch_threads.OnTorchThreads.__call__
 
     def recording(runner, **tensors):
         names.append(runner.primitive.pd.impl_name)
         run(runner, **tensors)
 
-    monkeypatch.setattr(torch_threads.Runner, "__call__", recording)
+    monkeypatch.setattr(torch_threads.OnTorchThreads, "__call__", recording)
     return names
 
 
@@ -111,7 +111,9 @@ def test_networks_keep_their_outputs_and_gradients(network, channels_last, ran):
 @pytest.mark.parametrize("channels_last", [False, True])
 def test_dense_tensors_are_not_copied(channels_last, monkeypatch):
     seen = {}
-    monkeypatch.setattr(torch_threads.Runner, "__call__", lambda _, **tensors: seen.update(tensors))
+    monkeypatch.setattr(
+        torch_threads.OnTorchThreads, "__call__", lambda _, **tensors: seen.update(tensors)
+    )
     x = laid_out(torch.randn(2, 5, 9, 11).bfloat16(), channels_last)
     y = convert(nn.MaxPool2d(2))(x)
     assert (seen["src"].data_ptr(), seen["dst"].data_ptr()) == (x.data_ptr(), y.data_ptr())

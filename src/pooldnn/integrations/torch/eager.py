@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import _C, Tensor, nn
 from torch.compiler import is_compiling
+from torch.overrides import has_torch_function
 
 from pooldnn.integrations.torch import operators, plans, transforms
 from pooldnn.integrations.torch.plans import Window
@@ -33,7 +34,7 @@ def applies(x: Any) -> bool:
         and type(x) in TENSOR_TYPES
         and _C._dispatch_keys(x).raw_repr() in _PLAIN_KEYS
         and not _C._len_torch_dispatch_stack()
-        and not _C._is_torch_function_mode_enabled()
+        and not has_torch_function((x,))  # as any tensor has under a function mode
         and not _C._autograd._profiler_enabled()
         and not transforms.are_active()
     )
@@ -46,6 +47,8 @@ def pool(x: Tensor, window: Window, trains: bool) -> Any:
 
 
 class PooldnnPool(torch.autograd.Function):
+    """A pool that records its gradient. PyTorch names the result's `grad_fn` after it."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, plan: plans.Forward) -> Tensor:
         workspace = plan.new_workspace()

@@ -61,7 +61,14 @@ def _operators_apply(x: Any) -> bool:
     return x.is_cpu and not (torch.compiler.is_exporting() or transforms.are_active())
 
 
+def _autocast_widens(x: Tensor) -> bool:
+    """Whether PyTorch would run a 3-D pool of `x` in float32."""
+    return x.itemsize == 2 and torch.is_autocast_enabled("cpu")
+
+
 class _Pooling(nn.Module):
+    """The first base of each replacement. The second is PyTorch's module."""
+
     _rank: int
     _is_max: bool
     _settings: attrgetter[Any]
@@ -76,7 +83,7 @@ class _Pooling(nn.Module):
         return describe(self, "max" if self._is_max else average, x.shape[-self._rank :])
 
     def _remembered_window(self, x: Tensor) -> Window | None:
-        """A convolution leaves the caches cold, and then `_window` takes as long as a pool."""
+        """`_window`, cached: with caches cold from a convolution, it takes as long as a pool."""
         key: Any = type(self), repr(self._settings(self)), x.shape, x.dtype
         window = _windows.get(key)
         if window is None and (window := self._window(x)):
@@ -84,7 +91,7 @@ class _Pooling(nn.Module):
         return window
 
     def forward(self, input: Tensor):  # type: ignore[no-untyped-def]
-        """TorchScript, which is for running without Python, compiles only the last line.
+        """Pool the input. TorchScript, which runs without Python, compiles only the last line.
 
         It infers the result's type, so there is no annotation.
         """
@@ -98,10 +105,7 @@ class _Pooling(nn.Module):
             window = self._remembered_window(input)
         else:
             window = self._window(input) if _operators_apply(input) else None
-        # Autocast has PyTorch widen its 3-D pools.
-        if window is None or (
-            rank == 3 and input.itemsize == 2 and torch.is_autocast_enabled("cpu")
-        ):
+        if window is None or (rank == 3 and _autocast_widens(input)):
             return self._plain_forward(input)
         batched = input.dim() == rank + 2
         x = input if batched else input.unsqueeze(0)

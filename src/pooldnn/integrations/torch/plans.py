@@ -19,7 +19,7 @@ from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.layouts import format_tag
 from pooldnn.core.memory_desc import MemoryDesc
-from pooldnn.integrations.torch.torch_threads import Runner
+from pooldnn.integrations.torch.torch_threads import OnTorchThreads
 from pooldnn.pooling.desc import PoolingDesc, Propagation
 from pooldnn.runtime.dispatch import PrimitiveDesc
 from pooldnn.runtime.engine import default_engine
@@ -38,7 +38,7 @@ _TAPS_IN_A_BYTE = 256
 
 
 class Window(NamedTuple):
-    """`PoolingDesc`'s fields. An adaptive window has an `output_size`, and no other sizes."""
+    """A module's settings, as `PoolingDesc` names them. An adaptive one has only `output_size`."""
 
     alg: str
     kernel: Sequence[int] = ()
@@ -61,7 +61,7 @@ def describe(
 
 
 def is_channels_last(x: Tensor) -> bool:
-    """Read from the strides' order, as PyTorch does, so that a slice keeps its format."""
+    """Whether the strides' order is channels-last. As in PyTorch, a slice keeps its format."""
     span = x.stride(1) * x.size(1)
     for axis in range(x.dim() - 1, 1, -1):
         if x.stride(axis) < span:
@@ -86,7 +86,7 @@ def dense(x: Tensor, channels_last: bool) -> Tensor:
 
 
 def _output_shape(shape: Sequence[int], window: Window) -> tuple[int, ...]:
-    """The descriptor's rule again, in a form that takes symbolic sizes without fixing them."""
+    """The pooled shape. Unlike a descriptor, it takes symbolic sizes without fixing them."""
     sizes = list(window.output_size)
     sliding = shape[2:], window.kernel, window.stride, window.padding, window.dilation
     for size, kernel, stride, padding, dilation in zip(*sliding, strict=False):
@@ -133,7 +133,7 @@ class Forward:
         channels_last = is_channels_last(x)
         prop = "forward_training" if keep_winners else "forward_inference"
         desc = describe(tuple(shape), dtype, channels_last, prop, window)
-        self._run = Runner(Primitive(PrimitiveDesc(desc, default_engine())))
+        self._run = OnTorchThreads(Primitive(PrimitiveDesc(desc, default_engine())))
         self._channels_last = channels_last
         self._new_y, self.new_workspace = map(_allocator, outputs(x, _winners_of(desc), window))
         self.problem = shape, channels_last, window
@@ -151,7 +151,7 @@ class Backward:
         self, dtype: torch.dtype, shape: tuple[int, ...], channels_last: bool, window: Window
     ) -> None:
         desc = describe(tuple(shape), dtype, channels_last, "backward_data", window)
-        self._run = Runner(Primitive(PrimitiveDesc(desc, default_engine())))
+        self._run = OnTorchThreads(Primitive(PrimitiveDesc(desc, default_engine())))
         self._channels_last = channels_last
         dx = empty(shape, dtype, "meta", channels_last)
         self._new_dx, self._dy_shape = _allocator(dx), desc.dst_desc.dims

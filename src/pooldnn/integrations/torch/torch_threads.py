@@ -21,8 +21,8 @@ _LIBRARY = "torch_cpu.dll" if sys.platform == "win32" else torch._C.__file__
 PARALLEL_FOR = ct.cast(ct.CDLL(_LIBRARY).torch_parallel_for, ct.c_void_p).value or 0
 
 
-class Runner:
-    """Runs a primitive on tensors that are known to fit its descriptors."""
+class OnTorchThreads:
+    """Runs a primitive on PyTorch's threads, for tensors that are known to fit its descriptors."""
 
     def __init__(self, primitive: Primitive) -> None:
         self.primitive, self._names, self._call = primitive, list(arguments_of(primitive.pd)), None

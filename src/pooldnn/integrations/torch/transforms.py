@@ -43,7 +43,7 @@ def _settings(window: Window) -> tuple[Any, ...]:
 
 
 def _as_one_row(window: Window) -> Window:
-    """PyTorch's 1-D averages are its 2-D ones."""
+    """A 1-D window as a 2-D one, since PyTorch's 1-D averages are its 2-D ones."""
     if window.output_size:
         return window._replace(output_size=(1, *window.output_size))
     return window._replace(

@@ -24,18 +24,18 @@ aten = torch.ops.aten
 
 @np.errstate(over="ignore")
 def operand(x: Value | float) -> Value:
-    """A number, which may be an open size, becomes a float32 of no axes."""
+    """A tensor as it is, or a number, which may be an open size, as a float32 of no axes."""
     return x if isinstance(x, Value) else listed(x, DType.f32)
 
 
 def require_fixed(*numbers: Any) -> None:
-    """Refuse open ones where a kernel holds them: each value would need a network of its own."""
+    """Refuse open numbers that a kernel would hold: each value would need its own network."""
     if any(map(is_open, numbers)):
         raise Unimplemented("it takes a number that changes from call to call")
 
 
 def _unary(function: Callable[..., Formula]) -> Callable[..., Value]:
-    """For a formula of a tensor, and then of the operator's other arguments."""
+    """An importer for a formula of a tensor, and then of the operator's other arguments."""
 
     def importer(graph: Builder, x: Value, *numbers: Any) -> Value:
         require_fixed(*numbers)
@@ -45,7 +45,7 @@ def _unary(function: Callable[..., Formula]) -> Callable[..., Value]:
 
 
 def _curve(name: str, *fixed: float) -> Callable[..., Value]:
-    """For one of `core.functions`' curves, whose numbers are these or else the operator's."""
+    """An importer for a curve of `core.functions`, with these numbers or the operator's."""
     return _unary(lambda x, *numbers: x.then(name, *fixed, *numbers))
 
 

@@ -40,7 +40,7 @@ def _linear(graph: Builder, x: Value, weights: Value, bias: Value) -> Value:
 
 
 def _heads(graph: Builder, inputs: Sequence[Value], heads: int, *rest: Any) -> Value:
-    """Its mask hides the keys for which it is not 0."""
+    """Multi-head attention with its projections. A mask hides the keys for which it is not 0."""
     *joined, weights, bias, mask, mask_type = rest
     thirds = (views.split(graph, x, 0, [x.shape[0] // 3] * 3) for x in joined)
     projected = (_linear(graph, *each) for each in zip(inputs, *thirds, strict=True))

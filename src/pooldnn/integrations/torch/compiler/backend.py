@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 from torch._dynamo.backends.common import aot_autograd
-from torch._export.utils import _special_op_to_preserve_cia
 from torch._guards import TracingContext
 from torch._inductor import list_mode_options
 from torch.export.exported_program import _override_composite_implicit_decomp
@@ -42,14 +41,15 @@ def compile_graph(
     options: Mapping[str, Any] | None = None,
     mode: str = "default",
 ) -> Callable[..., Any]:
-    """`torch.compile(model, backend="pooldnn")`.
+    """The backend that `torch.compile(model, backend="pooldnn")` calls.
 
     The options are `Network`'s `engine`, `alg` and `precision`, and `freezing`, the promise that no
     weight will change. The modes are ways of PyTorch's own compiler, so here they are all alike.
     """
     if mode not in (modes := list(list_mode_options())):
         raise invalid("mode", mode, f"must be one of {', '.join(modes)}")
-    options = dict(_checked(options or {}))
+    options = dict(options or {})
+    _check(options)
     frozen = checks.flag("freezing", options.pop("freezing", False))
 
     def specializer(aten_module: fx.GraphModule, _: Sequence[Any]) -> Any:
@@ -60,7 +60,7 @@ def compile_graph(
         new = Specializer(aten_module, weights, options, frozen=frozen)
         return _traced.earliest(aten_module, new.settings, new)
 
-    kept = dict.fromkeys(_KEPT_WHOLE, _special_op_to_preserve_cia)
+    kept = dict.fromkeys(_KEPT_WHOLE, lambda *_, **__: NotImplemented)
     with left_to_pytorch("the whole graph"):
         if _needs_gradients(module):
             raise Unimplemented("it needs gradients")
@@ -69,16 +69,15 @@ def compile_graph(
     return module.forward
 
 
-def _checked(options: Mapping[str, Any]) -> Mapping[str, Any]:
+def _check(options: Mapping[str, Any]) -> None:
     if unknown := options.keys() - set(_OPTIONS):
         raise invalid("options", sorted(unknown), f"the options are {', '.join(_OPTIONS)}")
     engine, plain = options.get("engine"), options.keys() & {"alg", "precision"}
     Options(Engine() if engine is None else engine, **{name: options[name] for name in plain})
-    return options
 
 
 def _require_strides_kept(module: fx.GraphModule, *, writes_inputs: bool) -> None:
-    """To take a write out, PyTorch puts a dense tensor in the place of one with gaps."""
+    """Refuse a graph that counts on strides: taking its writes out makes every tensor dense."""
     calls = [node.target for node in module.graph.nodes if node.op.startswith("call")]
     for name in (getattr(target, "__name__", str(target)) for target in calls):
         if "empty_strided" in name or ("as_strided" in name and writes_inputs):

@@ -25,7 +25,7 @@ Precomputed = Value | Callable[..., Array] | None
 def known_nodes(
     module: fx.GraphModule, weights: Mapping[int, Tensor], symbols: Sequence[Symbol]
 ) -> dict[fx.Node, Precomputed]:
-    """For these arguments that hold still. It holds copies, so that their model can be freed."""
+    """The results that follow from `weights` or sizes. As copies, they let a model be freed."""
     results, known = _folded(module, weights), dict[fx.Node, Precomputed]()
     for node, steps in _of_sizes(module.graph, symbols).items():
         known[node] = partial(_made, symbols, steps)
@@ -37,7 +37,7 @@ def known_nodes(
 
 
 def is_repeatable(node: fx.Node) -> bool:
-    """Whether it is a call that is known to draw no random numbers, and to have no other effect."""
+    """Whether a node is a call that is known to draw no random numbers, and to have no effect."""
     op = node.target
     if not isinstance(op, OpOverload):  # arithmetic on sizes, getitem, or a call of other graphs
         return node.op == "call_function" and not isinstance(op, HigherOrderOperator)

@@ -37,12 +37,12 @@ _LARGE_MATRIX = 1 << 19  # elements; to check a smaller one costs less than to c
 
 
 def importer_of(node: fx.Node) -> Callable[..., Any] | None:
-    """None where networks have no such operator."""
+    """What adds a node's operator to a graph, or None where networks have no such operator."""
     return IMPORTERS.get(node.target) or IMPORTERS.get(getattr(node.target, "overloadpacket", None))
 
 
 def copied_weights(graph: fx.Graph, weights: Collection[int], *, frozen: bool) -> list[int]:
-    """Those of these arguments that networks may copy, as they are or in what is made of them.
+    """The arguments among `weights` that networks may copy, as they are or in what is made of them.
 
     The others are read anew on each call, such as a table of embeddings.
     """
@@ -64,7 +64,7 @@ def copied_weights(graph: fx.Graph, weights: Collection[int], *, frozen: bool) -
 
 
 def _only_streams_a_matrix(node: fx.Node) -> bool:
-    """Whether it multiplies one row by a large matrix, which takes no longer than to check that."""
+    """Whether a node multiplies one row by a large matrix, which takes as long as its check."""
     if node.target not in (torch.ops.aten.mm.default, torch.ops.aten.addmm.default):
         return False
     factors: Any = node.args[-2:]
@@ -73,7 +73,7 @@ def _only_streams_a_matrix(node: fx.Node) -> bool:
 
 
 class Importer:
-    """A tensor that no added node makes becomes an input of the graph, in its memory's order."""
+    """Builds a graph from ATen nodes. A tensor that none makes is an input, in memory's order."""
 
     def __init__(self, sizes: Sizes) -> None:
         self.graph, self._sizes = Builder(), sizes
@@ -82,7 +82,7 @@ class Importer:
         self._values: dict[fx.Node, Any] = {}
 
     def add(self, node: fx.Node) -> None:
-        """Raise `Error` if networks cannot take it."""
+        """Add a node to the graph, or raise `Error` if networks cannot take it."""
         if node.target is getitem and node.args[0] in self._values:
             self._values[node] = self._values[node.all_input_nodes[0]][node.args[1]]
             return
@@ -91,11 +91,10 @@ class Importer:
             raise Unimplemented("networks have no such operator")
         is_list = isinstance(result := node.meta.get("val"), list | tuple)
         expected: Any = result if is_list else [result]
-        self._sizes.shape(expected[0])
+        self._sizes.shape(expected[0])  # which refuses what networks cannot hold
         is_logic = build in logic.IMPORTERS.values()
-        if expected[0].dtype != torch.float32 and not (
-            is_logic and expected[0].dtype == torch.bool
-        ):
+        dtypes = (torch.float32, torch.bool) if is_logic else (torch.float32,)
+        if expected[0].dtype not in dtypes:
             raise Unimplemented(f"its result is of {expected[0].dtype}")
         with self.graph.naming(node.name):
             arguments: Any = self._arguments(node)
@@ -111,14 +110,14 @@ class Importer:
         self._values[node] = values if is_list else made
 
     def output(self, node: fx.Node) -> None:
-        """Make its result the graph's next output, in its memory's order."""
-        self.outputs.append(form := self._sizes.form(node.meta["val"]))
+        """Make a node's result the graph's next output, in its memory's order."""
+        self.outputs.append(layout := self._sizes.layout(node.meta["val"]))
         with self.graph.naming(node.name):
-            value = views.transpose(self.graph, self._values[node], form.order)
+            value = views.transpose(self.graph, self._values[node], layout.order)
         self.graph.outputs[f"output {len(self.graph.outputs)}"] = value
 
     def _arguments(self, node: Any) -> Any:
-        """All that the operator's schema has, in order."""
+        """Every argument of the operator's schema, in order."""
         schema = node.target._schema.arguments
         rest = [node.kwargs.get(each.name, each.default_value) for each in schema[len(node.args) :]]
         return fx.map_arg((*node.args, *rest), self._operand)
@@ -137,13 +136,13 @@ class Importer:
             return known
         if known:
             return Value(shape, dtype, contents=Recipe(known, self._sizes.values))
-        self.inputs[node] = form = self._sizes.form(x)
-        self.graph.inputs[node.name] = value = Value(tuple(shape[a] for a in form.order), dtype)
-        return views.transpose(self.graph, value, inverse(form.order))
+        self.inputs[node] = layout = self._sizes.layout(x)
+        self.graph.inputs[node.name] = value = Value(tuple(shape[a] for a in layout.order), dtype)
+        return views.transpose(self.graph, value, inverse(layout.order))
 
     @np.errstate(over="ignore", under="ignore")
     def _promoted(self, x: Any, *, is_layer: bool) -> Any:
-        """An argument of an operator whose result is float32. PyTorch's layers promote no dtype."""
+        """An argument in float32, as the operator's result is. PyTorch's layers promote none."""
         if not isinstance(x, Value) or x.dtype == DType.f32:
             return x
         if is_layer:
@@ -153,7 +152,7 @@ class Importer:
         return cast(self.graph, x, DType.f32)
 
     def _only_relabels_strides(self, node: fx.Node) -> bool:
-        """Global pooling of channels-last tensors ends so, on its axes of size 1."""
+        """Whether it is an `as_strided` of axes of 1 only, as channels-last global pools end."""
         if node.target is not torch.ops.aten.as_strided.default:
             return False
         if len(node.args) > 3 or node.kwargs:  # an offset, which the next call's input may not have

@@ -37,7 +37,7 @@ def _require_constant(*operands: Value | None) -> None:
 
 
 def _each_axis(sizes: Extents) -> int | Extents:
-    """A list of one size holds for every axis."""
+    """The sizes as a descriptor takes them. A list of one holds for every axis."""
     return sizes[0] if len(sizes) == 1 else tuple(sizes)
 
 
@@ -51,7 +51,7 @@ def _convolution(graph: Builder, x: Value, weights: Value, bias: Value | None, *
 
 
 def _pool(rank: int, graph: Builder, x: Value, sizes: dict[str, Extents], **fields: Any) -> Value:
-    """The batch axis is optional, and an empty list is the default."""
+    """Pool `rank` axes. The batch axis is optional, and an empty list of sizes is the default."""
     batch = views.with_rank(graph, x, rank + 2)
     fields |= {name: _each_axis(given) for name, given in sizes.items() if given}
     y = windowed(graph, Pool, batch, **fields)
@@ -81,7 +81,7 @@ def _addmm(graph: Builder, c: Value, a: Value, b: Value, beta: float, alpha: flo
 
 
 def _safe_softmax(graph: Builder, x: Value, dim: int, _dtype: Any) -> Value:
-    """A row of -inf alone gives zeros."""
+    """A softmax in which a row of -inf alone gives zeros."""
     peak, y = reduce(graph, "max", x, [dim]), normalization.softmax(graph, x, dim)
     zero = Constant.of(0, y.dtype)
     return mapped(graph, lambda y, peak: select(peak.then("equal", -np.inf), zero, y), y, peak)
@@ -99,7 +99,7 @@ def _batch_norm(graph: Builder, x: Value, scale: Any, bias: Any, *rest: Any) -> 
 
 
 def _instance_norm(graph: Builder, x: Value, scale: Any, bias: Any, *rest: Any) -> Value:
-    """PyTorch moves the batch into the channels, and normalises a batch of one."""
+    """An instance norm, which PyTorch spells as a batch of one with the batch in its channels."""
     training, _momentum, epsilon = rest
     if not training or x.shape[0] != 1:
         raise Unimplemented("it takes statistics across the batch")
@@ -126,7 +126,7 @@ def _reduce(
 
 
 def _resize(graph: Builder, x: Value, size: Any, scales: Any, **fields: Any) -> Value:
-    """To `size`, or else by `scales`, which then place the outputs too unless corners align."""
+    """Resize to `size`, or by `scales`, which then place the outputs too unless corners align."""
     size = size or list(map(_scaled, x.shape[2:], scales))
     scales = tuple(scales) if scales and fields["coordinates"] != "align_corners" else None
     return windowed(graph, Resample, x, output_size=tuple(size), scales=scales, **fields)
@@ -145,12 +145,12 @@ def _cut_product(extent: int, scale: float) -> int:
     return int(extent * scale)
 
 
-def _linear(graph: Builder, x: Value, size: Any, corners: bool, scales: Any) -> Value:
+def _linear_resize(graph: Builder, x: Value, size: Any, corners: bool, scales: Any) -> Value:
     coordinates = "align_corners" if corners else "half_pixel"
     return _resize(graph, x, size, scales, alg="linear", coordinates=coordinates)
 
 
-def _nearest(exact: bool, graph: Builder, x: Value, size: Any, scales: Any) -> Value:
+def _nearest_resize(exact: bool, graph: Builder, x: Value, size: Any, scales: Any) -> Value:
     coordinates, mode = _NEAREST[exact]
     y = _resize(graph, x, size, scales, coordinates=coordinates, nearest_mode=mode)
     for axis in zip(x.shape[2:], y.shape[2:], scales or [0] * len(size), strict=True):
@@ -161,7 +161,7 @@ def _nearest(exact: bool, graph: Builder, x: Value, size: Any, scales: Any) -> V
 
 @memoized(1024)
 def _picks_as_pytorch(exact: bool, extent: int, out: int, scale: float) -> int:
-    """1 or 0. Where a position falls between two pixels, PyTorch's rounding picks either."""
+    """1 if both pick the same pixels, else 0. Between two, PyTorch's rounding may pick either."""
     if min(extent, out) < 1:
         return 0
     coordinates, mode = _NEAREST[exact]
@@ -174,14 +174,15 @@ def _picks_as_pytorch(exact: bool, extent: int, out: int, scale: float) -> int:
 
 
 RESIZES: dict[Any, Callable[..., Value]] = {
-    aten.upsample_linear1d.vec: _linear,
-    aten.upsample_bilinear2d.vec: _linear,
-    aten.upsample_trilinear3d.vec: _linear,
-    **{getattr(aten, f"upsample_nearest{n}d").vec: partial(_nearest, False) for n in (1, 2, 3)},
-    **{
-        getattr(aten, f"_upsample_nearest_exact{n}d").vec: partial(_nearest, True)
-        for n in (1, 2, 3)
-    },
+    aten.upsample_linear1d.vec: _linear_resize,
+    aten.upsample_bilinear2d.vec: _linear_resize,
+    aten.upsample_trilinear3d.vec: _linear_resize,
+    aten.upsample_nearest1d.vec: partial(_nearest_resize, False),
+    aten.upsample_nearest2d.vec: partial(_nearest_resize, False),
+    aten.upsample_nearest3d.vec: partial(_nearest_resize, False),
+    aten._upsample_nearest_exact1d.vec: partial(_nearest_resize, True),
+    aten._upsample_nearest_exact2d.vec: partial(_nearest_resize, True),
+    aten._upsample_nearest_exact3d.vec: partial(_nearest_resize, True),
 }
 IMPORTERS: dict[Any, Callable[..., Any]] = RESIZES | {
     aten.convolution: _convolution,

@@ -21,7 +21,7 @@ _REAL, _TRUTH = DType.f32, DType.boolean
 
 
 def _typed(function: Callable[..., Formula], *dtypes: DType) -> Callable[..., Value]:
-    """For a formula whose operands must have these dtypes."""
+    """An importer for a formula whose operands must have these dtypes."""
 
     def importer(graph: Builder, *given: Any) -> Value:
         operands = list(map(operand, given))

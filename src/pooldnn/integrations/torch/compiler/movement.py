@@ -22,7 +22,7 @@ aten = torch.ops.aten
 
 
 def unchanged(graph: Builder, x: Value, *_: Any) -> Value:
-    """A copy or another memory format means nothing inside a network."""
+    """The tensor itself: a copy or another memory format means nothing inside a network."""
     return x
 
 
@@ -68,7 +68,7 @@ def _stack(graph: Builder, parts: Sequence[Value], dim: int) -> Value:
 
 
 def _slice_scatter(graph: Builder, x: Value, src: Value, dim: int, *bounds: int | None) -> Value:
-    """What a write into a slice becomes."""
+    """`x` with `src` in the place of a slice, which is what a write into one becomes."""
     start, _, step = bounds
     if step != 1:
         raise Unimplemented("its slice has a step")
@@ -83,7 +83,7 @@ def _select_scatter(graph: Builder, x: Value, src: Value, dim: int, index: int) 
 
 
 def _pad(mode: str, graph: Builder, x: Value, pads: Sequence[int], fill: float = 0) -> Value:
-    """`pads` starts at the last axis."""
+    """Pad by `pads`, which has two widths an axis, and starts at the last axis."""
     require_fixed(fill)
     if mode != "constant" and any(width < 0 for width in pads):  # PyTorch crops last
         raise Unimplemented("it both crops and repeats")

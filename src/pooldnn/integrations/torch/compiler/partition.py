@@ -88,7 +88,7 @@ class Partition:
         self._forward = module.forward
 
     def at(self, values: Sequence[int]) -> SizedGraph:
-        """For these values of the symbols."""
+        """The graph at these values of the symbols."""
         runners = [part.at(values) for part in self._parts.values()]
         if _log.isEnabledFor(logging.INFO):
             for name, runner in zip(self._parts, runners, strict=True):
@@ -113,7 +113,7 @@ def _table(graph: fx.Graph) -> fx.Node:
 
 
 def _look_up_measures(graph: fx.Graph, sizes: Sizes) -> list[int]:
-    """Give the table's first entries. To read a size off a tensor would cut its network in two."""
+    """Move sizes into the table, and return them. To read one off a tensor would cut a network."""
     measures: list[int] = []
     for node in graph.nodes:
         size = node.meta.get("val")
@@ -132,7 +132,7 @@ def _call_from_table(node: fx.Node, place: int, inputs: Sequence[fx.Node]) -> No
 
 
 def _fuse(module: fx.GraphModule, sizes: Sizes) -> None:
-    """Move the nodes of each network to be into a submodule."""
+    """Move the nodes of each future network into a submodule."""
     taken = _supported(module.graph, sizes)
     _leave_outer_views(module.graph, taken, sizes)
     support = create_op_support(lambda _, node: node in taken)
@@ -174,7 +174,7 @@ def _is_view(node: fx.Node) -> bool:
 
 
 def _has_gaps(node: fx.Node, sizes: Sizes) -> bool:
-    """Whether its memory may hold more than its elements. A copy into a tensor keeps all that."""
+    """Whether a result's memory may hold more than its elements, which a copy into it keeps."""
     if not isinstance(x := node.meta["val"], Tensor):
         return False
     with suppress(Unimplemented):
@@ -188,7 +188,7 @@ def _computes(nodes: Collection[fx.Node]) -> bool:
 
 
 def _leave_outer_views(graph: fx.Graph, taken: set[fx.Node], sizes: Sizes) -> None:
-    """PyTorch makes its own of each view, or tensor with gaps, that it reads.
+    """Give PyTorch a node of its own for each view, or tensor with gaps, that it reads.
 
     Aliases, strides and offsets so stay its, for the caller and for `as_strided`.
     """
@@ -215,7 +215,7 @@ def _imported(fused: Any, sizes: Sizes, trace: Trace, options: Options) -> tuple
     for node in [returned] if returns_one else returned:
         importer.output(node)
     template = Template(importer.graph.program, trace, options)
-    forms = *importer.inputs.values(), *importer.outputs
-    part = Part(template, forms, trace, returns_one=returns_one)
+    layouts = *importer.inputs.values(), *importer.outputs
+    part = Part(template, layouts, trace, returns_one=returns_one)
     given = dict(zip(graph.find_nodes(op="placeholder"), fused.args, strict=True))
     return [given[node] for node in importer.inputs], part

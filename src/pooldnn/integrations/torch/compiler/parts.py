@@ -17,30 +17,30 @@ from pooldnn.integrations.torch.compiler.sizes import DenseLayout, is_in_memory
 
 
 class Part:
-    """A network for all sizes. `forms` are those of its inputs, and then of its outputs."""
+    """A network for all sizes. `layouts` are those of its inputs, and then of its outputs."""
 
     def __init__(
-        self, template: Template, forms: Sequence[DenseLayout], trace: Trace, *, returns_one: bool
+        self, template: Template, layouts: Sequence[DenseLayout], trace: Trace, *, returns_one: bool
     ) -> None:
-        self._template, self._forms, self._returns_one = template, forms, returns_one
-        sizes = [size for form in forms for size in (*form.shape, *form.strides)]
+        self._template, self._layouts, self._returns_one = template, layouts, returns_one
+        sizes = [size for layout in layouts for size in (*layout.shape, *layout.strides)]
         self._numbers: Any = trace.function(sizes, guarded=False)
 
-    def at(self, values: Sequence[int]) -> Runner:
-        """For these values of the trace's symbols."""
+    def at(self, values: Sequence[int]) -> SizedPart:
+        """The part at these values of the trace's symbols."""
         numbers = iter(self._numbers(*values))
 
-        def dense(form: DenseLayout) -> _Dense:
-            shape, strides = (tuple(islice(numbers, len(form.shape))) for _ in range(2))
-            return _Dense(shape, strides, form.dtype)
+        def sized(layout: DenseLayout) -> _SizedLayout:
+            shape, strides = (tuple(islice(numbers, len(layout.shape))) for _ in range(2))
+            return _SizedLayout(shape, strides, layout.dtype)
 
-        tensors, count = list(map(dense, self._forms)), len(self._template.inputs)
+        tensors, count = list(map(sized, self._layouts)), len(self._template.inputs)
         network = network_of(self._template.at(values))
-        return Runner(network, tensors[:count], tensors[count:], self._returns_one)
+        return SizedPart(network, tensors[:count], tensors[count:], self._returns_one)
 
 
-class _Dense(NamedTuple):
-    """A form at fixed sizes."""
+class _SizedLayout(NamedTuple):
+    """A `DenseLayout` at fixed sizes."""
 
     shape: Shape
     strides: Shape
@@ -54,16 +54,16 @@ class _Dense(NamedTuple):
         return x if fits and is_in_memory(x) else self.new().copy_(x)
 
 
-class Runner(NamedTuple):
+class SizedPart(NamedTuple):
     """A network for one set of sizes, as a function of tensors."""
 
     network: Network
-    inputs: list[_Dense]
-    outputs: list[_Dense]
+    inputs: list[_SizedLayout]
+    outputs: list[_SizedLayout]
     returns_one: bool
 
     def __call__(self, *given: Tensor) -> Any:
-        inputs = list(map(_Dense.readable, self.inputs, given))
+        inputs = list(map(_SizedLayout.readable, self.inputs, given))
         results = [each.new() for each in self.outputs]
         run_at(self.network, *map(Tensor.data_ptr, inputs + results))
         return results[0] if self.returns_one else results

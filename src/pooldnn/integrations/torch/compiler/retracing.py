@@ -20,19 +20,19 @@ from pooldnn.integrations.torch.compiler.sizes import is_plain
 
 
 class Traced:
-    """What stands for each graph that is in use. It must hold that graph's module."""
+    """The specializer of each graph that is in use. Each must hold its graph's module."""
 
     def __init__(self) -> None:
         self._known: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 
     def earliest(self, module: fx.GraphModule, settings: Hashable, new: Any) -> Any:
-        """That of an equal graph of the same function with equal settings, or else `new`."""
+        """The specializer of an equal graph of this function with equal settings, or else `new`."""
         cached_backends[id(self)] = self  # type: ignore[assignment]
         function = getattr(CompileContext.current_compile_id(), "frame_id", None)
         return self._known.setdefault((function, settings, _spelling(module)), new)
 
     def reset(self) -> None:
-        """`torch.compiler.reset()` calls this of all `cached_backends`, and then forgets them."""
+        """Forget all graphs. `torch.compiler.reset()` calls this of all `cached_backends`."""
         self._known.clear()
 
 

@@ -1,4 +1,4 @@
-"""PyTorch's symbolic sizes as our expressions, and the forms of tensors over those."""
+"""PyTorch's symbolic sizes as our expressions, and the layouts of tensors over those."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class OpenSize(NamedTuple):
 
 
 def open_sizes(examples: Sequence[Any], nodes: Iterable[fx.Node]) -> list[OpenSize]:
-    """Those that these nodes' shapes and numbers depend on. Strides and offsets may have more."""
+    """The symbols in these nodes' shapes and numbers. Strides and offsets may have more."""
     seen = [each.meta.get("val") for node in nodes for each in (node, *node.all_input_nodes)]
     sizes = tree_leaves([[*x.shape] if isinstance(x, Tensor) else x for x in tree_leaves(seen)])
     needed = free_symbols([each for each in sizes if isinstance(each, py_sym_types)])
@@ -71,7 +71,7 @@ def open_sizes(examples: Sequence[Any], nodes: Iterable[fx.Node]) -> list[OpenSi
 
 
 def is_in_memory(x: Tensor) -> bool:
-    """Whether its memory holds its values. PyTorch has lazy negations, and zeros with no memory."""
+    """Whether a tensor's memory holds its values, unlike a lazy negation's or a lazy zero's."""
     return not (x.is_neg() or x._is_zerotensor())
 
 
@@ -109,7 +109,7 @@ class Sizes:
         return isinstance(size, py_sym_types) and self._known.keys() >= size.node.expr.free_symbols
 
     def shape(self, x: Any) -> Shape:
-        """Raise unless networks take the tensor. Empty ones are PyTorch's."""
+        """A tensor's shape, or `Unimplemented` if it is empty or networks cannot read it."""
         if not is_plain(x):
             what = f"{x.dtype} on {x.device}" if isinstance(x, Tensor) else type(x).__name__
             raise Unimplemented(f"networks cannot read one of its values ({what})")
@@ -117,8 +117,11 @@ class Sizes:
             raise Unimplemented(f"it has an empty tensor, of shape {shape}")
         return shape
 
-    def form(self, x: Any) -> DenseLayout:
-        """Axes of one element or of repeats keep their places. An unknown stride is a long one."""
+    def layout(self, x: Any) -> DenseLayout:
+        """A tensor's dense layout, in the order of its strides. An unknown stride is a long one.
+
+        Axes of one element or of repeats keep their places.
+        """
         shape, given = self.shape(x), [math.inf] * x.ndim
         for axis, stride in enumerate(x.stride()):
             with suppress(Unimplemented):

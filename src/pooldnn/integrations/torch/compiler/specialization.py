@@ -80,9 +80,8 @@ class Specializer:
         frozen: bool,
     ) -> None:
         self._module, self._options = module, options
-        examples: list[Any] = [
-            node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")
-        ]
+        placeholders = module.graph.find_nodes(op="placeholder")
+        examples: list[Any] = [node.meta.get("val") for node in placeholders]
         self._weights = copied_weights(module.graph, weights, frozen=frozen)
         self._sizes = open_sizes(examples, filter(importer_of, module.graph.nodes))
         isa = _isa_for_digests(self._engine(1))
@@ -119,8 +118,8 @@ class Specializer:
 
 
 def _precision_of_torch() -> str:
-    """`set_float32_matmul_precision` sets this, as do the switches for each back end."""
-    is_lowered = torch._C._get_fp32_precision_getter("mkldnn", "matmul") in ("tf32", "bf16")
+    """The precision that `set_float32_matmul_precision`, or a back end's switch, asks for."""
+    is_lowered = torch.backends.mkldnn.matmul.fp32_precision in ("tf32", "bf16")
     return "fast" if is_lowered else "full"
 
 
@@ -131,6 +130,6 @@ def _isa_for_digests(engine: Engine) -> Isa:
 
 
 def _all_parameters_change(weights: Sequence[Tensor], editions: Sequence[Edition | None]) -> bool:
-    """Networks would then get only what lies between the layers."""
+    """Whether no parameter holds still, so that networks would get none of the layers."""
     pairs = zip(weights, editions, strict=True)
     return {edition for each, edition in pairs if isinstance(each, torch.nn.Parameter)} == {None}
