@@ -43,9 +43,8 @@ class PoolingCommon:
 
     def get_working_size(self, num_threads: int) -> int:
         """The bytes of working space for this many threads. When it is 0, None will do."""
-        return self._dispatch(self._shapes).scratchpad_size(
-            checks.integer("num_threads", num_threads)
-        )
+        threads = checks.integer("num_threads", num_threads)
+        return self._dispatch(self._shapes).scratchpad_size(threads)
 
     def execute(self, *arguments: Any, **named: Any) -> None:
         """Do one thread's share. The number of arguments picks one of the header's three forms:
@@ -183,7 +182,7 @@ def _unsigned(bits: int, **values: int) -> tuple[int, ...]:
 
 
 def _view(field: str, buffer: Any, md: MemoryDesc) -> Array:
-    """As N, C, H, W. A contiguous buffer is a pointer; any other must be the very NHWC view."""
+    """A buffer as N, C, H, W. A contiguous one is a pointer; any other must be the NHWC view."""
     array = typed(field, buffer)
     if array is not None and array.ndim == 4 and not array.flags.c_contiguous:
         return physical(field, np.moveaxis(array, -1, 1), md)

@@ -24,6 +24,8 @@ _MAX_SHIFT = 31
 
 
 class Translation(NamedTuple):
+    """An output stage as attributes, and as a table where those cannot say it."""
+
     attr: Attributes
     table: Array | None = None  # by the byte of a plain max, the byte that replaces it
 

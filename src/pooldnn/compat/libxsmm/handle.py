@@ -157,9 +157,8 @@ def as_function(method: Callable[..., Result]) -> Callable[..., Result]:
 
     signature = inspect.signature(method)
     first, *others = signature.parameters.values()
-    vars(function)["__signature__"] = signature.replace(
-        parameters=[first.replace(name="handle"), *others]
-    )
+    parameters = [first.replace(name="handle"), *others]
+    vars(function)["__signature__"] = signature.replace(parameters=parameters)
     return function
 
 

@@ -26,7 +26,10 @@ _ELEMENTS_AT_A_TIME = 1 << 15  # NumPy's temporaries then stay in the cache
 
 
 class MaskCodec:
-    """Masks and workspaces are both (planes, OH, OW, B). int32 may wrap on the way, harmlessly."""
+    """Each window's corner, by which masks and workspaces, both (planes, OH, OW, B), convert.
+
+    int32 may wrap on the way, harmlessly.
+    """
 
     def __init__(self, rows: Axis, columns: Axis, block: int) -> None:
         self.rows, self.columns, self.block = rows, columns, block
@@ -44,7 +47,7 @@ class MaskCodec:
                 yield slice(plane, plane + together), slice(row, row + rows)
 
     def decode(self, mask: Array, rows: slice) -> Array:
-        """A value that points outside its own window is refused; LIBXSMM would follow it."""
+        """The taps of a mask's rows. One outside its window is refused; LIBXSMM would follow it."""
         height, width = self.rows.size, self.columns.size
         offset = mask - self.lane[rows]
         pixel = offset // self.block

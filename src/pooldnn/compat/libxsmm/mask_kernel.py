@@ -14,7 +14,7 @@ from pooldnn.kernel.view import View
 
 @dataclass(frozen=True)
 class Masks:
-    """A mask's element is its window's corner, and a step for each row and column of its tap."""
+    """The masks to make: an element is its window's corner, plus its tap's rows and columns."""
 
     isa: Isa
     planes: tuple[int]

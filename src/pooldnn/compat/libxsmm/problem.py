@@ -182,9 +182,8 @@ class Problem:
     ) -> Callable[[], None]:
         """One thread's work, bound to the tensors."""
         data = {slot.name: tensors[slot].data for slot in self.slots(kind)}
-        outputs = (
-            ("REGULAR_OUTPUT", "POOLING_MASK") if kind == ComputeKind.FWD else ("GRADIENT_INPUT",)
-        )
+        is_forward = kind == ComputeKind.FWD
+        outputs = {"REGULAR_OUTPUT", "POOLING_MASK"} if is_forward else {"GRADIENT_INPUT"}
         for name in data.keys() & outputs:
             require_writable(name, data[name], data)
         planes = self.planes_of(thread)
@@ -212,4 +211,4 @@ class Problem:
             winners.read(mask)
             run(0, 1)
 
-        return forward if kind == ComputeKind.FWD else backward
+        return forward if is_forward else backward

@@ -108,7 +108,10 @@ def init_sliding_param_conv_dw(conv_param: ConvParameter, block: int = _C4) -> S
 
 
 def _unchecked_range(axis: Axis, dilation: int) -> tuple[int, int]:
-    """Unlike `Axis.interior`, it overstates a dilated window and does not clamp its start."""
+    """The outputs that NNACL makes with no bounds checks.
+
+    Unlike `Axis.interior`, it overstates a dilated window and does not clamp its start.
+    """
     first = ceil_div(axis.before, axis.stride)
     stop = (axis.size + axis.before - axis.kernel * dilation) // axis.stride + 1
     return first, min(axis.out, max(first, stop))
@@ -149,9 +152,8 @@ def select_output_unit(conv_param: ConvParameter) -> int:
     """
     desc = translation.convolution(conv_param)
     operator = checks.instance("op_parameter", conv_param.op_parameter, OpParameter)
-    threads = checks.integer(
-        "op_parameter.thread_num", operator.thread_num or conv_param.thread_num
-    )
+    asked = operator.thread_num or conv_param.thread_num
+    threads = checks.integer("op_parameter.thread_num", asked)
     kernel, (_, oc, oh, ow), ic = desc.kernel[0], desc.dst_desc.dims, desc.src.dims[1]
     if not 1 < kernel == desc.kernel[1] or max(*desc.stride, *desc.dilation, desc.groups) > 1:
         return 1

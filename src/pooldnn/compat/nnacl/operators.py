@@ -54,9 +54,8 @@ class _Operator:
         first, second, *kernel = weights_shape(desc)
         shape = first, *kernel, second
         if weight.shape not in (shape, (math.prod(shape),)):
-            raise InvalidArguments(
-                f"weight has shape {weight.shape}, but needs {shape}, or that flat"
-            )
+            wanted = f"{shape}, or that flat"
+            raise InvalidArguments(f"weight has shape {weight.shape}, but needs {wanted}")
         self._weights = self._pd.pack_weights(np.moveaxis(weight.reshape(shape), -1, 1), bias)
         self._primitive = Primitive(self._pd)
 
@@ -116,7 +115,7 @@ def _output_stage(param: ConvParameter, dtype: DType) -> dict[str, Any]:
 
 
 def _winograd(param: ConvParameter, desc: BaseConvolutionDesc) -> dict[str, Any]:
-    """NNACL reads the units in its f32 convolution only. An output unit of 1 means no Winograd."""
+    """The fields that the units ask for, in an f32 convolution. An output unit of 1 is direct."""
     given = param.input_unit, param.output_unit
     is_plain = desc.src.dtype.is_float and desc.groups == 1 and isinstance(desc, ConvolutionDesc)
     if given == (0, 0) or not is_plain:

@@ -27,13 +27,13 @@ def convolution(param: ConvParameter, dtype: DType = DType.f32) -> BaseConvoluti
 
 
 def depthwise(param: ConvParameter, dtype: DType = DType.f32) -> BaseConvolutionDesc:
-    """NNACL's depthwise kernels never read `group`."""
+    """A convolution with a group for each channel. NNACL's depthwise kernels ignore `group`."""
     fields = _fields(param, dtype) | {"groups": param.input_channel}
     return _with_output_checked(param, ConvolutionDesc(**fields))
 
 
 def deconvolution(param: ConvParameter, dtype: DType = DType.f32) -> BaseConvolutionDesc:
-    """An output a little longer than the formula's is our `output_padding`."""
+    """A deconvolution. An output a little longer than the formula's is our `output_padding`."""
     desc = DeconvolutionDesc(**_fields(param, dtype))
     extras = []
     axes = zip("hw", desc.dst_desc.dims[2:], desc.stride, desc.dilation, strict=True)

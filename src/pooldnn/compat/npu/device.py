@@ -46,7 +46,7 @@ class Region:
         return self.iram == other.iram and self.address < other.end and other.address < self.end
 
     def require_sep_fit(self, field: str, top: int = 0, left: int = 0) -> None:
-        """The header's rules 3 and 5, given the padding of the layer that reads the tensor."""
+        """Check the header's rules 3 and 5, given the padding of the layer that reads it."""
         if len(self.shape) != 3:
             raise invalid("shape", self.shape, f"{field} needs channels, height and width")
         channels, height, width = self.shape
@@ -128,9 +128,8 @@ def locate(
     field: str, address: int, shape: Any, dtype: Any, iram: object = False, sep_mode: object = False
 ) -> Region:
     if not checks.is_sequence(shape) or len(shape) == 0:
-        raise invalid(
-            "shape", shape, "must be one or more sizes, such as (channels, height, width)"
-        )
+        rule = "must be one or more sizes, such as (channels, height, width)"
+        raise invalid("shape", shape, rule)
     if (element := parse_dtype(dtype)) not in _DTYPES:
         raise invalid("dtype", element, f"the NPU holds {', '.join(_DTYPES)}")
     address = checks.integer(field, address, 0, _ADDRESS_SPACE - 1)

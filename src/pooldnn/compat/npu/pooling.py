@@ -154,10 +154,8 @@ def _require_sep_rules(device: Device, src: Region, dst: Region, rows: Axis, col
     if rows.stride != 1:
         raise invalid("stride", rows.stride, "a layer with in_sep_mode needs stride 1")
     if sep_tensors(device)[src] and (rows.kernel, columns.kernel) != (1, 1):
-        cause = (
-            f"a pointwise layer must follow pooling, not a {rows.kernel}×{columns.kernel} window"
-        )
-        raise InvalidArguments(f"in_sep_mode: {cause}")
+        cause = "a pointwise layer must follow pooling"
+        raise InvalidArguments(f"in_sep_mode: {cause}, not a {rows.kernel}×{columns.kernel} window")
     src.require_sep_fit("in_sep_mode", rows.before, columns.before)
 
 
