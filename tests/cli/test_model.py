@@ -4,6 +4,7 @@ import pytest
 from onnx import numpy_helper
 from typer.testing import CliRunner
 
+from pooldnn.cli.model_inputs import opened
 from pooldnn.cli.shell import app
 from tools.fuzz.running import ISAS
 
@@ -95,3 +96,11 @@ def test_several_inputs_some_of_them_given(tmp_path):
     ):
         result = CliRunner().invoke(app, [*command, bad])
         assert result.exit_code == 2 and message in result.output
+
+
+def test_made_up_floats_are_random_in_bfloat16_too(tmp_path):
+    text = """<ir_version: 10, opset_import: ["": 22]>
+        same (bfloat16[8] x) => (bfloat16[8] y) { y = Identity(x) }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "model.onnx")
+    _, (x,) = opened(tmp_path / "model.onnx", [])
+    assert len(set(x.tolist())) == 8

@@ -62,6 +62,6 @@ def _filled(declared: Input, given: Array | None) -> Array:
 
 def _sample(form: Form) -> Array:
     """A made-up input: random floats, or else zeros, since integers are often indices."""
-    if form.dtype.kind != "f":
+    if "float" not in form.dtype.name:  # bfloat16 is of no kind that NumPy knows
         return np.zeros(*form)
     return np.asarray(np.random.default_rng(0).standard_normal(form.shape, np.float32), form.dtype)
