@@ -119,8 +119,8 @@ class Specializer:
 
 def _precision_of_torch() -> str:
     """The precision that `set_float32_matmul_precision`, or a back end's switch, asks for."""
-    is_lowered = torch.backends.mkldnn.matmul.fp32_precision in ("tf32", "bf16")
-    return "fast" if is_lowered else "full"
+    asked = torch.backends.mkldnn.matmul.fp32_precision  # type: ignore[attr-defined]
+    return "fast" if asked in ("tf32", "bf16") else "full"
 
 
 def _isa_for_digests(engine: Engine) -> Isa:
