@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from pooldnn.core import checks
 from pooldnn.core.descriptor import axes_of
 from pooldnn.core.dtypes import Array
 from pooldnn.core.layouts import dense_strides
@@ -39,12 +41,13 @@ class Span:
 def kernels_lack_border(options: Options) -> bool:
     """Whether a call needs its padding read for it, as when `ceil_mode` overhangs that."""
     mode, stride = options.get("padding_mode", "constant"), options.get("stride")
-    overhangs = options.get("ceil_mode") is True and not (type(stride) is int and stride == 1)
-    return overhangs and isinstance(mode, str) and mode != "constant"
+    if not isinstance(mode, str) or mode == "constant" or (type(stride) is int and stride == 1):
+        return False
+    return checks.flag("ceil_mode", arrays.plain(options["ceil_mode"]))
 
 
 class Tiling:
-    """A call on an array of `shape`, checked as the one-line call would. It holds no data."""
+    """A checked one-line call on an array of `shape`, to run tile by tile. It holds no data."""
 
     def __init__(
         self, shape: tuple[int, ...], dtype: np.dtype[Any], options: Options, masked: bool = False
@@ -145,14 +148,12 @@ class Tiling:
             return result[wanted]
         values, indices = (each[wanted] for each in result)
         places = np.ix_(*(np.asarray(self.sources(axis, tile[axis])) for axis in self.pooled))
-        in_whole = sum(
-            at * step for at, step in zip(places, dense_strides(self._sizes), strict=True)
-        )
+        in_whole = sum(map(operator.mul, places, dense_strides(self._sizes)))
         return values, np.append(in_whole, -1).take(indices)  # the last is for a gap
 
 
 def _taken(x: Array, places: Array, axis: int) -> Array:
-    """As `take`, but the longest run of places is a slice, which is copied many times as fast."""
+    """`x.take(places, axis)`, with the longest run as a slice, which is many times as fast."""
     ends = np.concatenate([[0], np.flatnonzero(np.diff(places) != 1) + 1, [len(places)]])
     first, stop = ends[np.diff(ends).argmax() :][:2]
     before, lead = (slice(None),) * axis, places[first]

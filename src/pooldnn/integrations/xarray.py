@@ -32,19 +32,14 @@ _EXTREMES = "min", "max"
 class Windows(ABC):
     """What `coarsen` and `rolling` return. NaN takes no part, unless `skipna` is False."""
 
-    def __init__(self, data: Any, sizes: Mapping[Any, int] | None, named: dict[str, int]) -> None:
-        if sizes is not None and (named or not isinstance(sizes, Mapping)):
-            raise invalid("dim", sizes, "give the windows as one mapping, or as keywords")
-        windows: Mapping[Any, int] = named if sizes is None else sizes
+    def __init__(self, data: Any, windows: dict[Any, int]) -> None:
         for dim in windows:
             if dim not in data.dims:
                 raise invalid("dim", dim, f"is none of the dimensions {tuple(data.dims)}")
         if not windows:
             raise InvalidArguments(f"give a window on one of the dimensions {tuple(data.dims)}")
         self._data = data
-        self._sizes = {
-            dim: checks.integer(str(dim), plain(size), 1) for dim, size in windows.items()
-        }
+        self._sizes = {dim: checks.integer(str(dim), plain(size)) for dim, size in windows.items()}
 
     def sum(
         self,
@@ -76,7 +71,9 @@ class Windows(ABC):
         self, q: float, keep_attrs: bool | None = None, *, skipna: bool | None = None
     ) -> Any:
         """Each window's quantile `q`, from 0 to 1, interpolated as in NumPy."""
-        return self._reduce("quantile", keep_attrs, skipna=skipna, quantile=q)
+        return self._reduce(
+            "quantile", keep_attrs, skipna=skipna, quantile=checks.real("q", plain(q))
+        )
 
     def var(
         self, keep_attrs: bool | None = None, *, skipna: bool | None = None, ddof: int = 0
@@ -93,6 +90,7 @@ class Windows(ABC):
     def _reduce(self, name: str, keep_attrs: bool | None, **given: Any) -> Any:
         data, options = self._data, {key: plain(x) for key, x in given.items() if x is not None}
         checks.flag("skipna", options.get("skipna", True))
+        checks.integer("min_count", options.get("min_count", 0), 0)
         keeps = xr.get_options()["keep_attrs"] if keep_attrs is None else keep_attrs
 
         def reduced(variable: Any) -> Any:
@@ -117,7 +115,7 @@ class Windows(ABC):
         """The coordinates that go with the `result` of a DataArray, or with None for a Dataset."""
 
     def _for_each(self, field: str, value: Any, allowed: tuple[Any, ...]) -> dict[Hashable, Any]:
-        """One value for all dimensions, or a mapping. The first of `allowed` is the default."""
+        """Each dimension's choice, from a mapping or one for all. `allowed[0]` is the default."""
         each = value if isinstance(value, Mapping) else dict.fromkeys(self._sizes, value)
         for dim, choice in each.items():
             if dim not in self._data.dims:
@@ -128,7 +126,10 @@ class Windows(ABC):
 
 
 class _Coarsen(Windows):
-    def at(self, boundary: Any, side: Any, coord_func: Any) -> Windows:
+    def __init__(
+        self, data: Any, windows: dict[Any, int], boundary: Any, side: Any, coord_func: Any
+    ) -> None:
+        super().__init__(data, windows)
         self._boundary = self._for_each("boundary", boundary, ("exact", "trim", "pad"))
         self._side = self._for_each("side", side, ("left", "right"))
         is_each = isinstance(coord_func, Mapping)
@@ -137,7 +138,6 @@ class _Coarsen(Windows):
             if self._boundary[dim] == "exact" and (length := self._data.sizes[dim]) % size:
                 complaint = f"does not divide the length {length}; pass boundary='trim' or 'pad'"
                 raise invalid(str(dim), size, complaint)
-        return self
 
     def _coords(self, keep_attrs: bool, result: Any) -> Any:
         coords = {}
@@ -160,6 +160,7 @@ class _Coarsen(Windows):
             elif rest := length % size:
                 kept = kept.isel({dim: slice(length - rest) if is_left else slice(rest, None)})
         if not _holds_numbers(kept):
+            name, options = _for_xarray(name, kept, options)
             return variable.coarsen(sizes, name, self._boundary, self._side, **options).data
         dtype, is_padded = variable.dtype, any(map(any, padding.values()))
         if dtype.kind != "f" and is_padded:  # as xarray makes room for NaN
@@ -174,24 +175,23 @@ class _Coarsen(Windows):
             dtype = dtype if options["min_count"] <= math.prod(sizes.values()) else np.dtype(float)
         elif is_padded and not options["skipna"]:  # xarray's padding is NaN, and spoils its block
             options |= {"skipna": True, "min_count": math.prod(sizes.values())}
-        return _pooled(
-            name, kept, {d: (n, n, padding[d]) for d, n in sizes.items()}, dtype, options
-        )
+        windows = {dim: (size, size, padding[dim]) for dim, size in sizes.items()}
+        return _pooled(name, kept, windows, dtype, options)
 
 
 class _Rolling(Windows):
-    def at(self, min_periods: int | None, center: Any) -> Windows:
-        self._fewest = (
-            None if min_periods is None else checks.integer("min_periods", plain(min_periods), 1)
-        )
+    def __init__(self, data: Any, windows: dict[Any, int], min_periods: Any, center: Any) -> None:
+        super().__init__(data, windows)
+        min_periods = plain(min_periods)
+        self._fewest = None if min_periods is None else checks.integer("min_periods", min_periods)
         self._center = self._for_each("center", center, (False, True))
-        return self
 
     def _coords(self, keep_attrs: bool, result: Any) -> Any:
         return self._data.coords
 
     def _values(self, name: str, variable: Any, sizes: dict[Any, int], options: Options) -> Any:
         if not _holds_numbers(variable):
+            name, options = _for_xarray(name, variable, options)
             rolling = xr.DataArray(variable).rolling(sizes, self._fewest, self._center)
             return getattr(rolling, name)(**options).data
         windows = {}
@@ -209,10 +209,19 @@ def _holds_numbers(variable: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf" and variable.size > 0
 
 
+def _for_xarray(name: str, variable: Any, options: Options) -> tuple[str, Options]:
+    """The reduction to leave to xarray. It has no quantile, but of nothing that is the median."""
+    if name != "quantile":
+        return name, options
+    if variable.size:
+        raise InvalidArguments(f"a variable of {variable.dtype} has no quantile; drop it first")
+    return "median", {}
+
+
 def _pooled(
     name: str, variable: Any, windows: dict[Any, Any], dtype: np.dtype[Any], options: Options
 ) -> Any:
-    """`windows` has the kernel, the stride and the padding of each dimension."""
+    """The variable's pooled data. `windows` has each dimension's kernel, stride and padding."""
     moving = {dim: window for dim, window in windows.items() if window[0] > 1}
     windows = moving or dict([windows.popitem()])
     x, dtype = variable.data, dtype.newbyteorder("=")
@@ -225,9 +234,14 @@ def _pooled(
     is_lazy = variable.chunks is not None
     calls = importlib.import_module("pooldnn.integrations.dask") if is_lazy else pooling
     axes = variable.get_axis_num(list(windows))
-    return getattr(calls, f"{name}_pool")(
-        x, *zip(*windows.values(), strict=True), axes=axes, **options
-    )
+    kernel, stride, padding = zip(*windows.values(), strict=True)
+    return getattr(calls, f"{name}_pool")(x, kernel, stride, padding, axes=axes, **options)
+
+
+def _windows(dim: Mapping[Any, int] | None, keywords: dict[str, int]) -> dict[Any, int]:
+    if dim is not None and (keywords or not isinstance(dim, Mapping)):
+        raise invalid("dim", dim, "give the windows as one mapping, or as keywords")
+    return keywords if dim is None else dict(dim)
 
 
 class Accessor:
@@ -245,7 +259,7 @@ class Accessor:
         **window_kwargs: int,
     ) -> Windows:
         """Blocks that do not overlap, as in xarray's `coarsen`."""
-        return _Coarsen(self._data, dim, window_kwargs).at(boundary, side, coord_func)
+        return _Coarsen(self._data, _windows(dim, window_kwargs), boundary, side, coord_func)
 
     def rolling(
         self,
@@ -255,7 +269,7 @@ class Accessor:
         **window_kwargs: int,
     ) -> Windows:
         """A window that ends on each element, or lies around it, as in xarray's `rolling`."""
-        return _Rolling(self._data, dim, window_kwargs).at(min_periods, center)
+        return _Rolling(self._data, _windows(dim, window_kwargs), min_periods, center)
 
 
 xr.register_dataarray_accessor("dnn")(Accessor)
