@@ -66,6 +66,8 @@ BAD = [
     (dnn.RnnDesc, {"lengths": dnn.MemoryDesc((1, 2), "f32", "nc")}, "integers"),
     (dnn.RnnDesc, {"activations": ["relu", "gelu"]}, "among"),
     (dnn.RnnDesc, {"peepholes": True}, "lstm"),
+    (dnn.RnnDesc, {"linear_before_reset": "no"}, "True or False"),
+    (dnn.RnnDesc, {"activations": ["relu", np.array(["elu", "x"])]}, "must be a number"),
     *((dnn.RnnDesc, {"clip": n}, "clip") for n in (0, np.nan, "1")),
 ]
 
@@ -146,6 +148,17 @@ def test_a_graph_takes_products_and_norms():
     weights = np.exp(unit @ (unit @ w).swapaxes(1, 2)) * hidden
     expected = weights / weights.sum(-1, keepdims=True) @ x
     np.testing.assert_allclose(dnn.Network(graph)(x, hidden[None]), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("impl", ["jit", "ref"])
+def test_lengths_of_any_size(impl):
+    src, md = dnn.MemoryDesc((2, 3, 1), "f32", "ncw"), dnn.MemoryDesc((1, 3), "u64", "nc")
+    pd = dnn.PrimitiveDesc(
+        dnn.RnnDesc(src, cell="rnn", activations=["relu"], lengths=md), impl=impl
+    )
+    weights, lengths = pd.pack_weights(np.ones((1, 1, 1), "f")), np.uint64([[2**64 - 1, 1, 0]])
+    y = dnn.Primitive(pd)(np.ones(src.dims, "f"), weights=weights, lengths=lengths)
+    assert y[..., 0].tolist() == [[1, 1, 0], [2, 0, 0], [2, 1, 0]]
 
 
 @pytest.mark.parametrize("name", ["states", "lengths"])

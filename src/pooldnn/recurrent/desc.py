@@ -64,7 +64,7 @@ class RnnDesc(MatricesDesc):
             if lengths.dims != (dims := (1, src.dims[1])) or lengths.dtype.numpy.kind not in "iu":
                 raise invalid("lengths", lengths, f"must have the dims {dims}, of integers")
         for name, owner in _ONLY_FOR.items():
-            if given.get(name) and cell != owner:
+            if checks.flag(name, given.get(name, False)) and cell != owner:
                 raise invalid(name, given[name], f"goes with cell={owner.value!r}")
         if (clip := given.get("clip")) is not None and not checks.real("clip", clip) > 0:
             raise invalid("clip", clip, "must be above 0")
@@ -90,7 +90,7 @@ class RnnDesc(MatricesDesc):
 
 def _activation(given: Any) -> tuple[str, float, float]:
     """An activation in full, from a name or a name with its alpha and beta."""
-    name, *numbers = given if checks.is_sequence(given) and given else [given]
+    name, *numbers = given if checks.is_sequence(given) and len(given) else [given]
     if not isinstance(name, str) or name not in ACTIVATIONS or len(numbers) > 2:
         raise invalid("activations", given, f"must be among {', '.join(ACTIVATIONS)}")
     defaults = ACTIVATIONS[name].defaults

@@ -10,7 +10,7 @@ from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.conversions import storage, to_float
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.strips import Strip, shape_for, strips
-from pooldnn.codegen.values import I16, I64, Int, Type, Value
+from pooldnn.codegen.values import I16, I64, U64, Int, Type, Value
 from pooldnn.core.blocks import Blocks
 from pooldnn.core.descriptor import stage_of, tensors_of
 from pooldnn.core.formula import Argument
@@ -274,9 +274,8 @@ class _Item:
     def _is_longer(self, sequence: Int, time: Int) -> Value | bool:
         if not (lengths := self.tensors.get("lengths")):
             return True
-        return (
-            self.b.load(lengths.at(0, self.first + sequence), lengths.view.element).to(I64) > time
-        )
+        length = self.b.load(lengths.at(0, self.first + sequence), lengths.view.element)
+        return (length if length.type == U64 else length.to(I64)) > time
 
     def _at(self, row: int, sequence: Int, column: Int) -> Value:
         start = min(row, Row.SUM) * self.plan.state_room + max(row - Row.SUM, 0) * self.size
