@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -25,38 +24,30 @@ from pooldnn.runtime.implementation import Tensors
 _MOST_SCORES = 1 << 22
 
 
-@dataclass(frozen=True)
-class ReferenceKernel:
-    desc: AttentionDesc
+def compute(desc: AttentionDesc, tensors: Tensors) -> None:
+    dims = desc.dst_desc.dims
+    given = [logical(tensors[name], md) for name, md in tensors_of(desc).items()]
+    *inputs, key, value = given[2 + len(operand_descs(desc.attr)) :]
+    key, value = (
+        (x.repeat(group, HEADS) if (group := group_of(desc, md)) > 1 else x).astype(np.float64)
+        for x, md in ((key, desc.key), (value, desc.value))
+    )
+    scores, result = (*dims[:-1], key.shape[-2]), np.empty(dims)
+    step = max(_MOST_SCORES * dims[-2] // max(math.prod(scores), 1), 1)
+    for first in range(0, dims[-2], step):
+        rows = ..., slice(first, first + step), slice(None)
+        products = given[0][rows].astype(np.float64) @ key.swapaxes(-1, -2) * scale_of(desc)
+        others = [np.broadcast_to(x, scores)[rows] for x in inputs]
+        result[rows] = _weights(desc, products, others, first) @ value
+    write_result(desc, tensors, result)
 
-    @np.errstate(all="ignore")
-    def __call__(self, tensors: Tensors, thread_id: int, num_threads: int) -> None:
-        """The first share does all the work."""
-        desc, dims = self.desc, self.desc.dst_desc.dims
-        if thread_id or 0 in dims:
-            return
-        given = [logical(tensors[name], md) for name, md in tensors_of(desc).items()]
-        *inputs, key, value = given[2 + len(operand_descs(desc.attr)) :]
-        key, value = (
-            (x.repeat(group, HEADS) if (group := group_of(desc, md)) > 1 else x).astype(np.float64)
-            for x, md in ((key, desc.key), (value, desc.value))
-        )
-        scores, result = (*dims[:-1], key.shape[-2]), np.empty(dims)
-        step = max(_MOST_SCORES * dims[-2] // max(math.prod(scores), 1), 1)
-        for first in range(0, dims[-2], step):
-            rows = ..., slice(first, first + step), slice(None)
-            products = given[0][rows].astype(np.float64) @ key.swapaxes(-1, -2) * scale_of(desc)
-            others = [np.broadcast_to(x, scores)[rows] for x in inputs]
-            result[rows] = self._weights(products, others, first) @ value
-        write_result(desc, tensors, result)
 
-    def _weights(self, products: Array, inputs: list[Array], first: int) -> Array:
-        desc = self.desc
-        x = score_formula(desc).compute([products, *inputs]).astype(np.float64)
-        if desc.causal:
-            x = np.where(np.tri(x.shape[-2], x.shape[-1], desc.past + first, bool), x, -np.inf)
-        peak = x.max(-1, keepdims=True, initial=-np.inf)
-        powers = np.exp(x - peak)
-        weights = powers / powers.sum(-1, keepdims=True)
-        zeroed = {"masked": peak == -np.inf, "none": False, "all": np.isnan(weights)}
-        return np.where(zeroed[zeroed_of(desc)], 0, weights)
+def _weights(desc: AttentionDesc, products: Array, inputs: list[Array], first: int) -> Array:
+    x = score_formula(desc).compute([products, *inputs]).astype(np.float64)
+    if desc.causal:
+        x = np.where(np.tri(x.shape[-2], x.shape[-1], desc.past + first, bool), x, -np.inf)
+    peak = x.max(-1, keepdims=True, initial=-np.inf)
+    powers = np.exp(x - peak)
+    weights = powers / powers.sum(-1, keepdims=True)
+    zeroed = {"masked": peak == -np.inf, "none": False, "all": np.isnan(weights)}
+    return np.where(zeroed[zeroed_of(desc)], 0, weights)

@@ -9,7 +9,8 @@ from pooldnn.dot_attention.dots import Dots
 from pooldnn.dot_attention.integer_panels import IntegerPanels
 from pooldnn.dot_attention.panels import Panels
 from pooldnn.dot_attention.problem import Problem
-from pooldnn.dot_attention.reference import ReferenceKernel
+from pooldnn.dot_attention.reference import compute
+from pooldnn.kernel.reference import unshared
 from pooldnn.kernel.view import why_not_plain
 from pooldnn.runtime.tuned import Family, define_plain
 
@@ -23,4 +24,4 @@ def _declines(desc: AttentionDesc, isa: Isa) -> str | None:
 _FAMILY = Family(
     "jit_attention", _declines, Problem.of, (Panels, Dots, IntegerPanels), extensions=EXTENSIONS
 )
-define_plain(AttentionDesc, _FAMILY, ReferenceKernel)
+define_plain(AttentionDesc, _FAMILY, unshared(compute))

@@ -21,18 +21,13 @@ from pooldnn.indexing.desc import (
     SuppressionDesc,
     combined,
 )
-from pooldnn.runtime.implementation import Kernel, Tensors
+from pooldnn.runtime.implementation import Tensors
 
 
-def kernel_of(compute: Callable[..., Array], desc: Any) -> Kernel:
-    """`compute` takes the descriptor and its tensors by name. The first share does all the work."""
-
-    def kernel(tensors: Tensors, thread_id: int, _: int) -> None:
-        if not thread_id and 0 not in desc.dst_desc.dims:
-            arrays = {name: logical(tensors[name], md) for name, md in tensors_of(desc).items()}
-            assign(tensors["dst"], desc.dst_desc, compute(desc, **arrays))
-
-    return kernel
+def assign_result(result: Callable[..., Array], desc: Any, tensors: Tensors) -> None:
+    """Write dst by one of the functions below, which take a descriptor and its arrays by name."""
+    arrays = {name: logical(tensors[name], md) for name, md in tensors_of(desc).items()}
+    assign(tensors["dst"], desc.dst_desc, result(desc, **arrays))
 
 
 def _require_within(indices: Array, entries: int, error: Callable[[int], Exception]) -> None:
@@ -59,7 +54,6 @@ def scattered(dst: Array, indices: Array, src: Array, combine: str | None) -> Ar
     return result
 
 
-@np.errstate(all="ignore")
 def blend(desc: BlendDesc, src: Array, indices: Array, weights: Array, **_: Array) -> Array:
     read = np.take_along_axis(src[:, :, None], indices[:, None], 3).astype(np.float64)
     terms = np.where(indices[:, None] < 0, 0, read) * weights[:, None]
@@ -74,7 +68,6 @@ def rank(desc: RankDesc, src: Array, **_: Array) -> Array:
     return np.asarray(x.shape[-1] - 1 - backwards[..., : desc.count])
 
 
-@np.errstate(all="ignore")
 def suppress(desc: SuppressionDesc, src: Array, boxes: Array, limits: Array, **_: Array) -> Array:
     (least_score, most_overlap), kept = limits.ravel(), np.full(desc.dst_desc.dims, -1)
     areas = (boxes[..., 2:] - boxes[..., :2]).prod(-1)

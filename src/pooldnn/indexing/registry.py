@@ -19,15 +19,14 @@ from pooldnn.indexing.desc import (
 from pooldnn.indexing.ranking import Best, RankProblem
 from pooldnn.indexing.scatter import InOrder, ScatterProblem
 from pooldnn.indexing.suppression import Greedy, SuppressionProblem
+from pooldnn.kernel.reference import unshared
 from pooldnn.kernel.view import moving_strides, why_not_plain
 from pooldnn.runtime.tuned import Family, define_plain
 
 
 def _declines(desc: IndexingDesc, isa: Isa) -> str | None:
-    if (
-        isinstance(desc, BlendDesc)
-        and max(abs(moving_strides(md)[1]) for md in (desc.src, desc.dst_desc)) > 1
-    ):
+    pictures = (desc.src, desc.dst_desc) if isinstance(desc, BlendDesc) else ()
+    if any(abs(moving_strides(md)[1]) > 1 for md in pictures):
         return "It takes channels that lie side by side."
     tensors = tensors_of(desc)
     if isinstance(desc, GatherDesc) and desc.entries == 0:  # as in a loop that takes no turn
@@ -43,4 +42,4 @@ for _kind, _name, _problem, _strategy, _compute in (
     (SuppressionDesc, "jit_suppression", SuppressionProblem.of, Greedy, reference.suppress),
 ):
     _family = Family(_name, _declines, _problem, (_strategy,))
-    define_plain(_kind, _family, partial(reference.kernel_of, _compute))
+    define_plain(_kind, _family, unshared(partial(reference.assign_result, _compute)))

@@ -24,8 +24,9 @@ from pooldnn.inner_product.desc import (
     inputs_of,
     run_order,
 )
-from pooldnn.inner_product.reference import ReferenceKernel
+from pooldnn.inner_product.reference import compute
 from pooldnn.kernel.plan import Problem
+from pooldnn.kernel.reference import unshared
 from pooldnn.runtime.implementation import (
     Argument,
     Definition,
@@ -111,7 +112,7 @@ def pack_weights(
     return packed(form, _weights_key(desc, impl), f"{shape} for {impl.name} on {desc.src}")
 
 
-_ranking = ranked([_FAMILY], Reference(ReferenceKernel))
+_ranking = ranked([_FAMILY], Reference(unshared(compute)))
 define(
     InnerProductDesc, Definition(_ranking, arguments, pack_weights=pack_weights, packing=packing)
 )

@@ -11,12 +11,13 @@ from pooldnn.codegen.isa import EXTENSIONS, Isa
 from pooldnn.core.descriptor import is_fast, stage_of, tensors_of
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.errors import InvalidArguments
+from pooldnn.kernel.reference import unshared
 from pooldnn.kernel.view import why_not_plain
 from pooldnn.matrix_product.block_tiles import BlockTiles, IntegerTiles
 from pooldnn.matrix_product.desc import BlockMatMulDesc, MatMulDesc, is_packed
 from pooldnn.matrix_product.dots import Dots
 from pooldnn.matrix_product.problem import Problem
-from pooldnn.matrix_product.reference import ReferenceKernel
+from pooldnn.matrix_product.reference import compute
 from pooldnn.matrix_product.tiles import Tiles
 from pooldnn.matrix_product.weights import Packing
 from pooldnn.runtime.implementation import (
@@ -101,7 +102,7 @@ def _pack_blocks(
     return _pack_weights(desc, impl, reals.T.reshape(desc.weights.dims), None)
 
 
-_ranking = ranked([JIT_MATRIX], Reference(ReferenceKernel))
+_ranking = ranked([JIT_MATRIX], Reference(unshared(compute)))
 define(MatMulDesc, Definition(_ranking, _arguments, pack_weights=_pack_weights))
 define(
     BlockMatMulDesc,

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from pooldnn.codegen.isa import Isa
 from pooldnn.kernel.real import block_of, generator_declines
+from pooldnn.kernel.reference import unshared
 from pooldnn.kernel.rows.across import Across
 from pooldnn.kernel.rows.along import Along
 from pooldnn.kernel.rows.problem import Problem
 from pooldnn.normalization.desc import NormalizationDesc, axes_within, group_size
 from pooldnn.normalization.method import Normalization
-from pooldnn.normalization.reference import ReferenceKernel
+from pooldnn.normalization.reference import compute
 from pooldnn.runtime.tuned import Family, define_plain
 
 
@@ -27,4 +28,4 @@ def _problem(desc: NormalizationDesc, isa: Isa) -> Problem:
 
 
 _FAMILY = Family("jit_normalization", _declines, _problem, (Along, Across))
-define_plain(NormalizationDesc, _FAMILY, ReferenceKernel)
+define_plain(NormalizationDesc, _FAMILY, unshared(compute))

@@ -8,10 +8,11 @@ from typing import Any
 from pooldnn.codegen.isa import EXTENSIONS, Isa
 from pooldnn.core.descriptor import is_fast, tensors_of
 from pooldnn.core.memory_desc import MemoryDesc
+from pooldnn.kernel.reference import unshared
 from pooldnn.kernel.view import why_not_plain
 from pooldnn.recurrent.cells import CELLS
 from pooldnn.recurrent.desc import RnnDesc, backward_sides, size_of
-from pooldnn.recurrent.reference import ReferenceKernel
+from pooldnn.recurrent.reference import compute
 from pooldnn.recurrent.steps import IntegerSteps, Problem, Steps
 from pooldnn.recurrent.weights import RecurrentPacking, plain_weights
 from pooldnn.runtime.implementation import (
@@ -58,6 +59,6 @@ def _pack(desc: RnnDesc, impl: Implementation, weights: object, bias: object) ->
 
 _ranking = ranked(
     [Family("jit_rnn", _declines, Problem.of, (Steps, IntegerSteps), extensions=EXTENSIONS)],
-    Reference(ReferenceKernel),
+    Reference(unshared(compute)),
 )
 define(RnnDesc, Definition(_ranking, _arguments, pack_weights=_pack, packing=_packing))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -21,9 +20,9 @@ Axes = tuple[int, ...]
 def _mean(x: Array, axes: Axes) -> Array:
     total = x.sum(axes, keepdims=True)
     count = x.size // total.size
-    return np.asarray(
-        total / count if x.dtype.kind == "f" else (total - np.fmod(total, count)) // count
-    )
+    if x.dtype.kind == "f":
+        return np.asarray(total / count)
+    return np.asarray((total - np.fmod(total, count)) // count)  # cut toward zero
 
 
 def _position(find: Callable[..., Array], is_last: bool, x: Array, axes: Axes) -> Array:
@@ -54,18 +53,9 @@ _MODELS: dict[str, Callable[..., Any]] = {
 }
 
 
-@dataclass(frozen=True)
-class ReferenceKernel:
-    desc: ReductionDesc
-
-    @np.errstate(all="ignore")
-    def __call__(self, tensors: Tensors, thread_id: int, num_threads: int) -> None:
-        """The first share does all the work."""
-        desc = self.desc
-        if thread_id or 0 in desc.dst_desc.dims:
-            return
-        y = _MODELS[desc.alg](read_elements(desc, tensors), desc.axes)
-        if y.dtype.kind == "f":
-            write_result(desc, tensors, y)
-        else:
-            assign(tensors["dst"], desc.dst_desc, y.astype(desc.dst_desc.dtype.numpy))
+def compute(desc: ReductionDesc, tensors: Tensors) -> None:
+    y = _MODELS[desc.alg](read_elements(desc, tensors), desc.axes)
+    if y.dtype.kind == "f":
+        write_result(desc, tensors, y)
+    else:
+        assign(tensors["dst"], desc.dst_desc, y.astype(desc.dst_desc.dtype.numpy))

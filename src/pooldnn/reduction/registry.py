@@ -5,12 +5,13 @@ from __future__ import annotations
 from pooldnn.codegen.isa import Isa
 from pooldnn.core.checks import LIMIT
 from pooldnn.kernel.real import generator_declines
+from pooldnn.kernel.reference import unshared
 from pooldnn.kernel.rows.across import Across
 from pooldnn.kernel.rows.along import Along
 from pooldnn.kernel.rows.problem import Problem
 from pooldnn.reduction.desc import ReductionDesc
 from pooldnn.reduction.method import Reduction
-from pooldnn.reduction.reference import ReferenceKernel
+from pooldnn.reduction.reference import compute
 from pooldnn.runtime.tuned import Family, define_plain
 
 
@@ -25,4 +26,4 @@ def _problem(desc: ReductionDesc, isa: Isa) -> Problem:
 
 
 _FAMILY = Family("jit_reduction", _declines, _problem, (Along, Across))
-define_plain(ReductionDesc, _FAMILY, ReferenceKernel)
+define_plain(ReductionDesc, _FAMILY, unshared(compute))

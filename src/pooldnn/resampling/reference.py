@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from pooldnn.core.dtypes import Array
@@ -14,34 +12,25 @@ from pooldnn.resampling.geometry import AxisMap
 from pooldnn.runtime.implementation import Tensors
 
 
-@dataclass(frozen=True)
-class ReferenceKernel:
-    desc: ResamplingDesc
+def compute(desc: ResamplingDesc, tensors: Tensors) -> None:
+    x = logical(tensors["src"], desc.src)
+    if only_copies(desc):
+        assign(tensors["dst"], desc.dst_desc, _resized(desc, x))
+    else:
+        write_result(desc, tensors, _resized(desc, real_values(desc, x)))
 
-    @np.errstate(all="ignore")
-    def __call__(self, tensors: Tensors, thread_id: int, num_threads: int) -> None:
-        """The first share does all the work."""
-        desc = self.desc
-        if thread_id or 0 in desc.src.dims:
-            return
-        x = logical(tensors["src"], desc.src)
-        if only_copies(desc):
-            assign(tensors["dst"], desc.dst_desc, self._resized(x))
-        else:
-            write_result(desc, tensors, self._resized(real_values(desc, x)))
 
-    def _resized(self, x: Array) -> Array:
-        for index, axis in enumerate(axis_maps(self.desc), 2):
-            if not axis.is_identity:
-                x = np.moveaxis(self._along_last(np.moveaxis(x, index, -1), axis), -1, index)
-        return x
+def _resized(desc: ResamplingDesc, x: Array) -> Array:
+    for index, axis in enumerate(axis_maps(desc), 2):
+        if not axis.is_identity:
+            x = np.moveaxis(_along_last(desc, np.moveaxis(x, index, -1), axis), -1, index)
+    return x
 
-    def _along_last(self, x: Array, axis: AxisMap) -> Array:
-        positions = axis.positions().clip(0, axis.size - 1)
-        if self.desc.alg == Algorithm.nearest:
-            return x.take(self.desc.nearest_mode.pixels(positions, axis.precision), -1)
-        below = positions.astype(np.intp)
-        weights = positions - below
-        return np.asarray(
-            x[..., below] * (1 - weights) + x.take(below + 1, -1, mode="clip") * weights
-        )
+
+def _along_last(desc: ResamplingDesc, x: Array, axis: AxisMap) -> Array:
+    positions = axis.positions().clip(0, axis.size - 1)
+    if desc.alg == Algorithm.nearest:
+        return x.take(desc.nearest_mode.pixels(positions, axis.precision), -1)
+    below = positions.astype(np.intp)
+    weights = positions - below
+    return np.asarray(x[..., below] * (1 - weights) + x.take(below + 1, -1, mode="clip") * weights)

@@ -26,7 +26,6 @@ class SoftmaxDesc(RescalingDesc):
         given = super()._normalize(given)
         if given["src"].dtype == DType.boolean:
             raise invalid("dtype", "bool", "has no softmax")
-        rank = len(given["src"].dims)
-        given["axis"] = checks.integer("axis", given.get("axis", 1), -rank, rank - 1) % rank
+        given["axis"] = checks.axis("axis", given.get("axis", 1), len(given["src"].dims))
         given["log"] = checks.flag("log", given.get("log", False))
         return given

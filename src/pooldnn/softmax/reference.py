@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -12,21 +11,11 @@ from pooldnn.runtime.implementation import Tensors
 from pooldnn.softmax.desc import SoftmaxDesc
 
 
-@dataclass(frozen=True)
-class ReferenceKernel:
-    desc: SoftmaxDesc
-
-    @np.errstate(all="ignore")
-    def __call__(self, tensors: Tensors, thread_id: int, num_threads: int) -> None:
-        """The first share does all the work."""
-        desc = self.desc
-        if thread_id or 0 in desc.src.dims:
-            return
-        x = read_elements(desc, tensors)
-        x -= x.max(desc.axis, keepdims=True)
-        powers = np.exp(x)
-        total = partial(np.sum, axis=desc.axis, keepdims=True)
-        beyond_one = total(x == 0) - 1 + total(powers, where=x != 0)
-        write_result(
-            desc, tensors, x - np.log1p(beyond_one) if desc.log else powers / total(powers)
-        )
+def compute(desc: SoftmaxDesc, tensors: Tensors) -> None:
+    x = read_elements(desc, tensors)
+    x -= x.max(desc.axis, keepdims=True)
+    powers = np.exp(x)
+    total = partial(np.sum, axis=desc.axis, keepdims=True)
+    beyond_one = total(x == 0) - 1 + total(powers, where=x != 0)
+    y = x - np.log1p(beyond_one) if desc.log else powers / total(powers)
+    write_result(desc, tensors, y)
