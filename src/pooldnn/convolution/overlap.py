@@ -32,8 +32,9 @@ from pooldnn.core.memory import ALIGNMENT
 from pooldnn.core.symbols import least
 from pooldnn.core.window import ceil_div, round_up
 from pooldnn.kernel.plan import KernelBuilder, Refusal
+from pooldnn.kernel.registers import most_rows
 from pooldnn.kernel.split import Split
-from pooldnn.kernel.tile import MatrixTile, Sums, most_rows
+from pooldnn.kernel.tile import MatrixTile, Sums
 
 _SUMS_BYTES = 128 << 10
 _MOST_POSITIONS = 192  # inputs whose first taps land in one item

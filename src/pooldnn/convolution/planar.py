@@ -31,8 +31,8 @@ from pooldnn.core.dtypes import Array
 from pooldnn.core.symbols import greatest, typical
 from pooldnn.core.window import ceil_div, round_up
 from pooldnn.kernel.plan import KernelBuilder, Refusal
+from pooldnn.kernel.registers import most_rows, step_cycles
 from pooldnn.kernel.split import Split
-from pooldnn.kernel.tile import most_rows, step_cycles
 from pooldnn.kernel.view import CHANNELS, WIDTH, Place
 
 _PATCH_BYTES = 24 << 10  # every panel reads it again, from the first-level cache

@@ -30,8 +30,8 @@ from pooldnn.core.formula import Argument
 from pooldnn.core.output_stage import Arithmetic, OutputStage
 from pooldnn.core.symbols import typical
 from pooldnn.core.window import Axis, PaddingMode, round_up
+from pooldnn.kernel.registers import narrowest_vector
 from pooldnn.kernel.sizes import RunTime
-from pooldnn.kernel.tile import narrowest_vector
 from pooldnn.kernel.view import CHANNELS, DEPTH, HEIGHT, StridedAxis, View, merged, moving_strides
 
 _MOST_STEPS_IN_REGISTERS = 4

@@ -11,72 +11,35 @@ from typing import Any, NamedTuple, TypeVar
 from pooldnn.codegen.builder import Var
 from pooldnn.codegen.caches import CACHE_LINE
 from pooldnn.codegen.conversions import storage, to_float
-from pooldnn.codegen.dot import ByteDot, add_pairs, add_products
+from pooldnn.codegen.dot import add_pairs, add_products
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.loops import blocks
-from pooldnn.codegen.strips import GROUPED_REGISTERS, Strip, shape_for, strips
+from pooldnn.codegen.strips import Strip, shape_for, strips
 from pooldnn.codegen.values import I32, Int, Type, Value
-from pooldnn.codegen.vectors import VectorBuilder, ceil_power_of_two
+from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.core.cache import memoized
 from pooldnn.core.dtypes import DType
 from pooldnn.core.window import ceil_div
+from pooldnn.kernel.registers import (
+    TALLEST,
+    UNROLL,
+    instructions_of,
+    most_rows,
+    narrowest_vector,
+    step_cycles,
+    steps_a_pass,
+)
 from pooldnn.kernel.split import Split
 from pooldnn.kernel.view import Tensor
 
-_LATENCY = 4.5  # cycles from one sum to the next, on a CPU with two FMA and two load ports
-UNROLL = 4  # steps of one pass of the loop
 _PASSES_UNROLLED = 3  # so few need no loop
 _TILES_KEPT = 1024
-_MOST_ROWS, _MOST_VECTORS = 14, 4
-_NARROWEST_BYTES = 16
+_MOST_VECTORS = 4
 _SCALABLE_PANEL_BYTES = 256  # a group of registers fills it from 512 bits a register on
 FEWEST_TILES_PACED = 3  # with fewer over a panel, part of the next is left to the hardware
 
 Count = TypeVar("Count", int, Value)
 Steps = TypeVar("Steps", bound=Int)
-
-
-def narrowest_vector(isa: Isa, nbytes: int) -> int:
-    """The bytes of the narrowest vector that holds so many. Empty lanes split cache lines."""
-    return min(
-        isa.vector_bytes, ceil_power_of_two(max(_NARROWEST_BYTES, min(nbytes, isa.vector_bytes)))
-    )
-
-
-def _instructions(isa: Isa, element: Type) -> int:
-    """Of one multiply-add. Each one more needs a register more."""
-    if element.is_float:
-        return 1 if isa.has_fma else 2
-    if ByteDot.of(isa) == ByteDot.EXACT or isa.scalable or isa.tuning.multiplies_by_lane:
-        return 1
-    return 3 if element.size == 1 else 2
-
-
-def most_rows(isa: Isa, element: Type, vectors: int) -> int:
-    """The other side of a tile that fits the registers, beside the vectors and a broadcast."""
-    if isa.scalable:  # one group holds the weights, and one is left for the output stage
-        return isa.registers // GROUPED_REGISTERS // vectors - 2
-    if isa.tuning.multiplies_by_lane:  # each row's inputs have a register
-        return min(_MOST_ROWS, (isa.registers - vectors - 2) // (vectors + 1))
-    spare = _instructions(isa, element)
-    spare += isa.arch == "riscv64" and not element.is_float  # addresses share its registers
-    spare += 2 * (isa.registers > 16)  # where it has plenty, LLVM loads early and then spills
-    return min(_MOST_ROWS, max(0, isa.registers - vectors - spare) // vectors)
-
-
-def _unroll(isa: Isa, element: Type) -> int:
-    """On RISC-V a pass's scalars are all loaded first, and must fit beside the addresses."""
-    if isa.arch == "x86_64" and (_instructions(isa, element) > 1 or element.size == 2):
-        return 1  # a separate add moves its sum to another register, and over a pass some spill
-    if isa.arch != "riscv64":
-        return UNROLL
-    return (UNROLL if element.is_float else 2) // (1 if isa.scalable else 2)
-
-
-def step_cycles(rows: float, vectors: int) -> float:
-    """An estimate for one outer product. Loads cost a little even when they are hidden."""
-    loads = rows + vectors * 1.5
-    return max(_LATENCY, rows * vectors / 2, loads * 0.6) + loads / 20
 
 
 class Shape(NamedTuple):
@@ -159,7 +122,7 @@ class MatrixTile:
 
     @classmethod
     @memoized(_TILES_KEPT)
-    def best(cls, isa: Isa, element: Type, shape: Shape, rows: int = _MOST_ROWS) -> MatrixTile:
+    def best(cls, isa: Isa, element: Type, shape: Shape, rows: int = TALLEST) -> MatrixTile:
         """The channels alone decide, so that packed weights fit a picture of any size."""
         outputs, runs, inputs = shape
         size = max(element.size, I32.size)
@@ -174,7 +137,7 @@ class MatrixTile:
         if element.is_float and outputs % widest:
             # A step that ran past the inputs would bring in a neighbour's NaN.
             shapes += [(widest // n, n) for n in (2, 4, 8) if n < widest and inputs % n == 0]
-        slow = 1 if element.is_float else max(1, _instructions(isa, element) * 2 / 3)
+        slow = 1 if element.is_float else max(1, instructions_of(isa, element) * 2 / 3)
         tiles = []
         for lanes, depth in shapes:
             sums = I32.vector(lanes * depth if element.is_float else lanes)
@@ -338,7 +301,7 @@ class MatrixTile:
                 address.value = address.value.at(pace * count)
 
         rest: Int = 0
-        unroll = max(_unroll(b.isa, self.input), shared)
+        unroll = max(steps_a_pass(b.isa, self.input), shared)
         if isinstance(steps, int):
             rest = steps if steps <= _PASSES_UNROLLED * unroll else steps % unroll
         elif walk.is_ragged and unroll > 1:

@@ -28,7 +28,8 @@ from pooldnn.kernel.tile import MatrixTile
 from pooldnn.kernel.view import Tensor
 from pooldnn.matrix_product.blocking import Source, for_rows, most_tile_rows, tile_for
 from pooldnn.matrix_product.problem import Problem
-from pooldnn.matrix_product.tiles import Slice, TileLoops, Tiles
+from pooldnn.matrix_product.tile_loops import Slice, TileLoops
+from pooldnn.matrix_product.tiles import Tiles
 from pooldnn.matrix_product.weights import PackedLayout
 
 _FEW_ROWS = 4  # of a tile that widens each weight as it loads it

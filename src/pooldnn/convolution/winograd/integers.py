@@ -44,6 +44,7 @@ class IntegerWinograd(Winograd):
     """Winograd with a tile of integers. The pixels that are redone are summed in floats."""
 
     name, rounds_inputs = "integer_winograd", True
+    idle_steps = 0  # its tile counts them for each block
 
     @classmethod
     def variants(cls, problem: Problem) -> Iterable[Self] | Refusal:
@@ -61,13 +62,9 @@ class IntegerWinograd(Winograd):
     @property
     def cycles(self) -> float:
         problem, deep = self.problem, self.problem.windows(0)
-        rows = self._points * self.down.tiles * self.right.tiles * problem.groups
-        each = scaling_cycles(self.panels.block_tile, self._inputs, problem.lanes)
+        rows = self.points * self.down.tiles * self.right.tiles * problem.groups
+        each = scaling_cycles(self.panels.block_tile, self.inputs, problem.lanes)
         return (super().cycles + deep.positions * deep.band.total * rows * each) * LEAST_GAIN
-
-    @property
-    def _idle_steps(self) -> float:
-        return 0  # its tile counts them for each block
 
     @property
     def _redo(self) -> Redo:
@@ -91,19 +88,19 @@ class IntegerWinograd(Winograd):
     def _noise_shape(self) -> tuple[int, ...]:
         """The items, phases, points, an item's groups, depth and blocks."""
         panels, phases = self.panels, self.down.phases * self.right.phases
-        blocks = self.problem.kernel[0], panels.tile.steps(self._inputs)
-        return math.prod(panels.grid), phases, self._points, panels.groups.size, *blocks
+        blocks = self.problem.kernel[0], panels.tile.steps(self.inputs)
+        return math.prod(panels.grid), phases, self.points, panels.groups.size, *blocks
 
     def _noise_floor(
         self, image: Image, share: Share, channels: GroupOfChannels, tile: Int
     ) -> Value:
         b, taps, side, size = image.b, share.depth_taps, self.right.side, self.panels.tile.depth
         items, phases, points, groups, depth, blocks = self._noise_shape
-        transformed = items * phases * points * self.panels.per_item * self._panel_bytes
+        transformed = items * phases * points * self.panels.per_item * self.panel_bytes
         noises = image.filters.at(self._redo.weights_bytes + transformed)
         item = share.groups * self.panels.panels.count + share.panels
         first_point = (item * phases + share.phase[0] * self.right.phases + share.phase[1]) * points
-        inputs = b.scratch.at(tile * self._input_pitch + share.group * self._inputs, F32)
+        inputs = b.scratch.at(tile * self._input_pitch + share.group * self.inputs, F32)
         squares = [b.var(0, F32) for _ in range(side)]
         with (
             b.loop(0, points, side) as row,
@@ -122,16 +119,16 @@ class IntegerWinograd(Winograd):
 
     def _write(self, transformed: Array, out: Array) -> None:
         tile = self.panels.block_tile
-        runs = transformed.reshape(-1, self._inputs, tile.width)
-        padded = np.pad(runs, [(0, 0), (0, -self._inputs % tile.depth), (0, 0)])
+        runs = transformed.reshape(-1, self.inputs, tile.width)
+        padded = np.pad(runs, [(0, 0), (0, -self.inputs % tile.depth), (0, 0)])
         blocks = padded.reshape(-1, tile.depth, tile.width).swapaxes(1, 2)
         tile.panel.write_reals(blocks, out.reshape(len(blocks), -1))
 
     def _transform_inputs(self, b: KernelBuilder, tiles: tuple[Int, Int], channels: Int) -> None:
         super()._transform_inputs(b, tiles, channels)
-        with b.loop(0, self._points) as point, b.loop(0, self._patch.bands[0].total) as d:
+        with b.loop(0, self.points) as point, b.loop(0, self.patch.bands[0].total) as d:
             slab = b.scratch.at(point * self._input_point_bytes).at(d * self._slab_stride, F32)
             with b.loop(0, tiles[0] * tiles[1]) as tile:
-                with b.loop(0, channels * self._runs, self._inputs, never_empty=True) as first:
+                with b.loop(0, channels * self.runs, self.inputs, never_empty=True) as first:
                     row = slab.at(tile * self._input_pitch + first, F32)
-                    scale_row(b, self.panels.block_tile, row, row, self._inputs)
+                    scale_row(b, self.panels.block_tile, row, row, self.inputs)

@@ -15,7 +15,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -32,31 +32,24 @@ from pooldnn.convolution.staging import (
     StagedSums,
     pitch_for,
     scatters_once,
-    staging_cycles,
 )
 from pooldnn.convolution.tables import Derived, Part
 from pooldnn.convolution.windows import Band, Taps
+from pooldnn.convolution.winograd.cost import winograd_cycles
 from pooldnn.convolution.winograd.drowning import Energy, GroupOfChannels, floor_at
 from pooldnn.convolution.winograd.redo import Redo, Share
 from pooldnn.convolution.winograd.tiling import Tiling, dealt, transform_weights
 from pooldnn.convolution.winograd.transforms import transform_inputs, transform_products
 from pooldnn.core.dtypes import Array
 from pooldnn.core.symbols import greatest
-from pooldnn.core.window import ceil_div, round_up
+from pooldnn.core.window import round_up
 from pooldnn.kernel.plan import KernelBuilder, Refusal
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
 from pooldnn.kernel.tile import MatrixTile, Shape
 from pooldnn.kernel.view import WIDTH
 
-_LEAST_GAIN = 1.1  # over a direct kernel, which is more accurate
 _TRANSFORMED_BYTES = 192 << 10
-# To transform a vector, with 16 registers and with 32. Large tiles spill.
-_CYCLES_A_POINT = {4: (2.6, 2.0), 6: (3.4, 2.4), 8: (5.2, 3.6)}
-_NEAR_BYTES, _WAIT_A_BYTE = 512 << 10, 1 / 60  # each item fetches larger weights anew
-_MEMORY_BYTES_A_CYCLE, _CYCLES_A_COPY = 10, 0.5  # the latter of a vector, into the patch
-# In cycles, for the memory that weights take. Networks lose nothing up to this, and some gain.
-_PRICE_OF_A_BYTE = 1 / 16
 _MOST_GROWTH, _LARGE_BYTES = 8, 16 << 20  # of transformed weights; the smallest tile grows less
 _WIDE_PIXEL = 32  # channels
 _NEAREST_PREFETCH = 4096
@@ -84,6 +77,7 @@ class Winograd(ConvolutionPlan):
 
     name = "winograd"
     takes_scalable_vectors = True
+    idle_steps: ClassVar[int] = 3  # what it costs to start and to store a matrix tile
 
     panels: Panels
     down: Tiling
@@ -126,7 +120,7 @@ class Winograd(ConvolutionPlan):
 
     def emit(self, b: KernelBuilder) -> None:
         problem, panels, down, right = self.problem, self.panels, self.down, self.right
-        deep, matrices = problem.windows(0), down.phases * right.phases * self._points
+        deep, matrices = problem.windows(0), down.phases * right.phases * self.points
         with self.work_items(b) as item:
             image, (depth, rows, columns, *channels) = Image(b, problem, item), item.coordinates
             top = rows * (self.rows.size * down.step)
@@ -135,14 +129,14 @@ class Winograd(ConvolutionPlan):
             with b.when(item.is_fresh):
                 inputs = panels.item_inputs(b, channels[0])
                 origin = deep.origin(depth), down.input(top), right.input(left)
-                self._patch.gather(image, self._products(b), origin, inputs)
+                self.patch.gather(image, self._products(b), origin, inputs)
                 self._transform_inputs(b, tiles, inputs.number)
             outputs = panels.item_outputs(b, *channels)
             for d, depth_taps in deep.each_output(b, depth):
                 corner = d, down.output(top), right.output(left)
                 with b.loop(0, down.phases * right.phases) as phase:
-                    with b.loop(0, self._points) as point:
-                        matrix = phase * self._points + point
+                    with b.loop(0, self.points) as point:
+                        matrix = phase * self.points + point
                         for panel in panels.each(b, channels[0], channels[1], matrix, matrices):
                             self._multiply(image, point, panel, depth_taps, tiles[0] * tiles[1])
                     offsets = phase // right.phases, phase % right.phases
@@ -155,37 +149,7 @@ class Winograd(ConvolutionPlan):
 
     @property
     def cycles(self) -> float:
-        problem, tile, depth = self.problem, self.panels.tile, self.problem.windows(0)
-        phases = self.down.phases * self.right.phases
-        matrices = self._points * phases * problem.groups
-        inputs = problem.kernel[0] * self._inputs
-        steps = tile.steps(inputs) + self._idle_steps
-        items = [(h * w, i * j) for h, i in self.rows.lengths for w, j in self.columns.lengths]
-        multiplying = matrices * sum(n * self.panels.cycles(tiles, steps) for tiles, n in items)
-        # The first item fetches the weights from main memory, and the others from a cache.
-        weights_bytes = matrices * self.panels.panels.total * self._panel_bytes
-        count = self.rows.count * self.columns.count
-        multiplying += max(0, weights_bytes / _MEMORY_BYTES_A_CYCLE - multiplying / count)
-        if weights_bytes > _NEAR_BYTES:
-            multiplying += count * weights_bytes * _WAIT_A_BYTE
-        channels = depth.band.total * self._inputs, depth.phases * phases * problem.outputs
-        vectors = sum(ceil_div(count * problem.groups, problem.lanes) for count in channels)
-        if self._runs > 1:  # each run ends in a vector of its own
-            joined = self.right.runs if self._patch.pitch == problem.inputs else 1
-            spare = -joined * problem.inputs % problem.lanes / problem.lanes
-            vectors += int(spare * self._runs // joined * problem.groups * depth.band.total)
-        transforming = self.down.tiles * self.right.tiles * vectors * self._points
-        _, rows, columns = self._patch.bands
-        copying = count * rows.total * columns.total * channels[0] / self._runs / problem.lanes
-        each_point = _CYCLES_A_POINT[self.right.side][problem.isa.registers > 16]
-        slab = multiplying + transforming * each_point + copying * _CYCLES_A_COPY
-        holding = weights_bytes * _PRICE_OF_A_BYTE
-        return (depth.positions * slab + staging_cycles(problem)) * _LEAST_GAIN + holding
-
-    @property
-    def _idle_steps(self) -> float:
-        """What it costs to start and to store a tile, in its steps."""
-        return 3
+        return winograd_cycles(self)
 
     @property
     def grid(self) -> tuple[int, ...]:
@@ -194,9 +158,9 @@ class Winograd(ConvolutionPlan):
 
     @property
     def scratch_bytes(self) -> int:
-        later = self._points * self._point_bytes(self._staged.pitch) + self._staged.nbytes
+        later = self.points * self._point_bytes(self._staged.pitch) + self._staged.nbytes
         later += self._redo.nbytes
-        return self._points * self._input_point_bytes + greatest(self._patch.nbytes, later)
+        return self.points * self._input_point_bytes + greatest(self.patch.nbytes, later)
 
     @property
     def writes_once(self) -> bool:
@@ -216,14 +180,14 @@ class Winograd(ConvolutionPlan):
         *channels, depth, _, _ = filters.shape
         by_tap = filters.reshape(*channels, depth, -1).transpose(0, 1, 4, 3, 2)
         taps, down, right = self._redo.panels.pack(by_tap), self.down, self.right
-        matrices = down.phases * right.phases * self._points
+        matrices = down.phases * right.phases * self.points
 
         def transform(packed: Array, out: Array) -> None:
             for item in np.ndindex(out.shape[:2]):
                 grid = packed[item].reshape(down.dealt_kernel, right.dealt_kernel, -1)
                 self._write(transform_weights(down, right, grid), out[item])
 
-        shape = *taps.shape[:2], matrices, self.panels.per_item * self._panel_bytes
+        shape = *taps.shape[:2], matrices, self.panels.per_item * self.panel_bytes
         return [taps, Derived(shape, np.dtype(np.uint8), transform)]
 
     def _write(self, transformed: Array, out: Array) -> None:
@@ -231,15 +195,15 @@ class Winograd(ConvolutionPlan):
         out[...] = transformed.view(np.uint8)
 
     @property
-    def _points(self) -> int:
+    def points(self) -> int:
         return self.down.side * self.right.side
 
     @property
-    def _runs(self) -> int:
+    def runs(self) -> int:
         return self.down.runs * self.right.runs
 
     @property
-    def _inputs(self) -> int:
+    def inputs(self) -> int:
         return dealt_inputs(self.problem)
 
     # Scratch holds the transformed inputs as (points, depth, tiles, channels), their products with
@@ -247,7 +211,7 @@ class Winograd(ConvolutionPlan):
     # all but the first.
 
     @property
-    def _patch(self) -> Patch:
+    def patch(self) -> Patch:
         sides = (self.down, self.rows), (self.right, self.columns)
         bands = (Band((split.size * t.step + t.taps - 1) * t.runs) for t, split in sides)
         pitch = pitch_for(self.panels.groups.size * self.problem.inputs, self.problem.real)
@@ -266,7 +230,7 @@ class Winograd(ConvolutionPlan):
 
     @property
     def _input_pitch(self) -> int:
-        return round_up(self._runs * self._patch.pitch, self.problem.lanes)
+        return round_up(self.runs * self.patch.pitch, self.problem.lanes)
 
     @property
     def _slab_stride(self) -> int:
@@ -280,10 +244,10 @@ class Winograd(ConvolutionPlan):
         return self._point_bytes(self.problem.windows(0).band.total * self._input_pitch)
 
     def _products(self, b: KernelBuilder) -> Value:
-        return b.scratch.at(self._points * self._input_point_bytes)
+        return b.scratch.at(self.points * self._input_point_bytes)
 
     def _sums(self, b: KernelBuilder) -> Value:
-        return self._products(b).at(self._points * self._point_bytes(self._staged.pitch))
+        return self._products(b).at(self.points * self._point_bytes(self._staged.pitch))
 
     # The steps of `emit`
 
@@ -294,14 +258,14 @@ class Winograd(ConvolutionPlan):
 
     def _transform_inputs(self, b: KernelBuilder, tiles: tuple[Int, Int], channels: Int) -> None:
         real, down, right = self.problem.real, self.down, self.right
-        slab, line, pixel = self._patch.strides
+        slab, line, pixel = self.patch.strides
         matrices = down.transforms.input, right.transforms.input
         line, pixel = line * down.runs, pixel * right.runs
 
         def load(i: int, j: int) -> Value:
             return strip.load(source.at(i * line + j * pixel, real), real)
 
-        with b.loop(0, self._patch.bands[0].total) as d, b.loop(0, tiles[0]) as row:
+        with b.loop(0, self.patch.bands[0].total) as d, b.loop(0, tiles[0]) as row:
             with b.loop(0, tiles[1]) as column:
                 corner = d * slab + row * (down.step * line) + column * (right.step * pixel)
                 tile = d * self._slab_stride + (row * tiles[1] + column) * self._input_pitch
@@ -315,27 +279,27 @@ class Winograd(ConvolutionPlan):
         self, b: KernelBuilder, channels: Int
     ) -> Iterator[tuple[Int, Int, Strip]]:
         """Each vector's offsets in the patch and in a tile. The next one replaces its excess."""
-        inputs, (_, line, pixel) = self.problem.inputs, self._patch.strides
-        if self._runs == 1:
+        inputs, (_, line, pixel) = self.problem.inputs, self.patch.strides
+        if self.runs == 1:
             for c, strip in padded_strips(b, self._vector, channels):
                 yield c, c, strip
             return
         joined = self.right.runs if pixel == inputs else 1  # runs that are adjacent in the patch
         with b.loop(0, channels, inputs) as first, b.loop(0, self.down.runs) as i:
             with b.loop(0, self.right.runs, joined) as j:
-                in_tile = first * self._runs + (i * self.right.runs + j) * inputs
+                in_tile = first * self.runs + (i * self.right.runs + j) * inputs
                 for c, strip in padded_strips(b, self._vector, joined * inputs):
                     yield first + i * line + j * pixel + c, in_tile + c, strip
 
     def _multiply(self, image: Image, point: Int, panel: Panel, taps: Taps, tiles: Int) -> None:
         b, tile, real, pitch = image.b, self.panels.tile, self.problem.real, self._staged.pitch
-        steps = tile.steps(self._inputs)
+        steps = tile.steps(self.inputs)
         inputs = b.scratch.at(point * self._input_point_bytes).at(
-            panel.first_input * self._runs, real
+            panel.first_input * self.runs, real
         )
-        weights = image.filters.at(self._redo.weights_bytes + panel.number * self._panel_bytes)
+        weights = image.filters.at(self._redo.weights_bytes + panel.number * self.panel_bytes)
         to = self._products(b).at(point * self._point_bytes(pitch)).at(panel.first_output, real)
-        ahead = tile.following(b, weights.at(max(self._panel_bytes, _NEAREST_PREFETCH)), tiles)
+        ahead = tile.following(b, weights.at(max(self.panel_bytes, _NEAREST_PREFETCH)), tiles)
         for first, count in tile.each(b, tiles):
             x, corner = inputs.at(first * self._input_pitch, real), to.at(first * pitch, real)
             for sums in tile.zeros(b, count, self.panels.outputs_of(b, panel)):
@@ -347,9 +311,9 @@ class Winograd(ConvolutionPlan):
                 tile.store(sums, [corner.at(i * pitch, real) for i in range(count)])
 
     @property
-    def _panel_bytes(self) -> int:
+    def panel_bytes(self) -> int:
         tile = self.panels.tile
-        return self.problem.kernel[0] * tile.steps(self._inputs) * tile.step_bytes
+        return self.problem.kernel[0] * tile.steps(self.inputs) * tile.step_bytes
 
     def _transform_products(
         self, b: KernelBuilder, phase: tuple[Int, Int], tiles: tuple[Int, Int], channels: Int
@@ -390,7 +354,7 @@ class Winograd(ConvolutionPlan):
         b, first = image.b, share.group * problem.outputs
         of_item = self.panels.item_outputs(b, share.groups, share.panels).number
         outputs = of_item if self.panels.groups.size == 1 else problem.outputs
-        channels = GroupOfChannels(b, problem.real, outputs, problem.kernel[0] * self._inputs)
+        channels = GroupOfChannels(b, problem.real, outputs, problem.kernel[0] * self.inputs)
         with b.loop(0, tiles[0]) as row:
             rows = self.down.real_outputs(b, top, row, share.phase[0])
             with b.loop(0, tiles[1]) as column:
