@@ -18,7 +18,7 @@ _FEWEST_LANES = 4  # of a part that is worth a vector access
 
 @dataclass(frozen=True, kw_only=True)
 class BlockedView(View):
-    """Its strides are those within a block."""
+    """The view of a blocked tensor. Its strides are those within a block."""
 
     block: int
     block_stride: int
@@ -30,7 +30,7 @@ class BlockedView(View):
 
 
 def with_blocks(view: View, md: MemoryDesc) -> View:
-    """An input of one block is plain. dst is not, as its tail must be zeroed."""
+    """The view with md's blocks. An input of one block is plain, but dst has a tail to zero."""
     if not md.block or md.block == 1:
         return view
     channels, strides = md.dims[1], (1, *view.strides[1:])
@@ -49,7 +49,7 @@ def with_blocks(view: View, md: MemoryDesc) -> View:
 
 @dataclass(frozen=True)
 class BlockedTensor(Tensor):
-    """Shifts along the channels do not add up, so they are kept apart from the address."""
+    """A blocked tensor. Shifts along its channels do not add up, so it keeps them apart."""
 
     view: BlockedView
     channel: Int = 0
@@ -81,7 +81,7 @@ class BlockedTensor(Tensor):
         return x.value
 
     def store(self, strip: Strip, x: Value) -> None:
-        """After the last channel, the rest of its block becomes zero."""
+        """Store the channels from here on. After the last one, zero the rest of its block."""
         b, view = strip.b, self.view
         for parts in self._parts(strip):
             for c, part in parts:

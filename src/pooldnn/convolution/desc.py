@@ -120,9 +120,8 @@ class BaseConvolutionDesc(ExtendedDescriptor):
         src, dst = self.src.dtype, self.dst_desc.dtype
         is_wide = DType.f64 in (src, dst, self.weights_dtype)
         real = DType.f64 if is_wide or (self.weights_dtype and src.size > 2) else DType.f32
-        stage = output_stage(
-            self.attr, dst, real, per_tensor("dst_quant", self.attr.dst_quant, dst)
-        )
+        quant = per_tensor("dst_quant", self.attr.dst_quant, dst)
+        stage = output_stage(self.attr, dst, real, quant)
         with np.errstate(over="ignore", under="ignore"):
             units = np.array(weights_quant(self).scale, real.numpy, ndmin=1) * src_quant(self)[0]
         is_exact = not has_float_weights(self) and stage.scale == 1 and bool(np.all(units == 1))
@@ -213,7 +212,7 @@ def sums_dtype(desc: BaseConvolutionDesc) -> DType:
 
 
 def padding_mode_of(desc: BaseConvolutionDesc) -> PaddingMode:
-    """Constant, where there is no padding."""
+    """Its padding mode, or constant if it has no padding."""
     if isinstance(desc, ConvolutionDesc) and any(a.before or a.after for a in axes_of(desc)):
         return desc.padding_mode
     return PaddingMode.constant

@@ -38,7 +38,7 @@ from pooldnn.core.window import ceil_div
 from pooldnn.kernel.plan import KernelBuilder, Refusal
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
-from pooldnn.kernel.tile import MatrixTile, Shape, Stream, Sums
+from pooldnn.kernel.tile import MatrixTile, Stream, Sums, WeightsShape
 from pooldnn.kernel.view import CHANNELS, WIDTH, Place
 
 # A patch and two slices of weights share the second-level cache.
@@ -94,7 +94,7 @@ class Direct(ConvolutionPlan):
 
     @classmethod
     def in_plain_tiles(cls, problem: Problem) -> Self:
-        shape = Shape(problem.outputs, math.prod(problem.kernel), problem.inputs)
+        shape = WeightsShape(problem.outputs, math.prod(problem.kernel), problem.inputs)
         tile = MatrixTile.best(problem.isa, problem.factor, shape, MOST_ROWS)
         return cls.around(problem, tile, reads_pixels=False)
 
@@ -382,7 +382,7 @@ def _slices(problem: Problem, tile: MatrixTile) -> int:
 
 
 def _at_any_channels(problem: Problem, tile: MatrixTile, *, may_vary_inputs: bool) -> Problem:
-    """Channels that fill whole steps and panels are run-time numbers, so layers share kernels."""
+    """The problem with run-time channels, if they fill steps and panels: layers share kernels."""
     views = list(problem.views)
     inputs, outputs = problem.inputs, problem.outputs
     if problem.groups > 1 or not (problem.src.is_channels_last and _finishes_in_registers(problem)):

@@ -107,7 +107,7 @@ class Image:
         return b.min(b.max(x, low - b.min(bias, 0)), high - b.max(bias, 0)) + bias
 
     def prefetch(self, place: Place, pixels: Sequence[tuple[Int, Int]], channels: int) -> None:
-        """So many channels of dst, at each row and column from `place`."""
+        """Ask for so many channels of dst, at each row and column from `place`."""
         dst = self.dst.shifted(*place)
         for pixel in pixels:
             for at in range(0, channels * dst.view.dtype.size, CACHE_LINE):

@@ -69,7 +69,7 @@ class Panels:
         return self.tile.cycles(rows, steps) * self.panels.total
 
     def sums_pitch(self, lanes: int) -> int:
-        """A group's last panel spills into the next group's sums, which then replace it."""
+        """The elements of a pixel's sums. A last panel spills into the next group's."""
         channels = (self.groups.size - 1) * self.outputs + self.panels.size * self.tile.width
         return round_up(channels, lanes)
 
@@ -114,7 +114,7 @@ class Panels:
     def of_group(
         self, b: Builder, groups: Int, panels: Int, group: Int, matrix: Int, matrices: int
     ) -> Iterator[Panel]:
-        """The same for one of the item's groups."""
+        """Emit the body for each panel of one of the item's groups."""
         first = ((groups * self.panels.count + panels) * matrices + matrix) * self.groups.size
         with b.loop(0, self.panels.length(b, panels)) as panel:
             output = group * self.outputs + panel * self.tile.width
@@ -122,7 +122,7 @@ class Panels:
             yield Panel(number, group * self.inputs, output, panels * self.panels.size + panel)
 
     def outputs_of(self, b: Builder, panel: Panel) -> Int:
-        """Those that are real."""
+        """How many of a panel's outputs are real."""
         return Split(self.outputs, self.tile.width).length(b, panel.in_group)
 
     def real_vectors(self, sums: Sums, panel: Panel) -> Iterator[tuple[int, Int]]:

@@ -25,7 +25,7 @@ class ConvolutionPlan(Plan):
     @classmethod
     @abstractmethod
     def variants(cls, problem: Problem) -> Iterable[Self] | Refusal:
-        """The same strategy with different tiles."""
+        """The strategy's plans, one for each tile that is worth weighing."""
 
     @classmethod
     def of(cls, problem: Problem) -> Self | Refusal:

@@ -45,6 +45,7 @@ _UNROLL, _FEW_OUTPUTS = 4, 2  # more outputs make a step long enough as it is
 _MOST_TAPS_UNROLLED = 11
 _MOST_PHASED_TAPS = 32  # a deconvolution's row of taps is always unrolled
 _CYCLES_OVER_DIRECT, _CYCLES_A_SHUFFLE, _WAIT_A_BYTE = 1.03, 0.7, 1 / 110  # fitted to timings
+_FINISHING_TAPS = 2  # what a tile's stores cost
 
 _Uses = Sequence[tuple[int, Int]]  # the phases and taps that meet one input
 _Sums = dict[tuple[int, int], list[Var]]  # the vectors of each channel and phase
@@ -160,7 +161,7 @@ class Planar(ConvolutionPlan):
         row = self.tile.row_cycles(problem)
         if self._patch.nbytes > 2 * _PATCH_BYTES:  # each panel waits for the second-level cache
             row += self.tile.vectors * self._panels.count * isa.vector_bytes * _WAIT_A_BYTE
-        finishing = 2 / problem.kernel[2]  # a tile's stores cost about two taps
+        finishing = _FINISHING_TAPS / problem.kernel[2]
         rows = problem.kernel[0] * problem.kernel[1] * problem.inputs + finishing
         products = row * rows * tiles * deep.positions
         vectors = math.prod(problem.dst_sizes) * problem.outputs / self.length

@@ -14,14 +14,12 @@ _KEPT = 256  # translations
 
 
 def why_no_product(desc: BaseConvolutionDesc) -> str | None:
-    """None if it is one."""
+    """Why it is no matrix product, or None if it is one."""
     is_pointwise = isinstance(desc, ConvolutionDesc) and desc.groups == 1
     if not is_pointwise or any(n != 1 for n in (*desc.kernel, *desc.stride)):
         return "It takes a convolution of one group, whose kernel and stride are 1."
-    if any(
-        axis.before or axis.out != n
-        for axis, n in zip(axes_of(desc), desc.src.dims[2:], strict=True)
-    ):
+    sides = zip(axes_of(desc), desc.src.dims[2:], strict=True)
+    if any(axis.before or axis.out != size for axis, size in sides):
         return "It takes no padding."
     if not desc.src.dtype.is_float or any(md.block for md in tensors_of(desc).values()):
         return "It takes floats, with no blocked channels."
@@ -34,7 +32,7 @@ def why_no_product(desc: BaseConvolutionDesc) -> str | None:
 
 @memoized(_KEPT)
 def as_product(desc: BaseConvolutionDesc) -> MatMulDesc:
-    """On the same memory, with a row for each pixel."""
+    """The product on the same memory, with a row for each pixel."""
     matrix = (1,) * len(desc.kernel) + (desc.src.dims[1], desc.out_channels)
     return MatMulDesc(
         src=_by_pixel(desc.src),

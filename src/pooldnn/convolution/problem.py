@@ -121,7 +121,7 @@ class Problem:
         return self.isa.vector_bytes // self.real.size
 
     def at_any_size(self) -> Problem:
-        """With the picture's sizes, and the strides that follow from them, as run-time numbers."""
+        """The problem with run-time numbers for the picture's sizes and the strides they set."""
 
         def sized(axis: Axis, is_row: bool) -> Axis:
             if axis.size == axis.out == 1:
@@ -138,11 +138,11 @@ class Problem:
         return replace(self, axes=axes, views=tuple(map(strided, self.views)))
 
     def shape(self, element_bytes: int = 0, grouped: int = GROUPED_REGISTERS) -> Type:
-        """Of the widest vectors. A scalable one is a group of so many registers."""
+        """The widest vector. A scalable one is a group of so many registers."""
         return shape_for(self.isa, element_bytes or self.real.size, LIMIT, grouped)
 
     def narrowed(self, lanes: int) -> Problem:
-        """With the narrowest vectors that have so many lanes."""
+        """The problem with the narrowest vectors that have so many lanes."""
         width = narrowest_vector(self.isa, lanes * self.real.size)
         return replace(self, isa=replace(self.isa, vector_bytes=width))
 
@@ -186,11 +186,11 @@ class Problem:
         return (PhasedWindows if self.transposed else Windows).of(self.axes[axis], count)
 
     def plane_windows(self, rows: int, columns: int) -> tuple[Windows, ...]:
-        """For so many positions at one depth."""
+        """Each axis's windows, for so many positions at one depth."""
         return self.windows(0), self.windows(1, rows), self.windows(2, columns)
 
     def src_steps(self, windows: Sequence[Windows]) -> tuple[int, ...]:
-        """Between the elements of each band, where they lie in src."""
+        """The strides between the elements of each band, where they lie in src."""
         each = zip(self.src.strides[1:], windows, strict=True)
         return tuple(stride * along.band.step for stride, along in each)
 
@@ -220,7 +220,7 @@ def _flipped(axis: Axis) -> Axis:
 
 
 def _stage(desc: BaseConvolutionDesc) -> OutputStage:
-    """Whole numbers that were summed as f64 stay exact in it, and need no integer steps."""
+    """The output stage. Whole numbers that were summed as f64 need no integer steps."""
     stage = stage_of(desc)
     if stage.arithmetic == Arithmetic.exact and not sums_bytes(desc):
         in_f64 = Argument(0, DType.f64)
@@ -229,11 +229,10 @@ def _stage(desc: BaseConvolutionDesc) -> OutputStage:
 
 
 def _with_tables(stage: OutputStage, src: DType) -> OutputStage:
-    """Without the numbers that packed weights hold, so that more layers share a kernel."""
+    """The stage less the numbers that packed weights hold, so that more layers share a kernel."""
     if stage.arithmetic == Arithmetic.fixed_point:
-        shift, multiplier = () if np.any(stage.left_shift) else 0, stage.multiplier is not None
-        return replace(
-            stage, left_shift=shift, multiplier=() if multiplier else None, right_shift=()
-        )
+        shift = () if np.any(stage.left_shift) else 0
+        multiplier = None if stage.multiplier is None else ()
+        return replace(stage, left_shift=shift, multiplier=multiplier, right_shift=())
     is_scaled = stage.arithmetic == Arithmetic.real and not src.is_float
     return replace(stage, unit=()) if is_scaled else stage

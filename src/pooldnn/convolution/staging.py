@@ -53,7 +53,7 @@ def pitch_for(channels: int, element: Type) -> int:
 
 
 def _row_strips(image: Image, shape: Type, first: Int, stop: Int) -> Iterator[tuple[Int, Strip]]:
-    """They overlap, but where masks are quick, a row that turns out short is one masked vector."""
+    """Overlapping strips of a row. Where masks are quick, a short row is one masked vector."""
     b, count, views = image.b, stop - first, image.problem.views[:-1]
     bits = b.isa.tuning.masked_load_bits
     if isinstance(count, int) or not bits or any(view.element.bits < bits for view in views):
@@ -96,7 +96,7 @@ class Patch:
 
     @property
     def plane_bytes(self) -> int:
-        """With room for a whole vector at the last element, and an odd number of cache lines."""
+        """The bytes of a plane: an odd number of cache lines, with room for a last vector."""
         elements = self.bands[0].total * self.strides[0]
         return spread(elements * self.element.size + CACHE_LINE)
 
@@ -126,23 +126,18 @@ class Patch:
                         strip.store(to.at(w * pitch + c, element), x)
         elif pitch == 1 or (channels.fewest == pitch and along == across * pitch):
             stride = along if pitch == 1 else across
+            cut = partial(_row_strips, image) if stride == 1 else partial(overlapping_strips, b)
             for to, row, first, stop in self._rows(image, patch, source, origin, pad=True):
                 with b.loop(0, self.planes) as c:
                     to, row = to.at(c * self.plane_bytes), row.at(c * across, src.element)
-                    cut = (
-                        partial(_row_strips, image)
-                        if stride == 1
-                        else partial(overlapping_strips, b)
-                    )
                     for at, strip in cut(shape, first * pitch, stop * pitch):
                         copy(to.at(at, element), row.at(at * stride, src.element), stride, strip)
         elif shape.scalable and not src.is_channels_last:  # strided stores do the transposing
             for to, row, first, stop in self._rows(image, patch, source, origin, pad=True):
                 with b.loop(0, channels.number) as c:
                     for w, strip in overlapping_strips(b, shape, first, stop):
-                        x = image.load(
-                            strip, row.at(c * across + w * along, src.element), along, element
-                        )
+                        address = row.at(c * across + w * along, src.element)
+                        x = image.load(strip, address, along, element)
                         strip.store(to.at(w * pitch + c, element), x, pitch)
         elif src.is_channels_last:
             for to, row, first, stop in self._rows(image, patch, source, origin, pad=True):
@@ -170,7 +165,7 @@ class Patch:
     def _copy_masked(
         self, image: Image, patch: Value, source: Tensor, origin: Sequence[Int]
     ) -> None:
-        """Planes whose padding comes from masked loads, so that a row is a few whole stores."""
+        """Copy planes whose padding comes from masked loads, so a row is a few whole stores."""
         b, band, element, lanes = image.b, self.bands[2], self.element, image.problem.lanes
         strip = Strip(b, element.vector(lanes), lanes)
         span = round_up(band.length, lanes) * band.step
@@ -219,7 +214,7 @@ class Patch:
         zeros = b.constant(U8.vector(image.problem.isa.vector_bytes), image.problem.padding)
 
         def zero(row: Value, first: Int, stop: Int) -> None:
-            """In whole vectors: what they overrun is written later."""
+            """Pad in whole vectors: what they overrun is written later."""
             if pad and (first < stop) is not False:
                 with b.when(first < stop), b.loop(0, self.planes) as c:
                     with b.loop(first * pixel_bytes, stop * pixel_bytes, zeros.type.lanes) as at:
@@ -309,9 +304,8 @@ class StagedSums:
         with b.loop(0, channels.number) as c, b.loop(*rows) as h:
             for w, strip in overlapping_strips(b, kind, *columns):
                 place = channels.first + c, d, top + h, left + w
-                image.store(
-                    {(0, 0, 0, 0): b.constant(kind, 0)}, Outputs(place, WIDTH, strip.length)
-                )
+                outputs = Outputs(place, WIDTH, strip.length)
+                image.store({(0, 0, 0, 0): b.constant(kind, 0)}, outputs)
 
     def scatter(self, image: Image, sums: Value, origin: Sequence[Int], channels: Channels) -> None:
         """Finish and store those that lie within dst. The first belongs at `origin`."""

@@ -39,7 +39,7 @@ def _names(problem: Problem) -> list[str]:
 
 
 def _each_bytes(problem: Problem) -> int:
-    """With room to read a whole vector at the last channel."""
+    """The bytes of a table, with room to read a whole vector at the last channel."""
     return round_up(problem.groups * problem.outputs * problem.real.size, ALIGNMENT) + ALIGNMENT
 
 
@@ -52,7 +52,7 @@ def filters_offset(problem: Problem) -> int:
 
 
 def tables_of(problem: Problem, stage: OutputStage, bias: Array, filters: Array) -> list[Array]:
-    """`stage` is the descriptor's, with its numbers, and `filters` are by group and output."""
+    """The tables' numbers. `stage` is the descriptor's, and `filters` are by group and output."""
     real = problem.stage.real.numpy
     tables = {BIAS: bias.astype(np.int32 if problem.is_integer else problem.sums.numpy)}
     if problem.has_bias_excess:
@@ -74,7 +74,7 @@ class Packing(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        """With room to read a whole vector at the end."""
+        """Its size, with room to read a whole vector at the end."""
         return self._first + sum(part.nbytes for part in self.parts) + ALIGNMENT
 
     @property
@@ -82,7 +82,7 @@ class Packing(NamedTuple):
         return filters_offset(self.problem) - self.problem.flags_bytes
 
     def write(self, out: Array) -> None:
-        """Into zeroed bytes: the tables, then each part in C order."""
+        """Write the tables into zeroed bytes, and then each part in C order."""
         problem, at, previous = self.problem, self._first, out
         for index, table in enumerate(self.tables):
             offset = index * _each_bytes(problem)

@@ -94,7 +94,7 @@ class Windows:
         return cls(axis, count, span > axis.kernel * count)
 
     def at_any_size(self, axis: Axis) -> Windows:
-        """On the same axis of `Problem.at_any_size`."""
+        """The windows on the same axis of `Problem.at_any_size`."""
         return replace(self, axis=axis, count=RunTime(self.count) if self.positions > 1 else 1)
 
     @property
@@ -122,11 +122,8 @@ class Windows:
         with b.loop(0, self.phases) as phase:
             positions = (self.outputs + (self.phases - 1) - phase) // self.phases
             is_single = self.count == 1 and self.phases == 1
-            yield (
-                phase,
-                1 if is_single else b.min(self.count, positions - first),
-                self.taps(b, phase),
-            )
+            count = 1 if is_single else b.min(self.count, positions - first)
+            yield phase, count, self.taps(b, phase)
 
     @property
     def is_pointwise(self) -> bool:
@@ -144,7 +141,7 @@ class Windows:
 
     @property
     def advance(self) -> int:
-        """From one position to the next, within the band."""
+        """The elements of the band from one position to the next."""
         return self.axis.stride // self.band.step
 
     def origin(self, position: Position) -> Position:
@@ -160,7 +157,7 @@ class Windows:
         return min(1, ceil_div(self.axis.size, self.axis.dilation) / self.axis.kernel)
 
     def real_taps(self, b: Builder, taps: Taps, lowest: Int, highest: Int) -> Taps:
-        """Less those at either end that meet only padding, at all these positions."""
+        """The taps less those at either end that meet only padding, at all these positions."""
         axis, ends = self.axis, (highest, lowest)
         (first, _), (_, stop) = (
             steps_within(b, self.origin(end), axis.dilation, axis.kernel, axis.size) for end in ends
@@ -170,7 +167,7 @@ class Windows:
 
 @dataclass(frozen=True)
 class PhasedWindows(Windows):
-    """The same for a deconvolution, where position q has the outputs `q * stride + phase`.
+    """The windows of a deconvolution, where position q has the outputs `q * stride + phase`.
 
     Each phase is a convolution of stride 1 with the taps that land on it.
     """
@@ -205,7 +202,7 @@ class PhasedWindows(Windows):
         return position + self._lowest
 
     def taps(self, b: Builder, phase: Int) -> Taps:
-        """Tap k lands on the phase when `k * dilation = phase + before`, modulo the stride."""
+        """The taps k of a phase, for which `k * dilation = phase + before` modulo the stride."""
         axis, shifted = self.axis, phase + self.axis.before
         common = math.gcd(axis.stride, axis.dilation)
         step, spacing = axis.stride // common, axis.dilation // common
@@ -220,7 +217,7 @@ class PhasedWindows(Windows):
         return min(1, self.axis.out / self.positions)
 
     def real_taps(self, b: Builder, taps: Taps, lowest: Int, highest: Int) -> Taps:
-        """Taps walk back through src, so inputs are counted from its end."""
+        """The taps that meet src. They walk back through it, so inputs count from its end."""
         step = self.axis.dilation // math.gcd(self.axis.stride, self.axis.dilation)
         size, ends = self.axis.out, (lowest, highest)
         (first, _), (_, stop) = (

@@ -77,9 +77,8 @@ class AttentionDesc(MatricesDesc):
         if len({group_of(self, md) for md in (self.key, self.value)} - {1}) > 1:
             raise invalid("value", self.value, f"must have key's {self.key.dims[HEADS]} heads")
         scores = *batch_of(batches), self.src.dims[-2], self.key.dims[-2]
-        if self.mask and any(
-            n != 1 and n != m for n, m in zip(self.mask.dims, scores, strict=True)
-        ):
+        pairs = zip(self.mask.dims, scores, strict=True) if self.mask else ()
+        if any(n != 1 and n != m for n, m in pairs):
             raise invalid("mask", self.mask, f"does not broadcast to the scores' dims {scores}")
         return *scores[:-1], self.value.dims[-1]
 
@@ -121,7 +120,7 @@ def zeroed_of(desc: AttentionDesc) -> Zeroed:
 
 
 def score_formula(desc: AttentionDesc) -> Formula:
-    """Of a scaled product, and then of the inputs that come before the key."""
+    """The formula of a score. It takes a scaled product, then the inputs before the key."""
     score = prologue_of(desc.attr) or Argument(0, stage_of(desc).real)
     return masked(score, Argument(1, desc.mask.dtype)) if desc.mask else score
 

@@ -19,7 +19,7 @@ from pooldnn.kernel.packing import SPARE_ROWS, load_reals
 from pooldnn.kernel.plan import Item, KernelBuilder
 from pooldnn.kernel.reducer import Fold
 from pooldnn.kernel.split import Split
-from pooldnn.kernel.view import Tensor
+from pooldnn.kernel.view import moving_cycles
 
 _BLOCK, _ITEM_QUERIES = 64, 8  # the queries find a block in the first-level cache
 _VECTORS = 8  # of sums that stay in registers
@@ -52,11 +52,9 @@ class Dots(AttentionPlan):
 
     @property
     def rooms(self) -> tuple[int, int]:
-        """For one query's features, and for its sums."""
-        problem = self.problem
-        return round_up(problem.features, SPARE_ROWS), round_up(
-            problem.outputs, SPARE_ROWS * _VECTORS
-        )
+        """The elements of scratch for one query's features, and for its sums."""
+        features, outputs = self.problem.features, self.problem.outputs
+        return round_up(features, SPARE_ROWS), round_up(outputs, SPARE_ROWS * _VECTORS)
 
     @property
     def pitch(self) -> int:
@@ -71,7 +69,7 @@ class Dots(AttentionPlan):
         problem = self.problem
         lanes = least_lanes(problem.isa, dot_shape(problem.isa, problem.real, LIMIT))
         each = _KEY_CYCLES + sum(
-            ceil_div(count, lanes) * (1 if same(problem.views[tensor].strides[1], 1) else 2 * lanes)
+            ceil_div(count, lanes) * moving_cycles(same(problem.views[tensor].strides[1], 1), lanes)
             for tensor, count in ((KEY, problem.features), (VALUE, problem.outputs))
         )
         keys = problem.keys * problem.seen_share
@@ -83,12 +81,10 @@ class _Item(Queries):
     def __init__(self, b: KernelBuilder, plan: Dots, work: Item) -> None:
         super().__init__(b, plan, work)
         real, (features, outputs) = plan.problem.real, plan.rooms
-        self.real, self.kind = real, real.like(shape_for(b.isa, real.size, LIMIT, 1))
+        self.kind = real.like(shape_for(b.isa, real.size, LIMIT, 1))
         self.scores = b.scratch
         self.queries, self.sums, self.state = (
-            Tensor.in_scratch(
-                b.scratch.at(_BLOCK + at, real), plan.problem.stage.real, plan.pitch, 1
-            )
+            self.matrix(b.scratch.at(_BLOCK + at, real), plan.pitch)
             for at in (0, features, features + outputs)
         )
 

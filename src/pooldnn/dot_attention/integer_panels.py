@@ -15,20 +15,20 @@ from pooldnn.codegen.strips import Strip, across_lanes, strips
 from pooldnn.codegen.values import F32, I16, I32, Int, Value
 from pooldnn.core.blocks import MOST_SIZE, STEP_MULTIPLE, Blocks
 from pooldnn.core.window import ceil_div, round_up
-from pooldnn.dot_attention.panels import BLOCK, Panel, PanelLoops, Panels, tile_for
+from pooldnn.dot_attention.panels import BLOCK, PanelLoops, QueryPanel, QueryPanels, tile_for
 from pooldnn.dot_attention.problem import Problem
 from pooldnn.kernel.block_panels import SCALE, BlockPanel
 from pooldnn.kernel.block_tile import LEAST_GAIN, BlockTile, Inputs, why_too_few
 from pooldnn.kernel.plan import Item, KernelBuilder, Refusal
 from pooldnn.kernel.scaling import scale_columns, scale_row, scaling_cycles
-from pooldnn.kernel.tile import Sums, Walk
+from pooldnn.kernel.tile import Stepping, Sums
 
 _LEAST_POWER, _ONE, _INFINITY = 1 << 23, 127 << 23, 255 << 23  # the bits of these f32
 _COLUMN_CYCLES = 2.5  # to scale a vector of columns
 
 
 @dataclass(frozen=True)
-class IntegerPanels(Panels):
+class IntegerPanels(QueryPanels):
     """After the floats, scratch holds the keys' magnitudes, and the values and weights as words."""
 
     name, rounds_inputs = "integer_panels", True
@@ -45,9 +45,8 @@ class IntegerPanels(Panels):
         inner = tile_for(problem, I16)
         sizes = round_up(problem.features, STEP_MULTIPLE), BLOCK
         tile, value_tile = (BlockTile.around(problem.isa, Blocks(size), inner) for size in sizes)
-        return cls(
-            problem, cls.items(problem, tile), BLOCK // tile.rows * tile.rows, tile, value_tile
-        )
+        block = BLOCK // tile.rows * tile.rows
+        return cls(problem, cls.items(problem, tile), block, tile, value_tile)
 
     def item(self, b: KernelBuilder, work: Item) -> PanelLoops:
         return _Loops(b, self, work)
@@ -58,7 +57,7 @@ class IntegerPanels(Panels):
 
     @property
     def own_sizes(self) -> list[int]:
-        """In bytes: the magnitudes, the values, and the weights or for a while the queries."""
+        """The bytes of the magnitudes, the values, and the weights or for a while the queries."""
         panel = max(self.tile.step_bytes, self.value_tile.step_bytes)
         return [self.block_room * F32.size, self.value_panel.block_bytes, panel]
 
@@ -74,9 +73,8 @@ class IntegerPanels(Panels):
     @property
     def cycles(self) -> float:
         problem, lanes = self.problem, self.tile.lanes
-        each_key = sum(
-            scaling_cycles(self.tile, n, lanes) for n in (problem.features, problem.outputs)
-        )
+        lengths = problem.features, problem.outputs
+        each_key = sum(scaling_cycles(self.tile, n, lanes) for n in lengths)
         keys = self.queries.count * problem.keys * problem.seen_share
         return (super().cycles + keys * each_key) * LEAST_GAIN
 
@@ -131,13 +129,15 @@ class _Loops(PanelLoops):
         return power.view(F32)
 
     def _in_steps(self, keys: Int) -> Int:
-        """With a row of zeros after them, where that fills the last step."""
+        """So many keys, and a row of zeros if that fills the last step."""
         return round_up(keys, self.tile.inner.depth)
 
     def stored_weight(self, weight: Value, key: Int) -> Value:
         return self.factor(weight) * self.b.load(self._magnitudes.at(key, F32), F32)
 
-    def multiply_values(self, panel: Panel, strip: Strip, lane: Int, fading: list[Value]) -> None:
+    def multiply_values(
+        self, panel: QueryPanel, strip: Strip, lane: Int, fading: list[Value]
+    ) -> None:
         weights, tile = self.matrix(self.scratch.scores, self.width), self.plan.value_tile
         for at in (columns := tile.columns_from(lane)):
             strip.store(weights.at(panel.keys, at), self.b.constant(self.kind, 0))
@@ -151,5 +151,5 @@ class _Loops(PanelLoops):
         rows = [
             Inputs(scales.at(i, F32), words.at(i * panel.depth, I16)) for i in range(len(sums.rows))
         ]
-        walk = Walk(is_ragged=True, pitch=panel.width)
-        tile.add_block(sums, rows, self._words, ceil_div(keys, panel.depth), walk=walk)
+        stepping = Stepping(is_ragged=True, pitch=panel.width)
+        tile.add_block(sums, rows, self._words, ceil_div(keys, panel.depth), stepping=stepping)

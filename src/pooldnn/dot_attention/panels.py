@@ -21,11 +21,10 @@ from pooldnn.core.symbols import same, typical
 from pooldnn.core.window import ceil_div, round_up
 from pooldnn.dot_attention.plan import AttentionPlan, Queries
 from pooldnn.dot_attention.problem import KEY, VALUE, Problem
-from pooldnn.kernel import packing
-from pooldnn.kernel.packing import SPARE_ROWS, pack, packing_cycles
+from pooldnn.kernel.packing import SPARE_ROWS, ScratchPanels, pack, packing_cycles
 from pooldnn.kernel.plan import Item, KernelBuilder, Refusal
 from pooldnn.kernel.split import Split
-from pooldnn.kernel.tile import MatrixTile, Shape, Sums, Walk
+from pooldnn.kernel.tile import MatrixTile, Stepping, Sums, WeightsShape
 from pooldnn.kernel.view import Tensor, View
 
 BLOCK, _ITEM_QUERIES, _ITEM_BYTES = 96, 256, 160 << 10
@@ -36,7 +35,7 @@ _Part = TypeVar("_Part")
 
 
 class _Scratch(NamedTuple, Generic[_Part]):
-    """Its parts, as sizes in elements or as addresses."""
+    """The parts of scratch, as sizes in elements or as addresses."""
 
     queries: _Part  # in panels, scaled
     sums: _Part  # in panels
@@ -49,7 +48,7 @@ class _Scratch(NamedTuple, Generic[_Part]):
 
 
 @dataclass(frozen=True)
-class Panels(AttentionPlan):
+class QueryPanels(AttentionPlan):
     name = "panels"
 
     tile: MatrixTile
@@ -63,7 +62,7 @@ class Panels(AttentionPlan):
 
     @classmethod
     def items(cls, problem: Problem, tile: MatrixTile) -> Split:
-        """Each copies all keys and values. To scale them too repays larger ones."""
+        """The queries of each item. It copies all keys and values, so scaling repays more."""
         fitting = _ITEM_BYTES // ((problem.features + problem.outputs) * problem.real.size)
         most = min(fitting, _ITEM_QUERIES) * (2 if cls.rounds_inputs else 1)
         return Split.evenly(problem.queries, most, tile.width).at_any_size()
@@ -82,7 +81,7 @@ class Panels(AttentionPlan):
                     lanes = b.min(item.count - query, tile.width)
                     seen = b.min(count, item.keys_seen(query + lanes) - first)
                     with b.when(problem.past is None or seen > 0):
-                        panel = Panel(query, lanes, first, seen)
+                        panel = QueryPanel(query, lanes, first, seen)
                         item.copy_inputs(panel)
                         for lane, strip in tile.across(b, lanes):
                             item.multiply_keys(panel, strip, lane)
@@ -97,7 +96,7 @@ class Panels(AttentionPlan):
 
     @property
     def output_room(self) -> int:
-        """With the rows that a last tile has to spare."""
+        """The room for one query's sums, with the rows that a last tile has to spare."""
         return round_up(round_up(self.problem.outputs, self.tile.rows), SPARE_ROWS)
 
     @property
@@ -139,12 +138,12 @@ class Panels(AttentionPlan):
         )
 
     def product_cycles(self, keys: float) -> float:
-        """Of one panel of queries."""
+        """An estimate for both products of one panel of queries."""
         problem, tile = self.problem, self.tile
         return tile.cycles(math.ceil(keys), problem.features) + tile.cycles(problem.outputs, keys)
 
 
-class Panel(NamedTuple):
+class QueryPanel(NamedTuple):
     """Some queries of an item, and the keys of a block that they see."""
 
     query: Int
@@ -154,24 +153,21 @@ class Panel(NamedTuple):
 
 
 class PanelLoops(Queries):
-    """The steps of `Panels.emit`."""
+    """The steps of `QueryPanels.emit`."""
 
-    def __init__(self, b: KernelBuilder, plan: Panels, work: Item) -> None:
+    def __init__(self, b: KernelBuilder, plan: QueryPanels, work: Item) -> None:
         super().__init__(b, plan, work)
-        self.plan, self.tile, self.real = plan, plan.tile, plan.problem.real
+        self.plan, self.tile = plan, plan.tile
         self.kind, self.width = self.real.like(plan.tile.shape), plan.tile.width
         starts = [sum(plan.sizes[:part]) for part in range(len(plan.sizes))]
         self.scratch = _Scratch(*(b.scratch.at(start, self.real) for start in starts))
-
-    def matrix(self, address: Value, pitch: int) -> Tensor:
-        return Tensor.in_scratch(address, self.problem.stage.real, pitch, 1)
 
     def panel(self, address: Value, query: Int, rows: int) -> Tensor:
         return self.matrix(address.at(query * rows, self.real), self.width)
 
     def start(self) -> None:
         b, plan, scratch, width = self.b, self.plan, self.scratch, self.width
-        panels = packing.Panels(scratch.queries, self.kind, width, width, plan.feature_room * width)
+        panels = ScratchPanels(scratch.queries, self.kind, width, width, plan.feature_room * width)
         pack(b, self.src.transposed, self.problem.features, self.count, panels, self.problem.scale)
         padded = round_up(self.count, width)
         b.zero_bytes(scratch.sums, padded * plan.output_room * self.real.size)
@@ -180,13 +176,13 @@ class PanelLoops(Queries):
             strip.padded.store(scratch.totals.at(at, self.real), b.constant(self.kind, 0))
 
     def copy_block(self, first: Int, count: Int) -> None:
-        """Rows of heads lie far apart, and would share few sets of the cache."""
+        """Copy some keys and values. Their rows lie far apart, and so in few cache sets."""
         problem, plan, scratch = self.problem, self.plan, self.scratch
         for tensor, columns, address, pitch in (
             (self.key, problem.features, scratch.keys, plan.feature_room),
             (self.value, problem.outputs, scratch.values, plan.output_room),
         ):
-            rows = packing.Panels.of_rows(address, self.kind, pitch)
+            rows = ScratchPanels.of_rows(address, self.kind, pitch)
             pack(self.b, tensor.shifted(first, 0), count, columns, rows)
 
     def _copy_of(self, index: int) -> Tensor | None:
@@ -195,29 +191,26 @@ class PanelLoops(Queries):
             return None
         return self.panel(self.scratch.scores, (1 + index) * self.width, self.plan.block_room)
 
-    def copy_inputs(self, panel: Panel) -> None:
+    def copy_inputs(self, panel: QueryPanel) -> None:
         for index, tensor in enumerate(self.inputs):
             if copy := self._copy_of(index):
-                to = packing.Panels(copy.address, self.kind, self.width, self.width, 0)
+                to = ScratchPanels(copy.address, self.kind, self.width, self.width, 0)
                 part = tensor.shifted(panel.query, panel.key).transposed
                 pack(self.b, part, panel.keys, panel.lanes, to)
 
-    def multiply_keys(self, panel: Panel, strip: Strip, lane: Int) -> None:
+    def multiply_keys(self, panel: QueryPanel, strip: Strip, lane: Int) -> None:
         b, tile, room = self.b, self.tile, self.plan.feature_room
-        keys, scores = (
-            self.matrix(self.scratch.keys, room),
-            self.matrix(self.scratch.scores, self.width),
-        )
+        keys = self.matrix(self.scratch.keys, room)
+        scores = self.matrix(self.scratch.scores, self.width)
         queries = self.panel(self.scratch.queries, panel.query, room)
         with b.loop(0, panel.keys, tile.rows, never_empty=True) as first:
             sums = tile.zeros_in(strip, lane, tile.rows)
             rows = [keys.at(b.min(first + i, panel.keys - 1), 0) for i in range(tile.rows)]
             tile.accumulate(sums, rows, queries.address, tile.steps(self.problem.features))
-            tile.store(
-                sums, [scores.at(first, 0).at(i * self.width, self.real) for i in range(tile.rows)]
-            )
+            to = [scores.at(first, 0).at(i * self.width, self.real) for i in range(tile.rows)]
+            tile.store(sums, to)
 
-    def weigh(self, panel: Panel, strip: Strip, lane: Int) -> list[Value]:
+    def weigh(self, panel: QueryPanel, strip: Strip, lane: Int) -> list[Value]:
         """Make weights of the products, and give what the sums must fade by."""
         b, real, lanes = self.b, self.real, self.tile.columns_from(lane)
         scores = self.matrix(self.scratch.scores, self.width)
@@ -252,7 +245,9 @@ class PanelLoops(Queries):
         """What multiplies that key's values, as they were copied."""
         return self.factor(weight)
 
-    def _score(self, product: Value, panel: Panel, strip: Strip, place: tuple[Int, Int]) -> Value:
+    def _score(
+        self, product: Value, panel: QueryPanel, strip: Strip, place: tuple[Int, Int]
+    ) -> Value:
         b, (key, lane), past = self.b, place, self.problem.past
         score = self.score(product, partial(self._input, panel, strip, place))
         if past is None:
@@ -262,7 +257,7 @@ class PanelLoops(Queries):
         limit = b.value(b.max(first_seeing, 0), I64).to(whole)
         return b.select(strip.lane_numbers(whole) < limit, -math.inf, score)
 
-    def _input(self, panel: Panel, strip: Strip, place: tuple[Int, Int], index: int) -> Value:
+    def _input(self, panel: QueryPanel, strip: Strip, place: tuple[Int, Int], index: int) -> Value:
         b, tensor, (key, lane) = self.b, self.inputs[index], place
         if copy := self._copy_of(index):
             x, dtype = copy.load(strip, place, 1), tensor.view.dtype
@@ -271,7 +266,9 @@ class PanelLoops(Queries):
             strip = Strip(b, strip.shape, b.max(panel.lanes - lane, 0))
         return tensor.load(strip, (panel.query + lane, panel.key + key), 0)
 
-    def multiply_values(self, panel: Panel, strip: Strip, lane: Int, fading: list[Value]) -> None:
+    def multiply_values(
+        self, panel: QueryPanel, strip: Strip, lane: Int, fading: list[Value]
+    ) -> None:
         b, tile, room = self.b, self.tile, self.plan.output_room
         kept = self.panel(self.scratch.sums, panel.query, room)
         for first, height in tile.each(b, self.problem.outputs):
@@ -283,47 +280,42 @@ class PanelLoops(Queries):
                     strip.store(address, b.fma(strip.load(address, self.real), fade, total.value))
 
     def add_values(self, sums: Sums, first: Int, keys: Int) -> None:
-        """Weighted, for a tile's outputs from the first on."""
+        """Add the weighted values, for a tile's outputs from the first on."""
         values = self.scratch.values.at(first, self.real)
         rows = [values.at(i, self.real) for i in range(len(sums.rows))]
-        walk = Walk(is_ragged=True, pitch=self.plan.output_room)
-        self.tile.accumulate(sums, rows, self.scratch.scores, keys, walk=walk)
+        stepping = Stepping(is_ragged=True, pitch=self.plan.output_room)
+        self.tile.accumulate(sums, rows, self.scratch.scores, keys, stepping=stepping)
 
     def finish(self, query: Int, count: Int) -> None:
         b, real, outputs, room = self.b, self.real, self.problem.outputs, self.plan.output_room
-        sums, results = (
-            self.panel(self.scratch.sums, query, room),
-            self.matrix(self.scratch.results, room),
-        )
-        pack(
-            b,
-            sums.transposed,
-            self.width if not self.kind.scalable else count,
-            outputs,
-            packing.Panels.of_rows(results.address, self.kind, room),
-        )
+        sums = self.panel(self.scratch.sums, query, room)
+        results = self.matrix(self.scratch.results, room)
+        to = ScratchPanels.of_rows(results.address, self.kind, room)
+        pack(b, sums.transposed, count if self.kind.scalable else self.width, outputs, to)
         with b.loop(0, count, never_empty=True) as row:
             share = self.share(b.load(self.scratch.totals.at(query + row, real), real))
             for at, strip in strips(b, self.kind, 0, outputs):
-                self.dst.store(
-                    strip, (query + row, at), results.load(strip.padded, (row, at), 1) * share
-                )
+                x = results.load(strip.padded, (row, at), 1)
+                self.dst.store(strip, (query + row, at), x * share)
 
 
 def _is_turned(view: View, problem: Problem) -> bool:
     """Whether a copy in real numbers holds it exactly, and makes its loads quick."""
-    is_exact = view.dtype == DType.boolean or (
-        view.dtype.is_float and view.dtype.size <= problem.real.size
-    )
+    fits = view.dtype.is_float and view.dtype.size <= problem.real.size
+    is_exact = fits or view.dtype == DType.boolean
     return is_exact and not same(view.strides[0], 0)
 
 
 def tile_for(problem: Problem, factor: Type) -> MatrixTile:
-    """Narrow panels waste few lanes on the last queries."""
+    """The tile of both products. Narrow panels waste few lanes on the last queries."""
     isa, real, queries = problem.isa, problem.real, typical(problem.queries)
     lanes = max(isa.vector_bytes // real.size, 1)
     widths = [min(queries, lanes * vectors) for vectors in ((8,) if isa.scalable else (3, 2))]
-    tiles = [MatrixTile.best(isa, factor, Shape(width, 1, 1), _MOST_ROWS) for width in widths]
-    return min(
-        tiles, key=lambda tile: ceil_div(queries, tile.width) * tile.cycles(problem.outputs, 1)
-    )
+    tiles = [
+        MatrixTile.best(isa, factor, WeightsShape(width, 1, 1), _MOST_ROWS) for width in widths
+    ]
+
+    def cycles(tile: MatrixTile) -> float:
+        return ceil_div(queries, tile.width) * tile.cycles(problem.outputs, 1)
+
+    return min(tiles, key=cycles)

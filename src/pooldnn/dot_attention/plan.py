@@ -21,6 +21,7 @@ from pooldnn.kernel.formula import emit
 from pooldnn.kernel.output import Destination
 from pooldnn.kernel.plan import Item, KernelBuilder, Plan
 from pooldnn.kernel.split import Split
+from pooldnn.kernel.view import Tensor
 
 
 @dataclass(frozen=True)
@@ -52,20 +53,27 @@ class Queries:
     """One work item, in a running kernel. Its tensors start at its first query."""
 
     def __init__(self, b: KernelBuilder, plan: AttentionPlan, item: Item) -> None:
-        self.b, self.problem, self._block = b, plan.problem, plan.block
+        self.b, self.problem, self._block, self.real = (
+            b,
+            plan.problem,
+            plan.block,
+            plan.problem.real,
+        )
         (part,), problem = item.coordinates, plan.problem
         if problem.past is not None:  # long and short items alternate, so that shares are even
-            part = b.select(
-                b.compare("eq", part % 2, 0), part // 2, plan.queries.count - 1 - part // 2
-            )
+            is_even = b.compare("eq", part % 2, 0)
+            part = b.select(is_even, part // 2, plan.queries.count - 1 - part // 2)
         self.first, self.count = part * plan.queries.size, plan.queries.length(b, part)
         own = [each.shifted(self.first, 0) for each in item.tensors[:KEY]]
         self.src, self.inputs = own[0], own[problem.score_inputs.start :]
         self.dst = Destination(problem.stage, own[1], own[2 : problem.score_inputs.start], along=1)
         self.key, self.value = item.tensors[KEY], item.tensors[VALUE]
 
+    def matrix(self, address: Value, pitch: int) -> Tensor:
+        return Tensor.in_scratch(address, self.problem.stage.real, pitch, 1)
+
     def keys_seen(self, end: Int) -> Int:
-        """By the item's queries before that one."""
+        """How many keys the item's queries before `end` see."""
         keys, past = self.problem.keys, self.problem.past
         return keys if past is None else self.b.min(keys, past + self.first + end)
 
@@ -76,13 +84,13 @@ class Queries:
             yield first, self.b.min(end - first, self._block)
 
     def score(self, product: Value, load: Callable[[int], Value]) -> Value:
-        """`load` gives the lanes of one of `inputs`, as they are stored."""
+        """The scores of scaled products. `load` gives one of `inputs`, as it is stored."""
         b, formula = self.b, self.problem.score
 
         def argument(each: Argument) -> Value:
             return load(each.index - 1) if each.index else product.to(storage(each.dtype))
 
-        return to_float(b, emit(b, formula, argument), formula.dtype, self.problem.real)
+        return to_float(b, emit(b, formula, argument), formula.dtype, self.real)
 
     def raised(self, old: Value, greatest: Value) -> Raised:
         peak = self.b.max(greatest, old)
@@ -93,7 +101,7 @@ class Queries:
         return transcendental.exp_below_zero(self.b, score - base)
 
     def factor(self, weight: Value) -> Value:
-        """What multiplies values. The sum of the weights remembers a NaN that this drops."""
+        """A weight as it multiplies values. Their total remembers a NaN that this drops."""
         return self.b.max(weight, 0) if self.problem.zeroed == Zeroed.all else weight
 
     def share(self, total: Value) -> Value:

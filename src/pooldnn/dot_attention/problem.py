@@ -30,7 +30,7 @@ KEY, VALUE = -2, -1  # among the tensors
 
 @dataclass(frozen=True)
 class Problem:
-    """Each view has two axes. With one query a head, the heads that share keys are the queries."""
+    """Planes of matrices. With one query a head, the heads that share keys are the queries."""
 
     isa: Isa
     planes: tuple[int, ...]
@@ -98,17 +98,15 @@ class Problem:
 
     @property
     def score_inputs(self) -> slice:
-        """Among the tensors."""
+        """Where the score formula's inputs are among the tensors."""
         return slice(2 + self.operand_count, KEY)
 
     @property
     def seen_share(self) -> float:
-        """Roughly, of all the scores."""
-        return (
-            1
-            if self.past is None
-            else min(1, (max(self.past, 0) + self.queries / 2 + 1) / self.keys)
-        )
+        """Roughly the share of all scores that a causal mask leaves."""
+        if self.past is None:
+            return 1
+        return min(1, (max(self.past, 0) + self.queries / 2 + 1) / self.keys)
 
 
 def _by_group(desc: AttentionDesc, md: MemoryDesc, group: int) -> list[int]:

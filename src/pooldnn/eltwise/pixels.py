@@ -36,7 +36,7 @@ def _is_interleaved(channels: Dim, pixels: Dim, tensor: int) -> bool:
 
 
 @dataclass(frozen=True)
-class Pixels(Walk):
+class PixelWalk(Walk):
     @classmethod
     def of(cls, problem: Problem, box: Box) -> Self | Refusal:
         if problem.isa.scalable:
@@ -60,10 +60,9 @@ class Pixels(Walk):
 
     @classmethod
     def _over(cls, problem: Problem, box: Box, axes: tuple[int, int], lanes: int) -> Self:
-        channels = at_any_size(
-            box.dims[axes[0]], fixed_extent=_MOST_CHANNELS, fixed_stride=_MOST_CHANNELS
-        )
-        pixels = at_any_size(box.dims[axes[1]], fixed_stride=_MOST_CHANNELS)
+        channels, pixels = (box.dims[axis] for axis in axes)
+        channels = at_any_size(channels, fixed_extent=_MOST_CHANNELS, fixed_stride=_MOST_CHANNELS)
+        pixels = at_any_size(pixels, fixed_stride=_MOST_CHANNELS)
         vector = vector_cycles(problem) + sum(
             1
             if _is_interleaved(channels, pixels, tensor)

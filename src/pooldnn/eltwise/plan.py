@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
-from pooldnn.eltwise.pixels import Pixels
+from pooldnn.eltwise.pixels import PixelWalk
 from pooldnn.eltwise.problem import Problem
-from pooldnn.eltwise.rows import Rows
-from pooldnn.eltwise.squares import Squares
+from pooldnn.eltwise.rows import RowWalk
+from pooldnn.eltwise.squares import SquareWalk
 from pooldnn.eltwise.walk import Walk
 from pooldnn.kernel.plan import KernelBuilder, Plan, Refusal
 
@@ -22,13 +22,13 @@ class EltwisePlan(Plan):
 
     @classmethod
     def of(cls, problem: Problem) -> Self | Refusal:
-        """The first box is the bulk. The others go by rows where that is all that suits them."""
+        """A walk for each box. The first is the bulk, and the others may fall back to rows."""
         walks: list[Walk] = []
         for box in problem.boxes:
-            walk = (Rows if box.is_padding else cls.walk).of(problem, box)
+            walk = (RowWalk if box.is_padding else cls.walk).of(problem, box)
             if isinstance(walk, Refusal) and not walks:
                 return walk
-            walks.append(Rows.of(problem, box) if isinstance(walk, Refusal) else walk)
+            walks.append(RowWalk.of(problem, box) if isinstance(walk, Refusal) else walk)
         return cls(replace(problem, boxes=()), tuple(walks))
 
     @property
@@ -51,12 +51,12 @@ class EltwisePlan(Plan):
 
 
 class ByRows(EltwisePlan):
-    name, walk = "along_rows", Rows
+    name, walk = "along_rows", RowWalk
 
 
 class BySquares(EltwisePlan):
-    name, walk = "squares", Squares
+    name, walk = "squares", SquareWalk
 
 
 class ByPixels(EltwisePlan):
-    name, walk = "pixels", Pixels
+    name, walk = "pixels", PixelWalk

@@ -51,7 +51,7 @@ def _channel_offset(md: MemoryDesc, channel: int) -> int:
 
 
 def _boxes(desc: EltwiseDesc) -> Iterator[Box]:
-    """Whole blocks of the largest unit first, then of the next in what is left, and so on."""
+    """The boxes: whole channel blocks of the largest unit, then of the next in the rest."""
     tensors, dst, units = list(tensors_of(desc).values()), desc.dst_desc, channel_units(desc)
     strides = zip(*map(moving_strides, tensors), strict=True)
     batch, channels, *spatial = map(Dim, dst.dims, strides)
@@ -96,11 +96,8 @@ class Problem:
         if boxes and can_look_up(isa) and has_table(desc):
             row = boxes[0].dims[-1]
             is_wide = row.strides == (1, 1) and row.extent >= isa.vector_bytes
-            table = (
-                tuple(table_of(desc).tobytes())
-                if is_wide or is_costly(stage_of(desc).formula)
-                else ()
-            )
+            if is_wide or is_costly(stage_of(desc).formula):
+                table = tuple(table_of(desc).tobytes())
         return cls(isa, stage_of(desc), src_quant_of(desc)[1], views, boxes, table=table)
 
     @property

@@ -21,10 +21,10 @@ _ROW_CYCLES = 2
 
 
 @dataclass(frozen=True)
-class Rows(Walk):
+class RowWalk(Walk):
     @classmethod
     def of(cls, problem: Problem, box: Box) -> Self:
-        """Along dst's innermost axis, unless that is so short that strided lanes are cheaper."""
+        """The walk along dst's innermost axis, or another if strided lanes are cheaper."""
         usual, axes = at_typical_sizes(box), reversed(range(len(box.dims)))
         best = min(axes, key=lambda axis: cls._along(problem, usual, axis).cycles)
         return cls._along(problem, box, best)
@@ -37,15 +37,12 @@ class Rows(Walk):
         is_covered = is_open(extent) and not problem.isa.scalable
         most = extent
         if is_covered:
-            most = (
-                1 << least(extent, problem.isa.vector_bytes // problem.lane_bytes).bit_length() - 1
-            )
+            widest = problem.isa.vector_bytes // problem.lane_bytes
+            most = 1 << least(extent, widest).bit_length() - 1
         shape = shape_for(problem.isa, problem.lane_bytes, most)
         lanes = least_lanes(problem.isa, shape)
-        across, along = (
-            at_any_size(box.dims[other]),
-            at_any_size(box.dims[axis], fixed_extent=0 if is_covered else lanes),
-        )
+        across = at_any_size(box.dims[other])
+        along = at_any_size(box.dims[axis], fixed_extent=0 if is_covered else lanes)
         vector = vector_cycles(problem) + sum(
             access_cycles(stride, lanes, is_store=tensor == DST)
             for tensor, stride in enumerate(along.strides)

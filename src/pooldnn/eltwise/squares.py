@@ -28,7 +28,7 @@ def _is_crosswise(across: int, along: int) -> bool:
 
 
 @dataclass(frozen=True)
-class Squares(Walk):
+class SquareWalk(Walk):
     writes_once = False  # the last square of a row or column overlaps the one before
 
     @classmethod
@@ -71,9 +71,8 @@ class Squares(Walk):
     def emit_rectangle(self, area: Rectangle) -> None:
         b, side = area.b, self.lanes
         with b.loop(*area.rows, side) as row, b.loop(*area.columns, side) as column:
-            self._square(
-                area, b.min(row, area.rows[1] - side), b.min(column, area.columns[1] - side)
-            )
+            top, left = b.min(row, area.rows[1] - side), b.min(column, area.columns[1] - side)
+            self._square(area, top, left)
 
     def _square(self, area: Rectangle, row: Int, column: Int) -> None:
         b, side = area.b, self.lanes

@@ -17,26 +17,31 @@ from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
 from pooldnn.kernel.view import Dim
 
-NEAR = 4  # elements at most this far apart are loaded together and shuffled
+_NEAR = 4  # elements at most this far apart are loaded together and shuffled
+_PLAIN_CYCLES, _FUNCTION_CYCLES = 0.5, 2  # to move a whole vector, and to apply a function to it
+_SCATTER_CYCLES = 1.5  # to store one lane
 
 
-def at_any_size(dim: Dim, *, fixed_extent: int = 0, fixed_stride: int = NEAR) -> Dim:
-    """With whatever exceeds these limits left to run time."""
+def at_any_size(dim: Dim, *, fixed_extent: int = 0, fixed_stride: int = _NEAR) -> Dim:
+    """The dim with whatever exceeds these limits left to run time."""
     strides = (RunTime(step) if abs(step) > fixed_stride else step for step in dim.strides)
     return Dim(RunTime(dim.extent) if dim.extent > fixed_extent else dim.extent, tuple(strides))
 
 
 def access_cycles(stride: int, lanes: int, *, is_store: bool) -> float:
+    """An estimate for loading or storing one vector."""
     stride = typical(stride)
     if stride in (0, 1):
-        return 0.5
+        return _PLAIN_CYCLES
     if is_store and stride != -1:
-        return 1.5 * lanes
-    return abs(stride) if abs(stride) <= NEAR else lanes
+        return _SCATTER_CYCLES * lanes
+    return abs(stride) if abs(stride) <= _NEAR else lanes
 
 
 def vector_cycles(problem: Problem) -> float:
-    return 0.5 if problem.is_copy else 1 + 2 * problem.stage.formula.function_count
+    """An estimate for computing one vector."""
+    functions = problem.stage.formula.function_count
+    return _PLAIN_CYCLES if problem.is_copy else 1 + _FUNCTION_CYCLES * functions
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,7 @@ class Rectangle:
         strip.store(self.address(DST, row, column), x, self.along.strides[DST])
 
     def cover_columns(self, lanes: int, compute: Callable[[Int], Callable[[], None]]) -> None:
-        """In whole vectors. `compute` reads at a column, and returns what writes there.
+        """Cover the columns in whole vectors. `compute` reads at one, and returns its writer.
 
         The last vector overlaps the one before. It is read first, since dst may be an input.
         """
@@ -97,7 +102,7 @@ class Walk(ABC):
 
     @staticmethod
     def arranged(box: Box, axes: tuple[int, int], across: Dim, along: Dim) -> Box:
-        """With the dims at `axes` taken out, and these two at the end."""
+        """The box with the dims at `axes` taken out, and these two at the end."""
         outer = [at_any_size(dim) for axis, dim in enumerate(box.dims) if axis not in axes]
         starts = tuple(RunTime(start) if start else 0 for start in box.starts)
         return Box((*outer, across, along), starts, box.is_padding)

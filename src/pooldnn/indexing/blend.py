@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from pooldnn.codegen.conversions import from_float, storage, to_float
+from pooldnn.codegen.conversions import from_float, to_float
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.loops import unrolled
 from pooldnn.codegen.strips import shape_for, strips
@@ -19,6 +19,7 @@ from pooldnn.kernel.split import Split
 from pooldnn.kernel.view import View, views_of
 
 _ITEM_ELEMENTS, _MOST_FIXED_CHANNELS, _MOST_UNROLLED_TAPS = 8192, 256, 8
+_TAP_CYCLES, _CHANNELS_A_CYCLE = 3, 8
 _GROUPED_VECTORS = 4  # which share each index and weight, and whose sums do not wait for each other
 
 
@@ -47,7 +48,7 @@ class BlendProblem:
 
 
 @dataclass(frozen=True)
-class ByPixels(Plan):
+class Blend(Plan):
     """An item is some places. Vectors run along the channels."""
 
     name = "along_channels"
@@ -56,16 +57,13 @@ class ByPixels(Plan):
     places: Split
 
     @classmethod
-    def of(cls, problem: BlendProblem) -> ByPixels:
+    def of(cls, problem: BlendProblem) -> Blend:
         each = RunTime(greatest(_ITEM_ELEMENTS // problem.channels, 1))
         return cls(problem, Split(problem.places, each))
 
     def emit(self, b: KernelBuilder) -> None:
-        problem, channels, real = (
-            self.problem,
-            self.problem.channels,
-            storage(self.problem.views[3].dtype),
-        )
+        problem, channels = self.problem, self.problem.channels
+        real = problem.views[-1].element
         size = real.size if b.isa.scalable else max(real.size // _GROUPED_VECTORS, 1)
         shape = shape_for(b.isa, size, channels if isinstance(channels, int) else LIMIT)
         with self.work_items(b) as item:
@@ -92,4 +90,5 @@ class ByPixels(Plan):
 
     @property
     def cycles(self) -> float:
-        return self.problem.places * self.problem.taps * (3 + self.problem.channels / 8)
+        each = _TAP_CYCLES + self.problem.channels / _CHANNELS_A_CYCLE
+        return self.problem.places * self.problem.taps * each

@@ -38,7 +38,7 @@ class IndexingDesc(Descriptor):
 
 
 class _WithIndices(IndexingDesc):
-    """A negative index counts from the end.
+    """A problem that takes indices, of which a negative one counts from the end.
 
     One out of range takes entry 0, and is written to `fault`, after a 1.
     """
@@ -131,7 +131,7 @@ class BlendDesc(IndexingDesc):
 
 
 class _Finding(IndexingDesc):
-    """dst has `count` positions along the last of three axes, which is at most src's length."""
+    """A problem that finds `count` positions along the last of three axes, at most its length."""
 
     count: Annotated[int, SkipValidation]
 

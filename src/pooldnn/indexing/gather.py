@@ -18,11 +18,12 @@ from pooldnn.kernel.view import Dim, Tensor, View, moving_strides, nested
 
 _TABLE, _DST, _INDICES = range(3)
 _ITEM_ELEMENTS, _LONGEST_FIXED_RUN = 8192, 64
-_INDEX_CYCLES = 3
+INDEX_CYCLES = 3  # to load and check one
+_BYTES_A_CYCLE = 8
 
 
 @dataclass(frozen=True)
-class Problem:
+class GatherProblem:
     """A plane is `count` runs of `length` elements, each run under one index."""
 
     isa: Isa
@@ -34,7 +35,7 @@ class Problem:
     entry_stride: int
 
     @classmethod
-    def of(cls, desc: GatherDesc, isa: Isa) -> Problem:
+    def of(cls, desc: GatherDesc, isa: Isa) -> GatherProblem:
         tensors = tensors_of(desc)
         strides = [moving_strides(md) for md in (desc.src, desc.dst_desc, desc.indices)]
         entry_stride, strides[_TABLE][desc.axis] = strides[_TABLE][desc.axis], 0
@@ -71,11 +72,11 @@ class Runs(Plan):
 
     name = "runs"
 
-    problem: Problem
+    problem: GatherProblem
     runs: Split
 
     @classmethod
-    def of(cls, problem: Problem) -> Runs:
+    def of(cls, problem: GatherProblem) -> Runs:
         each = RunTime(greatest(_ITEM_ELEMENTS // problem.length, 1))
         return cls(problem, Split(problem.count, each))
 
@@ -87,15 +88,12 @@ class Runs(Plan):
             table, dst, indices, *fault = item.tensors
             with b.loop(*self.runs.bounds(b, *item.coordinates), never_empty=True) as run:
                 index = b.load(indices.at(run, 0), indices.view.element)
-                entry = checked(b, index, problem.entries, fault)
-                source = Tensor(
-                    table.view, table.address.at(entry * problem.entry_stride, table.view.element)
-                )
+                entry = checked_entry(b, index, problem.entries, fault)
+                start = table.address.at(entry * problem.entry_stride, table.view.element)
+                source, step = Tensor(table.view, start), dst.view.strides[1]
                 with b.when(problem.entries > 0):
                     for at, strip in overlapping_strips(b, shape, 0, length):
-                        strip.store(
-                            dst.at(run, at), source.load(strip, (run, at), 1), dst.view.strides[1]
-                        )
+                        strip.store(dst.at(run, at), source.load(strip, (run, at), 1), step)
 
     @property
     def grid(self) -> tuple[int]:
@@ -105,10 +103,10 @@ class Runs(Plan):
     def cycles(self) -> float:
         problem = self.problem
         run_bytes = problem.length * problem.views[_TABLE].dtype.size
-        return problem.count * (_INDEX_CYCLES + run_bytes / 8)
+        return problem.count * (INDEX_CYCLES + run_bytes / _BYTES_A_CYCLE)
 
 
-def checked(b: KernelBuilder, stored: Value, entries: int, faults: list[Tensor]) -> Value:
+def checked_entry(b: KernelBuilder, stored: Value, entries: int, faults: list[Tensor]) -> Value:
     """The entry that an index names. One out of range is reported, and names the first."""
     entry = index = stored.to(I64)
     if stored.type.kind == "s":

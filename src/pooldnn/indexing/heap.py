@@ -39,7 +39,7 @@ def position_in(entry: Value) -> Value:
 
 @dataclass(frozen=True)
 class Heap:
-    """It needs room for one more entry than it holds."""
+    """A heap at an address, which needs room for one more entry than it holds."""
 
     b: KernelBuilder
     address: Value

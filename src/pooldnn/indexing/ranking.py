@@ -43,7 +43,7 @@ class RankProblem:
 
 @dataclass(frozen=True)
 class Best(Plan):
-    """A better element has the lesser entry, so the top is the one to drop."""
+    """An item is one row. A better element has the lesser entry, so the top is dropped."""
 
     name, grid = "best", ()
 
@@ -65,9 +65,8 @@ class Best(Plan):
             src, dst = item.tensors
 
             def entry_at(position: Int) -> Value:
-                return entry_of(
-                    order_at(b.load(src.at(position), src.view.element)), b.value(position, I64)
-                )
+                order = order_at(b.load(src.at(position), src.view.element))
+                return entry_of(order, b.value(position, I64))
 
             with b.loop(0, count, never_empty=True) as position:
                 heap[position] = entry_at(position)

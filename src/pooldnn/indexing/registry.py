@@ -6,8 +6,8 @@ from functools import partial
 
 from pooldnn.codegen.isa import Isa
 from pooldnn.core.descriptor import tensors_of
-from pooldnn.indexing import gather, reference
-from pooldnn.indexing.blend import BlendProblem, ByPixels
+from pooldnn.indexing import reference
+from pooldnn.indexing.blend import Blend, BlendProblem
 from pooldnn.indexing.desc import (
     BlendDesc,
     GatherDesc,
@@ -16,6 +16,7 @@ from pooldnn.indexing.desc import (
     ScatterDesc,
     SuppressionDesc,
 )
+from pooldnn.indexing.gather import GatherProblem, Runs
 from pooldnn.indexing.ranking import Best, RankProblem
 from pooldnn.indexing.scatter import InOrder, ScatterProblem
 from pooldnn.indexing.suppression import Greedy, SuppressionProblem
@@ -31,13 +32,13 @@ def _declines(desc: IndexingDesc, isa: Isa) -> str | None:
     tensors = tensors_of(desc)
     if isinstance(desc, GatherDesc) and desc.entries == 0:  # as in a loop that takes no turn
         del tensors["src"]
-    return why_not_plain(list(tensors.values()))
+    return why_not_plain(tensors.values())
 
 
 for _kind, _name, _problem, _strategy, _compute in (
-    (GatherDesc, "jit_gather", gather.Problem.of, gather.Runs, reference.gather),
+    (GatherDesc, "jit_gather", GatherProblem.of, Runs, reference.gather),
     (ScatterDesc, "jit_scatter", ScatterProblem.of, InOrder, reference.scatter),
-    (BlendDesc, "jit_blend", BlendProblem.of, ByPixels, reference.blend),
+    (BlendDesc, "jit_blend", BlendProblem.of, Blend, reference.blend),
     (RankDesc, "jit_rank", RankProblem.of, Best, reference.rank),
     (SuppressionDesc, "jit_suppression", SuppressionProblem.of, Greedy, reference.suppress),
 ):

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 
 from pooldnn.codegen.isa import Isa
 from pooldnn.codegen.strips import Strip, shape_for, strips
-from pooldnn.codegen.values import Int
+from pooldnn.codegen.values import Int, Value
 from pooldnn.core.checks import LIMIT
 from pooldnn.core.descriptor import tensors_of
-from pooldnn.core.formula import Formula
+from pooldnn.core.formula import Argument, Formula
 from pooldnn.indexing.desc import ScatterDesc, combined
-from pooldnn.indexing.gather import checked
+from pooldnn.indexing.gather import INDEX_CYCLES, checked_entry
 from pooldnn.kernel.formula import emit
 from pooldnn.kernel.plan import KernelBuilder, Plan
 from pooldnn.kernel.sizes import RunTime, fixed_up_to
 from pooldnn.kernel.view import View, views_of
 
-_INDEX_CYCLES = 3
+_RUN_ELEMENT_CYCLES = 0.3
 
 
 @dataclass(frozen=True)
@@ -66,15 +66,14 @@ class InOrder(Plan):
 
             def entry_at(column: Int) -> Int:
                 index = b.load(indices.at(row, column), indices.view.element)
-                return checked(b, index, problem.entries, fault)
+                return checked_entry(b, index, problem.entries, fault)
 
             def write(strip: Strip, entry: Int, column: Int) -> None:
-                places = (src, (row, column)), (dst, (entry, column))
-                y = emit(
-                    b,
-                    problem.formula,
-                    lambda x: places[x.index][0].load(strip, places[x.index][1], 1),
-                )
+                def load(argument: Argument) -> Value:
+                    tensor, at = (dst, entry) if argument.index else (src, row)
+                    return tensor.load(strip, (at, column), 1)
+
+                y = emit(b, problem.formula, load)
                 strip.store(dst.at(entry, column), y, dst.view.strides[1])
 
             if problem.has_runs:
@@ -88,4 +87,5 @@ class InOrder(Plan):
     @property
     def cycles(self) -> float:
         problem = self.problem
-        return problem.count * (_INDEX_CYCLES + problem.length * (0.3 if problem.has_runs else 3))
+        each = _RUN_ELEMENT_CYCLES if problem.has_runs else INDEX_CYCLES
+        return problem.count * (INDEX_CYCLES + problem.length * each)

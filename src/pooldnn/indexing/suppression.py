@@ -53,9 +53,8 @@ class Greedy(Plan):
 
     def emit(self, b: KernelBuilder) -> None:
         problem, heap = self.problem, Heap(b, b.scratch, U64)
-        fields = Tensor.in_scratch(
-            b.scratch.at(problem.boxes + 1, U64), DType.f32, problem.count, 1
-        )
+        after_heap = b.scratch.at(problem.boxes + 1, U64)
+        fields = Tensor.in_scratch(after_heap, DType.f32, problem.count, 1)
         with self.work_items(b) as item:
             (scores, dst, boxes, limits), (row,) = item.tensors, item.coordinates
             least_score, most_overlap = (b.load(limits.at(index), F32) for index in range(2))

@@ -103,7 +103,7 @@ def _batch_as_pixels(md: MemoryDesc) -> MemoryDesc:
 
 
 def _flattened(src: MemoryDesc) -> MemoryDesc:
-    """With one axis for each image, where its elements are evenly spaced."""
+    """src with one axis for each image, where its elements are evenly spaced."""
     dims = src.dims[0], math.prod(src.dims[1:])
     if (order := run_order(src)) is None and dims[1]:
         return src
@@ -113,7 +113,7 @@ def _flattened(src: MemoryDesc) -> MemoryDesc:
 
 @memoized(_KEPT)
 def as_convolution(desc: InnerProductDesc) -> ConvolutionDesc:
-    """On the same memory. The batch becomes an axis of pixels, so that they share each weight.
+    """The convolution on the same memory. Images become pixels, which share each weight.
 
     Where an image cannot be flattened, one window covers it.
     """

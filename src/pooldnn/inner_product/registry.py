@@ -106,9 +106,8 @@ def pack_weights(
     if isinstance(impl, Tuned):
         form = packing(desc, impl, matrix, bias)
     else:
-        form = with_bias(
-            matrix, plain_weights(as_convolution(desc), _filters(desc, matrix), bias).bias
-        )
+        checked = plain_weights(as_convolution(desc), _filters(desc, matrix), bias)
+        form = with_bias(matrix, checked.bias)
     return packed(form, _weights_key(desc, impl), f"{shape} for {impl.name} on {desc.src}")
 
 

@@ -32,12 +32,12 @@ class BlockPanel:
 
     @property
     def element(self) -> Type:
-        """What a load moves."""
+        """The type that a kernel loads the integers in."""
         return I16 if self.blocks.bits == 16 else I8 if self.is_centred else U8
 
     @property
     def shared_steps(self) -> int:
-        """Those that lie in one run of elements."""
+        """How many steps share one run of elements: two of 4 bits, and else one."""
         return self.element.bits // self.blocks.bits
 
     @property
@@ -55,7 +55,7 @@ class BlockPanel:
     # In a kernel
 
     def integers(self, loaded: Value, step: int, element: Type) -> Value:
-        """Those of one step, as `element`."""
+        """One step's integers out of what was loaded, as `element`."""
         x = loaded.to(element if element.size > 1 else self.element)
         return (x >> 4 if step % 2 else x & 15) if self.shared_steps > 1 else x
 
@@ -72,11 +72,11 @@ class BlockPanel:
     # In NumPy. The last two axes of each array are the outputs and what one has of a block.
 
     def write_reals(self, reals: Array, out: Array) -> None:
-        """Rounded to 16-bit integers. `out` has the same leading axes, and then a block's bytes."""
+        """Write floats as 16-bit blocks. `out` has their leading axes, and then a block's bytes."""
         self.write(*as_words(reals), out)
 
     def write(self, stored: Array, numbers: Array, out: Array) -> None:
-        """The same of integers as `Blocks` holds them."""
+        """Write integers and their numbers, as `Blocks` holds them, into such an `out`."""
         integers, lead = unpacked(stored, self.blocks.bits), out.shape[:-1]
         if self.is_centred:
             integers = integers ^ _HALF_RANGE

@@ -17,7 +17,7 @@ from pooldnn.codegen.values import F32, I8, I16, I32, Int, Type, Value
 from pooldnn.core.blocks import Blocks
 from pooldnn.core.window import ceil_div
 from pooldnn.kernel.block_panels import SCALE, ZERO_POINT, BlockPanel
-from pooldnn.kernel.tile import MatrixTile, Narrow, Shape, Stream, Sums, Walk
+from pooldnn.kernel.tile import PACKED, MatrixTile, Narrow, Stepping, Stream, Sums, WeightsShape
 
 # A block of scaled inputs begins with these f32, and its integers follow.
 INPUT_SCALE, INPUT_SUM, INPUT_HEAD = range(3)
@@ -27,12 +27,10 @@ _SCALING_CYCLES, _BLOCK_CYCLES = 1.2, 12  # of a vector of sums, and of a tile's
 
 
 def why_too_few(inputs: int) -> str | None:
-    """A block of scaled inputs takes the place of its floats, and must fit there."""
-    return (
-        f"It scales at least {FEWEST_INPUTS} inputs, not {inputs}."
-        if inputs < FEWEST_INPUTS
-        else None
-    )
+    """Refuse inputs whose scaled block would not fit in the place of their floats."""
+    if inputs < FEWEST_INPUTS:
+        return f"It scales at least {FEWEST_INPUTS} inputs, not {inputs}."
+    return None
 
 
 class Inputs(NamedTuple):
@@ -49,8 +47,10 @@ class BlockTile(MatrixTile):
 
     @classmethod
     def of(cls, isa: Isa, blocks: Blocks, factor: Type, outputs: int, rows: int) -> BlockTile:
-        """It multiplies `factor`s: f32, 16-bit integers, or bytes."""
-        inner = MatrixTile.best(isa, factor, Shape(outputs, 1, 1 if factor == F32 else 64), rows)
+        """The best tile that multiplies `factor`s: f32, 16-bit integers, or bytes."""
+        inner = MatrixTile.best(
+            isa, factor, WeightsShape(outputs, 1, 1 if factor == F32 else 64), rows
+        )
         return cls.around(isa, blocks, inner)
 
     @classmethod
@@ -102,9 +102,8 @@ class BlockTile(MatrixTile):
 
     def cycles(self, count: int, steps: float) -> float:
         products = replace(self.inner, rows=self.rows).cycles(count, steps * self._inner_steps)
-        scaling = (
-            count * self.vectors * _SCALING_CYCLES + ceil_div(count, self.rows) * _BLOCK_CYCLES
-        )
+        tiles = ceil_div(count, self.rows)
+        scaling = count * self.vectors * _SCALING_CYCLES + tiles * _BLOCK_CYCLES
         return products * self.slowness + steps * scaling
 
     def accumulate(
@@ -114,7 +113,7 @@ class BlockTile(MatrixTile):
         panel: Value,
         steps: Int,
         *streams: Stream,
-        walk: Walk = Walk(),  # noqa: B008 - a tuple
+        stepping: Stepping = PACKED,
     ) -> None:
         count, head = self._inner_steps, INPUT_HEAD * self.scales_inputs
         paced = [Stream(at, ceil_div(pace, count), most / count) for at, pace, most in streams]
@@ -122,7 +121,7 @@ class BlockTile(MatrixTile):
             starts = (row.at(block * self.depth, F32) for row in rows)
             inputs = [Inputs(start, start.at(head, F32)) for start in starts]
             weights = panel.at(block * self.step_bytes)
-            self.add_block(sums, inputs, weights, count, *paced, walk=Walk())
+            self.add_block(sums, inputs, weights, count, *paced, stepping=PACKED)
 
     def add_block(
         self,
@@ -131,9 +130,9 @@ class BlockTile(MatrixTile):
         block: Value,
         steps: Int,
         *streams: Stream,
-        walk: Walk,
+        stepping: Stepping,
     ) -> None:
-        """The first so many of the inner tile's steps. The walk is that tile's."""
+        """Add one block's scaled sums. `steps` and `stepping` are the inner tile's."""
         strip, inner, panel = sums.strip, self.inner, self.panel
 
         def numbers(which: int) -> list[Value]:
@@ -149,8 +148,12 @@ class BlockTile(MatrixTile):
         parts = inner.zeros_in(strip, sums.first, len(rows))
         narrow = Narrow(panel.element, widen, panel.shared_steps)
         in_halves = self._fits_halves and sums_pairs(strip.b.isa, self.shape)
-        walk = walk._replace(step_bytes=panel.step_bytes, narrow=narrow, in_halves=in_halves)
-        inner.accumulate(parts, [row.first for row in rows], block, steps, *streams, walk=walk)
+        stepping = stepping._replace(
+            step_bytes=panel.step_bytes, narrow=narrow, in_halves=in_halves
+        )
+        inner.accumulate(
+            parts, [row.first for row in rows], block, steps, *streams, stepping=stepping
+        )
         has_zero_points = self.scales_inputs and panel.blocks.bits < I16.bits
         zero_points, scales = numbers(ZERO_POINT) if has_zero_points else [], numbers(SCALE)
         for index, row in enumerate(rows):

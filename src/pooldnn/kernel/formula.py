@@ -21,7 +21,7 @@ from pooldnn.kernel.transcendental import at_least, at_most, clip
 
 
 def emit(b: VectorBuilder, formula: Formula, load: Callable[[Argument], Value]) -> Value:
-    """A vector of its results. `load` gives an argument's lanes, and is asked once for each."""
+    """A vector of a formula's results. `load` gives an argument's lanes, and is asked once."""
     values: dict[Formula, Value] = {}
     shape: Type | None = None
 
@@ -43,9 +43,8 @@ def emit(b: VectorBuilder, formula: Formula, load: Callable[[Argument], Value]) 
 def _applied(b: VectorBuilder, term: Apply, x: Value, *others: Value) -> Value:
     if convert := _CONVERSIONS.get(term.function):
         return convert(b, x, term.operands[0].dtype, term.dtype, *term.parameters)
-    return (_CURVES.get(term.function) or _ARITHMETIC[term.function])(
-        b, x, *others, *term.parameters
-    )
+    function = _CURVES.get(term.function) or _ARITHMETIC[term.function]
+    return function(b, x, *others, *term.parameters)
 
 
 def _relu(b: VectorBuilder, x: Value, alpha: float, _: float) -> Value:
@@ -57,11 +56,11 @@ def _swish(b: VectorBuilder, x: Value, alpha: float, _: float) -> Value:
 
 
 def _gated(function: Callable[[VectorBuilder, Value], Value]) -> Callable[..., Value]:
-    def emit(b: VectorBuilder, x: Value, alpha: float, _: float) -> Value:
+    def curve(b: VectorBuilder, x: Value, alpha: float, _: float) -> Value:
         y = function(b, x)
         return at_most(b, x, 0) * 0.0 + y if alpha == AS_PRODUCT else y
 
-    return emit
+    return curve
 
 
 def _hardswish(b: VectorBuilder, x: Value) -> Value:
@@ -98,7 +97,7 @@ _CURVES: dict[str, Callable[..., Value]] = {
 
 
 def _divide(b: VectorBuilder, x: Value, y: Value) -> Value:
-    """The two divisions of integers that would trap are products instead."""
+    """x / y. Integers are multiplied by a y of 0 or -1 instead, since dividing could trap."""
     if x.type.is_float:
         return x / y
     is_product = y.eq(0) | y.eq(-1) if x.type.kind == "s" else y.eq(0)
@@ -107,7 +106,7 @@ def _divide(b: VectorBuilder, x: Value, y: Value) -> Value:
 
 
 def _shifted(b: VectorBuilder, x: Value, count: Value, *, left: bool) -> Value:
-    """LLVM leaves a count of all the bits undefined, so the last one goes on its own."""
+    """x shifted by any count. LLVM leaves one of all the bits undefined, so that takes two."""
     count, last = count.view(Type("u", x.type.bits)), x.type.bits - 1
     shift = operator.lshift if left else operator.rshift
     y: Value = shift(x, b.min(count, last).view(x.type.element))
@@ -138,9 +137,8 @@ _ARITHMETIC: dict[str, Callable[..., Value]] = {
 def _cast(b: VectorBuilder, x: Value, source: DType, dtype: DType) -> Value:
     if dtype.is_float:
         is_long = source.size > 2 and source != DType.f32 and dtype != DType.f32
-        return from_float(
-            b, to_float(b, x, source, F64 if is_long or dtype.size == 8 else F32), dtype
-        )
+        real = F64 if is_long or dtype.size == 8 else F32
+        return from_float(b, to_float(b, x, source, real), dtype)
     if source.is_float:
         x = to_float(b, x, source, F64 if source.size == 8 else F32)
     if dtype == DType.boolean:

@@ -51,16 +51,14 @@ class Destination:
     along: int
 
     def shifted(self, *place: Int) -> Destination:
-        """The one that starts at `place`."""
+        """The destination that starts at `place`."""
         dst, *operands = (each.shifted(*place) for each in (self.tensor, *self.operands))
         return replace(self, tensor=dst, operands=operands)
 
     def finished(self, strip: Strip, place: Place, x: Value) -> Value:
         """Real results, as dst stores them."""
-        operands, along = self.operands, self.along
-        return finish(
-            strip.b, self.stage, Result(x, lambda i: operands[i].load(strip, place, along))
-        )
+        result = Result(x, lambda i: self.operands[i].load(strip, place, self.along))
+        return finish(strip.b, self.stage, result)
 
     def store_stored(self, strip: Strip, place: Place, y: Value) -> None:
         strip.store(self.tensor.at(*place), y, self.tensor.view.strides[self.along])
@@ -70,7 +68,7 @@ class Destination:
         self.store_stored(strip, place, self.finished(strip, place, x))
 
     def prefetch(self, b: VectorBuilder, place: Place, count: int) -> None:
-        """So many adjacent elements, which will soon be written."""
+        """Ask for so many adjacent elements of dst, which will soon be written."""
         for at in range(0, count * self.tensor.view.dtype.size, CACHE_LINE):
             b.prefetch(self.tensor.at(*place).at(at), write=True)
 

@@ -28,10 +28,12 @@ from pooldnn.kernel.view import Tensor, View
 SPARE_ROWS = 16  # a transposition writes whole squares, so scratch holds a multiple of these
 _ROWS_AHEAD = 8  # rows that lie pages apart are fetched by no hardware
 _MOST_UNROLLED = 8  # panels
+_VECTOR_CYCLES = 3  # to copy one
+_TRANSPOSED_CYCLES, _GATHERED_CYCLES = 0.5, 1.5  # to copy one element
 
 
 @dataclass(frozen=True)
-class Panels:
+class ScratchPanels:
     """A place in scratch for a block. The pitches count elements."""
 
     address: Value
@@ -41,7 +43,7 @@ class Panels:
     panel_pitch: Int
 
     @classmethod
-    def of_rows(cls, address: Value, kind: Type, pitch: Int) -> Panels:
+    def of_rows(cls, address: Value, kind: Type, pitch: Int) -> ScratchPanels:
         """Plain rows, each with room for whole vectors."""
         return cls(address, kind, kind.lanes, pitch, kind.lanes)
 
@@ -49,13 +51,12 @@ class Panels:
         offset = column
         if not same(self.panel_pitch, self.width):
             offset = column // self.width * self.panel_pitch + column % self.width
-        return self.address.at(offset, self.kind.element).at(
-            row * self.row_pitch, self.kind.element
-        )
+        real = self.kind.element
+        return self.address.at(offset, real).at(row * self.row_pitch, real)
 
 
 def pack(
-    b: VectorBuilder, src: Tensor, rows: Int, columns: Int, to: Panels, scale: float = 1
+    b: VectorBuilder, src: Tensor, rows: Int, columns: Int, to: ScratchPanels, scale: float = 1
 ) -> None:
     """Copy so many rows and columns, from the start of a tensor of two axes. Neither is 0."""
     copy = _Copy(b, src, rows, columns, to, scale)
@@ -74,8 +75,10 @@ def is_crosswise(view: View) -> bool:
 
 
 def packing_cycles(view: View, lanes: int) -> float:
-    """An estimate for one element."""
-    return 3 / lanes if same(view.strides[1], 1) else 0.5 if is_crosswise(view) else 1.5
+    """An estimate for copying one element."""
+    if same(view.strides[1], 1):
+        return _VECTOR_CYCLES / lanes
+    return _TRANSPOSED_CYCLES if is_crosswise(view) else _GATHERED_CYCLES
 
 
 def load_reals(strip: Strip, src: Tensor, place: tuple[Int, Int], along: int, real: Type) -> Value:
@@ -88,7 +91,7 @@ class _Copy(NamedTuple):
     src: Tensor
     rows: Int
     columns: Int
-    to: Panels
+    to: ScratchPanels
     scale: float
 
     def _load(self, strip: Strip, line: Tensor, at: Int, along: int = 1) -> Value:
@@ -108,11 +111,8 @@ class _Copy(NamedTuple):
         lanes, real = to.kind.lanes, to.kind.element
         whole, full, rest = Strip(b, to.kind, lanes), columns // to.width, columns % to.width
         with b.loop(0, rows, never_empty=True) as row:
-            line, later, start = (
-                src.shifted(row, 0),
-                src.shifted(row + _ROWS_AHEAD, 0),
-                to.at(row, 0),
-            )
+            line, later = src.shifted(row, 0), src.shifted(row + _ROWS_AHEAD, 0)
+            start = to.at(row, 0)
             for panel in unrolled(b, full, _MOST_UNROLLED):
                 first, place = panel * to.width, start.at(panel * to.panel_pitch, real)
                 for at in range(0, to.width, CACHE_LINE // real.size):
@@ -121,9 +121,8 @@ class _Copy(NamedTuple):
                     b.store(place.at(at, real), self._load(whole, line.shifted(0, first), at))
             if not same(rest, 0):
                 with b.when(rest > 0):
-                    self._last_panel(
-                        line.shifted(0, full * to.width), start.at(full * to.panel_pitch, real)
-                    )
+                    last = line.shifted(0, full * to.width)
+                    self._last_panel(last, start.at(full * to.panel_pitch, real))
 
     def _last_panel(self, line: Tensor, place: Value) -> None:
         b, kind, rest = self.b, self.to.kind, self.columns % self.to.width

@@ -53,7 +53,7 @@ class KernelBuilder(VectorBuilder):
 
     @contextmanager
     def running(self, tensors: list[Value], items: Int, scratch: Value) -> Iterator[None]:
-        """Within it another plan may emit all its items, as a step of this kernel."""
+        """A context in which another plan emits all its items, as a step of this kernel."""
         own = self.tensors, self.begin, self.end, self.scratch
         self.tensors, self.scratch = tensors, scratch
         self.begin, self.end = self.constant(I64, 0), self.value(items, I64)
@@ -95,7 +95,7 @@ class Plan(ABC):
 
     @property
     def scratch_bytes(self) -> int:
-        """For one thread."""
+        """The scratch of one thread."""
         return 0
 
     @property
@@ -124,7 +124,7 @@ class Plan(ABC):
 
 
 def cheapest(answers: Iterable[Plan | Refusal]) -> Plan | None:
-    """Of equal plans, the first."""
+    """The plan of least cost, if there is one. Of equal plans it is the first."""
     plans = [answer for answer in answers if isinstance(answer, Plan)]
     return plans[0] if len(plans) == 1 else min(plans, key=cost, default=None)
 

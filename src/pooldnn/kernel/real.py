@@ -20,13 +20,13 @@ from pooldnn.core.symbols import is_open
 from pooldnn.kernel.output import Destination
 from pooldnn.kernel.plan import Item, KernelBuilder, Refusal
 from pooldnn.kernel.sizes import RunTime
-from pooldnn.kernel.view import Place, View, moving_strides, why_not_plain
+from pooldnn.kernel.view import Place, View, moving_cycles, moving_strides, why_not_plain
 
 _LONGEST_FIXED_STRIDE = 4
 
 
 def _blocks_of(desc: RealDesc) -> set[int]:
-    """An operand of one channel broadcasts, so its block means nothing."""
+    """The sizes of its tensors' channel blocks, less those of operands that broadcast."""
     tensors = tensors_of(desc).values()
     return {md.block for md in tensors if md.block and md.dims[1] == desc.src.dims[1]}
 
@@ -39,11 +39,11 @@ def block_of(desc: RealDesc) -> int:
 def generator_declines(desc: RealDesc, isa: Isa) -> Refusal | None:
     if len(blocks := _blocks_of(desc)) > 1:
         return f"It takes one size of channel block, not {sorted(blocks)}."
-    return why_not_plain([*tensors_of(desc).values()])
+    return why_not_plain(tensors_of(desc).values())
 
 
 def blocked_strides(md: MemoryDesc, block: int) -> list[int]:
-    """Those of N, C within a block, the spatial axes, and last of the blocks.
+    """The strides of N, of C within a block, of the spatial axes, and last of the blocks.
 
     Any that may depend on the size of a picture is a `RunTime`.
     """
@@ -55,9 +55,8 @@ def blocked_strides(md: MemoryDesc, block: int) -> list[int]:
     pixel = min((abs(stride) for stride in strides[2:] if stride), default=0)
 
     def is_fixed(stride: int) -> bool:
-        return abs(stride) <= _LONGEST_FIXED_STRIDE or (
-            not is_open(stride) and abs(stride) == pixel
-        )
+        is_short = abs(stride) <= _LONGEST_FIXED_STRIDE
+        return is_short or (not is_open(stride) and abs(stride) == pixel)
 
     return [stride if is_fixed(stride) else RunTime(stride) for stride in (*strides, across)]
 
@@ -84,12 +83,12 @@ class RealProblem:
 
     def access_cycles(self, along: int, lanes: int, reads: float = 1) -> float:
         """An estimate for moving a vector of each tensor, with its lanes along this axis."""
-        src, *others = (1 if view.strides[along] in (0, 1) else 2 * lanes for view in self.views)
+        src, *others = (moving_cycles(view.strides[along] in (0, 1), lanes) for view in self.views)
         return reads * src + sum(others)
 
 
 class RealTensors:
-    """Those of one work item, for strips that lie `along` one axis."""
+    """The tensors of one work item, for strips that lie `along` one axis."""
 
     def __init__(self, b: KernelBuilder, problem: RealProblem, item: Item, along: int) -> None:
         self.b, self.problem, self.along = b, problem, along
@@ -106,7 +105,7 @@ class RealTensors:
         return (to_float(self.b, x, self.src.view.dtype, self.problem.real) - zero_point) * scale
 
     def zero_padding(self, place: Place, is_last_block: Value | bool = True) -> None:
-        """`place` is the first channel of a block."""
+        """Zero the channels that pad dst's last block, whose first channel is at `place`."""
         block, padding, dst = self.problem.block, self.problem.padding, self.dst.tensor
         if padding:
             with self.b.when(is_last_block):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,8 @@ from pooldnn.core.dtypes import Array
 Compute = Callable[[Any, Mapping[str, Array]], None]  # takes a descriptor, and writes its dst
 
 
-class _FirstShare(NamedTuple):
+@dataclass(frozen=True)
+class _FirstShare:
     compute: Compute
     desc: Any
 

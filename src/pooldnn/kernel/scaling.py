@@ -27,7 +27,7 @@ _VECTOR_CYCLES, _BLOCK_CYCLES = 2.5, 30
 
 
 def scaling_cycles(tile: BlockTile, inputs: int, lanes: int) -> float:
-    """An estimate for one row or column."""
+    """An estimate for scaling one row or column."""
     return inputs / lanes * _VECTOR_CYCLES + tile.steps(inputs) * _BLOCK_CYCLES
 
 
@@ -121,7 +121,7 @@ def _rounded(b: VectorBuilder, x: Value) -> Value:
 def _scales_of_words(
     b: VectorBuilder, squares: Callable[[Type], list[Value]], strip: Strip | None = None
 ) -> list[Value]:
-    """`squares` sums them in a given type: one scalar, or the vectors of a strip."""
+    """The scales of 16-bit blocks. `squares` sums their squares, as scalars or along a strip."""
     totals = squares(F32)
     are_safe = [(x > 1 / _SAFE_SQUARES) & (x < _SAFE_SQUARES) for x in totals]
     scales = [b.var(b.intrinsic("sqrt", x) * (1 / _NORM), x.type) for x in totals]
@@ -138,5 +138,5 @@ def _scales_of_words(
 
 
 def _usable(b: VectorBuilder, scale: Value) -> Value:
-    """With a finite reciprocal, or else NaN."""
+    """The scale, raised until its reciprocal is finite. An infinite one becomes NaN."""
     return b.max(scale, LEAST_SCALE) + (scale - scale)

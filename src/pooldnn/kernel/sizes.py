@@ -29,7 +29,7 @@ _may_be_open = ContextVar("may_be_open", default=False)
 
 
 class RunTime(int):
-    """Arithmetic on one gives a plain integer. Stored in a plan, that is a constant of its code."""
+    """A number that the kernel reads as it runs. Arithmetic on it gives a constant of the code."""
 
     __slots__ = ()
 
@@ -54,7 +54,7 @@ def fixed_up_to(limit: int, number: int) -> int:
 
 @contextmanager
 def planning_open_sizes() -> Iterator[None]:
-    """Within it plans may hold open sizes. Other plans are spared the search for them."""
+    """A context in which plans may hold open sizes. Other plans are spared the search for them."""
     token = _may_be_open.set(True)
     try:
         yield

@@ -30,14 +30,14 @@ class Split:
         return cls(total, least(total, round_up(ceil_div(total, blocks), multiple)))
 
     def with_last(self, fewest: int) -> Split:
-        """With blocks a little shorter, if the last would have under `fewest` things."""
+        """The split with slightly shorter blocks, if the last would have under `fewest` things."""
         size = +self.size
         while (self.total - 1) % size + 1 < least(fewest, size):
             size -= 1
         return Split(self.total, size)
 
     def at_any_size(self) -> Split:
-        """As run-time numbers, unless there is only one thing."""
+        """The split in run-time numbers, unless there is only one thing."""
         if self.total == 1:
             return self
         return Split(RunTime(self.total), RunTime(self.size), self.long_last)

@@ -34,6 +34,8 @@ from pooldnn.kernel.view import Tensor
 
 _PASSES_UNROLLED = 3  # so few need no loop
 _TILES_KEPT = 1024
+_INTEGER_COST = 2 / 3  # of one instruction on integers, beside a multiply-add of floats
+_HALVING_CYCLES = 2  # a shuffle and an add, which join a vector's partial sums in pairs
 _MOST_VECTORS = 4
 _SCALABLE_PANEL_BYTES = 256  # a group of registers fills it from 512 bits a register on
 FEWEST_TILES_PACED = 3  # with fewer over a panel, part of the next is left to the hardware
@@ -42,8 +44,8 @@ Count = TypeVar("Count", int, Value)
 Steps = TypeVar("Steps", bound=Int)
 
 
-class Shape(NamedTuple):
-    """Of the weights."""
+class WeightsShape(NamedTuple):
+    """The sizes of the weights that a tile is chosen for."""
 
     outputs: int
     runs: int  # of adjacent inputs
@@ -70,7 +72,7 @@ class Stream(NamedTuple):
 
     @property
     def in_full(self) -> Stream:
-        """For a tile that may be the only one over its panel, and then waits for memory."""
+        """The stream at full pace, for a tile that may be the only one over its panel."""
         return self._replace(most_pace=self.most_pace * FEWEST_TILES_PACED)
 
 
@@ -86,7 +88,7 @@ class Narrow(NamedTuple):
         return cls(storage(dtype), lambda x, *_: to_float(b, x, dtype))
 
 
-class Walk(NamedTuple):
+class Stepping(NamedTuple):
     """How a tile's steps move through its factors."""
 
     is_ragged: bool = False  # a run-time number of them may be no multiple of `UNROLL`
@@ -94,12 +96,10 @@ class Walk(NamedTuple):
     pitch: int = 1  # of a row's inputs
     row_bytes: Int | None = None  # from one row's weights to the next's, unless they share them
     narrow: Narrow | None = None
-    in_halves: bool = (
-        False  # the products of bytes are so small that they are summed by `add_pairs`
-    )
+    in_halves: bool = False  # the products of bytes are so small that `add_pairs` sums them
 
 
-_PACKED = Walk()
+PACKED = Stepping()
 
 
 @dataclass(frozen=True)
@@ -122,8 +122,8 @@ class MatrixTile:
 
     @classmethod
     @memoized(_TILES_KEPT)
-    def best(cls, isa: Isa, element: Type, shape: Shape, rows: int = TALLEST) -> MatrixTile:
-        """The channels alone decide, so that packed weights fit a picture of any size."""
+    def best(cls, isa: Isa, element: Type, shape: WeightsShape, rows: int = TALLEST) -> MatrixTile:
+        """The quickest tile. Channels alone decide, so that packed weights fit any picture."""
         outputs, runs, inputs = shape
         size = max(element.size, I32.size)
         if isa.scalable:
@@ -137,7 +137,7 @@ class MatrixTile:
         if element.is_float and outputs % widest:
             # A step that ran past the inputs would bring in a neighbour's NaN.
             shapes += [(widest // n, n) for n in (2, 4, 8) if n < widest and inputs % n == 0]
-        slow = 1 if element.is_float else max(1, instructions_of(isa, element) * 2 / 3)
+        slow = 1 if element.is_float else max(1, instructions_of(isa, element) * _INTEGER_COST)
         tiles = []
         for lanes, depth in shapes:
             sums = I32.vector(lanes * depth if element.is_float else lanes)
@@ -162,12 +162,12 @@ class MatrixTile:
 
     @property
     def step_bytes(self) -> int:
-        """Of the panel."""
+        """The bytes of the panel that one step reads."""
         return self.width * self.depth * self.input.size
 
     @property
     def unroll(self) -> int:
-        """A run-time number of steps is a multiple of this, unless the walk is ragged."""
+        """What a run-time number of steps is a multiple of, unless the stepping is ragged."""
         return UNROLL
 
     @property
@@ -182,7 +182,7 @@ class MatrixTile:
         """An estimate for `count` rows of one panel."""
         full = ceil_div(self._in_full_tiles(count), self.rows)
         short = ceil_div(max(0, count - full * self.rows), self._short)
-        adding_partials = self.vectors * (self._partial_sums.bit_length() - 1) * 2
+        adding_partials = self.vectors * (self._partial_sums.bit_length() - 1) * _HALVING_CYCLES
         vectors = ceil_div(self.lanes, 4) if self.shape.scalable else self.vectors
         return sum(
             tiles * (steps * step_cycles(rows * self.slowness, vectors) + rows * adding_partials)
@@ -196,7 +196,7 @@ class MatrixTile:
         return ceil_div(2 * self.rows, 3)
 
     def _in_full_tiles(self, count: Count) -> Count:
-        """The rest, and then a full tile too, go to short tiles if that leaves fewer spare rows."""
+        """The rows that full tiles take. Short ones take more if that leaves fewer spare rows."""
         rest = count % self.rows
         takes_two = (rest > 0) & (rest <= 2 * self._short - self.rows) & (count > self.rows)
         in_short: Count = _where(rest <= self._short, rest) + _where(takes_two, self.rows)
@@ -213,7 +213,7 @@ class MatrixTile:
                 yield first, rows
 
     def rows_from(self, b: VectorBuilder, first: Int, height: int, count: Int) -> list[Int]:
-        """Those of one of `each`'s tiles, from its first. Spare ones repeat its last."""
+        """The rows of one of `each`'s tiles, counted from its first. Spare ones repeat its last."""
         sure = height if isinstance(count, int) else self._short + 1 if height > self._short else 1
         return [row if row < sure else b.min(row, count - 1 - first) for row in range(height)]
 
@@ -226,7 +226,7 @@ class MatrixTile:
     def following_in_parts(
         self, b: VectorBuilder, weights: Value, count: Int, steps: Int, share: int, parts: int
     ) -> list[Stream]:
-        """The same in streams of `share` bytes a step. Main memory serves several faster."""
+        """`following` in streams of `share` bytes a step. Main memory serves several faster."""
         tiles = ceil_div(count, self.rows)
         pace = (share + (tiles - 1)) // tiles
         starts = (weights.at(part * share * steps) for part in range(parts))
@@ -244,7 +244,7 @@ class MatrixTile:
         return iter([(0, Strip(b, self.shape, self.shape.lanes))])
 
     def columns_from(self, first: Int) -> list[Int]:
-        """The first of each of a tile's vectors."""
+        """The first output of each of a tile's vectors."""
         return [first + vector * self.lanes for vector in range(self.vectors)]
 
     def zeros_in(self, strip: Strip, first: Int, rows: int) -> Sums:
@@ -259,21 +259,21 @@ class MatrixTile:
         panel: Value,
         steps: Int,
         *streams: Stream,
-        walk: Walk = _PACKED,
+        stepping: Stepping = PACKED,
     ) -> None:
         """Add `steps` steps, which is at least one. Each row's inputs start at its address."""
-        stored, widen, shared = walk.narrow or Narrow(self.input, lambda x, *_: x)
+        stored, widen, shared = stepping.narrow or Narrow(self.input, lambda x, *_: x)
         b, panel = sums.strip.b, panel.at(sums.first, stored)
-        step_bytes = self.step_bytes if walk.step_bytes is None else walk.step_bytes
-        of_integers = partial(add_pairs if walk.in_halves else add_products, b)
+        step_bytes = self.step_bytes if stepping.step_bytes is None else stepping.step_bytes
+        of_integers = partial(add_pairs if stepping.in_halves else add_products, b)
         multiply_add = sums.strip.fma if self.input.is_float else of_integers
         factors = sums.strip
         if not self.shape.scalable:
             factors = Strip(b, self.input.vector(self.lanes * self.depth), self.lanes * self.depth)
 
         def run(first: Int, count: int) -> None:
-            starts = (row.at(first * (self.depth * walk.pitch), self.input) for row in rows)
-            inputs = [self._broadcasts(factors, start, count, walk.pitch) for start in starts]
+            starts = (row.at(first * (self.depth * stepping.pitch), self.input) for row in rows)
+            inputs = [self._broadcasts(factors, start, count, stepping.pitch) for start in starts]
             w, each = panel.at(first * step_bytes), self.lanes * self.depth * stored.size
 
             def load(start: Value, step: int) -> list[Value]:
@@ -290,11 +290,10 @@ class MatrixTile:
                     lines = (math.ceil(n * most / CACHE_LINE) for n in (step, step + 1))
                     for line in range(*lines):
                         b.prefetch(address.value.at(line * CACHE_LINE), level=2)
-                for index, (row, scalars) in enumerate(
-                    zip(sums.rows, map(next, inputs), strict=True)
-                ):
-                    if index and walk.row_bytes is not None:
-                        weights = load(w.at(index * walk.row_bytes), step)
+                for index, (row, broadcasts) in enumerate(zip(sums.rows, inputs, strict=True)):
+                    scalars = next(broadcasts)
+                    if index and stepping.row_bytes is not None:
+                        weights = load(w.at(index * stepping.row_bytes), step)
                     for total, vector in zip(row, weights, strict=True):
                         total.value = multiply_add(scalars, vector, total.value)
             for address, pace, _ in streams:
@@ -304,7 +303,7 @@ class MatrixTile:
         unroll = max(steps_a_pass(b.isa, self.input), shared)
         if isinstance(steps, int):
             rest = steps if steps <= _PASSES_UNROLLED * unroll else steps % unroll
-        elif walk.is_ragged and unroll > 1:
+        elif stepping.is_ragged and unroll > 1:
             rest = steps % unroll
         if not isinstance(steps, int) or steps > rest:
             with b.loop(0, steps - rest, unroll, never_empty=isinstance(rest, int)) as first:
@@ -340,7 +339,7 @@ class MatrixTile:
                 yield b.bitcast(b.value(inputs, word.vector(self.lanes)), kind)
 
     def total(self, b: VectorBuilder, sums: Var) -> Value:
-        """One lane for each output."""
+        """A vector of sums with its partial sums added up, so with one lane for each output."""
         x, lanes = sums.value, range(sums.value.type.lanes)
         if self._partial_sums == 1:
             return x
@@ -364,20 +363,18 @@ class MatrixTile:
 
     @property
     def row_bytes(self) -> int:
-        """Of unfinished sums."""
+        """The bytes of one row of unfinished sums."""
         return self.width * self._partial_sums * self.sum.size
 
     def spilled(self, sums: Sums, address: Value) -> Iterator[tuple[Var, Value]]:
         """Each of the unfinished sums, and its place in memory."""
+        vector_bytes = self.row_bytes // self.vectors
         for index, total in enumerate(total for row in sums.rows for total in row):
-            yield (
-                total,
-                address.at(sums.first, self.sum).at(index * (self.row_bytes // self.vectors)),
-            )
+            yield total, address.at(sums.first, self.sum).at(index * vector_bytes)
 
 
 def _where(condition: Value | bool, number: Int) -> Any:
-    """`number`, or else 0."""
+    """`number` where the condition holds, and else 0."""
     if isinstance(condition, Value):
         return condition.builder.select(condition, number, 0)
     return number * condition

@@ -52,7 +52,7 @@ def _fma(b: VectorBuilder, x: Value, factor: Operand, addend: Operand) -> Value:
 
 
 def _polynomial(b: VectorBuilder, x: Value, coefficients: Sequence[float]) -> Value:
-    """The constant term comes first."""
+    """A polynomial at x, by Horner's rule. The constant term comes first."""
     total = b.constant(x.type, coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = _fma(b, total, x, coefficient)
@@ -60,7 +60,7 @@ def _polynomial(b: VectorBuilder, x: Value, coefficients: Sequence[float]) -> Va
 
 
 def at_least(b: VectorBuilder, x: Value, low: float) -> Value:
-    """NaN passes through."""
+    """The greater of x and `low`. NaN passes through."""
     return b.max(b.constant(x.type, low), x)
 
 
@@ -100,7 +100,7 @@ def _fraction(b: VectorBuilder, t: Value) -> Value:
 
 
 def _exp2(b: VectorBuilder, t: Value) -> Value:
-    """For a t whose result is a normal number."""
+    """2^t, where that is a normal number."""
     series = [1, *(term * _LN2**n for n, term in enumerate(_EXPM1[t.type.element], 1))]
     if _has_scalef(b, t):
         f = _fraction(b, t)
@@ -115,7 +115,7 @@ def _remainder(b: VectorBuilder, x: Value, n: Value) -> Value:
 
 
 def exp(b: VectorBuilder, x: Value) -> Value:
-    """A result under three times the least normal number is 0."""
+    """e^x. A result under three times the least normal number is 0."""
     info = _info(x)
     x = clip(b, x, info.minexp * _LN2, (info.maxexp + 1) * _LN2)
     n, half_power = _nearest_power(b, x, _LOG2E, less=1)  # 2^n may overflow where e^x does not
@@ -124,7 +124,7 @@ def exp(b: VectorBuilder, x: Value) -> Value:
 
 
 def exp_below_zero(b: VectorBuilder, x: Value) -> Value:
-    """For an x that is at most 0, in fewer steps. Its relative error grows with -x."""
+    """e^x for an x that is at most 0, in fewer steps. Its relative error grows with -x."""
     if x.type.element == F64:
         return exp(b, x)
     return _exp2(b, at_least(b, x * _LOG2E, -_FAR_BELOW if _has_scalef(b, x) else -127))
@@ -209,16 +209,15 @@ def gelu(b: VectorBuilder, x: Value) -> Value:
 def erf(b: VectorBuilder, x: Value) -> Value:
     _, tail = _normal_tail(b, x * math.sqrt(2))
     far = b.intrinsic("copysign", _fma(b, tail, -2, 1), x)
-    return b.select(
-        x * x > 0.75**2, far, x * _polynomial(b, x * x, _ERF[: _ERF_TERMS[x.type.element]])
-    )
+    is_far, series = x * x > 0.75**2, _ERF[: _ERF_TERMS[x.type.element]]
+    return b.select(is_far, far, x * _polynomial(b, x * x, series))
 
 
 # Logarithms and powers
 
 
 def _log1p(b: VectorBuilder, u: Value, greatest: float) -> Value:
-    """As 2 atanh(u / (u + 2)), with the terms that a u up to `greatest` needs."""
+    """log(1 + u) as 2 atanh(u / (u + 2)), with the terms that a u up to `greatest` needs."""
     terms = math.ceil(math.log(_info(u).eps) / (2 * math.log(greatest / (greatest + 2))))
     s = u / (u + 2)
     return s * _polynomial(b, s * s, [2 / (2 * n + 1) for n in range(terms)])
@@ -242,7 +241,7 @@ def log(b: VectorBuilder, x: Value) -> Value:
 
 
 def power(b: VectorBuilder, x: Value, exponent: float) -> Value:
-    """As C's `pow`, but that an exponent of 1/2 is the square root."""
+    """x to a constant power, as C's `pow`, but that an exponent of 1/2 is the square root."""
     if exponent == 0.5:
         return b.intrinsic("sqrt", x)
     base = b.intrinsic("fabs", x)
@@ -257,7 +256,7 @@ def power(b: VectorBuilder, x: Value, exponent: float) -> Value:
 
 
 def power_of_lanes(b: VectorBuilder, x: Value, y: Value) -> Value:
-    """As C's `pow`. Whole results of whole numbers are exact up to 2^44."""
+    """x^y, as C's `pow`. Whole results of whole numbers are exact up to 2^44."""
     size, is_whole = b.intrinsic("fabs", x), b.intrinsic("floor", y).eq(y)
     wide = exp(b, log(b, size.to(F64)) * y.to(F64))
     is_counted = is_whole & (y > 0) & b.intrinsic("floor", x).eq(x)
@@ -281,7 +280,7 @@ def _power_by_quarters(b: VectorBuilder, x: Value, quarters: int) -> Value:
 
 
 def sine(b: VectorBuilder, x: Value, turns: float = 0) -> Value:
-    """Of an f32 of any size, plus so many whole circles.
+    """The sine of an f32 of any size, plus so many whole circles.
 
     Its products with the pieces of 1/2π are exact in f64, so their whole turns can be dropped.
     """
@@ -293,9 +292,8 @@ def sine(b: VectorBuilder, x: Value, turns: float = 0) -> Value:
     first, *others = (fraction(wide * piece) for piece in _pieces_of_a_radian())
     t = fraction(sum(others, first + turns))
     # The sine of half a turn less t is the same.
-    t = b.select(
-        b.intrinsic("fabs", t) > 1 / 4, b.intrinsic("copysign", b.constant(t.type, 1 / 2), t) - t, t
-    )
+    is_obtuse = b.intrinsic("fabs", t) > 1 / 4
+    t = b.select(is_obtuse, b.intrinsic("copysign", b.constant(t.type, 1 / 2), t) - t, t)
     angle = (t * math.tau).to(F32)
     y = angle * _polynomial(b, angle * angle, _SINE)
     return y if turns else b.select(x.eq(0), x, y)

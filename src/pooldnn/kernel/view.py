@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import starmap
 from typing import TYPE_CHECKING
@@ -19,11 +19,12 @@ if TYPE_CHECKING:
 
 CHANNELS, DEPTH, HEIGHT, WIDTH = range(4)  # the axes of a plane that windows slide over
 Place = Sequence[Int]  # a coordinate on each axis of a plane
+_LANE_CYCLES = 2  # to load or store one lane on its own
 
 
 @dataclass(frozen=True)
 class View:
-    """Strides count elements. An axis of size 1 has stride 0, so that operands broadcast."""
+    """A tensor's strides, in elements. An axis of size 1 has stride 0, and so broadcasts."""
 
     name: str  # of the primitive's argument
     dtype: DType
@@ -36,7 +37,7 @@ class View:
 
     @property
     def is_channels_last(self) -> bool:
-        """Of the two strides, only the longer may be a run-time value."""
+        """Whether channels lie closer than pixels. Only the longer stride may be a `Value`."""
         channel, pixel = self.strides[CHANNELS], self.strides[WIDTH]
         if isinstance(channel, Value) or channel == 0:
             return False
@@ -44,11 +45,11 @@ class View:
 
     @property
     def transposed(self) -> View:
-        """With the axes of a plane in the opposite order."""
+        """The view with the axes of a plane in the opposite order."""
         return replace(self, strides=self.strides[::-1])
 
     def with_run_time_strides(self, axes: Iterable[int]) -> View:
-        """A stride of 0 stays a constant."""
+        """The view with a `RunTime` for the stride of each of these axes, unless that is 0."""
         strides = list(self.strides)
         for axis in axes if strides else ():
             strides[axis] = RunTime(strides[axis]) or 0
@@ -93,19 +94,22 @@ class Tensor:
 
 
 def why_too_large(tensors: Iterable[MemoryDesc]) -> str | None:
-    """A refusal that belongs in every gate."""
+    """Refuse tensors whose offsets could overflow. It belongs in every gate."""
     if any(md.nbytes >= 2**62 for md in tensors):
         return "Its offsets have 64 bits, too few for these tensors."
     return None
 
 
-def why_not_plain(tensors: Sequence[MemoryDesc]) -> str | None:
+def why_not_plain(tensors: Collection[MemoryDesc]) -> str | None:
     """The gate of a family that takes any strides, and at least one element."""
-    return (
-        "It takes no empty tensor."
-        if any(0 in md.dims for md in tensors)
-        else why_too_large(tensors)
-    )
+    if any(0 in md.dims for md in tensors):
+        return "It takes no empty tensor."
+    return why_too_large(tensors)
+
+
+def moving_cycles(is_adjacent: bool, lanes: int) -> int:
+    """An estimate for loading or storing one vector, whole or lane by lane."""
+    return 1 if is_adjacent else _LANE_CYCLES * lanes
 
 
 def moving_strides(md: MemoryDesc) -> list[int]:
@@ -114,7 +118,7 @@ def moving_strides(md: MemoryDesc) -> list[int]:
 
 
 def views_of(tensors: Mapping[str, MemoryDesc], planes: int) -> tuple[View, ...]:
-    """Each with its axes as they are, the first so many of which are planes."""
+    """A view of each tensor, with no axis merged. The first so many axes are planes."""
 
     def view(name: str, md: MemoryDesc) -> View:
         strides = moving_strides(md)
@@ -160,7 +164,7 @@ class StridedAxis:
 def merged(
     axes: Sequence[StridedAxis], rank: int, widest_window: float = 0, tensors: int = 0
 ) -> list[StridedAxis]:
-    """Without the axes of one element, and with neighbours joined into longer rows.
+    """The axes less those of one element, with neighbours joined into longer rows.
 
     Axes of one element come first, to make up `rank`. With no axis at all, `tensors` counts those.
     """
@@ -185,7 +189,7 @@ class Dim:
 
 
 def nested(dims: Iterable[Dim], tensor: int, rank: int, tensors: int = 0) -> list[Dim]:
-    """As they lie in the tensor of that number, outermost first, and `merged`."""
+    """The dims as they lie in the tensor of that number, outermost first, and `merged`."""
     ordered = sorted(dims, key=lambda dim: -abs(dim.strides[tensor]))
     axes = [StridedAxis(Axis(dim.extent, dim.extent), dim.extent, dim.strides) for dim in ordered]
     return [Dim(axis.extent, axis.strides) for axis in merged(axes, rank, tensors=tensors)]

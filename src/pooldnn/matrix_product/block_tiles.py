@@ -38,7 +38,7 @@ _MANY_ROWS = 256
 
 @dataclass(frozen=True)
 class BlockTiles(Tiles):
-    """The inputs stay floats. A tall band first widens each panel into scratch."""
+    """Weights in blocks, by floats. A tall band first widens each panel into scratch."""
 
     name = "block_tiles"
 
@@ -56,9 +56,8 @@ class BlockTiles(Tiles):
     @classmethod
     def _packed(cls, problem: Problem, tile: MatrixTile, panel: BlockPanel) -> Self:
         problem = replace(problem, depth=+problem.depth)
-        return cls.cut(
-            problem, for_rows(tile, problem), Source.packed, panel.blocks.size, panel=panel
-        )
+        tile = for_rows(tile, problem)
+        return cls.cut(problem, tile, Source.packed, panel.blocks.size, panel=panel)
 
     def loops(self, b: KernelBuilder, work: Item) -> TileLoops:
         return _Loops(b, self, work)
@@ -77,7 +76,7 @@ class BlockTiles(Tiles):
 
 @dataclass(frozen=True)
 class IntegerTiles(BlockTiles):
-    """The inputs are scaled to integers as they are copied, and so are panels that are copied."""
+    """Tiles of integers. The inputs are scaled as they are copied, and so are copied panels."""
 
     name, rounds_inputs = "integer_tiles", True
 
@@ -116,7 +115,7 @@ class IntegerTiles(BlockTiles):
 
     @property
     def scratch_sizes(self) -> list[int]:
-        """Each copied panel is scaled into the place of the one before it."""
+        """The parts, with a panel more: each is scaled into the place of the one before it."""
         *others, copies = super().scratch_sizes
         return [*others, copies + self.tile.width * self.slice_room * (not self.problem.is_packed)]
 
@@ -135,7 +134,7 @@ class _Loops(TileLoops):
     plan: BlockTiles
 
     def copy_rows(self, src: Tensor, rows: Int, depth: Int) -> None:
-        """A last block is filled up with zeros, since what was there may be NaN."""
+        """Copy them, and fill a last block up with zeros, since what was there may be NaN."""
         super().copy_rows(src, rows, depth)
         with self.b.when((spare := round_up(depth, self.tile.depth) - depth) > 0):
             with self.b.loop(0, rows, never_empty=True) as row:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pooldnn.codegen.caches import PAGE
 from pooldnn.core.symbols import same, typical
 from pooldnn.kernel.block_tile import BlockTile
-from pooldnn.kernel.tile import MatrixTile, Shape
+from pooldnn.kernel.tile import MatrixTile, WeightsShape
 from pooldnn.matrix_product.problem import Problem
 
 _MOST_ROWS = 8  # each row of a tile keeps its address in a register
@@ -35,7 +35,7 @@ class Source(Enum):
 
 
 class Blocking(NamedTuple):
-    """The most of each thing."""
+    """The limits on a slice, an item and a band."""
 
     depth: int  # of a slice
     rows: int  # of an item
@@ -56,21 +56,19 @@ class Blocking(NamedTuple):
         row_bytes = math.ceil(depth / math.ceil(depth / most)) * size
         if depth <= _SHALLOW and not problem.is_packed:  # it writes whole rows, one after another
             is_wide = typical(problem.columns) > _NARROW_ITEM
-            return cls(
-                most, _COPIED_ITEM_ROWS, _SHALLOW_ITEM, tile.rows if is_wide else _COPIED_BAND_ROWS
-            )
+            band = tile.rows if is_wide else _COPIED_BAND_ROWS
+            return cls(most, _COPIED_ITEM_ROWS, _SHALLOW_ITEM, band)
         if source == Source.copied:
             columns = min(_BLOCK_BYTES // row_bytes, 2 * _WIDE_ITEM)
             return cls(most, _COPIED_ITEM_ROWS, columns, _COPIED_BAND_ROWS)
         rows = min(_BAND_BYTES // row_bytes, _MOST_BAND_ROWS)
         is_wide = depth > most or not problem.is_readable(problem.left, 1, problem.depth)
-        return cls(
-            most, rows, _WIDE_ITEM if is_wide or not problem.is_packed else _NARROW_ITEM, rows
-        )
+        columns = _WIDE_ITEM if is_wide or not problem.is_packed else _NARROW_ITEM
+        return cls(most, rows, columns, rows)
 
 
 def sources_of(problem: Problem) -> list[Source]:
-    """Those that are worth weighing."""
+    """The sources of panels that are worth weighing."""
     if problem.is_packed:
         return [Source.packed]
     if not problem.is_readable(problem.right, 1, problem.columns):
@@ -87,8 +85,8 @@ def sources_of(problem: Problem) -> list[Source]:
 
 
 def tile_for(problem: Problem) -> MatrixTile:
-    """Packed weights alone decide its width, so that their form fits any number of rows."""
-    shape = Shape(+typical(problem.columns), 1, +problem.depth if problem.is_packed else 1)
+    """The tile of floats. Packed weights alone decide its width, so they fit any rows."""
+    shape = WeightsShape(+typical(problem.columns), 1, +problem.depth if problem.is_packed else 1)
     tile = MatrixTile.best(problem.isa, problem.real, shape, most_tile_rows(problem))
     return for_rows(tile, problem)
 
@@ -101,5 +99,5 @@ def most_tile_rows(problem: Problem) -> int:
 
 
 def for_rows(tile: MatrixTile, problem: Problem) -> MatrixTile:
-    """No taller than they are known to be."""
+    """The tile, no taller than the problem's rows are known to be."""
     return replace(tile, rows=min(tile.rows, problem.rows)) if type(problem.rows) is int else tile

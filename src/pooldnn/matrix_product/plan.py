@@ -17,10 +17,13 @@ from pooldnn.kernel.split import Split
 from pooldnn.kernel.view import Tensor
 from pooldnn.matrix_product.problem import Problem
 
+_ROW_CYCLES = 4  # to start on a row of results
+_ADJACENT_CYCLES, _SCATTERED_CYCLES = 0.2, 1.5  # to finish one result
+
 
 @dataclass(frozen=True)
 class MatMulPlan(Plan):
-    """An item is a block of results. Long sums are made in slices, and wait in scratch between."""
+    """An item is some rows by some columns. Long sums go in slices, and wait in scratch."""
 
     problem: Problem
     rows: Split
@@ -51,10 +54,11 @@ class MatMulPlan(Plan):
         """An estimate for taking all sums from scratch to dst."""
         problem = self.problem
         is_adjacent = same(problem.views[1].strides[1], 1) or same(problem.columns, 1)
-        return problem.rows * (4 + problem.columns * (0.2 if is_adjacent else 1.5))
+        each = _ADJACENT_CYCLES if is_adjacent else _SCATTERED_CYCLES
+        return problem.rows * (_ROW_CYCLES + problem.columns * each)
 
 
-class Block:
+class ProductItem:
     """One work item, in a running kernel. Its tensors start at its first row and column."""
 
     def __init__(self, b: KernelBuilder, plan: MatMulPlan, item: Item) -> None:
@@ -69,12 +73,10 @@ class Block:
         self._bias = right.address.at(self.first_column, self.real) if problem.is_packed else None
 
     def bias(self, strip: Strip, column: Int) -> Operand:
-        """From that column of the item on."""
-        return (
-            0
-            if self._bias is None
-            else strip.padded.load(self._bias.at(column, self.real), self.real)
-        )
+        """The bias of a strip of the item's columns, from that one on."""
+        if self._bias is None:
+            return 0
+        return strip.padded.load(self._bias.at(column, self.real), self.real)
 
     def finish(self, sums: Tensor, rows: tuple[Int, Int], columns: tuple[Int, Int]) -> None:
         """Take these rows and columns to dst. Their sums start `sums`, in rows of whole vectors."""
@@ -87,12 +89,12 @@ class Block:
                 dst.store(strip, (0, column), x + self.bias(strip, columns[0] + column))
 
 
-def in_blocks(total: int, most: int, multiple: int = 1) -> Split:
-    """Even blocks, whose numbers are constants of the code only if the total is."""
+def even_split(total: int, most: int, multiple: int = 1) -> Split:
+    """Even parts, whose numbers are constants of the code only if the total is."""
     split = Split.evenly(total, most, multiple)
     return split if type(total) is int else split.at_any_size()
 
 
 def length_from(b: KernelBuilder, first: Int, split: Split) -> Int:
-    """That of the block which begins there."""
+    """The length of the part that begins at `first`."""
     return b.min(split.size, split.total - first)

@@ -22,7 +22,7 @@ _LONGEST_FIXED_SIDE = 32  # of a matrix whose kernel is worth compiling for its 
 
 @dataclass(frozen=True)
 class Problem:
-    """Each view has two axes. Batches that share the right matrix count as rows."""
+    """Planes of matrices, as views of two axes. Batches that share the right one count as rows."""
 
     isa: Isa
     planes: tuple[int, ...]
@@ -44,9 +44,8 @@ class Problem:
         dims = [*map(Dim, batch, outer), Dim(rows, (*down[:-1], 0))]
         sharing = nested((dim for dim in dims if same(dim.strides[-1], 0)), 1, 1)
         longest = max(sharing[::-1], key=lambda dim: typical(dim.extent))
-        planes = nested((dim for dim in dims if not same(dim.strides[-1], 0)), 1, 0) + [
-            dim for dim in sharing if dim is not longest
-        ]
+        planes = nested((dim for dim in dims if not same(dim.strides[-1], 0)), 1, 0)
+        planes += [dim for dim in sharing if dim is not longest]
         strides = [*zip((*longest.strides[:-1], down[-1]), across, strict=True)]
         strides[-1] = (0, 0) if is_packed(desc) else strides[-1]
         views = (

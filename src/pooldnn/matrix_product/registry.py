@@ -40,23 +40,23 @@ from pooldnn.runtime.weights import (
 
 
 def _declines(desc: MatMulDesc, isa: Isa) -> str | None:
-    if isa.is_extension and IntegerTiles not in strategies_for(desc):
+    if isa.is_extension and IntegerTiles not in _eligible(desc):
         return "Its added instructions multiply integers."
     if isinstance(desc, BlockMatMulDesc) and stage_of(desc).real != DType.f32:
         return "It sums blocks in f32."
     return why_not_plain([*tensors_of(desc).values(), desc.weights])
 
 
-def strategies_for(desc: MatMulDesc) -> Strategies:
+def _eligible(desc: MatMulDesc) -> Strategies:
     if isinstance(desc, BlockMatMulDesc):
         return (BlockTiles, IntegerTiles) if desc.in_bytes or is_fast(desc) else (BlockTiles,)
     floats: Strategies = (Tiles,) if is_packed(desc) else (Tiles, Dots)
     return (*floats, IntegerTiles) if is_fast(desc) else floats
 
 
-STRATEGIES = Tiles, Dots, BlockTiles, IntegerTiles
-JIT_MATRIX = Family(
-    "jit_matrix", _declines, Problem.of, STRATEGIES, extensions=EXTENSIONS, eligible=strategies_for
+_STRATEGIES = Tiles, Dots, BlockTiles, IntegerTiles
+_FAMILY = Family(
+    "jit_matrix", _declines, Problem.of, _STRATEGIES, extensions=EXTENSIONS, eligible=_eligible
 )
 
 
@@ -102,7 +102,7 @@ def _pack_blocks(
     return _pack_weights(desc, impl, reals.T.reshape(desc.weights.dims), None)
 
 
-_ranking = ranked([JIT_MATRIX], Reference(unshared(compute)))
+_ranking = ranked([_FAMILY], Reference(unshared(compute)))
 define(MatMulDesc, Definition(_ranking, _arguments, pack_weights=_pack_weights))
 define(
     BlockMatMulDesc,

@@ -13,12 +13,12 @@ from pooldnn.core.symbols import same
 from pooldnn.core.window import ceil_div
 from pooldnn.kernel.block_tile import BlockTile
 from pooldnn.kernel.output import Destination
-from pooldnn.kernel.packing import Panels, pack
+from pooldnn.kernel.packing import ScratchPanels, pack
 from pooldnn.kernel.plan import Item, KernelBuilder
-from pooldnn.kernel.tile import Narrow, Stream, Sums, Walk
+from pooldnn.kernel.tile import Narrow, Stepping, Stream, Sums
 from pooldnn.kernel.view import Tensor
 from pooldnn.matrix_product.blocking import Source
-from pooldnn.matrix_product.plan import Block, length_from
+from pooldnn.matrix_product.plan import ProductItem, length_from
 
 if TYPE_CHECKING:
     from pooldnn.matrix_product.tiles import Tiles
@@ -27,12 +27,14 @@ _PANEL_STREAMS = 2  # one stream gets two thirds of what main memory can give
 
 
 class Slice(NamedTuple):
+    """A range of each sum's products."""
+
     first: Int
     depth: Int
 
 
 class _Band(NamedTuple):
-    """One slice of it."""
+    """One slice of a band of the left matrix."""
 
     top: Int  # in the item
     rows: Int
@@ -40,7 +42,7 @@ class _Band(NamedTuple):
 
 
 class _Panel(NamedTuple):
-    """One slice of it."""
+    """One slice of a panel of the right matrix."""
 
     first: Int  # column, in the item
     outputs: Int
@@ -50,7 +52,7 @@ class _Panel(NamedTuple):
     narrow: Narrow | None = None
 
 
-class TileLoops(Block):
+class TileLoops(ProductItem):
     """The steps of `Tiles.emit`."""
 
     def __init__(self, b: KernelBuilder, plan: Tiles, work: Item) -> None:
@@ -59,7 +61,7 @@ class TileLoops(Block):
         self.band = self.matrix(b.scratch.at(waiting, self.real), plan.band_pitch)
         width, self._kind = plan.tile.width, self.real.like(plan.tile.shape)
         copies = self.band.address.at(band, self.real)
-        self.copies = Panels(copies, self._kind, width, width, plan.slice_room * width)
+        self.copies = ScratchPanels(copies, self._kind, width, width, plan.slice_room * width)
 
     def matrix(self, address: Value, pitch: int) -> Tensor:
         return Tensor.in_scratch(address, self.plan.problem.stage.real, pitch, 1)
@@ -84,7 +86,7 @@ class TileLoops(Block):
             yield _Band(top, rows, inputs)
 
     def copy_rows(self, src: Tensor, rows: Int, depth: Int) -> None:
-        to = Panels.of_rows(self.band.address, self._kind, self.plan.band_pitch)
+        to = ScratchPanels.of_rows(self.band.address, self._kind, self.plan.band_pitch)
         pack(self.b, src, rows, depth, to)
 
     # The panels
@@ -121,7 +123,7 @@ class TileLoops(Block):
             strip.store(self.copies.address.at(at, self.real), to_float(b, stored, dtype))
 
     def _following(self, first: Int, piece: Slice) -> Value:
-        """The next slice begins at the item's first panel, and the next item after its last."""
+        """The packed panel that is read next: in this slice, the next slice or the next item."""
         b, column, step = self.b, first + self.tile.width, piece.first
         if self.plan.is_sliced:
             is_past, end = b.compare("ge", column, self.columns), piece.first + piece.depth
@@ -131,7 +133,7 @@ class TileLoops(Block):
         return self._packed(column, step)
 
     def _in_place(self, piece: Slice, first: Int, outputs: Int) -> tuple[Value, Int]:
-        """Whole vectors would reach past a short panel, so that one is copied."""
+        """A panel's address and its bytes a step. A short one is copied, or loads would pass it."""
         b, tile, corner = self.b, self.tile, self.right.shifted(piece.first, first)
         if self.plan.source == Source.fetched:
             with b.loop(piece.depth, 2 * piece.depth, never_empty=True) as row:
@@ -163,10 +165,8 @@ class TileLoops(Block):
             parts = ceil_div(each_step, _PANEL_STREAMS), _PANEL_STREAMS
             streams = tile.following_in_parts(b, panel.following, band.rows, steps, *parts)
         for first, height in tile.each(b, band.rows):
-            rows, dst = (
-                tile.rows_from(b, first, height, band.rows),
-                self.dst.shifted(band.top + first, panel.first),
-            )
+            rows = tile.rows_from(b, first, height, band.rows)
+            dst = self.dst.shifted(band.top + first, panel.first)
             for row in rows if same(dst.tensor.view.strides[1], 1) else ():
                 dst.prefetch(b, (row, 0), tile.width)
             for sums in tile.zeros(b, height, panel.outputs):
@@ -178,11 +178,8 @@ class TileLoops(Block):
                     for total, address in tile.placed(totals, waiting.shifted(first, 0)):
                         totals.strip.store(address, total.value)
         for _ in _unless_never(b, may_be_direct is not True and is_last & negation(may_be_direct)):
-            rows_of_band, columns = (
-                (band.top, band.top + band.rows),
-                (panel.first, panel.first + panel.outputs),
-            )
-            self.finish(waiting, rows_of_band, columns)
+            bottom, stop = band.top + band.rows, panel.first + panel.outputs
+            self.finish(waiting, (band.top, bottom), (panel.first, stop))
 
     def _accumulate(
         self,
@@ -204,31 +201,29 @@ class TileLoops(Block):
             pace = len(rows) * tile.depth * self.real.size  # for the tile after the next
             streams = [*streams, Stream(b.var(inputs.at(2 * len(rows), 0)), pace, pace)]
         starts = [inputs.at(row, 0) for row in rows]
-        walk = Walk(plan.has_odd_steps, panel.step_bytes, narrow=panel.narrow)
-        tile.accumulate(sums, starts, panel.address, steps, *streams, walk=walk)
+        stepping = Stepping(plan.has_odd_steps, panel.step_bytes, narrow=panel.narrow)
+        tile.accumulate(sums, starts, panel.address, steps, *streams, stepping=stepping)
 
     def _accumulate_in_turns(
         self, sums: Sums, row: Value, panel: _Panel, steps: Int, streams: list[Stream]
     ) -> None:
-        """One row, as two that take turns at the steps: each sum then waits half as often."""
+        """Sum one row as two that take turns at the steps, so that each waits half as often."""
         b, tile, step_bytes = self.b, self.tile, panel.step_bytes
         both = tile.zeros_in(sums.strip, sums.first, 2)
         with b.when(steps > 1):
-            walk = Walk(True, 2 * step_bytes, 2, step_bytes, panel.narrow)
+            stepping = Stepping(True, 2 * step_bytes, 2, step_bytes, panel.narrow)
             paced = [Stream(address, 2 * pace, 2 * most) for address, pace, most in streams]
             starts = row, row.at(tile.depth, tile.input)
-            tile.accumulate(both, starts, panel.address, steps // 2, *paced, walk=walk)
+            tile.accumulate(both, starts, panel.address, steps // 2, *paced, stepping=stepping)
         for total, even, odd in zip(sums.rows[0], *both.rows, strict=True):
             total.value = even.value + odd.value
         with b.loop(steps - steps % 2, steps) as last:
-            inputs, weights = (
-                row.at(last * tile.depth, tile.input),
-                panel.address.at(last * step_bytes),
-            )
-            tile.accumulate(sums, [inputs], weights, 1, walk=Walk(narrow=panel.narrow))
+            inputs = row.at(last * tile.depth, tile.input)
+            weights = panel.address.at(last * step_bytes)
+            tile.accumulate(sums, [inputs], weights, 1, stepping=Stepping(narrow=panel.narrow))
 
     def _totals(self, sums: Sums, piece: Slice, waiting: Tensor) -> Sums:
-        """With one lane for each output, and with what the slices before have left."""
+        """The sums with one lane for each output, plus what the slices before have left."""
         b, tile = self.b, self.tile
         rows = [[tile.total(b, each) for each in row] for row in sums.rows]
         strip = sums.strip if tile.shape.scalable else Strip(b, rows[0][0].type, tile.lanes)

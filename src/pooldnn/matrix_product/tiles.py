@@ -28,7 +28,7 @@ from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
 from pooldnn.kernel.tile import FEWEST_TILES_PACED, MatrixTile
 from pooldnn.matrix_product.blocking import Blocking, Source, sources_of, tile_for
-from pooldnn.matrix_product.plan import MatMulPlan, in_blocks
+from pooldnn.matrix_product.plan import MatMulPlan, even_split
 from pooldnn.matrix_product.problem import Problem
 from pooldnn.matrix_product.tile_loops import TileLoops
 from pooldnn.matrix_product.weights import PackedLayout
@@ -62,17 +62,17 @@ class Tiles(MatMulPlan):
 
     @classmethod
     def cut(cls, problem: Problem, tile: MatrixTile, source: Source, unit: int, **own: Any) -> Self:
-        """Slices are multiples of `unit`. `own` are a subclass's fields."""
+        """The plan whose slices are multiples of `unit`. `own` are a subclass's fields."""
         most = Blocking.of(problem, source, tile)
-        rows = in_blocks(problem.rows, most.rows, tile.rows)
+        rows = even_split(problem.rows, most.rows, tile.rows)
         band = Split.evenly(rows.size, most.band, tile.rows).size
-        depth, one_pass = in_blocks(problem.depth, most.depth, unit), tile.unroll * tile.depth
+        depth, one_pass = even_split(problem.depth, most.depth, unit), tile.unroll * tile.depth
         is_even = problem.is_packed and not (problem.depth % one_pass or depth.size % one_pass)
         widens = problem.narrow == DType.bf16 and typical(problem.rows) > _FEW_TILES * tile.rows
         return cls(
             problem,
             rows,
-            columns=in_blocks(problem.columns, most.columns, tile.width),
+            columns=even_split(problem.columns, most.columns, tile.width),
             depth=depth,
             tile=tile,
             source=source,
@@ -119,7 +119,7 @@ class Tiles(MatMulPlan):
 
     @property
     def layout(self) -> PackedLayout:
-        """Of packed weights."""
+        """The layout of the packed weights that it reads."""
         tile, problem = self.tile, self.problem
         sizes = problem.columns, problem.depth, tile.width, tile.depth
         return PackedLayout(problem.stage.real, problem.narrow or problem.stage.real, *sizes)
@@ -153,14 +153,13 @@ class Tiles(MatMulPlan):
 
     @property
     def scratch_sizes(self) -> list[int]:
-        """In elements."""
+        """The elements of each part of scratch."""
         width = self.tile.width
         columns = round_up(self.columns.size, width)
         waiting = round_up(self.waiting_rows * (columns if self.is_sliced else width), CACHE_LINE)
         band = round_up(self.band, SPARE_ROWS) * self.band_pitch if self.copies_left else 0
-        copied = {Source.packed: width * self.widens_panels, Source.copied: columns}.get(
-            self.source, width
-        )
+        copies = {Source.packed: width * self.widens_panels, Source.copied: columns}
+        copied = copies.get(self.source, width)
         return [waiting + CACHE_LINE, band, copied * self.slice_room]
 
     @property

@@ -18,7 +18,7 @@ _WEIGHTS_AT_ONCE = 1 << 17  # so that NumPy's passes over them stay in the cache
 
 
 class PackedLayout(NamedTuple):
-    """It depends on no number of rows, nor on how the work is cut."""
+    """Where packed weights hold what. It depends on no number of rows, nor on how work is cut."""
 
     real: DType  # of the bias
     form: DType | BlockPanel  # of the panels
@@ -38,7 +38,7 @@ class PackedLayout(NamedTuple):
         return int(self.offset(round_up(self.columns, self.width), 0)) + ALIGNMENT  # type: ignore[arg-type]
 
     def offset(self, column: Int, depth: Int) -> Int:
-        """In bytes, of a step in the panel that begins at that column."""
+        """The byte offset of a step in the panel that begins at that column."""
         bias = (self.columns // _ROOM + 2) * _ROOM * self.real.size
         steps = column // self.width * ceil_div(self.depth, self.step) + depth // self.step
         return bias + steps * self.step_bytes
@@ -57,7 +57,7 @@ class Packing(NamedTuple):
         return self.layout.nbytes
 
     def write(self, out: Array) -> None:
-        """Into zeroed bytes."""
+        """Write the bias and the panels into zeroed bytes."""
         real, form, columns, depth, width, step = layout = self.layout
         out[: columns * real.size].view(real.numpy)[...] = self.bias
         panels = out[layout.offset(0, 0) : self.nbytes - ALIGNMENT]

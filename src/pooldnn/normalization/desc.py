@@ -57,7 +57,7 @@ class NormalizationDesc(RescalingDesc):
 
 
 def axes_within(desc: NormalizationDesc) -> tuple[int, ...]:
-    """Those that one statistic covers, beside the channels of a group."""
+    """The axes that one statistic covers, beside the channels of a group."""
     rank = len(desc.src.dims)
     return tuple(range(2, rank)) if desc.groups else desc.axes or (rank - 1,)
 

@@ -29,7 +29,7 @@ def compute(desc: RnnDesc, tensors: Tensors) -> None:
 def _run(
     desc: RnnDesc, side: int, inputs: Array, weights: Any, lengths: Array, result: Array
 ) -> None:
-    """One direction, whose result ends in its first states."""
+    """Run one direction. On entry, the last rows of `result` hold its first states."""
     size, (gates, states, _) = size_of(desc), CELLS[desc.cell]
     matrices = np.asarray(weights[side], float).reshape(gates, size, size)
     biases = weights.bias[side].astype(float).reshape(-1, size)

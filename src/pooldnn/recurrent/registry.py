@@ -30,7 +30,7 @@ from pooldnn.runtime.weights import PackedWeights, WeightsArgument, packed
 def _declines(desc: RnnDesc, isa: Isa) -> str | None:
     if isa.is_extension and not is_fast(desc):
         return "Its added instructions multiply integers."
-    return why_not_plain(list(tensors_of(desc).values()))
+    return why_not_plain(tensors_of(desc).values())
 
 
 def _dims(desc: RnnDesc) -> tuple[int, ...]:

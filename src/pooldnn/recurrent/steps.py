@@ -24,7 +24,7 @@ from pooldnn.kernel.plan import Item, KernelBuilder, Plan, Refusal
 from pooldnn.kernel.scaling import scale_row, scaling_cycles
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
-from pooldnn.kernel.tile import MatrixTile, Shape
+from pooldnn.kernel.tile import MatrixTile, WeightsShape
 from pooldnn.kernel.view import Tensor, View, views_of
 from pooldnn.matrix_product.weights import PackedLayout
 from pooldnn.recurrent.cells import CELLS, Kind, Phase, Row, phases_of
@@ -64,7 +64,7 @@ class Problem:
 
     @property
     def columns(self) -> int:
-        """Of its first product."""
+        """The columns of a step's first product."""
         return len(self.phases[0][0].gates) * self.size
 
     @property
@@ -84,10 +84,8 @@ class Steps(Plan):
 
     @classmethod
     def of(cls, problem: Problem) -> Self | Refusal:
-        columns = problem.columns
-        return cls.around(
-            problem, MatrixTile.best(problem.isa, problem.real, Shape(columns, 1, 1), _TILE_ROWS)
-        )
+        shape = WeightsShape(problem.columns, 1, 1)
+        return cls.around(problem, MatrixTile.best(problem.isa, problem.real, shape, _TILE_ROWS))
 
     @classmethod
     def around(cls, problem: Problem, tile: MatrixTile) -> Self:
@@ -125,7 +123,7 @@ class Steps(Plan):
 
     @property
     def line(self) -> int:
-        """In elements. A last panel may reach past the sums, and no two lines share cache sets."""
+        """The elements of a line, with room for a last panel, and so that cache sets differ."""
         sums = self.problem.kind.gates * self.problem.size + self.tile.width
         return round_up(Row.SUM * self.state_room + sums, CACHE_LINE) + CACHE_LINE // 4
 
@@ -159,13 +157,12 @@ class IntegerSteps(Steps):
         if refusal := why_too_few(problem.size):
             return refusal
         blocks = Blocks.of_words(problem.size)
-        return cls.around(
-            problem, BlockTile.of(problem.isa, blocks, I16, problem.columns, _TILE_ROWS)
-        )
+        tile = BlockTile.of(problem.isa, blocks, I16, problem.columns, _TILE_ROWS)
+        return cls.around(problem, tile)
 
     @property
     def cycles(self) -> float:
-        """The sequences have no say, since one packing must serve any number."""
+        """The floats' estimate, times a ratio that holds for any batch, as packing must."""
         floats: Any = Steps.of(problem := self.problem)
         many = replace(problem, batch=RunTime(_TILE_ROWS), steps=1, is_backward=(False,))
         ours, theirs = (Steps(many, each.tile, self.sequences).cycles for each in (self, floats))
@@ -218,15 +215,14 @@ class _Item:
                 self._give(strip, row, place, self._is_longer(sequence, 0))
 
     def _multiply(self, number: int, phase: Phase, turn: Int) -> None:
-        """Every other turn takes the panels backwards, and so finds the latest still cached."""
+        """Make a phase's sums. Odd turns take the panels backwards, to find some cached."""
         b, tile, layout = self.b, self.plan.tile, self.plan.layout.phases[number]
         weights = self.weights.at(self.plan.layout.starts[number])
         end, factor = round_up(layout.columns, tile.width), phase.factor
         if isinstance(tile, BlockTile):
             with b.loop(0, self.count, never_empty=True) as row:
-                scale_row(
-                    b, tile, self._at(factor, row, 0), self._at(Row.SCALED, row, 0), self.size
-                )
+                floats, scaled = self._at(factor, row, 0), self._at(Row.SCALED, row, 0)
+                scale_row(b, tile, floats, scaled, self.size)
             factor = Row.SCALED
         with b.loop(0, end, tile.width) as count:
             column = b.select(b.compare("eq", turn & 1, 0), count, end - tile.width - count)
@@ -234,9 +230,8 @@ class _Item:
             for first, height in tile.each(b, self.count):
                 rows = [first + row for row in tile.rows_from(b, first, height, self.count)]
                 for sums in tile.zeros(b, height, tile.width):
-                    for lane, *totals in zip(
-                        tile.columns_from(sums.first), *sums.rows, strict=True
-                    ):
+                    lanes = tile.columns_from(sums.first)
+                    for lane, *totals in zip(lanes, *sums.rows, strict=True):
                         start = sums.strip.load(bias.at(lane, self.real), self.real)
                         for total in totals:
                             total.value = start

@@ -19,7 +19,7 @@ _FLOATS = [dtype for dtype in DType if dtype.is_float]
 
 
 def plain_weights(desc: RnnDesc, weights: object, bias: object) -> PlainWeights:
-    """(directions, gates · size, size), and a bias for each of those rows, then any peepholes."""
+    """Checked weights of (directions, gates · size, size). Any peepholes follow the bias."""
     sides, size, gates = len(backward_sides(desc)), size_of(desc), CELLS[desc.cell].gates
     matrices = checked("weights", weights, (sides, gates * size, size), _FLOATS)
     shape = sides, (gates + PEEPHOLES * desc.peepholes) * size
@@ -35,7 +35,7 @@ class Layout(NamedTuple):
 
     @property
     def starts(self) -> list[int]:
-        """In bytes from a direction's: of each phase, of the peepholes, and of the next one."""
+        """The byte offsets in a direction of each phase, the peepholes and the next direction."""
         sizes = [each.nbytes for each in self.phases]
         sizes.append(PEEPHOLES * self.phases[0].depth * self.phases[0].real.size)
         return list(accumulate((round_up(size, ALIGNMENT) for size in sizes), initial=0))
@@ -50,7 +50,7 @@ class RecurrentPacking(NamedTuple):
         return self.layout.sides * self.layout.starts[-1]
 
     def write(self, out: Array) -> None:
-        """Into zeroed bytes."""
+        """Write each direction into zeroed bytes."""
         (*starts, last, _), phases = self.layout.starts, self.layout.phases
         ends = list(accumulate(each.columns for each in phases))
         for side, own in enumerate(out.reshape(self.layout.sides, -1)):

@@ -43,7 +43,7 @@ def _of_elements(rows: Rows, operation: str) -> Statistic:
 
 
 def _mean(rows: Rows) -> Statistic:
-    """That of integers is cut toward zero."""
+    """Each row's mean. That of integers is cut toward zero."""
     size = rows.size
     if not rows.element.is_float:
         wide = I64 if rows.element.kind == "s" else F64
@@ -53,7 +53,7 @@ def _mean(rows: Rows) -> Statistic:
 
 
 def _norm(rows: Rows) -> Statistic:
-    """In f64, where no square of an f32 overflows."""
+    """Each row's Euclidean norm, in f64, where no square of an f32 overflows."""
     squares = rows.fold("add", F64, lambda piece: (x := piece.x.to(F64)) * x)
     return rows.derive(lambda total: rows.b.intrinsic("sqrt", total), squares)
 
@@ -61,9 +61,11 @@ def _norm(rows: Rows) -> Statistic:
 def _log_sum_exp(rows: Rows) -> Statistic:
     b, peak = rows.b, _of_elements(rows, "peak")
     finite = rows.derive(lambda x: b.select(b.intrinsic("fabs", x) < math.inf, x, 0), peak)
-    total = rows.fold(
-        "add", rows.summed, lambda piece: transcendental.exp(b, piece.x - piece[finite])
-    )
+
+    def power(piece: Piece) -> Value:
+        return transcendental.exp(b, piece.x - piece[finite])
+
+    total = rows.fold("add", rows.summed, power)
     return rows.derive(lambda total, x: transcendental.log(b, total.to(x.type)) + x, total, finite)
 
 

@@ -13,7 +13,7 @@ from pooldnn.kernel.real import RealTensors
 from pooldnn.kernel.split import Split
 from pooldnn.kernel.view import Place
 from pooldnn.resampling.problem import CHANNELS, Problem
-from pooldnn.resampling.taps import TABLES_BYTES, Source, crossed, tables_for, weighted_sum
+from pooldnn.resampling.taps import TABLES_BYTES, CrossedTap, crossed, tables_for, weighted_sum
 
 _TAP_CYCLES = 2  # of finding one tap of a pixel
 
@@ -45,14 +45,14 @@ class AlongChannels(Plan):
             for length, _ in channels.lengths:
                 with b.when(b.compare("eq", channels.length(b, block), length)):
                     with b.loop(first, stop) as w:
-                        sources = crossed(*row_taps, right.taps(w, w - first))
-                        self._pixel(tensors, sources, (block, d, h, w), length)
+                        taps = crossed(*row_taps, right.taps(w, w - first))
+                        self._pixel(tensors, taps, (block, d, h, w), length)
 
     def _pixel(
-        self, tensors: RealTensors, sources: list[Source], place: Place, channels: int
+        self, tensors: RealTensors, taps: list[CrossedTap], place: Place, channels: int
     ) -> None:
         b, problem, (block, *pixel) = tensors.b, self.problem, place
-        inputs = [(tensors.src.shifted(block, 0, *at), weight) for at, weight in sources]
+        inputs = [(tensors.src.shifted(block, 0, *at), weight) for at, weight in taps]
         for c, strip in strips(b, self.shape, 0, channels):
             terms = [(problem.read(tensors, strip, x.at(0, c, 0, 0, 0)), w) for x, w in inputs]
             problem.write(tensors, strip, (block, c, *pixel), weighted_sum(b, terms))

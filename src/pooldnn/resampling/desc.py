@@ -67,7 +67,7 @@ class ResamplingDesc(RealDesc):
 
 
 class RatioResamplingDesc(ResamplingDesc):
-    """One whose scales are `output_size / size`, whatever those are. Internal: for open sizes."""
+    """A network's resize of open sizes, whose scales are `output_size / size`."""
 
 
 def axis_rule(desc: ResamplingDesc, axis: int) -> AxisRule:

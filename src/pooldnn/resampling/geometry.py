@@ -31,7 +31,7 @@ class NearestMode(StrEnum):
 
     @property
     def takes_ceiling(self) -> bool:
-        """The nearest pixel is the ceiling of the nudged position, or else its floor."""
+        """Whether the nearest pixel is the ceiling of the nudged position, and not its floor."""
         return self in (NearestMode.ceil, NearestMode.round_prefer_floor)
 
     def nudge(self, precision: DType) -> float:
@@ -39,7 +39,7 @@ class NearestMode(StrEnum):
         return {"round_prefer_floor": -half, "round_prefer_ceil": half}.get(self, 0.0)
 
     def pixels(self, positions: Array, precision: DType) -> Array:
-        """They may lie outside the input."""
+        """The pixel nearest to each position. It may lie outside the input."""
         nudged = positions.astype(np.float64) + self.nudge(precision)
         return np.asarray(np.ceil(nudged) if self.takes_ceiling else np.floor(nudged), np.intp)
 
@@ -76,7 +76,7 @@ class AxisMap:
     @classmethod
     @np.errstate(all="ignore")
     def in_f32(cls, size: int, out: int, coordinates: str, scale: float) -> AxisMap:
-        """With ONNX Runtime's roundings, which decide the nearest pixel where two nearly tie."""
+        """The map with ONNX Runtime's roundings, which decide between pixels that nearly tie."""
         f32 = np.float32
         axis = replace(cls.of(size, out, coordinates, float(f32(scale))), precision=DType.f32)
         if coordinates != Coordinates.half_pixel_symmetric:
@@ -88,7 +88,7 @@ class AxisMap:
         return self.size == self.out and (self.size == 1 or self.times == self.over)
 
     def position(self, outputs: Any) -> Any:
-        """`outputs` is an array, or a value of a kernel, of the type `arithmetic`."""
+        """Where outputs lie. They are an array or a kernel's value, of the type `arithmetic`."""
         return (outputs + self.centre) * self.times / self.over - self.centre + self.shift
 
     @np.errstate(all="ignore")

@@ -51,7 +51,7 @@ class Problem(RealProblem):
 
     @property
     def columns(self) -> Split:
-        """Into the parts of a row that one table serves."""
+        """A row of outputs, in the parts that one table serves."""
         return Split(self.axes[2].out, TABLE_OUTPUTS)
 
     @property
@@ -60,7 +60,7 @@ class Problem(RealProblem):
 
     @property
     def element(self) -> Type:
-        """Of what `read` gives."""
+        """The type that `read` gives."""
         return self.views[0].element if self.only_copies else self.real
 
     def read(self, tensors: RealTensors, strip: Strip, address: Value) -> Value:

@@ -18,7 +18,7 @@ from pooldnn.resampling.problem import CHANNELS, WIDTH, Problem
 from pooldnn.resampling.taps import (
     TABLE_OUTPUTS,
     TABLES_BYTES,
-    Source,
+    CrossedTap,
     Table,
     crossed,
     tables_for,
@@ -64,10 +64,8 @@ class AlongRows(Plan):
         deep, down, right = tables_for(b, problem.axes, problem.real)
         with self.work_items(b) as item:
             tensors, (part, c, d, band) = RealTensors(b, problem, item, WIDTH), item.coordinates
-            (left, stop), (top, bottom) = (
-                problem.columns.bounds(b, part),
-                self._rows.bounds(b, band),
-            )
+            left, stop = problem.columns.bounds(b, part)
+            top, bottom = self._rows.bounds(b, band)
             right.cover(left)
             low, high = right.span(left, stop)
             depth_taps = deep.taps(d)
@@ -81,11 +79,11 @@ class AlongRows(Plan):
                     problem.write(tensors, strip, (0, c, d, h, left + entry), x.to(problem.element))
 
     def _stage(
-        self, tensors: RealTensors, sources: list[Source], span: tuple[Int, Int, Int], row: Value
+        self, tensors: RealTensors, taps: list[CrossedTap], span: tuple[Int, Int, Int], row: Value
     ) -> None:
-        """`span` is the channel, the first column and the last."""
+        """Blend rows of src into `row`. `span` is the channel, the first column and the last."""
         b, problem, (c, low, high) = tensors.b, self.problem, span
-        inputs = [(tensors.src.shifted(0, c, *at, low), weight) for at, weight in sources]
+        inputs = [(tensors.src.shifted(0, c, *at, low), weight) for at, weight in taps]
         count = high - low + 1
         for w, strip in strips(b, self.shape, 0, count):
             terms = [(problem.read(tensors, strip, x.at(0, 0, 0, 0, w)), k) for x, k in inputs]
@@ -96,7 +94,7 @@ class AlongRows(Plan):
                 b.store(row.at(count + at, self.staged), last)
 
     def _picked(self, strip: Strip, table: Table, row: Value, output: Int, entry: Int) -> Value:
-        """`row` is where column 0 would be staged."""
+        """A vector of outputs, from their staged taps. `row` is where column 0 would lie."""
         b, staged = strip.b, self.staged
         if not table.axis.map_bits:
             return strip.padded.load(row.at(output, staged), staged)
@@ -140,7 +138,7 @@ class AlongRows(Plan):
 
 
 class Interleaved(AlongRows):
-    """The same for pictures, whose few channels lie in one run with the columns."""
+    """`AlongRows` for pictures, whose few channels lie in one run with the columns."""
 
     name = "interleaved"
 

@@ -95,7 +95,7 @@ class Tap(NamedTuple):
     weight: Value | int
 
 
-Source = tuple[list[Int], Value | int]  # a tap of several axes: its coordinates and weight
+CrossedTap = tuple[list[Int], Value | int]  # a tap of several axes: its coordinates and weight
 
 
 class Table:
@@ -135,7 +135,7 @@ class Table:
         return low, self.b.min(high, axis.size - 1)
 
     def taps(self, output: Int, entry: Int | None = None) -> list[Tap]:
-        """Give the `entry` if the table is known to hold it."""
+        """The taps of one output. Give its `entry` if the table is known to hold it."""
         entry = self.cover(output) if entry is None else entry
         index = self.first_tap(output, entry)
         if self.axis.taps == 1:
@@ -148,7 +148,7 @@ def tables_for(b: KernelBuilder, axes: Sequence[Sampling], real: Type) -> list[T
     return [Table(b, axis, number, real) for number, axis in enumerate(axes)]
 
 
-def crossed(*axes: Sequence[Tap]) -> list[Source]:
+def crossed(*axes: Sequence[Tap]) -> list[CrossedTap]:
     """Each combination of the taps of several axes."""
     return [
         ([tap.at for tap in taps], math.prod(tap.weight for tap in taps))
@@ -157,7 +157,7 @@ def crossed(*axes: Sequence[Tap]) -> list[Source]:
 
 
 def weighted_sum(b: VectorBuilder, terms: Iterable[tuple[Value, Value | int]]) -> Value:
-    """A lone term of weight 1 keeps its bits."""
+    """The sum of vectors times their weights. A lone term of weight 1 keeps its bits."""
     (x, weight), *rest = terms
     total = x * weight
     for x, weight in rest:

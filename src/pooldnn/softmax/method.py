@@ -12,7 +12,7 @@ from pooldnn.kernel.rows.problem import Method
 
 @dataclass(frozen=True)
 class Softmax(Method):
-    """src is read once. The maximum may skip NaN, which reaches every output through the sum."""
+    """It reads src once. The maximum may skip NaN, which reaches every output through the sum."""
 
     keeps, vector_cycles = True, 10
 
@@ -38,7 +38,7 @@ class Softmax(Method):
 
 
 def _logarithm_of_sum(rows: Rows, peak: Statistic) -> Statistic:
-    """One near 0 needs what would be lost beside the peak's 1, so the peaks are counted apart."""
+    """log Σ exp(x - peak). The peaks are counted apart, or their 1 would swallow a small rest."""
     b = rows.b
 
     def below_peak(piece: Piece) -> Value:

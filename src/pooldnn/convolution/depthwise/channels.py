@@ -40,8 +40,10 @@ _BLOCKS_AN_ITEM = 16
 
 
 def _paired(problem: Problem) -> Problem:
-    """Pixels that share a few sets of the cache evict each other's lines half read. Two registers
-    as one vector read more of a line at once."""
+    """The problem with two registers as one vector, if its pixels share a few sets of the cache.
+
+    Those evict each other's lines half read, and a longer vector reads more of a line at once.
+    """
     isa, collides = problem.isa, problem.collides(WIDTH, _COLLIDING_BYTES)
     if not (collides and problem.is_readable(CHANNELS)) or isa.vector_bytes >= CACHE_LINE:
         return problem
@@ -102,7 +104,7 @@ class AlongChannels(Sliding):
         return self.problem.lanes
 
     def pack(self, filters: Array) -> list[Array]:
-        """(vectors, taps, lanes). The last vector overlaps the one before, as in `pieces`."""
+        """The filters as (vectors, taps, lanes). The last vector overlaps, as in `pieces`."""
         by_channel, width = filters.reshape(self._channels.total, -1), self._channels.size
         if self.problem.isa.scalable:  # one vector of them all, to be cut into strips
             return [np.asarray(by_channel.T, self.problem.sums.numpy)]
@@ -127,7 +129,7 @@ class AlongChannels(Sliding):
         return Split(total, min(total, problem.lanes // problem.outputs * problem.outputs))
 
     def _prefetch(self, image: Image, output: tuple[Int, Int, Int], c: Int) -> None:
-        """The rows of src that the row before did not read, and dst."""
+        """Ask for the rows of src that the row before did not read, and dst."""
         (depth, height, axis), (d, h, w), lanes = self.problem.axes, output, self.problem.lanes
         for back in range(min(height.stride, height.kernel)):
             line = height.start(h) + (height.kernel - 1 - back) * height.dilation
@@ -136,7 +138,7 @@ class AlongChannels(Sliding):
         look_ahead(image.b, image.dst.shifted(0, *output), self.block, c, lanes, write=True)
 
     def _each_vector(self, b: KernelBuilder) -> Iterator[tuple[Int, Int, Strip]]:
-        """Its first channel, and where its weights begin."""
+        """Emit the body for each vector: its first channel, its first weight and its strip."""
         channels, each = self._channels, math.prod(self.problem.kernel) * self.problem.lanes
         if b.isa.scalable:
             yield from ((c, c, strip) for c, strip in strips(b, self.vector, 0, channels.total))
@@ -145,7 +147,7 @@ class AlongChannels(Sliding):
             yield c, (c + (channels.size - 1)) // channels.size * each, Strip(b, self.vector, width)
 
     def _inputs(self, strip: Strip, pixel: Tensor) -> Value:
-        """Each once for every output of its group."""
+        """A pixel's inputs, each once for every output of its group."""
         view, repeats = pixel.view, self.problem.outputs
         address, step = pixel.at(0, 0, 0, 0), view.strides[CHANNELS]
         if strip.shape.scalable:
@@ -204,8 +206,5 @@ class AlongChannels(Sliding):
                 first_tap = (kd * height.kernel + kh) * axis.kernel
                 row = image.src.shifted(c // problem.outputs, slab, line, start)
                 add_row(sums, row, image.filters.at(first_weight + first_tap * lanes, real), strip)
-            totals, outputs = (
-                enumerate(self.totals(b, sums)),
-                Outputs((c, d, h, w), CHANNELS, strip.length),
-            )
-            image.store({(0, 0, 0, i): x for i, x in totals}, outputs)
+            totals, outputs = self.totals(b, sums), Outputs((c, d, h, w), CHANNELS, strip.length)
+            image.store({(0, 0, 0, i): x for i, x in enumerate(totals)}, outputs)

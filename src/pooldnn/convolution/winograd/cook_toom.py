@@ -41,7 +41,7 @@ def _evaluation(points: tuple[Fraction, ...], length: int) -> Matrix:
 
 @cache
 def transforms(tile: int, taps: int, *, is_careful: bool = False) -> Transforms:
-    """Cook–Toom multiplies polynomials by evaluating and interpolating; this is its transpose.
+    """A tile's matrices: the transpose of Cook–Toom, which evaluates and then interpolates.
 
     Lagrange's denominators go to the weights, which are transformed only once.
     """
@@ -51,6 +51,5 @@ def transforms(tile: int, taps: int, *, is_careful: bool = False) -> Transforms:
     divisors = [math.prod(p - q for q in roots) for p, roots in zip(points, others, strict=True)]
     rows = zip(_evaluation(points, taps), [*divisors, 1], strict=True)
     weights = tuple(tuple(term / divisor for term in row) for row, divisor in rows)
-    return Transforms(
-        basis, weights, tuple(zip(*_evaluation(points, tile - taps + 1), strict=True))
-    )
+    output = tuple(zip(*_evaluation(points, tile - taps + 1), strict=True))
+    return Transforms(basis, weights, output)

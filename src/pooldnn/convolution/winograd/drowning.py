@@ -33,7 +33,7 @@ _SILENCE = 2.0**-48  # above the root of any energy that is all seeds
 
 
 def largest_factors(matrices: tuple[Matrix, Matrix]) -> Array:
-    """Of each point's product, in any output of a tile."""
+    """The largest factor of each point's product, in any output of a tile."""
     down, right = ([max(map(abs, point)) for point in zip(*m, strict=True)] for m in matrices)
     return np.array([[float(row * column) for column in right] for row in down])
 
@@ -83,9 +83,8 @@ class GroupOfChannels:
         loudest = b.var(0, self._vector)
         for c, strip in strips(b, self._vector, 0, self.count):
             energy = strip.padded.load(energies.at(c, self.element), self.element)
-            loudest.value = strip.over(
-                b.extreme_or_nan("max", energy, loudest.value), loudest.value
-            )
+            louder = b.extreme_or_nan("max", energy, loudest.value)
+            loudest.value = strip.over(louder, loudest.value)
         root = b.intrinsic("sqrt", across_lanes(b, "max", loudest.value))
         roundings = 2.5 + 0.7 * math.sqrt(self.terms)  # fitted to the largest errors of all tiles
         return (root - _SILENCE) * (roundings * 2.0**-24 / _TOLERANCE)

@@ -46,7 +46,7 @@ from pooldnn.core.window import round_up
 from pooldnn.kernel.plan import KernelBuilder, Refusal
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
-from pooldnn.kernel.tile import MatrixTile, Shape
+from pooldnn.kernel.tile import MatrixTile, WeightsShape
 from pooldnn.kernel.view import WIDTH
 
 _TRANSFORMED_BYTES = 192 << 10
@@ -88,7 +88,7 @@ class Winograd(ConvolutionPlan):
 
     @classmethod
     def variants(cls, problem: Problem) -> Iterable[Self] | Refusal:
-        shape = Shape(problem.outputs, 1, dealt_inputs(problem))
+        shape = WeightsShape(problem.outputs, 1, dealt_inputs(problem))
         tile = MatrixTile.best(problem.isa, problem.real, shape)
         return cls.around(problem, tile, WINOGRAD_UNITS)
 
@@ -294,9 +294,8 @@ class Winograd(ConvolutionPlan):
     def _multiply(self, image: Image, point: Int, panel: Panel, taps: Taps, tiles: Int) -> None:
         b, tile, real, pitch = image.b, self.panels.tile, self.problem.real, self._staged.pitch
         steps = tile.steps(self.inputs)
-        inputs = b.scratch.at(point * self._input_point_bytes).at(
-            panel.first_input * self.runs, real
-        )
+        matrix = b.scratch.at(point * self._input_point_bytes)
+        inputs = matrix.at(panel.first_input * self.runs, real)
         weights = image.filters.at(self._redo.weights_bytes + panel.number * self.panel_bytes)
         to = self._products(b).at(point * self._point_bytes(pitch)).at(panel.first_output, real)
         ahead = tile.following(b, weights.at(max(self.panel_bytes, _NEAREST_PREFETCH)), tiles)

@@ -54,12 +54,12 @@ class Redo:
 
     @property
     def taps(self) -> int:
-        """The plain matrices of packed weights."""
+        """How many plain matrices packed weights hold."""
         return self.down.dealt_kernel * self.right.dealt_kernel
 
     @property
     def weights_bytes(self) -> int:
-        """Of all those matrices."""
+        """The bytes of all the plain matrices."""
         panels = math.prod(self.panels.grid) * self.panels.per_item * self.taps
         return panels * self._steps * self.panels.tile.step_bytes
 
@@ -76,7 +76,7 @@ class Redo:
             count.value = count.value + 1
 
         def entry(index: Int) -> list[Value]:
-            """The last one fills a tile's spare rows."""
+            """A listed pixel. The last one fills a tile's spare rows."""
             first = listed.at(b.min(index, count.value - 1) * 2, I32)
             return [b.load(first.at(axis, I32), I32).to(I64) for axis in (0, 1)]
 
@@ -87,9 +87,8 @@ class Redo:
                 (h, w), window = entry(first + i), windows.at(i * self._window, self.problem.real)
                 self._gather(image, window, inputs, (d, top + h, left + w))
             to = [self.staged.at(sums, *entry(first + i)) for i in range(at_once)]
-            for panel in self.panels.of_group(
-                b, share.groups, share.panels, share.group, 0, self.taps
-            ):
+            group = share.groups, share.panels, share.group
+            for panel in self.panels.of_group(b, *group, 0, self.taps):
                 self._multiply(image, windows, share.phase, panel, to)
 
     def _gather(self, image: Image, window: Value, first_input: Int, pixel: Sequence[Int]) -> None:
@@ -139,7 +138,7 @@ class Redo:
 
     @property
     def _steps(self) -> int:
-        """Of one tap."""
+        """The matrix tile's steps for one tap."""
         return self.problem.kernel[0] * self.panels.tile.steps(self._inputs)
 
     @property
@@ -156,7 +155,7 @@ class Redo:
 
     @property
     def _window(self) -> int:
-        """The elements of one."""
+        """The elements of one pixel's window."""
         return self.down.taps * self.right.taps * self.problem.kernel[0] * self._inputs
 
 
@@ -171,9 +170,8 @@ def _each_real_tap(image: Image, pixel: Sequence[Int]) -> Iterator[tuple[list[In
             tap = loops.enter_context(b.loop(0, axis.kernel))
             if problem.transposed:
                 spread = b.value(output + axis.before - tap * axis.dilation, I64)
-                at = b.select(
-                    (spread >= 0) & (spread % axis.stride).eq(0), spread / axis.stride, -1
-                )
+                lands = (spread >= 0) & (spread % axis.stride).eq(0)
+                at = b.select(lands, spread / axis.stride, -1)
             else:
                 position = axis.start(output) + tap * axis.dilation
                 at = borders.source(b, problem.border, position, size)

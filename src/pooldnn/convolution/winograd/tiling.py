@@ -57,7 +57,7 @@ class Tiling:
 
     @property
     def taps(self) -> int:
-        """Of one phase or run."""
+        """The taps of one phase or run."""
         return ceil_div(self.axis.kernel, self.axis.stride)
 
     @property
@@ -66,7 +66,7 @@ class Tiling:
 
     @property
     def _cropped(self) -> int:
-        """A deconvolution's first position may begin in the cropped margin."""
+        """The outputs of a deconvolution's first position that lie in the cropped margin."""
         return self.axis.before % self.phases if self.transposed else 0
 
     @property
@@ -75,7 +75,7 @@ class Tiling:
         return ceil_div(axis.size + self._cropped, self.phases) if self.transposed else axis.out
 
     def input(self, position: Int) -> Int:
-        """The first that a position reads."""
+        """The first input that a position reads."""
         if self.transposed:
             return position + (self.axis.before // self.phases - self.taps + 1)
         return position * self.runs - self.axis.before
@@ -132,7 +132,7 @@ def dealt(filters: Array, down: Tiling, right: Tiling) -> Array:
 
 @np.errstate(all="ignore")
 def transform_weights(down: Tiling, right: Tiling, taps: Array) -> Array:
-    """From (H, W, others) to (phases × points, others)."""
+    """Transform taps of (H, W, others) into (phases × points, others)."""
     phases = []
     for p, rows in enumerate(down.weights_matrix()):
         for q, columns in enumerate(right.weights_matrix()):

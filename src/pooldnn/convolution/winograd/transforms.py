@@ -20,7 +20,7 @@ def _transform(
     matrices: tuple[Matrix, Matrix],
     load: Callable[[int, int], Value],
 ) -> Iterator[tuple[int, int, Value]]:
-    """`load` takes a row and a column. Each result is emitted as it is asked for."""
+    """Emit each transformed point as it is asked for. `load` takes a row and a column."""
     down, right = matrices
     halfway = []
     for j in range(len(right[0])):
@@ -32,7 +32,7 @@ def _transform(
 
 
 def _sum(b: VectorBuilder, terms: _Terms) -> Value:
-    """Starting from a term with factor 1, if there is one, saves a multiplication."""
+    """The sum of the terms. Starting from one with the factor 1 saves a multiplication."""
     (factor, total), *rest = sorted((t for t in terms if t[0]), key=lambda term: term[0] != 1)
     total = total * float(factor)
     for factor, x in rest:
@@ -44,7 +44,7 @@ def _sum(b: VectorBuilder, terms: _Terms) -> Value:
 
 
 def _by_parity(b: VectorBuilder, factors: Sequence[Fraction], values: Sequence[Value]) -> Value:
-    """The rows of points p and −p are the sum and the difference of the same two halves."""
+    """A dot product in even and odd halves, which the rows of points p and −p share."""
     terms, halves = list(zip(factors, values, strict=True)), []
     for half in terms[::2], terms[1::2]:
         if scale := next((factor for factor, _ in reversed(half) if factor), None):
@@ -53,7 +53,7 @@ def _by_parity(b: VectorBuilder, factors: Sequence[Fraction], values: Sequence[V
 
 
 def _by_pairs(b: VectorBuilder, factors: Sequence[Fraction], values: Sequence[Value]) -> Value:
-    """Every output uses either the sum or the difference of the products at p and −p."""
+    """A dot product over the sum or the difference of the products at p and −p."""
     terms = [(factors[i], values[i]) for i in {0, len(values) - 1}]
     for i in range(1, len(values) - 1, 2):
         x, y = values[i : i + 2]

@@ -20,6 +20,7 @@ from pooldnn.kernel.rows.passes import Piece, RowPlan, Rows, Statistic, Term
 from pooldnn.kernel.rows.problem import AXIS, ROWS, Problem
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
+from pooldnn.kernel.view import Place
 
 _MOST_ROWS, _ITEM_ELEMENTS = 256, 1 << 17  # so that a later pass finds them cached
 _FEWEST_ROWS_KEPT, _FEWEST_ROWS = 16, 64
@@ -41,18 +42,15 @@ class Across(RowPlan):
         if problem.is_axis_blocked:
             return "It takes no blocked channels as the axis."
         if problem.block:
-            return cls(
-                problem,
-                problem.shape(min(problem.block, problem.rows)),
-                Split(problem.rows, problem.block),
-            )
+            shape = problem.shape(min(problem.block, problem.rows))
+            return cls(problem, shape, Split(problem.rows, problem.block))
         fewest = _FEWEST_ROWS_KEPT if problem.method.keeps else _FEWEST_ROWS
         fitting = _ITEM_ELEMENTS // (problem.length * math.prod(problem.outer))
         unit = math.lcm(problem.method.group, _FEWEST_ROWS_KEPT)
         most = round_up(least(greatest(fitting, fewest), _MOST_ROWS), unit)
         rows = Split(problem.rows, RunTime(least(most, problem.rows)))
-        is_few = not isinstance(+problem.rows, int) or problem.rows >= _FEWEST_ROWS_KEPT
-        return cls(problem, problem.shape(LIMIT if is_few else typical(problem.rows)), rows)
+        are_many = not isinstance(+problem.rows, int) or problem.rows >= _FEWEST_ROWS_KEPT
+        return cls(problem, problem.shape(LIMIT if are_many else typical(problem.rows)), rows)
 
     def passes(self, b: KernelBuilder, item: Item) -> Rows:
         return AcrossRows(b, self, item)
@@ -112,9 +110,8 @@ class AcrossRows(Rows):
 
     def _fill(self, totals: Statistic, number: float) -> None:
         for row, strip in strips(self.b, self.plan.shape, 0, self.count):
-            strip.padded.store(
-                totals.of(row), self.b.constant(totals.element.like(strip.shape), number)
-            )
+            x = self.b.constant(totals.element.like(strip.shape), number)
+            strip.padded.store(totals.of(row), x)
 
     def _chunks(self) -> Iterator[tuple[Int, Strip, Any]]:
         """Emit the body for each strip of rows and chunk of steps, with a loop over those steps."""
@@ -131,5 +128,5 @@ class AcrossRows(Rows):
             yield Piece(self, strip, self.place(outer, at, row), row, slot)
 
 
-def _ahead(place: Any) -> list[Int]:
+def _ahead(place: Place) -> list[Int]:
     return [*place[:AXIS], place[AXIS] + _CHUNK, place[ROWS]]

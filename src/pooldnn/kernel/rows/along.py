@@ -40,9 +40,8 @@ class Along(RowPlan):
         if problem.method.needs_whole_rows:
             return "It would have to combine a row's lanes."
         length, group = problem.length, problem.method.group
-        count = least(
-            greatest(_ITEM_ELEMENTS // (length * math.prod(problem.outer)), 1), _ITEM_ROWS
-        )
+        fitting = _ITEM_ELEMENTS // (length * math.prod(problem.outer))
+        count = least(greatest(fitting, 1), _ITEM_ROWS)
         rows = Split(problem.rows, RunTime(round_up(count, group)))
         run = min(problem.block or length, length) if type(length) is int else LIMIT
         is_long = typical(length) >= _LONG_RUN and not problem.block
@@ -54,9 +53,9 @@ class Along(RowPlan):
     @property
     def run_slots(self) -> int:
         length, block, lanes = self.problem.length, self.problem.block, self.shape.lanes
-        return (
-            ceil_div(length, block) * round_up(block, lanes) if block else round_up(length, lanes)
-        )
+        if block:
+            return ceil_div(length, block) * round_up(block, lanes)
+        return round_up(length, lanes)
 
     @property
     def slots(self) -> int:
@@ -65,9 +64,8 @@ class Along(RowPlan):
     @property
     def cycles(self) -> float:
         problem, lanes = self.problem, least_lanes(self.problem.isa, self.problem.shape(LIMIT))
-        each = problem.method.vector_cycles + problem.access_cycles(
-            AXIS, min(lanes, problem.length)
-        )
+        moving = problem.access_cycles(AXIS, min(lanes, problem.length))
+        each = problem.method.vector_cycles + moving
         vectors = math.prod(problem.outer) * ceil_div(problem.length, lanes)
         return problem.rows * (_ROW_CYCLES + vectors * each)
 

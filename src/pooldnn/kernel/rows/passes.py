@@ -53,7 +53,7 @@ class RowPlan(Plan):
     @property
     @abstractmethod
     def slots(self) -> int:
-        """The numbers that a method would keep."""
+        """How many numbers a method would keep for one item."""
 
     @property
     def scratch_bytes(self) -> int:
@@ -94,7 +94,7 @@ class Piece:
         return first + self.strip.lane_numbers(I32) if self.rows.along == AXIS else first
 
     def keep(self, x: Value) -> Value:
-        """Put it aside for the next pass, and give it back."""
+        """Put a vector aside for the next pass, and give it back."""
         self.strip.padded.store(self.rows.kept.of(self.slot), x)
         return x
 
@@ -103,7 +103,7 @@ class Piece:
         return self.strip.padded.load(self.rows.kept.of(self.slot), self.rows.element)
 
     def __getitem__(self, statistic: Statistic) -> Value:
-        """That of each lane's row."""
+        """The statistic of each lane's row."""
         step = int(self.rows.along == ROWS)
         return self.strip.padded.load(statistic.of(self.row), statistic.element, step)
 
@@ -123,9 +123,8 @@ class Rows(ABC):
         self.summed = F64 if is_wide else self.element
         own = 2 + self.problem.operand_count
         self._inputs = [item.tensors[0], *item.tensors[own:]]
-        self.tensors = RealTensors(
-            b, self.problem, item._replace(tensors=item.tensors[:own]), self.along
-        )
+        without_inputs = item._replace(tensors=item.tensors[:own])
+        self.tensors = RealTensors(b, self.problem, without_inputs, self.along)
         self._free = iter(range(_MOST_STATISTICS))
         self.kept = Statistic(b.scratch.at(_MOST_STATISTICS * plan.statistic_bytes), self.element)
 
@@ -135,9 +134,8 @@ class Rows(ABC):
     def size(self) -> Value:
         """The elements that one statistic covers, in f64."""
         problem = self.problem
-        return self.b.value(
-            math.prod(problem.outer) * problem.length * problem.method.group, I64
-        ).to(F64)
+        elements = math.prod(problem.outer) * problem.length * problem.method.group
+        return self.b.value(elements, I64).to(F64)
 
     def fold(self, operation: str, element: Type, term: Term) -> Statistic:
         """The `add`, `mul`, `max` or `min` of each row. A `peak` is a `max` that may skip NaN."""
@@ -159,10 +157,10 @@ class Rows(ABC):
 
     @abstractmethod
     def write(self, result: Term) -> None:
-        """A result for each element."""
+        """Write a result for each element."""
 
     def write_statistic(self, statistic: Statistic) -> None:
-        """One result for each row."""
+        """Write one result for each row."""
         dst = self.tensors.dst
         across = Destination(dst.stage, dst.tensor, dst.operands, ROWS)
         for row, strip in self._each_strip_of_rows():
@@ -178,7 +176,7 @@ class Rows(ABC):
         return Statistic(self.b.scratch.at(next(self._free) * self.plan.statistic_bytes), element)
 
     def place(self, outer: Sequence[Int], at: Int, row: Int) -> Place:
-        """Of an element in a row of the item."""
+        """The place of an element in a row of the item."""
         if self.problem.block and not self.problem.is_axis_blocked:
             return self.part, *outer, at, row
         return 0, *outer, at, self.part * self.plan.rows.size + row
@@ -203,7 +201,7 @@ class Rows(ABC):
         return to_float(self.b, x, prologue.dtype, self.element) if self.element.is_float else x
 
     def store(self, dst: Destination, strip: Strip, place: Place, y: Value) -> None:
-        """Integers are exact, and meet no output stage."""
+        """Store results. Integers are exact, and meet no output stage."""
         if y.type.is_float:
             dst.store(strip, place, y.to(self.problem.real))
         else:
@@ -211,9 +209,8 @@ class Rows(ABC):
 
     def _each_strip_of_rows(self) -> Iterator[tuple[Int, Strip]]:
         size = self.plan.rows.size
-        return strips(
-            self.b, self.problem.shape(size if isinstance(size, int) else _ROOM), 0, self.count
-        )
+        shape = self.problem.shape(size if isinstance(size, int) else _ROOM)
+        return strips(self.b, shape, 0, self.count)
 
     def _join_groups(self, fold: Fold, totals: Statistic, group: int) -> None:
         b = self.b

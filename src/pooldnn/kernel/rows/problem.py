@@ -38,7 +38,7 @@ class Method(ABC):
 
     @property
     def group(self) -> int:
-        """So many adjacent channels share their statistics."""
+        """How many adjacent channels share their statistics."""
         return 1
 
     @property
@@ -48,12 +48,12 @@ class Method(ABC):
 
     @abstractmethod
     def emit(self, rows: Any) -> None:
-        """Its passes, over one work item's `Rows`."""
+        """Emit its passes, over one work item's `Rows`."""
 
 
 @dataclass(frozen=True)
 class Problem(RealProblem):
-    """Of the other axes, the rows are the one that is closest in src, or else the channels."""
+    """Planes of rows. Rows follow each other on the channels, or on src's closest free axis."""
 
     method: Method
     prologue: Formula | None  # makes each element, of src and of the views after the operands
@@ -66,11 +66,10 @@ class Problem(RealProblem):
 
     @classmethod
     def of(cls, desc: RealDesc, isa: Isa, method: Method, axes: Collection[int]) -> Problem:
-        """`axes` are those of a row."""
+        """The problem whose rows span these `axes`."""
         tensors, block, dims = tensors_of(desc), block_of(desc), desc.src.dims
-        *strides, blocks = zip(
-            *(blocked_strides(md, block) for md in tensors.values()), strict=True
-        )
+        by_tensor = (blocked_strides(md, block) for md in tensors.values())
+        *strides, blocks = zip(*by_tensor, strict=True)
         others = {i: Dim(n, strides[i]) for i, n in enumerate(dims)}
         channels = [others.pop(1)] if block or method.group > 1 else []
         own = [others.pop(axis) for axis in axes if axis in others]
@@ -118,7 +117,7 @@ class Problem(RealProblem):
         return F32 if is_half else storage(self.prologue.dtype)
 
     def shape(self, count: int, vectors: int = 1) -> Type:
-        """Of strips over so many elements. Scalable ones leave room for sums in f64."""
+        """The vector for strips over so many elements. Scalable ones leave room for sums in f64."""
         if self.isa.scalable:
             return shape_for(self.isa, F64.size, count)
         one = shape_for(self.isa, max(self.element.size, F32.size), count)
