@@ -212,7 +212,7 @@ def sums_dtype(desc: BaseConvolutionDesc) -> DType:
 
 
 def padding_mode_of(desc: BaseConvolutionDesc) -> PaddingMode:
-    """Its padding mode, or constant if it has no padding."""
+    """The padding mode, or constant where there is no padding."""
     if isinstance(desc, ConvolutionDesc) and any(a.before or a.after for a in axes_of(desc)):
         return desc.padding_mode
     return PaddingMode.constant

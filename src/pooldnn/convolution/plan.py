@@ -45,4 +45,4 @@ class ConvolutionPlan(Plan):
 
     @abstractmethod
     def pack(self, filters: Array) -> Sequence[Part]:
-        """From (groups, outputs, inputs, D, H, W) to arrays whose C order the kernel reads."""
+        """Make filters of (groups, outputs, inputs, D, H, W) into arrays read in C order."""

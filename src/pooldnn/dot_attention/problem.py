@@ -110,7 +110,7 @@ class Problem:
 
 
 def _by_group(desc: AttentionDesc, md: MemoryDesc, group: int) -> list[int]:
-    """Its strides, with the heads as two axes: the groups, and the heads of one."""
+    """A tensor's strides, with the heads as two axes: the groups, and the heads of one."""
     strides = moving_strides(md)
     if len(strides) == 2:
         return strides

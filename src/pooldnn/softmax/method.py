@@ -12,7 +12,7 @@ from pooldnn.kernel.rows.problem import Method
 
 @dataclass(frozen=True)
 class Softmax(Method):
-    """It reads src once. The maximum may skip NaN, which reaches every output through the sum."""
+    """Passes that read src once. The maximum may skip NaN, which the sum spreads to all."""
 
     keeps, vector_cycles = True, 10
 

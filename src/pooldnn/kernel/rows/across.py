@@ -97,7 +97,7 @@ class AcrossRows(Rows):
                 self.tensors.zero_padding(self.place(outer, at, 0), is_last)
 
     def write_running_sums(self, *, exclusive: bool) -> None:
-        """For each element the sum of its row up to it, or if `exclusive` up to the one before."""
+        """Write the sum of each element's row up to it, or if `exclusive` up to the one before."""
         element = F64 if self.element.is_float else self.element
         self._fill(totals := self.new_statistic(element), 0)
         for row, strip, steps in self._chunks():
