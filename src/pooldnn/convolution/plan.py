@@ -25,7 +25,7 @@ class ConvolutionPlan(Plan):
     @classmethod
     @abstractmethod
     def variants(cls, problem: Problem) -> Iterable[Self] | Refusal:
-        """The same strategy with different tiles."""
+        """The strategy's plans, one for each tile that is worth weighing."""
 
     @classmethod
     def of(cls, problem: Problem) -> Self | Refusal:
@@ -45,4 +45,4 @@ class ConvolutionPlan(Plan):
 
     @abstractmethod
     def pack(self, filters: Array) -> Sequence[Part]:
-        """From (groups, outputs, inputs, D, H, W) to arrays whose C order the kernel reads."""
+        """Make filters of (groups, outputs, inputs, D, H, W) into arrays read in C order."""
