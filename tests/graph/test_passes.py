@@ -294,3 +294,10 @@ def test_wide_tensors_run_in_bands_with_the_same_bits(t, kernel, stride, height)
 def test_a_wide_tensor_that_another_reads_is_made_whole(t):
     t.output(*inverted_residual(t, t.input(1, 8, 90, 90), 3, 2))
     assert t.nodes() == ["Convolution+relu", "Convolution", "Convolution"]
+
+
+def test_a_wide_tensor_that_its_reader_also_adds_is_made_whole(t):
+    wide = t.conv(t.input(1, 8, 90, 90), 48)
+    y = t.binary("add", t.conv(wide, 48, 3, 1, groups=48), wide)
+    t.output(y).check(dnn.Engine(isa="any", threads=1))
+    assert t.nodes() == ["Convolution", "Convolution+add"]

@@ -31,7 +31,8 @@ def run_in_bands(program: Program, settings: Settings) -> Program:
         return program
     readers, chains = program.readers(), dict[Value, list[Node]]()
     for node in filter(_is_light, program.nodes):
-        goes_on = readers[node.src] == 1 and typical(node.src.nbytes) > _WIDE_BYTES
+        is_private = readers[node.src] == 1 and node.src not in operands_of(node)
+        goes_on = is_private and typical(node.src.nbytes) > _WIDE_BYTES
         chains[node.output] = chain = chains.pop(node.src, []) if goes_on else []
         chain.append(node)
     banded = {
