@@ -8,6 +8,7 @@ import pytest
 import pooldnn as dnn
 from pooldnn.core.dtypes import DType
 from pooldnn.core.formula import select
+from pooldnn.graph.operators import curves
 from pooldnn.graph.operators.elementwise import mapped
 from tools.fuzz.running import ISAS, engine_for
 
@@ -83,3 +84,11 @@ def test_floats_compare_and_are_cut_toward_zero(isa):
     }
     for name, wanted in expected.items():
         np.testing.assert_array_equal(got[name], wanted, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_inverse_hyperbolic_functions_of_the_largest_numbers(dtype):
+    numbers = np.array([1, 2, 2.0**59, 2.0**61, np.finfo(dtype).max, np.inf], dtype)
+    _, found = results("any", {"asinh": curves.asinh, "acosh": curves.acosh}, numbers)
+    np.testing.assert_allclose(found["asinh"], np.arcsinh(numbers), 4 * np.finfo(dtype).eps)
+    np.testing.assert_allclose(found["acosh"], np.arccosh(numbers), 4 * np.finfo(dtype).eps)

@@ -11,6 +11,9 @@ from twins import torch
 
 import pooldnn as dnn
 from pooldnn.graph.graph import program_of_graph
+from pooldnn.graph.ir import descriptors
+from pooldnn.graph.ir.kernels import descriptor_fields
+from pooldnn.graph.network import steps_of
 
 
 @pytest.fixture
@@ -183,3 +186,50 @@ def test_a_users_step_runs_between_generated_ones(t):
     y = t.pool(t.conv(t.input(1, 3, 6, 6), 8), "max", 1, 2)
     net = t.output(t.conv(y, 4)).check(engine)
     assert "halving:python" in net.explain().splitlines()[2]
+
+
+def alone(desc, engine, **tensors):
+    graph = dnn.Graph()
+    graph.output("y", graph.add(desc, graph.input("x", desc.src_desc), **tensors))
+    return dnn.Network(graph, engine)
+
+
+def test_an_op_holds_every_field_of_its_descriptor():
+    elsewhere = {"src", "dst", "attr", "format_version", "prop", "fault", "complaint", "mask"}
+    for desc, op in descriptors._OPS.items():
+        assert desc.model_fields.keys() <= {*descriptor_fields(op), *op.other_tensors, *elsewhere}
+
+
+def test_a_quantile_is_no_median(plain):
+    src = dnn.MemoryDesc((1, 1, 5), "f32", "ncw")
+    net = alone(dnn.PoolingDesc(alg="median", src=src, kernel=5, quantile=0.25), plain)
+    assert net(np.float32([[[4, 0, 3, 1, 2]]])).item() == 1
+
+
+def test_float_weights_between_quantized_bytes(plain):
+    src = dnn.MemoryDesc((1, 1, 2), "u8", "ncw")
+    attr = dnn.Attributes(src_quant=dnn.Quantization(2, 1), dst_quant=dnn.Quantization(0.5, 3))
+    desc = dnn.ConvolutionDesc(
+        src=src, dst=src, out_channels=1, kernel=1, weights_dtype="f32", attr=attr
+    )
+    net = alone(desc, plain, weights=np.float32([[[1.5]]]), bias=np.float32([4]))
+    assert net(np.uint8([[[1, 11]]])).tolist() == [[[19, 79]]]  # the bias is in src's units
+
+
+@pytest.mark.parametrize(("dims", "tag"), [((3, 4), "nc"), ((1, 3, 4), "ncw")])
+def test_a_product_with_packed_weights_keeps_its_precision(plain, dims, tag):
+    src, weights = (
+        dnn.MemoryDesc(dims, "f32", tag),
+        dnn.MemoryDesc((*dims[:-2], 4, 2), "f32", "any"),
+    )
+    desc = dnn.MatMulDesc(src=src, weights=weights, attr=dnn.Attributes(precision="fast"))
+    net = alone(desc, plain, weights=np.ones(weights.dims, np.float32))
+    assert "fast" in [getattr(step.op, "precision", None) for step in steps_of(net)]
+
+
+def test_an_input_that_no_array_can_be_is_refused():
+    graph = dnn.Graph()
+    x = graph.input("x", (1 << 40, 1 << 40), "f32")
+    graph.output("y", graph.slice(graph.slice(x, 0, -2, None), 1, 0, 2))
+    with pytest.raises(dnn.Error, match="'x' is too large"):
+        dnn.Network(graph)

@@ -128,7 +128,7 @@ class Graph:
         if bias and bias.shape != desc.weights.dims[-1:]:
             raise invalid("bias", bias, f"needs one number for each of {weights.shape[-1]} columns")
         src, *operands = inputs
-        y = matmul(self._builder, src, weights, bias, wide=True)
+        y = matmul(self._builder, src, weights, bias, wide=True, precision=op.precision)
         result = Argument(0, y.dtype).cast(stage_of(desc).real)
         return with_leader(self._builder, op.formula.with_arguments({0: result}), [y, *operands])
 

@@ -44,8 +44,9 @@ class Port:
         self._dims, self._dtype = value.shape, value.dtype.numpy
         self._shape = md.shape if md else value.shape
         self.nbytes = md.nbytes if md else value.nbytes
-        if not self.nbytes and math.prod(filter(None, self._shape)) * value.dtype.size >= 2**63:
-            raise OutOfMemory(f"{quoted(name)} is empty, but its shape {self._shape} overflows")
+        if math.prod(filter(None, self._shape)) * value.dtype.size >= 2**63:
+            kind = "is too large:" if self.nbytes else "is empty, but"
+            raise OutOfMemory(f"{quoted(name)} {kind} its shape {self._shape} overflows")
         self.new: Callable[[], Array] = partial(np.empty, self._shape, self._dtype)
         steps = dense_strides(self._shape)
         self._strides: tuple[int, ...] | None = tuple(n * value.dtype.size for n in steps)

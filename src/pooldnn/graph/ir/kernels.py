@@ -190,6 +190,7 @@ class Pool(Windowed):
     min_count: int = 1
     fill_value: float | None = None
     ddof: int = 0
+    quantile: float = 0.5
 
     @property
     def has_gaps(self) -> bool:

@@ -8,6 +8,7 @@ from pooldnn.core.formula import Constant, Formula, select
 
 _EIGHTH_TURN = math.tan(math.pi / 8)
 _ATAN_TERMS = 9  # of its series, which is then exact in f32 up to `_EIGHTH_TURN`
+_HUGE = 2.0**60  # adding 1 changes nothing, even in f64
 
 
 def atan(x: Formula) -> Formula:
@@ -49,11 +50,13 @@ def sinh(x: Formula) -> Formula:
 def asinh(x: Formula) -> Formula:
     size = x.then("abs")
     inverse = size.then("pow", -1)
-    return _signed_as(x, _log1p(size + size / ((inverse * inverse + 1).then("sqrt") + inverse)))
+    return _signed_as(
+        x, _log1p_of_sum(size, size / ((inverse * inverse + 1).then("sqrt") + inverse))
+    )
 
 
 def acosh(x: Formula) -> Formula:
-    return _log1p(x - 1 + (x - 1).then("sqrt") * (x + 1).then("sqrt"))
+    return _log1p_of_sum(x - 1, (x - 1).then("sqrt") * (x + 1).then("sqrt"))
 
 
 def atanh(x: Formula) -> Formula:
@@ -66,6 +69,13 @@ def _log1p(x: Formula) -> Formula:
     logarithm, added = (x + 1).then("log"), x + 1 - 1
     mended = select(added.then("equal", x), logarithm, logarithm * (x / added))
     return select(added.then("equal", 0), x, mended)
+
+
+def _log1p_of_sum(x: Formula, y: Formula) -> Formula:
+    """`log(1 + x + y)`, for a y that equals x where that is so large that the sum may overflow."""
+    is_huge = Constant.of(_HUGE, x.dtype).then("less", x)
+    doubling = select(is_huge, Constant.of(math.log(2), x.dtype), Constant.of(0, x.dtype))
+    return _log1p(select(is_huge, x, x + y)) + doubling
 
 
 def _signed_as(x: Formula, size: Formula) -> Formula:

@@ -10,6 +10,7 @@ from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.formula import Formula
 from pooldnn.core.layouts import DESCRIBED_RANKS
 from pooldnn.core.matrices import batch_of
+from pooldnn.core.precision import Precision
 from pooldnn.core.symbols import same
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.kernels import Convolution, InnerProduct
@@ -27,6 +28,7 @@ def matmul(
     bias: Value | None = None,
     *,
     wide: bool = False,
+    precision: Precision = Precision.full,
     **fields: Any,
 ) -> Value:
     """`a @ b` as in NumPy. A bias is a constant vector, and goes with a constant matrix b.
@@ -40,14 +42,13 @@ def matmul(
     packed = blocks.along(b, 0) if a.dtype != DType.f64 else None
     if packed or not is_matrix or len(fixed.shape) > max(2, len(x.shape)):
         dtype = computed_in(a) if wide or bias else a.dtype
-        y = (
-            blocks.multiplied(graph, a, packed, dtype, **fields)
-            if packed
-            else _product(graph, a, b, dtype)
-        )
-        return (
-            mapped(graph, Formula.__add__, y, bias, dtype=dtype if wide else a.dtype) if bias else y
-        )
+        if packed:
+            y = blocks.multiplied(graph, a, packed, dtype, precision=precision, **fields)
+        else:
+            y = _product(graph, a, b, dtype=dtype, precision=precision)
+        if bias:
+            y = mapped(graph, Formula.__add__, y, bias, dtype=dtype if wide else a.dtype)
+        return y
     is_vector = len(fixed.shape) == 1
     weights = views.reshape(graph, fixed, (1, *fixed.shape)[-2:])
     weights = views.transpose(graph, weights, (1, 0)) if fixed is b and not is_vector else weights
@@ -55,7 +56,8 @@ def matmul(
         raise InvalidArguments(f"the shapes {a.shape} and {b.shape} do not multiply")
     axis = views.axis_of(x, axis)
     x = views.with_extent(graph, x, axis, weights.shape[1])
-    y = _layer(graph, x, weights, bias, axis, computed_in(x) if wide else x.dtype)
+    dtype = computed_in(x) if wide else x.dtype
+    y = _layer(graph, x, weights, bias, axis, dtype=dtype, precision=precision)
     return views.reshape(graph, y, y.shape[:axis] + y.shape[axis + 1 :]) if is_vector else y
 
 
@@ -77,8 +79,8 @@ def multiply_add(
     return mapped(graph, finished, y, *terms, dtype=a.dtype)
 
 
-def _product(graph: Builder, a: Value, b: Value, dtype: DType) -> Value:
-    """Of two tensors as they lie."""
+def _product(graph: Builder, a: Value, b: Value, **fields: Any) -> Value:
+    """`a @ b` as a `MatMul`, which packs neither of them."""
     if a.shape[-1] != b.shape[max(-2, -len(b.shape))]:
         raise InvalidArguments(f"the shapes {a.shape} and {b.shape} do not multiply")
     right = b if b.shape[1:] else views.reshape(graph, b, (*b.shape, 1))
@@ -87,30 +89,28 @@ def _product(graph: Builder, a: Value, b: Value, dtype: DType) -> Value:
     if len(batch) + 2 not in DESCRIBED_RANKS:
         wholes = (views.expand(graph, x, batch + x.shape[-2:]) for x in factors)
         factors = [views.reshape(graph, x, (prod(batch), *x.shape[-2:])) for x in wholes]
-    y = windowed(graph, MatMul, *factors, dtype=dtype)
+    y = windowed(graph, MatMul, *factors, **fields)
     return views.reshape(graph, y, batch + a.shape[-2:-1] + b.shape[1:][-1:])
 
 
 def _layer(
-    graph: Builder, x: Value, weights: Value, bias: Value | None, axis: int, dtype: DType
+    graph: Builder, x: Value, weights: Value, bias: Value | None, axis: int, **fields: Any
 ) -> Value:
     """A fully connected layer along one axis. `weights` is (outputs, inputs)."""
     outputs, whole = weights.shape[0], views.unreshaped(graph, x)
-    if axis == len(x.shape) - 1 < len(whole.shape) - 1 < DESCRIBED_RANKS[-1] and same(
-        whole.shape[-1], x.shape[-1]
-    ):
+    was_merged = len(x.shape) < len(whole.shape) <= DESCRIBED_RANKS[-1]
+    if was_merged and axis == len(x.shape) - 1 and same(whole.shape[-1], x.shape[-1]):
         # PyTorch merges the rows for a product, and splits them again before the next map.
-        y = _layer(graph, whole, weights, bias, len(whole.shape) - 1, dtype)
+        y = _layer(graph, whole, weights, bias, len(whole.shape) - 1, **fields)
         return views.reshape(graph, y, (*x.shape[:-1], outputs))
-    if (
-        len(x.shape) in DESCRIBED_RANKS[1:]
-    ):  # as a convolution, it keeps the pixels apart for what follows
+    if len(x.shape) in DESCRIBED_RANKS[1:]:
+        # As a convolution, it keeps the pixels apart for what follows.
         filters = views.reshape(graph, weights, weights.shape + (1,) * (len(x.shape) - 2))
         image = views.move_axis(graph, x, axis, 1)
         if all(extent > 0 for extent in image.shape[2:]):
-            y = convolve(graph, Convolution, image, filters, bias, dtype=dtype)
+            y = convolve(graph, Convolution, image, filters, bias, **fields)
             return views.move_axis(graph, y, 1, axis)
     x, bias = views.move_axis(graph, x, axis, -1), bias or views.zeros(outputs, weights)
     rows = views.reshape(graph, x, (prod(x.shape[:-1]), x.shape[-1]))
-    y = windowed(graph, InnerProduct, rows, weights, bias, out_channels=outputs, dtype=dtype)
+    y = windowed(graph, InnerProduct, rows, weights, bias, out_channels=outputs, **fields)
     return views.move_axis(graph, views.reshape(graph, y, (*x.shape[:-1], outputs)), -1, axis)

@@ -115,7 +115,7 @@ def _into_units(op: Layer, formula: Formula) -> tuple[Layer, Formula]:
     if slope > 0 and not shift:
         factor, formula = slope, formula.rewritten(lambda term: result if term == first else None)
     src = _scaled(op.src_quant or UNQUANTIZED, factor)
-    if not isinstance(op, Layer):
+    if not isinstance(op, Layer) or getattr(op, "weights_dtype", None):  # floats have no scale
         return replace(op, src_quant=src), formula
     weights = _scaled(op.weights_quant or UNQUANTIZED, src.scale)
     return replace(op, src_quant=Quantization(1.0, src.zero_point), weights_quant=weights), formula
