@@ -233,3 +233,18 @@ def test_an_input_that_no_array_can_be_is_refused():
     graph.output("y", graph.slice(graph.slice(x, 0, -2, None), 1, 0, 2))
     with pytest.raises(dnn.Error, match="'x' is too large"):
         dnn.Network(graph)
+
+
+def test_a_shift_after_float_weights_on_quantized_bytes(plain):
+    graph, src = dnn.Graph(), dnn.MemoryDesc((1, 1, 2), "u8", "ncw")
+    dst, attr = (
+        dnn.MemoryDesc(src.dims, "f32", "ncw"),
+        dnn.Attributes(src_quant=dnn.Quantization(2)),
+    )
+    desc = dnn.ConvolutionDesc(
+        src=src, dst=dst, out_channels=1, kernel=1, weights_dtype="f32", attr=attr
+    )
+    y = graph.add(desc, graph.input("x", src), weights=np.float32([[[1.5]]]))
+    line = dnn.Attributes(post_ops=[dnn.post_op.linear(3, 5)])
+    graph.output("y", graph.add(dnn.EltwiseDesc(dst, attr=line), y))
+    assert dnn.Network(graph, plain)(np.uint8([[[0, 10]]])).tolist() == [[[5, 95]]]

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from pooldnn.core.attributes import UNQUANTIZED
 from pooldnn.core.dtypes import Array
 from pooldnn.core.formula import Argument, Formula
 from pooldnn.core.functions import COMPARISONS
@@ -80,11 +81,12 @@ def _folded(layer: Node, affine: Affine) -> list[Value] | None:
     if not is_by_channel or weights.dtype != dtype or not weights.size:
         return None
     scale, shift = (np.broadcast_to(part.ravel(), len(bias)) for part in numbers)
+    unit = np.float64((layer.op.src_quant or UNQUANTIZED).scale)  # of the sums, and so of the bias
     try:
         # A weight that became infinite or zero would make NaN of what was none.
         with np.errstate(over="raise", under="raise", invalid="raise"):
             scaled = _scaled(layer, weights, scale.astype(dtype))
-            shifted = (bias * scale + shift).astype(dtype)
+            shifted = (bias * scale + shift / unit).astype(dtype)
     except FloatingPointError:
         return None
     if max(np.abs(bias).max(), np.abs(shifted).max()) > _LARGEST_BIAS:
