@@ -24,9 +24,8 @@ def checker_files(
 ) -> dict[str, bytes]:
     """`main.c`, and the file that it reads. The network's inputs and outputs are dense."""
     values = [port.value for port in network.inputs + network.outputs]
-    coarsest = min(
-        (_coarsest_bytes(each.packed.step) for each in network.timetable.steps), default=0
-    )
+    steps = (each.packed.step for each in network.timetable.steps)
+    coarsest = min(map(_coarsest_bytes, steps), default=0)
     elements = (
         f"    if (tensor == {index}) return {_element(value.dtype)};"
         for index, value in enumerate(values)

@@ -31,7 +31,7 @@ _OUT_OF_RANGE = (
 )
 
 
-class Weights:
+class JoinedWeights:
     """All that steps read by its address: constants, and what is made from sizes."""
 
     def __init__(self, arrays: list[Array]) -> None:
@@ -51,7 +51,7 @@ class ExportedNetwork:
         instance = instance_of(network)
         self.name, self.timetable = name, instance.timetable
         self.inputs, self.outputs = instance.inputs, instance.outputs
-        self.weights = Weights(self.timetable.allocations)
+        self.weights = JoinedWeights(self.timetable.allocations)
         self._programs = list(map(_program, self.timetable.steps))
         self.isa = _least_isa(network, self._programs)
         self.shared_bytes = round_up(max(1, self.timetable.arena_bytes), ALIGNMENT)

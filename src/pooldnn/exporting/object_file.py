@@ -62,9 +62,8 @@ class ObjectFile:
         functions = [*entries, *self._kernels.values()]
         if any("@llvm.memset" in line for b in functions for line in b.declarations):
             functions.append(_memset())
-        before, marker, after = llvm.object_code(module(*functions), self._isa).partition(
-            self._marker
-        )
+        code = llvm.object_code(module(*functions), self._isa)
+        before, marker, after = code.partition(self._marker)
         if not marker:
             return before
         content = self._constants.tobytes().ljust(len(marker), b"\0")

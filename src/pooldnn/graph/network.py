@@ -210,9 +210,8 @@ class Network(OwnCopy):
         calls = (call_of(timetable, [each], threads, self._buffers) for each in timetable.steps)
         runs = [partial(timed, *each) for each in enumerate(calls)]
         self._run([partial(run_in_turn, timetable, runs)], *map(address_of, arrays))
-        return list(
-            map(StepTiming, (title(each.packed.names) for each in timetable.steps), seconds)
-        )
+        names = (title(each.packed.names) for each in timetable.steps)
+        return list(map(StepTiming, names, seconds))
 
     def _run(self, runs: Sequence[Run], *ports: int) -> None:
         arena = self._arenas.take(self._arena_bytes)

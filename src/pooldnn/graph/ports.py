@@ -85,9 +85,8 @@ class Port:
         with suppress(InvalidArguments):
             return self.shared(given)
         is_physical = self.came_physical(given)
-        array = self._checked(
-            as_array(self._field, given), self._shape if is_physical else self._dims
-        )
+        shape = self._shape if is_physical else self._dims
+        array = self._checked(as_array(self._field, given), shape)
         copy = self.new()
         if self._md and not self._md.tag:
             require_distinct_elements(self._field, self._md)

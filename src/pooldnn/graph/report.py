@@ -35,7 +35,7 @@ def explanation(timetable: Timetable, floats: Mapping[Names, str]) -> str:
 
 def operation_of(step: Step) -> str:
     """Its primitive and its formula's functions, such as `convolution+add+relu`."""
-    *inner, last = (term for term in step.op.formula.terms)
+    *inner, last = step.op.formula.terms
     functions = [term.function for term in inner if term.function and not term.is_loading]
     functions += [last.function] * (last.function not in ("", "cast", "quantize", "dequantize"))
     if functions or not isinstance(step.op, Map):
@@ -51,14 +51,8 @@ def _row(index: int, sized: SizedStep, jump: int | None) -> tuple[str, ...]:
     src, dst = desc.src_desc, desc.dst_desc
     implementation = pd.impl_name + (f" {program.plan.name}" if program else "")
     layouts, dims = f"{_layout(src)} > {_layout(dst)}", "x".join(map(str, dst.dims))
-    cells = (
-        str(index),
-        operation_of(step) if jump is None else f"jump>{jump}",
-        implementation,
-        layouts,
-        f"{dims} {dst.dtype}",
-        step.name,
-    )
+    operation = operation_of(step) if jump is None else f"jump>{jump}"
+    cells = str(index), operation, implementation, layouts, f"{dims} {dst.dtype}", step.name
     return tuple(map(printable, cells))
 
 

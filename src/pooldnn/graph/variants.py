@@ -101,10 +101,10 @@ class Variants(Stored, Generic[Built], without="_build"):
     def _add(self, trace: Trace) -> _Variant[Built]:
         built, first = self._build(trace), [each.value for each in trace.symbols]
         # Were the typical sizes those that first met it, later results would depend on them.
-        starts = (
-            (*(0 if s.may_be_zero and z else s.typical for s in self.sizes),) for z in range(2)
-        )
-        solutions = (sizes_within_guards(trace, usual) for usual in dict.fromkeys(starts))
+        usual = tuple(size.typical for size in self.sizes)
+        with_zeros = tuple(0 if size.may_be_zero else size.typical for size in self.sizes)
+        starts = dict.fromkeys([usual, with_zeros])
+        solutions = (sizes_within_guards(trace, start) for start in starts)
         if typical := next(filter(None, solutions), None):
             trace.make_typical(typical)
         else:  # its own sizes are then the typical ones, so it must serve no others

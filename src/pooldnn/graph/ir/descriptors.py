@@ -93,10 +93,8 @@ def public_attributes(op: KernelOp, operands: Sequence[MemoryDesc]) -> Attribute
     """The op's `attr` with post-ops, for users' implementations. None if no chain says it."""
     if op.prologue:
         return None
-    given: dict[str, Any] = {
-        name: getattr(op, name, None) for name in ("src_quant", "weights_quant")
-    }
-    given["precision"] = getattr(op, "precision", "full")
+    defaults = {"src_quant": None, "weights_quant": None, "precision": "full"}
+    given: dict[str, Any] = {name: getattr(op, name, other) for name, other in defaults.items()}
     term, post_ops = op.formula, list[PostOp]()
     if isinstance(term, Apply) and term.function == "quantize":
         quant = Quantization(*term.parameters[:2])

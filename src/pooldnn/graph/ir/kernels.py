@@ -299,6 +299,11 @@ class Convolution(BaseConvolution):
 
     padding_mode: str = "constant"
 
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether its kernel and its stride are 1 on every axis."""
+        return {*self.kernel, *np.ravel(self.stride)} == {1}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Deconvolution(BaseConvolution):
@@ -316,8 +321,9 @@ def is_plain_product(node: Node) -> bool:
         return False
     if isinstance(op, InnerProduct):
         return len(node.src.shape) == 2
-    is_pointwise = isinstance(op, Convolution) and {*op.kernel, *np.ravel(op.stride)} == {1}
-    return is_pointwise and op.groups == 1 and not isinstance(op.padding, tuple) and not op.padding  # type: ignore[attr-defined]
+    if not (isinstance(op, Convolution) and op.is_pointwise and op.groups == 1):
+        return False
+    return not isinstance(op.padding, tuple) and not op.padding
 
 
 def bare_formula(src: DType, dst: DType) -> Formula:

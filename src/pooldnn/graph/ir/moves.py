@@ -85,9 +85,8 @@ class Unfold(View):
     dilation: int = 1
 
     def types(self, *inputs: Value) -> list[TensorType]:
-        return [
-            TensorType(self.in_place_of(inputs[0].shape, self.count, self.size), inputs[0].dtype)
-        ]
+        (x,) = inputs
+        return [TensorType(self.in_place_of(x.shape, self.count, self.size), x.dtype)]
 
     def compute(self, *inputs: Array) -> list[Array]:
         starts = np.arange(self.count)[:, None] * self.step
@@ -150,9 +149,8 @@ class Concat(Op):
             fits = len(part.shape) == len(first.shape) and part.dtype == first.dtype
             if not fits or resized(part.shape, axis, 0) != resized(first.shape, axis, 0):
                 raise invalid(f"values[{index}]", part, f"does not join {first} on axis {axis}")
-        shape = tuple(
-            min(each, key=is_open) for each in zip(*(x.shape for x in inputs), strict=True)
-        )
+        spellings = zip(*(x.shape for x in inputs), strict=True)
+        shape = tuple(min(each, key=is_open) for each in spellings)  # a number where there is one
         return [TensorType(resized(shape, axis, sum(x.shape[axis] for x in inputs)), first.dtype)]
 
     def compute(self, *inputs: Array) -> list[Array]:

@@ -66,6 +66,11 @@ def evenly_spaced(start: Any, stop: Any, step: Any, dtype: DType) -> Value:
     return Value((count,), dtype, contents=Recipe(make, (start, step, count)))
 
 
+def positions(count: int) -> Value:
+    """The numbers from 0 to `count - 1`, in s64."""
+    return evenly_spaced(0, count, 1, DType.s64)
+
+
 def _count_of_floats(start: float, stop: float, step: float) -> int:
     """-1 if there is no end to them. Expressions compare only as integers, so this does it all."""
     count = (stop - start) / step if step else math.nan

@@ -63,9 +63,8 @@ class Quantized(NamedTuple):
     @np.errstate(over="ignore", under="ignore")
     def reals(self) -> Array:
         """The numbers that they stand for, in the scale's dtype."""
-        reals: Array = self.integers.astype(
-            np.float32 if self.integers.itemsize < 4 else np.float64
-        )
+        real = np.float32 if self.integers.itemsize < 4 else np.float64
+        reals: Array = self.integers.astype(real)
         if self.zero_point.any():
             reals -= self.zero_point
         reals *= self.scale

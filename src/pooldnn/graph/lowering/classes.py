@@ -39,13 +39,9 @@ def map_sizes(step: Step, size: Callable[[int], int]) -> Step:
     """The step with `size(n)` in the place of each of its sizes. Its tensors lie nowhere."""
 
     def changed(field: Any) -> Any:
-        return (
-            tuple(map(changed, field))
-            if type(field) is tuple
-            else size(field)
-            if is_open(field)
-            else field
-        )
+        if type(field) is tuple:
+            return tuple(map(changed, field))
+        return size(field) if is_open(field) else field
 
     def moved(at: Location) -> Location:
         return Location(_NOWHERE, at.dtype, changed(at.shape), changed(at.strides), 0, at.blocked)
@@ -77,9 +73,8 @@ class Planner:
         return [each.typical or 2 for each in self.sizes]
 
     def _noted(self, size: int) -> int:
-        self.sizes += [
-            each for each in dict.fromkeys(factors_of(size)[1]) if each not in self.sizes
-        ]
+        factors = dict.fromkeys(factors_of(size)[1])
+        self.sizes += [each for each in factors if each not in self.sizes]
         return size
 
     def planned(self, values: Sequence[int]) -> SizeClass:
@@ -90,9 +85,9 @@ class Planner:
             # A plan for sizes far from the typical ones may divide by zero when weighed at those.
             with suppress(ArithmeticError):
                 usual = self._typical_class
-                return (
-                    usual if usual and usual.values(*values) is not None else self._traced(values)
-                )
+                if usual and usual.values(*values) is not None:
+                    return usual
+                return self._traced(values)
         return self._for_exactly(values)
 
     @property

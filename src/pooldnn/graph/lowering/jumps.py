@@ -24,7 +24,7 @@ from pooldnn.graph.ir.values import Shape, Value
 from pooldnn.graph.lowering.locations import Location, planar
 
 
-def lower(
+def lower_control(
     lowering: Any, node: Node, inputs: Sequence[Location], outputs: Sequence[Location]
 ) -> None:
     """Add its steps to those of `steps.py`. Its outputs lie in C order, in buffers of their own."""
@@ -50,9 +50,7 @@ def _loop(
         lowering.copy(names, first, state)
     outer = [_with_adjacent_rows(lowering, node, at) for at in inputs[count:]]
     to_end = lowering.jump(names, states[0])
-    results = [
-        Location.new(Value(y.shape, y.dtype), planar(len(y.shape))) for y in body.outputs.values()
-    ]
+    results = list(map(_in_c_order, body.outputs.values()))
     lowering.program(body, [*states, *outer], results)
     for row, stack in zip(results[count:], stacks, strict=True):
         size, turn = math.prod(row.shape), _shaped(states[1], (1, 1, 1))
@@ -68,10 +66,13 @@ def _with_adjacent_rows(lowering: Any, node: Node, at: Location) -> Location:
     """A transposed tensor is copied once, and not by each turn that reads it."""
     if at.innermost in (None, len(at.shape) - 1) or same(at.shape[-1], 1) or at.has_repeats:
         return at
-    lowering.copy(
-        node.names, at, dense := Location.new(Value(at.shape, at.dtype), planar(len(at.shape)))
-    )
+    lowering.copy(node.names, at, dense := _in_c_order(at))
     return dense
+
+
+def _in_c_order(like: Value | Location) -> Location:
+    """A buffer of its own for a tensor of that shape and dtype."""
+    return Location.new(Value(like.shape, like.dtype), planar(len(like.shape)))
 
 
 def _shaped(dense: Location, shape: Shape) -> Location:

@@ -41,9 +41,8 @@ def view(node: Node, src: Location) -> Location | None:
         case Broadcast(shape):
             return src.broadcast(shape)
         case Unfold(axis, _, _, step, dilation) as op:
-            strides = op.in_place_of(
-                src.strides, *(src.strides[axis] * n for n in (step, dilation))
-            )
+            stride = src.strides[axis]
+            strides = op.in_place_of(src.strides, stride * step, stride * dilation)
             return replace(src, shape=node.output.shape, strides=strides)
         case Reshape():
             return src.reshaped(node.output.shape)

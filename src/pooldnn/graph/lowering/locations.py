@@ -21,9 +21,8 @@ _CONFLICTING_BYTES = 1024
 
 def pixel_bytes(needed: int) -> int:
     """How far apart to put pixels. At a multiple of 1024 bytes they would share few cache sets."""
-    return (
-        needed + ALIGNMENT if not is_open(needed) and needed % _CONFLICTING_BYTES == 0 else needed
-    )
+    conflicts = not is_open(needed) and needed % _CONFLICTING_BYTES == 0
+    return needed + ALIGNMENT if conflicts else needed
 
 
 def planar(rank: int) -> Order:
@@ -122,10 +121,8 @@ class Location:
 
     def sliced(self, axis: int, start: int, count: int, step: int = 1) -> Location:
         stride = self.strides[axis]
-        shape, strides = (
-            resized(self.shape, axis, count),
-            resized(self.strides, axis, stride * step),
-        )
+        shape = resized(self.shape, axis, count)
+        strides = resized(self.strides, axis, stride * step)
         return Location(self.buffer, self.dtype, shape, strides, self.offset + start * stride)
 
     def broadcast(self, shape: Shape) -> Location:

@@ -32,7 +32,7 @@ class _Block:
     nbytes: int
 
 
-class Arena(NamedTuple):
+class ArenaPlan(NamedTuple):
     """The memory between a network's steps."""
 
     offsets: dict[Buffer, int]
@@ -40,7 +40,7 @@ class Arena(NamedTuple):
     not_in_place: frozenset[int]  # the steps that it keeps from running in place
 
 
-def plan_memory(steps: Sequence[Step], not_in_place: frozenset[int]) -> Arena:
+def plan_memory(steps: Sequence[Step], not_in_place: frozenset[int]) -> ArenaPlan:
     """The steps numbered in `not_in_place` may write an element twice, so no input is their dst."""
     blocks = _lifetimes(steps)
     for index, step in enumerate(steps):
@@ -49,7 +49,7 @@ def plan_memory(steps: Sequence[Step], not_in_place: frozenset[int]) -> Arena:
     offsets, size = _arrange(list(dict.fromkeys(blocks.values())))
     first = FAULT.buffer.nbytes * any(step.op.can_fault for step in steps)
     places = {buffer: first + offsets[block] for buffer, block in blocks.items()}
-    return Arena(places, first + size, not_in_place)
+    return ArenaPlan(places, first + size, not_in_place)
 
 
 def _lifetimes(steps: Sequence[Step]) -> dict[Buffer, _Block]:
@@ -74,10 +74,8 @@ def _take_over(index: int, step: Step, blocks: dict[Buffer, _Block]) -> None:
     if not (born and born.first == index):
         return
     count = len(operands) - step.op.own_inputs + step.op.weight_count - step.op.can_fault
-    readings = [
-        (src, isinstance(step.op, Map)),
-        *((at, i < count) for i, at in enumerate(operands)),
-    ]
+    readings = [(src, isinstance(step.op, Map))]
+    readings += ((at, i < count) for i, at in enumerate(operands))
     alike = [(at.buffer, can and replace(at, buffer=dst.buffer) == dst) for at, can in readings]
     for buffer, _ in alike:
         dying = blocks.get(buffer)

@@ -19,7 +19,7 @@ from pooldnn.graph.ir.values import Value
 from pooldnn.graph.lowering.classes import Planner
 from pooldnn.graph.lowering.constants import Constants
 from pooldnn.graph.lowering.locations import Buffer
-from pooldnn.graph.lowering.memory import Arena, plan_memory
+from pooldnn.graph.lowering.memory import ArenaPlan, plan_memory
 from pooldnn.graph.lowering.places import Places
 from pooldnn.graph.lowering.schedule import Found, Group, GroupClass, Schedule
 from pooldnn.graph.lowering.slots import filled
@@ -77,11 +77,8 @@ class Scheduler:
     ) -> None:
         self._steps, self._trace, self._options = steps, trace, options
         self.constants, self._shelf = Constants(shelf), shelf
-        weights = [step.parameters[0] for step in steps if step.parameters]
-        plain: list[Value | Buffer] = [
-            *weights,
-            *(each for each in buffers if each.constant is not None),
-        ]
+        plain: list[Value | Buffer] = [step.parameters[0] for step in steps if step.parameters]
+        plain += (each for each in buffers if each.constant is not None)
         self._plain_bytes = sum({x.identity: x.nbytes for x in plain}.values())
         in_arena = [each.nbytes for each in buffers if each.is_in_arena]
         self._buffer_bytes = trace.function(in_arena, guarded=False)
@@ -132,7 +129,7 @@ class Scheduler:
         assert values is not None, "a class holds the sizes that it was planned for"
         return new[group], values
 
-    def _arena_for(self, new: _New, places: Places | None) -> Arena:
+    def _arena_for(self, new: _New, places: Places | None) -> ArenaPlan:
         """The present one, unless a new class cannot run in place where that would have it."""
         groups = (group for group, each in new.items() if not each.size_class.writes_once)
         not_in_place = frozenset(number for group in groups for number in group.numbers)

@@ -63,9 +63,8 @@ class Step:
     def _layouts(self) -> tuple[MemoryDesc, MemoryDesc, list[MemoryDesc], list[MemoryDesc]]:
         """Those of src, dst, the operands with a prologue's inputs, and the other tensors."""
         order = _leading(*self.tensors[:2])
-        src, dst, *rest = (
-            at.desc(order if len(at.shape) == len(order) else at.order) for at in self.tensors
-        )
+        descs = (at.desc(order if len(at.shape) == len(order) else at.order) for at in self.tensors)
+        src, dst, *rest = descs
         split = len(rest) - len(self.op.other_tensors) - self.op.can_fault
         return src, dst, rest[:split], rest[split:]
 
@@ -117,7 +116,7 @@ class _Lowering:
         dst, op = found[node.output], node.op
         if isinstance(op, Control):
             places = ([found[x] for x in each] for each in (node.inputs, node.outputs))
-            jumps.lower(self, node, *places)
+            jumps.lower_control(self, node, *places)
         elif same(node.output.size, 0):
             return
         elif isinstance(op, Scatter):

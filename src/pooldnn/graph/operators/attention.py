@@ -38,14 +38,9 @@ class Scores:
     def apply(self, function: Callable[..., Formula], *operands: Value) -> None:
         """A function of the scores, and of tensors that broadcast to them."""
         arguments = []
-        for x in (views.with_rank(self._graph, each, len(self.shape)) for each in operands):
-            for axis, extent in enumerate(self.shape):
-                if not same(x.shape[axis], 1) and x.shape[axis] != extent:
-                    x = views.with_extent(self._graph, x, axis, 1)
-            if len(x.shape) > len(self.shape) or any(
-                not same(ours, 1) and ours != its
-                for ours, its in zip(x.shape, self.shape, strict=True)
-            ):
+        for x in (views.aligned_to(self._graph, each, self.shape) for each in operands):
+            pairs = zip(x.shape, self.shape, strict=False)
+            if len(x.shape) > len(self.shape) or any(not same(a, 1) and a != b for a, b in pairs):
                 raise InvalidArguments(f"the shape {x.shape} does not broadcast to {self.shape}")
             self._inputs.append(x)
             arguments.append(Argument(len(self._inputs), x.dtype))
@@ -68,7 +63,7 @@ class Scores:
             return
         if self.shape[-1] > _MOST_POSITIONS:
             raise invalid("keys", self.shape[-1], f"must be at most {_MOST_POSITIONS}")
-        keys = recipes.evenly_spaced(0, self.shape[-1], 1, DType.s64)
+        keys = recipes.positions(self.shape[-1])
         keys = mapped(self._graph, lambda x: x.cast(DType.f32), keys)
 
         def hidden(x: Formula, low: Formula, high: Formula) -> Formula:
@@ -82,16 +77,15 @@ class Scores:
 
     def query_positions(self, offset: Value) -> Value:
         """Each query's number plus the offset, as a column."""
-        numbers = recipes.evenly_spaced(0, count := self.shape[-2], 1, DType.s64)
+        numbers = recipes.positions(count := self.shape[-2])
         column = views.reshape(self._graph, numbers, (count, 1))
         return mapped(self._graph, lambda x, y: x + y.cast(DType.s64), column, offset)
 
     def attend(self, **fields: Any) -> Value:
         """The result, with `Attention`'s other fields."""
         q, k, v = self._tensors
-        return windowed(
-            self._graph, Attention, q, *self._inputs, k, v, prologue=self._formula, **fields
-        )
+        inputs = q, *self._inputs, k, v
+        return windowed(self._graph, Attention, *inputs, prologue=self._formula, **fields)
 
 
 def split_heads(graph: Builder, x: Value, heads: int) -> Value:
@@ -105,9 +99,8 @@ def split_heads(graph: Builder, x: Value, heads: int) -> Value:
 def join_heads(graph: Builder, x: Value) -> Value:
     """The inverse of `split_heads`."""
     batch, heads, length, features = x.shape
-    return views.reshape(
-        graph, views.transpose(graph, x, (0, 2, 1, 3)), (batch, length, heads * features)
-    )
+    by_token = views.transpose(graph, x, (0, 2, 1, 3))
+    return views.reshape(graph, by_token, (batch, length, heads * features))
 
 
 def rotate(graph: Builder, x: Value, cos: Value, sin: Value, *, interleaved: bool) -> Value:
@@ -117,9 +110,8 @@ def rotate(graph: Builder, x: Value, cos: Value, sin: Value, *, interleaved: boo
     """
     pairs, features = cos.shape[-1], x.shape[-1]
     if len(cos.shape) != 3 or cos.shape != sin.shape or 2 * pairs > features:
-        raise InvalidArguments(
-            f"angles of the shapes {cos.shape} and {sin.shape} do not fit {x.shape}"
-        )
+        shapes = f"{cos.shape} and {sin.shape}"
+        raise InvalidArguments(f"angles of the shapes {shapes} do not fit {x.shape}")
     x = views.transpose(graph, x, (0, 2, 1, 3))
     cos, sin = (views.reshape(graph, each, (*cos.shape[:2], 1, pairs)) for each in (cos, sin))
     step, second = (2, 1) if interleaved else (1, pairs)

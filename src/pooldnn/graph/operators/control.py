@@ -67,9 +67,8 @@ def branch(
         flag = required(graph, flag, lambda x, bad=is_taken: x.then("xor", bad), complaint)
         place = int(not is_taken)
         inner[place] = empty = graph.inner()
-        results.insert(
-            place, [views.filled(empty, y.shape, np.zeros((), y.dtype.numpy)) for y in results[0]]
-        )
+        zeros = [views.filled(empty, y.shape, np.zeros((), y.dtype.numpy)) for y in results[0]]
+        results.insert(place, zeros)
     if not _are_alike(*results):
         raise RunsApart("the shapes of its branches differ")
     programs, outer = _closed([], list(zip(inner, results, strict=True)))
@@ -108,9 +107,8 @@ def loop(
         goes_on = applied(graph, "and", applied(graph, "less", zero, most), goes_on)
         again = applied(inner, "and", applied(inner, "less", after, most), again)
     bodies, outer = _closed([flag, number, *own], [(inner, [again, after, *following, *rows])])
-    _, taken, *results = _added(
-        graph, Loop(bodies, 2 + len(states), count), goes_on, zero, *states, *outer
-    )
+    op = Loop(bodies, 2 + len(states), count)
+    _, taken, *results = _added(graph, op, goes_on, zero, *states, *outer)
     return Looped(results[: len(states)], results[len(states) :], None if is_counted else taken)
 
 

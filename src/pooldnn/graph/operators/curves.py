@@ -17,9 +17,8 @@ def atan(x: Formula) -> Formula:
     is_small, is_middling = size.then("less", _EIGHTH_TURN), size.then("less", 1 / _EIGHTH_TURN)
 
     def by_range(*three: Formula | float) -> Formula:
-        small, middling, large = (
-            y if isinstance(y, Formula) else Constant.of(y, x.dtype) for y in three
-        )
+        terms = (y if isinstance(y, Formula) else Constant.of(y, x.dtype) for y in three)
+        small, middling, large = terms
         return select(is_small, small, select(is_middling, middling, large))
 
     t = by_range(size, size - 1, -1) / by_range(1, size + 1, size)
@@ -50,9 +49,8 @@ def sinh(x: Formula) -> Formula:
 def asinh(x: Formula) -> Formula:
     size = x.then("abs")
     inverse = size.then("pow", -1)
-    return _signed_as(
-        x, _log1p_of_sum(size, size / ((inverse * inverse + 1).then("sqrt") + inverse))
-    )
+    rest = size / ((inverse * inverse + 1).then("sqrt") + inverse)
+    return _signed_as(x, _log1p_of_sum(size, rest))
 
 
 def acosh(x: Formula) -> Formula:

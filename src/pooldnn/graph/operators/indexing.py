@@ -63,12 +63,13 @@ def required(
     graph: Builder, x: Value, is_right: Callable[..., Formula], complaint: str, *others: Value
 ) -> Value:
     """x, once each of its elements has passed a test. One that fails stops the run."""
-    row = views.reshape(graph, x, (1, x.size))
-    passes = mapped(
-        graph, lambda *all_: is_right(*all_).then("xor", True).cast(DType.u8), row, *others
-    )
+
+    def fails(*elements: Formula) -> Formula:
+        return is_right(*elements).then("xor", True).cast(DType.u8)
+
+    row = views.reshape(graph, x, (1, x.size))  # a table of one entry, so the index 1 is a fault
     op = Gather(formula=Argument(0, x.dtype), axis=0, complaint=complaint)
-    return views.reshape(graph, graph.add(op, row, passes), x.shape)
+    return views.reshape(graph, graph.add(op, row, mapped(graph, fails, row, *others)), x.shape)
 
 
 def up_to(graph: Builder, x: Value, most: int, complaint: str) -> Value:
@@ -77,12 +78,8 @@ def up_to(graph: Builder, x: Value, most: int, complaint: str) -> Value:
         raise InvalidArguments(f"{complaint}, and be integers")
 
     def is_right(x: Formula, most: Formula) -> Formula:
-        return (
-            x.cast(DType.s64)
-            .then("maximum", 0)
-            .then("minimum", most)
-            .then("equal", x.cast(DType.s64))
-        )
+        wide = x.cast(DType.s64)
+        return wide.then("maximum", 0).then("minimum", most).then("equal", wide)
 
     return required(graph, x, is_right, complaint, recipes.listed(most, DType.s64))
 
@@ -110,10 +107,8 @@ def put_elements(
     if updates.shape != indices.shape:
         raise InvalidArguments(f"its updates have the shape {updates.shape}, not {indices.shape}")
     corner = _corner(graph, x, indices, axis)
-    y = graph.add(
-        Scatter(combine), *(_around(graph, each, axis) for each in (corner, indices, updates))
-    )
-    y = views.reshape(graph, y, corner.shape)
+    inputs = (_around(graph, each, axis) for each in (corner, indices, updates))
+    y = views.reshape(graph, graph.add(Scatter(combine), *inputs), corner.shape)
     for other, extent in enumerate(x.shape):  # the rest joins it, an axis at a time
         if y.shape[other] != extent:
             rest = views.select(graph, x, other, y.shape[other], extent - y.shape[other])
@@ -133,8 +128,7 @@ def put_places(
         shapes = f"{places.shape} and {updates.shape}"
         raise InvalidArguments(f"indices and updates of the shapes {shapes} do not fit {x.shape}")
     rows = views.reshape(graph, places, (1, prod(outer), len(indexed)))
-    if len(indexed) > 1:
-        rows = _flat_indices(graph, cast(graph, rows, DType.s64), indexed)
+    rows = _flat_indices(graph, rows, indexed)
     _require_within(rows, prod(indexed))
     table = views.reshape(graph, x, (1, prod(indexed), prod(rest)))
     updates = views.reshape(graph, updates, (1, prod(outer), prod(rest)))
@@ -153,7 +147,7 @@ def best(graph: Builder, x: Value, axis: int, count: int, *, largest: bool) -> V
 
 def places(graph: Builder, shape: Shape, axis: int) -> Value:
     """Each element's position along an axis, to broadcast against that shape."""
-    positions = recipes.evenly_spaced(0, shape[axis], 1, DType.s64)
+    positions = recipes.positions(shape[axis])
     return views.reshape(graph, positions, resized((1,) * len(shape), axis, shape[axis]))
 
 
@@ -161,36 +155,29 @@ def take_places(graph: Builder, x: Value, places: Value, batch_rank: int) -> Val
     """ONNX's `GatherND`: each row of `places` has an index for several axes after the batch."""
     *outer, depth = places.shape
     batch, indexed = x.shape[:batch_rank], x.shape[batch_rank : batch_rank + int(depth)]
-    if (
-        not 0 < depth == len(indexed)
-        or len(outer) < batch_rank
-        or tuple(outer[:batch_rank]) != batch
-    ):
+    if not 0 < depth == len(indexed) or tuple(outer[:batch_rank]) != batch:
         raise InvalidArguments(f"indices of the shape {places.shape} do not fit {x.shape}")
     rest, count = x.shape[batch_rank + len(indexed) :], prod(outer[batch_rank:])
     rows = views.reshape(graph, places, (prod(batch), count, len(indexed)))
-    if len(indexed) > 1:
-        rows = _flat_indices(graph, cast(graph, rows, DType.s64), indexed)
+    rows = _flat_indices(graph, rows, indexed)
     table = views.reshape(graph, x, (prod(batch), prod(indexed), prod(rest)))
     return views.reshape(graph, take_along(graph, table, rows, 1), (*outer, *rest))
 
 
 def _flat_indices(graph: Builder, rows: Value, extents: tuple[int, ...]) -> Value:
     """One index for each row. Each axis gathers from its own offsets, which checks its range."""
-    total, stride = None, 1
-    for axis, extent in reversed(list(enumerate(extents))):
-        offsets = recipes.evenly_spaced(0, extent, 1, DType.s64)
-        part = take(graph, offsets, views.select(graph, rows, 2, axis, 1), 0)
-        if total:
-            part = mapped(
-                graph,
-                lambda x, step, y: x * step + y,
-                part,
-                recipes.listed(stride, DType.s64),
-                total,
-            )
-        total, stride = part, stride * extent
-    assert total
+    if len(extents) == 1:
+        return rows
+    rows = cast(graph, rows, DType.s64)
+
+    def checked(axis: int) -> Value:
+        column = views.select(graph, rows, 2, axis, 1)
+        return take(graph, recipes.positions(extents[axis]), column, 0)
+
+    total = checked(len(extents) - 1)
+    for axis in reversed(range(len(extents) - 1)):
+        stride = recipes.listed(prod(extents[axis + 1 :]), DType.s64)
+        total = mapped(graph, lambda x, step, y: x * step + y, checked(axis), stride, total)
     return total
 
 

@@ -61,11 +61,9 @@ def group_norm(graph: Builder, x: Value, groups: int, affine: Affine) -> Value:
     """With a group for each channel it is instance normalisation."""
     if len(x.shape) < 2 or x.shape[1] % checks.integer("groups", groups):
         raise invalid("groups", groups, f"must divide the channels of the shape {x.shape}")
-    rows = (
-        x
-        if len(x.shape) in DESCRIBED_RANKS
-        else views.reshape(graph, x, (*x.shape[:2], prod(x.shape[2:])))
-    )
+    rows = x
+    if len(x.shape) not in DESCRIBED_RANKS:
+        rows = views.reshape(graph, x, (*x.shape[:2], prod(x.shape[2:])))
     is_instance = same(groups, x.shape[1]) and len(rows.shape) > 2  # its channels may be open
     fields: dict[str, Any] = {"alg": "layer", "axes": tuple(range(2, len(rows.shape)))}
     fields = fields if is_instance else {"alg": "group", "groups": int(groups)}

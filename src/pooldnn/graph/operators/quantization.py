@@ -32,7 +32,6 @@ def quantize(graph: Builder, x: Value, scale: Array, zero_point: Array) -> Value
         return mapped(graph, lambda x: rounded(x, dtype, *quant), x)
     if quant:
         return mapped(graph, lambda x: rounded((x / quant[0]).then("round"), dtype, 1, quant[1]), x)
-
     return mapped(graph, partial(in_units, dtype), x, scale, zero_point.astype(np.float64))
 
 
@@ -58,10 +57,8 @@ def dequantize(graph: Builder, x: Value, scale: Array, zero_point: Array) -> Val
     real = DType.f64 if dtype == DType.f64 else DType.f32
     if quant := _per_tensor(scale, zero_point):
         return mapped(graph, lambda x: x.dequantized(real, *quant), x, dtype=dtype)
-    numbers = zero_point.astype(real.numpy), scale.astype(real.numpy)
-    return mapped(
-        graph, lambda x, zero, unit: (x.cast(real) - zero) * unit, x, *numbers, dtype=dtype
-    )
+    zeros, units = zero_point.astype(real.numpy), scale.astype(real.numpy)
+    return mapped(graph, lambda x, z, u: (x.cast(real) - z) * u, x, zeros, units, dtype=dtype)
 
 
 def _per_tensor(scale: Array, zero_point: Array) -> tuple[float, int] | None:

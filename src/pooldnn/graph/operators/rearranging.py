@@ -21,7 +21,7 @@ from pooldnn.graph.operators import indexing, views
 
 _MODES = ("constant", "edge", "reflect", "wrap")
 _MOST_RUNS = 4  # each is a step of the network
-_LONGEST_BORDER = 2**20
+_WIDEST_PAD = 2**20
 
 
 def pad(
@@ -34,12 +34,17 @@ def pad(
     """As `np.pad`. A negative width crops, before anything is added."""
     if mode not in _MODES:
         raise invalid("mode", mode, f"must be one of {', '.join(_MODES)}")
+
+    def only_fill(shape: Shape) -> Value:
+        return views.filled(graph, shape, np.array(fill, x.dtype.numpy))
+
     for axis, ends in enumerate(widths):
         before, after = (greatest(width, 0) for width in ends)
-        if (kept := (whole := x.shape[axis] + sum(ends)) - before - after) < 0:
+        whole = x.shape[axis] + sum(ends)
+        if (kept := whole - before - after) < 0:
             if whole < 0 or mode != "constant":
                 raise invalid("pads", ends, f"they crop more than the whole of axis {axis}")
-            x = views.filled(graph, resized(x.shape, axis, whole), np.array(fill, x.dtype.numpy))
+            x = only_fill(resized(x.shape, axis, whole))
             continue
         x = views.select(graph, x, axis, before - ends[0], kept)
         if same(before, 0) and same(after, 0):
@@ -47,16 +52,12 @@ def pad(
         if mode != "constant" and kept == 0:
             raise invalid("pads", ends, f"axis {axis} has no element to repeat")
         if kept == 0:  # a kernel that took the padding over might have nothing to slide on
-            x = views.filled(
-                graph, resized(x.shape, axis, before + after), np.array(fill, x.dtype.numpy)
-            )
+            x = only_fill(resized(x.shape, axis, before + after))
             continue
         if mode in ("constant", "edge") or (before < kept and after < kept):
             x = graph.add(Pad(axis, before, after, PaddingMode(mode), fill), x)
             continue
-        before, after = (
-            int(checks.integer("pads", n, 0, _LONGEST_BORDER)) for n in (before, after)
-        )
+        before, after = (int(checks.integer("pads", n, 0, _WIDEST_PAD)) for n in (before, after))
         places = PaddingMode(mode).source(np.arange(-before, int(kept) + after), int(kept))
         x = take(graph, x, axis, places.tolist())
     return x
@@ -83,9 +84,8 @@ def tile(graph: Builder, x: Value, repeats: Sequence[int]) -> Value:
     """As `np.tile`, with a count for each axis."""
     if len(repeats) != len(x.shape) or any(count < 0 for count in repeats):
         raise invalid("repeats", repeats, f"needs a count for each axis of the shape {x.shape}")
-    axes = [
-        (n,) if same(count, 1) else (count, n) for count, n in zip(repeats, x.shape, strict=True)
-    ]
+    pairs = zip(repeats, x.shape, strict=True)
+    axes = [(n,) if same(count, 1) else (count, n) for count, n in pairs]
     apart = views.reshape(graph, x, [n for axis in axes for n in (*[1] * len(axis[1:]), axis[-1])])
     repeated = views.expand(graph, apart, [n for axis in axes for n in axis])
     return views.reshape(graph, repeated, list(map(prod, axes)))
@@ -129,6 +129,5 @@ def _image_shape(x: Value, channels: int, pixels: int) -> Shape:
 
 
 def _shuffled(graph: Builder, x: Value, split: Shape, order: Shape, joined: Shape) -> Value:
-    return views.reshape(
-        graph, views.transpose(graph, views.reshape(graph, x, split), order), joined
-    )
+    moved = views.transpose(graph, views.reshape(graph, x, split), order)
+    return views.reshape(graph, moved, joined)

@@ -54,25 +54,22 @@ def _in_a_loop(graph: Builder, desc: Any, side: int, *inputs: Value) -> Value:
     matrices, biases = (np.asarray(x.constant[side], real.numpy) for x in (weights, bias))
     sums = views.select(graph, sums, 2, side * gates * size, gates * size)
     states = cast(graph, views.select(graph, states, 2, side * size, size), real)
-    firsts = [
-        views.reshape(graph, x, (batch, size)) for x in views.split(graph, states, 0, [1] * count)
-    ]
+    layers = views.split(graph, states, 0, [1] * count)
+    firsts = [views.reshape(graph, x, (batch, size)) for x in layers]
     lengths = views.reshape(graph, cast(graph, lengths, DType.s64), (batch, 1))
     last = recipes.listed(steps - 1, DType.s64)
 
     def step(body: Builder, turn: Value, own: Sequence[Value]) -> control.Turn:
         time = turn if way == 1 else applied(body, "sub", last, turn)
         is_running, rows = applied(body, "less", time, lengths), dict(enumerate(own))
-        rows |= enumerate(
-            views.split(body, indexing.take(body, sums, time, 0), 1, [size] * gates), Row.INPUT
-        )
+        now = indexing.take(body, sums, time, 0)
+        rows |= enumerate(views.split(body, now, 1, [size] * gates), Row.INPUT)
         rows |= enumerate(map(Value.of, biases[gates * size :].reshape(-1, size)), Row.PEEPHOLE)
         for factor, span, results in phases_of(desc, side, real):
             part = slice(span.start * size, span.stop * size)
             product = matmul(body, rows[factor], Value.of(matrices[part].T), Value.of(biases[part]))
-            rows |= enumerate(
-                views.split(body, product, 1, [size] * len(span)), Row.SUM + span.start
-            )
+            by_gate = views.split(body, product, 1, [size] * len(span))
+            rows |= enumerate(by_gate, Row.SUM + span.start)
             for row, formula in results:
                 new = _of_rows(body, formula, rows)
                 rows[row] = mapped(body, select, is_running, new, rows[row]) if row < count else new

@@ -69,9 +69,8 @@ def grid_sample(
     for axis, extent in enumerate(extents):
         size = recipes.listed(extent, real)
         g = views.select(graph, places, 2, len(extents) - 1 - axis, 1)
-        at = mapped(
-            graph, unscaled, views.reshape(graph, g, (batch, 1, g.shape[3])), size, dtype=real
-        )
+        g = views.reshape(graph, g, (batch, 1, g.shape[3]))
+        at = mapped(graph, unscaled, g, size, dtype=real)
         indices = _indices(graph, pixel, (at, size, steps), extents[axis:])
         taps.append(Taps(indices, mapped(graph, partial(_weight, mode), at, steps)))
     pixels = views.reshape(graph, x, (batch, channels, prod(extents)))
@@ -93,41 +92,37 @@ def align_regions(
 ) -> Value:
     """ONNX's `RoiAlign`: a loop over the regions, and within it one over each bin's samples."""
     (batch, channels, *extents), real = x.shape, computed_in(x)
-    rows = views.reshape(
-        graph, views.move_axis(graph, x, 1, -1), (1, batch * prod(extents), channels)
-    )
+    rows = views.move_axis(graph, x, 1, -1)
+    rows = views.reshape(graph, rows, (1, batch * prod(extents), channels))
     images = indexing.up_to(graph, images, batch - 1, "its batch_indices must name images")
     area = recipes.listed(prod(extents), DType.s32)
     starts = applied(graph, "mul", cast(graph, images, DType.s32), area)
     corners = mapped(graph, lambda at: at * scale - 0.5 * is_aligned, regions, dtype=real)
-    firsts, lasts = (
-        views.sliced(graph, each, 1, None, None, -1)
-        for each in views.split(graph, corners, 1, [2, 2])
-    )
+    pairs = views.split(graph, corners, 1, [2, 2])
+    firsts, lasts = (views.sliced(graph, each, 1, None, None, -1) for each in pairs)
     spans = applied(graph, "sub", lasts, firsts)
     spans = spans if is_aligned else applied(graph, "maximum", spans, np.ones((), real.numpy))
     if ratio < 1:
         most = recipes.listed(_MOST_PICTURES * greatest(greatest(*extents), _LEAST_PIXELS), real)
         complaint = f"its regions must be finite, and at most {_MOST_PICTURES} pictures across"
-        spans = indexing.required(
-            graph, spans, lambda n, most: n.then("abs").then("less_or_equal", most), complaint, most
-        )
+        spans = indexing.required(graph, spans, _is_at_most, complaint, most)
     steps = applied(graph, "div", spans, np.array(bins, real.numpy))
-    counts = mapped(
-        graph, lambda n: n.then("ceil").then("maximum", 0) if ratio < 1 else n * 0 + ratio, steps
-    )
+
+    def samples_in(step: Formula) -> Formula:
+        return step.then("ceil").then("maximum", 0) if ratio < 1 else step * 0 + ratio
+
+    def finished(y: Formula, n: Formula) -> Formula:
+        return select(n.then("equal", 0), n, y if is_max else y / n)
+
+    counts = mapped(graph, samples_in, steps)
 
     def region(inner: Builder, number: Value, _: Sequence[Value]) -> control.Turn:
         start, *own = (indexing.take(inner, y, number, 0) for y in (starts, firsts, steps, counts))
         first, step, count = (views.split(inner, each, 0, [1, 1]) for each in own)
 
         def sample(body: Builder, turn: Value, so_far: Sequence[Value]) -> control.Turn:
-            down = mapped(
-                body, lambda n, across: (n.cast(real) / across).then("floor"), turn, count[1]
-            )
-            right = mapped(
-                body, lambda n, i, across: n.cast(real) - i * across, turn, down, count[1]
-            )
+            down = mapped(body, lambda n, w: (n.cast(real) / w).then("floor"), turn, count[1])
+            right = mapped(body, lambda n, i, w: n.cast(real) - i * w, turn, down, count[1])
             taps = [
                 _bin_taps(body, (first[i], step[i], count[i], within), bins, extents, i)
                 for i, within in enumerate((down, right))
@@ -136,23 +131,16 @@ def align_regions(
             own = Taps(mapped(body, _added, indices, start), weights)
             y = blended(body, views.transpose(body, rows, (0, 2, 1)), own, real, is_max=is_max)
             y = views.transpose(body, y, (0, 2, 1))
-            return control.Turn(
-                control.TRUE, [applied(body, "maximum" if is_max else "add", y, *so_far)], []
-            )
+            total = applied(body, "maximum" if is_max else "add", y, *so_far)
+            return control.Turn(control.TRUE, [total], [])
 
         samples = views.reshape(inner, applied(inner, "mul", *count), ())
         fill = np.array(-np.inf if is_max else 0, real.numpy)
         nothing = views.filled(inner, (1, prod(bins), channels), fill)
-        (total,), _stacks, _turns = control.loop(
-            inner, sample, [nothing], control.TRUE, cast(inner, samples, DType.s64)
-        )
-
-        def finished(y: Formula, n: Formula) -> Formula:
-            return select(n.then("equal", 0), n, y if is_max else y / n)
-
-        return control.Turn(
-            control.TRUE, [], [mapped(inner, finished, total, samples, dtype=x.dtype)]
-        )
+        turns = cast(inner, samples, DType.s64)
+        (total,) = control.loop(inner, sample, [nothing], control.TRUE, turns).states
+        y = mapped(inner, finished, total, samples, dtype=x.dtype)
+        return control.Turn(control.TRUE, [], [y])
 
     count = regions.shape[0]
     _, (y,), _ = control.counted_loop(graph, region, [], count)
@@ -172,17 +160,18 @@ def _bin_taps(
         return first + n * step + (i + 0.5) * step / count
 
     def pixel(at: Formula, size: Formula, step: Formula) -> Formula:
-        is_near = (
-            Constant.of(-1, real)
-            .then("less_or_equal", at)
-            .then("and", at.then("less_or_equal", size))
-        )
+        is_past_start = Constant.of(-1, real).then("less_or_equal", at)
+        is_near = is_past_start.then("and", at.then("less_or_equal", size))
         return select(is_near, _clamped(_clamped(at, size).then("floor") + step, size), size)
 
     at = mapped(graph, place, numbers, *sample)
     indices = _indices(graph, pixel, (at, size, steps), extents[axis:])
     weights = mapped(graph, lambda at, n, i: _weight("linear", _clamped(at, n), i), at, size, steps)
     return Taps(indices, weights)
+
+
+def _is_at_most(span: Formula, most: Formula) -> Formula:
+    return span.then("abs").then("less_or_equal", most)
 
 
 def _clamped(at: Formula, size: Formula) -> Formula:
@@ -204,9 +193,8 @@ def _indices(
 
     def index(extent: Formula, stride: Formula, *own: Formula) -> Formula:
         whole = (at := pixel(*own)).cast(DType.s32)
-        is_within = (
-            Constant.of(-1, at.dtype).then("less", at).then("and", whole.then("less", extent))
-        )
+        is_past_start = Constant.of(-1, at.dtype).then("less", at)
+        is_within = is_past_start.then("and", whole.then("less", extent))
         return select(is_within, whole * stride, Constant.of(-1, DType.s32))
 
     numbers = (recipes.listed(n, DType.s32) for n in (extents[0], prod(extents[1:])))

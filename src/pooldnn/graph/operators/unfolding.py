@@ -69,44 +69,34 @@ def _spread(graph: Builder, x: Value, axes: Sequence[Axis]) -> Value:
 def _transposed(axis: Axis) -> Axis:
     """The convolution of a spread input that equals a deconvolution."""
     before = (axis.kernel - 1) * axis.dilation - axis.before
-    return Axis(
-        size=axis.out * axis.stride,
-        out=axis.size,
-        kernel=axis.kernel,
-        dilation=axis.dilation,
-        before=before,
-    )
+    size, taps = axis.out * axis.stride, axis.kernel
+    return Axis(size=size, out=axis.size, kernel=taps, dilation=axis.dilation, before=before)
 
 
 def winners(
     graph: Builder, x: Value, greatest: Value, axes: Sequence[Axis], *, by_columns: bool
 ) -> Value:
     """Where each window first holds its `greatest`, counted through the whole of x."""
-    (batch, channels, *extents), rank = x.shape, len(axes)
-    order = (0, 1, *range(2, rank + 2)[:: -1 if by_columns else 1])
-    places = recipes.evenly_spaced(0, prod(extents), 1, DType.s64)
-    places = views.reshape(graph, places, (1, 1, *(x.shape[axis] for axis in order[2:])))
-    numbers, places = (
-        recipes.evenly_spaced(0, prod(extents), 1, DType.s64),
-        views.transpose(graph, places, order),
-    )
-    flat = prod(axis.kernel for axis in axes), greatest.size // (batch * channels or 1)
-    taps, numbers = (
-        views.reshape(graph, unfolded(graph, y, axes, fill), (*y.shape[:2], *flat))
-        for y, fill in ((x, 0), (views.reshape(graph, numbers, (1, 1, *extents)), _PAST))
-    )
+    batch, channels, *extents = x.shape
+    area, windows = prod(extents), greatest.size // (batch * channels or 1)
+
+    def taps_of(y: Value, fill: int) -> Value:
+        shape = (*y.shape[:2], prod(axis.kernel for axis in axes), windows)
+        return views.reshape(graph, unfolded(graph, y, axes, fill), shape)
 
     def won(tap: Formula, best: Formula, number: Formula, past: Formula) -> Formula:
         is_nan = tap.then("equal", tap).then("xor", True)
         return select(tap.then("equal", best).then("or", is_nan), number, past)
 
-    best = views.reshape(graph, greatest, (batch, channels, 1, flat[1]))
+    pixels = recipes.positions(area)
+    taps, numbers = taps_of(x, 0), taps_of(views.reshape(graph, pixels, (1, 1, *extents)), _PAST)
+    best = views.reshape(graph, greatest, (batch, channels, 1, windows))
     first = reduce(graph, "min", mapped(graph, won, taps, best, numbers, np.array(_PAST)), [2])
     if by_columns:
-        first = indexing.take(graph, views.reshape(graph, places, (prod(extents),)), first, 0)
-    planes = recipes.evenly_spaced(0, batch * channels, 1, DType.s64)
-    planes, area = views.reshape(graph, planes, (batch, channels, 1, 1)), prod(extents)
-    whole = mapped(
-        graph, lambda at, n, area: at + n * area, first, planes, recipes.listed(area, DType.s64)
-    )
+        columns = views.reshape(graph, pixels, extents[::-1])
+        by_row = views.transpose(graph, columns, range(len(extents))[::-1])
+        first = indexing.take(graph, views.reshape(graph, by_row, (area,)), first, 0)
+    planes = views.reshape(graph, recipes.positions(batch * channels), (batch, channels, 1, 1))
+    stride = recipes.listed(area, DType.s64)
+    whole = mapped(graph, lambda at, n, stride: at + n * stride, first, planes, stride)
     return views.reshape(graph, whole, greatest.shape)

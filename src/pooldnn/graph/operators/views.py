@@ -78,12 +78,18 @@ def broadcastable(
     return values
 
 
-def expand(graph: Builder, x: Value, shape: Sequence[int]) -> Value:
-    """Repeat x along the axes on which it broadcasts to `shape`."""
+def aligned_to(graph: Builder, x: Value, shape: Sequence[int]) -> Value:
+    """x with the rank of `shape`, and with 1 spelt out where an open size is 1 and must repeat."""
     x = with_rank(graph, x, len(shape))
     for axis, extent in enumerate(shape):
         if not same(x.shape[axis], 1) and x.shape[axis] != extent:
             x = with_extent(graph, x, axis, 1)
+    return x
+
+
+def expand(graph: Builder, x: Value, shape: Sequence[int]) -> Value:
+    """Repeat x along the axes on which it broadcasts to `shape`."""
+    x = aligned_to(graph, x, shape)
     return x if all(map(same, x.shape, shape)) else graph.add(Broadcast(tuple(shape)), x)
 
 

@@ -41,10 +41,10 @@ def convolve(
     if len(x.shape) < 3 or len(weights.shape) != len(x.shape):
         raise InvalidArguments(f"weights of the shape {weights.shape} do not fit {x.shape}")
     checks.integer("groups", groups)
-    outputs, inputs, *kernel = weights.shape
-    outputs, inputs = (
-        (inputs * groups, outputs) if kind is Deconvolution else (outputs, inputs * groups)
-    )
+    whole, in_group, *kernel = weights.shape
+    outputs, inputs = whole, in_group * groups
+    if kind is Deconvolution:
+        outputs, inputs = inputs, outputs
     x, bias = views.with_extent(graph, x, 1, inputs), bias or views.zeros(outputs, weights)
     fields |= {"out_channels": outputs, "kernel": tuple(kernel), "groups": groups}
     return windowed(graph, kind, x, weights, bias, **fields)

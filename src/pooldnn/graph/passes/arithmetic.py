@@ -9,12 +9,12 @@ import numpy as np
 
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.formula import Apply, Argument, Constant, Formula
-from pooldnn.graph.ir.kernels import Windowed
+from pooldnn.graph.ir.kernels import Windowed, is_plain_product
 from pooldnn.graph.ir.program import Node
 from pooldnn.graph.ir.values import Value
 
 # By the function and the side that x is on: the scale and the shift, if the other side is c.
-_AFFINE: dict[tuple[str, int], Callable[[Array], tuple[Any, Any]]] = {
+_LINES: dict[tuple[str, int], Callable[[Array], tuple[Any, Any]]] = {
     **dict.fromkeys([("add", 0), ("add", 1)], lambda c: (1.0, c)),
     **dict.fromkeys([("mul", 0), ("mul", 1)], lambda c: (c, 0.0)),
     ("sub", 0): lambda c: (1.0, -c),
@@ -30,7 +30,28 @@ def stores_its_result(node: Node) -> bool:
     return is_bare and (node.src.dtype != DType.f64 or node.output.dtype == DType.f64)
 
 
-class Affine(NamedTuple):
+def is_bare_product(node: Node) -> bool:
+    """Whether it is a plain product into which no function has been fused."""
+    return is_plain_product(node) and not node.op.formula.function_count
+
+
+def result_in(formula: Formula) -> Argument:
+    """The argument that stands for a kernel's own result."""
+    (result,) = (each for each in formula.arguments if not each.index)
+    return result
+
+
+def only_reader(formula: Formula, x: Formula) -> Formula | None:
+    """The term that has x as an operand, if the formula uses x just once."""
+    return next(t for t in formula.terms if x in t.operands) if formula.uses[x] == 1 else None
+
+
+def replaced(formula: Formula, old: Formula, new: Formula) -> Formula:
+    """The formula with one of its terms exchanged, wherever that occurs."""
+    return formula.rewritten(lambda term: new if term == old else None)
+
+
+class Line(NamedTuple):
     """`x * scale + shift`. Each is a finite f64 array that broadcasts to x, or has no axis."""
 
     x: Formula
@@ -39,14 +60,14 @@ class Affine(NamedTuple):
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, term: Formula, inputs: Sequence[Value] = ()) -> Affine | None:
+    def of(cls, term: Formula, inputs: Sequence[Value] = ()) -> Line | None:
         """None unless the term is one such step, by a number or by a constant among `inputs`."""
         if not (isinstance(term, Apply) and term.dtype.is_float):
             return None
         if term.function == "linear":
             return cls(term.operands[0], *map(np.array, term.parameters))
         for side, x in enumerate(term.operands):
-            rule = _AFFINE.get((term.function, side))
+            rule = _LINES.get((term.function, side))
             if rule and (c := _numbers(term.operands[1 - side], inputs)) is not None:
                 numbers = list(map(np.asarray, rule(c)))
                 return cls(x, *numbers) if all(np.isfinite(n).all() for n in numbers) else None

@@ -19,6 +19,7 @@ from pooldnn.graph.ir.kernels import Layer, Map, with_formula
 from pooldnn.graph.ir.program import Node
 from pooldnn.graph.ir.rows import OverRows
 from pooldnn.graph.ir.values import Value
+from pooldnn.graph.passes.arithmetic import only_reader, replaced, result_in
 from pooldnn.graph.passes.quantized import reads_bytes, stored_bytes
 from pooldnn.graph.passes.rewriting import Answer, Rewriter, at_every_node
 
@@ -59,17 +60,13 @@ class _Scaling:
         if isinstance(term, Constant):
             return Constant.of(term.number * factor, term.dtype)
         if (numbers := self._numbers(term)) is not None:
-            self.constants[index := len(self._inputs) + len(self.constants)] = Value.of(
-                numbers * np.float32(factor)
-            )
+            index = len(self._inputs) + len(self.constants)
+            self.constants[index] = Value.of(numbers * np.float32(factor))
             return Argument(index, term.dtype)
         if factor == 1 or not isinstance(term, Apply) or self._uses[term] > 1:
             return _line(term, factor)
-        (x, *others), function, (alpha, beta, *_) = (
-            term.operands,
-            term.function,
-            (*term.parameters, 0, 0),
-        )
+        (x, *others), function = term.operands, term.function
+        alpha, beta, *_ = *term.parameters, 0, 0
         if function == "dequantize":
             return x.dequantized(term.dtype, _scaled(Quantization(alpha), factor).scale, beta)  # type: ignore[arg-type]
         if function == "clip":
@@ -83,9 +80,8 @@ class _Scaling:
             return self.times(x, factor * y.parameters[0]) * units
         if function in ("relu", "abs", "prelu", "div", "mul"):
             return replace(term, operands=(self.times(x, factor), *others))
-        if function in _OF_BOTH_SIDES and any(
-            self._takes_it_free(y, factor) for y in term.operands
-        ):
+        is_free = (self._takes_it_free(y, factor) for y in term.operands)
+        if function in _OF_BOTH_SIDES and any(is_free):
             return replace(term, operands=tuple(self.times(y, factor) for y in term.operands))
         return _line(term, factor)
 
@@ -107,13 +103,11 @@ def _line(term: Formula, factor: float) -> Formula:
 
 def _into_units(op: Layer, formula: Formula) -> tuple[Layer, Formula]:
     """Where the formula starts by scaling the op's result, its quantizations take that over."""
-    (result,) = (each for each in formula.arguments if not each.index)
-    first = next((term for term in formula.terms if result in term.operands), None)
-    factor = 1.0
-    is_line = isinstance(first, Apply) and first.function == "linear" and formula.uses[result] == 1
-    slope, shift = first.parameters if isinstance(first, Apply) and is_line else (0, 0)
-    if slope > 0 and not shift:
-        factor, formula = slope, formula.rewritten(lambda term: result if term == first else None)
+    result, factor = result_in(formula), 1.0
+    if (first := only_reader(formula, result)) and first.function == "linear":
+        slope, shift = first.parameters
+        if slope > 0 and not shift:
+            factor, formula = slope, replaced(formula, first, result)
     src = _scaled(op.src_quant or UNQUANTIZED, factor)
     if not isinstance(op, Layer) or getattr(op, "weights_dtype", None):  # floats have no scale
         return replace(op, src_quant=src), formula

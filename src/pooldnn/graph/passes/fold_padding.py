@@ -26,14 +26,14 @@ def fold_padding(node: Node, rewriter: Rewriter) -> Answer:
     padding = parse_padding(op.padding, len(node.src.shape) - 2)
     if pad.axis < 2 or isinstance(padding, str) or is_open(pad.before) or is_open(pad.after):
         return None
-    if (any(map(any, padding)) and op.padding_mode != pad.mode) or padding[pad.axis - 2][1] < 0:
-        return None
     old = padding[pad.axis - 2]
-    if not (
-        _takes_zeros(node, pad)
-        if pad.mode == "constant"
-        else _takes_a_border(node) and not any(old)
-    ):
+    if (any(map(any, padding)) and op.padding_mode != pad.mode) or old[1] < 0:
+        return None
+    if pad.mode == "constant":
+        is_taken = _takes_zeros(node, pad)
+    else:
+        is_taken = _takes_a_border(node) and not any(old)
+    if not is_taken:
         return None
     new = old[0] + pad.before, old[1] + pad.after
     padding = (*padding[: pad.axis - 2], new, *padding[pad.axis - 1 :])

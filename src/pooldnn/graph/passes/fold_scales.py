@@ -1,8 +1,8 @@
 """Put a scale and a shift of each channel into the float weights and bias just before them.
 
-That rounds differently, so it is left undone where a rounding would show: before a step function,
-and beside a bias so large that the sum must cancel it. Weights that a 16-bit float holds are not
-changed into ones that it does not.
+That rounds differently, so it is left undone where that would show: before a rounding or a
+comparison, and beside a bias so large that the sum must cancel it. Weights that a 16-bit float
+holds are not changed into ones that it does not.
 """
 
 from __future__ import annotations
@@ -24,31 +24,29 @@ from pooldnn.graph.ir.kernels import (
 )
 from pooldnn.graph.ir.program import Node, Program
 from pooldnn.graph.ir.values import Value
-from pooldnn.graph.passes.arithmetic import Affine, stores_its_result
+from pooldnn.graph.passes.arithmetic import Line, only_reader, replaced, stores_its_result
 from pooldnn.graph.passes.rewriting import Answer, Rewriter, Settings
 
-_STEP_FUNCTIONS = "floor", "ceil", "round", *COMPARISONS
+_STAIRCASES = "floor", "ceil", "round", *COMPARISONS
 _LARGEST_BIAS = 256  # which f32 rounds by 1e-5
 
 
 def fold_scales(program: Program, settings: Settings) -> Program:
-    stepped = _before_step_functions(program)
+    sensitive = _before_staircases(program)
 
     def fold(node: Node, rewriter: Rewriter) -> Answer:
-        if not isinstance(node.op, Map) or node.src in stepped:
+        if not isinstance(node.op, Map) or node.src in sensitive:
             return None
         layer, formula = rewriter.private_producer(node.src), node.op.formula
         if not (layer and isinstance(layer.op, Layer) and stores_its_result(layer)):
             return None
         x = Argument(0, node.src.dtype)
-        if formula.uses[x] != 1 or node.inputs.count(node.src) > 1:
+        if not (first := only_reader(formula, x)) or node.inputs.count(node.src) > 1:
             return None
-        first = next(term for term in formula.terms if x in term.operands)
-        if not (affine := Affine.of(first, node.inputs)) or not (
-            parameters := _folded(layer, affine)
-        ):
+        line = Line.of(first, node.inputs)
+        if not (line and (parameters := _folded(layer, line))):
             return None
-        rest = formula.rewritten(lambda term: x if term == first else None)
+        rest = replaced(formula, first, x)
         is_all = rest == x and node.output.shape == node.src.shape
         result = node.output if is_all else Value(node.src.shape, node.src.dtype)
         names = tuple(dict.fromkeys(layer.names + node.names))
@@ -58,25 +56,25 @@ def fold_scales(program: Program, settings: Settings) -> Program:
     return Rewriter(program, settings).apply(fold)
 
 
-def _is_step(term: Formula) -> bool:
+def _is_staircase(term: Formula) -> bool:
     is_cut = term.function == "cast" and not term.dtype.is_float
-    return is_cut or term.function in _STEP_FUNCTIONS
+    return is_cut or term.function in _STAIRCASES
 
 
-def _before_step_functions(program: Program) -> set[Value]:
-    """The values that reach a step function with no layer between."""
+def _before_staircases(program: Program) -> set[Value]:
+    """The values that reach a rounding or a comparison with no layer between."""
     found: set[Value] = set()
     for node in reversed(program.nodes):
-        has_step = isinstance(node.op, KernelOp) and any(map(_is_step, node.op.formula.terms))
-        if (has_step or node.output in found) and not isinstance(node.op, Layer):
+        rounds = isinstance(node.op, KernelOp) and any(map(_is_staircase, node.op.formula.terms))
+        if (rounds or node.output in found) and not isinstance(node.op, Layer):
             found.update(node.inputs)
     return found
 
 
-def _folded(layer: Node, affine: Affine) -> list[Value] | None:
+def _folded(layer: Node, line: Line) -> list[Value] | None:
     """New weights and a new bias, since other nodes may share the old ones."""
     weights, bias = (value.constant for value in layer.inputs[-2:])
-    dtype, numbers = layer.output.dtype.numpy, (affine.scale, affine.shift)
+    dtype, numbers = layer.output.dtype.numpy, (line.scale, line.shift)
     is_by_channel = all(not n.ndim or n.size == n.shape[1] == len(bias) for n in numbers)
     if not is_by_channel or weights.dtype != dtype or not weights.size:
         return None
@@ -91,11 +89,8 @@ def _folded(layer: Node, affine: Affine) -> list[Value] | None:
         return None
     if max(np.abs(bias).max(), np.abs(shifted).max()) > _LARGEST_BIAS:
         return None
-    if (
-        scaled is not weights
-        and is_plain_product(layer)
-        and _is_narrow(weights) > _is_narrow(scaled)
-    ):
+    could_widen = scaled is not weights and is_plain_product(layer)
+    if could_widen and _is_narrow(weights) and not _is_narrow(scaled):
         return None
     return [Value.of(scaled), Value.of(shifted)]
 

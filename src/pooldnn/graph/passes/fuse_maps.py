@@ -18,6 +18,7 @@ from pooldnn.core.symbols import same
 from pooldnn.graph.ir.descriptors import public_attributes
 from pooldnn.graph.ir.kernels import KernelOp, Map, operands_of, with_formula
 from pooldnn.graph.ir.program import Node
+from pooldnn.graph.passes.arithmetic import replaced
 from pooldnn.graph.passes.quantized import BYTES
 from pooldnn.graph.passes.rewriting import Answer, Rewriter, Settings, at_every_node
 
@@ -34,10 +35,9 @@ def fuse_maps(node: Node, rewriter: Rewriter) -> Answer:
 
 
 def _as_stored(host: Node, _: Node, argument: Argument) -> tuple[Formula, Formula] | None:
-    is_apart = host.op.formula.function == "quantize" or not (
-        isinstance(host.op, Map) or host.output.dtype.is_float
-    )
-    return None if is_apart else (argument, host.op.formula)
+    is_exact = isinstance(host.op, Map) or host.output.dtype.is_float
+    is_quantized = host.op.formula.function == "quantize"
+    return (argument, host.op.formula) if is_exact and not is_quantized else None
 
 
 def fused(node: Node, rewriter: Rewriter, joint: Joint) -> Answer:
@@ -69,10 +69,9 @@ def _can_host(host: Node, node: Node) -> bool:
         return False
     # Wider numbers would change what the kernel itself computes in.
     widest = max(term.dtype.size for term in host.op.formula.terms)
+    computed = (term for term in formula.terms if not isinstance(term, Argument))
+    fits = all(term.dtype.size <= widest for term in computed)
     is_wide = DType.f64 in (host.output.dtype, dtype)
-    fits = all(
-        term.dtype.size <= widest for term in formula.terms if not isinstance(term, Argument)
-    )
     return fits and (not is_wide or host.output.dtype == dtype)
 
 
@@ -80,11 +79,9 @@ def _joined(host: Node, node: Node, part: Formula, replacement: Formula) -> Node
     offset = len(host.inputs)  # the map's arguments follow the kernel's
     numbers = {a.index: Argument(a.index + offset, a.dtype) for a in node.op.formula.arguments}
     part, formula = (each.with_arguments(numbers) for each in (part, node.op.formula))
-    formula = formula.rewritten(lambda term: replacement if term == part else None)
+    formula = replaced(formula, part, replacement).rewritten(_result_first)
     joined = replace(host, outputs=node.outputs, names=host.names + node.names)
-    return with_formula(
-        joined, formula.rewritten(_result_first), dict(enumerate(node.inputs, offset))
-    )
+    return with_formula(joined, formula, dict(enumerate(node.inputs, offset)))
 
 
 def _result_first(term: Formula) -> Formula | None:

@@ -27,9 +27,8 @@ def fuse_prologues(node: Node, rewriter: Rewriter) -> Answer:
     formula, is_own = source.op.formula, op.prologue in (None, Argument(0, node.src.dtype))
     if not is_own or op.src_quant or node.src in operands_of(node) or rewriter.settings.chains:
         return None
-    is_cheap = formula.function_count <= _MOST_REPEATED and all(
-        term.function in _CHEAP for term in formula.terms
-    )
+    functions = {term.function for term in formula.terms}
+    is_cheap = formula.function_count <= _MOST_REPEATED and functions <= _CHEAP
     if (_reads_again(op) and not is_cheap) or not (op.prologue or formula.dtype.is_float):
         return None
     # One of them stands as the problem's src, and only a reduction's may hold booleans.
@@ -43,11 +42,8 @@ def fuse_prologues(node: Node, rewriter: Rewriter) -> Answer:
         for each in formula.arguments
     }
     fused = replace(op, prologue=formula.with_arguments(renumbered))
-    return [
-        Node(
-            fused, (main, *operands_of(node), *inputs[1:]), node.outputs, source.names + node.names
-        )
-    ]
+    names = source.names + node.names
+    return [Node(fused, (main, *operands_of(node), *inputs[1:]), node.outputs, names)]
 
 
 def _reads_again(op: OverRows) -> bool:

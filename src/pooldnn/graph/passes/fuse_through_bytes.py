@@ -40,7 +40,6 @@ def _round_trip(host: Node, node: Node, argument: Argument) -> tuple[Formula, Fo
     is_kept = picks(host) and host.op.src_quant == Quantization(scale, zero_point)
     if is_kept and host.src.dtype == argument.dtype:
         return read, real
-    units = real.then("linear", 1 / scale, 0).then(
-        "clip", *integer_range(argument.dtype, zero_point)
-    )
+    low, high = integer_range(argument.dtype, zero_point)
+    units = real.then("linear", 1 / scale, 0).then("clip", low, high)
     return read, units.then("round").then("linear", scale, 0)

@@ -9,11 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from pooldnn.core.mapped import let_go
-from pooldnn.graph.ir.kernels import Map, is_plain_product
+from pooldnn.graph.ir.kernels import Map
 from pooldnn.graph.ir.moves import Move, Slice
 from pooldnn.graph.ir.products import Attention
 from pooldnn.graph.ir.program import Node, Program
 from pooldnn.graph.ir.values import Value, arrays_of, resized
+from pooldnn.graph.passes.arithmetic import is_bare_product
 from pooldnn.graph.passes.rewriting import Settings
 
 _MOST_JOINED = 3  # a decoder's layers may all project the encoder's result, each in its turn
@@ -22,11 +23,7 @@ _MOST_JOINED = 3  # a decoder's layers may all project the encoder's result, eac
 def join_projections(program: Program, _: Settings) -> Program:
     attended, groups = _attended(program), defaultdict[Hashable, list[Node]](list)
     for node in program.nodes:
-        if (
-            node.output in attended
-            and is_plain_product(node)
-            and not node.op.formula.function_count
-        ):
+        if node.output in attended and is_bare_product(node):
             groups[node.src, replace(node.op, out_channels=0)].append(node)
     joined: dict[Hashable, Value] = {}  # so that layers which shared weights still do
     instead: dict[Node, list[Node]] = {}

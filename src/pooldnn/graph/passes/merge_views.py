@@ -18,9 +18,8 @@ def merge_views(node: Node, rewriter: Rewriter) -> Answer:
         return None
     match before.op, node.op:
         case Transpose(), Reshape() if whole := _matrices_merged(before, node, rewriter):
-            return [
-                replace(node, op=Transpose(last_two_swapped(len(whole.shape))), inputs=(whole,))
-            ]
+            swap = Transpose(last_two_swapped(len(whole.shape)))
+            return [replace(node, op=swap, inputs=(whole,))]
         case Reshape(), Reshape():
             return [replace(node, inputs=before.inputs)]
         case Transpose(first), Transpose(second):
@@ -36,11 +35,8 @@ def _matrices_merged(transpose: Node, split: Node, rewriter: Rewriter) -> Value 
         return None
     is_swap = transpose.op.axes == last_two_swapped(len(transpose.src.shape))
     is_kept = transpose.output.shape[-2:] == shape[-2:]
-    return (
-        merge.src
-        if is_swap and is_kept and merge.src.shape == (*shape[:-2], *shape[:-3:-1])
-        else None
-    )
+    is_restored = merge.src.shape == (*shape[:-2], shape[-1], shape[-2])
+    return merge.src if is_swap and is_kept and is_restored else None
 
 
 def _moves_nothing(node: Node) -> bool:

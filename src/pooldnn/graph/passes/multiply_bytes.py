@@ -69,9 +69,8 @@ def _by_output(layer: Node, shape: tuple[int, ...], numbers: Array) -> Array | N
 def _in_units(bias: Value, units: Array) -> tuple[Array, Array]:
     """The bias as 32-bit integers, and what they leave of it to be added as floats."""
     reals: Array = np.asarray(bias.constant, np.float64)
-    if isinstance(
-        stored := bias.contents, Quantized
-    ):  # f32 has lost bits of its integers, and of their unit
+    if isinstance(stored := bias.contents, Quantized):
+        # f32 has lost bits of its integers, and of their unit.
         is_alike = np.isclose(np.abs(stored.scale), units, _ROUNDING, 0)
         scale = np.where(is_alike, np.copysign(units, stored.scale), stored.scale)
         reals = (stored.integers.astype(np.int64) - stored.zero_point) * scale

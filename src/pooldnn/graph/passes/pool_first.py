@@ -45,7 +45,6 @@ def _is_pointwise(node: Node) -> bool:
     op = node.op
     if not (isinstance(op, Convolution) and stores_its_result(node)):
         return False
-    is_plain = {*op.kernel, *np.ravel(op.stride)} == {1}
-    is_plain &= isinstance(op.padding, str) or not _is_padded(node)
+    is_plain = op.is_pointwise and (isinstance(op.padding, str) or not _is_padded(node))
     # An infinite weight gives NaN where the signs in a window differ, and none on their average.
     return is_plain and bool(np.isfinite(node.inputs[-2].constant).all())

@@ -21,9 +21,8 @@ def read_bytes(node: Node, rewriter: Rewriter) -> Answer:
             continue
         if index or isinstance(op, Map):
             read = source.op.formula.with_arguments({0: Argument(index, source.src.dtype)})
-            return [
-                with_formula(node, op.formula.with_arguments({index: read}), {index: source.src})
-            ]
+            formula = op.formula.with_arguments({index: read})
+            return [with_formula(node, formula, {index: source.src})]
         if isinstance(op, Windowed) and op.takes_bytes:
             return [between(node, source.src, node.output, src_quant=quant)]
     return None

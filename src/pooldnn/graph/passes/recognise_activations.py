@@ -16,7 +16,7 @@ from pooldnn.core.formula import Apply, Formula
 from pooldnn.core.functions import AS_PRODUCT, GELU_CUBIC, GELU_SLOPE
 from pooldnn.graph.ir.kernels import KernelOp, with_formula
 from pooldnn.graph.ir.program import Node
-from pooldnn.graph.passes.arithmetic import Affine
+from pooldnn.graph.passes.arithmetic import Line
 from pooldnn.graph.passes.rewriting import Answer, Rewriter, at_every_node
 
 Polynomial = tuple[float, ...]  # from the constant term up
@@ -98,13 +98,13 @@ def recognise_activations(node: Node, _: Rewriter) -> Answer:
     def recognised(term: Formula) -> Formula | None:
         if not isinstance(term, Apply):
             return None
-        affine, known[term] = Affine.of(term, node.inputs), {}
-        if affine and (affine.scale.ndim or affine.shift.ndim):
+        line, known[term] = Line.of(term, node.inputs), {}
+        if line and (line.scale.ndim or line.shift.ndim):
             return None
         others = forms(term.operands[-1])
-        for x, first in forms(affine.x if affine else term.operands[0]).items():
-            if affine:
-                form = first.linear(float(affine.scale), float(affine.shift))
+        for x, first in forms(line.x if line else term.operands[0]).items():
+            if line:
+                form = first.linear(float(line.scale), float(line.shift))
             else:
                 form = _applied(term, first, others.get(x))
             if form and form.is_plausible and first.steps < _MOST_STEPS:

@@ -20,6 +20,7 @@ from pooldnn.graph.ir.products import Attention, MatMul
 from pooldnn.graph.ir.program import Names, Node
 from pooldnn.graph.ir.rows import Softmax
 from pooldnn.graph.ir.values import Shape, Value, without_repeats
+from pooldnn.graph.passes.arithmetic import only_reader, replaced, result_in
 from pooldnn.graph.passes.rewriting import Answer, NewNodes, Rewriter, at_every_node
 from pooldnn.graph.passes.spelling import Spelling
 
@@ -61,9 +62,8 @@ def recognise_attention(node: Node, rewriter: Rewriter) -> Answer:
     reads += _Read(k, product.output.shape[:-2]), _Read(node.inputs[-1], node.src.shape[:-2])
     *inputs, keys, values = (_in_batch(each, batch, new) for each in reads)
     prologue, scale = _without_scale(scores.formula)
-    op = Attention(
-        formula=node.op.formula, prologue=prologue, scale=q_scale * k_scale * scale, zeroed=zeroed
-    )
+    scale = q_scale * k_scale * scale
+    op = Attention(formula=node.op.formula, prologue=prologue, scale=scale, zeroed=zeroed)
     y = Value((*batch, *node.output.shape[-2:]), node.output.dtype)
     names = scores.names + softmax.names + node.names
     keys = new.transposed(keys, last_two_swapped(len(keys.shape)))
@@ -71,11 +71,9 @@ def recognise_attention(node: Node, rewriter: Rewriter) -> Answer:
     return [*new.nodes, attention, Node(Reshape(node.output.shape), (y,), node.outputs, node.names)]
 
 
-def _keeps_matrices(node: Node | None) -> bool:
+def _keeps_matrices(node: Node) -> bool:
     """Whether it is a reshape of the batch axes alone."""
-    return bool(
-        node and isinstance(node.op, Reshape) and node.src.shape[-2:] == node.output.shape[-2:]
-    )
+    return isinstance(node.op, Reshape) and node.src.shape[-2:] == node.output.shape[-2:]
 
 
 def _unmerged(x: Value, rewriter: Rewriter) -> Value:
@@ -114,7 +112,7 @@ def _scores(x: Value, rewriter: Rewriter, most: int) -> _Scores | None:
     if not (most and x.dtype.is_float and (node := rewriter.private_producer(x))):
         return None
     if isinstance(node.op, MatMul):
-        product = min(node.op.formula.arguments, key=lambda each: each.index)
+        product = result_in(node.op.formula)
         is_bare = node.op.formula in (product, product.cast(x.dtype))
         return _Scores(node, product, (), (x.shape[:-2],), node.names) if is_bare else None
     if _keeps_matrices(node) and (found := _scores(node.src, rewriter, most - 1)):
@@ -140,7 +138,7 @@ def _through_map(scores: _Scores, node: Node, source: Value) -> _Scores:
     formula = node.op.formula.with_arguments(given).rewritten(_simplified)
     if isinstance(product := scores.formula, Argument):  # it need not be rounded to 16 bits
         rounded = product.cast(source.dtype).cast(product.dtype)
-        formula = formula.rewritten(lambda term: product if term == rounded else None)
+        formula = replaced(formula, rounded, product)
     return scores._replace(formula=formula, reads=tuple(reads), names=scores.names + node.names)
 
 
@@ -166,15 +164,14 @@ def _factor(function: str, number: object) -> float | None:
 
 
 def _without_scale(formula: Formula) -> tuple[Formula, float]:
-    (product,) = (each for each in formula.arguments if not each.index)
-    first = next((term for term in formula.terms if product in term.operands), None)
-    if first and formula.uses[product] == 1 and len(first.operands) == 2:
-        other = first.operands[first.operands[0] == product]
-        is_scale = isinstance(other, Constant) and (
-            first.function == "mul" or other is first.operands[1]
-        )
-        if is_scale and (factor := _factor(first.function, other.number)):  # type: ignore[attr-defined]
-            return formula.rewritten(lambda term: product if term == first else None), factor
+    """The prologue less a first step that only scales the scores, and that scale."""
+    product = result_in(formula)
+    if (first := only_reader(formula, product)) and len(first.operands) == 2:
+        x, number = first.operands
+        if first.function == "mul" and x != product:
+            number = x
+        if isinstance(number, Constant) and (factor := _factor(first.function, number.number)):
+            return replaced(formula, first, product), factor
     return formula, 1.0
 
 
@@ -184,13 +181,13 @@ def _unscaled(x: Value, rewriter: Rewriter, new: NewNodes) -> tuple[Value, float
         inner, scale = _unscaled(node.src, rewriter, new)
         return (x, scale) if inner is node.src else (new.add(node.op, x.shape, inner), scale)
     match Spelling.of(x, rewriter).parts:
-        case (function, Spelling(value=Value() as inner), number) | (
-            "mul" as function,
-            number,
-            Spelling(value=Value() as inner),
-        ) if (factor := _factor(function, number)) and inner.dtype == x.dtype:
-            return inner, factor
-    return x, 1.0
+        case function, Spelling(value=Value() as inner), number:
+            factor = _factor(function, number)
+        case "mul", number, Spelling(value=Value() as inner):
+            factor = _factor("mul", number)
+        case _:
+            return x, 1.0
+    return (inner, factor) if factor and inner.dtype == x.dtype else (x, 1.0)
 
 
 def _in_batch(read: _Read, batch: Shape, new: NewNodes) -> Value:

@@ -32,10 +32,8 @@ def recognise_norms(node: Node, rewriter: Rewriter) -> Answer:
         mean, epsilon = _less_epsilon(spread)
         if mean and x.value and _is_square(Spelling.of(mean.src, rewriter), x.value):
             whole = _uncentred(x, mean.op.axes)
-            formula, alg = (
-                bare_formula(x.value.dtype, node.output.dtype),
-                "layer" if whole else "rms",
-            )
+            alg = "layer" if whole else "rms"
+            formula = bare_formula(x.value.dtype, node.output.dtype)
             op = Normalize(formula=formula, alg=alg, axes=mean.op.axes, epsilon=epsilon)
             return [Node(op, (whole or x.value,), node.outputs, mean.names + node.names)]
     return None

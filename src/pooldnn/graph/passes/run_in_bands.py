@@ -52,9 +52,8 @@ def run_in_bands(program: Program, settings: Settings) -> Program:
 def _axes(node: Node) -> tuple[Axis, ...]:
     op = node.op
     stride, dilation = (checks.integers("", each, 2) for each in (op.stride, op.dilation))
-    return sliding_axes(
-        node.src.shape[2:], op.kernel, stride, dilation, parse_padding(op.padding, 2)
-    )
+    padding = parse_padding(op.padding, 2)
+    return sliding_axes(node.src.shape[2:], op.kernel, stride, dilation, padding)
 
 
 def _is_light(node: Node) -> bool:
@@ -125,10 +124,8 @@ class _Bands:
         return joined
 
     def _slice(self, reader: Node, whole: Value, rows: range) -> Value:
-        part = _with_rows(whole, len(rows))
-        self.nodes.append(
-            Node(Slice(_ROWS, rows.start, len(rows)), (whole,), (part,), reader.names)
-        )
+        op, part = Slice(_ROWS, rows.start, len(rows)), _with_rows(whole, len(rows))
+        self.nodes.append(Node(op, (whole,), (part,), reader.names))
         return part
 
     def _convolve(self, node: Node, src: Value, outputs: range) -> Value:

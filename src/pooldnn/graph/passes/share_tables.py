@@ -12,11 +12,12 @@ from dataclasses import replace
 from pooldnn.core.dtypes import Array, DType
 from pooldnn.core.formula import Argument
 from pooldnn.core.numerics import narrowest_float
-from pooldnn.graph.ir.kernels import Map, is_plain_product
+from pooldnn.graph.ir.kernels import Map
 from pooldnn.graph.ir.moves import Transpose
 from pooldnn.graph.ir.products import Gather, MatMul
 from pooldnn.graph.ir.program import Node, Program
 from pooldnn.graph.ir.values import Value, identity_of, inverse
+from pooldnn.graph.passes.arithmetic import is_bare_product
 from pooldnn.graph.passes.rewriting import Answer, NewNodes, Rewriter, Settings
 
 
@@ -50,8 +51,7 @@ def _table(node: Node) -> Value | None:
 
 
 def _matrix(node: Node) -> Value | None:
-    is_bare = is_plain_product(node) and not node.op.formula.function_count
-    return node.inputs[-2] if is_bare else None
+    return node.inputs[-2] if is_bare_product(node) else None
 
 
 def _key(x: Value) -> Hashable:

@@ -8,19 +8,18 @@ from pooldnn.core.symbols import same
 from pooldnn.graph.ir.moves import Broadcast, Concat, Pad, Slice
 from pooldnn.graph.ir.program import Node
 from pooldnn.graph.ir.values import Value, resized
-from pooldnn.graph.passes.rewriting import Answer, Rewriter, at_every_node
+from pooldnn.graph.passes.rewriting import Answer, NewNodes, Rewriter, at_every_node
 
 
 @at_every_node
 def spell_padding(node: Node, _: Rewriter) -> Answer:
     if not isinstance(pad := node.op, Pad):
         return None
-    x, axis, nodes = node.src, pad.axis, []
+    x, axis, new = node.src, pad.axis, NewNodes(node.names)
     size = x.shape[axis]
 
     def view(op: Slice | Broadcast, src: Value, count: int) -> Value:
-        nodes.append(Node(op, (src,), (Value(resized(x.shape, axis, count), x.dtype),), node.names))
-        return nodes[-1].output
+        return new.add(op, resized(x.shape, axis, count), src)
 
     def border(count: int, is_first: bool) -> Value:
         if pad.mode == "reflect":
@@ -34,4 +33,4 @@ def spell_padding(node: Node, _: Rewriter) -> Answer:
 
     ends = (pad.before, True), (pad.after, False)
     first, last = ([] if same(count, 0) else [border(count, is_first)] for count, is_first in ends)
-    return [*nodes, Node(Concat(axis), (*first, x, *last), node.outputs, node.names)]
+    return [*new.nodes, Node(Concat(axis), (*first, x, *last), node.outputs, node.names)]

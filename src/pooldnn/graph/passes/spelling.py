@@ -58,11 +58,9 @@ class Spelling:
 
     def _operand(self, term: Formula) -> Any:
         term = _uncast(term)
-        return (
-            term.number
-            if isinstance(term, Constant)
-            else Spelling(term, self.inputs, self.rewriter)
-        )
+        if isinstance(term, Constant):
+            return term.number
+        return Spelling(term, self.inputs, self.rewriter)
 
 
 def _uncast(term: Formula) -> Formula:

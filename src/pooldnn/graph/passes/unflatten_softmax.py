@@ -17,9 +17,8 @@ def unflatten_softmax(node: Node, rewriter: Rewriter) -> Answer:
     if not (isinstance(node.op, Softmax) and merge and isinstance(merge.op, Reshape)):
         return None
     shape, is_last = merge.src.shape, node.op.axis == rank - 1 and len(node.inputs) == 1
-    if not (
-        is_last and rank < len(shape) <= DESCRIBED_RANKS[-1] and shape[-1] == node.src.shape[-1]
-    ):
+    merges_rows = rank < len(shape) <= DESCRIBED_RANKS[-1] and shape[-1] == node.src.shape[-1]
+    if not (is_last and merges_rows):
         return None
     new, op = NewNodes(node.names), replace(node.op, axis=len(shape) - 1)
     y = new.add(op, shape, merge.src, dtype=node.output.dtype)
