@@ -49,7 +49,7 @@ def checker_files(
 
 
 def _coarsest_bytes(step: Step) -> int:
-    """Of its result, or of the integers that it may round its inputs to."""
+    """The size of a step's elements, or of the integers that it may round its inputs to."""
     if getattr(step.op, "in_bytes", False):
         return 1
     return min(step.dst.dtype.size, 2 if getattr(step.op, "precision", "") == "fast" else 8)

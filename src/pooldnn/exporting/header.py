@@ -11,7 +11,7 @@ _MASKED = str.maketrans({"*": r"\x2a", "?": r"\x3f"})  # they could end a commen
 
 
 def c_type(dtype: DType) -> str:
-    """C99 has no 16-bit float, so those travel as their bits."""
+    """A dtype's name in C. C99 has no 16-bit float, so those travel as their bits."""
     if dtype.is_float:
         return {2: "uint16_t", 4: "float", 8: "double"}[dtype.size]
     return f"{'int' if dtype.bounds[0] else 'uint'}{8 * dtype.size}_t"
@@ -27,7 +27,7 @@ def harmless(text: str) -> str:
 
 
 def header(name: str, paragraphs: Iterable[str], macros: list[str], functions: list[str]) -> bytes:
-    """Each macro's name gets `name`, in upper case, before it."""
+    """The text of a header. Each macro's name gets `name`, in upper case, before it."""
     lines = (line for text in paragraphs for line in textwrap.wrap(text, 96) or [""])
     comment = "\n".join(["/*", *(f" * {line}".rstrip() for line in lines), " */"])
     definitions = "\n".join(f"#define {name.upper()}_{macro}" for macro in macros)

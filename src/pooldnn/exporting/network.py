@@ -45,7 +45,7 @@ class JoinedWeights:
 
 
 class ExportedNetwork:
-    """Its memory is the activations, and then each thread's scratch."""
+    """A network laid out for C. Its memory is the activations, and then each thread's scratch."""
 
     def __init__(self, network: Network, name: str) -> None:
         instance = instance_of(network)
@@ -150,7 +150,7 @@ def _program(step: SizedStep) -> KernelProgram:
 
 
 def _least_isa(network: Network, programs: list[KernelProgram]) -> Isa:
-    """So that the object asks no more of a CPU than its kernels do."""
+    """The least ISA that covers every kernel, so that the object asks no more of a CPU."""
     for isa in reversed(isas_of(instance_of(network).engine)):
         if all(isa.covers(program.isa) for program in programs):
             return isa

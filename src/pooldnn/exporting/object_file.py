@@ -23,7 +23,7 @@ _MOST_CONSTANT_BYTES = 2_000_000_000  # code reaches them by a 32-bit offset
 
 
 class ObjectFile:
-    """Its own symbols have dots in their names, so no C identifier clashes with one."""
+    """An object file in the making. Its own symbols have dots, so no C identifier clashes."""
 
     def __init__(self, isa: Isa, constants: Array | None = None) -> None:
         self._isa, self._kernels = isa, dict[Hashable, Builder]()
@@ -37,7 +37,7 @@ class ObjectFile:
         self._marker = hashlib.sha256(self._constants.data).digest()
 
     def constants(self, b: Builder) -> Value:
-        """Their address."""
+        """The address of the constants."""
         head = f"[{len(self._marker)} x i8]"
         tail = f"[{max(0, self._constants.nbytes - len(self._marker))} x i8]"
         text = "".join(f"\\{byte:02x}" for byte in self._marker)
@@ -49,7 +49,7 @@ class ObjectFile:
 
     @default_mode()
     def kernel(self, program: KernelProgram) -> str:
-        """Its symbol. Programs that differ only in their run-time sizes share one."""
+        """A kernel's symbol. Programs that differ only in their run-time sizes share one."""
         key = program.name, program.isa, program.code
         if key not in self._kernels:
             named = replace(program, name=f"{program.name}.{len(self._kernels)}")
@@ -87,7 +87,7 @@ class Share:
         *,
         alone: bool = False,
     ) -> None:
-        """This thread's share of a kernel, or all of it."""
+        """Emit a call of this thread's share of a kernel, or with `alone` of all of it."""
         b = self._b
         words: list[Int] = [*map(tensors.__getitem__, program.tensors), *program.sizes]
         for index, word in enumerate(words):

@@ -21,7 +21,7 @@ from pooldnn.runtime.weights import WeightsArgument
 
 
 def generated(pd: PrimitiveDesc) -> KernelProgram:
-    """Its program, or else an error with each generated family's reason for declining."""
+    """A primitive's program, or else an error with each generated family's reason for declining."""
     if program := program_of(pd):
         return program
     tuned = (impl for impl in ranking_of(pd) if isinstance(impl, Tuned))
@@ -49,7 +49,7 @@ def primitive_files(pd: PrimitiveDesc, name: str, weights: object) -> tuple[byte
 def object_and_header(
     pd: PrimitiveDesc, name: str, weights: Array | None = None
 ) -> tuple[bytes, bytes]:
-    """The function takes the inputs, then the outputs. Weights that are not given are an input."""
+    """The files of a function of the inputs, then the outputs. Weights not given are an input."""
     program = generated(pd)
     arguments = dict(sorted(arguments_of(pd).items(), key=lambda item: item[1].output))
     if weights is not None:

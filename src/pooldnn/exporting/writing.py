@@ -55,7 +55,7 @@ def export(
 
 
 def write_together(folder: str | os.PathLike[str], files: Mapping[str, bytes]) -> None:
-    """None replaces what is there until all are written."""
+    """Write files into a folder. None replaces what is there until all are written."""
     paths = [Path(folder, name) for name in files]
     try:
         for path in filter(Path.is_dir, paths):

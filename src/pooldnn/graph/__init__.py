@@ -1,1 +1,1 @@
-"""Whole networks: graph, passes, layouts, steps, memory plan."""
+"""Whole networks: a program (`ir`), its rewrites (`passes`), and its steps (`lowering`)."""

@@ -13,7 +13,7 @@ _WASTEFUL, _PATIENCE = 4, 16  # an arena goes if it is so many times too large, 
 
 
 class Arenas:
-    """Those that all networks of a template share. It takes no lock.
+    """The arenas that all networks of a template share. It takes no lock.
 
     It keeps one for the next run, and one more for each run in progress.
     """
@@ -27,7 +27,7 @@ class Arenas:
         return Arenas, ()
 
     def take(self, nbytes: int) -> Array:
-        """One of at least that size, which must be given back."""
+        """An arena of at least that size, which must be given back."""
         try:
             arena = self.idle.pop()
         except IndexError:  # other threads have them all

@@ -10,7 +10,7 @@ from pooldnn.graph.passes.quantized import BYTES
 
 
 def reasons_for_floats(program: Program) -> dict[Names, str]:
-    """By the nodes' names. A program with nothing quantized in it needs no reasons."""
+    """Why nodes stay in floats, by their names. Empty for a program with nothing quantized."""
     if not any(map(_is_quantized, program.nodes)):
         return {}
     # A layer's bands are joined under its own names, and its reason is the one to give.

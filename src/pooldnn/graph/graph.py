@@ -123,7 +123,7 @@ class Graph:
     def _packed_product(
         self, desc: Any, op: Any, inputs: list[Value], weights: Any, bias: Any
     ) -> Value:
-        """A layer, and then a map that fuses into it."""
+        """Add a product by packed weights: a layer, and then a map that fuses into it."""
         self._argument("weights", weights, desc.weights)
         if bias and bias.shape != desc.weights.dims[-1:]:
             raise invalid("bias", bias, f"needs one number for each of {weights.shape[-1]} columns")
@@ -200,7 +200,7 @@ class Graph:
         return given
 
     def _argument(self, field: str, given: Any, md: MemoryDesc) -> Value:
-        """An array may come in `md`'s layout, as `bind` takes it, or in its dims."""
+        """The value for a descriptor's tensor. An array may have `md`'s layout, or its dims."""
         if not isinstance(given, Value):
             with suppress(InvalidArguments):
                 given = logical(physical(field, given, md), md)

@@ -41,7 +41,7 @@ class StepTiming(NamedTuple):
 
 
 class OwnCopy:
-    """The base of networks, which never change."""
+    """The base of all kinds of network. None ever changes, so each is its own copy."""
 
     _several_calls: str | None = None  # why a run is no single call into compiled code
 
@@ -57,13 +57,13 @@ class Origin(Protocol):
 
     @property
     def token(self) -> str:
-        """What is equal for equal models with equal options."""
+        """A key that is equal for equal models with equal options."""
 
     def reduced(self) -> tuple[Any, ...]:
         """The `__reduce__` that loads it in another process."""
 
     def planned_network(self) -> Network:
-        """Loaded anew, with all that the disk cache leaves out."""
+        """The network, loaded anew with all that the disk cache leaves out."""
 
 
 class Network(OwnCopy):
@@ -126,17 +126,17 @@ class Network(OwnCopy):
 
     @cached_property
     def _calls(self) -> list[Run]:
-        """For another CPU than the host it waits for a run, since a network may be for export."""
+        """The calls that make up a run. A network for another CPU may be exported without them."""
         return calls_of(self._instance.timetable, self._instance.engine.threads, self._buffers)
 
     @property
     def inputs(self) -> list[TensorInfo]:
-        """Each one's `name`, `dtype` and `shape`, in the order that a call takes them."""
+        """Each input's `name`, `dtype` and `shape`, in the order that a call takes them."""
         return list(map(_info, self._inputs))
 
     @property
     def outputs(self) -> list[TensorInfo]:
-        """The same of the results, in the order that a call returns them."""
+        """Each output's `name`, `dtype` and `shape`, in the order that a call returns them."""
         return list(map(_info, self._outputs))
 
     @property
@@ -146,17 +146,17 @@ class Network(OwnCopy):
 
     @property
     def input_names(self) -> list[str]:
-        """In the order that a call takes them."""
+        """The inputs' names, in the order that a call takes them."""
         return [port.name for port in self._inputs]
 
     @property
     def output_names(self) -> list[str]:
-        """In the order that a call returns them."""
+        """The outputs' names, in the order that a call returns them."""
         return [port.name for port in self._outputs]
 
     @property
     def memory_bytes(self) -> int:
-        """The activations and the scratch of one run, without weights, inputs and outputs."""
+        """The bytes of one run's activations and scratch, without weights, inputs and outputs."""
         return self._arena_bytes + self._instance.timetable.scratch_bytes
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
@@ -222,7 +222,7 @@ class Network(OwnCopy):
             self._arenas.give_back(arena, self._arena_bytes)
 
     def _in_form_of(self, first: object, results: list[Array]) -> list[Any]:
-        """As a primitive's result: a Memory, or physical or logical, as the first input came."""
+        """The results in the first input's form: Memory objects, or physical or logical arrays."""
         if self._inputs[0].came_physical(first):
             return results
         convert = Port.as_memory if isinstance(first, Memory) else Port.in_logical_order
@@ -233,7 +233,7 @@ class Network(OwnCopy):
 
 
 class _Twin(NamedTuple):
-    """It unpickles as a network."""
+    """A compiled network's parts, which unpickle as that network."""
 
     instance: Instance
     metadata: dict[str, str]
@@ -244,7 +244,7 @@ class _Twin(NamedTuple):
 
 
 def set_origin(network: Network, origin: Origin, *, only_if_needed: bool) -> Network:
-    """It is needed to pickle a network that cannot go compiled."""
+    """Note the model that a network came from. One that cannot go compiled pickles as that."""
     if not (only_if_needed and sending.can_go_compiled(instance_of(network))):
         network._origin = origin  # noqa: SLF001
     return network
@@ -267,7 +267,7 @@ class BySizes(Cache[Kept]):
         return BySizes, (self.capacity,)
 
     def keep(self, sizes: Hashable, made: Kept, *networks: Network) -> Kept:
-        """It holds these networks, and so the tensors that they have filled in from the sizes."""
+        """Keep `made`, which counts for as much as its networks have filled in from the sizes."""
         made_of_sizes = (x for each in networks for x in each._instance.timetable.made)  # noqa: SLF001
         filled = sum(x.array.nbytes for x in made_of_sizes)
         return self.put(sizes, made, 1 + filled // _BYTES_A_SIZE)
@@ -299,12 +299,12 @@ def why_several_calls(network: OwnCopy) -> str | None:
 
 
 def steps_of(network: Network) -> list[Step]:
-    """What it runs, in order."""
+    """The steps that a network runs, in order."""
     return [each.step for each in instance_of(network).timetable.steps]
 
 
 def instance_of(network: Network) -> Instance:
-    """With its steps' plans. A network from the disk cache is first loaded anew for them."""
+    """A network's instance, with its steps' plans. One from the disk cache is first loaded anew."""
     instance, origin = network._instance, network._origin  # noqa: SLF001
     if origin and not all(each.packed.is_whole for each in instance.timetable.lineup.steps):
         instance = network._instance = origin.planned_network()._instance  # noqa: SLF001

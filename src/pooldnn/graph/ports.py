@@ -72,7 +72,7 @@ class Port:
         return array
 
     def readable(self, given: Any) -> Array:
-        """The same, or a copy if its strides are others."""
+        """The tensor's own memory, or a copy in this port's layout if it has other strides."""
         if (
             type(given) is np.ndarray
             and given.strides == self._strides

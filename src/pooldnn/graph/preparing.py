@@ -64,7 +64,7 @@ def _is_short_of_room(program: Program, limit: int) -> bool:
 
 
 def _with_weights_aside(program: Program, shelf: Shelf) -> Program:
-    """Those that passes have made move to a file. They are read again only to be packed."""
+    """Move the weights that passes have made to a file. They are read again only to be packed."""
     values = {x: None for node in _all_nodes(program) for x in node.inputs}
     stored = (without_repeats(x) for x in arrays_of(values) if not is_mapped(x))
     large = {identity_of(x): x for x in stored if x.nbytes >= _LEAST_ASIDE}

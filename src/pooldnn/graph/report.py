@@ -22,7 +22,7 @@ _CONVERSIONS = {
 
 
 def explanation(timetable: Timetable, floats: Mapping[Names, str]) -> str:
-    """`floats` says why steps are not in bytes."""
+    """The text of `Network.explain`. `floats` says why steps are not in bytes."""
     jumps = timetable.lineup.jumps
     rows = [_HEADINGS, *(_row(i, step, jumps.get(i)) for i, step in enumerate(timetable.steps))]
     widths = [*(max(map(len, column)) for column in list(zip(*rows, strict=True))[:-1]), 0]
@@ -34,7 +34,7 @@ def explanation(timetable: Timetable, floats: Mapping[Names, str]) -> str:
 
 
 def operation_of(step: Step) -> str:
-    """Its primitive and its formula's functions, such as `convolution+add+relu`."""
+    """A step's primitive and its formula's functions, such as `convolution+add+relu`."""
     *inner, last = step.op.formula.terms
     functions = [term.function for term in inner if term.function and not term.is_loading]
     functions += [last.function] * (last.function not in ("", "cast", "quantize", "dequantize"))
@@ -57,5 +57,5 @@ def _row(index: int, sized: SizedStep, jump: int | None) -> tuple[str, ...]:
 
 
 def _layout(md: MemoryDesc) -> str:
-    """A star marks strides: a view, a part of a concatenation, or padded pixels."""
+    """A layout's tag. A star marks strides: a view, a concatenation's part, or padded pixels."""
     return md.tag or format_tag(len(md.dims) - 2, channels_last=is_channels_last(md)) + "*"

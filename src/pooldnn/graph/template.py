@@ -72,7 +72,7 @@ class Template(Stored, without="inputs outputs _make_schedule _trace"):
         return self._trace.pins_a_size
 
     def at(self, sizes: Sequence[int] = ()) -> Instance:
-        """For values of the trace's symbols that pass its guards."""
+        """The instance for values of the trace's symbols that pass its guards."""
         timetable = (self._schedule or self._scheduled()).at(sizes)
         given = zip(self._ports, self._shapes(*sizes), strict=True)
         ports = [Port(name, Value(shape, dtype, md)) for (name, dtype, md), shape in given]
@@ -81,7 +81,7 @@ class Template(Stored, without="inputs outputs _make_schedule _trace"):
         return Instance(inputs, outputs, timetable, *target, self._floats, self._arenas)
 
     def catch_up(self, stored: Template) -> None:
-        """Plan all that a stored one of the same program can run."""
+        """Plan all that a stored template of the same program can run."""
         for sizes in stored._schedule.met if stored._schedule else ():
             self.at(sizes)
 

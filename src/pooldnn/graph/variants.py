@@ -34,7 +34,7 @@ class Size(NamedTuple):
 
     @classmethod
     def of_axis(cls, name: str, axis: int, rank: int) -> Size:
-        """The first of several axes is taken for a batch. A tensor's element has the rank 0."""
+        """The size of an axis, or at rank 0 of an element. The first of several is a batch."""
         typical = 1 if axis == 0 < rank - 1 else _TYPICAL_EXTENTS.get(rank or 1, _TYPICAL_DEPTH)
         return cls(name, typical, may_be_zero=not rank)
 
@@ -47,7 +47,7 @@ class _Variant(Generic[Built]):
 
 
 class Variants(Stored, Generic[Built], without="_build"):
-    """What `build` makes of a trace's symbols. It must leave the trace open."""
+    """A model's variants, each made by `build` from a trace, which that must leave open."""
 
     def __init__(self, sizes: Sequence[Size], build: Callable[[Trace], Built]) -> None:
         self.sizes, self._build = sizes, build

@@ -50,13 +50,13 @@ class Builder:
         return outputs[0]
 
     def inner(self) -> Builder:
-        """For a body of the node that is being added. It may read this one's values."""
+        """A builder for a body of the node that is being added. It may read this one's values."""
         inner = Builder()
         inner._name = self._name
         return inner
 
     def producer(self, value: Value) -> Node | None:
-        """None for an input or a constant."""
+        """The node that makes a value, or None for an input or a constant."""
         return self._producers.get(value)
 
     @contextmanager
@@ -73,7 +73,7 @@ class Builder:
 
     @property
     def program(self) -> Program:
-        """What it holds now."""
+        """The program as it stands now."""
         return Program(dict(self.inputs), list(self._nodes), dict(self.outputs))
 
 

@@ -11,7 +11,7 @@ from pooldnn.graph.ir.values import TensorType, Value
 
 @dataclass(frozen=True, eq=False)
 class Control(Op):
-    """Its first input is a boolean, and its bodies take the others."""
+    """An op that holds programs. Its first input is a boolean, and its bodies take the others."""
 
     bodies: tuple[Program, ...]
 
@@ -21,7 +21,7 @@ class Control(Op):
 
 @dataclass(frozen=True, eq=False)
 class If(Control):
-    """The results of its first body where the boolean is true, and else those of its second."""
+    """A branch: the results of its first body if the boolean is true, else of its second."""
 
     def types(self, *inputs: Value) -> list[TensorType]:
         return [TensorType(y.shape, y.dtype) for y in self.bodies[0].outputs.values()]
@@ -29,7 +29,7 @@ class If(Control):
 
 @dataclass(frozen=True, eq=False)
 class Loop(Control):
-    """Its body runs while the boolean is true. That and the next inputs are its states.
+    """A loop, whose body runs while the boolean is true. That and the next inputs are states.
 
     The body gives the next states, and then any rows. The second state numbers the turns. The
     results are the last states, and for each row a stack of `turns` of them.

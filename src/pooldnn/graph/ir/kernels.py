@@ -64,7 +64,7 @@ class KernelOp(Op):
         return self.prologue_inputs + len(self.other_tensors) + self.weight_count
 
     def attributes(self, operands: Sequence[MemoryDesc]) -> Attributes:
-        """Its descriptor's `attr`. A prologue's inputs end the operands."""
+        """The `attr` of its descriptor. A prologue's inputs end the operands."""
         if isinstance(self.formula, Argument):
             return Attributes()
         return FormulaAttributes(formula=self.formula, operands=tuple(operands))
@@ -72,7 +72,7 @@ class KernelOp(Op):
     def described(
         self, src: MemoryDesc, dst: MemoryDesc | None, attr: Attributes, *others: MemoryDesc
     ) -> Descriptor:
-        """The problem that it is, between tensors of these layouts."""
+        """The op as a descriptor, between tensors of these layouts."""
         own = {name: getattr(self, name) for name in descriptor_fields(type(self))}
         own |= zip((*self.other_tensors, "fault"), others, strict=False)
         return self.descriptor(src=src, dst=dst, attr=attr, **own)
@@ -123,7 +123,7 @@ class Windowed(KernelOp):
         return True
 
     def attributes(self, operands: Sequence[MemoryDesc]) -> Attributes:
-        """The descriptor stores the result itself, exactly where no step comes between."""
+        """The `attr` of its descriptor. A last conversion is left to that, which may be exact."""
         formula, given = self.formula, self._quantizations | {"precision": self.precision}
         if isinstance(formula, Apply) and formula.function == "quantize":
             scale, zero_point, given["rounding"] = formula.parameters
@@ -144,7 +144,7 @@ class Windowed(KernelOp):
 
     @property
     def _internal_attributes(self) -> dict[str, Any]:
-        """Those that only `FormulaAttributes` has."""
+        """Its fields that only `FormulaAttributes` has."""
         return {}
 
     def types(self, *inputs: Value) -> list[TensorType]:
@@ -242,7 +242,7 @@ class Layer(Windowed):
 
     @property
     def takes_bytes(self) -> bool:
-        """It needs weights to match."""
+        """Never, since its weights would have to be bytes too."""
         return False
 
     @property
@@ -293,7 +293,7 @@ class BaseConvolution(Layer):
 
 @dataclass(frozen=True, kw_only=True)
 class Convolution(BaseConvolution):
-    """With `ConvolutionDesc`'s fields."""
+    """A convolution, with `ConvolutionDesc`'s fields."""
 
     descriptor = ConvolutionDesc
 
@@ -307,7 +307,7 @@ class Convolution(BaseConvolution):
 
 @dataclass(frozen=True, kw_only=True)
 class Deconvolution(BaseConvolution):
-    """With `DeconvolutionDesc`'s fields."""
+    """A transposed convolution, with `DeconvolutionDesc`'s fields."""
 
     descriptor = DeconvolutionDesc
 
@@ -327,7 +327,7 @@ def is_plain_product(node: Node) -> bool:
 
 
 def bare_formula(src: DType, dst: DType) -> Formula:
-    """That of a windowed kernel which rounds its result once, and does nothing else."""
+    """The formula of a windowed kernel which rounds its result once, and does nothing else."""
     result = Argument(0, DType.f64 if DType.f64 in (src, dst) else DType.f32)
     return result.cast(dst) if dst.is_float else result.quantized(dst, 1.0, 0, "half_even")
 

@@ -21,7 +21,7 @@ class View(Op):
 
 @dataclass(frozen=True)
 class Reshape(View):
-    """The same elements, in C order."""
+    """The same elements in another shape, in C order."""
 
     shape: Shape
 
@@ -37,7 +37,7 @@ class Reshape(View):
 
 @dataclass(frozen=True)
 class Transpose(View):
-    """Axis i of the result is axis `axes[i]` of the input."""
+    """A transposition: axis i of the result is axis `axes[i]` of the input."""
 
     axes: tuple[int, ...]
 

@@ -47,7 +47,7 @@ class Put(_Picking):
 
 @dataclass(frozen=True, kw_only=True)
 class Rank(_Picking):
-    """With `RankDesc`'s fields."""
+    """The positions of each row's best elements, with `RankDesc`'s fields."""
 
     descriptor = RankDesc
 
@@ -57,7 +57,7 @@ class Rank(_Picking):
 
 @dataclass(frozen=True, kw_only=True)
 class Suppress(_Picking):
-    """With `SuppressionDesc`'s fields."""
+    """Non-maximum suppression of boxes, with `SuppressionDesc`'s fields."""
 
     descriptor, other_tensors = SuppressionDesc, ("boxes", "limits")
 
@@ -66,7 +66,7 @@ class Suppress(_Picking):
 
 @dataclass(frozen=True, kw_only=True)
 class Blend(_Picking):
-    """With `BlendDesc`'s fields."""
+    """Weighted sums of the pixels that indices name, with `BlendDesc`'s fields."""
 
     descriptor, other_tensors, takes_any_strides = BlendDesc, ("indices", "weights"), False
 

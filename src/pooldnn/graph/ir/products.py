@@ -57,7 +57,7 @@ class BlockProduct(OfSeveral):
 
 @dataclass(frozen=True, kw_only=True)
 class Attention(OfSeveral):
-    """With `PatternDesc`'s fields. The queries come first, and the keys and the values last."""
+    """Attention, with `PatternDesc`'s fields. The queries come first, keys and values last."""
 
     descriptor, other_tensors, multiplies = PatternDesc, ("key", "value"), True
 
@@ -83,7 +83,7 @@ class Gather(OfSeveral):
 
 @dataclass(frozen=True, kw_only=True)
 class Recurrence(OfSeveral):
-    """With `RnnDesc`'s fields. The first states, the lengths and the weights come last."""
+    """A recurrent layer, with `RnnDesc`'s fields. First states, lengths and weights come last."""
 
     descriptor, other_tensors, weight_count = RnnDesc, ("states", "lengths"), 2
     multiplies = True

@@ -26,7 +26,7 @@ class Op(ABC):
 
     @abstractmethod
     def compute(self, *inputs: Array) -> Sequence[Array]:
-        """Its results."""
+        """Its results, worked out in NumPy."""
 
 
 def has_open_size(op: Op, result: Shape) -> bool:
@@ -55,7 +55,7 @@ class Node:
 
 
 class Program(NamedTuple):
-    """What passes take and give. The nodes are in an order that can run."""
+    """A model as nodes, which passes take and give. The nodes are in an order that can run."""
 
     inputs: dict[str, Value]
     nodes: list[Node]
@@ -68,7 +68,7 @@ class Program(NamedTuple):
 
 
 def computed(nodes: Sequence[Node], results: Sequence[Value]) -> list[Array]:
-    """By the NumPy models of nodes that have no input but constants, and no open size."""
+    """The results' arrays, by the NumPy models of nodes with only constants and no open size."""
     made: dict[Value, Array] = {}
 
     def array(x: Value) -> Array:

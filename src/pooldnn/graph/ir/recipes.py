@@ -44,7 +44,7 @@ def is_listed(x: Value) -> bool:
 
 
 def elements_of(x: Value) -> Array:
-    """Those of a constant or a listed value, as an array of objects."""
+    """The elements of a constant or a listed value, as an array of objects."""
     if isinstance(x.contents, Recipe):
         return np.array(x.contents.sizes, object).reshape(x.shape)
     return x.constant.astype(object)
@@ -72,6 +72,6 @@ def positions(count: int) -> Value:
 
 
 def _count_of_floats(start: float, stop: float, step: float) -> int:
-    """-1 if there is no end to them. Expressions compare only as integers, so this does it all."""
+    """A range's length, or -1 if it has no end. Expressions could compare only as integers."""
     count = (stop - start) / step if step else math.nan
     return max(math.ceil(count), 0) if math.isfinite(count) else -1

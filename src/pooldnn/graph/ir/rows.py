@@ -37,7 +37,7 @@ class Softmax(OverRows):
 
 @dataclass(frozen=True, kw_only=True)
 class Normalize(OverRows):
-    """With `NormalizationDesc`'s fields."""
+    """A normalisation, with `NormalizationDesc`'s fields."""
 
     descriptor = NormalizationDesc
 
@@ -49,7 +49,7 @@ class Normalize(OverRows):
 
 @dataclass(frozen=True, kw_only=True)
 class Reduce(OverRows):
-    """With `ReductionDesc`'s fields. It keeps the axes, at the extent 1."""
+    """A reduction, with `ReductionDesc`'s fields. It keeps the axes, at the extent 1."""
 
     descriptor = ReductionDesc
 

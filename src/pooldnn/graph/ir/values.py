@@ -38,7 +38,7 @@ def without_repeats(array: Array) -> Array:
 
 
 def identity_of(array: Array) -> Hashable:
-    """What is equal for constants that are known to be, for as long as they live.
+    """A key that two constants share only if they are equal, for as long as they live.
 
     Small ones are compared, and large ones must lie in the same place.
     """
@@ -71,7 +71,7 @@ class Quantized(NamedTuple):
         return reals.astype(self.scale.dtype, copy=False)
 
     def moved(self, move: Callable[[Array], Array]) -> Quantized:
-        """After a function that only picks or rearranges elements."""
+        """The constants after a function that only picks or rearranges elements."""
         integers, *rest = (move(np.broadcast_to(part, self.integers.shape)) for part in self)
         return Quantized(integers, *map(without_repeats, rest))
 
@@ -153,7 +153,7 @@ class Value:
 
     @cached_property
     def identity(self) -> Hashable:
-        """As `identity_of`. Any other value is only itself."""
+        """A key, as `identity_of` gives for a plain constant. Any other value is only itself."""
         return identity_of(self.contents) if isinstance(self.contents, np.ndarray) else id(self)
 
     @cached_property
@@ -180,7 +180,7 @@ class Value:
 
 
 def arrays_of(values: Iterable[Value]) -> list[Array]:
-    """Those that hold the constants among these values."""
+    """The arrays that hold the constants among these values."""
     parts = (x.contents if isinstance(x.contents, tuple) else [x.contents] for x in values)
     return [array for each in parts for array in each if isinstance(array, np.ndarray)]
 

@@ -21,7 +21,7 @@ _Part = tuple[int, Packing, Sequence[Array]]
 
 
 class Copy(NamedTuple):
-    """An array, in C order."""
+    """The packing that only copies an array, in C order."""
 
     array: Array
 
@@ -34,27 +34,27 @@ class Copy(NamedTuple):
 
 
 class Allocation:
-    """Each part is written once, straight into its place."""
+    """Constants that will lie side by side. Each is written once, straight into its place."""
 
     def __init__(self) -> None:
         self._parts: list[_Part] = []
         self.nbytes = 0
 
     def append(self, part: Packing, sources: Sequence[Array] = ()) -> int:
-        """Where it will lie. It is made from `sources`, which need not stay in memory after."""
+        """Add a part, and give its offset. Its `sources` may leave memory once it is written."""
         start, self.nbytes = self.nbytes, round_up(self.nbytes + part.nbytes, ALIGNMENT)
         self._parts.append((start, part, sources))
         return start
 
     def written(self) -> Array:
-        """In memory. Each part is freed once it is written."""
+        """Write it all to new memory. Each part is freed once it is written."""
         whole = aligned_bytes(self.nbytes)
         parts = (self._parts.pop() for _ in range(len(self._parts)))
         self._write(parts, lambda start, part: part.write(whole[start : start + part.nbytes]))
         return whole
 
     def write_to(self, file: IO[bytes]) -> None:
-        """Only a few parts are in memory at a time."""
+        """Write it all to a file, with only a few parts in memory at a time."""
         turn = threading.Lock()
 
         def write(start: int, part: Packing) -> None:

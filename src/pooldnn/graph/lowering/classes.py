@@ -64,12 +64,12 @@ class Planner:
 
     @staticmethod
     def key(step: Step) -> Hashable:
-        """What is equal for the steps that may share one."""
+        """A key that is equal for the steps that may share a planner."""
         return step.op, tuple((at.dtype, at.shape, at.strides, at.blocked) for at in step.tensors)
 
     @property
     def _typical(self) -> list[int]:
-        """A step that is empty at the typical sizes is weighed as a small one."""
+        """The typical values of `sizes`. A step that is empty at them is weighed as a small one."""
         return [each.typical or 2 for each in self.sizes]
 
     def _noted(self, size: int) -> int:
@@ -144,7 +144,7 @@ class Planner:
         return _class_of(pd, trace) or self._for_exactly(values)
 
     def _as_chosen(self, step: Step) -> PrimitiveDesc | None:
-        """With the typical class's strategy, unless these sizes are too small for that."""
+        """Dispatch with the typical class's strategy. None if these sizes are too small for it."""
         if not ((usual := self._typical_class) and usual.pd and usual.program):
             return None
         if step.op.takes_any_strides and _ones(step) != _ones(self.at(self._typical)):
@@ -171,7 +171,7 @@ def _ones(step: Step) -> list[bool]:
 
 
 def _class_of(pd: PrimitiveDesc, trace: Trace) -> SizeClass | None:
-    """That of a problem which was dispatched on the trace's sizes. None for the reference."""
+    """The class of a problem that was dispatched on the trace's sizes. None for the reference."""
     if not (program := program_of(pd)):
         return None
     slots = Slots()

@@ -19,7 +19,7 @@ from pooldnn.runtime.shelf import Address, Shelf, Weights
 
 
 class Constants:
-    """What each `add` brings is one allocation, in the order of the steps.
+    """A network's constants. What each `add` brings is one allocation, in the order of the steps.
 
     A kernel may so prefetch into the next one's weights. A network of fixed sizes has just one.
     """

@@ -19,7 +19,7 @@ Run = Callable[..., None]
 
 
 def calls_of(timetable: Timetable, threads: int, buffers: int) -> list[Run]:
-    """Its steps, in order. Neighbours that are generated code are one call: mostly all."""
+    """The calls that run a timetable. Neighbouring steps of generated code are one call."""
     if timetable.lineup.is_generated:
         table = timetable.lineup.table(timetable.values)
         return [_Call.of_table(table, (timetable, None), threads, buffers)]
@@ -35,7 +35,7 @@ def calls_of(timetable: Timetable, threads: int, buffers: int) -> list[Run]:
 
 
 def call_of(timetable: Timetable, steps: Sequence[SizedStep], threads: int, buffers: int) -> Run:
-    """One of its steps, or several that are generated code."""
+    """The call that runs one of a timetable's steps, or several that are generated code."""
     if _is_python(steps[0]):
         with compiling:
             from pooldnn.graph.lowering.python_steps import PythonStep
@@ -45,7 +45,7 @@ def call_of(timetable: Timetable, steps: Sequence[SizedStep], threads: int, buff
 
 
 def run_in_turn(timetable: Timetable, runs: Sequence[Run], *addresses: int) -> None:
-    """With a run for each of its steps. Python takes the jumps."""
+    """Run a timetable from Python, which takes the jumps. `runs` has a call for each step."""
     number, jumps = 0, timetable.lineup.jumps
     while number < len(runs):
         runs[number](*addresses)
@@ -55,7 +55,7 @@ def run_in_turn(timetable: Timetable, runs: Sequence[Run], *addresses: int) -> N
 
 
 class _Call(KernelCall):
-    """It holds a timetable, and those of its steps that it runs unless they are all."""
+    """A call that names the step at fault. It holds a timetable, and its steps unless all run."""
 
     def _fault(self, step: int, addresses: Sequence[int]) -> NoReturn:
         timetable, steps = self.held

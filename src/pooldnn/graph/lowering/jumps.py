@@ -27,7 +27,7 @@ from pooldnn.graph.lowering.locations import Location, planar
 def lower_control(
     lowering: Any, node: Node, inputs: Sequence[Location], outputs: Sequence[Location]
 ) -> None:
-    """Add its steps to those of `steps.py`. Its outputs lie in C order, in buffers of their own."""
+    """Add the steps of a branch or a loop. Its outputs lie in C order, in buffers of their own."""
     (_if if isinstance(node.op, If) else _loop)(lowering, node, inputs, outputs)
 
 
@@ -63,7 +63,7 @@ def _loop(
 
 
 def _with_adjacent_rows(lowering: Any, node: Node, at: Location) -> Location:
-    """A transposed tensor is copied once, and not by each turn that reads it."""
+    """A place for a loop's input. A transposed one is copied once, and not by each turn."""
     if at.innermost in (None, len(at.shape) - 1) or same(at.shape[-1], 1) or at.has_repeats:
         return at
     lowering.copy(node.names, at, dense := _in_c_order(at))

@@ -27,6 +27,7 @@ Locations = Mapping[Value, Location]
 def locate(
     program: Program, inputs: Locations, outputs: Sequence[tuple[Value, Location]]
 ) -> Locations:
+    """Where each of a program's values lies, given the places of its inputs and outputs."""
     natural = _forward(program, inputs, {})
     return _forward(program, inputs, _invitations(program, natural, outputs))
 
@@ -81,7 +82,7 @@ def _forward(program: Program, inputs: Locations, invited: Locations) -> Locatio
 
 
 def _stored_order(x: Value) -> Order:
-    """That of a constant's own memory, so that two views of a table are one copy."""
+    """The order of a constant's own memory, so that two views of a table are one copy."""
     strides = x.constant.strides if x.is_constant else (0,) * len(x.shape)
     return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
 
@@ -105,7 +106,7 @@ def _own_buffer(node: Node, found: Locations) -> Location:
 def _invitations(
     program: Program, natural: Locations, outputs: Sequence[tuple[Value, Location]]
 ) -> Locations:
-    """From the outputs backwards. A value takes the first invitation that suits it."""
+    """Places offered to values, from the outputs backwards. Each takes the first that suits."""
     invited: dict[Value, Location] = {}
     plain = (node for node in program.nodes if not isinstance(node.op, Control))
     readers, producers = program.readers(), {node.output: node for node in plain}
@@ -136,7 +137,7 @@ def _invitations(
 
 
 def _writes_any_layout(node: Node) -> bool:
-    """The other kernels are quick only if dst is laid out as src is."""
+    """Whether it is as quick into any layout. Other kernels want dst laid out as src is."""
     return not isinstance(node.op, KernelOp) or isinstance(node.op, BaseConvolution | Map | Gather)
 
 

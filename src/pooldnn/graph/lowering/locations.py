@@ -44,7 +44,7 @@ class Buffer:
 
     @cached_property
     def identity(self) -> Hashable:
-        """What is equal for buffers that hold one constant."""
+        """A key that is equal for buffers that hold one constant."""
         return id(self) if self.constant is None else identity_of(self.constant)
 
     @property
@@ -54,7 +54,7 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Location:
-    """Strides and the offset count elements. An axis of one element has the stride 0."""
+    """A tensor in a buffer. Strides and offset count elements; an axis of 1 has the stride 0."""
 
     buffer: Buffer
     dtype: DType
@@ -69,7 +69,7 @@ class Location:
 
     @classmethod
     def new(cls, value: Value, order: Order, *, dense: bool = False) -> Location:
-        """In a buffer of its own. A constant's repeats take no memory."""
+        """A value's place in a buffer of its own. A constant's repeats take no memory."""
         if isinstance(value.contents, Recipe):
             buffer = Buffer(value.nbytes, recipe=value.contents)
             return cls(buffer, value.dtype, value.shape, dense_strides(value.shape))
@@ -97,7 +97,7 @@ class Location:
 
     @cached_property
     def order(self) -> Order:
-        """Where axes of one element leave a choice, channels-last is first and planar second."""
+        """Its axes from the outermost in. Given a choice, channels-last, and else planar."""
         rank = len(self.shape)
         by_stride = tuple(sorted(range(rank), key=lambda axis: -abs(typical(self.strides[axis]))))
         orders = channels_last(rank), planar(rank), by_stride
@@ -126,11 +126,11 @@ class Location:
         return Location(self.buffer, self.dtype, shape, strides, self.offset + start * stride)
 
     def broadcast(self, shape: Shape) -> Location:
-        """With its axes of one element repeated. Each other extent equals the new one."""
+        """The view that repeats its axes of one element. Each other extent equals the new one."""
         return self if shape == self.shape else replace(self, shape=shape)
 
     def reshaped(self, shape: Shape) -> Location | None:
-        """None if no strides describe it, or none that hold for all sizes."""
+        """The view of that shape, or None if no strides describe it for all sizes."""
         dense = replace(self, strides=dense_strides(self.shape))
         if dense == self or any(same(extent, 0) for extent in shape):
             return replace(self, shape=shape, strides=dense_strides(shape))
@@ -147,7 +147,7 @@ class Location:
         return replace(self, shape=shape, strides=tuple(reversed(strides)))
 
     def desc(self, preferred: Order) -> MemoryDesc:
-        """With a tag if it is dense. Of the orders that describe it, `preferred` comes first."""
+        """Its descriptor, with a tag if it is dense. `preferred` wins if several orders fit."""
         rank, order = len(self.shape), self.order
         order = preferred if self._moving(preferred) == self._moving(order) else order
         strides, span, is_dense = list(self.strides), 1, True

@@ -33,7 +33,7 @@ class _Block:
 
 
 class ArenaPlan(NamedTuple):
-    """The memory between a network's steps."""
+    """Where each buffer lies in the arena, and how large that is."""
 
     offsets: dict[Buffer, int]
     nbytes: int
@@ -41,7 +41,7 @@ class ArenaPlan(NamedTuple):
 
 
 def plan_memory(steps: Sequence[Step], not_in_place: frozenset[int]) -> ArenaPlan:
-    """The steps numbered in `not_in_place` may write an element twice, so no input is their dst."""
+    """Lay out the arena. No input is the dst of a step in `not_in_place`, which may write twice."""
     blocks = _lifetimes(steps)
     for index, step in enumerate(steps):
         if index not in not_in_place:

@@ -79,7 +79,7 @@ class Schedule(Stored, without="scheduler"):
         return super().__getstate__() | {"_lineups": Cache(_LINEUPS_KEPT)}
 
     def at(self, sizes: Sequence[int]) -> Timetable:
-        """For values of the trace's symbols that pass its guards."""
+        """The timetable for values of the trace's symbols that pass its guards."""
         (outside,), *by_group = self.sizes_at(*sizes)
         found: list[Any] = list(map(Group.find, self.groups, by_group))
         if not (self.places and all(found)):
@@ -103,7 +103,7 @@ class Schedule(Stored, without="scheduler"):
     def _new_lineup(
         self, places: Places, found: Sequence[Found], by_group: Sequence[Sequence[int]]
     ) -> Lineup:
-        """Its slots are numbered as `at` lists their values."""
+        """The lineup of these classes. Its slots are numbered as `at` lists their values."""
         steps, free = dict[int, SizedStep](), map(Slot, count(places.count))
         for (each, values), group_sizes in zip(found, by_group, strict=True):
             sizes, slots = list(islice(free, len(group_sizes))), list(islice(free, len(values)))

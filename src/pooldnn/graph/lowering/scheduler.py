@@ -40,7 +40,7 @@ _New = dict[Group, GroupClass]
 def schedule_of(
     program: Program, declared: Sequence[Value], trace: Trace, options: Options, shelf: Shelf | None
 ) -> Schedule:
-    """Of an optimised program, whose open sizes are expressions of `trace`. It has no class yet.
+    """The schedule of an optimised program over the open sizes of `trace`. It has no class yet.
 
     `declared` are its outputs as they were before the passes.
     """
@@ -85,7 +85,7 @@ class Scheduler:
 
     @default_mode()
     def add_classes(self, schedule: Schedule, sizes: Sequence[int]) -> list[Found]:
-        """Each group's class. Other threads see a new one only once all that it needs is there."""
+        """Find or plan each group's class. Other threads see a new one only once it is complete."""
         (outside,), *by_group = schedule.sizes_at(*sizes)
         # Planning would fail in its own way on sizes that are far too large.
         self._admit(self._plain_bytes + outside + max(self._buffer_bytes(*sizes), default=0), sizes)
@@ -109,7 +109,7 @@ class Scheduler:
         return found
 
     def refusal(self, nbytes: int, sizes: Sequence[int]) -> OutOfMemory:
-        """For sizes that need more than the limit."""
+        """The error for sizes that need more than the limit."""
         each_dst = self._trace.function([s.dst.buffer.nbytes for s in self._steps], guarded=False)
         largest = self._steps[int(np.argmax(np.array(each_dst(*sizes), object)))]
         return OutOfMemory(
@@ -130,7 +130,7 @@ class Scheduler:
         return new[group], values
 
     def _arena_for(self, new: _New, places: Places | None) -> ArenaPlan:
-        """The present one, unless a new class cannot run in place where that would have it."""
+        """The arena's plan: the present one, unless a new class cannot run in place there."""
         groups = (group for group, each in new.items() if not each.size_class.writes_once)
         not_in_place = frozenset(number for group in groups for number in group.numbers)
         if not places:
@@ -153,7 +153,7 @@ class Scheduler:
             packed[number] = Packed(light, size_class, group.planner, buffers, bases, weights)
 
     def _compile(self, classes: Sequence[SizeClass]) -> None:
-        """For another CPU than the host it is left undone, since a network may be for export."""
+        """Load the classes' kernels, unless they are for another CPU and so only for export."""
         if runs_on_host(self._options.engine):
             programs = {each: each.program for each in classes if each.program}
             for each, kernel in zip(programs, load(list(programs.values())), strict=True):

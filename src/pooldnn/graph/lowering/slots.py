@@ -21,7 +21,7 @@ class Slots:
         self._slots: dict[Hashable, Slot] = {}
 
     def of(self, number: int, owner: Hashable = None) -> int:
-        """Its slot, or itself if it is fixed. With an `owner`, it gets one that no other shares."""
+        """A number's slot, or itself if it is fixed. With an `owner`, the slot is not shared."""
         if not (is_open(number) or owner):
             return number
         if (number, owner) not in self._slots:

@@ -50,18 +50,18 @@ class Step:
         return 0 in self.dst.shape or (isinstance(self.op, Put) and 0 in self.tensors[0].shape)
 
     def descriptor(self) -> Descriptor:
-        """Its problem."""
+        """The problem that its kernel solves."""
         src, dst, operands, others = self._layouts()
         return self.op.described(src, dst, self.op.attributes(operands), *others)
 
     def public_descriptor(self) -> Descriptor | None:
-        """The same with post-ops for its formula, or None where users have no way to state it."""
+        """Its problem with post-ops for its formula, or None if users cannot state it."""
         src, dst, operands, others = self._layouts()
         attr = None if is_internal(self.op.descriptor) else public_attributes(self.op, operands)
         return None if attr is None else self.op.described(src, dst, attr, *others)
 
     def _layouts(self) -> tuple[MemoryDesc, MemoryDesc, list[MemoryDesc], list[MemoryDesc]]:
-        """Those of src, dst, the operands with a prologue's inputs, and the other tensors."""
+        """The layouts of src, dst, the operands with a prologue's inputs, and the other tensors."""
         order = _leading(*self.tensors[:2])
         descs = (at.desc(order if len(at.shape) == len(order) else at.order) for at in self.tensors)
         src, dst, *rest = descs
@@ -95,6 +95,8 @@ def lower(
 
 
 class _Lowering:
+    """The steps so far. `is_tuned` tells whether a step gets more than the reference."""
+
     def __init__(self, is_tuned: Callable[[Step], bool]) -> None:
         self.steps: list[Step] = []
         self._is_tuned = is_tuned
@@ -102,7 +104,7 @@ class _Lowering:
     def program(
         self, program: Program, inputs: Sequence[Location], outputs: Sequence[Location]
     ) -> None:
-        """Its steps, between these places."""
+        """Add the steps of a program whose inputs and outputs lie at these places."""
         wanted = list(zip(program.outputs.values(), outputs, strict=True))
         given = dict(zip(program.inputs.values(), inputs, strict=True))
         found = layouts.locate(program, given, [pair for pair in wanted if not pair[1].blocked])
@@ -161,7 +163,7 @@ class _Lowering:
         self.steps[jump] = replace(self.steps[jump], jump=len(self.steps))
 
     def _map(self, names: Names, op: Map, inputs: list[Location], dst: Location) -> None:
-        """Its src is the input with the most elements."""
+        """Add the steps of a map. Their src is the input with the most elements."""
         main = max(range(len(inputs)), key=lambda index: _elements(inputs[index]))
         if main:
             inputs[0], inputs[main] = inputs[main], inputs[0]
@@ -174,7 +176,7 @@ class _Lowering:
     def _windowed(
         self, node: Node, inputs: list[Location], dst: Location, parameters: tuple[Value, ...]
     ) -> None:
-        """It runs where its tensors lie, unless copies get it a tuned kernel."""
+        """Add a kernel's step where its tensors lie, or between copies if only that is tuned."""
         op, src, count = node.op, inputs[0], len(operands_of(node))
         rest = [_as_operand(each.broadcast(dst.shape)) for each in inputs[1 : 1 + count]]
         rest += [*inputs[1 + count :], *[FAULT] * op.can_fault]

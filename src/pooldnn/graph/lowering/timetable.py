@@ -85,12 +85,12 @@ class SizedStep(NamedTuple):
 
     @property
     def step(self) -> Step:
-        """With plain numbers for its sizes."""
+        """The step, with plain numbers for its sizes."""
         own = self.packed.planner.at(self.sizes)
         return replace(own, names=self.packed.names)
 
     def with_values(self, values: Sequence[int]) -> SizedStep:
-        """With those in the places of its slots."""
+        """The same step with these values in the places of its slots."""
         sizes, work, offsets = (filled(row, values) for row in self[1:4])
         return SizedStep(self.packed, sizes, work, offsets, filled_fault(self.fault, values))
 
@@ -126,7 +126,7 @@ class Lineup:
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        """Less the table, which holds this process's addresses."""
+        """Its attributes less the table, which holds this process's addresses."""
         return {name: x for name, x in vars(self).copy().items() if name != "_table"}
 
     def table(self, values: Sequence[int]) -> Array:
@@ -173,5 +173,5 @@ class Timetable:
 
     @cached_property
     def steps(self) -> list[SizedStep]:
-        """With plain numbers."""
+        """The lineup's steps, with plain numbers."""
         return [each.with_values(self.values) for each in self.lineup.steps]

@@ -11,7 +11,7 @@ from pooldnn.graph.operators.elementwise import applied, mapped
 
 
 def clip(graph: Builder, x: Value, low: Value | None, high: Value | None) -> Value:
-    """Where the bounds cross, `high` wins."""
+    """x between two bounds. Where they cross, `high` wins."""
     least, most = _number(low, -math.inf), _number(high, math.inf)
     if least <= most and x.dtype.is_float:
         return mapped(graph, lambda x: x.then("clip", least, most), x)
@@ -21,7 +21,7 @@ def clip(graph: Builder, x: Value, low: Value | None, high: Value | None) -> Val
 
 
 def _number(bound: Value | None, default: float) -> float:
-    """NaN unless it is one constant."""
+    """A bound as a number, or NaN unless it is one constant."""
     if bound is None:
         return default
     return float(bound.constant.item()) if bound.is_constant and bound.size == 1 else math.nan
@@ -51,5 +51,5 @@ def swish(x: Formula, beta: float = 1) -> Formula:
 
 
 def rsqrt(x: Formula) -> Formula:
-    """Unlike a power of -0.5, it is -inf at -0, and NaN at -inf."""
+    """`1 / sqrt(x)`. Unlike a power of -0.5, it is -inf at -0, and NaN at -inf."""
     return x.then("sqrt").then("pow", -1)

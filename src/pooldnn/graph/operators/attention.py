@@ -36,7 +36,7 @@ class Scores:
         self.shape = (*self._tensors[0].shape[:-1], k.shape[-2])
 
     def apply(self, function: Callable[..., Formula], *operands: Value) -> None:
-        """A function of the scores, and of tensors that broadcast to them."""
+        """Apply a function of the scores, and of tensors that broadcast to them."""
         arguments = []
         for x in (views.aligned_to(self._graph, each, self.shape) for each in operands):
             pairs = zip(x.shape, self.shape, strict=False)

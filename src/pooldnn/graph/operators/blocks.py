@@ -24,7 +24,7 @@ SIZE_MULTIPLE = 16  # of a block that kernels take
 
 
 def from_integers(integers: Array, scales: Array, zeros: Array, axis: int, size: int) -> Value:
-    """A constant of the scales' dtype. They and the zero points are by block along the axis."""
+    """Integers as a constant of the scales' dtype, with a scale and a zero point a block."""
     length, dtype = integers.shape[axis], parse_dtype(scales.dtype)
     size = min(size, round_up(length, SIZE_MULTIPLE))
     if integers.ndim != 2 or not integers.size or size % SIZE_MULTIPLE or dtype == DType.f64:
@@ -41,7 +41,7 @@ def from_integers(integers: Array, scales: Array, zeros: Array, axis: int, size:
 def from_bytes(
     stored: Array, bits: int, scales: Array, zeros: Array, length: int, axis: int
 ) -> Value:
-    """The same of a matrix whose integers of 2, 4 or 8 bits are (lines, blocks, bytes)."""
+    """A constant matrix of packed integers of 2, 4 or 8 bits, as (lines, blocks, bytes)."""
     if bits == 2:
         stored, bits = packed(unpacked(stored, bits), 4), 4
     whole = stored.shape[-1] * 8 // bits
@@ -57,7 +57,7 @@ def from_bytes(
 
 
 def along(x: Value, axis: int) -> Blocked | None:
-    """Its contents, if it is a matrix in blocks along that axis."""
+    """A value's contents, if it is a matrix in blocks along that axis."""
     return x.contents if isinstance(x.contents, Blocked) and x.contents.axis == axis else None
 
 

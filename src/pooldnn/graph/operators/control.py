@@ -113,7 +113,7 @@ def loop(
 
 
 def scalar(graph: Builder, x: Value, dtype: DType, name: str) -> Value:
-    """A condition or a count, which may have axes."""
+    """A condition or a count of one element, less any axes that it has."""
     if x.size != 1 or x.dtype != dtype:
         raise InvalidArguments(f"its {name} must be one {dtype.numpy}, and is {x}")
     return views.reshape(graph, x, ())

@@ -12,7 +12,7 @@ _HUGE = 2.0**60  # adding 1 changes nothing, even in f64
 
 
 def atan(x: Formula) -> Formula:
-    """In f32."""
+    """The arctangent, to the precision of f32."""
     size = x.then("abs")
     is_small, is_middling = size.then("less", _EIGHTH_TURN), size.then("less", 1 / _EIGHTH_TURN)
 
@@ -63,7 +63,7 @@ def atanh(x: Formula) -> Formula:
 
 
 def _log1p(x: Formula) -> Formula:
-    """The quotient makes up for the rounding of the sum."""
+    """`log(1 + x)`. The quotient makes up for the rounding of the sum."""
     logarithm, added = (x + 1).then("log"), x + 1 - 1
     mended = select(added.then("equal", x), logarithm, logarithm * (x / added))
     return select(added.then("equal", 0), x, mended)

@@ -71,14 +71,14 @@ def _apart(labels: Labels) -> list[Labels]:
 
 
 def _arranged(graph: Builder, term: _Term, runs: Sequence[Sequence[str]]) -> Value:
-    """With one axis for each run of labels. A label that it lacks has the extent 1."""
+    """The tensor with one axis for each run of labels. A label that it lacks has the extent 1."""
     order = [term.labels.index(label) for run in runs for label in run if label in term.labels]
     moved = views.transpose(graph, term.value, order)
     return views.reshape(graph, moved, [prod(map(term.extent, run)) for run in runs])
 
 
 def _diagonal(graph: Builder, term: _Term) -> _Term:
-    """With each label once."""
+    """The term with each label once: a repeated one takes the diagonal."""
     x, labels = term
     for label in (label for label, count in Counter(labels).items() for _ in range(count - 1)):
         pair = [axis for axis, each in enumerate(labels) if each == label][:2]

@@ -62,7 +62,7 @@ def applied(graph: Builder, function: str, *operands: Operand) -> Value:
 
 
 def cast(graph: Builder, x: Value, dtype: DType) -> Value:
-    """As `Formula.cast`."""
+    """x in another dtype, converted as by `Formula.cast`."""
     return x if x.dtype == dtype else with_leader(graph, Argument(0, x.dtype).cast(dtype), [x])
 
 

@@ -22,7 +22,7 @@ from pooldnn.graph.operators.elementwise import cast, mapped
 
 
 def _require_within(indices: Value, entries: int) -> None:
-    """Constant indices are checked now, and others as the network runs."""
+    """Refuse constant indices that are out of range. Others are checked as the network runs."""
     if indices.dtype.is_float or indices.dtype == DType.boolean:
         raise InvalidArguments(f"its indices are {indices.dtype.numpy}, not integers")
     if indices.is_constant and indices.size:
@@ -44,7 +44,7 @@ def take_along(graph: Builder, x: Value, indices: Value, axis: int) -> Value:
 
 
 def _around(graph: Builder, x: Value, axis: int) -> Value:
-    """With one axis before that one, and one after it."""
+    """x on three axes: all before that one, that one, and all after it."""
     return views.reshape(graph, x, (prod(x.shape[:axis]), x.shape[axis], prod(x.shape[axis + 1 :])))
 
 

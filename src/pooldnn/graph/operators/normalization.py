@@ -43,7 +43,7 @@ class Affine:
 
 
 def batch_norm(graph: Builder, x: Value, mean: Array, variance: Array, affine: Affine) -> Value:
-    """With known statistics, and a constant scale and bias."""
+    """A batch norm with known statistics, and a constant scale and bias."""
     given = mean, variance, affine.scale, affine.bias
     mean, variance, scale, bias = (
         np.asarray(default if each is None else _by_channel(graph, x, each).constant, np.float64)
@@ -58,7 +58,7 @@ def batch_norm(graph: Builder, x: Value, mean: Array, variance: Array, affine: A
 
 
 def group_norm(graph: Builder, x: Value, groups: int, affine: Affine) -> Value:
-    """With a group for each channel it is instance normalisation."""
+    """A group norm. With a group for each channel it is an instance norm."""
     if len(x.shape) < 2 or x.shape[1] % checks.integer("groups", groups):
         raise invalid("groups", groups, f"must divide the channels of the shape {x.shape}")
     rows = x
@@ -77,7 +77,7 @@ def group_norm(graph: Builder, x: Value, groups: int, affine: Affine) -> Value:
 def layer_norm(
     graph: Builder, x: Value, first_axis: int, affine: Affine, alg: str = "layer"
 ) -> Value:
-    """Over the axes from that one on. With the `alg` `rms`, no mean is subtracted."""
+    """A layer norm over the axes from that one on. With the `alg` `rms`, no mean is subtracted."""
 
     def add(src: Value, axes: tuple[int, ...]) -> Value:
         fields: dict[str, Any] = {"alg": alg, "axes": axes, "epsilon": affine.epsilon}

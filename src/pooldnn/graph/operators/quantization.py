@@ -23,7 +23,7 @@ def rounded(x: Formula, dtype: DType, scale: float = 1.0, zero_point: int = 0) -
 
 
 def quantize(graph: Builder, x: Value, scale: Array, zero_point: Array) -> Value:
-    """To the zero point's dtype. It and the scale have x's rank, and broadcast."""
+    """Quantize to the zero point's dtype. It and the scale have x's rank, and broadcast."""
     if not scale.all():
         raise invalid("scale", 0.0, "nothing can be quantized to it")
     dtype, quant = parse_dtype(zero_point.dtype), _per_tensor(scale, zero_point)
@@ -50,7 +50,7 @@ def _follows_bytes(graph: Builder, x: Value) -> bool:
 
 
 def dequantize(graph: Builder, x: Value, scale: Array, zero_point: Array) -> Value:
-    """To the scale's dtype. It and the zero point have x's rank, and broadcast."""
+    """Dequantize to the scale's dtype. It and the zero point have x's rank, and broadcast."""
     if x.is_constant:
         return Value.of(Quantized(x.constant, scale, zero_point))
     dtype = parse_dtype(scale.dtype)

@@ -92,7 +92,7 @@ def tile(graph: Builder, x: Value, repeats: Sequence[int]) -> Value:
 
 
 def _runs(indices: list[int]) -> Iterator[tuple[int, int, int]]:
-    """The first index, the step and the length of each."""
+    """The first index, the step and the length of each run of evenly spaced indices."""
     first, step, count = indices[0], 0, 1
     for index in indices[1:]:
         if count == 1 and not is_open(index - first):
@@ -105,7 +105,7 @@ def _runs(indices: list[int]) -> Iterator[tuple[int, int, int]]:
 
 
 def depth_to_space(graph: Builder, x: Value, block: int, *, channels_first: bool) -> Value:
-    """With `channels_first`, a block's pixels are neighbouring channels: `pixel_shuffle`."""
+    """Spread channels over blocks of pixels. With `channels_first` it is `pixel_shuffle`."""
     n, depth, h, w = _image_shape(x, checks.integer("block", block) ** 2, 1)
     c = depth // block**2
     split = (n, c, block, block, h, w) if channels_first else (n, block, block, c, h, w)

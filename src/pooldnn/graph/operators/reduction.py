@@ -31,7 +31,7 @@ def reduce(
     keep: bool = True,
     dtype: DType | None = None,
 ) -> Value:
-    """One of `ReductionDesc`'s algorithms. With `keep` the axes stay, at size 1.
+    """Reduce by one of `ReductionDesc`'s algorithms. With `keep` the axes stay, at size 1.
 
     Floats are rounded once, to `dtype` or else to that of x. Integers wrap, and positions are s64.
     """

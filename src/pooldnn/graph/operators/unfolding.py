@@ -57,7 +57,7 @@ def convolve_by_tensor(
 
 
 def _spread(graph: Builder, x: Value, axes: Sequence[Axis]) -> Value:
-    """With zeros after each pixel, so that they lie a stride apart."""
+    """x with zeros after each pixel, so that they lie a stride apart."""
     for number, axis in enumerate(axes, 2):
         before, extent, after = x.shape[:number], x.shape[number], x.shape[number + 1 :]
         apart = views.reshape(graph, x, (prod(before), extent, 1, prod(after)))

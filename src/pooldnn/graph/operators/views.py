@@ -30,12 +30,12 @@ def as_value(x: Operand) -> Value:
 
 
 def axis_of(x: Operand, axis: int) -> int:
-    """Counted from the front."""
+    """An axis of x, checked and counted from the front."""
     return checks.axis("axis", axis, len(x.shape))
 
 
 def reshape(graph: Builder, x: Value, shape: Sequence[int]) -> Value:
-    """One size may be -1. A reshape that undoes the one before adds no node."""
+    """x in a shape, of which one size may be -1. Undoing the reshape before adds no node."""
     shape, unknown = list(shape), [i for i, extent in enumerate(shape) if extent == -1]
     if len(unknown) == 1 and (known := -math.prod(shape)):
         shape[unknown[0]] = x.size // known
@@ -52,7 +52,7 @@ def unreshaped(graph: Builder, x: Value) -> Value:
 
 
 def with_rank(graph: Builder, x: Value, rank: int) -> Value:
-    """With leading axes of 1, as broadcasting adds them."""
+    """x with leading axes of 1, as broadcasting adds them."""
     return reshape(graph, x, (1,) * (rank - len(x.shape)) + x.shape) if len(x.shape) < rank else x
 
 
@@ -65,7 +65,7 @@ def with_extent(graph: Builder, x: Value, axis: int, extent: int) -> Value:
 def broadcastable(
     graph: Builder, values: Sequence[Value], *, matrices: bool = False
 ) -> list[Value]:
-    """With one rank, and with 1 spelt out where an open size is 1 and must repeat.
+    """The values with one rank, and with 1 spelt out where an open size is 1 and must repeat.
 
     Of `matrices`, the last two axes never do.
     """
@@ -99,7 +99,7 @@ def filled(graph: Builder, shape: Shape, fill: Array) -> Value:
 
 
 def transpose(graph: Builder, x: Value, axes: Sequence[int]) -> Value:
-    """Two transpositions in a row become one, or none."""
+    """x with its axes in this order. Two transpositions in a row become one, or none."""
     identity = list(range(len(x.shape)))
     if sorted(order := [axis_of(x, axis) for axis in axes]) != identity:
         raise invalid("axes", axes, f"must name each axis of the shape {x.shape} once")

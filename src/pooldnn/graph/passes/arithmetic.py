@@ -61,7 +61,7 @@ class Line(NamedTuple):
     @classmethod
     @np.errstate(all="ignore")
     def of(cls, term: Formula, inputs: Sequence[Value] = ()) -> Line | None:
-        """None unless the term is one such step, by a number or by a constant among `inputs`."""
+        """The term as a line, if it is one function by a number or a constant among `inputs`."""
         if not (isinstance(term, Apply) and term.dtype.is_float):
             return None
         if term.function == "linear":

@@ -42,14 +42,14 @@ def fold_padding(node: Node, rewriter: Rewriter) -> Answer:
 
 
 def _takes_zeros(node: Node, pad: Pad) -> bool:
-    """Padding takes no part in a sum, whereas a zero times an infinite weight is NaN."""
+    """Whether the fill may become padding. Zero times an infinite weight is NaN; padding is not."""
     zero = node.op.src_quant.zero_point if node.op.src_quant else 0
     is_zero = isinstance(node.op, Convolution) and pad.fill == zero
     return is_zero and bool(np.isfinite(node.inputs[-2].constant).all())
 
 
 def _takes_a_border(node: Node) -> bool:
-    """A pooling needs whole windows, and is compiled for its picture's size when it has one."""
+    """Whether it can repeat a border itself. A pooling needs whole windows and a fixed picture."""
     if isinstance(op := node.op, Convolution):
         return True
     return not (op.output_size or op.ceil_mode or any(map(is_open, node.src.shape[1:])))

@@ -79,7 +79,7 @@ def _folded(layer: Node, line: Line) -> list[Value] | None:
     if not is_by_channel or weights.dtype != dtype or not weights.size:
         return None
     scale, shift = (np.broadcast_to(part.ravel(), len(bias)) for part in numbers)
-    unit = np.float64((layer.op.src_quant or UNQUANTIZED).scale)  # of the sums, and so of the bias
+    unit = np.asarray((layer.op.src_quant or UNQUANTIZED).scale)  # of the sums, and so of the bias
     try:
         # A weight that became infinite or zero would make NaN of what was none.
         with np.errstate(over="raise", under="raise", invalid="raise"):

@@ -57,7 +57,7 @@ def fused(node: Node, rewriter: Rewriter, joint: Joint) -> Answer:
 
 
 def _can_host(host: Node, node: Node) -> bool:
-    """Not where the map repeats its result, which would then be computed many times."""
+    """Whether the kernel can take the map. Not if the map repeats its result along an axis."""
     sizes = zip(host.output.shape, node.output.shape, strict=False)
     is_repeated = any(same(ours, 1) and not same(its, 1) for ours, its in sizes)
     if not isinstance(host.op, KernelOp) or is_repeated or not host.op.takes_formula:
@@ -85,7 +85,7 @@ def _joined(host: Node, node: Node, part: Formula, replacement: Formula) -> Node
 
 
 def _result_first(term: Formula) -> Formula | None:
-    """Sums that differ only in the order of their two sides then share a kernel."""
+    """Put the kernel's result first in a commutative term, so that more steps share a kernel."""
     if not (isinstance(term, Apply) and term.function in COMMUTATIVE):
         return None
     first, second = (any(not a.index for a in side.arguments) for side in term.operands)

@@ -44,7 +44,7 @@ def multiply_bytes(layer: Node, rewriter: Rewriter) -> Answer:
 
 
 def byte_weights(layer: Node) -> Quantized | str:
-    """With a positive scale and a zero point for each output channel. Or why there are none."""
+    """A layer's weights as bytes, with a positive scale for each output. Or why they are not."""
     if not isinstance(stored := layer.inputs[-2].contents, Quantized):
         return "its weights are not quantized"
     if stored.integers.itemsize != 1:

@@ -36,6 +36,8 @@ class _Read(NamedTuple):
 
 
 class _Scores(NamedTuple):
+    """A product, and the maps that lead from it to the softmax."""
+
     product: Node
     formula: Formula  # of the product, and then of the reads
     reads: tuple[_Read, ...]
@@ -86,7 +88,7 @@ def _may_respell(batch: Shape, other: Shape) -> bool:
 
 
 def _softmax_before(weights: Value, rewriter: Rewriter) -> tuple[Node | None, Zeroed]:
-    """With `where(isnan(weights), 0, weights)` after it, which PyTorch's exporter adds."""
+    """The softmax that gives the weights, even through PyTorch's `where(isnan(w), 0, w)`."""
     node, zeroed = rewriter.private_producer(weights), Zeroed.none
     if node and _keeps_matrices(node):
         return _softmax_before(node.src, rewriter)
@@ -148,7 +150,7 @@ def _is_uniform(x: Value) -> bool:
 
 
 def _simplified(term: Formula) -> Formula | None:
-    """Without what is constant or adds 0. No softmax can tell -0 from 0."""
+    """The term with constants worked out, and no sum with 0. No softmax can tell -0 from 0."""
     if term.operands and not term.arguments:
         return Constant.of(term.compute([]), term.dtype)
     match term.function, term.operands:

@@ -60,7 +60,7 @@ def _under_reciprocal_root(x: Any) -> Any:
 
 
 def _less_epsilon(spread: Any) -> tuple[Node | None, float]:
-    """The mean that it is, and the number that was added to that."""
+    """The mean node and the epsilon of a spread that is `mean + epsilon`."""
     match _parts(spread):
         case ("add", mean, float(epsilon)) | ("add", float(epsilon), mean):
             return _mean(mean) if 0 <= epsilon < math.inf else None, epsilon

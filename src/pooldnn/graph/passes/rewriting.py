@@ -100,13 +100,13 @@ class Rewriter:
 
 
 class NewNodes:
-    """Those that a rule adds before its last. The rule knows their shapes, so none is checked."""
+    """The nodes that a rule adds before its last. It knows their shapes, so none is checked."""
 
     def __init__(self, names: Names) -> None:
         self.nodes, self._names = list[Node](), names
 
     def add(self, op: Op, shape: Shape, *inputs: Value, dtype: DType | None = None) -> Value:
-        """Its result, which by default has the dtype of its first input."""
+        """Add a node and give its result, which by default has the dtype of its first input."""
         self.nodes.append(Node(op, inputs, (Value(shape, dtype or inputs[0].dtype),), self._names))
         return self.nodes[-1].output
 

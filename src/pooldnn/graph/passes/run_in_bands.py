@@ -57,7 +57,7 @@ def _axes(node: Node) -> tuple[Axis, ...]:
 
 
 def _is_light(node: Node) -> bool:
-    """A band need not hold the rows that a border repeats, and its edges need a fixed picture."""
+    """Whether it is a cheap direct convolution of a fixed picture, with no border to repeat."""
     op, shape = node.op, node.src.shape
     if not isinstance(op, Convolution) or len(op.kernel) != 2 or op.padding_mode != "constant":
         return False
@@ -80,6 +80,8 @@ def _reach(axis: Axis, outputs: range) -> range:
 
 
 class _Bands:
+    """The nodes that run a chain of convolutions, its links, a band of rows at a time."""
+
     def __init__(self, chain: Sequence[Node]) -> None:
         self.chain, self.nodes = chain, list[Node]()
         # For each link of the chain: the last input that it read, and the rows in that.
@@ -92,7 +94,7 @@ class _Bands:
         self.nodes.append(Node(Concat(_ROWS), tuple(bands), last.outputs, last.names))
 
     def _band(self, outputs: range) -> Value:
-        """Backwards to the rows that each link has yet to make, then forwards to make them."""
+        """Make these rows of the result: back to the rows that each link lacks, then forwards."""
         needs = []
         for link in reversed(range(len(self.chain))):
             axis = _axes(self.chain[link])[0]

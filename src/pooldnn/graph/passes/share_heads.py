@@ -25,7 +25,7 @@ def share_heads(node: Node, rewriter: Rewriter) -> Answer:
 
 
 def _before_repeating(x: Value, rewriter: Rewriter) -> Value | None:
-    """Of the shape (*batch, groups, 1, length, features)."""
+    """What x repeats for each head, of the shape (*batch, groups, 1, length, features)."""
     if not ((merge := rewriter.producer(x)) and isinstance(merge.op, Reshape) and len(x.shape) > 2):
         return None
     if not ((repeat := rewriter.producer(merge.src)) and isinstance(repeat.op, Broadcast)):

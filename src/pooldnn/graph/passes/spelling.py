@@ -32,7 +32,7 @@ class Spelling:
 
     @classmethod
     def of_node(cls, node: Node, rewriter: Rewriter) -> Spelling:
-        """Of a map that the rewriter has yet to place."""
+        """The spelling of a map that the rewriter has yet to place."""
         return cls(_uncast(node.op.formula), node.inputs, rewriter)
 
     @property
@@ -42,7 +42,7 @@ class Spelling:
 
     @property
     def node(self) -> Node | None:
-        """What makes that tensor."""
+        """The node that makes that tensor."""
         return self.rewriter.producer(self.value) if self.value else None
 
     @property

@@ -35,7 +35,7 @@ def widen_halves(program: Program, settings: Settings) -> Program:
 
 
 class _Widening:
-    """Each value that gains a wide form is still made, by a cast, for whatever needs it."""
+    """The nodes so far. A value that gains an f32 form is still made, by a cast, if needed."""
 
     def __init__(self) -> None:
         self.nodes: list[Node] = []
@@ -83,7 +83,7 @@ class _Widening:
         return _made_wide(node, [*inputs, *node.inputs[len(moved) :]], **fields)
 
     def _constant(self, x: Value) -> Value:
-        """Layers that shared weights still do."""
+        """A constant in f32. Layers that shared weights still do."""
         if (key := (x.identity, x.shape)) not in self._constants:
             self._constants[key] = Value.of(x.constant.astype(np.float32))
         return self._constants[key]
@@ -95,7 +95,7 @@ def _made_wide(node: Node, inputs: list[Value], **fields: Formula) -> Node:
 
 
 def _reading(formula: Formula, widened: set[int]) -> Formula:
-    """With f32 for these arguments. Only a use that does not widen one still rounds it."""
+    """The formula with f32 for these arguments. Only a use that does not widen one rounds it."""
     rounded = {
         Argument(each.index, DType.f32).cast(each.dtype): each
         for each in formula.arguments
