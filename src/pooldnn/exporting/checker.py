@@ -24,9 +24,8 @@ def checker_files(
 ) -> dict[str, bytes]:
     """`main.c`, and the file that it reads. The network's inputs and outputs are dense."""
     values = [port.value for port in network.inputs + network.outputs]
-    coarsest = min(
-        (_coarsest_bytes(each.packed.step) for each in network.timetable.steps), default=0
-    )
+    steps = (each.packed.step for each in network.timetable.steps)
+    coarsest = min(map(_coarsest_bytes, steps), default=0)
     elements = (
         f"    if (tensor == {index}) return {_element(value.dtype)};"
         for index, value in enumerate(values)
@@ -50,7 +49,7 @@ def checker_files(
 
 
 def _coarsest_bytes(step: Step) -> int:
-    """Of its result, or of the integers that it may round its inputs to."""
+    """The size of a step's elements, or of the integers that it may round its inputs to."""
     if getattr(step.op, "in_bytes", False):
         return 1
     return min(step.dst.dtype.size, 2 if getattr(step.op, "precision", "") == "fast" else 8)

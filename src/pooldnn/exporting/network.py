@@ -31,7 +31,7 @@ _OUT_OF_RANGE = (
 )
 
 
-class Weights:
+class JoinedWeights:
     """All that steps read by its address: constants, and what is made from sizes."""
 
     def __init__(self, arrays: list[Array]) -> None:
@@ -45,13 +45,13 @@ class Weights:
 
 
 class ExportedNetwork:
-    """Its memory is the activations, and then each thread's scratch."""
+    """A network laid out for C. Its memory is the activations, and then each thread's scratch."""
 
     def __init__(self, network: Network, name: str) -> None:
         instance = instance_of(network)
         self.name, self.timetable = name, instance.timetable
         self.inputs, self.outputs = instance.inputs, instance.outputs
-        self.weights = Weights(self.timetable.allocations)
+        self.weights = JoinedWeights(self.timetable.allocations)
         self._programs = list(map(_program, self.timetable.steps))
         self.isa = _least_isa(network, self._programs)
         self.shared_bytes = round_up(max(1, self.timetable.arena_bytes), ALIGNMENT)
@@ -150,7 +150,7 @@ def _program(step: SizedStep) -> KernelProgram:
 
 
 def _least_isa(network: Network, programs: list[KernelProgram]) -> Isa:
-    """So that the object asks no more of a CPU than its kernels do."""
+    """The least ISA that covers every kernel, so that the object asks no more of a CPU."""
     for isa in reversed(isas_of(instance_of(network).engine)):
         if all(isa.covers(program.isa) for program in programs):
             return isa

@@ -44,8 +44,9 @@ class Port:
         self._dims, self._dtype = value.shape, value.dtype.numpy
         self._shape = md.shape if md else value.shape
         self.nbytes = md.nbytes if md else value.nbytes
-        if not self.nbytes and math.prod(filter(None, self._shape)) * value.dtype.size >= 2**63:
-            raise OutOfMemory(f"{quoted(name)} is empty, but its shape {self._shape} overflows")
+        if math.prod(filter(None, self._shape)) * value.dtype.size >= 2**63:
+            kind = "is too large:" if self.nbytes else "is empty, but"
+            raise OutOfMemory(f"{quoted(name)} {kind} its shape {self._shape} overflows")
         self.new: Callable[[], Array] = partial(np.empty, self._shape, self._dtype)
         steps = dense_strides(self._shape)
         self._strides: tuple[int, ...] | None = tuple(n * value.dtype.size for n in steps)
@@ -71,7 +72,7 @@ class Port:
         return array
 
     def readable(self, given: Any) -> Array:
-        """The same, or a copy if its strides are others."""
+        """The tensor's own memory, or a copy in this port's layout if it has other strides."""
         if (
             type(given) is np.ndarray
             and given.strides == self._strides
@@ -84,9 +85,8 @@ class Port:
         with suppress(InvalidArguments):
             return self.shared(given)
         is_physical = self.came_physical(given)
-        array = self._checked(
-            as_array(self._field, given), self._shape if is_physical else self._dims
-        )
+        shape = self._shape if is_physical else self._dims
+        array = self._checked(as_array(self._field, given), shape)
         copy = self.new()
         if self._md and not self._md.tag:
             require_distinct_elements(self._field, self._md)

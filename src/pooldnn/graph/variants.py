@@ -34,7 +34,7 @@ class Size(NamedTuple):
 
     @classmethod
     def of_axis(cls, name: str, axis: int, rank: int) -> Size:
-        """The first of several axes is taken for a batch. A tensor's element has the rank 0."""
+        """The size of an axis, or at rank 0 of an element. The first of several is a batch."""
         typical = 1 if axis == 0 < rank - 1 else _TYPICAL_EXTENTS.get(rank or 1, _TYPICAL_DEPTH)
         return cls(name, typical, may_be_zero=not rank)
 
@@ -47,7 +47,7 @@ class _Variant(Generic[Built]):
 
 
 class Variants(Stored, Generic[Built], without="_build"):
-    """What `build` makes of a trace's symbols. It must leave the trace open."""
+    """A model's variants, each made by `build` from a trace, which that must leave open."""
 
     def __init__(self, sizes: Sequence[Size], build: Callable[[Trace], Built]) -> None:
         self.sizes, self._build = sizes, build
@@ -101,10 +101,10 @@ class Variants(Stored, Generic[Built], without="_build"):
     def _add(self, trace: Trace) -> _Variant[Built]:
         built, first = self._build(trace), [each.value for each in trace.symbols]
         # Were the typical sizes those that first met it, later results would depend on them.
-        starts = (
-            (*(0 if s.may_be_zero and z else s.typical for s in self.sizes),) for z in range(2)
-        )
-        solutions = (sizes_within_guards(trace, usual) for usual in dict.fromkeys(starts))
+        usual = tuple(size.typical for size in self.sizes)
+        with_zeros = tuple(0 if size.may_be_zero else size.typical for size in self.sizes)
+        starts = dict.fromkeys([usual, with_zeros])
+        solutions = (sizes_within_guards(trace, start) for start in starts)
         if typical := next(filter(None, solutions), None):
             trace.make_typical(typical)
         else:  # its own sizes are then the typical ones, so it must serve no others

@@ -32,16 +32,16 @@ class _Block:
     nbytes: int
 
 
-class Arena(NamedTuple):
-    """The memory between a network's steps."""
+class ArenaPlan(NamedTuple):
+    """Where each buffer lies in the arena, and how large that is."""
 
     offsets: dict[Buffer, int]
     nbytes: int
     not_in_place: frozenset[int]  # the steps that it keeps from running in place
 
 
-def plan_memory(steps: Sequence[Step], not_in_place: frozenset[int]) -> Arena:
-    """The steps numbered in `not_in_place` may write an element twice, so no input is their dst."""
+def plan_memory(steps: Sequence[Step], not_in_place: frozenset[int]) -> ArenaPlan:
+    """Lay out the arena. No input is the dst of a step in `not_in_place`, which may write twice."""
     blocks = _lifetimes(steps)
     for index, step in enumerate(steps):
         if index not in not_in_place:
@@ -49,7 +49,7 @@ def plan_memory(steps: Sequence[Step], not_in_place: frozenset[int]) -> Arena:
     offsets, size = _arrange(list(dict.fromkeys(blocks.values())))
     first = FAULT.buffer.nbytes * any(step.op.can_fault for step in steps)
     places = {buffer: first + offsets[block] for buffer, block in blocks.items()}
-    return Arena(places, first + size, not_in_place)
+    return ArenaPlan(places, first + size, not_in_place)
 
 
 def _lifetimes(steps: Sequence[Step]) -> dict[Buffer, _Block]:
@@ -74,10 +74,8 @@ def _take_over(index: int, step: Step, blocks: dict[Buffer, _Block]) -> None:
     if not (born and born.first == index):
         return
     count = len(operands) - step.op.own_inputs + step.op.weight_count - step.op.can_fault
-    readings = [
-        (src, isinstance(step.op, Map)),
-        *((at, i < count) for i, at in enumerate(operands)),
-    ]
+    readings = [(src, isinstance(step.op, Map))]
+    readings += ((at, i < count) for i, at in enumerate(operands))
     alike = [(at.buffer, can and replace(at, buffer=dst.buffer) == dst) for at, can in readings]
     for buffer, _ in alike:
         dying = blocks.get(buffer)

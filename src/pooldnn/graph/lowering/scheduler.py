@@ -19,7 +19,7 @@ from pooldnn.graph.ir.values import Value
 from pooldnn.graph.lowering.classes import Planner
 from pooldnn.graph.lowering.constants import Constants
 from pooldnn.graph.lowering.locations import Buffer
-from pooldnn.graph.lowering.memory import Arena, plan_memory
+from pooldnn.graph.lowering.memory import ArenaPlan, plan_memory
 from pooldnn.graph.lowering.places import Places
 from pooldnn.graph.lowering.schedule import Found, Group, GroupClass, Schedule
 from pooldnn.graph.lowering.slots import filled
@@ -40,7 +40,7 @@ _New = dict[Group, GroupClass]
 def schedule_of(
     program: Program, declared: Sequence[Value], trace: Trace, options: Options, shelf: Shelf | None
 ) -> Schedule:
-    """Of an optimised program, whose open sizes are expressions of `trace`. It has no class yet.
+    """The schedule of an optimised program over the open sizes of `trace`. It has no class yet.
 
     `declared` are its outputs as they were before the passes.
     """
@@ -77,18 +77,15 @@ class Scheduler:
     ) -> None:
         self._steps, self._trace, self._options = steps, trace, options
         self.constants, self._shelf = Constants(shelf), shelf
-        weights = [step.parameters[0] for step in steps if step.parameters]
-        plain: list[Value | Buffer] = [
-            *weights,
-            *(each for each in buffers if each.constant is not None),
-        ]
+        plain: list[Value | Buffer] = [step.parameters[0] for step in steps if step.parameters]
+        plain += (each for each in buffers if each.constant is not None)
         self._plain_bytes = sum({x.identity: x.nbytes for x in plain}.values())
         in_arena = [each.nbytes for each in buffers if each.is_in_arena]
         self._buffer_bytes = trace.function(in_arena, guarded=False)
 
     @default_mode()
     def add_classes(self, schedule: Schedule, sizes: Sequence[int]) -> list[Found]:
-        """Each group's class. Other threads see a new one only once all that it needs is there."""
+        """Find or plan each group's class. Other threads see a new one only once it is complete."""
         (outside,), *by_group = schedule.sizes_at(*sizes)
         # Planning would fail in its own way on sizes that are far too large.
         self._admit(self._plain_bytes + outside + max(self._buffer_bytes(*sizes), default=0), sizes)
@@ -112,7 +109,7 @@ class Scheduler:
         return found
 
     def refusal(self, nbytes: int, sizes: Sequence[int]) -> OutOfMemory:
-        """For sizes that need more than the limit."""
+        """The error for sizes that need more than the limit."""
         each_dst = self._trace.function([s.dst.buffer.nbytes for s in self._steps], guarded=False)
         largest = self._steps[int(np.argmax(np.array(each_dst(*sizes), object)))]
         return OutOfMemory(
@@ -132,8 +129,8 @@ class Scheduler:
         assert values is not None, "a class holds the sizes that it was planned for"
         return new[group], values
 
-    def _arena_for(self, new: _New, places: Places | None) -> Arena:
-        """The present one, unless a new class cannot run in place where that would have it."""
+    def _arena_for(self, new: _New, places: Places | None) -> ArenaPlan:
+        """The arena's plan: the present one, unless a new class cannot run in place there."""
         groups = (group for group, each in new.items() if not each.size_class.writes_once)
         not_in_place = frozenset(number for group in groups for number in group.numbers)
         if not places:
@@ -156,7 +153,7 @@ class Scheduler:
             packed[number] = Packed(light, size_class, group.planner, buffers, bases, weights)
 
     def _compile(self, classes: Sequence[SizeClass]) -> None:
-        """For another CPU than the host it is left undone, since a network may be for export."""
+        """Load the classes' kernels, unless they are for another CPU and so only for export."""
         if runs_on_host(self._options.engine):
             programs = {each: each.program for each in classes if each.program}
             for each, kernel in zip(programs, load(list(programs.values())), strict=True):

@@ -8,17 +8,17 @@ from pooldnn.core.formula import Constant, Formula, select
 
 _EIGHTH_TURN = math.tan(math.pi / 8)
 _ATAN_TERMS = 9  # of its series, which is then exact in f32 up to `_EIGHTH_TURN`
+_HUGE = 2.0**60  # adding 1 changes nothing, even in f64
 
 
 def atan(x: Formula) -> Formula:
-    """In f32."""
+    """The arctangent, to the precision of f32."""
     size = x.then("abs")
     is_small, is_middling = size.then("less", _EIGHTH_TURN), size.then("less", 1 / _EIGHTH_TURN)
 
     def by_range(*three: Formula | float) -> Formula:
-        small, middling, large = (
-            y if isinstance(y, Formula) else Constant.of(y, x.dtype) for y in three
-        )
+        terms = (y if isinstance(y, Formula) else Constant.of(y, x.dtype) for y in three)
+        small, middling, large = terms
         return select(is_small, small, select(is_middling, middling, large))
 
     t = by_range(size, size - 1, -1) / by_range(1, size + 1, size)
@@ -49,11 +49,12 @@ def sinh(x: Formula) -> Formula:
 def asinh(x: Formula) -> Formula:
     size = x.then("abs")
     inverse = size.then("pow", -1)
-    return _signed_as(x, _log1p(size + size / ((inverse * inverse + 1).then("sqrt") + inverse)))
+    rest = size / ((inverse * inverse + 1).then("sqrt") + inverse)
+    return _signed_as(x, _log1p_of_sum(size, rest))
 
 
 def acosh(x: Formula) -> Formula:
-    return _log1p(x - 1 + (x - 1).then("sqrt") * (x + 1).then("sqrt"))
+    return _log1p_of_sum(x - 1, (x - 1).then("sqrt") * (x + 1).then("sqrt"))
 
 
 def atanh(x: Formula) -> Formula:
@@ -62,10 +63,17 @@ def atanh(x: Formula) -> Formula:
 
 
 def _log1p(x: Formula) -> Formula:
-    """The quotient makes up for the rounding of the sum."""
+    """`log(1 + x)`. The quotient makes up for the rounding of the sum."""
     logarithm, added = (x + 1).then("log"), x + 1 - 1
     mended = select(added.then("equal", x), logarithm, logarithm * (x / added))
     return select(added.then("equal", 0), x, mended)
+
+
+def _log1p_of_sum(x: Formula, y: Formula) -> Formula:
+    """`log(1 + x + y)`, for a y that equals x where that is so large that the sum may overflow."""
+    is_huge = Constant.of(_HUGE, x.dtype).then("less", x)
+    doubling = select(is_huge, Constant.of(math.log(2), x.dtype), Constant.of(0, x.dtype))
+    return _log1p(select(is_huge, x, x + y)) + doubling
 
 
 def _signed_as(x: Formula, size: Formula) -> Formula:

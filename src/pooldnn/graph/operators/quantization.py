@@ -23,7 +23,7 @@ def rounded(x: Formula, dtype: DType, scale: float = 1.0, zero_point: int = 0) -
 
 
 def quantize(graph: Builder, x: Value, scale: Array, zero_point: Array) -> Value:
-    """To the zero point's dtype. It and the scale have x's rank, and broadcast."""
+    """Quantize to the zero point's dtype. It and the scale have x's rank, and broadcast."""
     if not scale.all():
         raise invalid("scale", 0.0, "nothing can be quantized to it")
     dtype, quant = parse_dtype(zero_point.dtype), _per_tensor(scale, zero_point)
@@ -32,7 +32,6 @@ def quantize(graph: Builder, x: Value, scale: Array, zero_point: Array) -> Value
         return mapped(graph, lambda x: rounded(x, dtype, *quant), x)
     if quant:
         return mapped(graph, lambda x: rounded((x / quant[0]).then("round"), dtype, 1, quant[1]), x)
-
     return mapped(graph, partial(in_units, dtype), x, scale, zero_point.astype(np.float64))
 
 
@@ -51,17 +50,15 @@ def _follows_bytes(graph: Builder, x: Value) -> bool:
 
 
 def dequantize(graph: Builder, x: Value, scale: Array, zero_point: Array) -> Value:
-    """To the scale's dtype. It and the zero point have x's rank, and broadcast."""
+    """Dequantize to the scale's dtype. It and the zero point have x's rank, and broadcast."""
     if x.is_constant:
         return Value.of(Quantized(x.constant, scale, zero_point))
     dtype = parse_dtype(scale.dtype)
     real = DType.f64 if dtype == DType.f64 else DType.f32
     if quant := _per_tensor(scale, zero_point):
         return mapped(graph, lambda x: x.dequantized(real, *quant), x, dtype=dtype)
-    numbers = zero_point.astype(real.numpy), scale.astype(real.numpy)
-    return mapped(
-        graph, lambda x, zero, unit: (x.cast(real) - zero) * unit, x, *numbers, dtype=dtype
-    )
+    zeros, units = zero_point.astype(real.numpy), scale.astype(real.numpy)
+    return mapped(graph, lambda x, z, u: (x.cast(real) - z) * u, x, zeros, units, dtype=dtype)
 
 
 def _per_tensor(scale: Array, zero_point: Array) -> tuple[float, int] | None:

@@ -26,14 +26,14 @@ def fold_padding(node: Node, rewriter: Rewriter) -> Answer:
     padding = parse_padding(op.padding, len(node.src.shape) - 2)
     if pad.axis < 2 or isinstance(padding, str) or is_open(pad.before) or is_open(pad.after):
         return None
-    if (any(map(any, padding)) and op.padding_mode != pad.mode) or padding[pad.axis - 2][1] < 0:
-        return None
     old = padding[pad.axis - 2]
-    if not (
-        _takes_zeros(node, pad)
-        if pad.mode == "constant"
-        else _takes_a_border(node) and not any(old)
-    ):
+    if (any(map(any, padding)) and op.padding_mode != pad.mode) or old[1] < 0:
+        return None
+    if pad.mode == "constant":
+        is_taken = _takes_zeros(node, pad)
+    else:
+        is_taken = _takes_a_border(node) and not any(old)
+    if not is_taken:
         return None
     new = old[0] + pad.before, old[1] + pad.after
     padding = (*padding[: pad.axis - 2], new, *padding[pad.axis - 1 :])
@@ -42,14 +42,14 @@ def fold_padding(node: Node, rewriter: Rewriter) -> Answer:
 
 
 def _takes_zeros(node: Node, pad: Pad) -> bool:
-    """Padding takes no part in a sum, whereas a zero times an infinite weight is NaN."""
+    """Whether the fill may become padding. Zero times an infinite weight is NaN; padding is not."""
     zero = node.op.src_quant.zero_point if node.op.src_quant else 0
     is_zero = isinstance(node.op, Convolution) and pad.fill == zero
     return is_zero and bool(np.isfinite(node.inputs[-2].constant).all())
 
 
 def _takes_a_border(node: Node) -> bool:
-    """A pooling needs whole windows, and is compiled for its picture's size when it has one."""
+    """Whether it can repeat a border itself. A pooling needs whole windows and a fixed picture."""
     if isinstance(op := node.op, Convolution):
         return True
     return not (op.output_size or op.ceil_mode or any(map(is_open, node.src.shape[1:])))

@@ -44,7 +44,7 @@ def multiply_bytes(layer: Node, rewriter: Rewriter) -> Answer:
 
 
 def byte_weights(layer: Node) -> Quantized | str:
-    """With a positive scale and a zero point for each output channel. Or why there are none."""
+    """A layer's weights as bytes, with a positive scale for each output. Or why they are not."""
     if not isinstance(stored := layer.inputs[-2].contents, Quantized):
         return "its weights are not quantized"
     if stored.integers.itemsize != 1:
@@ -69,9 +69,8 @@ def _by_output(layer: Node, shape: tuple[int, ...], numbers: Array) -> Array | N
 def _in_units(bias: Value, units: Array) -> tuple[Array, Array]:
     """The bias as 32-bit integers, and what they leave of it to be added as floats."""
     reals: Array = np.asarray(bias.constant, np.float64)
-    if isinstance(
-        stored := bias.contents, Quantized
-    ):  # f32 has lost bits of its integers, and of their unit
+    if isinstance(stored := bias.contents, Quantized):
+        # f32 has lost bits of its integers, and of their unit.
         is_alike = np.isclose(np.abs(stored.scale), units, _ROUNDING, 0)
         scale = np.where(is_alike, np.copysign(units, stored.scale), stored.scale)
         reals = (stored.integers.astype(np.int64) - stored.zero_point) * scale

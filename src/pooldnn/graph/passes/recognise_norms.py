@@ -32,10 +32,8 @@ def recognise_norms(node: Node, rewriter: Rewriter) -> Answer:
         mean, epsilon = _less_epsilon(spread)
         if mean and x.value and _is_square(Spelling.of(mean.src, rewriter), x.value):
             whole = _uncentred(x, mean.op.axes)
-            formula, alg = (
-                bare_formula(x.value.dtype, node.output.dtype),
-                "layer" if whole else "rms",
-            )
+            alg = "layer" if whole else "rms"
+            formula = bare_formula(x.value.dtype, node.output.dtype)
             op = Normalize(formula=formula, alg=alg, axes=mean.op.axes, epsilon=epsilon)
             return [Node(op, (whole or x.value,), node.outputs, mean.names + node.names)]
     return None
@@ -62,7 +60,7 @@ def _under_reciprocal_root(x: Any) -> Any:
 
 
 def _less_epsilon(spread: Any) -> tuple[Node | None, float]:
-    """The mean that it is, and the number that was added to that."""
+    """The mean node and the epsilon of a spread that is `mean + epsilon`."""
     match _parts(spread):
         case ("add", mean, float(epsilon)) | ("add", float(epsilon), mean):
             return _mean(mean) if 0 <= epsilon < math.inf else None, epsilon

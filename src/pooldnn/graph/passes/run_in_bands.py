@@ -31,7 +31,8 @@ def run_in_bands(program: Program, settings: Settings) -> Program:
         return program
     readers, chains = program.readers(), dict[Value, list[Node]]()
     for node in filter(_is_light, program.nodes):
-        goes_on = readers[node.src] == 1 and typical(node.src.nbytes) > _WIDE_BYTES
+        is_private = readers[node.src] == 1 and node.src not in operands_of(node)
+        goes_on = is_private and typical(node.src.nbytes) > _WIDE_BYTES
         chains[node.output] = chain = chains.pop(node.src, []) if goes_on else []
         chain.append(node)
     banded = {
@@ -51,13 +52,12 @@ def run_in_bands(program: Program, settings: Settings) -> Program:
 def _axes(node: Node) -> tuple[Axis, ...]:
     op = node.op
     stride, dilation = (checks.integers("", each, 2) for each in (op.stride, op.dilation))
-    return sliding_axes(
-        node.src.shape[2:], op.kernel, stride, dilation, parse_padding(op.padding, 2)
-    )
+    padding = parse_padding(op.padding, 2)
+    return sliding_axes(node.src.shape[2:], op.kernel, stride, dilation, padding)
 
 
 def _is_light(node: Node) -> bool:
-    """A band need not hold the rows that a border repeats, and its edges need a fixed picture."""
+    """Whether it is a cheap direct convolution of a fixed picture, with no border to repeat."""
     op, shape = node.op, node.src.shape
     if not isinstance(op, Convolution) or len(op.kernel) != 2 or op.padding_mode != "constant":
         return False
@@ -80,6 +80,8 @@ def _reach(axis: Axis, outputs: range) -> range:
 
 
 class _Bands:
+    """The nodes that run a chain of convolutions, its links, a band of rows at a time."""
+
     def __init__(self, chain: Sequence[Node]) -> None:
         self.chain, self.nodes = chain, list[Node]()
         # For each link of the chain: the last input that it read, and the rows in that.
@@ -92,7 +94,7 @@ class _Bands:
         self.nodes.append(Node(Concat(_ROWS), tuple(bands), last.outputs, last.names))
 
     def _band(self, outputs: range) -> Value:
-        """Backwards to the rows that each link has yet to make, then forwards to make them."""
+        """Make these rows of the result: back to the rows that each link lacks, then forwards."""
         needs = []
         for link in reversed(range(len(self.chain))):
             axis = _axes(self.chain[link])[0]
@@ -124,10 +126,8 @@ class _Bands:
         return joined
 
     def _slice(self, reader: Node, whole: Value, rows: range) -> Value:
-        part = _with_rows(whole, len(rows))
-        self.nodes.append(
-            Node(Slice(_ROWS, rows.start, len(rows)), (whole,), (part,), reader.names)
-        )
+        op, part = Slice(_ROWS, rows.start, len(rows)), _with_rows(whole, len(rows))
+        self.nodes.append(Node(op, (whole,), (part,), reader.names))
         return part
 
     def _convolve(self, node: Node, src: Value, outputs: range) -> Value:

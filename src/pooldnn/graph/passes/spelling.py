@@ -32,7 +32,7 @@ class Spelling:
 
     @classmethod
     def of_node(cls, node: Node, rewriter: Rewriter) -> Spelling:
-        """Of a map that the rewriter has yet to place."""
+        """The spelling of a map that the rewriter has yet to place."""
         return cls(_uncast(node.op.formula), node.inputs, rewriter)
 
     @property
@@ -42,7 +42,7 @@ class Spelling:
 
     @property
     def node(self) -> Node | None:
-        """What makes that tensor."""
+        """The node that makes that tensor."""
         return self.rewriter.producer(self.value) if self.value else None
 
     @property
@@ -58,11 +58,9 @@ class Spelling:
 
     def _operand(self, term: Formula) -> Any:
         term = _uncast(term)
-        return (
-            term.number
-            if isinstance(term, Constant)
-            else Spelling(term, self.inputs, self.rewriter)
-        )
+        if isinstance(term, Constant):
+            return term.number
+        return Spelling(term, self.inputs, self.rewriter)
 
 
 def _uncast(term: Formula) -> Formula:
