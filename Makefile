@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 LOWEST ?= build/lowest
 SUITE ?= f32
-WINDOWS_TESTS = $(addprefix tests/,core runtime pooling convolution functional integrations/test_starting.py) \
+WINDOWS_TESTS = $(addprefix tests/,core runtime pooling convolution functional integrations/onnx/test_starting.py) \
 	'tests/test_docs.py::test_the_code_runs[README.md]'
 
 .PHONY: run test test-lowest test-windows bench lint

@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch_compiling
-from networks import resnet18
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.autograd import forward_ad
 from torch.nn import functional as F
 from torch_compiling import BACKEND, Model, assert_same, compiled, small
+from torch_networks import resnet18
 
 import pooldnn as dnn
 from pooldnn.convolution import tables

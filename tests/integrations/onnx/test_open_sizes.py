@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from networks import unet, with_open_sizes
 from onnx_models import assert_close, normal, onnx_runtime
+from torch_networks import unet, with_open_sizes
 
 import pooldnn as dnn
 from pooldnn.convolution import tables

@@ -6,8 +6,8 @@ import subprocess
 
 import numpy as np
 import pytest
-from integrations.onnx_models import RNG, assert_close, normal, onnx_runtime, parsed, with_results
 from linked import STRICT_C, target_for
+from onnx_models import RNG, assert_close, normal, onnx_runtime, parsed, with_results
 from small_networks import STACK_BYTES, guarded, small_model
 
 import pooldnn as dnn

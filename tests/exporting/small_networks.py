@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import onnx
-from integrations.onnx_models import onnx_runtime, parsed, with_results
+from onnx_models import onnx_runtime, parsed, with_results
 from onnxruntime import quantization
 
 import pooldnn as dnn

@@ -22,7 +22,7 @@ from pooldnn.runtime import fingerprint
 
 MB = 1 << 20
 X = normal(4, 8, 12, 12)
-STORED = Path(__file__).parents[1] / "stored" / "format_3" / "loaded_model.pickle"
+STORED = Path(__file__).parents[2] / "stored" / "format_3" / "loaded_model.pickle"
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="this host has no /proc")
 
 
