@@ -235,7 +235,8 @@ def _kept_taps(problem: Problem, packing: Packing) -> int:
         return 0
     is_light = taps <= _MOST_KEPT_TAPS and taps * problem.channels * state_bytes <= _KEPT_BYTES
     is_wide = problem.pixel_bytes >= _LARGE_PIXEL and not problem.has_workspace
-    repays = problem.channels >= 2 * packing.lanes and (is_wide or across.stride > 1)
+    hops = problem.channels >= 2 * packing.lanes and problem.pixel_bytes > CACHE_LINE
+    repays = hops and (is_wide or across.stride > 1)
     return taps if is_light and repays else 0
 
 
