@@ -386,3 +386,22 @@ def test_a_one_line_call_packs_once_for_many_pictures(packings):
         expected = torch.conv2d(torch.from_numpy(x), torch.from_numpy(w))
         np.testing.assert_allclose(dnn.conv(x, w, alg="direct"), expected, atol=1e-4)
     assert len(packings) == 1
+
+
+def test_earlier_sizes_change_no_choice_of_a_later_stage(lacking):
+    lacking("Atan")
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 21]>
+        staged (float[N, S, 8] x) => (float[N, S, S] y) {
+            positive = Relu(x)
+            rows = Atan(positive)
+            columns = Transpose<perm = [0, 2, 1]>(rows)
+            y = MatMul(rows, columns)
+        }""")
+    explanations = set()
+    for first in 2, 300:
+        prepared = backend.prepare(model)
+        for length in first, 5:
+            prepared.run([normal(3, length, 8)])
+        explanations.add(prepared.explain())
+    assert len(explanations) == 1

@@ -7,6 +7,7 @@ import re
 from unittest import mock
 
 import numpy as np
+import onnx
 import onnxruntime as ort
 
 import pooldnn as dnn
@@ -39,8 +40,18 @@ class _Oracle:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         options.enable_mem_reuse = False  # it trusts that sizes of one name are equal
-        self._session = ort.InferenceSession(_without_dead_nodes(builder.model()), options)
+        model = _without_dead_nodes(builder.model())
+        self._session = ort.InferenceSession(model, options)
         self._builder, self._rng, self.refusal = builder, rng, ""
+        self._model, self._options = model, options
+
+    def reduces_nothing(self, x):
+        """Whether it takes the mean or the maximum of no elements, which ONNX leaves undefined."""
+        model = onnx.ModelProto.FromString(self._model)
+        names = [node.input[0] for node in model.graph.node if node.op_type in _OF_NOTHING]
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+        inputs = ort.InferenceSession(model, self._options).run(names, {"x": x}) if names else ()
+        return not all(each.size for each in inputs)
 
     def expected(self, x):
         """Each output, and how far a network may stray: as far as rounding errors in x carry."""
@@ -168,13 +179,10 @@ def check(recipe, isa=None):
                     raise Mismatch(f"{label}, it is refused: {error}") from None
                 continue
             if (expected := oracle.expected(x)) is not None:
-                _compare(
-                    builder,
-                    latest[1],
-                    expected,
-                    label,
-                    values=x.size or not operators & _OF_NOTHING,
-                )
+                has_nan = any(np.isnan(each).any() for each in latest[1])
+                is_undefined = not x.size and operators & _OF_NOTHING
+                is_undefined = is_undefined or (has_nan and oracle.reduces_nothing(x))
+                _compare(builder, latest[1], expected, label, values=not is_undefined)
             elif isinstance(net, Prepared):
                 continue  # the evaluator broadcasts where ONNX forbids it
             elif x.size and "reflect" not in oracle.refusal:  # it refuses many empty tensors too

@@ -15,6 +15,7 @@ from pooldnn.core.cache import Cache
 from pooldnn.core.dtypes import parse_dtype
 from pooldnn.core.lazy import compiling
 from pooldnn.core.stored import Stored
+from pooldnn.core.symbols import Expression
 from pooldnn.core.trace import Trace
 from pooldnn.graph.ir.recipes import listed
 from pooldnn.graph.ir.values import Value
@@ -40,14 +41,15 @@ Signature = tuple[_Assumed, ...]
 class BySignature(Stored, Generic[Built], without="_build _usual"):
     """What `build` makes of inputs with open sizes, by their names and the trace of those sizes.
 
-    `usual` gives some of those sizes their typical values, by name.
+    `usual` has an earlier stage's sizes by name, whose typical values these take. Those are read
+    late: until that stage is built, they are those of the call that first met it.
     """
 
     def __init__(
         self,
         inputs: Sequence[Input],
         build: Callable[[dict[str, Known], Trace], Built],
-        usual: Mapping[str, int] | None = None,
+        usual: Mapping[str, Expression] | None = None,
     ) -> None:
         self._inputs, self._build, self._usual = inputs, build, usual or {}
         has_constants = any(each.is_constant for each in inputs)
@@ -83,7 +85,7 @@ class BySignature(Stored, Generic[Built], without="_build _usual"):
             return found
         usual = self._usual
         sizes = [
-            Size(name, usual[name]) if name in usual else Size.of_axis(name, *place)
+            Size(name, usual[name].typical) if name in usual else Size.of_axis(name, *place)
             for name, *place in symbols.axes
         ]
         return self._new(signature, sizes)

@@ -108,7 +108,7 @@ def stage_of(
     inputs = [known.get(name) or Input(name, None, None) for name in left.variables]
     if any(each.is_constant for each in inputs):  # its weights then come of a caller's data
         left = replace(left, shelf=None)
-    usual = {name_of_size(each): each.typical for each in before.expressions} if before else {}
+    usual = {name_of_size(each): each for each in before.expressions} if before else {}
     parts = BySignature(inputs, partial(_part, left, strict), usual)
     return Stage(first, within, left, inputs, parts)
 
