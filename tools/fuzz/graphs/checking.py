@@ -50,8 +50,8 @@ class _Oracle:
         model = onnx.ModelProto.FromString(self._model)
         names = [node.input[0] for node in model.graph.node if node.op_type in _OF_NOTHING]
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-        inputs = ort.InferenceSession(model, self._options).run(names, {"x": x}) if names else ()
-        return not all(each.size for each in inputs)
+        session = ort.InferenceSession(model.SerializeToString(), self._options)
+        return bool(names) and not all(each.size for each in session.run(names, {"x": x}))
 
     def expected(self, x):
         """Each output, and how far a network may stray: as far as rounding errors in x carry."""
