@@ -18,6 +18,7 @@ from pooldnn.core.cache import Cache
 SCENARIOS = {}
 PATIENCE = 600  # seconds, after which a process counts as hung
 THIS_PROCESS = ct.c_void_p(-1)  # on Windows
+_M_ARENA_MAX = -8  # in glibc's malloc.h
 
 
 def scenario(function):
@@ -34,6 +35,15 @@ def lacking(name):
     if name == "one_cpu" and sys.platform == "darwin":
         return "this host has no affinity mask"
     return None
+
+
+def with_one_heap():
+    """Have threads share a heap, since glibc cannot trim the free end of a thread's own.
+
+    With sixteen of them, the resident size swings by 50 MB while what is in use stays the same.
+    """
+    if set_option := getattr(system.libc, "mallopt", None):
+        set_option(_M_ARENA_MAX, 1)
 
 
 def resident_megabytes():

@@ -23,6 +23,7 @@ from tools.stress.harness import (
     meanwhile,
     resident_megabytes,
     scenario,
+    with_one_heap,
 )
 
 _WORDS, _WIDTH, _HEADS = 500, 128, 4
@@ -77,6 +78,7 @@ def _with_a_cache_of_its_own():
 @scenario
 def sixteen_threads_at_random_sizes(seconds=600, most_megabytes=20):
     """Over the second half of the time, memory grows by less than so much."""
+    with_one_heap()
     net = (encoder := Encoder()).load()
 
     def work(thread):

@@ -27,9 +27,12 @@ from tools.fuzz.problem import Dice
 from tools.fuzz.running import BYTE_ISAS, engine_for
 
 _MOST_ELEMENTS, _LONGEST_AXIS = 30_000, 150
-# ONNX Runtime gives something for a window that is larger than its input, and joins an empty tensor
-# to any other.
-_STRICTER = r"window|kernel|must be from 1|no element to repeat|(?=.*\b0[,)]).*not join"
+# ONNX Runtime gives something for a window that is larger than its input, resizes an empty axis,
+# and joins an empty tensor to any other.
+_STRICTER = (
+    r"window|kernel|must be from 1|no element to repeat|each spatial axis needs"
+    r"|(?=.*\b0[,)]).*not join"
+)
 # ONNX leaves their results for no elements undefined.
 _OF_NOTHING = {"ReduceMean", "AveragePool", "MaxPool"}
 
