@@ -28,10 +28,10 @@ bench: $(VENV)/.has-bench
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps openvino
 	$(BIN)/python -m tools.bench $(SUITE)
 
-# mypy reads the types of the packages that the integrations import.
+# Ruff's cache misses a file that has moved. mypy reads the types of the packages that the integrations import.
 lint: $(VENV)/.has-lint $(VENV)/.has-test
 	$(BIN)/ruff format --check .
-	$(BIN)/ruff check .
+	$(BIN)/ruff check --no-cache .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

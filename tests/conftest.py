@@ -70,3 +70,19 @@ def minilm():
             fetch("Xenova/all-MiniLM-L6-v2", name)
     except FAILURES:
         pytest.skip("this host cannot reach Hugging Face")
+
+
+@pytest.fixture
+def watching(monkeypatch):
+    """A function that watches (owner, name) pairs, and gives the list of the names called since."""
+    called = []
+
+    def noted(name, function):
+        return lambda *args, **kwargs: called.append(name) or function(*args, **kwargs)
+
+    def watch(*pairs):
+        for owner, name in pairs:
+            monkeypatch.setattr(owner, name, noted(name, getattr(owner, name)))
+        return called
+
+    return watch

@@ -8,7 +8,7 @@ from itertools import product
 import torch
 
 from pooldnn.integrations.torch import convert
-from tests.integrations.networks import resnet18, vgg
+from tests.torch_networks import resnet18, vgg
 from tools.bench.figures import Figure
 
 _SECONDS = 2.0

@@ -12,7 +12,7 @@ import onnxruntime
 import pooldnn as dnn
 from pooldnn.integrations import onnx as backend
 from pooldnn.runtime.cache import kernels
-from tests.integrations.networks import TextDetector, unet, with_open_sizes
+from tests.torch_networks import TextDetector, unet, with_open_sizes
 from tools.bench.figures import Figure
 
 _SEEN, _UNSEEN = 5, 20

@@ -79,20 +79,15 @@ def test_memory_levels_off(model):
 
 
 @pytest.fixture
-def slow_work(monkeypatch):
+def slow_work(watching):
     """The names of what was done that a new size in a known class must be spared."""
-    done = []
-
-    def watch(owner, name):
-        work = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *a, **k: done.append(name) or work(*a, **k))
-
-    watch(Builder, "add")
-    watch(preparing, "optimize")
-    watch(Planner, "planned")
-    watch(Model, "__init__")  # of every descriptor
-    watch(tables.Packing, "write")
-    return done
+    return watching(
+        (Builder, "add"),
+        (preparing, "optimize"),
+        (Planner, "planned"),
+        (Model, "__init__"),  # of every descriptor
+        (tables.Packing, "write"),
+    )
 
 
 @pytest.mark.parametrize("make", [backend.load, lambda model: backend.prepare(model).run])

@@ -245,20 +245,15 @@ def test_gradients_are_pytorchs(networks):
 
 
 @pytest.fixture
-def work(monkeypatch):
+def work(watching):
     """The names of the costly functions that are called."""
-    called = []
-
-    def count(owner, name):
-        function = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *a, **k: called.append(name) or function(*a, **k))
-
-    count(FakeTensorMode, "dispatch")
-    count(preparing, "optimize")
-    count(KernelOp, "described")
-    count(tables.Packing, "write")
-    count(matrices.Packing, "write")
-    return called
+    return watching(
+        (FakeTensorMode, "dispatch"),
+        (preparing, "optimize"),
+        (KernelOp, "described"),
+        (tables.Packing, "write"),
+        (matrices.Packing, "write"),
+    )
 
 
 def pyramid(x, down, up):

@@ -27,12 +27,9 @@ from tools.fuzz.problem import Dice
 from tools.fuzz.running import BYTE_ISAS, engine_for
 
 _MOST_ELEMENTS, _LONGEST_AXIS = 30_000, 150
-# ONNX Runtime gives something for a window that is larger than its input, resizes an empty axis,
-# and joins an empty tensor to any other.
-_STRICTER = (
-    r"window|kernel|must be from 1|no element to repeat|each spatial axis needs"
-    r"|(?=.*\b0[,)]).*not join"
-)
+# ONNX Runtime gives something for a window that is larger than its input, and joins an empty tensor
+# to any other.
+_STRICTER = r"window|kernel|must be from 1|no element to repeat|(?=.*\b0[,)]).*not join"
 # ONNX leaves their results for no elements undefined.
 _OF_NOTHING = {"ReduceMean", "AveragePool", "MaxPool"}
 
@@ -177,8 +174,8 @@ def check(recipe, isa=None):
             try:
                 latest = x, _run(net, x, dice.choice(SIDES))
             except dnn.Error as error:
-                is_stricter = re.search(_STRICTER, str(error))
-                if shape == builder.input.shape or not (is_stricter or oracle.expected(x) is None):
+                is_fair = re.search(_STRICTER, str(error)) or oracle.expected(x) is None
+                if shape == builder.input.shape or not (is_fair or oracle.reduces_nothing(x)):
                     raise Mismatch(f"{label}, it is refused: {error}") from None
                 continue
             if (expected := oracle.expected(x)) is not None:

@@ -40,7 +40,11 @@ def _resize(call: Call) -> Value:
     axes = resized_axes(x.shape, region, call.constant_or(2, None), call.sizes(3), given)
     if all(not is_open(axis.out - axis.size) and axis.is_kept for axis in axes):
         return x
-    if any(axis.out == 0 for axis in axes if not axis.is_surely_kept):
+    sampled = [axis for axis in axes if axis.index >= 2 or not axis.is_surely_kept]
+    for axis in sampled:
+        if axis.size == 0 and axis.out != 0:
+            raise InvalidArguments(f"axis {axis.index} has no element to resize")
+    if any(axis.out == 0 for axis in sampled):
         return views.filled(call.graph, tuple(a.out for a in axes), np.zeros((), x.dtype.numpy))
     has_kernel = (
         (x.dtype.is_float or x.dtype in (DType.u8, DType.s8))
@@ -78,8 +82,6 @@ def _by_taps(call: Call, axes: list[ResizedAxis], given: Mapping[str, Any]) -> V
     graph, x, dtype = call.graph, call.data, call.data.dtype
     real, outside = computed_in(x) if dtype.size < 4 or dtype.is_float else DType.f64, []
     for axis in axes:
-        if axis.size == 0:
-            raise InvalidArguments(f"axis {axis.index} has no element to resize")
         taps, is_outside = _taps_of(axis, given, real, len(x.shape))
         if given["coordinate_transformation_mode"] == "tf_crop_and_resize":
             outside.append(is_outside)
