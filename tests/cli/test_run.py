@@ -12,7 +12,7 @@ import pytest
 
 import pooldnn as dnn
 from pooldnn.cli.formats import base
-from pooldnn.functional.tiling import Tiling
+from pooldnn.functional.tiling import TiledCall
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (21, 17, 3), np.uint8)
 RUN = "run", "in.npy", "out.npy"
@@ -178,13 +178,13 @@ def make_link(link, existing, name):
 STOPS_MIDWAY = """
 import sys
 from pooldnn.cli import main
-from pooldnn.functional.tiling import Tiling
+from pooldnn.functional.tiling import TiledCall
 
 def pool(*arguments):
     print("writing", flush=True)
     sys.stdin.read()
 
-Tiling.pool = pool
+TiledCall.pool = pool
 main()
 """
 
@@ -209,7 +209,7 @@ def test_a_run_that_stops_keeps_the_old_output(pooldnn, monkeypatch, fault, code
     def fail(*arguments):
         raise fault
 
-    monkeypatch.setattr(Tiling, "pool", fail)
+    monkeypatch.setattr(TiledCall, "pool", fail)
     np.save("in.npy", IMAGE[0])
     Path("out.npy").write_text("old")
     pooldnn(*RUN, "-k", "2", code=code)

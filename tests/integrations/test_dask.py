@@ -133,13 +133,13 @@ def test_nothing_is_read_until_it_is_asked_for():
 
 def test_tasks_use_one_thread_of_the_given_engine(monkeypatch):
     threads = []
-    run = lazy.Tiling.pool
+    run = lazy.TiledCall.pool
 
     def recording(self, inputs, tile, engine):
         threads.append((engine.isa, engine.threads))
         return run(self, inputs, tile, engine)
 
-    monkeypatch.setattr(lazy.Tiling, "pool", recording)
+    monkeypatch.setattr(lazy.TiledCall, "pool", recording)
     engine = dnn.Engine(isa="any", threads=4)
     lazy.max_pool(da.ones(8), 2, engine=engine).compute()
     lazy.max_pool(da.ones(8), 2).compute()

@@ -1,3 +1,6 @@
+import ast
+import importlib
+import importlib.util
 import json
 import os
 import re
@@ -78,3 +81,16 @@ def test_the_median_of_saved_runs_keeps_its_own_detail_where_names_repeat(tmp_pa
         (tmp_path / f"{run}.json").write_text(json.dumps(result))
     got = [(f.name, f.value, f.detail) for f in medians(sorted(tmp_path.iterdir()))]
     assert got == [("a", 2.0, "run 2"), ("a", 7.0, "run 1")]
+
+
+def test_what_the_tools_import_from_this_project_exists():
+    """Most benchmarks need peers that the tests lack, and so are read and not imported."""
+    files = (lowest.PROJECT.parent / "tools").rglob("*.py")
+    nodes = [node for file in files for node in ast.walk(ast.parse(file.read_bytes()))]
+    imports = [node for node in nodes if isinstance(node, ast.ImportFrom)]
+    own = [node for node in imports if node.module.partition(".")[0] in ("pooldnn", "tests")]
+    assert own
+    for node in own:
+        module = importlib.import_module(node.module)
+        for name in (alias.name for alias in node.names):
+            assert hasattr(module, name) or importlib.util.find_spec(f"{node.module}.{name}")

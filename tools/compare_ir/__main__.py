@@ -49,7 +49,8 @@ def kernels_of(commit, output, pattern):
         shutil.rmtree(output / "working", ignore_errors=True)
         return _write(ROOT / "src", output / "working", pattern)
     tree = _git("rev-parse", "--verify", "--end-of-options", f"{commit}:src").decode().strip()
-    cache = output / f"{tree[:12]}-{_digest(HERE.glob('*.py'))}"
+    describing = [*HERE.glob("*.py"), *HERE.parent.glob("fuzz/*.py")]
+    cache = output / f"{tree[:12]}-{_digest(describing)}"
     with tempfile.TemporaryDirectory() as sources:
         with zipfile.ZipFile(io.BytesIO(_git("archive", "--format=zip", tree))) as archive:
             archive.extractall(sources)

@@ -9,6 +9,7 @@ import itertools
 from functools import partial
 
 import pooldnn as dnn
+from tools.compare_ir.drawn import drawn
 
 TARGETS = "avx512", "avx2", "sse41", "neon", "rv64gcv", "rv64gc"
 BYTE_TARGETS = (
@@ -243,5 +244,6 @@ def problems():
             _family("eltwise", of("Eltwise"), _ELTWISE, maps),
             _family("softmax", of("Softmax"), _SOFTMAXES, reals),
             _family("resample", of("Resampling"), _RESAMPLINGS, resizes),
+            drawn((*TARGETS, *BYTE_TARGETS)).items(),
         )
     )

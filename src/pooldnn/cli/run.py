@@ -16,7 +16,7 @@ from pooldnn.cli.formats.values import SELECTING, Values
 from pooldnn.cli.windows import along_shared_dims, with_axes
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.window import Axis
-from pooldnn.functional.axes import Options
+from pooldnn.functional.axes import Keywords
 from pooldnn.runtime.engine import Engine
 
 # Attributes of no standard that we know, whose names say that they describe the input's grid.
@@ -27,7 +27,7 @@ _OF_THE_ENCODING = re.compile(
 )
 
 
-def pool_file(path: Path, target: Path, engine: Engine, options: Options) -> tuple[str, list[str]]:
+def pool_file(path: Path, target: Path, engine: Engine, options: Keywords) -> tuple[str, list[str]]:
     """Write `target`, and return the results' dtypes and shapes, and the labels that it lacks."""
     reader, writer = format_of(path), format_of(target, is_output=True)
     with reader.read(path) as sources:
@@ -45,9 +45,9 @@ def pool_file(path: Path, target: Path, engine: Engine, options: Options) -> tup
     return ", ".join(dict.fromkeys(shapes)), list(dict.fromkeys(lost))
 
 
-def _calls(sources: list[Source], options: Options) -> list[tuple[Source, Options]]:
+def _calls(sources: list[Source], options: Keywords) -> list[tuple[Source, Keywords]]:
     """Each array with its own options. A dataset's variables all follow the first."""
-    calls: list[tuple[Source, Options]] = []
+    calls: list[tuple[Source, Keywords]] = []
     for source in sources:
         meaning, own = source.meaning, options
         if meaning.palette is not None and not _pools_indices(meaning, options):
@@ -59,14 +59,14 @@ def _calls(sources: list[Source], options: Options) -> list[tuple[Source, Option
     return calls
 
 
-def _pools_indices(meaning: Meaning, options: Options) -> bool:
+def _pools_indices(meaning: Meaning, options: Keywords) -> bool:
     """Whether a palette's indices are classes, as in a map with a no-data index."""
     is_map = options["nodata"] is not None or bool(meaning.missing)
     return bool(options["alg"] == "mode" or (is_map and options["alg"] in SELECTING))
 
 
 def _result(
-    source: Source, options: Options, writer: Format, target: Path, engine: Engine, is_turned: bool
+    source: Source, options: Keywords, writer: Format, target: Path, engine: Engine, is_turned: bool
 ) -> Result:
     meaning = source.meaning
     if meaning.holds_classes and options["alg"] not in SELECTING:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from pooldnn.cli.formats.meaning import Meaning, Source, letter_of
 from pooldnn.core.errors import InvalidArguments, invalid
-from pooldnn.functional.axes import Options, for_axes, with_named_axes
+from pooldnn.functional.axes import Keywords, for_axes, with_named_axes
 
 _CHANNELS = "CS"
 
 
-def with_axes(source: Source, options: Options) -> Options:
+def with_axes(source: Source, options: Keywords) -> Keywords:
     """The options with `axes` spelled out as numbers, and per-axis values for those alone."""
     shape, meaning, axes = source.data.shape, source.meaning, options["axes"]
     letters = meaning.letters or "".join(map(letter_of, meaning.dims))
@@ -34,7 +34,7 @@ def with_axes(source: Source, options: Options) -> Options:
     return options
 
 
-def along_shared_dims(dims: tuple[str, ...], first: Source, options: Options) -> Options:
+def along_shared_dims(dims: tuple[str, ...], first: Source, options: Keywords) -> Keywords:
     """The `first` variable's windows, for another. One with none of their dimensions is copied."""
     shared = tuple(axis for axis in options["axes"] if first.meaning.dims[axis] in dims)
     if not shared:
@@ -74,6 +74,6 @@ def _numbered(meaning: Meaning, name: str) -> int:
     raise invalid("--axes", name, f"the axes are {known}" if known else "the axes have no names")
 
 
-def _passes_on(options: Options) -> bool:
+def _passes_on(options: Keywords) -> bool:
     """Whether the window on one axis is a single element, and leaves none out."""
     return options["kernel"] in (1, (1,)) and options["stride"] in (None, 1, (1,))

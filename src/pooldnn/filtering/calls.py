@@ -52,7 +52,7 @@ def make(call: ArrayCall, src: Array, dst: Array) -> bool:
     return bool(call(src, dst))
 
 
-class Layout(NamedTuple):
+class ArrayForm(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -70,12 +70,17 @@ def run_kernel(what: Filter, src: Array, dst: Array, dense: int, engine: Engine)
 
     It returns whether a sum may have overflowed.
     """
-    layouts = Layout(src.shape, src.strides, src.dtype), Layout(dst.shape, dst.strides, dst.dtype)
+    layouts = (
+        ArrayForm(src.shape, src.strides, src.dtype),
+        ArrayForm(dst.shape, dst.strides, dst.dtype),
+    )
     return make(_call(what, layouts, dense, engine), src, dst)
 
 
 @memoized(_PLANS_KEPT)
-def _call(what: Filter, layouts: tuple[Layout, Layout], dense: int, engine: Engine) -> ArrayCall:
+def _call(
+    what: Filter, layouts: tuple[ArrayForm, ArrayForm], dense: int, engine: Engine
+) -> ArrayCall:
     isa, first, last = isa_of(engine), what.spans[0], what.spans[-1]
     assert isa
     down = first if first.axis < dense else Span(dense - 1)
@@ -108,7 +113,7 @@ def _watched(call: KernelCall, src: Array, dst: Array) -> bool:
 
 
 def _problem(
-    what: Filter, layouts: tuple[Layout, Layout], spans: tuple[Span, Span], isa: Isa
+    what: Filter, layouts: tuple[ArrayForm, ArrayForm], spans: tuple[Span, Span], isa: Isa
 ) -> Problem:
     (src, dst), (down, across), dense = layouts, spans, spans[1].axis
     planes = [axis for axis in range(dense) if axis != down.axis and src.shape[axis] > 1]
@@ -116,7 +121,7 @@ def _problem(
 
     dtypes = parse_dtype(src.dtype), parse_dtype(dst.dtype)
 
-    def view(name: str, layout: Layout) -> View:
+    def view(name: str, layout: ArrayForm) -> View:
         rows = layout.step(down.axis) if dense else RunTime(0)
         return View(name, parse_dtype(layout.dtype), (rows,), tuple(map(layout.step, planes)))
 

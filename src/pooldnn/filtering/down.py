@@ -46,7 +46,7 @@ def is_running(problem: Problem) -> bool:
 
 
 @dataclass(frozen=True)
-class Columns:
+class RowPart:
     """The `count` elements of each row that one work item reads, in a running kernel."""
 
     b: VectorBuilder

@@ -14,7 +14,7 @@ from pooldnn.core.layouts import dense_strides
 from pooldnn.core.output_stage import Arithmetic, OutputStage
 from pooldnn.core.window import Axis, PaddingMode
 from pooldnn.filtering import pieces
-from pooldnn.filtering.calls import ArrayCall, Layout, isa_of, make
+from pooldnn.filtering.calls import ArrayCall, ArrayForm, isa_of, make
 from pooldnn.filtering.desc import Span
 from pooldnn.kernel.plan import Plan, cheapest, cost
 from pooldnn.kernel.program import KernelProgram
@@ -85,7 +85,10 @@ def _in_a_kernel(
     src: Array, dst: Array, spans: tuple[Span, ...], rank: int, engine: Engine
 ) -> bool:
     """Tell whether one takes it."""
-    layouts = Layout(src.shape, src.strides, src.dtype), Layout(dst.shape, dst.strides, dst.dtype)
+    layouts = (
+        ArrayForm(src.shape, src.strides, src.dtype),
+        ArrayForm(dst.shape, dst.strides, dst.dtype),
+    )
     if len(spans) <= _MOST_AXES and (call := _call(layouts, spans, rank, engine)):
         make(call, src, dst)
         return True
@@ -94,7 +97,7 @@ def _in_a_kernel(
 
 @memoized(_PLANS_KEPT)
 def _call(
-    layouts: tuple[Layout, Layout], spans: tuple[Span, ...], rank: int, engine: Engine
+    layouts: tuple[ArrayForm, ArrayForm], spans: tuple[Span, ...], rank: int, engine: Engine
 ) -> ArrayCall | None:
     if not (isa := isa_of(engine)):
         return None

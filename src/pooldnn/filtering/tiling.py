@@ -17,7 +17,7 @@ from pooldnn.codegen.strips import Strip
 from pooldnn.codegen.values import F64, I64, U8, Int, Value
 from pooldnn.codegen.vectors import ceil_power_of_two
 from pooldnn.core.window import round_up
-from pooldnn.filtering.down import Columns
+from pooldnn.filtering.down import RowPart
 from pooldnn.filtering.problem import LINE_FILL, SRC_FILL, Problem
 from pooldnn.filtering.row import Row
 from pooldnn.kernel import borders
@@ -150,7 +150,7 @@ class Tile:
         count = self.pixels * problem.channels
         return Row(self.b, problem, address, count, fetched, self._is_far, self._watch)
 
-    def _columns(self, src: Value, first: Int, stop: Int) -> Columns:
+    def _columns(self, src: Value, first: Int, stop: Int) -> RowPart:
         b, problem, tiling, stored = (
             self.b,
             self.problem,
@@ -164,7 +164,7 @@ class Tile:
             with b.loop(0, count, tiling.lanes) as at:
                 b.store(constants.at(at, stored), fill)
         src, kind = src.at(first * problem.channels, stored), problem.element.vector(tiling.lanes)
-        return Columns(b, problem, kind, src, count, constants, lines, tiling.pitch)
+        return RowPart(b, problem, kind, src, count, constants, lines, tiling.pitch)
 
     def _tabulate_border(
         self, read: tuple[Int, Int], real: tuple[Int, Int]

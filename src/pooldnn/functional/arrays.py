@@ -30,7 +30,7 @@ from pooldnn.runtime.engine import (
 )
 
 Plan = TypeVar("Plan")
-Layout = tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]]  # a shape, strides and a dtype
+ArrayForm = tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]]  # a shape, strides and a dtype
 
 _PLANS_KEPT = 256
 _LONGEST_ARGUMENT = 1024
@@ -45,10 +45,10 @@ def readable(field: str, given: Any) -> Array:
     return given if is_ready else as_array(field, given)
 
 
-layout_of: Callable[[Array], Layout] = attrgetter("shape", "strides", "dtype")
+layout_of: Callable[[Array], ArrayForm] = attrgetter("shape", "strides", "dtype")
 
 
-def has_form(layout: Layout, shape: tuple[int, ...], dtype: DType) -> bool:
+def has_form(layout: ArrayForm, shape: tuple[int, ...], dtype: DType) -> bool:
     """Whether an array of this layout has that shape and dtype."""
     return layout[0] == shape and layout[2] == dtype.numpy
 

@@ -10,7 +10,7 @@ from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.window import parse_padding
 from pooldnn.functional.folding import Ints
 
-Options = dict[str, Any]
+Keywords = dict[str, Any]
 
 _PER_AXIS = ("kernel", "stride", "padding", "dilation", "output_size")
 
@@ -40,7 +40,7 @@ def pooled_axes(rank: int, axes: Any, field: str, window: Any) -> Ints:
     return tuple(range(rank - count, rank))
 
 
-def with_named_axes(shape: Ints, options: Options) -> Options:
+def with_named_axes(shape: Ints, options: Keywords) -> Keywords:
     """The same call with `axes` spelled out, and per-axis values for those axes alone."""
     field = "kernel" if "kernel" in options else "output_size"
     rank, axes, window = len(shape), options["axes"], options[field]
@@ -61,7 +61,7 @@ def with_named_axes(shape: Ints, options: Options) -> Options:
     raise invalid(field, window, complaint)
 
 
-def _changes(size: int, options: Options) -> bool:
+def _changes(size: int, options: Keywords) -> bool:
     """Whether a call on one axis does more than pass each element on."""
     if "output_size" in options:
         return bool(options["output_size"] != (size,))
@@ -71,7 +71,7 @@ def _changes(size: int, options: Options) -> bool:
     return is_padded or options["kernel"] != (1,) or checks.integers("stride", stride, 1) != (1,)
 
 
-def for_axes(options: Options, given: Ints, wanted: Ints) -> Options:
+def for_axes(options: Keywords, given: Ints, wanted: Ints) -> Keywords:
     """Options whose per-axis values are for the `given` axes, with those for the `wanted` ones."""
     moved = dict(options)
     for name in filter(lambda name: checks.is_sequence(options.get(name)), _PER_AXIS):

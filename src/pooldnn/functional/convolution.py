@@ -92,7 +92,7 @@ def _coefficients(
     return array
 
 
-def _describe(layout: arrays.Layout) -> MemoryDesc:
+def _describe(layout: arrays.ArrayForm) -> MemoryDesc:
     shape, byte_strides, numpy_dtype = layout
     dtype = parse_dtype(numpy_dtype, "x.dtype")
     each_axis_alone = Folding(tuple((axis,) for axis in range(len(shape))), looped=0)
@@ -107,9 +107,9 @@ class _Call:
         options: dict[str, Any],
         engine: Engine,
         kind: type[BaseConvolutionDesc],
-        x_layout: arrays.Layout,
+        x_layout: arrays.ArrayForm,
         w_shape: Ints,
-        out_layout: arrays.Layout | None,
+        out_layout: arrays.ArrayForm | None,
     ) -> None:
         options, shape = dict(options), x_layout[0]
         if not 3 <= len(shape) <= 5 or len(w_shape) != len(shape):

@@ -9,7 +9,7 @@ import numpy as np
 
 from pooldnn.core import checks
 from pooldnn.core.dtypes import Array, DType
-from pooldnn.functional.axes import Options
+from pooldnn.functional.axes import Keywords
 from pooldnn.functional.pooling_plan import PoolingPlan, plan_for
 from pooldnn.pooling.desc import gaps_of
 from pooldnn.pooling.gaps import is_nan
@@ -20,10 +20,10 @@ _WINDOW = ("kernel", "stride", "padding", "padding_mode", "dilation", "ceil_mode
 WITH_A_MASK = {"skipna": True, "fill_value": 0}
 
 
-def pool_masked(x: Array, mask: Array, options: Options, engine: Engine) -> tuple[Any, Any]:
+def pool_masked(x: Array, mask: Array, options: Keywords, engine: Engine) -> tuple[Any, Any]:
     """The result, masked where a window has too few values, and any indices."""
 
-    def plan_of(array: Array, options: Options) -> PoolingPlan:
+    def plan_of(array: Array, options: Keywords) -> PoolingPlan:
         return plan_for(options, engine, array.shape, array.strides, array.dtype, None)
 
     asked = plan_of(x, options | WITH_A_MASK)

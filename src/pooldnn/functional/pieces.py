@@ -12,15 +12,15 @@ from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.layouts import memory_order
 from pooldnn.core.memory import is_masked
 from pooldnn.functional import arrays
-from pooldnn.functional.axes import Options
+from pooldnn.functional.axes import Keywords
 from pooldnn.functional.pooling_call import masked_output, pool_whole
-from pooldnn.functional.tiling import Span, Tiling, kernels_lack_border, place_of
+from pooldnn.functional.tiling import Span, TiledCall, kernels_lack_border, place_of
 
 _PIECE_BYTES = 1 << 22
 _PIECES_WITH_INDICES = 16  # in place of one: each passes through several arrays of int64
 
 
-def pool(alg: str, arguments: Options) -> Any:
+def pool(alg: str, arguments: Keywords) -> Any:
     """Run a one-line call, from all its `arguments` by name."""
     x = arguments["x"]
     if isinstance(x, np.ndarray) and x.nbytes > _PIECE_BYTES and _needs_converting(x):
@@ -35,17 +35,17 @@ def _needs_converting(x: Array) -> bool:
     return is_masked(x) or not x.dtype.isnative or any(stride % x.itemsize for stride in x.strides)
 
 
-def _read(x: Any, tiling: Tiling, tile: Sequence[Span]) -> Array:
+def _read(x: Any, tiling: TiledCall, tile: Sequence[Span]) -> Array:
     if not is_masked(x):
         return tiling.read(x, tile)
     mask = np.broadcast_to(x.mask, x.shape)
     return np.ma.MaskedArray(tiling.read(x.data, tile), tiling.read(mask, tile))
 
 
-def _in_pieces(x: Array, options: Options) -> Any:
+def _in_pieces(x: Array, options: Keywords) -> Any:
     out, engine = options.pop("out"), arrays.engine_or_default(options.pop("engine"))
     del options["x"]
-    tiling = Tiling(x.shape, x.dtype, options, is_masked(x))
+    tiling = TiledCall(x.shape, x.dtype, options, is_masked(x))
     order = memory_order(x.shape, x.strides)
     shape, dtype = tiling.shape, parse_dtype(tiling.dtype)
     if is_masked(x):

@@ -11,7 +11,7 @@ from pooldnn.core.errors import invalid
 from pooldnn.core.layouts import memory_order
 from pooldnn.core.memory import is_masked
 from pooldnn.functional import arrays
-from pooldnn.functional.axes import Options
+from pooldnn.functional.axes import Keywords
 from pooldnn.functional.folding import Ints
 from pooldnn.functional.masked import pool_masked
 from pooldnn.functional.pooling_plan import plan_for
@@ -30,7 +30,7 @@ def masked_output(x: Any, out: Any, shape: Ints, dtype: DType) -> Any:
     return out
 
 
-def _on_masked(x: Any, out: Any, options: Options, engine: Engine) -> Any:
+def _on_masked(x: Any, out: Any, options: Keywords, engine: Engine) -> Any:
     data, mask = arrays.as_array("x", x.data), np.ma.getmaskarray(x)
     result, indices = pool_masked(data, mask, arrays.plain_options(options), engine)
     out = masked_output(x, out, result.shape, parse_dtype(result.dtype))
@@ -44,7 +44,7 @@ def _with_ones_for_true(flags: Array) -> Array:
     return flags if stored.max(initial=0) <= 1 else stored != 0
 
 
-def pool_whole(alg: str, arguments: Options) -> Any:
+def pool_whole(alg: str, arguments: Keywords) -> Any:
     """Run a one-line call on all of x at once, from its `arguments` by name."""
     options = arguments.copy()
     options["alg"] = alg

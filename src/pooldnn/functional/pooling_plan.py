@@ -16,7 +16,7 @@ from pooldnn.core.memory import Memory, logical
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.core.precision import Rounding
 from pooldnn.functional import arrays
-from pooldnn.functional.axes import Options, for_axes, with_named_axes
+from pooldnn.functional.axes import Keywords, for_axes, with_named_axes
 from pooldnn.functional.folding import Folding, Ints
 from pooldnn.functional.indices import write_indices
 from pooldnn.pooling.desc import PoolingDesc, gaps_of
@@ -27,7 +27,7 @@ from pooldnn.runtime.primitive import Primitive, unchecked
 _KEEP_BOOL = ("max", "min", "median", "mode")
 
 
-def _algorithm(options: Options) -> str:
+def _algorithm(options: Keywords) -> str:
     """The descriptor's `alg`. For "avg" it takes `count_include_pad` out of `options`."""
     if options["alg"] != "avg":
         return str(options["alg"])
@@ -50,7 +50,7 @@ class PoolingPlan:
 
     def __init__(
         self,
-        options: Options,
+        options: Keywords,
         engine: Engine,
         shape: Ints,
         byte_strides: Ints,

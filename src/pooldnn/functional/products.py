@@ -15,7 +15,7 @@ from pooldnn.core.layouts import DESCRIBED_RANKS, dense_strides, require_distinc
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.dot_attention.desc import AttentionDesc
 from pooldnn.functional import arrays
-from pooldnn.functional.arrays import Layout, layout_of
+from pooldnn.functional.arrays import ArrayForm, layout_of
 from pooldnn.matrix_product.desc import MatMulDesc
 from pooldnn.runtime.array_calls import layouts_reader
 from pooldnn.runtime.call import KernelCall, Launch, Place
@@ -88,7 +88,7 @@ def attention(
 class _Matrices:
     """An array as a batch of matrices, by its extents and its strides in elements."""
 
-    def __init__(self, name: str, layout: Layout) -> None:
+    def __init__(self, name: str, layout: ArrayForm) -> None:
         shape, strides, dtype = layout
         self.name, self.dtype = name, parse_dtype(dtype, f"{name}.dtype")
         self.axes = [(n, step // dtype.itemsize) for n, step in zip(shape, strides, strict=True)]
@@ -177,7 +177,7 @@ def _batch(tensors: Sequence[_Matrices], inner: int) -> tuple[int, ...]:
         raise InvalidArguments(f"the batches of {given} do not broadcast") from None
 
 
-def _dense(shape: tuple[int, ...], dtype: DType) -> Layout:
+def _dense(shape: tuple[int, ...], dtype: DType) -> ArrayForm:
     return shape, tuple(step * dtype.size for step in dense_strides(shape)), dtype.numpy
 
 
@@ -206,7 +206,7 @@ def _matmul(options: dict[str, Any], engine: Engine, *layouts: Any) -> _Call:
 
 
 @arrays.remembered
-def _attention(options: dict[str, Any], engine: Engine, *layouts: Layout) -> _Call:
+def _attention(options: dict[str, Any], engine: Engine, *layouts: ArrayForm) -> _Call:
     attr = Attributes(precision=options["precision"])
     q, k, v, *masks = tensors = list(map(_Matrices, ("q", "k", "v", "mask"), layouts))
     for each in q, k, v:

@@ -17,7 +17,7 @@ from pooldnn.core.dtypes import Array
 from pooldnn.core.layouts import dense_strides
 from pooldnn.core.window import Axis, PaddingMode, ceil_div, round_up
 from pooldnn.functional import arrays
-from pooldnn.functional.axes import Options
+from pooldnn.functional.axes import Keywords
 from pooldnn.functional.masked import WITH_A_MASK
 from pooldnn.functional.pooling_call import pool_whole
 from pooldnn.functional.pooling_plan import PoolingPlan
@@ -30,7 +30,7 @@ _EXTENTS_A_TILE = 4  # at least, where windows overlap, so that halos cost littl
 class Span:
     """Along one axis, a tile's outputs, the inputs that they read and the padding around those.
 
-    Where the padding holds values, `inputs` may reach into it: `Tiling.sources` says what is there.
+    Where the padding holds values, `inputs` may reach into it: `sources` says what is there.
     """
 
     outputs: range
@@ -38,7 +38,7 @@ class Span:
     padding: tuple[int, int] = (0, 0)
 
 
-def kernels_lack_border(options: Options) -> bool:
+def kernels_lack_border(options: Keywords) -> bool:
     """Whether a call needs its padding read for it, as when `ceil_mode` overhangs that."""
     mode, stride = options.get("padding_mode", "constant"), options.get("stride")
     if not isinstance(mode, str) or mode == "constant" or (type(stride) is int and stride == 1):
@@ -46,11 +46,11 @@ def kernels_lack_border(options: Options) -> bool:
     return checks.flag("ceil_mode", arrays.plain(options["ceil_mode"]))
 
 
-class Tiling:
+class TiledCall:
     """A checked one-line call on an array of `shape`, to run tile by tile. It holds no data."""
 
     def __init__(
-        self, shape: tuple[int, ...], dtype: np.dtype[Any], options: Options, masked: bool = False
+        self, shape: tuple[int, ...], dtype: np.dtype[Any], options: Keywords, masked: bool = False
     ) -> None:
         """`options` are `alg` and the call's arguments, but for `x`, `out` and `engine`."""
         dtype = arrays.as_array("x", np.empty(0, dtype)).dtype
@@ -66,7 +66,7 @@ class Tiling:
         names = ("kernel", "stride", "dilation") if "kernel" in options else ()
         window = {name: getattr(plan.plane, name) for name in names}
         self._reads_borders = kernels_lack_border(options)
-        self._options: Options = options | window | {"axes": self.pooled, "out": None}
+        self._options: Keywords = options | window | {"axes": self.pooled, "out": None}
 
     def spans(self, dimension: int, cuts: Iterable[int]) -> list[Span]:
         """The tiles along an axis: the input's `cuts` over the stride, so even ones stay even."""

@@ -23,7 +23,7 @@ from pooldnn.core.dtypes import Array
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.memory import is_masked
 from pooldnn.functional import arrays, pooling
-from pooldnn.functional.tiling import Span, Tiling
+from pooldnn.functional.tiling import Span, TiledCall
 from pooldnn.integrations.extras import requiring
 from pooldnn.runtime.engine import Engine, on_one_thread
 
@@ -83,7 +83,7 @@ mode_pool = _lazy(pooling.mode_pool, "mode")
 
 def _pool(x: Any, out: Any, engine: Engine | None, **options: Any) -> Any:
     x = _as_dask_array(x)
-    tiling = Tiling(x.shape, x.dtype, options, masked=is_masked(x._meta))
+    tiling = TiledCall(x.shape, x.dtype, options, masked=is_masked(x._meta))
     wanted = tiling.shape, tiling.dtype
     if out is not None and _PLANS_QUERIES:
         raise invalid("out", out, "cannot be written to under Dask's query planning")
@@ -140,7 +140,7 @@ def _tasks(
     x: Any,
     cuts: Sequence[Sequence[int]],
     spans: Sequence[Sequence[Span]],
-    tiling: Tiling,
+    tiling: TiledCall,
     engine: Engine | None,
 ) -> dict[Any, Any]:
     """A task for each tile, and one for each piece of halo, so that no whole chunk is fetched."""
@@ -212,7 +212,7 @@ def _single_threaded_engine() -> Engine:
 
 
 def _pool_tile(
-    tiling: Tiling,
+    tiling: TiledCall,
     tile: Sequence[Span],
     grid: tuple[int, ...],
     engine: Engine | None,

@@ -18,7 +18,7 @@ from pooldnn.core import checks
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.functional import pooling
 from pooldnn.functional.arrays import plain
-from pooldnn.functional.axes import Options
+from pooldnn.functional.axes import Keywords
 from pooldnn.integrations.extras import requiring
 
 with requiring("xarray"):
@@ -108,7 +108,9 @@ class Windows(ABC):
         return xr.Dataset(variables, self._coords(bool(keeps), None), data.attrs if keeps else None)
 
     @abstractmethod
-    def _values(self, name: str, variable: Any, sizes: dict[Any, int], options: Options) -> Any: ...
+    def _values(
+        self, name: str, variable: Any, sizes: dict[Any, int], options: Keywords
+    ) -> Any: ...
 
     @abstractmethod
     def _coords(self, keep_attrs: bool, result: Any) -> Any:
@@ -151,7 +153,7 @@ class _Coarsen(Windows):
                 coords[key] = coord.variable.coarsen(*window)
         return coords
 
-    def _values(self, name: str, variable: Any, sizes: dict[Any, int], options: Options) -> Any:
+    def _values(self, name: str, variable: Any, sizes: dict[Any, int], options: Keywords) -> Any:
         kept, padding = variable, dict.fromkeys(sizes, (0, 0))
         for dim, size in sizes.items():
             length, is_left = variable.sizes[dim], self._side[dim] == "left"
@@ -189,7 +191,7 @@ class _Rolling(Windows):
     def _coords(self, keep_attrs: bool, result: Any) -> Any:
         return self._data.coords
 
-    def _values(self, name: str, variable: Any, sizes: dict[Any, int], options: Options) -> Any:
+    def _values(self, name: str, variable: Any, sizes: dict[Any, int], options: Keywords) -> Any:
         if not _holds_numbers(variable):
             name, options = _for_xarray(name, variable, options)
             rolling = xr.DataArray(variable).rolling(sizes, self._fewest, self._center)
@@ -209,7 +211,7 @@ def _holds_numbers(variable: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf" and variable.size > 0
 
 
-def _for_xarray(name: str, variable: Any, options: Options) -> tuple[str, Options]:
+def _for_xarray(name: str, variable: Any, options: Keywords) -> tuple[str, Keywords]:
     """The reduction to leave to xarray. It has no quantile, but of nothing that is the median."""
     if name != "quantile":
         return name, options
@@ -219,7 +221,7 @@ def _for_xarray(name: str, variable: Any, options: Options) -> tuple[str, Option
 
 
 def _pooled(
-    name: str, variable: Any, windows: dict[Any, Any], dtype: np.dtype[Any], options: Options
+    name: str, variable: Any, windows: dict[Any, Any], dtype: np.dtype[Any], options: Keywords
 ) -> Any:
     """The variable's pooled data. `windows` has each dimension's kernel, stride and padding."""
     moving = {dim: window for dim, window in windows.items() if window[0] > 1}

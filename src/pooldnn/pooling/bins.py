@@ -25,7 +25,7 @@ from pooldnn.codegen.values import I32, I64, Int, Value
 from pooldnn.core.window import round_up
 from pooldnn.kernel.plan import KernelBuilder, Refusal
 from pooldnn.pooling import output
-from pooldnn.pooling.packing import Lanes, Packing, VectorPlace
+from pooldnn.pooling.packing import LanePacking, Lanes, VectorPlace
 from pooldnn.pooling.plan import PackedPlan
 from pooldnn.pooling.problem import I16_SUM_TAPS, Plane, Problem
 from pooldnn.pooling.reduction import Reduction, reduction_for
@@ -45,7 +45,7 @@ class Bins(PackedPlan):
     name = "bins"
 
     column_taps: int  # a bound
-    columns: Packing  # of their reduction, which may have narrower lanes than the line
+    columns: LanePacking  # of their reduction, which may have narrower lanes than the line
     step: int  # the pixels whose columns are reduced together
     subtracts: bool
 
@@ -79,7 +79,7 @@ class Bins(PackedPlan):
     @classmethod
     def fitted(cls, problem: Problem) -> Bins | Refusal:
         across, reduction = problem.axes[2], reduction_for(problem)
-        packing = Packing.of(problem, _SLOT, across.size)
+        packing = LanePacking.of(problem, _SLOT, across.size)
         if not (is_long(across) and across.adaptive and across.out >= packing.period > 1):
             return "It takes long rows of many adaptive bins, in pixels that do not fill a vector."
         is_slim = len(reduction.types) == 1 and reduction.element_bytes <= _SLOT
@@ -91,7 +91,7 @@ class Bins(PackedPlan):
         subtracts = is_exact_sum and across.size >= _SHORTEST_DIFFERENCE * across.out
         is_short = problem.axes[0].kernel * problem.axes[1].kernel <= I16_SUM_TAPS
         taps = min(problem.real_taps, I16_SUM_TAPS) if is_short else problem.real_taps
-        widest = Packing.of(problem, _down(problem, taps).element_bytes, across.size)
+        widest = LanePacking.of(problem, _down(problem, taps).element_bytes, across.size)
         for columns in widest.and_narrower():
             period = columns.period
             step = period * max(1, _VECTORS_A_STEP // len(columns.vectors(range(period))))

@@ -24,7 +24,7 @@ from pooldnn.kernel.reducer import State, Total
 from pooldnn.kernel.split import Split
 from pooldnn.kernel.view import Place
 from pooldnn.pooling import output
-from pooldnn.pooling.packing import Lanes, Packing, VectorPlace, per_lane
+from pooldnn.pooling.packing import LanePacking, Lanes, VectorPlace, per_lane
 from pooldnn.pooling.plan import PackedPlan
 from pooldnn.pooling.problem import Plane, Problem
 from pooldnn.pooling.reduction import Reduction, reduction_for
@@ -63,7 +63,7 @@ class Direct(PackedPlan):
     @classmethod
     def fitted(cls, problem: Problem) -> Direct:
         size = reduction_for(problem).element_bytes
-        packing = Packing.of(problem, size, most_taps(problem.axes[2]))
+        packing = LanePacking.of(problem, size, most_taps(problem.axes[2]))
         return cls(problem, packing, Split(problem.channels, _SLICE_BYTES // size, long_last=True))
 
     @property

@@ -22,7 +22,7 @@ from pooldnn.kernel.plan import KernelBuilder, Refusal
 from pooldnn.kernel.reducer import State
 from pooldnn.kernel.view import HEIGHT, WIDTH
 from pooldnn.pooling import output
-from pooldnn.pooling.packing import Lanes, Packing, VectorPlace, per_lane
+from pooldnn.pooling.packing import LanePacking, Lanes, VectorPlace, per_lane
 from pooldnn.pooling.plan import PackedPlan
 from pooldnn.pooling.problem import Plane, Problem
 from pooldnn.pooling.reduction import Reduction, reduction_for
@@ -59,7 +59,9 @@ class Flat(PackedPlan):
         has_real_slab = depth.kernel > max(depth.before, depth.after)
         if depth.is_clipped and not (repeats_slabs and has_real_slab):
             return "It pads the depth only by reading a slab twice."
-        plan = cls(problem, Packing.of(problem, reduction.element_bytes, height.size * across.size))
+        plan = cls(
+            problem, LanePacking.of(problem, reduction.element_bytes, height.size * across.size)
+        )
         shifting = 2 * plan.shifts  # a shuffle and a step
         each = shifting + depth.kernel + output.post_op_operations(problem)
         if len(plan.vectors) * each * len(reduction.types) > _MOST_OPERATIONS:

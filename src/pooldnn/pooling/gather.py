@@ -30,7 +30,7 @@ from pooldnn.kernel.reducer import State
 from pooldnn.kernel.split import Split
 from pooldnn.pooling import output
 from pooldnn.pooling.chunks import Chunk, RowChunks
-from pooldnn.pooling.packing import Packing, VectorPlace, per_lane, span_per_lane
+from pooldnn.pooling.packing import LanePacking, VectorPlace, per_lane, span_per_lane
 from pooldnn.pooling.plan import PackedPlan
 from pooldnn.pooling.problem import Plane, Problem
 from pooldnn.pooling.rows import Row, Rows
@@ -80,11 +80,11 @@ class Gather(PackedPlan):
             fitted = problem.with_fixed_row()  # a cropped end and uneven bins have no model
         else:
             fitted = problem
-        for packing, row, model in _rows(fitted, Packing.of(problem, size, width)):
+        for packing, row, model in _rows(fitted, LanePacking.of(problem, size, width)):
             terms = len(packing.vectors(range(row.emitted_pixels))) * most_windows(across)
             if row.fits and terms <= _MOST_TERMS:
                 return cls(fitted, packing, row, model)
-        return cls(problem, Packing.within_a_pixel(problem, size), None, across)
+        return cls(problem, LanePacking.within_a_pixel(problem, size), None, across)
 
     @property
     def busy_cycles(self) -> float:
@@ -109,7 +109,7 @@ class Gather(PackedPlan):
         return Split(height, rows, long_last=True)
 
 
-def _rows(problem: Problem, widest: Packing) -> Iterator[tuple[Packing, RowChunks, Axis]]:
+def _rows(problem: Problem, widest: LanePacking) -> Iterator[tuple[LanePacking, RowChunks, Axis]]:
     """The ways to cut a row, best first."""
     across = problem.axes[2]
     if not is_long(across):
@@ -121,12 +121,12 @@ def _rows(problem: Problem, widest: Packing) -> Iterator[tuple[Packing, RowChunk
             yield packing, *_long_row(problem, packing, (chunk, last))
 
 
-def _chunk_and_step(across: Axis, packing: Packing) -> tuple[int, int]:
+def _chunk_and_step(across: Axis, packing: LanePacking) -> tuple[int, int]:
     step = packing.period * across.stride
     return step * max(1, _CHUNK_VECTORS // len(packing.vectors(range(step)))), step
 
 
-def _fixed_row(problem: Problem, packing: Packing) -> RowChunks:
+def _fixed_row(problem: Problem, packing: LanePacking) -> RowChunks:
     across, width = problem.axes[2], problem.extents[2]
     if len(packing.vectors(range(width))) <= 2 * _CHUNK_VECTORS or across.adaptive:
         return RowChunks.unrolled(width)
@@ -138,7 +138,9 @@ def _fixed_row(problem: Problem, packing: Packing) -> RowChunks:
     return RowChunks.of(width, chunk, regular, 4 * _ITEM_ELEMENTS // problem.channels)
 
 
-def _long_row(problem: Problem, packing: Packing, sizes: tuple[int, int]) -> tuple[RowChunks, Axis]:
+def _long_row(
+    problem: Problem, packing: LanePacking, sizes: tuple[int, int]
+) -> tuple[RowChunks, Axis]:
     """A long row's chunks and its model. Chunks move by whole strides; the tail takes the rest."""
     across, segment = problem.axes[2], 4 * _ITEM_ELEMENTS // problem.channels
     width, stride = across.size, across.stride

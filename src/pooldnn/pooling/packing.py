@@ -26,7 +26,7 @@ _SCATTERED_LANES, _SHUFFLED_LANES = 8, 32
 
 
 @dataclass(frozen=True)
-class Packing:
+class LanePacking:
     """A row as a run of vectors, with `group` channels of each pixel in turn.
 
     With few channels a vector spans pixels. With many it lies within one, and a loop over the
@@ -37,7 +37,7 @@ class Packing:
     group: int
 
     @classmethod
-    def of(cls, problem: Problem, element_bytes: int, width: int) -> Packing:
+    def of(cls, problem: Problem, element_bytes: int, width: int) -> LanePacking:
         """The widest vectors that a row of `width` pixels has use for."""
         lanes, channels = _most_lanes(problem, element_bytes), problem.channels
         if channels == 3:  # wider shuffles of bytes take LLVM several times as long, for no gain
@@ -47,17 +47,17 @@ class Packing:
         return cls.within_a_pixel(problem, element_bytes)
 
     @classmethod
-    def within_a_pixel(cls, problem: Problem, element_bytes: int) -> Packing:
+    def within_a_pixel(cls, problem: Problem, element_bytes: int) -> LanePacking:
         lanes = floor_power_of_two(min(_most_lanes(problem, element_bytes), problem.channels))
         return cls(lanes, lanes)
 
-    def and_narrower(self) -> Iterator[Packing]:
+    def and_narrower(self) -> Iterator[LanePacking]:
         """This packing and ever narrower ones: a long row needs room for a few vectors."""
         lanes = self.lanes
         while lanes > self.group:
-            yield Packing(lanes, self.group)
+            yield LanePacking(lanes, self.group)
             lanes //= 2
-        yield Packing(lanes, lanes)
+        yield LanePacking(lanes, lanes)
 
     @property
     def shape(self) -> Type:

@@ -15,7 +15,7 @@ from pooldnn.codegen.values import I64, Int
 from pooldnn.core.lazy import cached_property
 from pooldnn.kernel.plan import KernelBuilder, Plan, Refusal
 from pooldnn.kernel.view import CHANNELS
-from pooldnn.pooling.packing import Packing
+from pooldnn.pooling.packing import LanePacking
 from pooldnn.pooling.problem import Plane, Problem
 
 
@@ -74,7 +74,7 @@ class PoolingPlan(Plan):
 class PackedPlan(PoolingPlan):
     """Each lane stands for a known pixel and channel, so that shuffles are constants."""
 
-    packing: Packing
+    packing: LanePacking
 
     @contextmanager
     def streamed_planes(self, b: KernelBuilder) -> Iterator[tuple[Plane, list[Int]]]:

@@ -14,7 +14,7 @@ from pooldnn.codegen.vectors import VectorBuilder
 from pooldnn.core.window import Axis
 from pooldnn.kernel.reducer import State
 from pooldnn.kernel.running.unrolled import sliding
-from pooldnn.pooling.packing import Lanes, Packing
+from pooldnn.pooling.packing import LanePacking, Lanes
 from pooldnn.pooling.reduction import Reduction
 
 Row = Callable[[int], State | None]  # from a vector's number
@@ -27,13 +27,13 @@ class Rows:
     """Operations on the rows of one packing."""
 
     b: VectorBuilder
-    packing: Packing
+    packing: LanePacking
     identity: State
     combine: Callable[[State, State], State]
     idempotent: bool = False
 
     @classmethod
-    def of(cls, b: VectorBuilder, packing: Packing, reduction: Reduction) -> Rows:
+    def of(cls, b: VectorBuilder, packing: LanePacking, reduction: Reduction) -> Rows:
         identity = reduction.identity(b, packing.shape)
         return cls(b, packing, identity, partial(reduction.combine, b), reduction.idempotent)
 

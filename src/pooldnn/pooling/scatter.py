@@ -22,7 +22,7 @@ from pooldnn.core.window import Axis, ceil_div
 from pooldnn.kernel.plan import KernelBuilder, Refusal
 from pooldnn.kernel.sizes import RunTime
 from pooldnn.kernel.split import Split
-from pooldnn.pooling.packing import Lanes, Packing, VectorPlace
+from pooldnn.pooling.packing import LanePacking, Lanes, VectorPlace
 from pooldnn.pooling.plan import PackedPlan
 from pooldnn.pooling.problem import Problem
 from pooldnn.pooling.windows import is_long, most_taps, windows_holding, windows_over
@@ -74,7 +74,7 @@ class Scatter(PackedPlan):
         if any(a.adaptive or a.extent + a.before + a.stride > _FARTHEST for a in problem.axes):
             return f"It needs evenly spaced windows that reach at most {_FARTHEST} inputs."
         (_, height, width), size = problem.extents, problem.stage.real.size
-        packings = Packing.of(problem, size, width).and_narrower()
+        packings = LanePacking.of(problem, size, width).and_narrower()
         outputs = problem.axes[2].out if is_long(problem.axes[2]) else math.inf
         packing = next(each for each in packings if each.period <= outputs)
         copies = ceil_div(_CHAINS, packing.group)

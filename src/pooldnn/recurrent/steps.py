@@ -29,7 +29,7 @@ from pooldnn.kernel.view import Tensor, View, views_of
 from pooldnn.matrix_product.weights import PackedLayout
 from pooldnn.recurrent.cells import CELLS, Kind, Phase, Row, phases_of
 from pooldnn.recurrent.desc import RnnDesc, backward_sides, size_of
-from pooldnn.recurrent.weights import Layout
+from pooldnn.recurrent.weights import PackedPhases
 
 _TILE_ROWS = 6
 _FEW_TILES, _MANY_TILES, _CACHED_BYTES = 2, 8, 1 << 20  # of an item, by the size of its weights
@@ -107,7 +107,7 @@ class Steps(Plan):
             item.finish()
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> PackedPhases:
         size, real = self.problem.size, self.problem.stage.real
         columns = (len(phase.gates) * size for phase in self.problem.phases[0])
         form = self.tile.panel if isinstance(self.tile, BlockTile) else real
@@ -115,7 +115,7 @@ class Steps(Plan):
             PackedLayout(real, form, each, size, self.tile.width, self.tile.depth)
             for each in columns
         )
-        return Layout(len(self.problem.is_backward), tuple(phases))
+        return PackedPhases(len(self.problem.is_backward), tuple(phases))
 
     @property
     def state_room(self) -> int:

@@ -27,7 +27,7 @@ def plain_weights(desc: RnnDesc, weights: object, bias: object) -> PlainWeights:
     return with_bias(matrices, checked("bias", bias, shape, _FLOATS))
 
 
-class Layout(NamedTuple):
+class PackedPhases(NamedTuple):
     """For each direction: each phase's weights as a matrix product packs them, then peepholes."""
 
     sides: int
@@ -42,7 +42,7 @@ class Layout(NamedTuple):
 
 
 class RecurrentPacking(NamedTuple):
-    layout: Layout
+    layout: PackedPhases
     weights: PlainWeights
 
     @property

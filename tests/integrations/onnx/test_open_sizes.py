@@ -165,6 +165,19 @@ def test_an_empty_batch(model):
     assert backend.load(model)(normal(0, 3, 8, 12)).shape[::3] == (0, 12)
 
 
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_an_empty_axis_is_resized_only_to_nothing(mode):
+    def resize(inputs, constant):
+        body = f'y = Resize<mode="{mode}">({inputs})'
+        return backend.load(text_model("float[N, 2, H, W] x", body, f"<{constant}>"))
+
+    widen = resize('x, "", s', "float[4] s = {1, 1, 1, 2}")
+    assert widen(normal(1, 2, 0, 3)).shape == (1, 2, 0, 6)
+    assert widen(normal(1, 2, 3, 0)).shape == (1, 2, 3, 0)
+    with pytest.raises(dnn.InvalidArguments, match="axis 2 has no element"):
+        resize('x, "", "", n', "int64[4] n = {1, 2, 4, 0}")(normal(1, 2, 0, 3))
+
+
 @pytest.mark.usefixtures("without_curves")
 def test_load_refuses_at_once_and_groups_the_nodes():
     body = """a = Atan(x) b = Atan(a) t = Transpose(b) p = Cosh(t) q = Cosh(p)

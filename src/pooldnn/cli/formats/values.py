@@ -12,8 +12,8 @@ import numpy as np
 from pooldnn.cli.formats.meaning import FULL_SCALE, ScaleOffset, Source
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import InvalidArguments
-from pooldnn.functional.axes import Options
-from pooldnn.functional.tiling import Span, Tiling, place_of
+from pooldnn.functional.axes import Keywords
+from pooldnn.functional.tiling import Span, TiledCall, place_of
 from pooldnn.pooling.desc import Algorithm
 from pooldnn.pooling.gaps import Gaps, held_by, is_nan
 from pooldnn.runtime.engine import Engine
@@ -43,7 +43,7 @@ class Values:
     floats with NaN for its gaps, and what comes of those is stored again.
     """
 
-    def __init__(self, source: Source, options: Options, holds: Holds, engine: Engine) -> None:
+    def __init__(self, source: Source, options: Keywords, holds: Holds, engine: Engine) -> None:
         self._source, self._engine, self._alg = source, engine, Algorithm(options["alg"])
         meaning, stored = source.meaning, source.data.dtype.newbyteorder("=")
         asked, given = options["dtype"] and parse_dtype(options["dtype"]), options["nodata"]
@@ -62,7 +62,7 @@ class Values:
         if self.is_derived and not (asked or parse_dtype(stored).is_float) and self._alg != "lp":
             asked = holds.widest and parse_dtype(holds.widest)
         plain = options | {"dtype": asked, "nodata": None, "fill_value": 0}
-        windows = Tiling(source.data.shape, stored, plain | {"skipna": self._may_skip(options)})
+        windows = TiledCall(source.data.shape, stored, plain | {"skipna": self._may_skip(options)})
         self.dtype: np.dtype[Any] = windows.dtype
         self.marker = self._marker(given, holds)
         # What the format cannot declare, nobody could tell from a value.
@@ -102,7 +102,7 @@ class Values:
             and (fits or self._is_long_sum or (self._saturates and new_marker is None))
         )
         if self._is_direct:
-            own: Options = {"nodata": numbers[0] if numbers else None, "dtype": asked}
+            own: Keywords = {"nodata": numbers[0] if numbers else None, "dtype": asked}
             if numbers and self.marker != own["nodata"]:
                 own["fill_value"] = self.marker
             self._work, options = stored, options | own
@@ -112,7 +112,7 @@ class Values:
             hides = self._alpha is not None and not self._alg.is_average
             options |= {"nodata": None, "skipna": self._may_skip(options) or hides}
             options["dtype"] = DType.f64 if self.is_derived else None
-        self.tiling = Tiling(source.data.shape, self._work, options)
+        self.tiling = TiledCall(source.data.shape, self._work, options)
 
     def of(self, tile: Tile) -> Array:
         """A tile's values. They are masked where there is a gap and no number to mark it."""
@@ -130,10 +130,10 @@ class Values:
     def _pool(self, x: Array, tile: Tile) -> Any:
         return self.tiling.pool(x, tile, self._engine)
 
-    def _may_skip(self, options: Options) -> bool:
+    def _may_skip(self, options: Keywords) -> bool:
         return bool(options["skipna"] or self._has_gaps)
 
-    def _commutes(self, packing: ScaleOffset, options: Options) -> bool:
+    def _commutes(self, packing: ScaleOffset, options: Keywords) -> bool:
         """Whether the result of the stored numbers stands for the result of the values."""
         counts_zeros = (
             self._alg == "avg_include_padding"
@@ -170,7 +170,7 @@ class Values:
             return least or most
         return least if least < low else most if most > high else None
 
-    def _always_fits(self, stored: np.dtype[Any], windows: Tiling, marker: float | None) -> bool:
+    def _always_fits(self, stored: np.dtype[Any], windows: TiledCall, marker: float | None) -> bool:
         """Whether the dtype holds every possible result, with `marker` to spare at one end."""
         source, result = parse_dtype(stored), parse_dtype(self.dtype)
         if result.is_float or source.is_float:

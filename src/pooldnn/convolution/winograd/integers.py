@@ -25,7 +25,7 @@ from pooldnn.convolution.tables import Derived, Part
 from pooldnn.convolution.winograd.drowning import GroupOfChannels, largest_factors
 from pooldnn.convolution.winograd.plan import Winograd, dealt_inputs
 from pooldnn.convolution.winograd.redo import Redo, Share
-from pooldnn.convolution.winograd.tiling import Tiling
+from pooldnn.convolution.winograd.tiling import AxisTiles
 from pooldnn.core.blocks import Blocks
 from pooldnn.core.dtypes import Array
 from pooldnn.kernel.block_panels import SCALE
@@ -51,7 +51,7 @@ class IntegerWinograd(Winograd):
         inputs = dealt_inputs(problem)
         if refusal := why_too_few(inputs):
             return refusal
-        taps = Tiling.of(problem, 2, 0).taps
+        taps = AxisTiles.of(problem, 2, 0).taps
         units = [unit for unit in _UNITS if 1 < unit - taps + 1 <= _MOST_STEP]
         if not units or problem.winograd_unit not in (None, *units):
             return "Its tile would magnify the rounding of integers too much."

@@ -38,7 +38,7 @@ from pooldnn.convolution.windows import Band, Taps
 from pooldnn.convolution.winograd.cost import winograd_cycles
 from pooldnn.convolution.winograd.drowning import Energy, GroupOfChannels, floor_at
 from pooldnn.convolution.winograd.redo import Redo, Share
-from pooldnn.convolution.winograd.tiling import Tiling, dealt, transform_weights
+from pooldnn.convolution.winograd.tiling import AxisTiles, dealt, transform_weights
 from pooldnn.convolution.winograd.transforms import transform_inputs, transform_products
 from pooldnn.core.dtypes import Array
 from pooldnn.core.symbols import greatest
@@ -68,7 +68,7 @@ def _at_any_pitch(problem: Problem) -> Problem:
 
 def dealt_inputs(problem: Problem) -> int:
     """The channels of one group, once its inputs are dealt."""
-    return problem.inputs * math.prod(Tiling.of(problem, axis, 0).runs for axis in (1, 2))
+    return problem.inputs * math.prod(AxisTiles.of(problem, axis, 0).runs for axis in (1, 2))
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,8 @@ class Winograd(ConvolutionPlan):
     idle_steps: ClassVar[int] = 3  # what it costs to start and to store a matrix tile
 
     panels: Panels
-    down: Tiling
-    right: Tiling
+    down: AxisTiles
+    right: AxisTiles
     rows: Split
     columns: Split
     capacity: int  # the tiles that scratch has room for
@@ -99,7 +99,7 @@ class Winograd(ConvolutionPlan):
         channels = problem.windows(0).band.total * panels.groups.size * inputs
         for unit in [problem.winograd_unit] if problem.winograd_unit else units:
             down, right = (
-                Tiling.of(problem, axis, unit, is_careful=cls.rounds_inputs) for axis in (1, 2)
+                AxisTiles.of(problem, axis, unit, is_careful=cls.rounds_inputs) for axis in (1, 2)
             )
             if unit <= right.taps:
                 continue

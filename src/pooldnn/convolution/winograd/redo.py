@@ -16,7 +16,7 @@ from pooldnn.convolution.panels import Panel, Panels
 from pooldnn.convolution.problem import Problem
 from pooldnn.convolution.staging import StagedSums
 from pooldnn.convolution.windows import Taps
-from pooldnn.convolution.winograd.tiling import Tiling
+from pooldnn.convolution.winograd.tiling import AxisTiles
 from pooldnn.kernel import borders
 from pooldnn.kernel.view import CHANNELS
 
@@ -44,8 +44,8 @@ class Redo:
 
     problem: Problem
     panels: Panels
-    down: Tiling
-    right: Tiling
+    down: AxisTiles
+    right: AxisTiles
     staged: StagedSums
 
     @property

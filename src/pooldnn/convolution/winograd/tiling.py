@@ -31,7 +31,7 @@ def why_no_winograd(desc: BaseConvolutionDesc) -> str | None:
 
 
 @dataclass(frozen=True)
-class Tiling:
+class AxisTiles:
     """One axis in tiles of `side` inputs. A position has one output for each phase.
 
     A strided convolution has stride 1 over its input dealt into runs, which count as channels.
@@ -43,7 +43,7 @@ class Tiling:
     is_careful: bool = False  # its products have few digits to lose
 
     @classmethod
-    def of(cls, problem: Problem, index: int, unit: int, *, is_careful: bool = False) -> Tiling:
+    def of(cls, problem: Problem, index: int, unit: int, *, is_careful: bool = False) -> AxisTiles:
         axis = problem.axes[index]
         return cls(axis, problem.transposed, unit if axis.kernel > axis.stride else 1, is_careful)
 
@@ -117,7 +117,7 @@ class Tiling:
         return matrix[..., : self.dealt_kernel]
 
 
-def dealt(filters: Array, down: Tiling, right: Tiling) -> Array:
+def dealt(filters: Array, down: AxisTiles, right: AxisTiles) -> Array:
     """(groups, outputs, inputs, D, H, W), with the runs of both axes before the inputs."""
     if down.runs * right.runs == 1:
         return filters
@@ -131,7 +131,7 @@ def dealt(filters: Array, down: Tiling, right: Tiling) -> Array:
 
 
 @np.errstate(all="ignore")
-def transform_weights(down: Tiling, right: Tiling, taps: Array) -> Array:
+def transform_weights(down: AxisTiles, right: AxisTiles, taps: Array) -> Array:
     """Transform taps of (H, W, others) into (phases × points, others)."""
     phases = []
     for p, rows in enumerate(down.weights_matrix()):

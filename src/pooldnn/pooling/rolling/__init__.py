@@ -20,14 +20,14 @@ from pooldnn.codegen.loops import covering
 from pooldnn.kernel.plan import KernelBuilder
 from pooldnn.pooling.rolling.chunking import Chunking
 from pooldnn.pooling.rolling.scan import Scan
-from pooldnn.pooling.rolling.tracks import Columns, Stretches
+from pooldnn.pooling.rolling.tracks import Channels, Stretches
 
 
 class Rolling(Chunking):
     name = "rolling"
 
     def emit(self, b: KernelBuilder) -> None:
-        tracks = Stretches if self.is_series else Columns
+        tracks = Stretches if self.is_series else Channels
         with self.planes(b) as (plane, (od, oh, part, segment)):
             channels, outputs = self.slices.bounds(b, part), self.segments.bounds(b, segment)
             with covering(b, *channels, self.slices.size, self.problem.channels) as channel:

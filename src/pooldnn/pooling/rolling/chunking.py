@@ -13,7 +13,7 @@ from pooldnn.kernel.plan import Refusal
 from pooldnn.kernel.split import Split
 from pooldnn.kernel.view import CHANNELS, WIDTH
 from pooldnn.pooling import output
-from pooldnn.pooling.packing import Packing
+from pooldnn.pooling.packing import LanePacking
 from pooldnn.pooling.plan import PackedPlan
 from pooldnn.pooling.problem import Problem
 from pooldnn.pooling.reduction import reduction_for
@@ -137,20 +137,20 @@ class Chunking(PackedPlan):
         return self.states_bytes + 2 * self.copy_bytes * self.is_series
 
 
-def _lanes(problem: Problem) -> tuple[Packing, int]:
+def _lanes(problem: Problem) -> tuple[LanePacking, int]:
     """What the lanes of a vector stand for, and how many vectors go side by side."""
     reduction = reduction_for(problem)
     lanes = min(problem.isa.vector_bytes // reduction.element_bytes, _MOST_STRETCHES)
     if reduction.step_cycles < 2:  # the shuffles of a wider square would dominate
         lanes = min(lanes, _LIGHT_VECTOR_BYTES // reduction.element_bytes)
     if problem.channels < min(_FEWEST_COLUMNS, lanes) and problem.ragged_channels is None:
-        return Packing(lanes, 1), 1
-    packing = Packing.within_a_pixel(problem, reduction.element_bytes)
+        return LanePacking(lanes, 1), 1
+    packing = LanePacking.within_a_pixel(problem, reduction.element_bytes)
     most = _VECTORS_A_STEP // max(2, len(reduction.types))
     return packing, min(problem.channels // packing.group, most)
 
 
-def _chunk(problem: Problem, packing: Packing, vectors: int) -> int:
+def _chunk(problem: Problem, packing: LanePacking, vectors: int) -> int:
     """The length that wastes fewest steps."""
     axis, block = problem.axes[2], packing.period
     taps, step_bytes = axis.kernel - 1, vectors * packing.lanes * reduction_for(problem).state_bytes

@@ -66,7 +66,7 @@ class Tracks(ABC):
         output.write(self.reduction, state, place, spans)
 
 
-class Columns(Tracks):
+class Channels(Tracks):
     """Lanes are channels, and a block is one step."""
 
     def reader(self, first: Int, steps: int) -> Reader:

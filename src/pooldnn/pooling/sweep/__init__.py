@@ -7,7 +7,8 @@ A 3×3 maximum, in a tile of two output rows. Both need rows 1 and 2, which are 
     row 2   2 1 0 6    rows 1-3      4 2 7 6             7 7
     row 3   0 2 7 1
 
-`tiling` sizes the tiles. `tile` keeps the reduced columns in registers, and `staged` in scratch.
+`sizing` shapes the tiles, and `tiling` makes a plan of them. `tile` keeps the reduced columns in
+registers, and `staged` in scratch.
 """
 
 from __future__ import annotations
@@ -17,10 +18,10 @@ from pooldnn.kernel.plan import KernelBuilder
 from pooldnn.pooling.reduction import reduction_for
 from pooldnn.pooling.sweep.staged import LoopedStagedTile, StagedTile
 from pooldnn.pooling.sweep.tile import LoopedTile, UnrolledTile
-from pooldnn.pooling.sweep.tiling import Tiling
+from pooldnn.pooling.sweep.tiling import TiledPlan
 
 
-class Sweep(Tiling):
+class Sweep(TiledPlan):
     name = "sweep"
 
     def emit(self, b: KernelBuilder) -> None:

@@ -8,9 +8,11 @@ from pooldnn.codegen.values import Int, Value
 from pooldnn.core.window import round_up
 from pooldnn.kernel.reducer import Scratch, State, Total
 from pooldnn.pooling.chunks import Chunk
-from pooldnn.pooling.sweep.tiling import Tiling
+from pooldnn.pooling.sweep.tiling import TiledPlan
 
-Columns = Callable[[int], list[State]]  # from a vector's number to its state in each output row
+ColumnStates = Callable[
+    [int], list[State]
+]  # from a vector's number to its state in each output row
 
 
 class Kept:
@@ -20,7 +22,7 @@ class Kept:
         """The columns that the chunk before has left, by their vectors' numbers in this one."""
         return {}
 
-    def leave(self, chunk: Chunk, channel: Int, columns: Columns) -> None:
+    def leave(self, chunk: Chunk, channel: Int, columns: ColumnStates) -> None:
         """Keep those that the next chunk takes."""
 
 
@@ -34,13 +36,13 @@ class InRegisters(Kept):
         numbers = self._totals if chunk.is_in_stride else ()
         return {number: [total.state for total in self._totals[number]] for number in numbers}
 
-    def leave(self, chunk: Chunk, channel: Int, columns: Columns) -> None:
+    def leave(self, chunk: Chunk, channel: Int, columns: ColumnStates) -> None:
         if chunk.is_in_stride:
             self.fill(lambda number: columns(number + self._further))
         elif chunk.pixels.stop == self._head:
             self.fill(columns)
 
-    def fill(self, columns: Columns) -> None:
+    def fill(self, columns: ColumnStates) -> None:
         for number, column in self._totals.items():
             for total, state in zip(column, columns(number), strict=True):
                 total.state = state
@@ -49,7 +51,7 @@ class InRegisters(Kept):
 class InScratch(Kept):
     """Kept columns of single pixels with many channels, so that src's rows are read in order."""
 
-    def __init__(self, plan: Tiling, scratch: Scratch, start: Value, height: int) -> None:
+    def __init__(self, plan: TiledPlan, scratch: Scratch, start: Value, height: int) -> None:
         self._plan, self._scratch, self._start, self._height = plan, scratch, start, height
 
     def take(self, chunk: Chunk, channel: Int) -> dict[int, list[State]]:
@@ -58,7 +60,7 @@ class InScratch(Kept):
         load = self._scratch.load
         return {across.start(o) + tap: list(map(load, self._slots(channel, tap))) for tap in taps}
 
-    def leave(self, chunk: Chunk, channel: Int, columns: Columns) -> None:
+    def leave(self, chunk: Chunk, channel: Int, columns: ColumnStates) -> None:
         across, o = self._plan.across, chunk.pixels.start
         for tap in across.taps(o):
             if tap >= across.stride:

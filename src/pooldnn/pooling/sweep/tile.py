@@ -23,8 +23,8 @@ from pooldnn.pooling.packing import Lanes, VectorPlace, offsets_of, per_lane, sp
 from pooldnn.pooling.problem import Plane
 from pooldnn.pooling.reduction import Reduction
 from pooldnn.pooling.rows import Row, Rows
-from pooldnn.pooling.sweep.kept import Columns, InRegisters, InScratch, Kept
-from pooldnn.pooling.sweep.tiling import Prefetch, Tiling
+from pooldnn.pooling.sweep.kept import ColumnStates, InRegisters, InScratch, Kept
+from pooldnn.pooling.sweep.tiling import Prefetch, TiledPlan
 from pooldnn.pooling.windows import Span, clip, most_overhang, real_rows
 
 _MOST_PREFETCHED_PIXELS = 8
@@ -37,14 +37,16 @@ class _OutputRow(NamedTuple):
     span: Span
 
 
-def _either(taken: dict[int, list[State]], others: Columns) -> Columns:
+def _either(taken: dict[int, list[State]], others: ColumnStates) -> ColumnStates:
     return lambda number: taken.get(number) or others(number)
 
 
 class LoopedTile:
     """A tile of one output row, which loops over its window's rows."""
 
-    def __init__(self, plan: Tiling, plane: Plane, reduction: Reduction, od: Int, oh: Int) -> None:
+    def __init__(
+        self, plan: TiledPlan, plane: Plane, reduction: Reduction, od: Int, oh: Int
+    ) -> None:
         self.b, self.plan, self.plane, self.reduction = plane.b, plan, plane, reduction
         self.problem, self.packing, self.od, self.oh = plan.problem, plan.packing, od, oh
         self.depth, self.element = clip(self.b, plan.problem.axes[0], od), plan.problem.src.element
@@ -97,7 +99,7 @@ class LoopedTile:
         return {number: packing.lanes_of(number, range(across.size)) for number in numbers}
 
     def _along_the_row(
-        self, chunk: Chunk, channel: Int, columns: Columns, rows: list[_OutputRow]
+        self, chunk: Chunk, channel: Int, columns: ColumnStates, rows: list[_OutputRow]
     ) -> None:
         b, height, across, packing = self.b, self.problem.axes[1], self.plan.across, self.packing
         inputs, at_offset = self._inputs(chunk), partial(self.reduction.at_offset, self.b)
@@ -134,7 +136,7 @@ class LoopedTile:
         loads = [self.b.load_lanes(row, self.element, at) for row in rows for at in offsets]
         return self.reduction.lift(self.b, loads)
 
-    def _columns(self, inputs: dict[int, Lanes], along: Int, own: range = range(0)) -> Columns:
+    def _columns(self, inputs: dict[int, Lanes], along: Int, own: range = range(0)) -> ColumnStates:
         b, reduction, axes = self.b, self.reduction, self.problem.axes
         depth, height = self.depth, clip(b, axes[1], self.oh)
         # Starting at the first real tap gives a window of nothing but the identity a real index.
@@ -163,7 +165,9 @@ class _Tap(NamedTuple):
 class UnrolledTile(LoopedTile):
     """A tile of several output rows, wholly in registers."""
 
-    def __init__(self, plan: Tiling, plane: Plane, reduction: Reduction, od: Int, oh: Int) -> None:
+    def __init__(
+        self, plan: TiledPlan, plane: Plane, reduction: Reduction, od: Int, oh: Int
+    ) -> None:
         super().__init__(plan, plane, reduction, od, oh)
         (depth, height, _), strides = self.problem.axes, self.problem.src.strides
         self.corner, self.height = (
@@ -219,7 +223,7 @@ class UnrolledTile(LoopedTile):
         address = self.corner.at(slab.offset + row.offset, element)
         return b.select(conditions[0] & conditions[-1], address, zeros).at(along, element)
 
-    def _columns(self, inputs: dict[int, Lanes], along: Int, own: range = range(0)) -> Columns:
+    def _columns(self, inputs: dict[int, Lanes], along: Int, own: range = range(0)) -> ColumnStates:
         b, reduction, (depth, height, across) = self.b, self.reduction, self.problem.axes
         addresses = [self._address(slab, row, along) for slab, row in self.sources]
         starts = (i * height.stride for i in range(self.height))

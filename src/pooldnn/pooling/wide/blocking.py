@@ -13,7 +13,7 @@ from pooldnn.kernel.running.along import Ladder
 from pooldnn.kernel.running.down import slots_for
 from pooldnn.kernel.split import Split
 from pooldnn.pooling import output
-from pooldnn.pooling.packing import Packing
+from pooldnn.pooling.packing import LanePacking
 from pooldnn.pooling.plan import PackedPlan
 from pooldnn.pooling.problem import Problem
 from pooldnn.pooling.reduction import reduction_for
@@ -59,7 +59,7 @@ class Blocking(PackedPlan):
             return "Its lines would be mostly padding."
         if across.stride > _WIDEST_STRIDE:
             return f"It takes strides up to {_WIDEST_STRIDE} along a row."
-        packings = Packing.of(problem, reduction.element_bytes, problem.isa.vector_bytes)
+        packings = LanePacking.of(problem, reduction.element_bytes, problem.isa.vector_bytes)
         packing = next(
             each
             for each in packings.and_narrower()
