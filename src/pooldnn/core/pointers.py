@@ -13,5 +13,5 @@ OBJECT_HEADER, _word_at = object.__basicsize__, ct.c_size_t.from_address
 
 
 def address_of(array: Array) -> int:
-    """It reads NumPy's C struct, which puts the pointer first. In CPython an id is an address."""
+    """The pointer that begins NumPy's C struct. In CPython an id is an address."""
     return _word_at(id(array) + OBJECT_HEADER).value

@@ -53,12 +53,8 @@ class Queries:
     """One work item, in a running kernel. Its tensors start at its first query."""
 
     def __init__(self, b: KernelBuilder, plan: AttentionPlan, item: Item) -> None:
-        self.b, self.problem, self._block, self.real = (
-            b,
-            plan.problem,
-            plan.block,
-            plan.problem.real,
-        )
+        self.b, self.problem, self._block = b, plan.problem, plan.block
+        self.real = plan.problem.real
         (part,), problem = item.coordinates, plan.problem
         if problem.past is not None:  # long and short items alternate, so that shares are even
             is_even = b.compare("eq", part % 2, 0)

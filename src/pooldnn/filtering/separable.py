@@ -38,9 +38,8 @@ class Separable(TiledPlan):
     @classmethod
     def of(cls, problem: Problem) -> Separable:
         down, lanes = problem.down, problem.lanes
-        climbed = (
-            1 if problem.reduction == "weighted" or runs_along(problem) else problem.across.taps
-        )
+        climbs = problem.reduction != "weighted" and not runs_along(problem)
+        climbed = problem.across.taps if climbs else 1
         ladder = Ladder.of(problem.fold, climbed, problem.channels, lanes)
         # Floats that are summed in f64 need twice the vectors, and room, for the same run of src.
         room = 2 if problem.views[0].dtype == "f32" and problem.partial == "f64" else 1

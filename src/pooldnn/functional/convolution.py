@@ -83,9 +83,9 @@ def _coefficients(
 ) -> Array:
     """Weights or a bias as an array. A list takes the first dtype that loses no integer of it."""
     array = arrays.readable(field, given)
-    for dtype in (
-        allowed(parse_dtype(x.dtype, "x.dtype")) if isinstance(given, list | tuple) else ()
-    ):
+    if not isinstance(given, list | tuple):
+        return array
+    for dtype in allowed(parse_dtype(x.dtype, "x.dtype")):
         converted = cast(array, dtype)
         if dtype.is_float or np.array_equal(converted, array):
             return converted

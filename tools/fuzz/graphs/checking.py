@@ -19,7 +19,7 @@ from pooldnn.integrations import onnx as backend
 from pooldnn.integrations.onnx.backend import Prepared
 from pooldnn.integrations.onnx.importer import IMPORTERS
 from pooldnn.integrations.onnx.model import Node, needed
-from pooldnn.integrations.onnx.protos import all_nodes
+from pooldnn.integrations.onnx.protos import all_nodes, subgraphs
 from tools.fuzz.comparing import Mismatch
 from tools.fuzz.graphs.models import QUANTUM, Builder
 from tools.fuzz.guard import SIDES, guarded_bytes
@@ -40,7 +40,8 @@ class _Oracle:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         options.enable_mem_reuse = False  # it trusts that sizes of one name are equal
-        model = _without_dead_nodes(builder.model())
+        _drop_dead_nodes((proto := builder.model()).graph)
+        model = proto.SerializeToString()
         self._session = ort.InferenceSession(model, options)
         self._builder, self._rng, self.refusal = builder, rng, ""
         self._model, self._options = model, options
@@ -70,13 +71,14 @@ class _Oracle:
         return results
 
 
-def _without_dead_nodes(model):
+def _drop_dead_nodes(graph):
     """ONNX Runtime would run them, and refuse sizes that only they cannot take."""
-    live = needed(map(Node, model.graph.node), [each.name for each in model.graph.output])
+    for inner in (inner for node in graph.node for inner in subgraphs(node)):
+        _drop_dead_nodes(inner)
+    live = needed(map(Node, graph.node), [each.name for each in graph.output])
     nodes = [copy.copy(node.proto) for node in live]
-    model.graph.ClearField("node")
-    model.graph.node.extend(nodes)
-    return model.SerializeToString()
+    graph.ClearField("node")
+    graph.node.extend(nodes)
 
 
 def _largest(array):

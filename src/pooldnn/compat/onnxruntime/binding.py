@@ -82,7 +82,7 @@ class OrtValue:
 
     def update_inplace(self, np_arr: Array) -> None:
         """Copy in an array of the same dtype and number of elements."""
-        own = self._array
+        own, np_arr = self._array, checks.instance("np_arr", np_arr, np.ndarray)
         if (np_arr.size, np_arr.dtype) != (own.size, own.dtype):
             raise InvalidArguments(f"np_arr must have {own.size} elements of {own.dtype}")
         own[...] = np_arr.reshape(own.shape)

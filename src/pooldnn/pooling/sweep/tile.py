@@ -170,10 +170,8 @@ class UnrolledTile(LoopedTile):
     ) -> None:
         super().__init__(plan, plane, reduction, od, oh)
         (depth, height, _), strides = self.problem.axes, self.problem.src.strides
-        self.corner, self.height = (
-            plane.src.at(0, depth.start(od), height.start(oh), 0),
-            plan.height,
-        )
+        self.corner = plane.src.at(0, depth.start(od), height.start(oh), 0)
+        self.height = plan.height
         slabs = list(self._taps(depth, od, 1, strides[DEPTH]))
         rows = self._taps(height, oh, self.height, strides[HEIGHT])
         self.sources = [(slab, row) for row in rows for slab in slabs]

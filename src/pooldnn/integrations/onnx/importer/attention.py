@@ -106,7 +106,7 @@ def _angles(call: Call, first: int, positions: Value) -> list[Value]:
 def _positions_from(call: Call, starts: Value, length: int) -> Value:
     """The positions that count on from each start, as (batch, length)."""
     column = views.reshape(call.graph, cast(call.graph, starts, DType.s64), (starts.size, 1))
-    return applied(call.graph, "add", column, recipes.evenly_spaced(0, length, 1, DType.s64))
+    return applied(call.graph, "add", column, recipes.positions(length))
 
 
 def _rotary_by_offset(call: Call) -> Value:
@@ -204,7 +204,7 @@ def _group_query_attention(call: Call) -> list[Value]:
         positions = call.value(9) if call.has(9) else _positions_from(call, starts, count)
         angles, is_paired = _angles(call, 7, positions), bool(call.get("rotary_interleaved", 0))
         q, k = (rotate(graph, x, *angles, interleaved=is_paired) for x in (q, k))
-    places = views.reshape(graph, recipes.evenly_spaced(0, total, 1, DType.s64), (1, 1, total, 1))
+    places = views.reshape(graph, recipes.positions(total), (1, 1, total, 1))
 
     def source(place: Formula, start: Formula, held: Formula, count: Formula) -> Formula:
         """Which row goes to a place, among the past, the new keys and a row of zeros."""

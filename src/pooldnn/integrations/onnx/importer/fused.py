@@ -43,7 +43,7 @@ def _skip_norm(alg: str, call: Call) -> list[Value | None]:
 def _embed_norm(call: Call) -> list[Value]:
     graph, words = call.graph, call.value(0)
     batch, length = words.shape
-    positions = call.value(8) if call.has(8) else recipes.evenly_spaced(0, length, 1, DType.s64)
+    positions = call.value(8) if call.has(8) else recipes.positions(length)
     pairs = [(2, words), (3, positions)] + ([(4, call.value(1))] if call.has(1) else [])
     total = _sum(call, *(indexing.take(graph, call.floats(table), ids, 0) for table, ids in pairs))
     affine = Affine(call.floats(5), call.floats(6), call.get("epsilon", _EPSILON))

@@ -74,8 +74,9 @@ def _split(call: Call) -> list[Value]:
     part = ceil_div(x.shape[axis], count)
     even = [part] * (count - 1) + [x.shape[axis] - part * (count - 1)]
     sizes = call.sizes(1) or even
-    for parts in {len(sizes), call.get("num_outputs", count)} - {count}:
-        raise InvalidArguments(f"it has {count} outputs for {parts} parts")
+    for parts in len(sizes), call.get("num_outputs", count):
+        if parts != count:
+            raise InvalidArguments(f"it has {count} outputs for {parts} parts")
     return views.split(call.graph, x, axis, sizes)
 
 
