@@ -73,12 +73,13 @@ class _Oracle:
 
 def _drop_dead_nodes(graph):
     """ONNX Runtime would run them, and refuse sizes that only they cannot take."""
-    for inner in (inner for node in graph.node for inner in subgraphs(node)):
-        _drop_dead_nodes(inner)
     live = needed(map(Node, graph.node), [each.name for each in graph.output])
     nodes = [copy.copy(node.proto) for node in live]
     graph.ClearField("node")
     graph.node.extend(nodes)
+    # Last, since a network keeps all that a branch or a loop names, even in a dead node.
+    for inner in (inner for node in graph.node for inner in subgraphs(node)):
+        _drop_dead_nodes(inner)
 
 
 def _largest(array):
