@@ -89,6 +89,45 @@ def agrees(model, x=X):
     assert model.SerializeToString() == before
 
 
+@pytest.mark.parametrize("opset", [10, 13])
+@pytest.mark.parametrize("padding", range(12))
+def test_the_values_that_conversion_adds_to_two_graphs_keep_apart(opset, padding):
+    """The converter numbers them by each graph's count of values, which `padding` brings level."""
+    chain = " ".join(f"a{n + 1} = Neg(a{n})" for n in range(padding))
+    pad = "Pad<pads=[0, 0, 1, 0, 0, 0, 0, 2], value=3.0>" if opset < 11 else "Abs"
+    body = f"""
+        means = ReduceMean<axes=[1]>(x)
+        peak = ReduceMax<keepdims=0>(means)
+        trough = ReduceMin<keepdims=0>(means)
+        differ = Greater(peak, trough)
+        y = If<
+            then_branch = g () => (float[?, ?, ?, ?] scaled) {{
+                a0 = ReduceMean<axes=[1]>(x) {chain}
+                padded = {pad}(a{padding})
+                scaled = Mul(padded, peak)
+            }},
+            else_branch = g () => (float[?, ?, ?, ?] other) {{ other = Abs(means) }}
+        >(differ)"""
+    agrees(model_of(opset, body))
+
+
+def test_an_old_loop_reads_a_value_whose_type_is_unknown():
+    body = """
+        curved = com.microsoft.Gelu(x)
+        turns = Constant<value = int64 {2}>()
+        always = Constant<value = bool {1}>()
+        y = Loop<body = g (int64 turn, bool going, float[?, ?, ?, ?] old)
+            => (bool still, float[?, ?, ?, ?] new) {
+                still = Identity(going)
+                means = ReduceMean<axes=[1]>(curved)
+                again = com.microsoft.Gelu(means)
+                new = Add(old, again)
+            }
+        >(turns, always, x)"""
+    (model := model_of(13, body)).opset_import.add(domain="com.microsoft", version=1)
+    agrees(model)
+
+
 def resizes():
     for mode in "nearest", "linear":
         yield 7, 8, f'y = Upsample<mode="{mode}", scales=[1.0, 1.0, 1.5, 2.0]>(x)'

@@ -32,6 +32,7 @@ _MOST_ELEMENTS, _LONGEST_AXIS = 30_000, 150
 _STRICTER = r"window|kernel|must be from 1|no element to repeat|(?=.*\b0[,)]).*not join"
 # ONNX leaves their results for no elements undefined.
 _OF_NOTHING = {"ReduceMean", "AveragePool", "MaxPool"}
+_CRASHES_ON_NOTHING = {"InstanceNormalization"}  # in ONNX Runtime
 
 
 class _Oracle:
@@ -46,13 +47,20 @@ class _Oracle:
         self._builder, self._rng, self.refusal = builder, rng, ""
         self._model, self._options = model, options
 
-    def reduces_nothing(self, x):
-        """Whether it takes the mean or the maximum of no elements, which ONNX leaves undefined."""
+    def meets_nothing(self, operators, x):
+        """Whether a node of these operators gets an empty tensor. No such node is run on one."""
+        nodes = onnx.ModelProto.FromString(self._model).graph.node
+        return any(self._is_empty(n.input[0], x) for n in nodes if n.op_type in operators)
+
+    def _is_empty(self, name, x):
         model = onnx.ModelProto.FromString(self._model)
-        names = [node.input[0] for node in model.graph.node if node.op_type in _OF_NOTHING]
-        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+        model.graph.ClearField("output")
+        model.graph.output.add(name=name)
+        _drop_dead_nodes(model.graph)
         session = ort.InferenceSession(model.SerializeToString(), self._options)
-        return bool(names) and not all(each.size for each in session.run(names, {"x": x}))
+        with contextlib.suppress(Exception):  # `expected` meets that refusal too
+            return not session.run(None, {"x": x})[0].size
+        return False
 
     def expected(self, x):
         """Each output, and how far a network may stray: as far as rounding errors in x carry."""
@@ -172,19 +180,23 @@ def check(recipe, isa=None):
                 dice.arrays.standard_normal(shape, np.float32),
                 f"{how}, on {isa}, at {shape}",
             )
-            if not x.size and "InstanceNormalization" in operators:
-                continue  # ONNX Runtime crashes
+            if _CRASHES_ON_NOTHING & operators and (
+                not x.size or oracle.meets_nothing(_CRASHES_ON_NOTHING, x)
+            ):
+                continue
             try:
                 latest = x, _run(net, x, dice.choice(SIDES))
             except dnn.Error as error:
                 is_fair = re.search(_STRICTER, str(error)) or oracle.expected(x) is None
-                if shape == builder.input.shape or not (is_fair or oracle.reduces_nothing(x)):
+                if shape == builder.input.shape or not (
+                    is_fair or oracle.meets_nothing(_OF_NOTHING, x)
+                ):
                     raise Mismatch(f"{label}, it is refused: {error}") from None
                 continue
             if (expected := oracle.expected(x)) is not None:
                 has_nan = any(np.isnan(each).any() for each in latest[1])
                 is_undefined = not x.size and operators & _OF_NOTHING
-                is_undefined = is_undefined or (has_nan and oracle.reduces_nothing(x))
+                is_undefined = is_undefined or (has_nan and oracle.meets_nothing(_OF_NOTHING, x))
                 _compare(builder, latest[1], expected, label, values=not is_undefined)
             elif isinstance(net, Prepared):
                 continue  # the evaluator broadcasts where ONNX forbids it

@@ -80,11 +80,20 @@ def names_read(node: NodeProto) -> list[str]:
     """A node's inputs, and the values of the graph around it that its branches and bodies read."""
     names: list[str] = node.input[:]
     for graph in subgraphs(node):
-        own = {value.name for value in (*graph.input, *graph.initializer)}
-        own |= {name for inner in graph.node for name in inner.output}
-        read = [name for inner in graph.node for name in names_read(inner)]
-        names += [name for name in (*read, *(v.name for v in graph.output)) if name not in own]
+        names += names_captured(graph)
     return names
+
+
+def names_made(graph: GraphProto) -> set[str]:
+    """The names of a graph's inputs, its initializers and its own nodes' outputs."""
+    given = {value.name for value in (*graph.input, *graph.initializer)}
+    return given | {name for node in graph.node for name in node.output}
+
+
+def names_captured(graph: GraphProto) -> list[str]:
+    """The values that a branch or a loop's body reads from the graphs around it."""
+    own, read = names_made(graph), [name for node in graph.node for name in names_read(node)]
+    return [name for name in (*read, *(value.name for value in graph.output)) if name not in own]
 
 
 def all_nodes(graph: AnyGraph) -> Iterator[NodeProto]:

@@ -20,6 +20,8 @@ from pooldnn.integrations.onnx.protos import (
     all_nodes,
     label,
     literal_of,
+    names_captured,
+    names_made,
     opsets_of,
     set_opsets,
     subgraphs,
@@ -90,7 +92,8 @@ def _converted(model: ModelProto, opset: int) -> ModelProto:
     model.opset_import.append(helper.make_opsetid(UPGRADED, 1))
     try:
         model = infer_shapes(model)
-        _rewrite(model.graph, Scope(opset, Names(model.graph), ChainMap(), ChainMap()))
+        scope = Scope(opset, Names(model.graph), ChainMap(), ChainMap())
+        _rewrite(model.graph, scope, opsets_of(model))
         if all(is_settled(node, opset) for node in all_nodes(model.graph)):
             next(each for each in model.opset_import if not each.domain).version = OPSET
         else:
@@ -116,7 +119,7 @@ def is_settled(node: NodeProto, opset: int) -> bool:
     return node.domain not in STANDARD_DOMAINS or SETTLED_SINCE.get(node.op_type, OPSET) <= opset
 
 
-def _rewrite(graph: GraphProto, outer: Scope) -> None:
+def _rewrite(graph: GraphProto, outer: Scope, opsets: dict[str, int]) -> None:
     constants = {tensor.name: tensor for tensor in graph.initializer}
     constants |= {n.output[0]: t for n in graph.node if (t := literal_of(n)) is not None}
     for value in graph.input:  # an initializer that is also an input is only a default
@@ -131,10 +134,35 @@ def _rewrite(graph: GraphProto, outer: Scope) -> None:
     nodes: list[NodeProto] = []
     for node in graph.node:
         for subgraph in subgraphs(node):
-            _rewrite(subgraph, scope)
+            _rewrite(subgraph, scope, opsets)
+            if not all(is_settled(inner, scope.opset) for inner in subgraph.node):
+                _convert_apart(subgraph, scope, opsets)
         nodes += rewritten(node, scope)
     graph.ClearField("node")
     graph.node.extend(nodes)
+
+
+def _convert_apart(graph: GraphProto, outer: Scope, opsets: dict[str, int]) -> None:
+    """Convert a branch or a loop's body as a model of its own, and hide it from the converter.
+
+    That numbers the values which it adds graph by graph, so two could get one name.
+    """
+    captured = dict.fromkeys(filter(None, names_captured(graph)))
+    alone = helper.make_model(graph, ir_version=_IR_VERSION)
+    alone.graph.input.extend(ValueInfoProto(name=x, type=outer.types.get(x)) for x in captured)
+    set_opsets(alone, opsets)
+    result = convert_version(alone, OPSET).graph
+    added = sorted(names_made(result) - names_made(alone.graph))
+    fresh = {name: outer.names.new("converted") for name in added}
+    for node in result.node:
+        node.domain = UPGRADED if node.domain in STANDARD_DOMAINS else node.domain
+        for names in node.input, node.output:
+            names[:] = [fresh.get(name, name) for name in names]
+    for tensor in result.initializer:
+        tensor.name = fresh.get(tensor.name, tensor.name)
+    del graph.node[:], graph.initializer[:]
+    graph.node.extend(result.node)
+    graph.initializer.extend(result.initializer)
 
 
 def _culprit(model: ModelProto) -> str:
