@@ -32,6 +32,18 @@ EDGES = {
         {"groups": 128, "padding": 2},
         "depthwise",
     ),
+    "depthwise, long blocks": (
+        (1, 21, 6, 41),
+        (21, 1, 7, 7),
+        {"groups": 21, "padding": 3},
+        "depthwise",
+    ),
+    "depthwise, one block": (
+        (1, 21, 5, 14),
+        (21, 1, 3, 3),
+        {"groups": 21, "padding": 1},
+        "depthwise",
+    ),
     "depthwise, global": ((2, 37, 7, 7), (37, 1, 7, 7), {"groups": 37}, "depthwise"),
     "depthwise phases": (
         (1, 47, 16, 5),

@@ -26,7 +26,7 @@ from pooldnn.convolution.depthwise.sliding import GROUPED, Sliding, most_sums
 from pooldnn.convolution.image import Image, Outputs
 from pooldnn.convolution.problem import Problem
 from pooldnn.core.dtypes import Array
-from pooldnn.core.symbols import typical
+from pooldnn.core.symbols import is_open, typical
 from pooldnn.core.window import Axis, round_up
 from pooldnn.kernel import borders
 from pooldnn.kernel.plan import KernelBuilder, Refusal
@@ -36,7 +36,8 @@ from pooldnn.kernel.view import CHANNELS, WIDTH, Tensor
 
 _COLLIDING_BYTES = 512
 _MOST_OUTPUTS = 8  # of a block; a longer one redoes too much at the end of a short row
-_BLOCKS_AN_ITEM = 16
+_WIDE_WINDOWS = range(4, 8)  # LLVM spills the inputs that a still wider one reads twice
+_FEW_BLOCKS, _BLOCKS_AN_ITEM = 4, 16
 
 
 def _paired(problem: Problem) -> Problem:
@@ -49,6 +50,17 @@ def _paired(problem: Problem) -> Problem:
         return problem
     pairs = replace(isa, vector_bytes=2 * isa.vector_bytes, registers=isa.registers // 2)
     return replace(problem, isa=pairs)
+
+
+def _lengthened(block: int, problem: Problem, row: Axis) -> int:
+    """The longest block that the registers hold, if the row is short and no more is redone.
+
+    Each block masks the inputs at its ends, so a wide window gains on longer rows too.
+    """
+    longest, blocks = most_sums(problem, row), _FEW_BLOCKS if row.kernel in _WIDE_WINDOWS else 1
+    if is_open(row.out) or not longest <= row.out <= blocks * longest:
+        return block
+    return min(longest, block, key=lambda size: round_up(row.out, size))
 
 
 @dataclass(frozen=True)
@@ -79,7 +91,7 @@ class AlongChannels(Sliding):
             return cls(replace(sized, axes=(*sized.axes[:2], row)), row.out, 0).if_short()
         sizes = (most, most - 1) if row.out >= most else (most - 1,)
         block = min(sizes, key=lambda size: round_up(typical(row.out), size))
-        return cls(sized, block, row.after).if_short()
+        return cls(sized, _lengthened(block, problem, row), row.after).if_short()
 
     def emit(self, b: KernelBuilder) -> None:
         with self.work_items(b) as item:
