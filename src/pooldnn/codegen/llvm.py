@@ -18,12 +18,20 @@ from llvmlite.utils import get_library_name
 from pooldnn.codegen.isa import ARCHITECTURES, ISAS, Isa
 from pooldnn.core import system
 from pooldnn.core.cpus import shared_out
+from pooldnn.core.interrupts import held_interrupts
 from pooldnn.core.lazy import compiling
 
 _MOST_THREADS = 4  # Python writes IR no faster than these compile it
 
 _unused_handles: list[Any] = []
 _idle_machines: dict[tuple[Isa, str], list[Any]] = {}
+
+
+@contextmanager
+def _exclusive() -> Iterator[Callable[[], None]]:
+    """This thread's turn at llvmlite, which frees an object twice if Ctrl-C lands inside it."""
+    with compiling, held_interrupts() as admit_interrupt:
+        yield admit_interrupt
 
 
 @cache
@@ -35,7 +43,7 @@ def _initialize() -> None:
 @cache
 def host_isas() -> tuple[Isa, ...]:
     """The ISAs that this machine runs, best first."""
-    with compiling:
+    with _exclusive():
         # Every AArch64 has NEON, and LLVM lists no features on some systems.
         features = {**binding.get_host_cpu_features(), "neon": True}
     if host_arch() == "aarch64" and system.has_arm_dot_product():
@@ -51,7 +59,7 @@ def host_runs(isa: Isa) -> bool:
 
 @cache
 def host_cpu() -> str:
-    with compiling:
+    with _exclusive():
         return str(binding.get_host_cpu_name())
 
 
@@ -61,7 +69,7 @@ def version() -> str:
 
 @cache
 def host_triple() -> str:
-    with compiling:
+    with _exclusive():
         return str(binding.get_process_triple())
 
 
@@ -121,11 +129,11 @@ def _parsed(ir: str, isa: Isa, triple: str) -> Iterator[Any]:
 
 
 @contextmanager
-def _compiling() -> Iterator[None]:
-    with compiling:
+def _compiling() -> Iterator[Callable[[], None]]:
+    with _exclusive() as admit_interrupt:
         _initialize()
         host_isas()  # so that making an engine meanwhile has nothing to wait for
-        yield
+        yield admit_interrupt
 
 
 def assembly(ir: str, isa: Isa) -> str:
@@ -143,7 +151,7 @@ def object_code(ir: str, isa: Isa, triple: str | None = None) -> bytes:
 
 def code_bytes(object_file: bytes) -> int:
     """How much of it is instructions."""
-    with compiling, binding.ObjectFileRef.from_data(object_file) as file:
+    with _exclusive(), binding.ObjectFileRef.from_data(object_file) as file:
         return sum(section.size() for section in file.sections() if section.is_text())
 
 
@@ -206,16 +214,18 @@ def compile_for_host(
     triple, jobs = system.loadable_triple(host_triple()), list[_Job]()
 
     def parsed(text: tuple[str, Isa]) -> _Job:
+        admit_interrupt()
         jobs.append(job := owner.enter_context(closing(_Job(*text, triple))))
         return job
 
     def finish(number: int, code: bytes) -> None:
         jobs[number].close()
         receive(number, code)
+        admit_interrupt()
 
     # The helpers take no lock of ours: this thread holds it for them, so that a fork waits.
     if count:
-        with _compiling(), ExitStack() as owner:
+        with _compiling() as admit_interrupt, ExitStack() as owner:
             shared_out(_Job.compiled, map(parsed, texts), min(count, _MOST_THREADS), finish)
 
 
@@ -241,7 +251,7 @@ class Linker:
             builder.import_symbol(symbol, address)
         for symbol in symbols:
             builder.export_symbol(symbol)
-        with compiling:
+        with _exclusive():
             return builder.link(self._handle, f"pooldnn{next(self._numbers)}")
 
 
