@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from enum import StrEnum
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,9 @@ from pooldnn.core.errors import invalid
 from pooldnn.core.lazy import cached_property, lock
 
 Array = NDArray[Any]
+# A shape, strides and a dtype. It is a plain tuple because every one-line call builds some.
+ArrayForm = tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]]
+layout_of: Callable[[Array], ArrayForm] = attrgetter("shape", "strides", "dtype")
 
 
 class DType(StrEnum):

@@ -8,13 +8,13 @@ from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from pooldnn.codegen.isa import Isa
 from pooldnn.core.cache import memoized
-from pooldnn.core.dtypes import Array, DType, parse_dtype
+from pooldnn.core.dtypes import Array, ArrayForm, DType, layout_of, parse_dtype
 from pooldnn.core.pointers import address_of
 from pooldnn.filtering.desc import Filter, Span
 from pooldnn.filtering.problem import LINE_FILL, SRC_FILL, WEIGHTS, Problem, Term, Window
@@ -52,13 +52,10 @@ def make(call: ArrayCall, src: Array, dst: Array) -> bool:
     return bool(call(src, dst))
 
 
-class ArrayForm(NamedTuple):
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: np.dtype[Any]
-
-    def step(self, axis: int) -> RunTime:
-        return RunTime(self.strides[axis] // self.dtype.itemsize)
+def step_of(layout: ArrayForm, axis: int) -> RunTime:
+    """The stride of an axis, in elements."""
+    _, strides, dtype = layout
+    return RunTime(strides[axis] // dtype.itemsize)
 
 
 def isa_of(engine: Engine) -> Isa | None:
@@ -70,11 +67,7 @@ def run_kernel(what: Filter, src: Array, dst: Array, dense: int, engine: Engine)
 
     It returns whether a sum may have overflowed.
     """
-    layouts = (
-        ArrayForm(src.shape, src.strides, src.dtype),
-        ArrayForm(dst.shape, dst.strides, dst.dtype),
-    )
-    return make(_call(what, layouts, dense, engine), src, dst)
+    return make(_call(what, (layout_of(src), layout_of(dst)), dense, engine), src, dst)
 
 
 @memoized(_PLANS_KEPT)
@@ -115,18 +108,18 @@ def _watched(call: KernelCall, src: Array, dst: Array) -> bool:
 def _problem(
     what: Filter, layouts: tuple[ArrayForm, ArrayForm], spans: tuple[Span, Span], isa: Isa
 ) -> Problem:
-    (src, dst), (down, across), dense = layouts, spans, spans[1].axis
-    planes = [axis for axis in range(dense) if axis != down.axis and src.shape[axis] > 1]
-    row, has_pixels = math.prod(src.shape[dense:]), across in what.spans
+    (down, across), dense = spans, spans[1].axis
+    (shape, _, src_dtype), (out_shape, _, dst_dtype) = src, dst = layouts
+    planes = [axis for axis in range(dense) if axis != down.axis and shape[axis] > 1]
+    row, has_pixels = math.prod(shape[dense:]), across in what.spans
+    dtypes = parse_dtype(src_dtype), parse_dtype(dst_dtype)
 
-    dtypes = parse_dtype(src.dtype), parse_dtype(dst.dtype)
-
-    def view(name: str, layout: ArrayForm) -> View:
-        rows = layout.step(down.axis) if dense else RunTime(0)
-        return View(name, parse_dtype(layout.dtype), (rows,), tuple(map(layout.step, planes)))
+    def view(name: str, layout: ArrayForm, dtype: DType) -> View:
+        rows = step_of(layout, down.axis) if dense else RunTime(0)
+        return View(name, dtype, (rows,), tuple(step_of(layout, axis) for axis in planes))
 
     def window(span: Span) -> Window:
-        sizes = (src.shape[span.axis], dst.shape[span.axis]) if span.axis >= 0 else (1, 1)
+        sizes = (shape[span.axis], out_shape[span.axis]) if span.axis >= 0 else (1, 1)
         parity = _parity(span.weights)  # where it is -1, equal elements cancel in pairs
         anchor = None if parity < 0 else what.anchor(span.weights, *dtypes)
         return Window(*sizes, span.taps, span.before, span.mode, parity, anchor)
@@ -134,11 +127,11 @@ def _problem(
     return Problem(
         isa=isa,
         reduction=what.reduction,
-        planes=tuple(RunTime(src.shape[axis]) for axis in planes) or (1,),
-        views=(view("src", src), view("dst", dst), View("numbers", DType.u8)),
+        planes=tuple(RunTime(shape[axis]) for axis in planes) or (1,),
+        views=(view("src", src, dtypes[0]), view("dst", dst, dtypes[1]), View("numbers", DType.u8)),
         down=window(down),
         across=window(across) if has_pixels else Window(row, row),
-        channels=row // src.shape[dense] if has_pixels else 1,
+        channels=row // shape[dense] if has_pixels else 1,
         partial=what.partial_dtype(*dtypes),
     )
 

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from pooldnn.core.cache import memoized
-from pooldnn.core.dtypes import Array, DType, parse_dtype
+from pooldnn.core.dtypes import Array, ArrayForm, DType, layout_of, parse_dtype
 from pooldnn.core.formula import Argument
 from pooldnn.core.layouts import dense_strides
 from pooldnn.core.output_stage import Arithmetic, OutputStage
 from pooldnn.core.window import Axis, PaddingMode
 from pooldnn.filtering import pieces
-from pooldnn.filtering.calls import ArrayCall, ArrayForm, isa_of, make
+from pooldnn.filtering.calls import ArrayCall, isa_of, make, step_of
 from pooldnn.filtering.desc import Span
 from pooldnn.kernel.plan import Plan, cheapest, cost
 from pooldnn.kernel.program import KernelProgram
@@ -85,10 +85,7 @@ def _in_a_kernel(
     src: Array, dst: Array, spans: tuple[Span, ...], rank: int, engine: Engine
 ) -> bool:
     """Tell whether one takes it."""
-    layouts = (
-        ArrayForm(src.shape, src.strides, src.dtype),
-        ArrayForm(dst.shape, dst.strides, dst.dtype),
-    )
+    layouts = layout_of(src), layout_of(dst)
     if len(spans) <= _MOST_AXES and (call := _call(layouts, spans, rank, engine)):
         make(call, src, dst)
         return True
@@ -101,18 +98,20 @@ def _call(
 ) -> ArrayCall | None:
     if not (isa := isa_of(engine)):
         return None
-    (src, dst), dtype = layouts, parse_dtype(layouts[0].dtype)
+    (shape, _, given), (out_shape, _, _) = layouts
+    dtype = parse_dtype(given)
 
     def axis(index: int, size: int, out: int) -> StridedAxis:
         _, taps, before, *_ = next((span for span in spans if span.axis == index), Span(index))
         window = Axis(size, out, taps, before=before, after=out + taps - 1 - size - before)
-        return StridedAxis(window, size, tuple(int(x.step(index)) * (size > 1) for x in layouts))
+        steps = tuple(int(step_of(layout, index)) * (size > 1) for layout in layouts)
+        return StridedAxis(window, size, steps)
 
     used = np.zeros([span.taps for span in spans] if spans[0].places else (), bool)
     used[tuple(span.places for span in spans if span.places)] = True
     stage = OutputStage(Arithmetic.exact, dtype, DType.f64, Argument(0, DType.f64))
     problem = Ranks.of(
-        map(axis, range(len(src.shape)), src.shape, dst.shape),
+        map(axis, range(len(shape)), shape, out_shape),
         isa=isa,
         keys=Keys(dtype, False, Gaps(), stage),
         mode=spans[0].mode,

@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import partial
-from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
 
 from pooldnn.core.cache import Cache
-from pooldnn.core.dtypes import Array, DType
+from pooldnn.core.dtypes import Array, ArrayForm, DType
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.memory import (
     Memory,
@@ -30,7 +29,6 @@ from pooldnn.runtime.engine import (
 )
 
 Plan = TypeVar("Plan")
-ArrayForm = tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]]  # a shape, strides and a dtype
 
 _PLANS_KEPT = 256
 _LONGEST_ARGUMENT = 1024
@@ -43,9 +41,6 @@ def readable(field: str, given: Any) -> Array:
     """Any array-like, as an array that a kernel can read."""
     is_ready = type(given) is np.ndarray and given.dtype.isnative and given.flags.aligned
     return given if is_ready else as_array(field, given)
-
-
-layout_of: Callable[[Array], ArrayForm] = attrgetter("shape", "strides", "dtype")
 
 
 def has_form(layout: ArrayForm, shape: tuple[int, ...], dtype: DType) -> bool:

@@ -11,7 +11,7 @@ from pooldnn.convolution.desc import BaseConvolutionDesc, ConvolutionDesc, Decon
 from pooldnn.convolution.weights import bias_dtypes, weights_dtypes
 from pooldnn.core import checks
 from pooldnn.core.attributes import Attributes
-from pooldnn.core.dtypes import Array, DType, parse_dtype
+from pooldnn.core.dtypes import Array, ArrayForm, DType, layout_of, parse_dtype
 from pooldnn.core.errors import InvalidArguments
 from pooldnn.core.layouts import memory_order
 from pooldnn.core.lazy import cached_property
@@ -92,7 +92,7 @@ def _coefficients(
     return array
 
 
-def _describe(layout: arrays.ArrayForm) -> MemoryDesc:
+def _describe(layout: ArrayForm) -> MemoryDesc:
     shape, byte_strides, numpy_dtype = layout
     dtype = parse_dtype(numpy_dtype, "x.dtype")
     each_axis_alone = Folding(tuple((axis,) for axis in range(len(shape))), looped=0)
@@ -107,9 +107,9 @@ class _Call:
         options: dict[str, Any],
         engine: Engine,
         kind: type[BaseConvolutionDesc],
-        x_layout: arrays.ArrayForm,
+        x_layout: ArrayForm,
         w_shape: Ints,
-        out_layout: arrays.ArrayForm | None,
+        out_layout: ArrayForm | None,
     ) -> None:
         options, shape = dict(options), x_layout[0]
         if not 3 <= len(shape) <= 5 or len(w_shape) != len(shape):
@@ -163,7 +163,7 @@ def _run(
     elif bias is not None:
         bias = _coefficients("bias", bias, x, bias_dtypes)
     y = None if out is None else arrays.as_output(out)
-    layouts = arrays.layout_of(x), w.shape, None if y is None else arrays.layout_of(y)
+    layouts = layout_of(x), w.shape, None if y is None else layout_of(y)
     call = _call(options, arrays.engine_or_default(engine), kind, *layouts)
     if y is None:
         out = y = call.new_result()

@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from pooldnn.core.attributes import Attributes
-from pooldnn.core.dtypes import Array, DType, parse_dtype
+from pooldnn.core.dtypes import Array, ArrayForm, DType, layout_of, parse_dtype
 from pooldnn.core.errors import InvalidArguments, invalid
 from pooldnn.core.layouts import DESCRIBED_RANKS, dense_strides, require_distinct_elements
 from pooldnn.core.memory_desc import MemoryDesc
 from pooldnn.dot_attention.desc import AttentionDesc
 from pooldnn.functional import arrays
-from pooldnn.functional.arrays import ArrayForm, layout_of
 from pooldnn.matrix_product.desc import MatMulDesc
 from pooldnn.runtime.array_calls import layouts_reader
 from pooldnn.runtime.call import KernelCall, Launch, Place

@@ -10,9 +10,8 @@ from pooldnn.kernel.reducer import Scratch, State, Total
 from pooldnn.pooling.chunks import Chunk
 from pooldnn.pooling.sweep.tiling import TiledPlan
 
-ColumnStates = Callable[
-    [int], list[State]
-]  # from a vector's number to its state in each output row
+# From a vector's number to its state in each output row.
+ColumnStates = Callable[[int], list[State]]
 
 
 class Kept:
