@@ -122,9 +122,7 @@ class _Lowering:
         elif same(node.output.size, 0):
             return
         elif isinstance(op, Scatter):
-            base, indices, updates = (found[x] for x in node.inputs)
-            self.copy(node.names, base, dst)
-            self.put(node.names, op.combine, updates, dst, indices)
+            self._scatter(node.names, op, [found[x] for x in node.inputs], dst)
         elif isinstance(op, Map):
             self._map(node.names, op, [found[value] for value in node.inputs], dst)
         elif isinstance(op, KernelOp):
@@ -161,6 +159,19 @@ class _Lowering:
     def land(self, jump: int) -> None:
         """Make the next step that is added the target of that one."""
         self.steps[jump] = replace(self.steps[jump], jump=len(self.steps))
+
+    def _scatter(self, names: Names, op: Scatter, inputs: list[Location], dst: Location) -> None:
+        """Add a scatter's steps. Strided runs take tens of times longer than a copy of them."""
+        base, indices, updates = inputs
+        has_runs = same(indices.shape[2], 1) and not same(updates.shape[2], 1)
+        runs, table = (
+            _dense(at, planar(3)) if has_runs and not same(at.strides[2], 1) else at
+            for at in (updates, dst)
+        )
+        self.copy(names, updates, runs)
+        self.copy(names, base, table)
+        self.put(names, op.combine, runs, table, indices)
+        self.copy(names, table, dst)
 
     def _map(self, names: Names, op: Map, inputs: list[Location], dst: Location) -> None:
         """Add the steps of a map. Their src is the input with the most elements."""
@@ -200,21 +211,21 @@ def _as_operand(at: Location) -> Location:
     return replace(at, shape=tuple(1 if same(step, 0) else extent for extent, step in at.axes))
 
 
+def _dense(like: Location, order: Order) -> Location:
+    return Location.new(Value(like.shape, like.dtype), order, dense=True)
+
+
 def _detours(src: Location, dst: Location) -> Iterator[tuple[Location, Location]]:
     """Places for a kernel to read and write, those with the fewest copies first."""
-
-    def dense(like: Location, order: Order) -> Location:
-        return Location.new(Value(like.shape, like.dtype), order, dense=True)
-
     rank = len(src.shape)
     is_plain = src.order in (planar(rank), channels_last(rank)) and not src.has_repeats
     if is_plain and src.innermost is not None:
         yield src, dst
         if len(dst.shape) == rank:
-            yield src, dense(dst, src.order)
-    dense_src = dense(src, channels_last(rank))
+            yield src, _dense(dst, src.order)
+    dense_src = _dense(src, channels_last(rank))
     yield dense_src, dst
-    yield dense_src, dense(dst, channels_last(len(dst.shape)))
+    yield dense_src, _dense(dst, channels_last(len(dst.shape)))
 
 
 def _within_rank(tensors: list[Location]) -> Iterator[list[Location]]:
