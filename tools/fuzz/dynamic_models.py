@@ -284,7 +284,7 @@ def _window(m, rank):
 
 
 def _picture(m, channels, rank):
-    return m.input(lambda rows: _normal(m, 2, channels, 5 + rows, *[6] * (rank - 1)))
+    return m.input(lambda rows: _normal(m, 2, channels, 5 + 2 * rows, *[6] * (rank - 1)))
 
 
 def weights_as_inputs(m):
@@ -303,6 +303,44 @@ def weights_as_inputs(m):
         *(m.reals(groups * outputs) for _ in range(3)),
         m.scales(groups * outputs),
     )
+
+
+def _outputs(extents, kernel, fields):
+    rank, pads = len(kernel), fields["pads"]
+    axes = zip(extents, kernel, fields["strides"], fields["dilations"], strict=True)
+    return [
+        (n + pads[i] + pads[rank + i] - (k - 1) * d - 1) // s + 1
+        for i, (n, k, s, d) in enumerate(axes)
+    ]
+
+
+def folds(m):
+    kernel, fields = _window(m, rank := m.dice.choice([2, 2, 3]))
+    taps = m.dice.choice([1, 3, 20]) * math.prod(kernel)
+    if rank == 3:  # ONNX Runtime is wrong there with dilations
+        fields["dilations"] = [1] * rank
+
+    def blocks(rows):
+        return math.prod(_outputs([5 + 2 * rows, *[6] * (rank - 1)], kernel, fields))
+
+    x = m.input(lambda rows: _normal(m, 2, taps, blocks(rows)))
+    m.op("Col2Im", x, m.op("Shape", _picture(m, 1, rank), start=2), np.int64(kernel), **fields)
+
+
+def deformed(m):
+    (kernel, fields), dice = _window(m, 2), m.dice
+    groups, sets, inputs = dice.randint(1, 2), dice.randint(1, 2), dice.choice([2, 18])
+
+    def per_tap(count):
+        shape = 2, count * sets * math.prod(kernel)
+        return m.input(lambda n: 2 * _normal(m, *shape, *_outputs([5 + 2 * n, 6], kernel, fields)))
+
+    weights = _parameter(m, _normal(m, 3 * groups, inputs, *kernel))
+    bias = _normal(m, 3 * groups) if dice.chance(0.5) else None
+    given = weights, per_tap(2), bias, per_tap(1) if dice.chance(0.5) else None
+    fields |= {"group": groups, "offset_group": sets}
+    m.op("DeformConv", _picture(m, groups * inputs, 2), *given, **fields)
+    m.tolerance = 1e-4
 
 
 def winners(m):
@@ -336,6 +374,8 @@ FAMILIES = (
     resize,
     spectrum,
     weights_as_inputs,
+    folds,
+    deformed,
     winners,
 )
 

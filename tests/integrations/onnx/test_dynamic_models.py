@@ -15,8 +15,8 @@ from tools.fuzz.running import ISAS, engine_for
 COUNT = len(dynamic_models.FAMILIES)
 
 
-def loaded(body, feed, constants=(), outputs="y", **options):
-    return load(parsed(body, feed, dict(constants), 20, outputs), **options)
+def loaded(body, feed, constants=(), outputs="y", opset=20, **options):
+    return load(parsed(body, feed, dict(constants), opset, outputs), **options)
 
 
 @pytest.mark.parametrize("isa", [*ISAS, "any"])
@@ -59,10 +59,10 @@ def test_top_k_at_the_ends_of_a_dtype(dtype, largest):
 
 
 @pytest.mark.parametrize(
-    "name", ["Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Sinh"]
+    "name", ["Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Sinh", "Expm1", "Log1p"]
 )
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-def test_inverse_and_hyperbolic_functions(name, dtype):
+def test_the_rarer_functions(name, dtype):
     sizes = [
         0,
         1e-30,
@@ -80,7 +80,7 @@ def test_inverse_and_hyperbolic_functions(name, dtype):
     with np.errstate(all="ignore"):
         expected = getattr(np, name.lower())(x.astype(float)).astype(dtype)
     np.testing.assert_allclose(
-        loaded(f"y = {name}(x)", {"x": x})(x), expected, 12 * np.finfo(dtype).eps
+        loaded(f"y = {name}(x)", {"x": x}, opset=29)(x), expected, 12 * np.finfo(dtype).eps
     )
 
 

@@ -337,8 +337,9 @@ def test_every_importer_has_a_case():
     found = {node.op_type for model in models for node in model.graph.node} - {"Shape"}
     own = {name for name in IMPORTERS if not name.startswith("com.microsoft.")}
     elsewhere = control, integers, quantized, random, recurrent, sampling, selection, spectra
-    own -= {"Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Sinh"}
-    own -= {"Det", "MaxUnpool", "ScatterElements", "ScatterND"}
+    own -= {"Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Sinh", "Expm1", "Log1p"}
+    own -= {"Det", "MaxUnpool", "ScatterElements", "ScatterND", "TensorScatter"}
+    own -= {"Col2Im", "DeformConv"}
     assert found >= own.difference(*(family.IMPORTERS for family in elsewhere))
 
 

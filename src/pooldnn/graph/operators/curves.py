@@ -1,4 +1,4 @@
-"""Inverse circular and hyperbolic functions, as formulas over those that kernels have."""
+"""The rarer functions of one number, such as `atan`, as formulas over those that kernels have."""
 
 from __future__ import annotations
 
@@ -59,21 +59,27 @@ def acosh(x: Formula) -> Formula:
 
 def atanh(x: Formula) -> Formula:
     size = x.then("abs")
-    return _signed_as(x, _log1p(size * 2 / (size * -1 + 1)) * 0.5)
+    return _signed_as(x, log1p(size * 2 / (size * -1 + 1)) * 0.5)
 
 
-def _log1p(x: Formula) -> Formula:
+def log1p(x: Formula) -> Formula:
     """`log(1 + x)`. The quotient makes up for the rounding of the sum."""
     logarithm, added = (x + 1).then("log"), x + 1 - 1
     mended = select(added.then("equal", x), logarithm, logarithm * (x / added))
     return select(added.then("equal", 0), x, mended)
 
 
+def expm1(x: Formula) -> Formula:
+    """`exp(x) - 1`. ELU is that below 0, and `-expm1(-x) * exp(x)` is the same above it."""
+    above = (x * -1).then("elu", 1) * -1 * x.then("exp")
+    return select(x.then("less_or_equal", 0), x.then("elu", 1), above)
+
+
 def _log1p_of_sum(x: Formula, y: Formula) -> Formula:
     """`log(1 + x + y)`, for a y that equals x where that is so large that the sum may overflow."""
     is_huge = Constant.of(_HUGE, x.dtype).then("less", x)
     doubling = select(is_huge, Constant.of(math.log(2), x.dtype), Constant.of(0, x.dtype))
-    return _log1p(select(is_huge, x, x + y)) + doubling
+    return log1p(select(is_huge, x, x + y)) + doubling
 
 
 def _signed_as(x: Formula, size: Formula) -> Formula:

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from pooldnn.core.dtypes import DType
-from pooldnn.core.formula import Apply, Argument, Constant, Formula
+from pooldnn.core.formula import Apply, Argument, Constant, Formula, select
 from pooldnn.core.symbols import same
 from pooldnn.graph.ir.builder import Builder
 from pooldnn.graph.ir.kernels import Map
@@ -64,6 +64,13 @@ def applied(graph: Builder, function: str, *operands: Operand) -> Value:
 def cast(graph: Builder, x: Value, dtype: DType) -> Value:
     """x in another dtype, converted as by `Formula.cast`."""
     return x if x.dtype == dtype else with_leader(graph, Argument(0, x.dtype).cast(dtype), [x])
+
+
+def remainder(x: Formula, y: Formula, *, is_floored: bool) -> Formula:
+    """The remainder of integers. It has the sign of y if `is_floored`, and else that of x."""
+    rest = x - x / y * y
+    differs = rest.then("xor", y).then("less", 0).then("and", rest.cast(DType.boolean))
+    return select(differs, rest + y, rest) if is_floored else rest
 
 
 def computed_in(x: Value) -> DType:

@@ -78,6 +78,15 @@ def grid_sample(
     return views.reshape(graph, y, (batch, channels, *grid.shape[1:-1]))
 
 
+def linear_taps(graph: Builder, places: Sequence[Value], extents: Sequence[int]) -> Taps:
+    """The taps around places in pixels, each (pictures, 1, places). Outside the picture lies 0."""
+    steps, axes = np.array(TAPS["linear"], places[0].dtype.numpy)[:, None], []
+    for axis, at in enumerate(places):
+        indices = _indices(graph, lambda at, i: at.then("floor") + i, (at, steps), extents[axis:])
+        axes.append(Taps(indices, mapped(graph, partial(_weight, "linear"), at, steps)))
+    return _crossed(graph, axes)
+
+
 def align_regions(
     graph: Builder,
     x: Value,

@@ -17,7 +17,7 @@ from pooldnn.graph.ir.kernels import BaseConvolution, Deconvolution
 from pooldnn.graph.ir.moves import Unfold
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators import indexing, rearranging, views
-from pooldnn.graph.operators.elementwise import mapped
+from pooldnn.graph.operators.elementwise import cast, computed_in, mapped
 from pooldnn.graph.operators.linear import matmul
 from pooldnn.graph.operators.reduction import reduce
 from pooldnn.graph.operators.windows import windows_of
@@ -36,6 +36,35 @@ def unfolded(graph: Builder, x: Value, axes: Sequence[Axis], fill: float = 0) ->
         x = graph.add(Unfold(2 + 2 * number, a.out, a.kernel, a.stride, a.dilation), x)
     rank = len(x.shape)
     return views.transpose(graph, x, (0, 1, *range(3, rank, 2), *range(2, rank, 2)))
+
+
+def tap_places(graph: Builder, axes: Sequence[Axis], number: int) -> Value:
+    """Where each tap lies on one axis, from the first window's start. It broadcasts to the windows.
+
+    Their shape is (*kernel, *outputs).
+    """
+    shape, axis = (*(a.kernel for a in axes), *(a.out for a in axes)), axes[number]
+    taps, windows = (indexing.places(graph, shape, i) for i in (number, len(axes) + number))
+    return mapped(graph, lambda k, o: k * axis.dilation + o * axis.stride, taps, windows)
+
+
+def folded(graph: Builder, taps: Value, axes: Sequence[Axis], extents: Sequence[int]) -> Value:
+    """The transpose of `unfolded`: from (planes, taps · windows), each pixel's sum of its taps."""
+    (planes, count), reaches = taps.shape, [axis.reach(axis.out) for axis in axes]
+    places = tap_places(graph, axes, 0)
+    for number, reach in enumerate(reaches[1:], 1):
+        terms = places, recipes.listed(reach, DType.s64), tap_places(graph, axes, number)
+        places = mapped(graph, lambda outer, extent, inner: outer * extent + inner, *terms)
+    dtype = computed_in(taps) if taps.dtype.is_float else taps.dtype
+    zeros = views.filled(graph, (prod(reaches), planes), np.zeros((), dtype.numpy))
+    runs = views.transpose(graph, cast(graph, taps, dtype), (1, 0))
+    sums = indexing.put_places(graph, zeros, views.reshape(graph, places, (count, 1)), runs, "add")
+    sums = views.reshape(graph, views.transpose(graph, sums, (1, 0)), (planes, *reaches))
+    widths = [
+        (-axis.before, axis.before + extent - reach)
+        for axis, extent, reach in zip(axes, extents, reaches, strict=True)
+    ]
+    return cast(graph, rearranging.pad(graph, sums, [(0, 0), *widths]), taps.dtype)
 
 
 def convolve_by_tensor(

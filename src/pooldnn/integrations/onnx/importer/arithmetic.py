@@ -15,7 +15,7 @@ from pooldnn.core.formula import Argument, Constant, Formula, select
 from pooldnn.graph.ir import recipes
 from pooldnn.graph.ir.values import Shape, Value
 from pooldnn.graph.operators import activations, curves, views
-from pooldnn.graph.operators.elementwise import applied, cast, computed_in, mapped
+from pooldnn.graph.operators.elementwise import applied, cast, computed_in, mapped, remainder
 from pooldnn.integrations.onnx.declarations import held_dtype
 from pooldnn.integrations.onnx.importer.call import Call, Importer, InNumPy
 
@@ -79,13 +79,7 @@ def _mod(call: Call) -> Value | InNumPy:
     if is_floored and recipes.is_listed(x) and y.is_constant and y.constant.all():
         rests = recipes.elements_of(x) % recipes.elements_of(y)  # with no guard
         return recipes.listed(rests, x.dtype)
-
-    def remainder(x: Formula, y: Formula) -> Formula:
-        rest = x - x / y * y
-        differs = rest.then("xor", y).then("less", 0).then("and", rest.cast(DType.boolean))
-        return select(differs, rest + y, rest) if is_floored else rest
-
-    return mapped(call.graph, remainder, x, y)
+    return mapped(call.graph, partial(remainder, is_floored=is_floored), x, y)
 
 
 def _relu(x: Formula) -> Formula:
@@ -205,6 +199,8 @@ IMPORTERS: dict[str, Importer] = {
     "Acosh": _unary(curves.acosh),
     "Asinh": _unary(curves.asinh),
     "Atanh": _unary(curves.atanh),
+    "Expm1": _unary(curves.expm1),
+    "Log1p": _unary(curves.log1p),
     "Cosh": _unary(curves.cosh),
     "Sinh": _unary(curves.sinh),
     "Det": _determinant,

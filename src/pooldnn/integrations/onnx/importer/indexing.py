@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from math import prod
+
 import numpy as np
 
 from pooldnn.core.dtypes import DType
 from pooldnn.core.errors import InvalidArguments
-from pooldnn.core.formula import select
+from pooldnn.core.formula import Formula, select
 from pooldnn.graph.ir import recipes
 from pooldnn.graph.ir.values import Value, resized
 from pooldnn.graph.operators import indexing, rearranging, views
-from pooldnn.graph.operators.elementwise import cast, mapped
+from pooldnn.graph.operators.elementwise import cast, mapped, remainder
 from pooldnn.integrations.onnx.declarations import held_dtype
 from pooldnn.integrations.onnx.importer.call import Call, Importer
 
@@ -60,6 +62,34 @@ def _scatter_nd(call: Call) -> Value:
     return indexing.put_places(call.graph, x, places, updates, _combining(call))
 
 
+def _write_cache(call: Call) -> Value:
+    """TensorScatter: each member of the batch writes its new rows from a position of its own."""
+    graph, cache, rows = call.graph, call.data, call.value(1)
+    axis = views.axis_of(cache, call.get("axis", -2))
+    batch, room = cache.shape[0], cache.shape[axis]
+    count = rows.shape[axis] if len(rows.shape) == len(cache.shape) else room + 1
+    starts = call.value(2) if call.has(2) else views.filled(graph, (batch,), np.zeros((), np.int64))
+    fits = count <= room and rows.shape == resized(cache.shape, axis, count)
+    if not (axis and fits and rows.dtype == cache.dtype and starts.shape == (batch,)):
+        given = f"{rows.dtype.numpy} rows {rows.shape} at positions {starts.shape}"
+        raise InvalidArguments(f"{given} do not fit axis {axis} of {cache.shape}")
+    if call.choice("mode", ("linear", "circular")) == "linear":
+        starts = indexing.up_to(graph, starts, room - count, "its rows must lie within the cache")
+
+    def place(start: Formula, row: Formula, line: Formula, room: Formula) -> Formula:
+        return line * room + remainder(start + row, room, is_floored=True)
+
+    shape = batch, prod(cache.shape[1:axis]), count, 1
+    lines = views.reshape(graph, recipes.positions(prod(shape[:2])), (*shape[:2], 1, 1))
+    starts = views.reshape(graph, cast(graph, starts, DType.s64), (batch, 1, 1, 1))
+    terms = starts, indexing.places(graph, shape, 2), lines, recipes.listed(room, DType.s64)
+    inner = prod(cache.shape[axis + 1 :])
+    table = views.reshape(graph, cache, (prod(shape[:2]) * room, inner))
+    rows = views.reshape(graph, rows, (*shape[:3], inner))
+    written = indexing.put_places(graph, table, mapped(graph, place, *terms), rows, None)
+    return views.reshape(graph, written, cache.shape)
+
+
 def _reverse_sequences(call: Call) -> Value:
     graph, x = call.graph, call.data
     batch, time = call.get("batch_axis", 1), call.get("time_axis", 0)
@@ -87,6 +117,7 @@ IMPORTERS: dict[str, Importer] = {
     "ReverseSequence": _reverse_sequences,
     "ScatterElements": _scatter_elements,
     "ScatterND": _scatter_nd,
+    "TensorScatter": _write_cache,
     "Gather": _gather,
     "GatherElements": _gather_elements,
     "GatherND": _gather_nd,

@@ -15,12 +15,13 @@ from pooldnn.core.symbols import is_open
 from pooldnn.graph.ir import kernels
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators import indexing, views
+from pooldnn.graph.operators.deformable import convolve_deformed
 from pooldnn.graph.operators.einsum import einsum
 from pooldnn.graph.operators.elementwise import applied
 from pooldnn.graph.operators.linear import matmul, multiply_add
 from pooldnn.graph.operators.reduction import reduce
-from pooldnn.graph.operators.unfolding import convolve_by_tensor, winners
-from pooldnn.graph.operators.windows import convolve, windowed
+from pooldnn.graph.operators.unfolding import convolve_by_tensor, folded, winners
+from pooldnn.graph.operators.windows import convolve, windowed, windows_of
 from pooldnn.integrations.onnx import fields
 from pooldnn.integrations.onnx.importer.arithmetic import alike
 from pooldnn.integrations.onnx.importer.call import Call, Importer
@@ -40,10 +41,43 @@ def _convolution(
         y = convolve(graph, kind, x, weights, None, **window)
     else:
         y = convolve_by_tensor(graph, kind, *alike(call)[:2], **window)
-    if not call.has(2):
+    return _with_bias(call, y, 2)
+
+
+def _with_bias(call: Call, y: Value, index: int) -> Value:
+    if not call.has(index):
         return y
-    bias = views.reshape(graph, call.floats(2), (y.shape[1], *[1] * len(y.shape[2:])))
-    return applied(graph, "add", y, bias)
+    bias = views.reshape(call.graph, call.floats(index), (y.shape[1], *[1] * len(y.shape[2:])))
+    return applied(call.graph, "add", y, bias)
+
+
+def _deformable(call: Call) -> Value:
+    graph, x, offsets, mask = call.graph, call.x, call.floats(2), call.floats_if_given(4)
+    weights = views.reshape(graph, alike(call)[1], tuple(map(int, call.value(1).shape)))
+    window = fields.convolution_fields(x.shape, weights.shape, call.attributes)
+    axes = windows_of(kernels.Convolution, x, weights, **window)
+    sets = checks.integer("offset_group", call.get("offset_group", 1))
+    if x.shape[1] % sets or prod(x.shape[1:]) == 0:
+        raise InvalidArguments(f"the shape {x.shape} has no pixels for {sets} groups of offsets")
+    batch, taps, outs = x.shape[0], prod(weights.shape[2:]), [axis.out for axis in axes]
+    for name, given, each in ("offset", offsets, len(axes)), ("mask", mask, 1):
+        if given and given.shape != (wanted := (batch, sets * taps * each, *outs)):
+            raise InvalidArguments(f"its {name} has the shape {given.shape}, not {wanted}")
+    moves = views.reshape(graph, offsets, (batch, sets, taps, len(axes), prod(outs)))
+    return _with_bias(call, convolve_deformed(graph, x, weights, axes, moves, mask), 3)
+
+
+def _fold(call: Call) -> Value:
+    graph, x, extents = call.graph, call.data, call.sizes(1)
+    picture, block = Value((1, 1, *extents), x.dtype), Value((1, 1, *call.integers(2)), x.dtype)
+    window = fields.convolution_fields(picture.shape, block.shape, call.attributes)
+    axes = windows_of(kernels.Convolution, picture, block, **window)
+    windows = prod(axis.out for axis in axes)
+    if len(x.shape) != 3 or x.shape[1] % block.size or x.shape[2] != windows:
+        raise InvalidArguments(f"the shape {x.shape} is not {windows} blocks of {block.shape[2:]}")
+    batch, channels = x.shape[0], x.shape[1] // block.size
+    taps = views.reshape(graph, x, (batch * channels, block.size * windows))
+    return views.reshape(graph, folded(graph, taps, axes, extents), (batch, channels, *extents))
 
 
 def _pool(call: Call) -> list[Value]:
@@ -104,6 +138,8 @@ def _transposed(call: Call, index: int, flag: str) -> Value:
 IMPORTERS: dict[str, Importer] = {
     "Conv": partial(_convolution, kernels.Convolution, fields.convolution_fields),
     "ConvTranspose": partial(_convolution, kernels.Deconvolution, fields.deconvolution_fields),
+    "DeformConv": _deformable,
+    "Col2Im": _fold,
     "AveragePool": _pool,
     "LpPool": _pool,
     "MaxPool": _pool,
