@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 from onnx_models import assert_close, declaration, ints, normal, parsed, with_results
 
 import pooldnn as dnn
@@ -17,6 +18,7 @@ INPUTS = {
     **{name: (normal(B, L, 32), ["B", "L", 32]) for name in ("k2", "v2")},
     **{name: (normal(B, 4, PAST, 16), ["B", 4, "P", 16]) for name in ("pk", "pv")},
     **{name: (normal(B, 2, PAST, 16), ["B", 2, "P", 16]) for name in ("pk2", "pv2")},
+    "rows": (normal(L, 64), ["L", 64]),
     "q1": (normal(B, 1, 64), ["B", 1, 64]),
     **{name: (normal(B, 1, 32), ["B", 1, 32]) for name in ("k1", "v1")},
     "qkv": (normal(B, L, 128), ["B", "L", 128]),
@@ -41,6 +43,11 @@ CONSTANTS = {
     "m": normal(7, 64),
     **{name: normal(64) for name in ("gamma", "beta", "shift")},
     **{name: normal(10, 64) for name in ("words", "positions", "segments")},
+    "filters": normal(4, 4, 3, 3),
+    "four": normal(4),
+    "bytes": np.int8(20 * normal(10, 64)),
+    "gains": np.int8(20 * normal(64)),
+    **{"unit": np.float32(0.1), "half": np.float32(0.05), "zero": np.int8(0), "one": np.int8(1)},
     "cos": np.cos(ANGLES),
     "sin": np.sin(ANGLES),
     "cos4": np.cos(ANGLES[:, :4]),
@@ -79,6 +86,13 @@ MICROSOFT = [
     "y = QuickGelu(q)",
     "y = FusedMatMul<transB=1, alpha=0.5>(q, m)",
     "y = FusedMatMul<transA=1>(q, k2)",
+    'y = FusedConv<activation="Relu", pads=[1, 1, 1, 1]>(pk, filters, four, pv)',
+    'y = FusedConv<activation="Clip", activation_params=[0.0, 6.0]>(pk, filters)',
+    'y = FusedConv<activation="HardSigmoid", activation_params=[0.1, 0.4]>(pk, filters, four)',
+    'y = FusedGemm<activation="LeakyRelu", activation_alpha=0.3, alpha=0.5>(rows, w, bias)',
+    'y = FusedGemm<activation="Tanh", transB=1>(rows, m)',
+    "y, n = QEmbedLayerNormalization(ids, ids, bytes, bytes, bytes, gains, gains, kept,"
+    " unit, half, unit, unit, half, zero, one, zero, one, zero)",
 ]
 CASES = ONNX + [body.replace(" = ", " = com.microsoft.") for body in MICROSOFT]
 
@@ -109,6 +123,16 @@ def test_on_open_sizes(body):
         given.CopyFrom(declaration(given.name, *INPUTS[given.name]))
     engine = None if "Attention" in body else dnn.Engine(isa="any")
     assert_close(backend.load(model, engine)(**feed), expected)
+
+
+@pytest.mark.parametrize("body", [body for body in CASES if "microsoft" in body])
+def test_on_constants_alone(body):
+    """ONNX's evaluator, which folds the other operators, knows none of these."""
+    model, feed = model_and_feed(body)
+    expected = with_results(model, feed)
+    del model.graph.input[:]
+    model.graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in feed.items())
+    assert_close(backend.load(model)(), expected)
 
 
 def test_a_total_length_that_is_not_the_past_and_the_new_is_refused():

@@ -172,6 +172,13 @@ QOPERATORS = {
         *given(b, 2, 5, scale=0.03),
         axis=1,
     ),
+    MS + "QLinearWhere": lambda b: b.op(
+        MS + "QLinearWhere",
+        b.rng.random(IMAGE) < 0.5,
+        *given(b, *IMAGE),
+        *given(b, *IMAGE, scale=0.03),
+        *b.quant(0.03, 100),
+    ),
     MS + "QLinearSigmoid": microsoft("QLinearSigmoid", 1 / 160, IMAGE),
     MS + "QLinearLeakyRelu": microsoft("QLinearLeakyRelu", 0.02, IMAGE, alpha=0.1),
     MS + "QLinearSoftmax": lambda b: b.op(

@@ -46,9 +46,16 @@ _NEVER_GROWING = {*_VIEWS, "Cast", "Slice"}
 
 
 def can_fold(node: Node) -> bool:
-    """Whether constant inputs give a constant result, and soon: a loop may never end."""
+    """Whether the evaluator soon makes a constant result of constant inputs.
+
+    A loop may never end, and only networks know ONNX Runtime's operators.
+    """
     inner = [each for graph in subgraphs(node.proto) for each in all_nodes(graph)]
-    return not any(n.op_type.startswith((*RANDOM, "Loop")) for n in (node.proto, *inner))
+    return not any(
+        each.op_type.startswith((*RANDOM, "Loop"))
+        or (each.domain == "com.microsoft" and each.op_type != "DequantizeLinear")
+        for each in (node.proto, *inner)
+    )
 
 
 def _in_turn(runners: Sequence[Runner], constants: Values, given: Values) -> dict[str, Any]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial, reduce
 
 import numpy as np
 
 from pooldnn.core.dtypes import DType
+from pooldnn.core.errors import Unimplemented, quoted
 from pooldnn.graph.ir import recipes
 from pooldnn.graph.ir.values import Value
 from pooldnn.graph.operators import activations, indexing, reduction, views
@@ -14,8 +16,21 @@ from pooldnn.graph.operators.elementwise import applied, mapped
 from pooldnn.graph.operators.linear import multiply_add
 from pooldnn.graph.operators.normalization import Affine, layer_norm
 from pooldnn.integrations.onnx.importer.call import Call, Importer
+from pooldnn.integrations.onnx.importer.quantized import as_operator, dequantized_input
 
 _EPSILON = 1e-12
+_ACTIVATIONS = [
+    "Clip",
+    "Elu",
+    "HardSigmoid",
+    "LeakyRelu",
+    "Relu",
+    "Selu",
+    "Sigmoid",
+    "Softplus",
+    "Softsign",
+    "Tanh",
+]
 
 
 def _sum(call: Call, *terms: Value | None) -> Value:
@@ -54,6 +69,37 @@ def _embed_norm(call: Call) -> list[Value]:
     return [layer_norm(graph, total, -1, affine), lengths, total]
 
 
+def _quantized_embed_norm(call: Call) -> list[Value]:
+    """The tables, the gain and the shift are bytes. Scales and zero points follow the mask."""
+    reals = (
+        dequantized_input(call, i, call.constant(i + 6), i + 11, None) if call.has(i) else None
+        for i in range(2, 7)
+    )
+    return _embed_norm(replace(call, inputs=[*call.inputs[:2], *reals, call.inputs[7]]))
+
+
+def _activated(call: Call, y: Value, attributes: dict[str, float], *bounds: float) -> Value:
+    """y through the operator that the node's `activation` names."""
+    if not (name := call.get("activation", "")):
+        return y
+    if name not in _ACTIVATIONS:
+        raise Unimplemented(f"networks do not take its activation {quoted(name)}")
+    others = (Value.of(np.array(bound, y.dtype.numpy)) for bound in bounds if name == "Clip")
+    return as_operator(name, replace(call, attributes=attributes), y, *others)
+
+
+def _fused_convolution(call: Call) -> Value:
+    y = _sum(call, as_operator("Conv", call, *call.inputs[:3]), call.floats_if_given(3))
+    numbers = call.get("activation_params", ())
+    return _activated(call, y, dict(zip(("alpha", "beta"), numbers, strict=False)), *numbers)
+
+
+def _fused_gemm(call: Call) -> Value:
+    parts = ((name.partition("activation_"), x) for name, x in call.attributes.items())
+    attributes = {name: x for (_, prefix, name), x in parts if prefix}
+    return _activated(call, as_operator("Gemm", call, *call.inputs), attributes)
+
+
 def _fused_matmul(call: Call) -> Value:
     factors = []
     for index, side in enumerate("AB"):
@@ -73,6 +119,9 @@ _MICROSOFT: dict[str, Importer] = {
     "EmbedLayerNormalization": _embed_norm,
     "SkipLayerNormalization": partial(_skip_norm, "layer"),
     "SkipSimplifiedLayerNormalization": partial(_skip_norm, "rms"),
+    "QEmbedLayerNormalization": _quantized_embed_norm,
+    "FusedConv": _fused_convolution,
+    "FusedGemm": _fused_gemm,
     "FusedMatMul": _fused_matmul,
 }
 IMPORTERS = {f"com.microsoft.{name}": importer for name, importer in _MICROSOFT.items()}

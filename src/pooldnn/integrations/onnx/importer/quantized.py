@@ -12,7 +12,7 @@ import numpy as np
 
 from pooldnn.core.dtypes import Array, DType, parse_dtype
 from pooldnn.core.errors import Unimplemented
-from pooldnn.core.formula import Formula
+from pooldnn.core.formula import Formula, select
 from pooldnn.graph.ir.values import Quantized, Value
 from pooldnn.graph.operators import indexing, normalization, views
 from pooldnn.graph.operators.elementwise import cast, computed_in, mapped
@@ -154,6 +154,11 @@ def _binary(operator: str, call: Call) -> Value:
     return _stored(call, as_operator(operator, call, _real(call, 0), _real(call, 3)), 6)
 
 
+def _where(call: Call) -> Value:
+    chosen = mapped(call.graph, select, call.value(0), _real(call, 1), _real(call, 4))
+    return _stored(call, chosen, 7)
+
+
 def _concat(call: Call) -> Value:
     parts = (_real(call, index) for index in range(2, len(call.inputs), 3))
     return _stored(call, as_operator("Concat", call, *parts), 0)
@@ -183,6 +188,7 @@ _MICROSOFT: dict[str, Importer] = _CONVERSIONS | {
     "QGemm": _gemm,
     "QLinearAdd": partial(_binary, "Add"),
     "QLinearMul": partial(_binary, "Mul"),
+    "QLinearWhere": _where,
     "QLinearConcat": _concat,
     "QLinearLeakyRelu": partial(_unary, "LeakyRelu"),
     "QLinearSigmoid": partial(_unary, "Sigmoid"),
