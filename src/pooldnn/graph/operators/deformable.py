@@ -19,9 +19,10 @@ from pooldnn.graph.operators.unfolding import tap_places
 def convolve_deformed(
     graph: Builder, x: Value, weights: Value, axes: Sequence[Axis], moves: Value, mask: Value | None
 ) -> Value:
-    """`moves` is (N, sets, taps, axes, windows), and each set moves a run of x's channels.
+    """The convolution of x with each tap moved by its own offset, in pixels.
 
-    A `mask` of (N, sets, taps, windows) weighs the samples.
+    `moves` is (N, sets, taps, axes, windows), and each set moves a run of x's channels. A `mask` of
+    (N, sets, taps, windows) weighs the samples.
     """
     batch, (outputs, inputs, *_) = x.shape[0], weights.shape
     groups, (_, _, taps, _, windows) = x.shape[1] // inputs, moves.shape
@@ -39,7 +40,7 @@ def convolve_deformed(
 def _samples(
     graph: Builder, x: Value, axes: Sequence[Axis], moves: Value, mask: Value | None
 ) -> Value:
-    """(N · sets, a set's channels, windows · taps). In that order, a window's are one run."""
+    """What the taps read, as (N · sets, channels, windows · taps). A window's are one run."""
     (batch, channels, *extents), (_, sets, taps, _, windows) = x.shape, moves.shape
     pictures, real = batch * sets, computed_in(x)
 

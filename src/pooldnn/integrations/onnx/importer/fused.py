@@ -19,18 +19,7 @@ from pooldnn.integrations.onnx.importer.call import Call, Importer
 from pooldnn.integrations.onnx.importer.quantized import as_operator, dequantized_input
 
 _EPSILON = 1e-12
-_ACTIVATIONS = [
-    "Clip",
-    "Elu",
-    "HardSigmoid",
-    "LeakyRelu",
-    "Relu",
-    "Selu",
-    "Sigmoid",
-    "Softplus",
-    "Softsign",
-    "Tanh",
-]
+_ACTIVATIONS = "Clip Elu HardSigmoid LeakyRelu Relu Selu Sigmoid Softplus Softsign Tanh"
 
 
 def _sum(call: Call, *terms: Value | None) -> Value:
@@ -82,7 +71,7 @@ def _activated(call: Call, y: Value, attributes: dict[str, float], *bounds: floa
     """y through the operator that the node's `activation` names."""
     if not (name := call.get("activation", "")):
         return y
-    if name not in _ACTIVATIONS:
+    if name not in _ACTIVATIONS.split():
         raise Unimplemented(f"networks do not take its activation {quoted(name)}")
     others = (Value.of(np.array(bound, y.dtype.numpy)) for bound in bounds if name == "Clip")
     return as_operator(name, replace(call, attributes=attributes), y, *others)
