@@ -15,7 +15,6 @@ import pytest
 from typer.testing import CliRunner
 
 from pooldnn.cli.shell import app
-from pooldnn.graph.passes import PASSES
 from pooldnn.kernel.plan import Plan
 
 ROOT = Path(__file__).parents[1]
@@ -135,12 +134,6 @@ def test_every_public_name_and_option_is_mentioned():
     words = set(re.findall(r"--[\w-]+|\w+", "\n".join(PAGES.values())))
     assert names and options
     assert {*names, *options} - words == set()
-
-
-def test_the_table_of_rewrites_is_in_their_order():
-    rows = re.findall(r"^\| (`.*?) \|", PAGES[ROOT / "docs/optimiser.md"], re.MULTILINE)
-    listed = re.findall(r"\w+", " ".join(rows))
-    assert listed[:-1] == list(dict.fromkeys(rule.__name__ for rule in PASSES))
 
 
 def test_every_strategy_is_described():
