@@ -283,8 +283,13 @@ def _window(m, rank):
     return kernel, fields | {"pads": [m.dice.randrange(n) for n in kernel * 2]}
 
 
+def _extents(rows, rank):
+    """Both odd and even. More rows always give more windows, so that their count is open too."""
+    return [5 + 3 * rows, *[6] * (rank - 1)]
+
+
 def _picture(m, channels, rank):
-    return m.input(lambda rows: _normal(m, 2, channels, 5 + 2 * rows, *[6] * (rank - 1)))
+    return m.input(lambda rows: _normal(m, 2, channels, *_extents(rows, rank)))
 
 
 def weights_as_inputs(m):
@@ -305,9 +310,9 @@ def weights_as_inputs(m):
     )
 
 
-def _outputs(extents, kernel, fields):
+def _outputs(rows, kernel, fields):
     rank, pads = len(kernel), fields["pads"]
-    axes = zip(extents, kernel, fields["strides"], fields["dilations"], strict=True)
+    axes = zip(_extents(rows, rank), kernel, fields["strides"], fields["dilations"], strict=True)
     return [
         (n + pads[i] + pads[rank + i] - (k - 1) * d - 1) // s + 1
         for i, (n, k, s, d) in enumerate(axes)
@@ -320,10 +325,7 @@ def folds(m):
     if rank == 3:  # ONNX Runtime is wrong there with dilations
         fields["dilations"] = [1] * rank
 
-    def blocks(rows):
-        return math.prod(_outputs([5 + 2 * rows, *[6] * (rank - 1)], kernel, fields))
-
-    x = m.input(lambda rows: _normal(m, 2, taps, blocks(rows)))
+    x = m.input(lambda rows: _normal(m, 2, taps, math.prod(_outputs(rows, kernel, fields))))
     m.op("Col2Im", x, m.op("Shape", _picture(m, 1, rank), start=2), np.int64(kernel), **fields)
 
 
@@ -333,7 +335,7 @@ def deformed(m):
 
     def per_tap(count):
         shape = 2, count * sets * math.prod(kernel)
-        return m.input(lambda n: 2 * _normal(m, *shape, *_outputs([5 + 2 * n, 6], kernel, fields)))
+        return m.input(lambda n: 2 * _normal(m, *shape, *_outputs(n, kernel, fields)))
 
     weights = _parameter(m, _normal(m, 3 * groups, inputs, *kernel))
     bias = _normal(m, 3 * groups) if dice.chance(0.5) else None
